@@ -1,0 +1,103 @@
+"""Task graphs that any Dask scheduler can run."""
+
+import threading
+import uuid
+from collections import Counter
+from collections.abc import Callable, Hashable, Iterator, Sequence
+from contextlib import contextmanager
+from functools import cache
+from typing import Any, TypeVar
+
+from dask.task_spec import DataNode, List, Task, TaskRef
+from threadpoolctl import ThreadpoolController
+
+# What a task will return: the result of a task of the graph, or a call made inside the task that takes it.
+Node = TaskRef | Task | List
+T = TypeVar("T")
+
+
+class Graph:
+    """Tasks under keys that no other graph has, so that a shared scheduler never answers from an old run."""
+
+    def __init__(self) -> None:
+        self.tasks: dict[Any, Any] = {}
+        self._token = uuid.uuid4().hex
+        self._counts: Counter[str] = Counter()
+        self._built: dict[Hashable, Any] = {}
+
+    def add(self, name: str, function: Callable[..., Any], *arguments: Any) -> TaskRef:
+        """A task, shown as `name` on the dashboard. Nodes among the arguments arrive as their results."""
+        key = self._key(name)
+        self.tasks[key] = Task(key, _run, function, *arguments)
+        return TaskRef(key)
+
+    def constant(self, name: str, value: Any) -> TaskRef:
+        """A value that many tasks need, sent once."""
+        key = self._key(name)
+        self.tasks[key] = DataNode(key, value)
+        return TaskRef(key)
+
+    def once(self, what: Hashable, build: Callable[[], T]) -> T:
+        """The nodes that `build` adds, added only the first time that `what` is asked for."""
+        if what not in self._built:
+            self._built[what] = build()
+        return self._built[what]
+
+    def reduce(self, name: str, merge: Callable[[list[Any]], Any], parts: Sequence[Node], fan_in: int = 8) -> Node:
+        """A tree of merges of neighbouring parts. Its shape depends on their number alone."""
+        while len(parts) > 1:
+            groups = [parts[start : start + fan_in] for start in range(0, len(parts), fan_in)]
+            parts = [self.add(name, merge, each(group)) if len(group) > 1 else group[0] for group in groups]
+        return parts[0]
+
+    def _key(self, name: str) -> tuple[str, int]:
+        self._counts[name] += 1
+        return f"{name}-{self._token}", self._counts[name] - 1
+
+
+def inline(function: Callable[..., Any], *arguments: Any) -> Task:
+    """A call made inside each task that takes it as an argument: never scheduled, stored or sent."""
+    return Task(None, function, *arguments)
+
+
+def each(nodes: Sequence[Any]) -> List:
+    """An argument that arrives as the list of these nodes' results."""
+    return List(*nodes)
+
+
+def _run(function: Callable[..., T], *arguments: Any) -> T:
+    with single_threaded_blas():
+        return function(*arguments)
+
+
+@cache
+def _thread_pools() -> ThreadpoolController:
+    import scipy.linalg  # noqa: F401  (its BLAS must be loaded to be found)
+
+    return ThreadpoolController()
+
+
+class _BlasLimit:
+    """Holds BLAS to one thread while any of our tasks runs in this process, then restores it."""
+
+    def __init__(self) -> None:
+        self._lock = threading.Lock()
+        self._holders = 0
+        self._limit: Any = None
+
+    @contextmanager
+    def __call__(self) -> Iterator[None]:
+        with self._lock:
+            if not self._holders:
+                self._limit = _thread_pools().limit(limits=1, user_api="blas")
+            self._holders += 1
+        try:
+            yield
+        finally:
+            with self._lock:
+                self._holders -= 1
+                if not self._holders:
+                    self._limit.restore_original_limits()
+
+
+single_threaded_blas = _BlasLimit()

@@ -1,0 +1,27 @@
+"""The one way that kernels are compiled: serial, without the GIL, and cached where that is possible."""
+
+from collections.abc import Callable
+from typing import Any, TypeVar, cast
+
+import numba
+
+F = TypeVar("F", bound=Callable[..., Any])
+
+
+def kernel(function: F) -> F:
+    """Compile with strict IEEE arithmetic."""
+    return _compile(function, fastmath=False)
+
+
+def finite_kernel(function: F) -> F:
+    """Compile with reordered (vectorised) arithmetic. No inf or NaN may ever reach such a kernel."""
+    return _compile(function, fastmath=True)
+
+
+def _compile(function: F, fastmath: bool) -> F:
+    options: dict[str, Any] = {"nogil": True, "fastmath": fastmath, "error_model": "numpy"}
+    try:
+        # numba keys its cache by CPU model and features, and writes it by rename, so nodes can share it.
+        return cast(F, numba.njit(cache=True, **options)(function))
+    except RuntimeError:  # nowhere to write: a read-only install with no home folder
+        return cast(F, numba.njit(**options)(function))

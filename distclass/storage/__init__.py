@@ -1,0 +1,1 @@
+"""Table readers, feature stores, model files and predictions."""

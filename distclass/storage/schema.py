@@ -1,0 +1,65 @@
+"""What the columns of a data set are, and the options that say how to read them."""
+
+from dataclasses import asdict, dataclass, field
+from typing import Any
+
+
+@dataclass(frozen=True)
+class Feature:
+    """One source column. A categorical one is stored as positions in `categories`."""
+
+    name: str
+    categories: tuple[str, ...] | None = None
+
+
+@dataclass(frozen=True)
+class Schema:
+    features: tuple[Feature, ...]
+    named: bool = True  # False for a bare array, whose columns are matched by position
+    label: str | None = None  # the source columns that had each role
+    id: str | None = None
+    group: str | None = None
+    label_pattern: str | None = None
+    extractor: dict[str, Any] | None = None  # for images: what measured the features
+    set_aside: dict[str, str] = field(default_factory=dict)  # column -> why it is no feature
+
+    @classmethod
+    def positional(cls, width: int) -> "Schema":
+        return cls(tuple(Feature(f"x{column}") for column in range(width)), named=False)
+
+    @classmethod
+    def from_json(cls, stored: dict[str, Any]) -> "Schema":
+        features = tuple(
+            Feature(entry["name"], None if entry["categories"] is None else tuple(entry["categories"]))
+            for entry in stored["features"]
+        )
+        return cls(**{**stored, "features": features})
+
+    def to_json(self) -> dict[str, Any]:
+        return asdict(self)
+
+    @property
+    def names(self) -> list[str]:
+        return [feature.name for feature in self.features]
+
+    @property
+    def levels(self) -> list[int]:
+        """For each feature its number of categories (at least 1), or 0 if it is numeric."""
+        return [0 if f.categories is None else max(1, len(f.categories)) for f in self.features]
+
+
+@dataclass(frozen=True)
+class ReadOptions:
+    """The options of the same names on the command line."""
+
+    label: str | None = None
+    id: str | None = None
+    group: str | None = None
+    drop: tuple[str, ...] = ()
+    label_file: str | None = None
+    format: str | None = None
+    sheet: str | None = None
+    columns: tuple[str, ...] = ()
+    categorical: tuple[str, ...] = ()
+    label_pattern: str | None = None
+    like: Schema | None = None  # at prediction: the model's schema, whose features and roles are wanted
