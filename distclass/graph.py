@@ -43,7 +43,9 @@ class Graph:
             self._built[what] = build()
         return self._built[what]
 
-    def reduce(self, name: str, merge: Callable[[list[Any]], Any], parts: Sequence[Node], fan_in: int = 8) -> Node:
+    def reduce(
+        self, name: str, merge: Callable[[list[Any]], Any], parts: Sequence[Node], fan_in: int = 8
+    ) -> Node:
         """A tree of merges of neighbouring parts. Its shape depends on their number alone."""
         while len(parts) > 1:
             groups = [parts[start : start + fan_in] for start in range(0, len(parts), fan_in)]

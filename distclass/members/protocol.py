@@ -1,0 +1,145 @@
+"""What a member is given, what it hands back, and the three graphs that it builds."""
+
+from abc import ABC, abstractmethod
+from collections.abc import Callable, Sequence
+from dataclasses import dataclass, field
+from functools import cached_property
+from typing import Any, ClassVar, Literal
+
+import numpy as np
+
+from distclass.graph import Graph, Node, inline
+from distclass.matrix import Matrix
+from distclass.plan import Budget, logical_blocks
+from distclass.settings import Section
+from distclass.storage.schema import Schema
+
+Params = dict[str, Any]  # plain JSON values
+Arrays = dict[str, np.ndarray]
+
+
+@dataclass(frozen=True, eq=False)
+class TrainingSet:
+    table: Matrix  # float32 or float64, as in the source: NaN is missing, a category is its code
+    dense: Matrix  # the same rows imputed, one-hot encoded and scaled
+    levels: np.ndarray  # for each column of `table`: its number of categories, or 0 if it is numeric
+    spread: float  # the summed variance of the columns of `dense`
+    labels: np.ndarray  # int32 positions among the classes; every class has a row
+    class_weights: np.ndarray  # for each class, the weight of one of its rows
+    groups: np.ndarray | None  # int32 codes
+    folds: np.ndarray  # int32: the fold in which each row is held out; all 0 in a set that is only fitted
+    seed: int
+    budget: Budget
+
+    @property
+    def n_classes(self) -> int:
+        return len(self.class_weights)
+
+    @cached_property
+    def n_folds(self) -> int:
+        return int(self.folds.max()) + 1
+
+    @cached_property
+    def blocks(self) -> list[range]:
+        """Fixed logical blocks: reduce statistics over these, and the cluster cannot change the result."""
+        return logical_blocks(self.table.rows, self.dense.width)
+
+
+@dataclass(frozen=True)
+class Tuned:
+    """The winner of a member's search."""
+
+    params: Params
+    cv_accuracy: float = float("nan")  # weighted by class, over the out-of-fold answers
+    memberships: np.ndarray | None = None  # rows × classes, out of fold
+    grid: list[dict[str, Any]] = field(default_factory=list)  # {params, cv_accuracy} for all that was tried
+    learnt: Arrays = field(default_factory=dict)  # what the final fit needs from the folds
+    warnings: tuple[str, ...] = ()  # tasks cannot talk to the user, so the client says these
+
+
+@dataclass(frozen=True)
+class State:
+    """The result of the final fit."""
+
+    params: Params
+    arrays: Arrays  # numeric, and none larger than a few numbers a training row
+    kept_rows: np.ndarray | None = None  # rows of `dense` that prediction needs, ascending
+    warnings: tuple[str, ...] = ()
+
+
+@dataclass(frozen=True, eq=False)
+class Fitted:
+    """A member that can predict, in memory or from a model folder."""
+
+    params: Params
+    arrays: Arrays
+    kept: Matrix | None = None
+    read_arrays: Callable[[], Arrays] | None = None  # for a stored model: lets tasks read `arrays` by path
+
+    def arrays_node(self, graph: Graph) -> Node:
+        if self.read_arrays is not None:
+            return inline(self.read_arrays)
+        return graph.once((self, "arrays"), lambda: graph.constant("member", self.arrays))
+
+
+@dataclass(frozen=True)
+class Verdict:
+    """One member's answer for a block of rows."""
+
+    memberships: np.ndarray  # float64, rows × classes; each row sums to 1
+    labels: np.ndarray  # positions among the classes
+    extras: Arrays = field(default_factory=dict)
+
+    @classmethod
+    def of(cls, memberships: np.ndarray, **extras: np.ndarray) -> "Verdict":
+        return cls(memberships, memberships.argmax(axis=1), extras)
+
+
+class Member(ABC):
+    """A classifier as graphs. `tune` may see a sample of the rows that `fit` sees; often it is the same set."""
+
+    name: ClassVar[str]
+    Settings: ClassVar[type[Section]] = Section
+    view: ClassVar[Literal["table", "dense"]]  # the form of the rows that it takes
+    gives_posteriors: ClassVar[bool]  # its memberships hold the class prior already
+
+    def __init__(self, settings: Any = None) -> None:
+        self.settings = self.Settings() if settings is None else settings
+
+    @abstractmethod
+    def tune(self, graph: Graph, data: TrainingSet) -> Node:
+        """Search the grid over the folds. The node's result is a `Tuned`."""
+
+    @abstractmethod
+    def fit(self, graph: Graph, data: TrainingSet, tuned: Node) -> Node:
+        """Fit all rows with the winner that `tuned` will hold. The node's result is a `State`."""
+
+    @classmethod
+    @abstractmethod
+    def predict(cls, graph: Graph, fitted: Fitted, block: Node, budget: Budget) -> Node:
+        """Score a block of rows, which may be empty. The node's result is a `Verdict`."""
+
+    @classmethod
+    @abstractmethod
+    def seconds_per_row(cls, fitted: Fitted) -> float:
+        """A rough time for one core to score one row, by which blocks are sized."""
+
+    @classmethod
+    def explain(cls, fitted: Fitted, schema: Schema, classes: Sequence[Any]) -> list[str]:
+        """Lines that show a person what was learnt."""
+        return []
+
+
+def accuracy(labels: np.ndarray, answers: np.ndarray, class_weights: np.ndarray) -> float:
+    """The tuning score. It is made from whole counts, so that equal settings tie exactly."""
+    right = np.bincount(labels[answers == labels], minlength=len(class_weights))
+    return float(right @ class_weights / (np.bincount(labels, minlength=len(class_weights)) @ class_weights))
+
+
+def best_of(settings: Sequence[Params], scores: Sequence[float]) -> tuple[int, list[dict[str, Any]]]:
+    """The position of the winner, which is the first of the best, and the grid to record."""
+    grid = [
+        {"params": params, "cv_accuracy": float(score)}
+        for params, score in zip(settings, scores, strict=True)
+    ]
+    return int(np.argmax(scores)), grid

@@ -1,0 +1,51 @@
+"""How work is cut into tasks, and what is refused because no cut would fit."""
+
+from dataclasses import dataclass
+
+from distclass.errors import InputError
+from distclass.matrix import spans
+
+MB = 2**20
+TASK_MEMORY = 512 * MB  # what one task may use on any worker that has room for it
+_SHARE_FOR_TASKS = 0.4  # Dask pauses a worker at 80% of its limit, and results and caches need room too
+_LOGICAL_BLOCK_CELLS = 2**21
+_LOGICAL_BLOCK_ROWS = 2**16
+_SHORTEST_TASK_SECONDS = 0.05
+_LONGEST_TASK_SECONDS = 4.0
+
+
+@dataclass(frozen=True)
+class Budget:
+    """What the cluster offers. It may change how work is cut, never what the answer is."""
+
+    threads: int = 1
+    task_memory: int = TASK_MEMORY
+
+    @classmethod
+    def of_workers(cls, workers: list[tuple[int, int | None]]) -> "Budget":
+        """From each worker's threads and memory limit."""
+        room = [int(_SHARE_FOR_TASKS * limit / threads) for threads, limit in workers if limit]
+        return cls(max(1, sum(threads for threads, _ in workers)), min([TASK_MEMORY, *room]))
+
+    def require(self, needed: int, what: str) -> None:
+        if needed > self.task_memory and self.task_memory < TASK_MEMORY:
+            raise InputError(
+                f"{what} needs {needed / MB:,.0f} MB a task, and these workers allow {self.task_memory / MB:,.0f}. "
+                f"Give each worker thread {needed / _SHARE_FOR_TASKS / MB:,.0f} MB (--memory-limit, --threads)."
+            )
+
+    def task_count(self, seconds: float) -> int:
+        """Into how many tasks to cut this much work: none long, no thread idle, none not worth its overhead."""
+        rounds = max(2, -(-seconds // (_LONGEST_TASK_SECONDS * self.threads)))
+        worthwhile = max(min(2, self.threads), int(seconds / _SHORTEST_TASK_SECONDS))
+        return int(min(rounds * self.threads, worthwhile))
+
+    def row_blocks(self, rows: int, seconds_per_row: float, bytes_per_row: float) -> list[range]:
+        """Blocks for work whose result for a row does not depend on the other rows of its block."""
+        by_time = -(-rows // self.task_count(rows * seconds_per_row))
+        return spans(rows, min(by_time, int(self.task_memory / 2 / max(1.0, bytes_per_row))))
+
+
+def logical_blocks(rows: int, width: int) -> list[range]:
+    """The blocks over which statistics reduce. They follow from the shape alone, so sums round the same way."""
+    return spans(rows, min(_LOGICAL_BLOCK_ROWS, max(16, _LOGICAL_BLOCK_CELLS // max(1, width))))
