@@ -1,0 +1,1 @@
+"""From the bytes of an image file to a row of features: decoding, extractors and previews."""
