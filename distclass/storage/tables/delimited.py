@@ -1,0 +1,182 @@
+"""CSV and its relatives, streamed in blocks of whole rows.
+
+pyarrow parses each block. One that it rejects, or might read differently, goes through Python's csv module,
+which forgives more and knows the line of a fault.
+"""
+
+from collections.abc import Iterator
+from dataclasses import dataclass
+from functools import partial
+from itertools import islice
+from typing import TextIO
+
+import pyarrow as pa
+import pyarrow.compute as pc
+from pyarrow import csv as arrow_csv
+
+from distclass import messages
+from distclass.errors import InputError
+from distclass.storage.location import Location
+from distclass.storage.schema import ReadOptions
+from distclass.storage.tables import cells
+from distclass.storage.tables.dialect import SPACES, Dialect, find_dialect
+from distclass.storage.tables.header import HEAD_ROWS, find_header, is_blank, is_total
+from distclass.storage.tables.limits import MAX_LINE
+from distclass.storage.tables.source import UNNAMED, Batch, Request, Source, shortened, text_batch
+from distclass.storage.tables.streams import open_text, read_line
+
+BLOCK_CHARACTERS = 8 << 20
+_HEAD_CHARACTERS = 1 << 18
+_FEWEST_HEAD_LINES = 12
+_LONG_ROW = "Put quotes around a cell that holds the separator."
+_SHORT_ROW = "Complete or remove the line; the file may be cut short."
+
+
+def open_delimited(location: Location, options: ReadOptions, separator: str | None = None) -> Source:
+    name = str(location)
+    head = _read_head(location)
+    dialect, declared = find_dialect(head, separator)
+    rows = list(islice(dialect.rows(head, name), declared, HEAD_ROWS))
+    header = find_header(name, [row for _, _, row in rows], options)
+    if header.titles:
+        messages.note(f"{name}: the table starts on line {rows[header.titles][0]}; what is above is skipped.")
+    skipped = rows[header.first_row - 1][1] if header.first_row else declared
+    reader = _Reader(location, dialect, header.names, skipped)
+    return Source(name, header.names, reader.batches, spelled=True, semicolons=dialect.separator == ";")
+
+
+def _read_head(location: Location) -> str:
+    with open_text(location) as text:
+        head = text.read(_HEAD_CHARACTERS) + read_line(text, location)
+        while head.count("\n") < _FEWEST_HEAD_LINES and (line := read_line(text, location)):
+            head += line
+    return head
+
+
+@dataclass(frozen=True)
+class _Block:
+    text: str
+    lines_before: int
+    rows_before: int
+    is_last: bool
+
+
+@dataclass
+class _Reader:
+    location: Location
+    dialect: Dialect
+    names: list[str]
+    skipped_lines: int
+    _told_of_total: bool = False  # a file is read more than once
+
+    def batches(self, request: Request) -> Iterator[Batch]:
+        rows = 0
+        with open_text(self.location) as text:
+            for _ in range(self.skipped_lines):
+                read_line(text, self.location)
+            lines, ahead = self.skipped_lines, text.read(1)
+            while ahead:
+                content = self._whole_rows(text, ahead, lines)
+                ahead = text.read(1)
+                block = _Block(content, lines, rows, is_last=not ahead)
+                batch = self._parse_quickly(block, request) or self._parse_carefully(block)
+                yield self._without_total(batch) if block.is_last else batch
+                rows += batch.rows
+                lines += content.count("\n")
+
+    def _whole_rows(self, text: TextIO, first: str, lines_before: int) -> str:
+        content = "".join([first, text.read(BLOCK_CHARACTERS), read_line(text, self.location)])
+        opened = self.dialect.open_quote(content)
+        if opened is None:
+            return content
+        # The block ends inside a quoted cell: add lines until one ends outside.
+        pieces, length = [content], 0
+        while length < MAX_LINE and (line := read_line(text, self.location)):
+            pieces.append(line)
+            length += len(line)
+            if '"' in line and self.dialect.open_quote('"' + line) is None:
+                return "".join(pieces)
+        number = lines_before + content.count("\n", 0, opened) + 1
+        raise InputError(
+            f"{self.location}, line {number}: the quote in {shortened(content[opened : opened + 30])} "
+            "is never closed. Close or remove it."
+        )
+
+    def _parse_quickly(self, block: _Block, request: Request) -> Batch | None:
+        separator, has_quotes = self.dialect.separator, '"' in block.text
+        if separator == SPACES or not separator.isascii() or len(self.names) == 1:
+            return None
+        if has_quotes and (f'{separator} "' in block.text or '  "' in block.text or '\n "' in block.text):
+            return None  # pyarrow sees no quote after padding
+        types = {name: pa.float64() if name in request.numbers else pa.string() for name in self.names}
+        try:
+            table = arrow_csv.read_csv(
+                pa.BufferReader(block.text.encode()),
+                # Each piece costs time for every column, so a wide table gets larger ones.
+                arrow_csv.ReadOptions(column_names=self.names, block_size=max(1 << 20, len(types) << 11)),
+                arrow_csv.ParseOptions(delimiter=separator, newlines_in_values=has_quotes),
+                arrow_csv.ConvertOptions(
+                    column_types=types, null_values=list(cells.MISSING_NUMBER), decimal_point=request.decimal
+                ),
+            )
+        except pa.ArrowInvalid:
+            return None
+        columns = {
+            name: column.combine_chunks() for name, column in zip(self.names, table.columns, strict=True)
+        }
+        if _may_have_blank_rows(list(columns.values())):
+            return None
+        return Batch(columns, table.num_rows, partial(self._place, block))
+
+    def _parse_carefully(self, block: _Block) -> Batch:
+        rows = [row for _, row in self._rows(block)]
+        return text_batch(self.names, rows, partial(self._place, block))
+
+    def _rows(self, block: _Block) -> Iterator[tuple[int, list[str]]]:
+        width = len(self.names)
+        for line, _, row in self.dialect.rows(block.text, str(self.location), block.lines_before):
+            if len(row) >= width and is_blank(row[width:]):
+                yield line, row[:width]
+            elif len(row) == width - 1 and self._ends_in_separator:
+                yield line, [*row, ""]
+            elif not row[0].startswith("#"):
+                raise InputError(
+                    f"{self.location}, line {line} has {len(row)} cells, but the table has {width} columns: "
+                    f"{shortened(self.dialect.separator.join(row))}. "
+                    + (_LONG_ROW if len(row) > width else _SHORT_ROW)
+                )
+
+    @property
+    def _ends_in_separator(self) -> bool:
+        return self.names[-1].startswith(UNNAMED)
+
+    def _place(self, block: _Block, row: int) -> str:
+        line, _ = next(islice(self._rows(block), row, None))
+        return f"{self.location}, row {block.rows_before + row + 1} (line {line})"
+
+    def _without_total(self, batch: Batch) -> Batch:
+        first = batch.columns[self.names[0]]
+        if batch.rows < 2 or not cells.is_text(first.type) or not is_total(first[-1].as_py()):
+            return batch
+        if pc.equal(first, first[-1]).true_count > 1:
+            return batch
+        if not self._told_of_total:
+            self._told_of_total = True
+            messages.warn(
+                f"{batch.place(batch.rows - 1)} starts with {shortened(first[-1])} and is left out."
+            )
+        return Batch(
+            {name: column[:-1] for name, column in batch.columns.items()}, batch.rows - 1, batch.place
+        )
+
+
+def _may_have_blank_rows(columns: list[pa.Array]) -> bool:
+    if any(column.type == pa.float64() and column.null_count == 0 for column in columns):
+        return False
+    blank = None
+    for column in columns:
+        empty = column.is_null() if column.type == pa.float64() else cells.tidy(column, ("",)).is_null()
+        blank = empty if blank is None else pc.and_(blank, empty)
+        if not blank.true_count:
+            return False
+    return True

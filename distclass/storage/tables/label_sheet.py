@@ -1,0 +1,143 @@
+"""--label-file: a table that gives images or rows their label and group."""
+
+import posixpath
+import re
+import unicodedata
+from collections import Counter, defaultdict
+from collections.abc import Callable, Sequence
+from dataclasses import dataclass, replace
+
+import pyarrow as pa
+
+from distclass import messages
+from distclass.errors import InputError, quoted
+from distclass.storage.location import Location
+from distclass.storage.schema import ReadOptions
+from distclass.storage.tables import cells
+from distclass.storage.tables.formats import open_columns
+from distclass.storage.tables.role_typing import Role
+from distclass.storage.tables.roles import RoleColumns, Roles, find_roles
+from distclass.storage.tables.source import Request, Source, shortened
+
+_EXTENSION = re.compile(r"(\.[a-z][a-z0-9]{1,4})(\.gz)?$", re.IGNORECASE)  # the .5 of 1.2.5 is none
+_USUAL_KEYS = ("file", "filename", "file_name", "file name", "path", "image", "image_id")
+
+
+@dataclass(frozen=True)
+class Joined:
+    labels: pa.Array
+    groups: pa.Array | None
+    roles: Roles
+
+
+def join_label_sheet(ids: pa.Array, options: ReadOptions) -> tuple[pa.Array, pa.Array | None]:
+    """The label and the group that the sheet gives each id; null where it gives none."""
+    joined = join_sheet(ids, options)
+    return joined.labels, joined.groups
+
+
+def join_sheet(ids: pa.Array, options: ReadOptions) -> Joined:
+    assert options.label_file is not None
+    source = open_columns(Location.of(options.label_file), options)
+    roles = _sheet_roles(source, options)
+    sheet = RoleColumns(source, roles)
+    for batch in source.batches(Request(list(dict.fromkeys(sheet.names.values())))):
+        sheet.add(batch)
+    names, keys = _spellings(ids), _spellings(sheet.values("id"))
+    matches = _match(names, keys)
+    _report(source.name, sheet.names["id"], names, keys, matches)
+    labels, groups = sheet.values("label"), sheet.values("group")
+    return Joined(
+        _agreed(labels, "label", names, matches, source.name),
+        None if groups is None else _agreed(groups, "group", names, matches, source.name),
+        roles,
+    )
+
+
+def _sheet_roles(source: Source, options: ReadOptions) -> Roles:
+    like = options.like and replace(options.like, features=(), named=False)
+    roles = find_roles(source, replace(options, categorical=(), like=like))
+    usual = next((name for name in source.names if name.casefold() in _USUAL_KEYS), None)
+    key = roles.columns.get("id") or usual or roles.row_names
+    if key is None or "label" not in roles.columns:
+        option = "--id" if key is None else "--label"
+        raise InputError(
+            f"Say with {option} which column of {source.name} to use: {quoted(source.names, most=12)}."
+        )
+    return replace(roles, columns={**roles.columns, "id": key})
+
+
+def _spellings(ids: pa.Array) -> list[str]:
+    return [text or "" for text in cells.as_text(ids).to_pylist()]
+
+
+def _path(name: str) -> str:
+    return unicodedata.normalize("NFC", name.strip()).replace("\\", "/").removeprefix("./")
+
+
+def _without_extension(name: str) -> str:
+    return _EXTENSION.sub("", _path(name))
+
+
+def _stem(name: str) -> str:
+    return posixpath.basename(_without_extension(name))
+
+
+def _match(names: Sequence[str], keys: Sequence[str]) -> list[list[int]]:
+    """For each name the rows of the sheet that mean it. A row that found its name is not offered again."""
+    matches: list[list[int]] = [[] for _ in names]
+    free = {row for row, key in enumerate(keys) if key}
+    forms: tuple[Callable[[str], str], ...] = (str, _path, _without_extension, _stem)
+    for form in forms:
+        if not free:
+            break
+        rows_by_key = defaultdict(list)
+        for row in sorted(free):
+            rows_by_key[form(keys[row])].append(row)
+        formed = [form(name) for name in names]
+        counts = Counter(formed)
+        for at, name in enumerate(formed):
+            rows = rows_by_key.get(name)
+            if matches[at] or not rows:
+                continue
+            if form is _stem and (counts[name] > 1 or len({_without_extension(keys[r]) for r in rows}) > 1):
+                continue
+            matches[at] = rows
+            free.difference_update(rows)
+    return matches
+
+
+def _report(sheet: str, column: str, names: list[str], keys: list[str], matches: list[list[int]]) -> None:
+    used = {row for rows in matches for row in rows}
+    unlabelled = [name for name, rows in zip(names, matches, strict=True) if not rows]
+    unused = [key for row, key in enumerate(keys) if row not in used]
+    if names and not used:
+        raise InputError(
+            f"Nothing in column {column!r} of {sheet} ({quoted(keys[:2]) or 'no rows'}) matches just one of the "
+            f"data's ids ({quoted(names[:2])}). Name the column of ids or paths with --id."
+        )
+    if unlabelled:
+        messages.warn(
+            f"{len(unlabelled):,} of {len(names):,} ids match no row of {sheet}, and so have no label: "
+            f"{quoted(unlabelled, most=3)}."
+        )
+    if unused:
+        messages.warn(
+            f"{len(unused):,} of {len(keys):,} rows of {sheet} match nothing in the data: {quoted(unused, most=3)}."
+        )
+
+
+def _agreed(values: pa.Array, role: Role, names: list[str], matches: list[list[int]], sheet: str) -> pa.Array:
+    """One value for each name. The rows that mean it must agree, though some may be blank."""
+    listed = values.to_pylist()
+    chosen = []
+    for name, rows in zip(names, matches, strict=True):
+        filled = [row for row in rows if listed[row] is not None]
+        for other in filled[1:]:
+            if listed[other] != listed[filled[0]]:
+                raise InputError(
+                    f"{sheet} gives {shortened(name, 200)} the {role} {listed[filled[0]]!r} in row {filled[0] + 1} "
+                    f"and {listed[other]!r} in row {other + 1}. Keep one of them."
+                )
+        chosen.append(filled[0] if filled else None)
+    return values.take(pa.array(chosen, pa.int64()))

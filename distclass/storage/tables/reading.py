@@ -1,0 +1,90 @@
+"""The ways in: a whole table for the feature store, or some of its columns as text."""
+
+from collections.abc import Sequence
+from dataclasses import replace
+from typing import Any
+
+import pyarrow as pa
+
+from distclass.errors import InputError
+from distclass.storage.location import Location
+from distclass.storage.schema import ReadOptions
+from distclass.storage.tables import cells
+from distclass.storage.tables.columns import read_columns
+from distclass.storage.tables.formats import open_columns, open_data
+from distclass.storage.tables.label_sheet import join_sheet
+from distclass.storage.tables.matrices import read_matrix
+from distclass.storage.tables.names import Names
+from distclass.storage.tables.source import Matrix, Request, Sink, Source, Table
+
+
+def read_table(data: Any, options: ReadOptions, sink: Sink) -> Table:
+    """Stream the features to `sink`, in C-ordered blocks of rows, and return all else.
+
+    `data` is a Location, a pandas, Dask or Arrow table, or a sparse matrix. Categories are codes and missing
+    is NaN. A fault may be found after `sink` has been called.
+    """
+    if options.label_file is None:
+        return _read(open_data(data, options), options, sink)
+    return _read_with_sheet(data, options, sink)
+
+
+def _read(source: Source | Matrix, options: ReadOptions, sink: Sink) -> Table:
+    return (
+        read_matrix(source, options, sink)
+        if isinstance(source, Matrix)
+        else read_columns(source, options, sink)
+    )
+
+
+def _read_with_sheet(data: Any, options: ReadOptions, sink: Sink) -> Table:
+    # --format and --columns describe the data; --sheet applies to whichever file is a workbook.
+    of_sheet = replace(options, format=None, columns=())
+    if not Location.of(str(options.label_file)).exists():
+        raise InputError(f"{options.label_file} (--label-file) does not exist.")
+    own = replace(options, label=None, group=None, label_pattern=None)
+    source = open_data(data, own)
+    if isinstance(source, Source):
+        if source.is_workbook:
+            of_sheet = replace(of_sheet, sheet=None)
+        # A copy of the sheet's label or group in the table must not become a feature.
+        names = Names(source.name, source.names)
+        own = replace(own, label=names.first([options.label]), group=names.first([options.group]))
+        source = replace(source, default_label=None) if options.like else source
+        if options.group is not None and own.group is not None:
+            sheet_names = Names("", column_names(Location.of(str(options.label_file)), of_sheet))
+            of_sheet = replace(of_sheet, group=sheet_names.find(options.group))
+    table = _read(source, own, sink)
+    if table.ids is None and isinstance(source, Source):
+        raise InputError(f"--label-file needs --id, to name the column that it shares with {source.name}.")
+    joined = join_sheet(pa.array(range(table.rows), pa.int64()) if table.ids is None else table.ids, of_sheet)
+    columns = joined.roles.columns
+    schema = replace(
+        table.schema,
+        label=columns["label"],
+        group=columns.get("group", table.schema.group),
+        label_pattern=joined.roles.pattern,
+    )
+    groups = table.groups if joined.groups is None else joined.groups
+    return replace(table, schema=schema, labels=joined.labels, groups=groups)
+
+
+def column_names(location: Location, options: ReadOptions) -> list[str]:
+    return list(open_columns(location, options).names)
+
+
+def read_text_columns(location: Location, names: Sequence[str], options: ReadOptions) -> dict[str, pa.Array]:
+    """Some columns as text without padding, under the names asked for. Only a blank cell is null."""
+    source = open_columns(location, options)
+    known = Names(source.name, source.names)
+    columns = {name: known.require(name) for name in names}
+    pieces: dict[str, list[pa.Array]] = {name: [] for name in columns}
+    for batch in source.batches(Request(list(dict.fromkeys(columns.values())))):
+        for name, column in columns.items():
+            try:
+                pieces[name].append(cells.tidy(batch.columns[column], ("",)))
+            except pa.ArrowException as error:
+                raise InputError(
+                    f"{source.name}, column {column!r} holds neither text nor numbers."
+                ) from error
+    return {name: cells.joined(found) for name, found in pieces.items()}
