@@ -8,6 +8,7 @@ from contextlib import contextmanager
 from functools import cache
 from typing import Any, TypeVar
 
+from dask.optimization import cull
 from dask.task_spec import DataNode, List, Task, TaskRef
 from threadpoolctl import ThreadpoolController
 
@@ -21,7 +22,7 @@ class Graph:
 
     def __init__(self) -> None:
         self.tasks: dict[Any, Any] = {}
-        self._token = uuid.uuid4().hex
+        self.token = uuid.uuid4().hex
         self._counts: Counter[str] = Counter()
         self._built: dict[Hashable, Any] = {}
 
@@ -52,9 +53,15 @@ class Graph:
             parts = [self.add(name, merge, each(group)) if len(group) > 1 else group[0] for group in groups]
         return parts[0]
 
+    def key_of(self, node: Node) -> Any:
+        return (node if isinstance(node, TaskRef) else self.add("result", _same, node)).key
+
+    def needed_for(self, keys: list[Any]) -> dict[Any, Any]:
+        return dict(cull(self.tasks, keys)[0])
+
     def _key(self, name: str) -> tuple[str, int]:
         self._counts[name] += 1
-        return f"{name}-{self._token}", self._counts[name] - 1
+        return f"{name}-{self.token}", self._counts[name] - 1
 
 
 def inline(function: Callable[..., Any], *arguments: Any) -> Task:
@@ -65,6 +72,10 @@ def inline(function: Callable[..., Any], *arguments: Any) -> Task:
 def each(nodes: Sequence[Any]) -> List:
     """An argument that arrives as the list of these nodes' results."""
     return List(*nodes)
+
+
+def _same(value: T) -> T:
+    return value
 
 
 def _run(function: Callable[..., T], *arguments: Any) -> T:

@@ -4,6 +4,7 @@ from collections.abc import Callable
 from typing import Any, TypeVar, cast
 
 import numba
+import numpy as np
 
 F = TypeVar("F", bound=Callable[..., Any])
 
@@ -16,6 +17,13 @@ def kernel(function: F) -> F:
 def finite_kernel(function: F) -> F:
     """Compile with reordered (vectorised) arithmetic. No inf or NaN may ever reach such a kernel."""
     return _compile(function, fastmath=True)
+
+
+def read_only(values: np.ndarray, dtype: Any = None) -> np.ndarray:
+    """One numba type for an input, which Dask may hand over writable or not: each type is compiled anew."""
+    view = np.ascontiguousarray(values, dtype=dtype).view()
+    view.flags.writeable = False
+    return view
 
 
 def _compile(function: F, fastmath: bool) -> F:

@@ -125,6 +125,11 @@ class Member(ABC):
         """A rough time for one core to score one row, by which blocks are sized."""
 
     @classmethod
+    def bytes_per_row(cls, fitted: Fitted) -> int:
+        """Working memory to score one row, beyond the row itself and its memberships."""
+        return 0
+
+    @classmethod
     def explain(cls, fitted: Fitted, schema: Schema, classes: Sequence[Any]) -> list[str]:
         """Lines that show a person what was learnt."""
         return []

@@ -1,0 +1,6 @@
+"""Finding or starting a Dask cluster, and running graphs on it."""
+
+from distclass.cluster.connect import ClusterOptions, connect, local_client, refuse_unguarded_script
+from distclass.cluster.runner import Runner
+
+__all__ = ["ClusterOptions", "Runner", "connect", "local_client", "refuse_unguarded_script"]

@@ -1,0 +1,98 @@
+"""Stratified folds and samples that never part the rows of a group."""
+
+import warnings
+from collections.abc import Sequence
+from typing import Any
+
+import numpy as np
+
+from distclass.errors import InputError, quoted
+from distclass.messages import warn
+
+_ATTEMPTS = 8
+_LEAST_SAMPLED_UNITS = 10
+
+
+def units_per_class(labels: np.ndarray, groups: np.ndarray | None, n_classes: int) -> np.ndarray:
+    """In how many groups each class occurs; without groups, in how many rows."""
+    if groups is not None:
+        labels = np.unique(groups.astype(np.int64) * n_classes + labels) % n_classes
+    return np.bincount(labels, minlength=n_classes)
+
+
+def check_folds(
+    labels: np.ndarray, groups: np.ndarray | None, classes: Sequence[Any], count: int, option: str = "--folds"
+) -> None:
+    """Refuse data that `count` folds cannot test honestly, and warn where they barely can."""
+    unit, units = "row" if groups is None else "group", units_per_class(labels, groups, len(classes))
+    available = int(units.max()) if groups is None else len(np.unique(groups))
+    if groups is not None and available == 1:
+        raise InputError("All rows are in one group, so none can be held out. Name another column with --group.")
+    if lone := [classes[label] for label in np.flatnonzero(units < 2)]:
+        raise InputError(
+            f"Class {quoted(lone)} has only one {unit}, so no fold can both learn and test it. "
+            "Add cases, merge it with another class or remove it; or check that --label names the right column."
+        )
+    if available < count:
+        what = f"the largest class has {available} rows" if groups is None else f"there are {available} groups"
+        raise InputError(f"{count} folds cannot be filled: {what}. Use {option} {available}.")
+    if rare := [classes[label] for label in np.flatnonzero(units < count)]:
+        warn(f"Class {quoted(rare)} has fewer {unit}s than the {count} folds, so its scores rest on very few cases.")
+
+
+def assign_folds(labels: np.ndarray, groups: np.ndarray | None, count: int, seed: int) -> np.ndarray:
+    """The fold of each row, from at most `count`. None is empty, and none holds all of a class that could be spread."""
+    n_classes = int(labels.max()) + 1
+    spreadable = units_per_class(labels, groups, n_classes) > 1
+    for attempt in range(_ATTEMPTS):
+        folds = _split(labels, groups, count, (seed + attempt) % 2**32)
+        confined = spreadable & (units_per_class(labels, folds, n_classes) < 2)
+        if not confined.any():
+            return np.unique(folds, return_inverse=True)[1].astype(np.int32)  # closes the gap of an empty fold
+    raise InputError(
+        f"No way was found to spread every class over {count} folds without parting a group. "
+        "Try another --folds, or merge the rarest class with another."
+    )
+
+
+def _split(labels: np.ndarray, groups: np.ndarray | None, count: int, seed: int) -> np.ndarray:
+    from sklearn.model_selection import GroupKFold, KFold, StratifiedGroupKFold, StratifiedKFold
+
+    count = min(count, len(labels) if groups is None else len(np.unique(groups)))
+    folds = np.zeros(len(labels), np.int32)
+    if count < 2:
+        return folds
+    stratified, plain = (StratifiedKFold, KFold) if groups is None else (StratifiedGroupKFold, GroupKFold)
+    splitter = stratified if np.bincount(labels).max() >= count else plain
+    with warnings.catch_warnings():
+        warnings.filterwarnings("ignore", "The least populated class")  # `check_folds` says it better
+        for fold, (_, held_out) in enumerate(splitter(count, shuffle=True, random_state=seed).split(labels, labels, groups)):
+            folds[held_out] = fold
+    return folds
+
+
+def stratified_sample(labels: np.ndarray, groups: np.ndarray | None, size: int, seed: int) -> np.ndarray:
+    """About `size` rows, ascending, with the classes in proportion; a rare class keeps enough to be folded.
+
+    Whole groups are drawn. Where they are too large for that, the rows of the drawn groups are thinned.
+    """
+    if size >= len(labels):
+        return np.arange(len(labels))
+    random, counts = np.random.default_rng(seed), np.bincount(labels)
+    quotas = np.maximum(np.round(counts * size / len(labels)), _LEAST_SAMPLED_UNITS).astype(np.int64)
+    if groups is None:
+        drawn = np.ones(len(labels), bool)
+    else:
+        turn = random.permutation(int(groups.max()) + 1)[groups]
+        drawn = np.isin(turn, np.concatenate([_first_turns(turn[labels == c], quotas[c]) for c in range(len(counts))]))
+        if drawn.sum() <= 1.25 * quotas.sum():
+            return np.flatnonzero(drawn)
+    by_class = (np.flatnonzero(drawn & (labels == label)) for label in range(len(counts)))
+    picked = [random.choice(rows, min(len(rows), quota), replace=False) for rows, quota in zip(by_class, quotas, strict=True)]
+    return np.sort(np.concatenate(picked))
+
+
+def _first_turns(turns: np.ndarray, quota: int) -> np.ndarray:
+    """The groups that come first, until they hold `quota` of these rows."""
+    distinct, sizes = np.unique(turns, return_counts=True)
+    return distinct[: max(_LEAST_SAMPLED_UNITS, int(np.searchsorted(np.cumsum(sizes), quota)) + 1)]

@@ -1,0 +1,24 @@
+"""Imputes and scales numeric columns in one pass."""
+
+import numpy as np
+
+from distclass.kernels.jit import kernel, read_only
+
+LARGEST_SCALED = 1e15  # scaled values are held to this, so that squared distances fit in float32
+
+
+def scale_columns(
+    numbers: np.ndarray, fill: np.ndarray, centre: np.ndarray, divisor: np.ndarray, out: np.ndarray
+) -> None:
+    """Write (x − centre) / divisor, computed in float64, to the first columns of `out`."""
+    _scale(read_only(numbers), read_only(fill), read_only(centre), read_only(divisor), out)
+
+
+@kernel
+def _scale(numbers: np.ndarray, fill: np.ndarray, centre: np.ndarray, divisor: np.ndarray, out: np.ndarray) -> None:
+    for row in range(len(numbers)):
+        for column in range(numbers.shape[1]):
+            value = np.float64(numbers[row, column])
+            value = ((value if value == value else fill[column]) - centre[column]) / divisor[column]
+            value = value if value < LARGEST_SCALED else LARGEST_SCALED
+            out[row, column] = value if value > -LARGEST_SCALED else -LARGEST_SCALED

@@ -1,0 +1,58 @@
+"""Bayes' rule over the members: P(c|x) ∝ π(c) · e^{b_c} · Π (m_i(c)/π(c))^{w_i}."""
+
+from collections.abc import Sequence
+from dataclasses import dataclass
+
+import numpy as np
+
+FLOOR = 0.01  # the share of the prior mixed into each membership, so that no member can veto a class
+
+
+@dataclass(frozen=True)
+class Fusion:
+    prior: np.ndarray
+    weights: np.ndarray  # w, one a member
+    offsets: np.ndarray  # b, one a class
+
+    @classmethod
+    def bayes(cls, prior: np.ndarray, gives_posteriors: Sequence[bool]) -> "Fusion":
+        """The plain product. A member that gives likelihoods is not divided by the prior, which b puts back."""
+        likelihoods = len(gives_posteriors) - sum(gives_posteriors)
+        return cls(prior, np.ones(len(gives_posteriors)), likelihoods * np.log(prior))
+
+    @classmethod
+    def learn(
+        cls, prior: np.ndarray, memberships: Sequence[np.ndarray], labels: np.ndarray, class_weights: np.ndarray
+    ) -> "Fusion":
+        """Minimise the summed log loss of out-of-fold memberships + ‖w − 1/M‖² + ‖b‖², with w ≥ 0."""
+        from scipy.optimize import minimize
+
+        evidence, members = _evidence(memberships, prior), len(memberships)
+        row_weights, rows = class_weights[labels], np.arange(len(labels))
+        start = np.concatenate([np.full(members, 1 / members), np.zeros(len(prior))])
+
+        def loss_and_gradient(point: np.ndarray) -> tuple[float, np.ndarray]:
+            log_posterior = cls(prior, point[:members], point[members:])._log_posteriors(evidence)
+            residual = np.exp(log_posterior)
+            residual[rows, labels] -= 1
+            residual *= row_weights[:, None]
+            gradient = np.concatenate([np.einsum("mrc,rc->m", evidence, residual), residual.sum(axis=0)])
+            loss = -row_weights @ log_posterior[rows, labels] + np.sum((point - start) ** 2)
+            return float(loss), gradient + 2 * (point - start)
+
+        limits = [(0, None)] * members + [(None, None)] * len(prior)
+        options = {"ftol": 1e-15, "gtol": 1e-7, "maxcor": 30}
+        best = minimize(loss_and_gradient, start, jac=True, method="L-BFGS-B", bounds=limits, options=options).x
+        return cls(prior, best[:members], best[members:])
+
+    def posteriors(self, memberships: Sequence[np.ndarray]) -> np.ndarray:
+        return np.exp(self._log_posteriors(_evidence(memberships, self.prior)))
+
+    def _log_posteriors(self, evidence: np.ndarray) -> np.ndarray:
+        logits = np.einsum("m,mrc->rc", self.weights, evidence) + (np.log(self.prior) + self.offsets)
+        logits -= logits.max(axis=1, keepdims=True)
+        return np.asarray(logits - np.log(np.exp(logits).sum(axis=1, keepdims=True)))
+
+
+def _evidence(memberships: Sequence[np.ndarray], prior: np.ndarray) -> np.ndarray:
+    return np.log((1 - FLOOR) * np.stack(memberships) / prior + FLOOR)

@@ -1,0 +1,97 @@
+"""Measures the candidates that their lower bounds cannot rule out, and keeps the nearest."""
+
+import numpy as np
+
+from distclass.kernels.jit import finite_kernel, kernel
+
+EUCLIDEAN, MANHATTAN, COSINE = 0, 1, 2
+_STRIDE = 64  # bounds are tested this many at a time, in vector registers
+
+
+@finite_kernel
+def _gap(metric: int, a: np.ndarray, b: np.ndarray, a_scale: float, b_scale: float) -> float:
+    """What neighbours are ranked by: the squared distance, the Manhattan distance, or 2 − 2 cos."""
+    total = 0.0
+    if metric == EUCLIDEAN:
+        for i in range(len(a)):
+            total += (np.float64(a[i]) - np.float64(b[i])) ** 2
+    elif metric == MANHATTAN:
+        for i in range(len(a)):
+            total += abs(np.float64(a[i]) - np.float64(b[i]))
+    elif a_scale == 0.0 or b_scale == 0.0:
+        total = 2.0  # a zero vector is at right angles to everything
+    else:
+        for i in range(len(a)):
+            total += (a[i] * a_scale - b[i] * b_scale) ** 2
+    return total
+
+
+@kernel
+def _offer(keys: np.ndarray, rows: np.ndarray, key: float, row: int) -> None:
+    """Insert into a list that is ordered by (key, row), dropping its last entry."""
+    place = len(keys)
+    while place > 0 and (key < keys[place - 1] or (key == keys[place - 1] and row < rows[place - 1])):
+        place -= 1
+        if place + 1 < len(keys):
+            keys[place + 1], rows[place + 1] = keys[place], rows[place]
+    if place < len(keys):
+        keys[place], rows[place] = key, row
+
+
+@kernel
+def _any_within(bounds: np.ndarray, limit: np.float32) -> bool:
+    count = np.int32(0)
+    for i in range(len(bounds)):
+        count = np.int32(count + (bounds[i] <= limit))
+    return bool(count > 0)
+
+
+@kernel
+def _lowest(bounds: np.ndarray, masks: np.ndarray, mask: int, keys: np.ndarray, rows: np.ndarray) -> None:
+    keys[:] = np.inf
+    rows[:] = -1
+    for start in range(0, len(bounds), _STRIDE):
+        if _any_within(bounds[start : start + _STRIDE], np.float32(keys[-1])):
+            for row in range(start, min(start + _STRIDE, len(bounds))):
+                if bounds[row] < keys[-1] and masks[row] != mask:
+                    _offer(keys, rows, np.float64(bounds[row]), row)
+
+
+@kernel
+def rank_candidates(
+    metric: int,
+    bounds: np.ndarray,
+    unit: float,
+    n_seeds: int,
+    queries: np.ndarray,
+    query_scales: np.ndarray,
+    query_masks: np.ndarray,
+    reference: np.ndarray,
+    scales: np.ndarray,
+    masks: np.ndarray,
+    gaps: np.ndarray,
+    rows: np.ndarray,
+) -> int:
+    """Fill `gaps` and `rows`, given `bounds` ≤ gap × `unit`. Returns how many pairs had to be measured."""
+    seed_keys, seeds = np.empty(n_seeds), np.empty(n_seeds, np.int64)
+    measured = 0
+    for q in range(len(queries)):
+        bound, query, best, best_rows = bounds[q], queries[q], gaps[q], rows[q]
+        # The rows with the lowest bounds go first: they make the limit tight before the full scan.
+        _lowest(bound, masks, query_masks[q], seed_keys, seeds)
+        for row in seeds:
+            if row >= 0:
+                _offer(best, best_rows, _gap(metric, query, reference[row], query_scales[q], scales[row]), row)
+                bound[row] = np.inf
+        limit = np.float32(min(best[-1] * unit, 3e38))
+        if seed_keys[-1] > limit:
+            continue
+        for start in range(0, len(bound), _STRIDE):
+            if _any_within(bound[start : start + _STRIDE], limit):
+                for row in range(start, min(start + _STRIDE, len(bound))):
+                    if bound[row] <= limit and masks[row] != query_masks[q]:
+                        gap = _gap(metric, query, reference[row], query_scales[q], scales[row])
+                        _offer(best, best_rows, gap, row)
+                        limit = np.float32(min(best[-1] * unit, 3e38))
+                        measured += 1
+    return measured

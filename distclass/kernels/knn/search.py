@@ -1,0 +1,126 @@
+"""The k nearest rows of one reference block, and the merge of several blocks' answers."""
+
+from dataclasses import dataclass
+
+import numpy as np
+
+from distclass.kernels.jit import read_only
+from distclass.kernels.knn import bounds
+from distclass.kernels.knn.rank import COSINE, EUCLIDEAN, MANHATTAN, rank_candidates
+
+_METRICS = {"euclidean": EUCLIDEAN, "manhattan": MANHATTAN, "cosine": COSINE}
+_TILE_CELLS = 2**24  # bounds held at one time
+_PROJECT_FROM_WIDTH, _PROJECT_FROM_ROWS = 128, 4000
+_BREAK_EVEN_SHARE = 0.04  # measuring this share of the rows one by one costs as much as the full product
+_PROBES = 32
+
+
+@dataclass(frozen=True)
+class Neighbours:
+    """Nearest first, ties by row. Where there are fewer than k, the gap is inf and the row is -1."""
+
+    gaps: np.ndarray
+    rows: np.ndarray
+
+    def distances(self, metric: str) -> np.ndarray:
+        if metric == "euclidean":
+            return np.sqrt(self.gaps)
+        return self.gaps / 2 if metric == "cosine" else self.gaps
+
+
+@dataclass(frozen=True)
+class ReferenceIndex:
+    """What bounding needs to know of a reference block. It changes the speed of a search, never its result."""
+
+    metric: str
+    frame: bounds.Frame
+    row_scales: np.ndarray
+    factors: np.ndarray
+    slack: np.ndarray | None = None
+
+    @classmethod
+    def build(cls, reference: np.ndarray, metric: str, k: int) -> "ReferenceIndex":
+        reference = read_only(reference)
+        scales = _row_scales(reference, metric)
+        frame = bounds.Frame.around(reference, scales)
+        if metric == "manhattan":
+            placed, _ = frame.place(reference, scales)
+            return cls(metric, frame, scales, placed, bounds.manhattan_slack(placed))
+        rows, width = reference.shape
+        if width >= _PROJECT_FROM_WIDTH and rows >= _PROJECT_FROM_ROWS:
+            turned = frame.with_axes(reference, scales, int(np.clip(width // 8, 32, 128)) - 3)
+            index = cls(metric, turned, scales, bounds.euclidean_factors(turned, reference, scales, False))
+            if index._share_measured(reference, k) < _BREAK_EVEN_SHARE:
+                return index
+        return cls(metric, frame, scales, bounds.euclidean_factors(frame, reference, scales, False))
+
+    def _share_measured(self, reference: np.ndarray, k: int) -> float:
+        probes = np.ascontiguousarray(reference[:: len(reference) // _PROBES])
+        return _search(probes, reference, self, k + 1, None, None)[1] / (len(probes) * len(reference))
+
+    def lower_bounds(self, queries: np.ndarray, scales: np.ndarray, out: np.ndarray) -> float:
+        """Fill `out`, and return the factor that brings a gap into its units."""
+        if self.slack is None:
+            np.matmul(bounds.euclidean_factors(self.frame, queries, scales, True), self.factors.T, out=out)
+            return self.frame.scale**2
+        placed, too_far = self.frame.place(queries, scales)
+        bounds.manhattan_bounds(placed, bounds.manhattan_slack(placed), read_only(self.factors), read_only(self.slack), out)
+        out[too_far] = 0
+        return self.frame.scale
+
+
+def search(
+    queries: np.ndarray,
+    reference: np.ndarray,
+    index: ReferenceIndex,
+    k: int,
+    first_row: int = 0,
+    query_masks: np.ndarray | None = None,
+    reference_masks: np.ndarray | None = None,
+) -> Neighbours:
+    """Each query's nearest rows, numbered from `first_row`, among those whose mask differs from its own."""
+    found, _ = _search(queries, reference, index, k, query_masks, reference_masks)
+    return Neighbours(found.gaps, np.where(found.rows < 0, -1, found.rows + first_row))
+
+
+def merge_neighbours(parts: list[Neighbours]) -> Neighbours:
+    gaps, rows = np.hstack([part.gaps for part in parts]), np.hstack([part.rows for part in parts])
+    order = np.lexsort((rows, gaps), axis=1)[:, : parts[0].gaps.shape[1]]
+    return Neighbours(np.take_along_axis(gaps, order, 1), np.take_along_axis(rows, order, 1))
+
+
+def _search(
+    queries: np.ndarray,
+    reference: np.ndarray,
+    index: ReferenceIndex,
+    k: int,
+    query_masks: np.ndarray | None,
+    masks: np.ndarray | None,
+) -> tuple[Neighbours, int]:
+    if queries.dtype != reference.dtype:
+        queries, reference = np.asarray(queries, np.float64), np.asarray(reference, np.float64)
+    if query_masks is None or masks is None:
+        query_masks, masks = np.ones(len(queries), np.int32), np.zeros(len(reference), np.int32)
+    queries, reference, scales = read_only(queries), read_only(reference), _row_scales(queries, index.metric)
+    query_masks, masks = read_only(query_masks, np.int32), read_only(masks, np.int32)
+    gaps, rows = np.full((len(queries), k), np.inf), np.full((len(queries), k), -1)
+    # Narrow rows make a cheap product, so their tiles stay in cache; wide ones need tall tiles to run at speed.
+    tile_rows = max(4, min(int(np.clip(2 * index.factors.shape[1], 32, 256)), _TILE_CELLS // len(reference)))
+    buffer = np.empty((min(tile_rows, len(queries)), len(reference)), np.float32)
+    n_seeds = k + 1 if index.frame.axes is None else 3 * k
+    measured = 0
+    for start in range(0, len(queries), tile_rows):
+        tile = slice(start, start + tile_rows)
+        lower = buffer[: len(queries[tile])]
+        unit = index.lower_bounds(queries[tile], scales[tile], lower)
+        asked = queries[tile], scales[tile], query_masks[tile]
+        known = reference, read_only(index.row_scales), masks
+        measured += rank_candidates(_METRICS[index.metric], lower, unit, n_seeds, *asked, *known, gaps[tile], rows[tile])
+    return Neighbours(gaps, rows), measured
+
+
+def _row_scales(rows: np.ndarray, metric: str) -> np.ndarray:
+    if metric != "cosine":
+        return read_only(np.ones(len(rows)))
+    lengths = np.sqrt(np.einsum("ij,ij->i", rows, rows, dtype=np.float64))
+    return read_only(np.divide(1, lengths, out=np.zeros(len(rows)), where=lengths > 0))

@@ -1,0 +1,69 @@
+"""Naive Bayes over Gaussian and categorical features, from merged moments."""
+
+import numpy as np
+from scipy.special import softmax
+
+from distclass.kernels.jit import finite_kernel, kernel, read_only
+from distclass.kernels.moments import Moments, category_places, merge_moments
+
+_FARTHEST = 1e100  # in standard deviations; keeps the square finite
+
+
+def estimate(
+    by_class: Moments, class_mass: np.ndarray, levels: np.ndarray, smoothing: float, alpha: float
+) -> dict[str, np.ndarray]:
+    """The tables that `posteriors` reads.
+
+    Each variance gains `smoothing` times that feature's own overall variance, so no feature's scale affects another.
+    """
+    overall = merge_moments([by_class[label : label + 1] for label in range(len(class_mass))])
+    unseen = by_class.count == 0
+    variance = np.where(unseen, overall.variance, by_class.variance) + smoothing * overall.variance
+    informative = (levels == 0) & (variance > 0).all(axis=0)
+    column_of = np.repeat(np.arange(len(levels)), levels)
+    category_share = (by_class.categories + alpha) / (by_class.count + alpha * levels)[:, column_of]
+    return {
+        "prior": class_mass / class_mass.sum(),
+        "mean": np.where(unseen, overall.mean, by_class.mean),
+        "inverse_deviation": informative / np.sqrt(np.where(informative, variance, 1)),
+        "log_category_share": np.log(category_share),
+        "levels": levels,
+    }
+
+
+def posteriors(block: np.ndarray, tables: dict[str, np.ndarray]) -> np.ndarray:
+    inverse = tables["inverse_deviation"]
+    log_inverse = np.log(np.where(inverse > 0, inverse, 1))
+    joint = np.empty((len(block), len(inverse)))
+    _gaussian_terms(read_only(block), read_only(tables["mean"]), read_only(inverse), log_inverse, joint)
+    rows, places = category_places(block, tables["levels"])
+    for label, shares in enumerate(tables["log_category_share"]):
+        joint[:, label] += np.bincount(rows, shares[places], len(block))
+    with np.errstate(divide="ignore"):
+        return np.asarray(softmax(joint + np.log(tables["prior"]), axis=1)) if len(block) else joint
+
+
+@finite_kernel
+def _log_density(
+    values: np.ndarray, present: np.ndarray, mean: np.ndarray, inverse: np.ndarray, log_inverse: np.ndarray
+) -> float:
+    total = 0.0
+    for column in range(len(values)):
+        z = abs(values[column] - mean[column]) * inverse[column]
+        z = z if z < _FARTHEST else _FARTHEST
+        total += present[column] * (log_inverse[column] - 0.5 * z * z)
+    return total
+
+
+@kernel
+def _gaussian_terms(
+    block: np.ndarray, mean: np.ndarray, inverse: np.ndarray, log_inverse: np.ndarray, out: np.ndarray
+) -> None:
+    values, present = np.empty(block.shape[1]), np.empty(block.shape[1])
+    for row in range(len(block)):
+        for column in range(len(values)):
+            known = block[row, column] == block[row, column]
+            values[column] = block[row, column] if known else 0.0
+            present[column] = 1.0 if known else 0.0
+        for label in range(len(mean)):
+            out[row, label] = _log_density(values, present, mean[label], inverse[label], log_inverse[label])

@@ -1,0 +1,1 @@
+"""Kernel support vector machines: kernel values, the dual solver, decisions and probabilities."""

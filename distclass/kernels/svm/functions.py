@@ -1,0 +1,137 @@
+"""The four kernels, each computed from squared distances, so that one matrix product serves them all."""
+
+from dataclasses import dataclass
+from typing import Any
+
+import numpy as np
+
+from distclass.kernels.jit import finite_kernel, read_only
+
+_LOWEST_EXPONENT = -50.0  # e^-50 is nothing beside 1, and smaller values breed slow subnormal numbers
+_CACHED_CELLS = 2**16
+_TILE_ROWS = 1024
+_SINGLE_FROM_WIDTH = 128
+_SINGLE_UP_TO_STEEPNESS = 32.0
+
+
+@dataclass(frozen=True)
+class Points:
+    """Rows moved close to zero, where a matrix product gives their distances without cancellation."""
+
+    values: np.ndarray
+    squares: np.ndarray  # of the moved rows
+    raw_squares: np.ndarray  # of the rows where they were
+    centre: np.ndarray
+
+    @classmethod
+    def of(cls, rows: np.ndarray, dtype: Any, centre: np.ndarray | None = None) -> "Points":
+        if centre is None:
+            sample = np.sort(rows[:: max(1, len(rows) // 32)], axis=0)
+            centre = sample[len(sample) // 2] if len(rows) else np.zeros(rows.shape[1])
+        values = np.subtract(rows, centre, dtype=np.result_type(rows, dtype)).astype(dtype, copy=False)
+        return cls(values, _squares(read_only(values)), _squares(read_only(rows)), centre)
+
+    def __len__(self) -> int:
+        return len(self.values)
+
+    def __getitem__(self, rows: slice | np.ndarray) -> "Points":
+        return Points(self.values[rows], self.squares[rows], self.raw_squares[rows], self.centre)
+
+    def distances_to(self, others: "Points") -> np.ndarray:
+        products = self.values @ others.values.T
+        _products_to_distances(products, read_only(self.squares), read_only(others.squares))
+        return products
+
+    def mutual_distances(self) -> np.ndarray:
+        """All squared distances, in float32 and exactly symmetric. Each tile is multiplied once."""
+        distances = np.empty((len(self), len(self)), np.float32)
+        tiles = [slice(start, start + _TILE_ROWS) for start in range(0, len(self), _TILE_ROWS)]
+        for place, down in enumerate(tiles):
+            for across in tiles[place:]:
+                tile = self[down].distances_to(self[across])
+                distances[down, across] = tile
+                if across != down:
+                    distances[across, down] = tile.T
+        np.fill_diagonal(distances, 0)
+        return distances
+
+
+@dataclass(frozen=True)
+class Kernel:
+    kernel: str
+    gamma: float = 0.0
+    degree: int = 0
+    coef0: float = 0.0
+
+    @classmethod
+    def of(cls, params: dict[str, Any]) -> "Kernel":
+        return cls(**{key: params[key] for key in ("kernel", "gamma", "degree", "coef0") if key in params})
+
+    @property
+    def decision_dtype(self) -> Any:
+        """Only the RBF's values are bounded by 1; the others' sums cancel, and need the digits."""
+        return np.float32 if self.kernel == "rbf" else np.float64
+
+    def values(self, distances: np.ndarray, down: np.ndarray, across: np.ndarray, dtype: Any) -> np.ndarray:
+        """Kernel values from squared distances and the `raw_squares` of the rows down and across."""
+        out = np.empty(distances.shape, dtype)
+        step = max(1, _CACHED_CELLS // max(1, distances.shape[1]))
+        with np.errstate(over="ignore", invalid="ignore"):
+            for start in range(0, len(out), step):
+                strip = slice(start, start + step)
+                self._fill(distances[strip], down[strip], across, out[strip])
+        return out
+
+    def between(self, down: Points, across: Points) -> np.ndarray:
+        return self.values(down.distances_to(across), down.raw_squares, across.raw_squares, np.float32)
+
+    def overflows(self, raw_squares: np.ndarray) -> bool:
+        """Whether a value between rows of these squared lengths could be too large for float32."""
+        if self.kernel != "poly":
+            return False
+        largest = self.gamma * float(raw_squares.max(initial=0)) + abs(self.coef0)
+        return bool(largest > 1 and self.degree * np.log10(largest) > 37)
+
+    def _fill(self, distances: np.ndarray, down: np.ndarray, across: np.ndarray, out: np.ndarray) -> None:
+        if self.kernel == "rbf":
+            np.multiply(distances, -min(self.gamma, 1e38), out=out)
+            np.exp(np.maximum(out, _LOWEST_EXPONENT, out=out), out=out)
+        elif self.kernel == "linear":
+            # x·y less terms in x alone and in y alone. The coefficients sum to zero, so those only shift the bias.
+            np.multiply(distances, -0.5, out=out)
+        else:
+            inner = (down[:, None] + across - distances) * (self.gamma / 2) + self.coef0
+            out[:] = np.tanh(inner) if self.kernel == "sigmoid" else _power(inner, self.degree)
+
+
+def product_dtype(dtype: Any, width: int, spread: float, kernels: list[Kernel]) -> Any:
+    """float32 where it doubles the speed and no kernel is steep enough to show its rounding."""
+    gentle = max(kernel.gamma for kernel in kernels) * spread <= _SINGLE_UP_TO_STEEPNESS
+    return np.float32 if dtype == np.float32 and width >= _SINGLE_FROM_WIDTH and gentle else np.float64
+
+
+def _power(base: np.ndarray, degree: int) -> np.ndarray:
+    """By squaring, which is many times as fast as `**`."""
+    if degree <= 1:
+        return base if degree else np.ones_like(base)
+    half = _power(base * base, degree // 2)
+    return half * base if degree % 2 else half
+
+
+@finite_kernel
+def _squares(rows: np.ndarray) -> np.ndarray:
+    squares = np.empty(len(rows))
+    for row in range(len(rows)):
+        total = 0.0
+        for i in range(rows.shape[1]):
+            total += np.float64(rows[row, i]) ** 2
+        squares[row] = total
+    return squares
+
+
+@finite_kernel
+def _products_to_distances(products: np.ndarray, down: np.ndarray, across: np.ndarray) -> None:
+    for i in range(len(down)):
+        for j in range(len(across)):
+            distance = (down[i] + across[j]) - 2.0 * products[i, j]
+            products[i, j] = distance if distance > 0.0 else 0.0

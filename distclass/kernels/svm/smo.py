@@ -1,0 +1,164 @@
+"""Sequential minimal optimisation on a Gram matrix, with second-order working-set selection and shrinking.
+
+The dual is written in signed coefficients β = α·y, each between `lower` and `upper`, one of which is zero. A row
+that is held out has both at zero, so every fold works on the same matrix. `score` is y − K·β; the optimum is reached
+when no row that can rise has a higher score than a row that can fall.
+"""
+
+import numpy as np
+
+from distclass.kernels.jit import finite_kernel, kernel
+
+TOLERANCE = 1e-3  # libsvm's
+_BARRED = 1e300  # added to a score to keep its row out of a search; inf is not allowed in these loops
+_LEAST_CURVATURE = 1e-12
+_STRIDE = 32
+
+
+@finite_kernel
+def _last_highest(values: np.ndarray) -> int:
+    """Where the highest value is; the last such place, as in libsvm. Both passes run in vector registers."""
+    highest = -2 * _BARRED
+    for t in range(len(values)):
+        highest = values[t] if values[t] > highest else highest
+    stop = len(values)
+    while stop > _STRIDE:
+        stretch, hits = values[stop - _STRIDE : stop], 0
+        for t in range(_STRIDE):
+            hits += stretch[t] >= highest
+        if hits:
+            break
+        stop -= _STRIDE
+    while stop > 1 and values[stop - 1] < highest:
+        stop -= 1
+    return stop - 1
+
+
+@finite_kernel
+def _iterate(
+    gram: np.ndarray,
+    lower: np.ndarray,
+    upper: np.ndarray,
+    beta: np.ndarray,
+    score: np.ndarray,
+    tolerance: float,
+    most: int,
+) -> int:
+    """Take steps until the optimum, but at most `most`. Returns their number."""
+    n = len(beta)
+    diagonal, no_rise, no_fall, merit = np.empty(n), np.empty(n), np.empty(n), np.empty(n)
+    for t in range(n):
+        diagonal[t] = gram[t, t]
+        no_rise[t] = 0.0 if beta[t] < upper[t] else _BARRED
+        no_fall[t] = 0.0 if beta[t] > lower[t] else _BARRED
+        merit[t] = score[t] - no_rise[t]
+    for step in range(most):
+        i = _last_highest(merit)
+        top, row_i, own, violations = merit[i], gram[i], diagonal[i], 0
+        if no_rise[i]:
+            return step
+        for t in range(n):
+            slope = top - (score[t] + no_fall[t])
+            slope = slope if slope > 0.0 else 0.0
+            curvature = own + diagonal[t] - 2.0 * row_i[t]
+            curvature = curvature if curvature > _LEAST_CURVATURE else _LEAST_CURVATURE
+            violations += slope >= tolerance
+            merit[t] = slope * slope / curvature
+        if violations == 0:
+            return step
+        j = _last_highest(merit)
+        row_j, room_i, room_j = gram[j], upper[i] - beta[i], beta[j] - lower[j]
+        curvature = max(own + diagonal[j] - 2.0 * row_i[j], _LEAST_CURVATURE)
+        move = min((top - score[j]) / curvature, room_i, room_j)
+        beta[i] = upper[i] if move >= room_i else beta[i] + move
+        beta[j] = lower[j] if move >= room_j else beta[j] - move
+        for t in (i, j):
+            no_rise[t] = 0.0 if beta[t] < upper[t] else _BARRED
+            no_fall[t] = 0.0 if beta[t] > lower[t] else _BARRED
+        for t in range(n):
+            score[t] -= move * (np.float64(row_i[t]) - np.float64(row_j[t]))
+            merit[t] = score[t] - no_rise[t]
+    return most
+
+
+@finite_kernel
+def subtract_rows(score: np.ndarray, matrix: np.ndarray, rows: np.ndarray, amounts: np.ndarray) -> None:
+    for place in range(len(rows)):
+        if amounts[place] != 0.0:
+            row, amount = matrix[rows[place]], amounts[place]
+            for t in range(len(score)):
+                score[t] -= amount * row[t]
+
+
+@kernel
+def extremes(lower: np.ndarray, upper: np.ndarray, beta: np.ndarray, score: np.ndarray) -> tuple[float, float]:
+    """The highest score that can rise and the lowest that can fall."""
+    top, bottom = -np.inf, np.inf
+    for t in range(len(beta)):
+        if beta[t] < upper[t]:
+            top = max(top, score[t])
+        if beta[t] > lower[t]:
+            bottom = min(bottom, score[t])
+    return top, bottom
+
+
+@kernel
+def _still_in_play(lower: np.ndarray, upper: np.ndarray, beta: np.ndarray, score: np.ndarray) -> np.ndarray:
+    top, bottom = extremes(lower, upper, beta, score)
+    rows, count = np.empty(len(beta), np.int64), 0
+    for t in range(len(beta)):
+        if (beta[t] < upper[t] and score[t] >= bottom) or (beta[t] > lower[t] and score[t] <= top):
+            rows[count] = t
+            count += 1
+    return rows[:count]
+
+
+@kernel
+def _iterate_on(
+    rows: np.ndarray,
+    gram: np.ndarray,
+    lower: np.ndarray,
+    upper: np.ndarray,
+    beta: np.ndarray,
+    score: np.ndarray,
+    tolerance: float,
+    most: int,
+) -> int:
+    """Solve for some rows alone, on a compact copy, then bring every score up to date."""
+    m = len(rows)
+    compact, state = np.empty((m, m), np.float32), np.empty((4, m))
+    for a in range(m):
+        row = rows[a]
+        state[0, a], state[1, a], state[2, a], state[3, a] = lower[row], upper[row], beta[row], score[row]
+        for b in range(m):
+            compact[a, b] = gram[row, np.uint64(rows[b])]
+    steps = _iterate(compact, state[0], state[1], state[2], state[3], tolerance, most)
+    change = state[0]
+    for a in range(m):
+        change[a], beta[rows[a]] = state[2, a] - beta[rows[a]], state[2, a]
+    subtract_rows(score, gram, rows, change)
+    return steps
+
+
+@kernel
+def optimise(
+    gram: np.ndarray,
+    lower: np.ndarray,
+    upper: np.ndarray,
+    beta: np.ndarray,
+    score: np.ndarray,
+    tolerance: float,
+    most: int,
+) -> int:
+    """Improve `beta` and `score` in place. Returns the steps taken: `most` or more if it did not converge."""
+    n, steps = len(beta), 0
+    burst = 20 + n // 16
+    while steps < most:
+        taken = _iterate(gram, lower, upper, beta, score, tolerance, burst)
+        steps += taken
+        if taken < burst:
+            break
+        rows = _still_in_play(lower, upper, beta, score)
+        if 2 * len(rows) < n:
+            steps += _iterate_on(rows, gram, lower, upper, beta, score, tolerance, 100 + 10 * len(rows))
+    return steps

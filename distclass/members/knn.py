@@ -1,0 +1,181 @@
+"""k nearest neighbours: query blocks × reference blocks, reduced by a tree of top-k merges."""
+
+from itertools import product
+from typing import Literal
+
+import numpy as np
+
+from distclass.graph import Graph, Node, each, inline
+from distclass.kernels import knn
+from distclass.matrix import Matrix, Rows, as_index, spans
+from distclass.members.protocol import Arrays, Fitted, Member, Params, State, TrainingSet, Tuned, Verdict, accuracy, best_of
+from distclass.plan import Budget
+from distclass.settings import Count, Grid, Section, refuse_oversized_grid
+
+NEAREST = 3  # training cases named beside each prediction
+_DEFAULT_K = (1, 3, 5, 7, 9, 11, 15, 21, 31)
+_REFERENCE_ROWS = 2**17
+_NOVELTY_PROBES = 1000
+
+
+class KNNSettings(Section):
+    k: Grid[Count] | None = None
+    metric: Grid[Literal["euclidean", "manhattan", "cosine"]] = ("euclidean", "manhattan")
+    weights: Grid[Literal["inverse", "uniform"]] = ("inverse",)
+
+
+class KNN(Member):
+    name = "knn"
+    Settings = KNNSettings
+    view = "dense"
+    gives_posteriors = False
+
+    def tune(self, graph: Graph, data: TrainingSet) -> Node:
+        available = len(data.labels) - int(np.bincount(data.folds).max())
+        # Largest first: among equally accurate settings, the smoothest wins.
+        ks = sorted(set(self.settings.k or [k for k in _DEFAULT_K if k <= available]), reverse=True)
+        metrics, votes = dict.fromkeys(self.settings.metric), dict.fromkeys(self.settings.weights)
+        refuse_oversized_grid(self.name, len(ks) * len(metrics) * len(votes))
+        grid = [{"k": k, "metric": metric, "weights": vote} for metric, k, vote in product(metrics, ks, votes)]
+        widest = min(ks[0], available)
+        data.budget.require(48 * len(data.labels) * widest * len(metrics), f"Tuning knn.k={ks[0]}")
+        found = []
+        for metric in metrics:
+            query = {"metric": metric, "k": widest}
+            blocks = _query_blocks(data.dense, data.dense.rows, query, data.budget)
+            found.append(each([_others_near(graph, data, rows, query, data.folds) for rows in blocks]))
+        return graph.add("knn-choose", _choose, each(found), grid, data.labels, data.class_weights, available)
+
+    def fit(self, graph: Graph, data: TrainingSet, tuned: Node) -> Node:
+        """Besides the rows, keep how far they lie from other cases, which is the yardstick for `novelty`."""
+        query = graph.add("knn-query", _query_of, tuned, data.dense.rows)
+        cases = np.arange(data.dense.rows, dtype=np.int32) if data.groups is None else data.groups
+        probes = np.unique(np.linspace(0, data.dense.rows - 1, _NOVELTY_PROBES).astype(np.int64))
+        blocks = _query_blocks(data.dense, len(probes), {"metric": "euclidean", "k": _DEFAULT_K[-1]}, data.budget)
+        found = [_others_near(graph, data, probes[as_index(rows)], query, cases) for rows in blocks]
+        return graph.add("knn-fit", _fit, each(found), tuned, data.labels, data.class_weights)
+
+    @classmethod
+    def predict(cls, graph: Graph, fitted: Fitted, block: Node, budget: Budget) -> Node:
+        assert fitted.kept is not None
+        found = neighbours(graph, fitted.kept, block, _query(fitted.params, fitted.kept.rows), budget)
+        return graph.add("knn-vote", _vote, found, fitted.params, fitted.arrays_node(graph))
+
+    @classmethod
+    def seconds_per_row(cls, fitted: Fitted) -> float:
+        assert fitted.kept is not None
+        return _search_seconds(fitted.kept, fitted.params)
+
+
+def neighbours(
+    graph: Graph,
+    reference: Matrix,
+    block: Node,
+    query: Params | Node,
+    budget: Budget,
+    masks: tuple[np.ndarray, np.ndarray] | None = None,
+) -> Node:
+    """The `Neighbours` of a block for a query {metric, k}. `masks` (block, reference) part rows of one fold."""
+    row_bytes = reference.row_bytes + 4 * reference.width  # the rows and their index
+    budget.require(4 * row_bytes, "One row of the kNN reference set")
+    blocks = spans(reference.rows, min(_REFERENCE_ROWS, int(0.75 * budget.task_memory / row_bytes)))
+    # Indexes are shared as results while they are small together; past that, each task builds its own.
+    shared = reference.rows * row_bytes <= 2 * budget.task_memory
+    query_key = tuple(query.values()) if isinstance(query, dict) else id(query)
+    parts = []
+    for rows in blocks:
+        known = reference.take(graph, rows)
+        index = inline(_index, known, query) if not shared else _shared_index(graph, (reference, rows, query_key), known, query)
+        hidden = (None, None) if masks is None else (masks[0], _shared_masks(graph, masks[1], rows))
+        parts.append(graph.add("knn-search", _search, block, known, index, query, rows.start, *hidden))
+    return graph.reduce("knn-merge", knn.merge_neighbours, parts)
+
+
+def _shared_index(graph: Graph, what: tuple[object, ...], known: Node, query: Params | Node) -> Node:
+    return graph.once(what, lambda: graph.add("knn-index", _index, known, query))
+
+
+def _shared_masks(graph: Graph, masks: np.ndarray, rows: range) -> Node:
+    return graph.once((id(masks), rows), lambda: graph.constant("knn-masks", masks[as_index(rows)]))
+
+
+def _others_near(graph: Graph, data: TrainingSet, rows: Rows, query: Params | Node, masks: np.ndarray) -> Node:
+    block = data.dense.take(graph, rows)
+    return neighbours(graph, data.dense, block, query, data.budget, (masks[as_index(rows)], masks))
+
+
+def _search_seconds(reference: Matrix, query: Params) -> float:
+    per_pair = 8e-11 * reference.width if query["metric"] == "manhattan" else 2.5e-11 * min(reference.width, 256)
+    return float(reference.rows * (per_pair + 1e-9) + 1e-6 * query["k"])
+
+
+def _query_blocks(reference: Matrix, rows: int, query: Params, budget: Budget) -> list[range]:
+    return budget.row_blocks(rows, _search_seconds(reference, query), 4 * reference.row_bytes + 64 * query["k"])
+
+
+def _query(params: Params, reference_rows: int) -> Params:
+    return {"metric": params["metric"], "k": min(max(params["k"], NEAREST), reference_rows)}
+
+
+def _query_of(tuned: Tuned, reference_rows: int) -> Params:
+    return _query(tuned.params, reference_rows)
+
+
+def _index(reference: np.ndarray, query: Params) -> knn.ReferenceIndex:
+    return knn.ReferenceIndex.build(reference, query["metric"], query["k"])
+
+
+def _search(
+    block: np.ndarray,
+    reference: np.ndarray,
+    index: knn.ReferenceIndex,
+    query: Params,
+    first_row: int,
+    block_masks: np.ndarray | None,
+    reference_masks: np.ndarray | None,
+) -> knn.Neighbours:
+    return knn.search(block, reference, index, query["k"], first_row, block_masks, reference_masks)
+
+
+def _stacked(blocks: list[knn.Neighbours]) -> knn.Neighbours:
+    return knn.Neighbours(np.vstack([block.gaps for block in blocks]), np.vstack([block.rows for block in blocks]))
+
+
+def _memberships(found: knn.Neighbours, params: Params, labels: np.ndarray, class_weights: np.ndarray) -> np.ndarray:
+    distances, rows = found.distances(params["metric"])[:, : params["k"]], found.rows[:, : params["k"]]
+    return knn.memberships(distances, labels[rows], class_weights, params["weights"])
+
+
+def _reach(found: knn.Neighbours, params: Params) -> np.ndarray:
+    """Each row's mean distance to the neighbours that vote on it."""
+    distances = found.distances(params["metric"])[:, : params["k"]]
+    present = np.isfinite(distances)
+    return np.where(present, distances, 0).sum(axis=1) / np.maximum(present.sum(axis=1), 1)
+
+
+def _choose(
+    found: list[list[knn.Neighbours]], grid: list[Params], labels: np.ndarray, class_weights: np.ndarray, available: int
+) -> Tuned:
+    by_metric = dict(zip(dict.fromkeys(params["metric"] for params in grid), map(_stacked, found), strict=True))
+
+    def held_out(params: Params) -> np.ndarray:
+        return _memberships(by_metric[params["metric"]], params, labels, class_weights)
+
+    scores = [accuracy(labels, held_out(params).argmax(axis=1), class_weights) for params in grid]
+    best, tried = best_of(grid, scores)
+    k = grid[best]["k"]
+    too_many = (f"knn.k={k} is more than the {available} rows that a fold trains on, so all of them vote.",)
+    return Tuned(grid[best], scores[best], held_out(grid[best]), tried, warnings=too_many if k > available else ())
+
+
+def _fit(found: list[knn.Neighbours], tuned: Tuned, labels: np.ndarray, class_weights: np.ndarray) -> State:
+    usual_reach = np.sort(_reach(_stacked(found), tuned.params))
+    arrays = {"labels": labels, "class_weights": class_weights, "usual_reach": usual_reach}
+    return State(tuned.params, arrays, np.arange(len(labels)))
+
+
+def _vote(found: knn.Neighbours, params: Params, arrays: Arrays) -> Verdict:
+    usual = arrays["usual_reach"]
+    novelty = 100 * np.searchsorted(usual, _reach(found, params)) / len(usual)
+    memberships = _memberships(found, params, arrays["labels"], arrays["class_weights"])
+    return Verdict.of(memberships, nearest=found.rows[:, :NEAREST], novelty=novelty)

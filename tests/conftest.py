@@ -1,0 +1,41 @@
+import os
+from pathlib import Path
+
+import pytest
+from hypothesis import HealthCheck, settings
+
+os.environ["AWS_EC2_METADATA_DISABLED"] = "true"
+settings.register_profile(
+    "seeded", derandomize=True, deadline=None, database=None, suppress_health_check=list(HealthCheck)
+)
+settings.load_profile("seeded")
+
+SHARED_DATA = Path(__file__).resolve().parents[2] / "shared" / "data"
+
+
+@pytest.fixture(scope="session")
+def shared_data():
+    """Real data sets, whose terms keep them out of the repository."""
+    if not SHARED_DATA.is_dir():
+        absent = pytest.fail if os.environ.get("CI") == "true" else pytest.skip
+        absent("the real data sets are not beside the repository, in ../shared/data")
+    return SHARED_DATA
+
+
+def _cluster_client(**shape):
+    from distclass.cluster import local_client
+
+    with local_client(**shape) as client:
+        yield client
+
+
+@pytest.fixture(scope="session")
+def client():
+    """One in-process worker with two threads: what a user gets by default."""
+    yield from _cluster_client(threads=2)
+
+
+@pytest.fixture(scope="session")
+def two_workers():
+    """Two worker processes."""
+    yield from _cluster_client(workers=2, threads=1)
