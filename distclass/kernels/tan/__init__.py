@@ -1,0 +1,1 @@
+"""Tree-augmented naive Bayes (Friedman, Geiger and Goldszmidt 1997) on features cut at quantiles."""

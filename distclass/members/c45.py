@@ -1,0 +1,184 @@
+"""Boosted C4.5. The table is ranked once; then each fold of each setting is one boosting run, in one task."""
+
+from collections.abc import Sequence
+from itertools import product
+from typing import Annotated, Any, NamedTuple
+
+import numpy as np
+from pydantic import Field
+
+from distclass.errors import InputError
+from distclass.graph import Graph, Node, each
+from distclass.kernels.c45.boosting import Learner, boost
+from distclass.kernels.c45.forest import Forest
+from distclass.kernels.c45.printing import first_tree_lines
+from distclass.kernels.c45.ranks import MAX_ROWS, Ranked, rank_table
+from distclass.kernels.c45.scoring import memberships, vote_shares
+from distclass.members.protocol import (
+    Arrays,
+    Fitted,
+    Member,
+    Params,
+    State,
+    TrainingSet,
+    Tuned,
+    Verdict,
+    accuracy,
+    best_of,
+)
+from distclass.plan import Budget
+from distclass.settings import Count, Grid, Section, refuse_oversized_grid
+from distclass.storage.schema import Schema
+
+_CONFIDENCE = 0.25
+_MIN_LEAF = 2
+_RANK_BYTES_A_CELL = 13  # a rank, and at worst a distinct value with its flag
+_WORK_BYTES_A_ROW = 400  # the workspace, and the columns that are being ranked
+_SECONDS_A_TREE = 1e-7
+
+
+class C45Settings(Section):
+    rounds: Grid[Count] | None = None
+    confidence: Grid[Annotated[float, Field(gt=0, le=0.5)]] | None = None
+    min_leaf: Grid[Count] | None = None
+
+
+class _Targets(NamedTuple):
+    labels: np.ndarray
+    class_weights: np.ndarray
+    folds: np.ndarray
+
+
+class _Ballots(NamedTuple):
+    """What the trees of one boosting run say of the rows that it held out."""
+
+    answers: np.ndarray  # trees × rows
+    votes: np.ndarray
+
+
+class C45(Member):
+    name = "c45"
+    Settings = C45Settings
+    view = "table"
+    gives_posteriors = False
+
+    def tune(self, graph: Graph, data: TrainingSet) -> Node:
+        rounds = sorted(set(self.settings.rounds or [default_rounds(data.table.rows, data.table.width)]))
+        trees = self._tree_settings()
+        refuse_oversized_grid(self.name, len(rounds) * len(trees))
+        table, targets = _ranked(graph, data), _targets(graph, data)
+        runs = [
+            [
+                graph.add("c45-fold", _run_fold, table, targets, {"rounds": rounds[-1], **tree}, fold)
+                for fold in range(data.n_folds)
+            ]
+            for tree in trees
+        ]
+        return graph.add("c45-choose", _choose, each([each(folds) for folds in runs]), targets, trees, rounds)
+
+    def fit(self, graph: Graph, data: TrainingSet, tuned: Node) -> Node:
+        return graph.add("c45-fit", _fit, _ranked(graph, data), _targets(graph, data), tuned)
+
+    @classmethod
+    def predict(cls, graph: Graph, fitted: Fitted, block: Node, budget: Budget) -> Node:
+        return graph.add("c45-predict", _predict, fitted.arrays_node(graph), block)
+
+    @classmethod
+    def seconds_per_row(cls, fitted: Fitted) -> float:
+        return _SECONDS_A_TREE * len(fitted.arrays["vote"])
+
+    @classmethod
+    def explain(cls, fitted: Fitted, schema: Schema, classes: Sequence[Any]) -> list[str]:
+        forest = _sound_forest(fitted.arrays, len(schema.features))
+        categories = [feature.categories for feature in schema.features]
+        trees, size = len(forest.vote), forest.tree_size[0]
+        leaves = np.count_nonzero(forest.branches[:size] == 0)
+        return [
+            f"Boosting rounds: {trees:,}. The first tree (leaves: {leaves:,}, nodes: {size:,}):",
+            *first_tree_lines(forest, schema.names, categories, classes),
+        ]
+
+    def _tree_settings(self) -> list[Params]:
+        confidences = dict.fromkeys(self.settings.confidence or [_CONFIDENCE])
+        min_leaves = dict.fromkeys(self.settings.min_leaf or [_MIN_LEAF])
+        return [{"confidence": c, "min_leaf": leaf} for c, leaf in product(confidences, min_leaves)]
+
+
+def default_rounds(rows: int, width: int) -> int:
+    return int(np.clip(100 * (5e5 / (rows * width)) ** 0.5, 10, 100))
+
+
+def _ranked(graph: Graph, data: TrainingSet) -> Node:
+    table = data.table
+    if table.rows > MAX_ROWS:
+        raise InputError(f"c45 takes at most {MAX_ROWS:,} training rows. Leave it out with --members.")
+    row_bytes = table.row_bytes + table.width * _RANK_BYTES_A_CELL + _WORK_BYTES_A_ROW
+    data.budget.require(table.rows * row_bytes, f"c45 on {table.rows:,} rows of {table.width:,} features")
+
+    def build() -> Node:
+        blocks = [table.take(graph, block) for block in data.blocks]
+        return graph.add("c45-rank", rank_table, each(blocks), data.levels)
+
+    return graph.once((table, "c45-ranks"), build)
+
+
+def _targets(graph: Graph, data: TrainingSet) -> Node:
+    targets = _Targets(data.labels, data.class_weights, data.folds)
+    return graph.once((data, "c45-targets"), lambda: graph.constant("c45-targets", targets))
+
+
+def _learner(table: Ranked, targets: _Targets, rows: np.ndarray, params: Params) -> Learner:
+    n_classes = len(targets.class_weights)
+    return Learner(table, targets.labels, n_classes, rows, params["confidence"], params["min_leaf"])
+
+
+def _run_fold(table: Ranked, targets: _Targets, params: Params, fold: int) -> _Ballots:
+    held_out = targets.folds == fold
+    learner = _learner(table, targets, np.flatnonzero(~held_out), params)
+    answers, votes = [], []
+    for step in boost(learner, targets.class_weights, params["rounds"]):
+        answers.append(step.answers[held_out].astype(np.min_scalar_type(learner.n_classes)))
+        votes.append(step.tree.vote[0])
+    return _Ballots(np.array(answers), np.array(votes))
+
+
+def _out_of_fold(folds: list[_Ballots], targets: _Targets, rounds: int) -> np.ndarray:
+    n_classes = len(targets.class_weights)
+    shares = np.empty((len(targets.labels), n_classes))
+    for fold, (answers, votes) in enumerate(folds):
+        shares[targets.folds == fold] = vote_shares(answers[:rounds], votes[:rounds], n_classes)
+    return shares
+
+
+def _choose(runs: list[list[_Ballots]], targets: _Targets, trees: list[Params], rounds: list[int]) -> Tuned:
+    tried = list(product(range(len(trees)), rounds))
+    settings = [{"rounds": count, **trees[run]} for run, count in tried]
+    answers = (_out_of_fold(runs[run], targets, count).argmax(axis=1) for run, count in tried)
+    scores = [accuracy(targets.labels, answer, targets.class_weights) for answer in answers]
+    best, grid = best_of(settings, scores)
+    run, count = tried[best]
+    return Tuned(settings[best], scores[best], _out_of_fold(runs[run], targets, count), grid)
+
+
+def _fit(table: Ranked, targets: _Targets, tuned: Tuned) -> State:
+    defaults = {
+        "rounds": default_rounds(*table.codes.shape),
+        "confidence": _CONFIDENCE,
+        "min_leaf": _MIN_LEAF,
+    }
+    params = defaults | tuned.params
+    learner = _learner(table, targets, np.arange(len(targets.labels)), params)
+    trees = [step.tree for step in boost(learner, targets.class_weights, params["rounds"])]
+    return State(params, Forest.joined(trees)._asdict())
+
+
+def _predict(arrays: Arrays, block: np.ndarray) -> Verdict:
+    return Verdict.of(memberships(_sound_forest(arrays, block.shape[1]), block))
+
+
+def _sound_forest(arrays: Arrays, width: int) -> Forest:
+    if arrays.keys() >= set(Forest._fields):
+        forest = Forest.of(arrays)
+        if forest.is_sound() and forest.shape[0] == width:
+            return forest
+    raise InputError("The model's c45 trees are damaged. Restore the model from a copy, or train it again.")
