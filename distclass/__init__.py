@@ -1,0 +1,42 @@
+"""Batch classification of feature tables and image archives on Dask.
+
+The names here and those in `distclass.estimators` are the public API; every other module is private.
+"""
+
+from importlib import import_module
+from typing import TYPE_CHECKING, Any
+
+from distclass._version import __version__
+from distclass.errors import DistclassError, DistclassWarning, InputError
+
+if TYPE_CHECKING:
+    from distclass.pipeline.demo import demo
+    from distclass.pipeline.ingest import ingest
+    from distclass.pipeline.inspect import inspect
+    from distclass.pipeline.load_model import load_model
+    from distclass.pipeline.predict import predict
+    from distclass.pipeline.train import train
+
+__all__ = [
+    "DistclassError",
+    "DistclassWarning",
+    "InputError",
+    "__version__",
+    "demo",
+    "ingest",
+    "inspect",
+    "load_model",
+    "predict",
+    "train",
+]
+
+
+def __getattr__(name: str) -> Any:
+    """Verbs are imported on first use, so that `distclass --help` does not wait for Dask and numba."""
+    if name not in __all__:
+        raise AttributeError(f"module 'distclass' has no attribute {name!r}")
+    return getattr(import_module(f"distclass.pipeline.{name}"), name)
+
+
+def __dir__() -> list[str]:
+    return sorted(__all__)

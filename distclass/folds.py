@@ -27,17 +27,23 @@ def check_folds(
     unit, units = "row" if groups is None else "group", units_per_class(labels, groups, len(classes))
     available = int(units.max()) if groups is None else len(np.unique(groups))
     if groups is not None and available == 1:
-        raise InputError("All rows are in one group, so none can be held out. Name another column with --group.")
+        raise InputError(
+            "All rows are in one group, so none can be held out. Name another column with --group."
+        )
     if lone := [classes[label] for label in np.flatnonzero(units < 2)]:
         raise InputError(
             f"Class {quoted(lone)} has only one {unit}, so no fold can both learn and test it. "
             "Add cases, merge it with another class or remove it; or check that --label names the right column."
         )
     if available < count:
-        what = f"the largest class has {available} rows" if groups is None else f"there are {available} groups"
+        what = (
+            f"the largest class has {available} rows" if groups is None else f"there are {available} groups"
+        )
         raise InputError(f"{count} folds cannot be filled: {what}. Use {option} {available}.")
     if rare := [classes[label] for label in np.flatnonzero(units < count)]:
-        warn(f"Class {quoted(rare)} has fewer {unit}s than the {count} folds, so its scores rest on very few cases.")
+        warn(
+            f"Class {quoted(rare)} has fewer {unit}s than the {count} folds, so its scores rest on very few cases."
+        )
 
 
 def assign_folds(labels: np.ndarray, groups: np.ndarray | None, count: int, seed: int) -> np.ndarray:
@@ -48,7 +54,9 @@ def assign_folds(labels: np.ndarray, groups: np.ndarray | None, count: int, seed
         folds = _split(labels, groups, count, (seed + attempt) % 2**32)
         confined = spreadable & (units_per_class(labels, folds, n_classes) < 2)
         if not confined.any():
-            return np.unique(folds, return_inverse=True)[1].astype(np.int32)  # closes the gap of an empty fold
+            return np.unique(folds, return_inverse=True)[1].astype(
+                np.int32
+            )  # closes the gap of an empty fold
     raise InputError(
         f"No way was found to spread every class over {count} folds without parting a group. "
         "Try another --folds, or merge the rarest class with another."
@@ -66,7 +74,9 @@ def _split(labels: np.ndarray, groups: np.ndarray | None, count: int, seed: int)
     splitter = stratified if np.bincount(labels).max() >= count else plain
     with warnings.catch_warnings():
         warnings.filterwarnings("ignore", "The least populated class")  # `check_folds` says it better
-        for fold, (_, held_out) in enumerate(splitter(count, shuffle=True, random_state=seed).split(labels, labels, groups)):
+        for fold, (_, held_out) in enumerate(
+            splitter(count, shuffle=True, random_state=seed).split(labels, labels, groups)
+        ):
             folds[held_out] = fold
     return folds
 
@@ -84,11 +94,16 @@ def stratified_sample(labels: np.ndarray, groups: np.ndarray | None, size: int, 
         drawn = np.ones(len(labels), bool)
     else:
         turn = random.permutation(int(groups.max()) + 1)[groups]
-        drawn = np.isin(turn, np.concatenate([_first_turns(turn[labels == c], quotas[c]) for c in range(len(counts))]))
+        drawn = np.isin(
+            turn, np.concatenate([_first_turns(turn[labels == c], quotas[c]) for c in range(len(counts))])
+        )
         if drawn.sum() <= 1.25 * quotas.sum():
             return np.flatnonzero(drawn)
     by_class = (np.flatnonzero(drawn & (labels == label)) for label in range(len(counts)))
-    picked = [random.choice(rows, min(len(rows), quota), replace=False) for rows, quota in zip(by_class, quotas, strict=True)]
+    picked = [
+        random.choice(rows, min(len(rows), quota), replace=False)
+        for rows, quota in zip(by_class, quotas, strict=True)
+    ]
     return np.sort(np.concatenate(picked))
 
 

@@ -87,7 +87,9 @@ class Preprocessor:
         counts = found.moments.categories[0]
         encoded = _commonest_categories(counts, levels)
         if not numeric.any() and not encoded.any():
-            raise InputError("Every feature is empty in the training rows, so there is nothing to learn from.")
+            raise InputError(
+                "Every feature is empty in the training rows, so there is nothing to learn from."
+            )
         share = counts[encoded] / rows
         variances = np.concatenate([variance / divisor / divisor, share * (1 - share)])
         return cls(levels, centre, divisor, mean, np.where(encoded, np.cumsum(encoded) - 1, -1), variances)
@@ -136,7 +138,11 @@ def _commonest_categories(counts: np.ndarray, levels: np.ndarray) -> np.ndarray:
 def _refuse_extremes(found: Survey, schema: Schema, limit: float) -> None:
     for values in (found.lowest, found.highest):
         for column in np.flatnonzero(np.abs(values) > limit):
-            cure = "Leave such cells empty" if abs(values[column]) > LARGEST_VALUE else "Use --set scale=standard"
+            cure = (
+                "Leave such cells empty"
+                if abs(values[column]) > LARGEST_VALUE
+                else "Use --set scale=standard"
+            )
             raise InputError(
                 f"Column {schema.names[column]!r} holds {values[column]:g}, which is too large to compute with. "
                 f"{cure}, or leave the column out with --drop."

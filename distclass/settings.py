@@ -76,6 +76,13 @@ def parse_sections(given: Mapping[str, Any], kinds: Mapping[str, type[Section]])
     return {prefix: kinds[prefix].parse(values[prefix], f"{prefix}.".lstrip(".")) for prefix in kinds}
 
 
+def listed(values: Any) -> list[Any]:
+    """A list from a list, or from text with commas, as options take them."""
+    if isinstance(values, str):
+        return [part.strip() for part in values.split(",") if part.strip()]
+    return [value.item() if isinstance(value, np.generic) else value for value in values]
+
+
 def refuse_oversized_grid(member: str, size: int) -> None:
     if size > MAX_GRID_SETTINGS:
         raise InputError(

@@ -15,13 +15,15 @@ from dask.system import cpu_count
 from dask.utils import parse_bytes
 from distributed import Client, LocalCluster, Security
 
-from distclass.cluster.runner import ClusterRunner, Runner
+from distclass.cluster.runner import ClusterRunner
 from distclass.errors import DistclassError, InputError
 from distclass.messages import note
 
 _LOOPBACK = "127.0.0.1"
 _LEAST_MEMORY = 400e6  # the libraries alone take most of this
-_MAIN_GUARD = 'Worker processes import the calling script, so put its work under `if __name__ == "__main__":`.'
+_MAIN_GUARD = (
+    'Worker processes import the calling script, so put its work under `if __name__ == "__main__":`.'
+)
 _LOCAL_CONFIG = {
     "distributed.deploy.lost-worker-timeout": "1h",  # else a worker that is slow to restart is dropped for good
     "distributed.scheduler.http.routes": [],  # HTTP has no TLS keys to keep other local users out
@@ -38,19 +40,27 @@ class ClusterOptions:
     workers: int | None = None
     threads: int | None = None
     memory_limit: str | int | None = None
+    min_workers: int | None = None
+    timeout: str | float | None = None
 
     def __post_init__(self) -> None:
-        existing = [name for name in ("client", "scheduler", "scheduler_file") if getattr(self, name) is not None]
+        existing = [
+            name for name in ("client", "scheduler", "scheduler_file") if getattr(self, name) is not None
+        ]
         given = existing + self._local_options[:1]
         if len(given) > 1:
-            first, second = (f"--{name.replace('_', '-')}".replace("--client", "client=") for name in given[:2])
+            first, second = (
+                f"--{name.replace('_', '-')}".replace("--client", "client=") for name in given[:2]
+            )
             raise InputError(f"{first} and {second} ask for different clusters. Give only one of them.")
         for name in ("workers", "threads"):
             count = getattr(self, name)
             if count is not None and (not isinstance(count, int) or count < 1):
                 raise InputError(f"--{name} cannot be {count!r}: it should be a whole number from 1.")
         if self.memory_limit is not None and _bytes(self.memory_limit) < _LEAST_MEMORY:
-            raise InputError(f"--memory-limit {self.memory_limit!r} is too small: a worker needs at least 400MB.")
+            raise InputError(
+                f"--memory-limit {self.memory_limit!r} is too small: a worker needs at least 400MB."
+            )
 
     @property
     def _local_options(self) -> list[str]:
@@ -70,7 +80,7 @@ class ClusterOptions:
 
 
 @contextmanager
-def connect(options: ClusterOptions) -> Iterator[Runner]:
+def connect(options: ClusterOptions) -> Iterator[ClusterRunner]:
     with options.open_client() as client, ClusterRunner.attached(client) as runner:
         yield runner
 
@@ -85,7 +95,9 @@ def local_client(
     security = Security.temporary()
     dashboard = os.environ.get("DISTCLASS_DASHBOARD")
     if dashboard and not find_spec("bokeh"):
-        raise InputError("DISTCLASS_DASHBOARD needs a package that is not installed: pip install 'distclass[dashboard]'")
+        raise InputError(
+            "DISTCLASS_DASHBOARD needs a package that is not installed: pip install 'distclass[dashboard]'"
+        )
     try:
         with dask.config.set(_LOCAL_CONFIG):
             cluster = LocalCluster(
@@ -100,7 +112,6 @@ def local_client(
                 dashboard_address=f"{_LOOPBACK}:{dashboard or 0}",
                 worker_dashboard_address=f"{_LOOPBACK}:0",
                 scheduler_kwargs={"dashboard": bool(dashboard)},
-                dashboard=False,
                 silence_logs=logging.CRITICAL,
             )
     except RuntimeError as error:
@@ -121,13 +132,21 @@ def refuse_unguarded_script() -> None:
 @contextmanager
 def _remote_client(address: str | None, scheduler_file: str | None) -> Iterator[Client]:
     if scheduler_file and not os.path.isfile(scheduler_file):  # Dask would wait for it for ever
-        raise InputError(f"There is no scheduler file {os.fspath(scheduler_file)!r}. Start the scheduler first.")
+        raise InputError(
+            f"There is no scheduler file {os.fspath(scheduler_file)!r}. Start the scheduler first."
+        )
     try:
-        client = Client(address, scheduler_file=scheduler_file and os.fspath(scheduler_file), set_as_default=False)
+        client = Client(
+            address, scheduler_file=scheduler_file and os.fspath(scheduler_file), set_as_default=False
+        )
     except (ValueError, TypeError) as error:
-        raise InputError(f"{address or scheduler_file!r} does not give a scheduler's address: {error}") from error
+        raise InputError(
+            f"{address or scheduler_file!r} does not give a scheduler's address: {error}"
+        ) from error
     except OSError as error:
-        raise DistclassError(f"No Dask scheduler answers at {address or scheduler_file!r}: {error}") from error
+        raise DistclassError(
+            f"No Dask scheduler answers at {address or scheduler_file!r}: {error}"
+        ) from error
     with client:
         yield client
 

@@ -15,7 +15,9 @@ def scale_columns(
 
 
 @kernel
-def _scale(numbers: np.ndarray, fill: np.ndarray, centre: np.ndarray, divisor: np.ndarray, out: np.ndarray) -> None:
+def _scale(
+    numbers: np.ndarray, fill: np.ndarray, centre: np.ndarray, divisor: np.ndarray, out: np.ndarray
+) -> None:
     for row in range(len(numbers)):
         for column in range(numbers.shape[1]):
             value = np.float64(numbers[row, column])

@@ -22,7 +22,11 @@ class Fusion:
 
     @classmethod
     def learn(
-        cls, prior: np.ndarray, memberships: Sequence[np.ndarray], labels: np.ndarray, class_weights: np.ndarray
+        cls,
+        prior: np.ndarray,
+        memberships: Sequence[np.ndarray],
+        labels: np.ndarray,
+        class_weights: np.ndarray,
     ) -> "Fusion":
         """Minimise the summed log loss of out-of-fold memberships + ‖w − 1/M‖² + ‖b‖², with w ≥ 0."""
         from scipy.optimize import minimize
@@ -42,7 +46,9 @@ class Fusion:
 
         limits = [(0, None)] * members + [(None, None)] * len(prior)
         options = {"ftol": 1e-15, "gtol": 1e-7, "maxcor": 30}
-        best = minimize(loss_and_gradient, start, jac=True, method="L-BFGS-B", bounds=limits, options=options).x
+        best = minimize(
+            loss_and_gradient, start, jac=True, method="L-BFGS-B", bounds=limits, options=options
+        ).x
         return cls(prior, best[:members], best[members:])
 
     def posteriors(self, memberships: Sequence[np.ndarray]) -> np.ndarray:

@@ -59,7 +59,9 @@ def category_places(block: np.ndarray, levels: np.ndarray) -> tuple[np.ndarray, 
 
 
 @kernel
-def _accumulate(block: np.ndarray, groups: np.ndarray, count: np.ndarray, mean: np.ndarray, squares: np.ndarray) -> None:
+def _accumulate(
+    block: np.ndarray, groups: np.ndarray, count: np.ndarray, mean: np.ndarray, squares: np.ndarray
+) -> None:
     """Welford's update, under which a constant column keeps its exact mean and zero variance."""
     for row in range(len(block)):
         values, seen, centre, spread = block[row], count[groups[row]], mean[groups[row]], squares[groups[row]]

@@ -8,7 +8,18 @@ import numpy as np
 from distclass.graph import Graph, Node, each, inline
 from distclass.kernels import knn
 from distclass.matrix import Matrix, Rows, as_index, spans
-from distclass.members.protocol import Arrays, Fitted, Member, Params, State, TrainingSet, Tuned, Verdict, accuracy, best_of
+from distclass.members.protocol import (
+    Arrays,
+    Fitted,
+    Member,
+    Params,
+    State,
+    TrainingSet,
+    Tuned,
+    Verdict,
+    accuracy,
+    best_of,
+)
 from distclass.plan import Budget
 from distclass.settings import Count, Grid, Section, refuse_oversized_grid
 
@@ -36,7 +47,9 @@ class KNN(Member):
         ks = sorted(set(self.settings.k or [k for k in _DEFAULT_K if k <= available]), reverse=True)
         metrics, votes = dict.fromkeys(self.settings.metric), dict.fromkeys(self.settings.weights)
         refuse_oversized_grid(self.name, len(ks) * len(metrics) * len(votes))
-        grid = [{"k": k, "metric": metric, "weights": vote} for metric, k, vote in product(metrics, ks, votes)]
+        grid = [
+            {"k": k, "metric": metric, "weights": vote} for metric, k, vote in product(metrics, ks, votes)
+        ]
         widest = min(ks[0], available)
         data.budget.require(48 * len(data.labels) * widest * len(metrics), f"Tuning knn.k={ks[0]}")
         found = []
@@ -51,7 +64,9 @@ class KNN(Member):
         query = graph.add("knn-query", _query_of, tuned, data.dense.rows)
         cases = np.arange(data.dense.rows, dtype=np.int32) if data.groups is None else data.groups
         probes = np.unique(np.linspace(0, data.dense.rows - 1, _NOVELTY_PROBES).astype(np.int64))
-        blocks = _query_blocks(data.dense, len(probes), {"metric": "euclidean", "k": _DEFAULT_K[-1]}, data.budget)
+        blocks = _query_blocks(
+            data.dense, len(probes), {"metric": "euclidean", "k": _DEFAULT_K[-1]}, data.budget
+        )
         found = [_others_near(graph, data, probes[as_index(rows)], query, cases) for rows in blocks]
         return graph.add("knn-fit", _fit, each(found), tuned, data.labels, data.class_weights)
 
@@ -85,7 +100,11 @@ def neighbours(
     parts = []
     for rows in blocks:
         known = reference.take(graph, rows)
-        index = inline(_index, known, query) if not shared else _shared_index(graph, (reference, rows, query_key), known, query)
+        index = (
+            inline(_index, known, query)
+            if not shared
+            else _shared_index(graph, (reference, rows, query_key), known, query)
+        )
         hidden = (None, None) if masks is None else (masks[0], _shared_masks(graph, masks[1], rows))
         parts.append(graph.add("knn-search", _search, block, known, index, query, rows.start, *hidden))
     return graph.reduce("knn-merge", knn.merge_neighbours, parts)
@@ -99,18 +118,24 @@ def _shared_masks(graph: Graph, masks: np.ndarray, rows: range) -> Node:
     return graph.once((id(masks), rows), lambda: graph.constant("knn-masks", masks[as_index(rows)]))
 
 
-def _others_near(graph: Graph, data: TrainingSet, rows: Rows, query: Params | Node, masks: np.ndarray) -> Node:
+def _others_near(
+    graph: Graph, data: TrainingSet, rows: Rows, query: Params | Node, masks: np.ndarray
+) -> Node:
     block = data.dense.take(graph, rows)
     return neighbours(graph, data.dense, block, query, data.budget, (masks[as_index(rows)], masks))
 
 
 def _search_seconds(reference: Matrix, query: Params) -> float:
-    per_pair = 8e-11 * reference.width if query["metric"] == "manhattan" else 2.5e-11 * min(reference.width, 256)
+    per_pair = (
+        8e-11 * reference.width if query["metric"] == "manhattan" else 2.5e-11 * min(reference.width, 256)
+    )
     return float(reference.rows * (per_pair + 1e-9) + 1e-6 * query["k"])
 
 
 def _query_blocks(reference: Matrix, rows: int, query: Params, budget: Budget) -> list[range]:
-    return budget.row_blocks(rows, _search_seconds(reference, query), 4 * reference.row_bytes + 64 * query["k"])
+    return budget.row_blocks(
+        rows, _search_seconds(reference, query), 4 * reference.row_bytes + 64 * query["k"]
+    )
 
 
 def _query(params: Params, reference_rows: int) -> Params:
@@ -138,10 +163,14 @@ def _search(
 
 
 def _stacked(blocks: list[knn.Neighbours]) -> knn.Neighbours:
-    return knn.Neighbours(np.vstack([block.gaps for block in blocks]), np.vstack([block.rows for block in blocks]))
+    return knn.Neighbours(
+        np.vstack([block.gaps for block in blocks]), np.vstack([block.rows for block in blocks])
+    )
 
 
-def _memberships(found: knn.Neighbours, params: Params, labels: np.ndarray, class_weights: np.ndarray) -> np.ndarray:
+def _memberships(
+    found: knn.Neighbours, params: Params, labels: np.ndarray, class_weights: np.ndarray
+) -> np.ndarray:
     distances, rows = found.distances(params["metric"])[:, : params["k"]], found.rows[:, : params["k"]]
     return knn.memberships(distances, labels[rows], class_weights, params["weights"])
 
@@ -154,9 +183,15 @@ def _reach(found: knn.Neighbours, params: Params) -> np.ndarray:
 
 
 def _choose(
-    found: list[list[knn.Neighbours]], grid: list[Params], labels: np.ndarray, class_weights: np.ndarray, available: int
+    found: list[list[knn.Neighbours]],
+    grid: list[Params],
+    labels: np.ndarray,
+    class_weights: np.ndarray,
+    available: int,
 ) -> Tuned:
-    by_metric = dict(zip(dict.fromkeys(params["metric"] for params in grid), map(_stacked, found), strict=True))
+    by_metric = dict(
+        zip(dict.fromkeys(params["metric"] for params in grid), map(_stacked, found), strict=True)
+    )
 
     def held_out(params: Params) -> np.ndarray:
         return _memberships(by_metric[params["metric"]], params, labels, class_weights)
@@ -165,7 +200,9 @@ def _choose(
     best, tried = best_of(grid, scores)
     k = grid[best]["k"]
     too_many = (f"knn.k={k} is more than the {available} rows that a fold trains on, so all of them vote.",)
-    return Tuned(grid[best], scores[best], held_out(grid[best]), tried, warnings=too_many if k > available else ())
+    return Tuned(
+        grid[best], scores[best], held_out(grid[best]), tried, warnings=too_many if k > available else ()
+    )
 
 
 def _fit(found: list[knn.Neighbours], tuned: Tuned, labels: np.ndarray, class_weights: np.ndarray) -> State:

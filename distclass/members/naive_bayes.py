@@ -10,7 +10,18 @@ from distclass.graph import Graph, Node, each
 from distclass.kernels.moments import Moments, merge_moments
 from distclass.kernels.naive_bayes import estimate, posteriors
 from distclass.matrix import as_index
-from distclass.members.protocol import Arrays, Fitted, Member, Params, State, TrainingSet, Tuned, Verdict, accuracy, best_of
+from distclass.members.protocol import (
+    Arrays,
+    Fitted,
+    Member,
+    Params,
+    State,
+    TrainingSet,
+    Tuned,
+    Verdict,
+    accuracy,
+    best_of,
+)
 from distclass.plan import Budget
 from distclass.settings import Grid, Positive, Section, refuse_oversized_grid
 from distclass.storage.schema import Schema
@@ -29,10 +40,16 @@ class NaiveBayes(Member):
 
     def tune(self, graph: Graph, data: TrainingSet) -> Node:
         refuse_oversized_grid(self.name, len(self.settings.smoothing) * len(self.settings.alpha))
-        grid = [{"smoothing": s, "alpha": a} for s, a in product(self.settings.smoothing, self.settings.alpha)]
-        tables = graph.add("nb-folds", _fold_tables, _statistics(graph, data), _class_mass(data), data.levels, grid)
+        grid = [
+            {"smoothing": s, "alpha": a} for s, a in product(self.settings.smoothing, self.settings.alpha)
+        ]
+        tables = graph.add(
+            "nb-folds", _fold_tables, _statistics(graph, data), _class_mass(data), data.levels, grid
+        )
         held_out = [
-            graph.add("nb-held-out", _held_out, data.table.take(graph, rows), data.folds[as_index(rows)], tables)
+            graph.add(
+                "nb-held-out", _held_out, data.table.take(graph, rows), data.folds[as_index(rows)], tables
+            )
             for rows in data.blocks
         ]
         return graph.add("nb-choose", _choose, each(held_out), grid, data.labels, data.class_weights)
@@ -55,7 +72,10 @@ class NaiveBayes(Member):
         separation = np.ptp(mean, axis=0) * inverse.min(axis=0)
         return [
             f"{schema.names[column]}: "
-            + ", ".join(f"{c} {m:.4g} ± {1 / i:.3g}" for c, m, i in zip(classes, mean[:, column], inverse[:, column], strict=True))
+            + ", ".join(
+                f"{c} {m:.4g} ± {1 / i:.3g}"
+                for c, m, i in zip(classes, mean[:, column], inverse[:, column], strict=True)
+            )
             for column in np.argsort(-separation, kind="stable")[:10]
             if separation[column] > 0
         ]
@@ -69,7 +89,9 @@ def _statistics(graph: Graph, data: TrainingSet) -> Node:
         n_cells = data.n_folds * data.n_classes
         cells = cells.astype(np.min_scalar_type(n_cells))
         parts = [
-            graph.add("nb-moments", Moments.of, data.table.take(graph, rows), levels, cells[as_index(rows)], n_cells)
+            graph.add(
+                "nb-moments", Moments.of, data.table.take(graph, rows), levels, cells[as_index(rows)], n_cells
+            )
             for rows in data.blocks
         ]
         return graph.reduce("nb-merge", merge_moments, parts)
@@ -83,13 +105,17 @@ def _class_mass(data: TrainingSet) -> np.ndarray:
     return counts.reshape(data.n_folds, data.n_classes) * data.class_weights
 
 
-def _estimate(moments: Moments, mass: np.ndarray, folds: list[int], levels: np.ndarray, params: Params) -> Arrays:
+def _estimate(
+    moments: Moments, mass: np.ndarray, folds: list[int], levels: np.ndarray, params: Params
+) -> Arrays:
     n_classes = mass.shape[1]
     by_class = merge_moments([moments[fold * n_classes : (fold + 1) * n_classes] for fold in folds])
     return estimate(by_class, mass[folds].sum(axis=0), levels, params["smoothing"], params["alpha"])
 
 
-def _fold_tables(moments: Moments, mass: np.ndarray, levels: np.ndarray, grid: list[Params]) -> list[list[Arrays]]:
+def _fold_tables(
+    moments: Moments, mass: np.ndarray, levels: np.ndarray, grid: list[Params]
+) -> list[list[Arrays]]:
     trained_on = [[other for other in range(len(mass)) if other != fold] for fold in range(len(mass))]
     return [[_estimate(moments, mass, folds, levels, params) for folds in trained_on] for params in grid]
 
@@ -102,7 +128,9 @@ def _held_out(block: np.ndarray, folds: np.ndarray, tables: list[list[Arrays]]) 
     return memberships
 
 
-def _choose(blocks: list[np.ndarray], grid: list[Params], labels: np.ndarray, class_weights: np.ndarray) -> Tuned:
+def _choose(
+    blocks: list[np.ndarray], grid: list[Params], labels: np.ndarray, class_weights: np.ndarray
+) -> Tuned:
     memberships = np.concatenate(blocks, axis=1)
     scores = [accuracy(labels, each_setting.argmax(axis=1), class_weights) for each_setting in memberships]
     best, tried = best_of(grid, scores)

@@ -95,7 +95,13 @@ class StoredArray:
             raise InputError(f"{location!r} is missing, damaged or not a zarr array: {error}") from error
         if not array.shape:
             raise InputError(f"{location!r} holds a single value, not rows.")
-        return cls(location, tuple(array.shape), array.dtype.newbyteorder("=") if array.dtype.kind in "iuf" else array.dtype, array.chunks[0], ours)
+        return cls(
+            location,
+            tuple(array.shape),
+            array.dtype.newbyteorder("=") if array.dtype.kind in "iuf" else array.dtype,
+            array.chunks[0],
+            ours,
+        )
 
     @property
     def chunks(self) -> list[range]:

@@ -16,7 +16,7 @@ class Column(Protocol):
     @property
     def type(self) -> pa.DataType: ...
 
-    def read(self, rows: range | None = None) -> pa.Array: ...
+    def read(self, rows: range | np.ndarray | None = None) -> pa.Array: ...
 
 
 @dataclass(frozen=True)
@@ -27,8 +27,9 @@ class RowNumbers:
     def type(self) -> pa.DataType:
         return pa.int64()
 
-    def read(self, rows: range | None = None) -> pa.Array:
-        return pa.array(np.arange(self.rows) if rows is None else np.arange(rows.start, rows.stop))
+    def read(self, rows: range | np.ndarray | None = None) -> pa.Array:
+        rows = range(self.rows) if rows is None else rows
+        return pa.array(np.arange(rows.start, rows.stop) if isinstance(rows, range) else rows, pa.int64())
 
 
 @dataclass(frozen=True)
@@ -52,13 +53,16 @@ class StoredColumn:
 
     @classmethod
     def open(cls, folder: Location, name: str, has_missing: bool) -> "StoredColumn":
-        return cls(StoredArray.open(folder / name), StoredArray.open(folder / f"{name}_missing") if has_missing else None)
+        return cls(
+            StoredArray.open(folder / name),
+            StoredArray.open(folder / f"{name}_missing") if has_missing else None,
+        )
 
     @property
     def type(self) -> pa.DataType:
         return pa.string() if self.values.dtype.kind == "T" else pa.from_numpy_dtype(self.values.dtype)
 
-    def read(self, rows: range | None = None) -> pa.Array:
+    def read(self, rows: range | np.ndarray | None = None) -> pa.Array:
         return from_numpy(self.values.read(rows), None if self.missing is None else self.missing.read(rows))
 
 

@@ -10,6 +10,7 @@ from distclass.errors import InputError
 from distclass.storage.arrays import StoredArray, create_group, default_chunk_rows
 from distclass.storage.columns import Column, RowNumbers, StoredColumn
 from distclass.storage.location import Location
+from distclass.storage.publish import Output
 from distclass.storage.schema import Schema
 from distclass.storage.versions import is_stamped, read_json, refuse_newer, stamp
 
@@ -31,12 +32,20 @@ class Dataset:
     def rows(self) -> int:
         return self.X.shape[0]
 
+    @property
+    def grouped_by(self) -> str | None:
+        return (self.schema.group or "groups") if "group" in self.columns else None
+
     def column(self, name: str, rows: range | None = None) -> pa.Array | None:
         return self.columns[name].read(rows) if name in self.columns else None
 
     def with_columns(self, folder: Location, columns: dict[str, pa.Array | None]) -> "Dataset":
         """The same rows with these columns, which are written to `folder`."""
-        given = {name: StoredColumn.write(folder, name, values) for name, values in columns.items() if values is not None}
+        given = {
+            name: StoredColumn.write(folder, name, values)
+            for name, values in columns.items()
+            if values is not None
+        }
         return replace(self, columns={**self.columns, **given})
 
 
@@ -56,7 +65,9 @@ class MatrixWriter:
         if ready:
             rows = block if len(self._waiting) == 1 else np.concatenate(self._waiting)
             if self._array is None:
-                self._array = StoredArray.create(self._location, (_OPEN_ENDED, rows.shape[1]), rows.dtype, self._chunk_rows)
+                self._array = StoredArray.create(
+                    self._location, (_OPEN_ENDED, rows.shape[1]), rows.dtype, self._chunk_rows
+                )
             self._array.write(self._written, rows[:ready])
             self._written += ready
             self._waiting = [rows[ready:].copy()] if ready < len(rows) else []
@@ -70,9 +81,13 @@ class MatrixWriter:
         return array
 
 
-def finish_store(store: Location, name: str, X: StoredArray, schema: Schema, columns: dict[str, pa.Array | None]) -> Dataset:
+def finish_store(
+    store: Location, name: str, X: StoredArray, schema: Schema, columns: dict[str, pa.Array | None]
+) -> Dataset:
     """Write the columns beside a finished `X`, then the manifest."""
-    given = {"id": RowNumbers(X.shape[0])} | {key: values for key, values in columns.items() if values is not None}
+    given = {"id": RowNumbers(X.shape[0])} | {
+        key: values for key, values in columns.items() if values is not None
+    }
     stored = {key: StoredColumn.write(store, key, values) for key, values in given.items()}
     manifest = {
         **stamp(KIND),
@@ -91,9 +106,12 @@ def read_manifest(location: Location) -> dict[str, Any] | None:
     return manifest if is_stamped(manifest, KIND) else None
 
 
-def is_only_a_store(location: Location) -> bool:
+def _is_only_a_store(location: Location) -> bool:
     own = {"zarr.json", "X", *COLUMNS, *(f"{name}_missing" for name in COLUMNS)}
     return read_manifest(location) is not None and set(location.children()) <= own
+
+
+OUTPUT = Output("a feature store", _is_only_a_store, "zarr.json")
 
 
 def open_store(location: Location) -> Dataset:
@@ -106,15 +124,22 @@ def open_store(location: Location) -> Dataset:
         listed = manifest["columns"]
         missing = {name: listed[name]["has_missing"] for name in COLUMNS if name in listed or name == "id"}
     except (KeyError, TypeError, AttributeError) as error:
-        raise InputError(f"The manifest of {location!r} is damaged ({error!r}). Ingest the data again.") from error
+        raise InputError(
+            f"The manifest of {location!r} is damaged ({error!r}). Ingest the data again."
+        ) from error
     X = StoredArray.open(location / "X")
     columns = {name: StoredColumn.open(location, name, has_missing) for name, has_missing in missing.items()}
     shapes = {X.shape[:1], *(column.values.shape for column in columns.values())}
     if shapes != {(rows,)} or X.shape[1:] != (len(schema.features),):
-        raise InputError(f"The arrays of {location!r} do not have the shape that its manifest gives. Ingest the data again.")
+        raise InputError(
+            f"The arrays of {location!r} do not have the shape that its manifest gives. Ingest the data again."
+        )
     return Dataset(str(location), X, schema, dict(columns))
 
 
 def stored_arrays(dataset: Dataset) -> list[StoredArray]:
     columns = [column for column in dataset.columns.values() if isinstance(column, StoredColumn)]
-    return [dataset.X, *(part for column in columns for part in (column.values, column.missing) if part is not None)]
+    return [
+        dataset.X,
+        *(part for column in columns for part in (column.values, column.missing) if part is not None),
+    ]

@@ -33,7 +33,11 @@ def open_foreign(location: Location, options: ReadOptions) -> tuple[StoredArray,
             if name := getattr(options, role):
                 raise InputError(f"{location!r} is a bare array, so it has no column {name!r} for --{role}.")
         return StoredArray.open(location, ours=False), {}
-    arrays = {name: StoredArray.open(location / name, ours=False) for name in location.children() if _is_array(location / name)}
+    arrays = {
+        name: StoredArray.open(location / name, ours=False)
+        for name in location.children()
+        if _is_array(location / name)
+    }
     matrices = [name for name, array in arrays.items() if len(array.shape) == 2 and name != options.label]
     if "X" not in matrices and len(matrices) != 1:
         found = f"several: {quoted(matrices)}. Give the path of one" if matrices else "none"
@@ -41,7 +45,9 @@ def open_foreign(location: Location, options: ReadOptions) -> tuple[StoredArray,
     return arrays["X" if "X" in matrices else matrices[0]], _roles(location, arrays, options)
 
 
-def _roles(location: Location, arrays: dict[str, StoredArray], options: ReadOptions) -> dict[str, StoredArray]:
+def _roles(
+    location: Location, arrays: dict[str, StoredArray], options: ReadOptions
+) -> dict[str, StoredArray]:
     by_folded = {name.casefold(): array for name, array in arrays.items()}
     roles = {}
     for role, usual in _USUAL_NAMES.items():
@@ -57,5 +63,7 @@ def _roles(location: Location, arrays: dict[str, StoredArray], options: ReadOpti
 def _is_array(location: Location) -> bool:
     newer, older = read_json(location / "zarr.json"), read_json(location / ".zarray")
     if newer is not None and older is not None:
-        raise InputError(f"{location!r} has both zarr v2 and v3 metadata, which may disagree. Remove one of them.")
+        raise InputError(
+            f"{location!r} has both zarr v2 and v3 metadata, which may disagree. Remove one of them."
+        )
     return older is not None or (isinstance(newer, dict) and newer.get("node_type") == "array")

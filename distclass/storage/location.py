@@ -19,7 +19,7 @@ class Location:
     path: str
 
     @classmethod
-    def of(cls, where: "PathLike | Location") -> "Location":
+    def of(cls, where: PathLike) -> "Location":
         if isinstance(where, Location):
             return where
         text = os.fspath(where)
@@ -43,6 +43,9 @@ class Location:
 
     def __str__(self) -> str:
         return self.path if self.is_local else str(self.fs.unstrip_protocol(self.path))
+
+    def __fspath__(self) -> str:
+        return str(self)
 
     def __repr__(self) -> str:
         return repr(str(self))

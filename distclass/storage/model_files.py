@@ -24,7 +24,9 @@ def is_model(location: Location) -> bool:
     return is_stamped(read_json(location / _DESCRIPTION), KIND)
 
 
-OUTPUT = Output("a model", lambda at: is_model(at) and set(at.children()) <= {_DESCRIPTION, _ARRAYS}, _DESCRIPTION)
+OUTPUT = Output(
+    "a model", lambda at: is_model(at) and set(at.children()) <= {_DESCRIPTION, _ARRAYS}, _DESCRIPTION
+)
 
 
 def model_id(definition: dict[str, Any], digests: dict[str, list[str]]) -> str:
@@ -41,7 +43,9 @@ class ModelWriter:
     def save(self, prefix: str, arrays: dict[str, np.ndarray]) -> None:
         for name, values in arrays.items():
             stored = StoredArray.save(self._folder / _ARRAYS / f"{prefix}.{name}", values)
-            self.digests[f"{prefix}.{name}"] = [digest(values[rows.start : rows.stop]) for rows in stored.chunks]
+            self.digests[f"{prefix}.{name}"] = [
+                digest(values[rows.start : rows.stop]) for rows in stored.chunks
+            ]
 
     def declare(self, name: str, shape: tuple[int, int], dtype: np.dtype, chunk_rows: int) -> StoredArray:
         """An array for tasks to fill. The caller puts their digests in `digests`."""
@@ -49,7 +53,13 @@ class ModelWriter:
 
     def finish(self, definition: dict[str, Any], training: dict[str, Any]) -> str:
         identity = model_id(definition, self.digests)
-        content = {**stamp(KIND), "model_id": identity, "definition": definition, "digests": self.digests, "training": training}
+        content = {
+            **stamp(KIND),
+            "model_id": identity,
+            "definition": definition,
+            "digests": self.digests,
+            "training": training,
+        }
         (self._folder / _DESCRIPTION).write_bytes(json.dumps(content, indent=1, allow_nan=False).encode())
         return identity
 
@@ -72,7 +82,9 @@ class ArraySet:
     def read(self) -> dict[str, np.ndarray]:
         arrays = {name: array.read() for name, (array, _) in self.parts.items()}
         for name, (array, digests) in self.parts.items():
-            _check_digests(array, [digest(arrays[name][rows.start : rows.stop]) for rows in array.chunks], digests)
+            _check_digests(
+                array, [digest(arrays[name][rows.start : rows.stop]) for rows in array.chunks], digests
+            )
         return arrays
 
 
@@ -90,7 +102,9 @@ class ModelFiles:
             raise InputError(f"There is no model at {location!r}. Make one with `distclass train`.")
         stored = read_json(location / _DESCRIPTION)
         if not is_stamped(stored, KIND):
-            raise InputError(f"{location!r} is not a model of distclass: its {_DESCRIPTION} is missing or damaged.")
+            raise InputError(
+                f"{location!r} is not a model of distclass: its {_DESCRIPTION} is missing or damaged."
+            )
         refuse_newer(stored, location)
         try:
             files = cls(location, *(stored[key] for key in ("model_id", "definition", "digests", "training")))
@@ -99,7 +113,9 @@ class ModelFiles:
         except (KeyError, TypeError, ValueError):
             whole = False
         if not whole:
-            raise InputError(f"{location / _DESCRIPTION!r} was changed or damaged: it does not match its model_id.")
+            raise InputError(
+                f"{location / _DESCRIPTION!r} was changed or damaged: it does not match its model_id."
+            )
         return files
 
     def array(self, name: str) -> StoredArray:
@@ -110,7 +126,9 @@ class ModelFiles:
 
     def arrays(self, prefix: str) -> ArraySet:
         names = [name for name in self.digests if name.startswith(f"{prefix}.")]
-        return ArraySet({name.removeprefix(f"{prefix}."): (self.array(name), self.digests[name]) for name in names})
+        return ArraySet(
+            {name.removeprefix(f"{prefix}."): (self.array(name), self.digests[name]) for name in names}
+        )
 
     def verify(self) -> None:
         for name, digests in self.digests.items():
@@ -120,4 +138,6 @@ class ModelFiles:
 
 def _check_digests(array: StoredArray, found: list[str], recorded: list[str]) -> None:
     if found != recorded:
-        raise InputError(f"{array.location!r} is not the array that this model was saved with. Restore the model.")
+        raise InputError(
+            f"{array.location!r} is not the array that this model was saved with. Restore the model."
+        )

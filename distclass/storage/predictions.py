@@ -24,10 +24,12 @@ def part_name(number: int) -> str:
     return f"part-{number:08d}.parquet"
 
 
-def write_part(folder: Location, number: int, count: int, table: pa.Table) -> None:
+def write_part(folder: Location, number: int, count: int, table: pa.Table, model_id: str | None) -> None:
     """Built in memory and written in one piece: a streamed upload that fails would leave a cut part."""
-    footer = json.dumps({**stamp(KIND), "part": number, "parts": count})
-    repetitive = [field.name for field in table.schema if not pa.types.is_floating(field.type) and field.name != "id"]
+    footer = json.dumps({**stamp(KIND), "part": number, "parts": count, "model_id": model_id})
+    repetitive = [
+        field.name for field in table.schema if not pa.types.is_floating(field.type) and field.name != "id"
+    ]
     buffer = pa.BufferOutputStream()
     table = table.replace_schema_metadata({_FOOTER_KEY: footer})
     pq.write_table(table, buffer, use_dictionary=repetitive, write_page_checksum=True)
@@ -47,7 +49,9 @@ def is_predictions(location: Location) -> bool:
 
 
 def _is_only_predictions(location: Location) -> bool:
-    return all(name == SUCCESS or _PART.fullmatch(name) for name in location.children()) and is_predictions(location)
+    return all(name == SUCCESS or _PART.fullmatch(name) for name in location.children()) and is_predictions(
+        location
+    )
 
 
 OUTPUT = Output("predictions", _is_only_predictions, SUCCESS)
@@ -57,17 +61,18 @@ OUTPUT = Output("predictions", _is_only_predictions, SUCCESS)
 class Predictions:
     location: Location
     parts: int
+    model_id: str | None
 
     @classmethod
     def open(cls, location: Location) -> "Predictions":
-        if not is_predictions(location):
-            raise InputError(f"{location!r} is not a folder of predictions from distclass.")
         footer = _footer(location / part_name(0))
+        if not is_stamped(footer, KIND) or not isinstance(footer.get("parts"), int):
+            raise InputError(f"{location!r} is not a folder of predictions from distclass.")
         refuse_newer(footer, location)
         if not (location / SUCCESS).exists():
             raise InputError(f"{location!r} is incomplete: it has no {SUCCESS}. Run the prediction again.")
         _require_parts(location, footer["parts"])
-        return cls(location, footer["parts"])
+        return cls(location, footer["parts"], footer.get("model_id"))
 
     def tables(self, columns: Sequence[str] | None = None) -> Iterator[pa.Table]:
         return (read_part(self.location, number, self.parts, columns) for number in range(self.parts))

@@ -34,7 +34,9 @@ def check_target(target: Location, kind: Output, overwrite: bool) -> None:
             "even with --overwrite. Choose another path."
         )
     if not overwrite:
-        raise InputError(f"{target!r} already exists. Pass --overwrite to replace it, or choose another path.")
+        raise InputError(
+            f"{target!r} already exists. Pass --overwrite to replace it, or choose another path."
+        )
 
 
 @contextlib.contextmanager

@@ -52,7 +52,9 @@ def euclidean_factors(frame: Frame, rows: np.ndarray, row_scales: np.ndarray, as
     """
     width = rows.shape[1]
     kept = width if frame.axes is None else frame.axes.shape[1]
-    drift = 0.0 if frame.axes is None else np.sqrt(kept) * (width + 2) * _ROUNDING  # of a projection, relative
+    drift = (
+        0.0 if frame.axes is None else np.sqrt(kept) * (width + 2) * _ROUNDING
+    )  # of a projection, relative
     slack = 4 * drift + 4 * (width + 8) * _ROUNDING
     factors = np.zeros((len(rows), kept + 3), np.float32)
     strip_rows = max(1, _STRIP_CELLS // width)
@@ -130,7 +132,12 @@ def _reach(rows: np.ndarray, row_scales: np.ndarray, centre: np.ndarray) -> floa
 
 @kernel
 def _place(
-    rows: np.ndarray, row_scales: np.ndarray, centre: np.ndarray, scale: float, out: np.ndarray, too_far: np.ndarray
+    rows: np.ndarray,
+    row_scales: np.ndarray,
+    centre: np.ndarray,
+    scale: float,
+    out: np.ndarray,
+    too_far: np.ndarray,
 ) -> None:
     for row in range(len(rows)):
         beyond = 0

@@ -81,7 +81,9 @@ def rank_candidates(
         _lowest(bound, masks, query_masks[q], seed_keys, seeds)
         for row in seeds:
             if row >= 0:
-                _offer(best, best_rows, _gap(metric, query, reference[row], query_scales[q], scales[row]), row)
+                _offer(
+                    best, best_rows, _gap(metric, query, reference[row], query_scales[q], scales[row]), row
+                )
                 bound[row] = np.inf
         limit = np.float32(min(best[-1] * unit, 3e38))
         if seed_keys[-1] > limit:

@@ -64,7 +64,9 @@ class ReferenceIndex:
             np.matmul(bounds.euclidean_factors(self.frame, queries, scales, True), self.factors.T, out=out)
             return self.frame.scale**2
         placed, too_far = self.frame.place(queries, scales)
-        bounds.manhattan_bounds(placed, bounds.manhattan_slack(placed), read_only(self.factors), read_only(self.slack), out)
+        bounds.manhattan_bounds(
+            placed, bounds.manhattan_slack(placed), read_only(self.factors), read_only(self.slack), out
+        )
         out[too_far] = 0
         return self.frame.scale
 
@@ -115,7 +117,9 @@ def _search(
         unit = index.lower_bounds(queries[tile], scales[tile], lower)
         asked = queries[tile], scales[tile], query_masks[tile]
         known = reference, read_only(index.row_scales), masks
-        measured += rank_candidates(_METRICS[index.metric], lower, unit, n_seeds, *asked, *known, gaps[tile], rows[tile])
+        measured += rank_candidates(
+            _METRICS[index.metric], lower, unit, n_seeds, *asked, *known, gaps[tile], rows[tile]
+        )
     return Neighbours(gaps, rows), measured
 
 

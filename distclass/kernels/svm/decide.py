@@ -43,11 +43,20 @@ def pair_sums(
         distances = tile.distances_to(points)
         for place, (function, _) in enumerate(machines):
             values = function.values(distances, tile.raw_squares, points.raw_squares, function.decision_dtype)
-            yield slice(start, start + len(rows)), place, _sum_by_pair(values, ordered[place], edges)[: len(rows)]
+            yield (
+                slice(start, start + len(rows)),
+                place,
+                _sum_by_pair(values, ordered[place], edges)[: len(rows)],
+            )
 
 
 def decision_sums(
-    queries: np.ndarray, support: np.ndarray, labels: np.ndarray, function: Kernel, coefficients: np.ndarray, dtype: np.dtype
+    queries: np.ndarray,
+    support: np.ndarray,
+    labels: np.ndarray,
+    function: Kernel,
+    coefficients: np.ndarray,
+    dtype: np.dtype,
 ) -> np.ndarray:
     """Σ β·K for one machine, as queries × pairs. Blocks of support vectors add up."""
     others = coefficients.shape[1]

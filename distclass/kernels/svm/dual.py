@@ -59,7 +59,9 @@ class GramRows:
                 return True
             rows = _working_set(lower, upper, beta, score, moved)
             points, new = self._points[rows], beta[rows]
-            gram = self._kernel.values(points.mutual_distances(), points.raw_squares, points.raw_squares, np.float32)
+            gram = self._kernel.values(
+                points.mutual_distances(), points.raw_squares, points.raw_squares, np.float32
+            )
             # Solving a block exactly is wasted while the others are still far from their optimum.
             tolerance = max(smo.TOLERANCE / 2, 0.1 * (top - bottom))
             steps = smo.optimise(gram, lower[rows], upper[rows], new, score[rows], tolerance, 20 * len(rows))
@@ -84,7 +86,11 @@ class GramRows:
             evicted = self._row_in_slot[free]
             self._slot_of_row[evicted[evicted >= 0]] = -1
             self._cache[free] = self._kernel.between(self._points[absent], self._points)
-            self._row_in_slot[free], self._slot_of_row[absent], self._last_used[free] = absent, free, self._clock
+            self._row_in_slot[free], self._slot_of_row[absent], self._last_used[free] = (
+                absent,
+                free,
+                self._clock,
+            )
         return self._slot_of_row[rows]
 
 

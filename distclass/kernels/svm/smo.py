@@ -91,7 +91,9 @@ def subtract_rows(score: np.ndarray, matrix: np.ndarray, rows: np.ndarray, amoun
 
 
 @kernel
-def extremes(lower: np.ndarray, upper: np.ndarray, beta: np.ndarray, score: np.ndarray) -> tuple[float, float]:
+def extremes(
+    lower: np.ndarray, upper: np.ndarray, beta: np.ndarray, score: np.ndarray
+) -> tuple[float, float]:
     """The highest score that can rise and the lowest that can fall."""
     top, bottom = -np.inf, np.inf
     for t in range(len(beta)):

@@ -12,7 +12,12 @@ from distclass.kernels.svm.functions import Kernel
 from distclass.members.protocol import Params
 from distclass.settings import Count, Grid, Positive, Section, Single, refuse_oversized_grid
 
-_KEYS_OF = {"linear": (), "rbf": ("gamma",), "poly": ("gamma", "degree", "coef0"), "sigmoid": ("gamma", "coef0")}
+_KEYS_OF = {
+    "linear": (),
+    "rbf": ("gamma",),
+    "poly": ("gamma", "degree", "coef0"),
+    "sigmoid": ("gamma", "coef0"),
+}
 _COSTS = (0.25, 1.0, 4.0, 16.0, 64.0)
 # In units of 1 / the summed variance of the features, which makes the defaults fit any scale and width.
 _GAMMAS = {"rbf": (1 / 16, 1 / 4, 1 / 2, 1, 2, 4, 8), "poly": (1 / 4, 1), "sigmoid": (1 / 16, 1 / 4)}

@@ -16,7 +16,16 @@ from distclass.matrix import Matrix, as_index, spans
 from distclass.members.protocol import Arrays, Fitted, Member, Params, State, TrainingSet, Tuned, Verdict
 from distclass.members.svm import search
 from distclass.members.svm.grid import Path, SVMSettings, describe, overflow_error, paths
-from distclass.members.svm.pairs import CONVERGED, UNSOLVED, Geometry, Layout, Machines, PairFit, joined, solve_pair
+from distclass.members.svm.pairs import (
+    CONVERGED,
+    UNSOLVED,
+    Geometry,
+    Layout,
+    Machines,
+    PairFit,
+    joined,
+    solve_pair,
+)
 from distclass.messages import note
 from distclass.plan import MB, TASK_MEMORY, Budget
 from distclass.storage.schema import Schema
@@ -45,18 +54,26 @@ class SVM(Member):
             machines = graph.add("svm-gather", Machines.gather, fits, layout, grid, fold)
             rows = np.flatnonzero(data.folds == fold)
             blocks += [(dense, rows[as_index(part)], machines, layout) for part in spans(len(rows), 2048)]
-        answers = [graph.add("svm-held-out", search.held_out_answers, *block, grid, dtype) for block in blocks]
+        answers = [
+            graph.add("svm-held-out", search.held_out_answers, *block, grid, dtype) for block in blocks
+        ]
         winner = graph.add("svm-choose", search.choose, each(answers), layout, grid)
-        decisions = [graph.add("svm-decide", search.held_out_decisions, *block, winner, dtype) for block in blocks]
+        decisions = [
+            graph.add("svm-decide", search.held_out_decisions, *block, winner, dtype) for block in blocks
+        ]
         return graph.add("svm-calibrate", search.calibrate, each(decisions), layout, winner)
 
     def fit(self, graph: Graph, data: TrainingSet, tuned: Node) -> Node:
         rows = stratified_sample(data.labels, data.groups, self.settings.max_rows, data.seed)
         dense, labels, layout = data.dense.select(rows), data.labels[rows], _layout(graph, data, rows)
         if dense.rows < data.dense.rows:
-            note(f"The SVM is fitted on a sample of {dense.rows:,} of the {data.dense.rows:,} rows (svm.max_rows).")
+            note(
+                f"The SVM is fitted on a sample of {dense.rows:,} of the {data.dense.rows:,} rows (svm.max_rows)."
+            )
         sizes = np.bincount(labels)
-        data.budget.require(4 * int(np.sort(sizes)[-2:].sum()) * dense.row_bytes, "The SVM's largest pair of classes")
+        data.budget.require(
+            4 * int(np.sort(sizes)[-2:].sum()) * dense.row_bytes, "The SVM's largest pair of classes"
+        )
         by_class = _class_rows(graph, dense, labels, layout, data.budget)
         recipe = graph.add("svm-recipe", _recipe, tuned, dense.dtype, dense.width, data.spread)
         calls = [
@@ -74,7 +91,9 @@ class SVM(Member):
     @classmethod
     def seconds_per_row(cls, fitted: Fitted) -> float:
         assert fitted.kept is not None
-        return fitted.kept.rows * (3e-11 * fitted.kept.width + 3e-9) + 8e-8 * len(fitted.arrays["biases"]) + 5e-7
+        return (
+            fitted.kept.rows * (3e-11 * fitted.kept.width + 3e-9) + 8e-8 * len(fitted.arrays["biases"]) + 5e-7
+        )
 
     @classmethod
     def bytes_per_row(cls, fitted: Fitted) -> int:
@@ -91,7 +110,9 @@ def decisions(graph: Graph, fitted: Fitted, block: Node) -> Node:
     assert fitted.kept is not None
     arrays = fitted.arrays_node(graph)
     parts = [
-        graph.add("svm-score", _block_decisions, block, fitted.kept.take(graph, rows), rows, fitted.params, arrays)
+        graph.add(
+            "svm-score", _block_decisions, block, fitted.kept.take(graph, rows), rows, fitted.params, arrays
+        )
         for rows in spans(fitted.kept.rows, _SUPPORT_BLOCK_BYTES // fitted.kept.row_bytes)
     ]
     return graph.reduce("svm-sum", sum, parts)
@@ -138,7 +159,10 @@ def _grid_fits(graph: Graph, data: TrainingSet, grid: list[Path], dtype: np.dtyp
     tasks = data.budget.task_count(seconds)
     if len(pairs) >= tasks:
         geometries = [inline(Geometry.of, by_class[a], by_class[b], dtype, whole_up_to) for a, b in pairs]
-        calls = [inline(solve_pair, g, layout, pair, grid, folds, cache) for g, pair in zip(geometries, pairs, strict=True)]
+        calls = [
+            inline(solve_pair, g, layout, pair, grid, folds, cache)
+            for g, pair in zip(geometries, pairs, strict=True)
+        ]
         return _batched(graph, "svm-grid", calls, tasks)
     # Too few pairs to keep the workers busy: share each pair's distances among tasks for its paths and folds.
     fold_sets = [folds] if len(pairs) * len(grid) >= tasks else [[fold] for fold in folds]
@@ -172,10 +196,17 @@ def _recipe(tuned: Tuned, dtype: np.dtype, width: int, spread: float) -> tuple[P
 
 
 def _fit_pair(
-    first: np.ndarray, second: np.ndarray, layout: Layout, pair: tuple[int, int], recipe: tuple[Path, np.dtype], cache: int
+    first: np.ndarray,
+    second: np.ndarray,
+    layout: Layout,
+    pair: tuple[int, int],
+    recipe: tuple[Path, np.dtype],
+    cache: int,
 ) -> list[PairFit]:
     path, dtype = recipe
-    return solve_pair(Geometry.of(first, second, dtype, _WHOLE_GRAM_FOR_ONE_FIT), layout, pair, [path], [-1], cache)
+    return solve_pair(
+        Geometry.of(first, second, dtype, _WHOLE_GRAM_FOR_ONE_FIT), layout, pair, [path], [-1], cache
+    )
 
 
 def _assemble(
@@ -197,12 +228,18 @@ def _assemble(
     return State(tuned.params, arrays, rows[machines.rows], () if status == CONVERGED else (warning,))
 
 
-def _block_decisions(block: np.ndarray, support: np.ndarray, rows: range, params: Params, arrays: Arrays) -> np.ndarray:
+def _block_decisions(
+    block: np.ndarray, support: np.ndarray, rows: range, params: Params, arrays: Arrays
+) -> np.ndarray:
     own, dtype = as_index(rows), np.dtype(f"f{arrays['product_bytes'][0]}")
-    sums = decision_sums(block, support, arrays["labels"][own], Kernel.of(params), arrays["coefficients"][own], dtype)
+    sums = decision_sums(
+        block, support, arrays["labels"][own], Kernel.of(params), arrays["coefficients"][own], dtype
+    )
     return sums + arrays["biases"] if rows.start == 0 else sums
 
 
 def _verdict(values: np.ndarray, arrays: Arrays) -> Verdict:
     n_classes = arrays["coefficients"].shape[1] + 1
-    return Verdict(couple(values, arrays["sigmoids"], n_classes), vote(values[:, :, None].copy(), n_classes)[:, 0])
+    return Verdict(
+        couple(values, arrays["sigmoids"], n_classes), vote(values[:, :, None].copy(), n_classes)[:, 0]
+    )

@@ -67,7 +67,12 @@ class PairFit:
 
 
 def solve_pair(
-    geometry: Geometry, layout: Layout, pair: tuple[int, int], paths: Sequence[Path], folds: Sequence[int], cache_bytes: int
+    geometry: Geometry,
+    layout: Layout,
+    pair: tuple[int, int],
+    paths: Sequence[Path],
+    folds: Sequence[int],
+    cache_bytes: int,
 ) -> list[PairFit]:
     """Each path on each training set. Fold -1 holds nothing out."""
     rows = layout.pair_rows(pair)
@@ -81,7 +86,9 @@ def solve_pair(
             status = np.full(len(path.costs), UNSOLVED)
             trained = weights * (layout.folds[rows] != fold)
             warm = path.kernel.kernel != "sigmoid"  # its problem is not convex, so the start decides the end
-            for place, found in enumerate(solve_path(solver, signs, trained, path.costs, warm) if solver else ()):
+            for place, found in enumerate(
+                solve_path(solver, signs, trained, path.costs, warm) if solver else ()
+            ):
                 beta[:, place], bias[place] = found.beta, found.bias
                 status[place] = CONVERGED if found.converged else UNCONVERGED
             used = beta.any(axis=1)
@@ -104,7 +111,9 @@ class Machines:
     status: list[np.ndarray]  # for each path and cost: the worst of its pairs
 
     @classmethod
-    def gather(cls, batches: list[list[PairFit]], layout: Layout, paths: Sequence[Path], fold: int) -> "Machines":
+    def gather(
+        cls, batches: list[list[PairFit]], layout: Layout, paths: Sequence[Path], fold: int
+    ) -> "Machines":
         fits = [fit for fit in joined(batches) if fit.fold == fold]
         rows = np.unique(np.concatenate([fit.rows for fit in fits]))
         n_classes = len(layout.class_weights)
@@ -112,7 +121,13 @@ class Machines:
         place_of_path = {path: place for place, path in enumerate(paths)}
         machines = cls(
             rows,
-            [np.zeros((len(rows), n_classes - 1, len(p.costs)), np.float64 if fold < 0 else p.kernel.decision_dtype) for p in paths],
+            [
+                np.zeros(
+                    (len(rows), n_classes - 1, len(p.costs)),
+                    np.float64 if fold < 0 else p.kernel.decision_dtype,
+                )
+                for p in paths
+            ],
             [np.zeros((len(place_of_pair), len(path.costs))) for path in paths],
             [np.full(len(path.costs), CONVERGED) for path in paths],
         )

@@ -27,12 +27,19 @@ class Winner:
 
 
 def held_out_answers(
-    dense: np.ndarray, rows: np.ndarray, machines: Machines, layout: Layout, paths: Sequence[Path], dtype: np.dtype
+    dense: np.ndarray,
+    rows: np.ndarray,
+    machines: Machines,
+    layout: Layout,
+    paths: Sequence[Path],
+    dtype: np.dtype,
 ) -> Answers:
     """Every setting's vote on some rows of one fold, from one matrix of distances."""
     answers = [np.empty((len(rows), len(path.costs)), np.int32) for path in paths]
     kernels = [(path.kernel, found) for path, found in zip(paths, machines.coefficients, strict=True)]
-    for tile, path, sums in pair_sums(dense[rows], dense[machines.rows], layout.labels[machines.rows], kernels, dtype):
+    for tile, path, sums in pair_sums(
+        dense[rows], dense[machines.rows], layout.labels[machines.rows], kernels, dtype
+    ):
         sums += machines.biases[path]
         answers[path][tile] = vote(sums, len(layout.class_weights))
     return Answers(rows, np.hstack(answers), np.concatenate(machines.status))
@@ -48,7 +55,11 @@ def choose(blocks: list[Answers], layout: Layout, paths: Sequence[Path]) -> Winn
         raise overflow_error(grid[0])
     best = int(np.argmax(np.where(status == status.min(), scores, -1)))
     tried = [
-        {**entry, "converged": bool(state == CONVERGED), **({"cv_accuracy": None} if state == UNSOLVED else {})}
+        {
+            **entry,
+            "converged": bool(state == CONVERGED),
+            **({"cv_accuracy": None} if state == UNSOLVED else {}),
+        }
         for entry, state in zip(best_of(grid, list(scores))[1], status, strict=True)
     ]
     unconverged = [describe(params) for params, state in zip(grid, status, strict=True) if state != CONVERGED]
@@ -69,7 +80,9 @@ def held_out_decisions(
     coefficients = machines.coefficients[winner.path][:, :, winner.cost]
     used = coefficients.any(axis=1)
     support, kernel = machines.rows[used], Path.of(winner.tuned.params).kernel
-    sums = decision_sums(dense[rows], dense[support], layout.labels[support], kernel, coefficients[used], dtype)
+    sums = decision_sums(
+        dense[rows], dense[support], layout.labels[support], kernel, coefficients[used], dtype
+    )
     return rows, sums + machines.biases[winner.path][:, winner.cost]
 
 

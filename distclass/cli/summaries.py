@@ -1,0 +1,83 @@
+"""Results as text for people."""
+
+from collections.abc import Iterator, Sequence
+from typing import Any
+
+Result = dict[str, Any]
+_MOST_LISTED = 12
+
+
+def store(result: Result) -> Iterator[str]:
+    failed = f", {result['failed']:,} failed" if result["failed"] else ""
+    yield f"Feature store {result.get('store', result.get('path'))}: {result['rows']:,} rows{failed}"
+    yield from _data(result)
+
+
+def model(result: Result) -> Iterator[str]:
+    yield f"Model {result['model_id']} in {result.get('model', result.get('path'))}: {result['rows']:,} rows"
+    yield from _data(result)
+    yield ""
+    rows = [
+        (name, _params(member["params"]), f"{member['cv_accuracy']:.1%}", f"{member['weight']:.2f}")
+        for name, member in result["members"].items()
+    ]
+    fused = ("fused", result["fusion"], f"{result['cv_accuracy']:.1%}", "")
+    yield f"Scores on {result['folds']} folds chose these settings, so they are optimistic; `evaluate` gives an estimate."
+    score = "cv balanced accuracy" if result["class_weight"] == "balanced" else "cv accuracy"
+    yield from table([("member", "settings", score, "weight"), *rows, fused], text_columns=2)
+
+
+def predictions(result: Result) -> Iterator[str]:
+    where = result.get("predictions", result.get("path"))
+    yield f"Predictions in {where}: {result['rows']:,} rows, {result['failed']:,} failed, by model {result['model_id']}"
+    yield f"Predicted: {_counts(result['predicted'])}"
+    if "accuracy" in result:
+        yield f"Accuracy: {result['accuracy']:.2%} of {result['labelled']:,} labelled rows"
+
+
+def inspected(result: Result) -> Iterator[str]:
+    yield from {"feature store": store, "model": model, "predictions": predictions}[result["kind"]](result)
+    for name, lines in result.get("explained", {}).items():
+        yield from ("", f"{name}:", *lines)
+    if result["verified"]:
+        yield "Verified: every byte was read, and all checksums match."
+
+
+def demo(result: Result) -> Iterator[str]:
+    yield from model(result["train"])
+    yield ""
+    yield from predictions(result["predict"])
+
+
+def table(rows: Sequence[Sequence[str]], text_columns: int = 1) -> Iterator[str]:
+    """Aligned columns: text to the left, then figures to the right."""
+    widths = [max(map(len, column)) for column in zip(*rows, strict=True)]
+    for row in rows:
+        cells = (
+            cell.ljust(width) if place < text_columns else cell.rjust(width)
+            for place, (cell, width) in enumerate(zip(row, widths, strict=True))
+        )
+        yield "  ".join(cells).rstrip()
+
+
+def _data(result: Result) -> Iterator[str]:
+    yield f"Features ({result['features']:,}): {_some(result['columns'])}"
+    if result["set_aside"]:
+        yield f"Set aside: {_some([f'{name} ({why})' for name, why in result['set_aside'].items()])}"
+    yield f"Classes: {_counts(result['classes']) or 'none'}"
+    yield f"Grouped by {result['grouped_by']}" if result["grouped_by"] else "Not grouped"
+
+
+def _params(params: dict[str, Any]) -> str:
+    return " ".join(
+        f"{key}={value:g}" if isinstance(value, float) else f"{key}={value}" for key, value in params.items()
+    )
+
+
+def _counts(counts: dict[str, int]) -> str:
+    return _some([f"{name} ({count:,})" for name, count in counts.items()])
+
+
+def _some(items: Sequence[str]) -> str:
+    more = len(items) - _MOST_LISTED
+    return ", ".join(items[:_MOST_LISTED]) + (f" and {more:,} more" if more > 0 else "")

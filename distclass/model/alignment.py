@@ -1,0 +1,127 @@
+"""Brings other data into a model's form: columns by name, categories by value."""
+
+from collections import Counter
+from dataclasses import dataclass
+
+import numpy as np
+
+from distclass.errors import InputError, quoted
+from distclass.messages import warn
+from distclass.preprocess import unusable_cells
+from distclass.storage.schema import Feature, Schema
+
+
+@dataclass(frozen=True)
+class Aligned:
+    table: np.ndarray
+    errors: dict[int, str]  # by row of the block
+
+
+@dataclass(frozen=True)
+class Alignment:
+    names: list[str]
+    dtype: np.dtype
+    columns: (
+        np.ndarray | None
+    )  # where each of the model's features is in the source; None if in the same place
+    recodings: dict[
+        int, tuple[np.ndarray, np.ndarray]
+    ]  # feature → (source values, ascending; what each becomes)
+
+    @classmethod
+    def between(cls, source: Schema, model: Schema, dtype: np.dtype, source_name: str) -> "Alignment":
+        if source.extractor and model.extractor and source.extractor != model.extractor:
+            raise InputError(
+                f"{source_name!r} was measured by another extractor, or with other settings, than the model's "
+                f"{model.extractor['name']!r}. Give the images themselves, or ingest them as for training."
+            )
+        columns = _positions(source, model, source_name)
+        recodings = {
+            place: _recoding(source.features[column], wanted, source_name)
+            for place, (column, wanted) in enumerate(zip(columns, model.features, strict=True))
+            if source.features[column].categories != wanted.categories
+        }
+        in_place = columns == list(range(len(source.features)))
+        return cls(model.names, dtype, None if in_place else np.array(columns), recodings)
+
+    def __call__(self, block: np.ndarray) -> Aligned:
+        source = block if self.columns is None else block[:, self.columns]
+        with np.errstate(over="ignore"):
+            table = np.array(source, self.dtype, order="C", copy=True if self.recodings else None)
+        for place, (values, becomes) in self.recodings.items():
+            at = np.searchsorted(values, source[:, place])
+            table[:, place] = np.where(
+                np.append(values, np.nan)[at] == source[:, place], np.append(becomes, 0)[at], np.nan
+            )
+        unusable = unusable_cells(table)
+        if not unusable.any():
+            return Aligned(table, {})
+        rows = np.flatnonzero(unusable.any(axis=1))
+        errors = {
+            int(
+                row
+            ): f"Column {self.names[column]!r} holds {source[row, column]:g}, which is too large to compute with."
+            for row, column in zip(rows, unusable[rows].argmax(axis=1), strict=True)
+        }
+        return Aligned(np.where(unusable, np.nan, table), errors)
+
+
+def _positions(source: Schema, model: Schema, source_name: str) -> list[int]:
+    if not (source.named and model.named):
+        if len(source.features) != len(model.features):
+            raise InputError(
+                f"{source_name!r} has {len(source.features):,} feature columns, and the model takes {len(model.features):,}. "
+                "Without names on both sides, they are matched by position."
+            )
+        return list(range(len(model.features)))
+    exact = {name: column for column, name in enumerate(source.names)}
+    uses = Counter(name.strip().casefold() for name in source.names)
+    loose = {
+        name.strip().casefold(): column
+        for name, column in exact.items()
+        if uses[name.strip().casefold()] == 1
+    }
+    columns = [exact.get(name, loose.get(name.strip().casefold(), -1)) for name in model.names]
+    if absent := [name for name, column in zip(model.names, columns, strict=True) if column < 0]:
+        raise InputError(
+            f"{source_name!r} lacks the model's column {quoted(absent)}. It has {quoted(source.names)}."
+        )
+    return columns
+
+
+def _recoding(source: Feature, wanted: Feature, source_name: str) -> tuple[np.ndarray, np.ndarray]:
+    if source.categories is None:
+        return _numbers_as_categories(wanted, source_name)
+    codes = np.arange(len(source.categories), dtype=np.float64)
+    if wanted.categories is None:
+        try:
+            return codes, np.array([float(text) for text in source.categories])
+        except ValueError:
+            raise InputError(
+                f"Column {source.name!r} of {source_name!r} holds text ({quoted(source.categories, most=3)}), "
+                "and the model takes numbers there."
+            ) from None
+    known = {text: code for code, text in enumerate(wanted.categories)}
+    becomes = np.array([known.get(text, np.nan) for text in source.categories], np.float64)
+    if unseen := [text for text in source.categories if text not in known]:
+        warn(
+            f"Column {source.name!r} has categories that the model never saw, which count as missing: {quoted(unseen)}."
+        )
+    return codes, becomes
+
+
+def _numbers_as_categories(wanted: Feature, source_name: str) -> tuple[np.ndarray, np.ndarray]:
+    """Categories such as 1, 2 and 3 come as numbers from an array, or from a store ingested on its own."""
+    code_of = {}
+    for code, text in enumerate(wanted.categories or ()):
+        try:
+            code_of[float(text)] = code
+        except ValueError:
+            continue
+    if not code_of:
+        warn(
+            f"Column {wanted.name!r} of {source_name!r} holds none of the model's categories "
+            f"({quoted(wanted.categories or (), most=3)}), so it counts as missing."
+        )
+    values = sorted(value for value in code_of if value == value)
+    return np.array(values, np.float64), np.array([code_of[value] for value in values], np.float64)

@@ -1,0 +1,91 @@
+"""A model to and from its folder."""
+
+from dataclasses import asdict, replace
+from importlib.metadata import version
+from typing import Any
+
+import numpy as np
+
+from distclass.cluster import Runner
+from distclass.errors import InputError
+from distclass.graph import Graph, Node
+from distclass.kernels.fusion import Fusion
+from distclass.matrix import Matrix, Stored
+from distclass.members import MEMBERS
+from distclass.members.protocol import Fitted
+from distclass.model.fused import Model
+from distclass.preprocess import Preprocessor
+from distclass.storage.arrays import default_chunk_rows
+from distclass.storage.location import Location
+from distclass.storage.model_files import ModelFiles, ModelWriter, write_chunk
+from distclass.storage.schema import Schema
+
+_LIBRARIES = ("dask", "distributed", "numba", "numpy", "scikit-learn", "scipy", "zarr")
+
+
+def save_model(model: Model, folder: Location, runner: Runner) -> str:
+    """Write into an empty folder, and return the model's id. Workers copy the rows that members keep."""
+    writer = ModelWriter(folder)
+    writer.save("preprocessing", model.preprocessor.arrays)
+    writer.save("fusion", asdict(model.fusion))
+    if model.case_ids is not None:
+        writer.save("cases", {"id": model.case_ids})
+    for name, fitted in model.members.items():
+        writer.save(name, fitted.arrays)
+        if fitted.kept is not None:
+            _save_rows(writer, name, fitted.kept, runner)
+    definition = {
+        "schema": replace(model.schema, set_aside={}).to_json(),
+        "dtype": model.dtype.name,
+        "classes": model.classes,
+        "ordinal": model.ordinal,
+        "positive": model.positive,
+        "members": [{"name": name, "params": fitted.params} for name, fitted in model.members.items()],
+    }
+    return writer.finish(
+        definition, {**model.training, "versions": {name: version(name) for name in _LIBRARIES}}
+    )
+
+
+def open_model(location: Location) -> Model:
+    files = ModelFiles.open(location)
+    try:
+        return _assembled(files)
+    except (KeyError, TypeError) as error:
+        raise InputError(f"{location!r} is not a model that this distclass can read ({error!r}).") from error
+
+
+def _save_rows(writer: ModelWriter, member: str, kept: Matrix, runner: Runner) -> None:
+    name = f"{member}_rows"
+    array = writer.declare(name, (kept.rows, kept.width), kept.dtype, default_chunk_rows(kept.row_bytes))
+
+    runner.require_visible(array.location)
+
+    def write(graph: Graph, rows: range) -> Node:
+        return graph.add("save-rows", write_chunk, array, rows.start, kept.take(graph, rows))
+
+    writer.digests[name] = runner.map(write, array.chunks)
+
+
+def _assembled(files: ModelFiles) -> Model:
+    definition, cases = files.definition, files.arrays("cases")
+    return Model(
+        schema=Schema.from_json(definition["schema"]),
+        dtype=np.dtype(definition["dtype"]),
+        classes=tuple(definition["classes"]),
+        ordinal=definition["ordinal"],
+        positive=definition["positive"],
+        preprocessor=Preprocessor(**files.arrays("preprocessing").read()),
+        members={MEMBERS[entry["name"]].name: _member(files, entry) for entry in definition["members"]},
+        fusion=Fusion(**files.arrays("fusion").read()),
+        case_ids=cases.read().get("id"),
+        training=files.training,
+        model_id=files.model_id,
+        read_case_ids=cases,
+    )
+
+
+def _member(files: ModelFiles, entry: dict[str, Any]) -> Fitted:
+    arrays, rows = files.arrays(entry["name"]), f"{entry['name']}_rows"
+    kept = Stored(files.array(rows), cached=True) if rows in files.digests else None
+    return Fitted(entry["params"], arrays.read(), kept, read_arrays=arrays)

@@ -1,0 +1,181 @@
+"""Training: preprocess, tune and fit every member in one graph, then fit the fusion on their held-out answers."""
+
+from dataclasses import dataclass, replace
+from typing import Any
+
+import numpy as np
+
+from distclass.cluster import Runner
+from distclass.errors import InputError
+from distclass.folds import assign_folds, stratified_sample
+from distclass.graph import Graph, Node, each
+from distclass.kernels.fusion import Fusion
+from distclass.members.protocol import Fitted, State, TrainingSet, Tuned, accuracy
+from distclass.messages import note, warn
+from distclass.model.cases import Cases
+from distclass.model.fused import Model
+from distclass.model.recipe import Recipe
+from distclass.plan import MB, Budget
+from distclass.preprocess import Preprocessor, as_table, survey
+
+_TUNE_ROWS = 10_000
+_TUNE_PAIR_ROWS = 5_000  # of the two largest classes together, whose Gram matrix the SVM's search holds
+_TUNE_BYTES = 96 * MB
+_LEAST_TUNE_ROWS = 500
+
+
+@dataclass(frozen=True)
+class TrainingGraph:
+    """Everything that training computes once the preprocessing is known."""
+
+    graph: Graph
+    outputs: list[Node]  # the fusion with its score, then for each member its `Tuned` and its `State`
+    data: TrainingSet
+    sample: TrainingSet
+
+
+def fit_model(runner: Runner, cases: Cases, recipe: Recipe) -> Model:
+    preprocessor = fit_preprocessor(runner, cases, recipe)
+    work = training_graph(cases, recipe, preprocessor, runner.budget)
+    data, sample = work.data, work.sample
+    if sample is not data:
+        note(
+            f"Settings are searched on a sample of {len(sample.labels):,} of the {len(data.labels):,} rows "
+            "(tune_rows), and the winners are fitted on all."
+        )
+    (fusion, fused_accuracy), *found = runner.compute(work.graph, work.outputs, "Tuning and fitting")
+    results = {
+        member.name: (found[2 * place], found[2 * place + 1]) for place, member in enumerate(recipe.members)
+    }
+    for tuned, state in results.values():
+        for text in (*tuned.warnings, *state.warnings):
+            warn(text)
+    return Model(
+        schema=cases.schema,
+        dtype=data.table.dtype,
+        classes=cases.classes,
+        ordinal=cases.ordinal,
+        positive=cases.positive,
+        preprocessor=preprocessor,
+        members={name: _fitted(state, data) for name, (_, state) in results.items()},
+        fusion=fusion,
+        case_ids=cases.ids if "knn" in results else None,
+        training=_record(cases, recipe, sample, results, fusion) | {"cv_accuracy": fused_accuracy},
+    )
+
+
+def fit_preprocessor(runner: Runner, cases: Cases, recipe: Recipe) -> Preprocessor:
+    graph, table = Graph(), as_table(cases.matrix)
+    [found] = runner.compute(graph, [survey(graph, table, np.array(cases.schema.levels, np.int64))])
+    return Preprocessor.fit(found, table.rows, cases.schema, recipe.general.scale)
+
+
+def training_graph(cases: Cases, recipe: Recipe, preprocessor: Preprocessor, budget: Budget) -> TrainingGraph:
+    data, sample = _training_sets(cases, recipe, preprocessor, budget)
+    graph = Graph()
+    searches = [member.tune(graph, sample) for member in recipe.members]
+    mass = cases.counts * data.class_weights
+    posteriors = [member.gives_posteriors for member in recipe.members]
+    fixed = Fusion.bayes(mass / mass.sum(), posteriors)
+    outputs: list[Node] = [
+        graph.add(
+            "fusion-fit",
+            _fit_fusion,
+            each(searches),
+            fixed,
+            recipe.fusion,
+            sample.labels,
+            sample.class_weights,
+        )
+    ]
+    for member, tuned in zip(recipe.members, searches, strict=True):
+        outputs += [graph.add("summarise", _without_rows, tuned), member.fit(graph, data, tuned)]
+    return TrainingGraph(graph, outputs, data, sample)
+
+
+def class_weights(counts: np.ndarray, rule: str) -> np.ndarray:
+    return counts.sum() / (len(counts) * counts) if rule == "balanced" else np.ones(len(counts))
+
+
+def _training_sets(
+    cases: Cases, recipe: Recipe, preprocessor: Preprocessor, budget: Budget
+) -> tuple[TrainingSet, TrainingSet]:
+    """All rows, and the rows to tune on with their folds. They are one object where no sample is needed."""
+    table = as_table(cases.matrix)
+    data = TrainingSet(
+        table=table,
+        dense=preprocessor.dense(table),
+        levels=preprocessor.levels,
+        spread=preprocessor.spread,
+        labels=cases.labels,
+        class_weights=class_weights(cases.counts, recipe.general.class_weight),
+        groups=cases.groups,
+        folds=np.zeros(table.rows, np.int32),
+        seed=recipe.seed,
+        budget=budget,
+    )
+    size = recipe.general.tune_rows or _default_tune_rows(cases.counts, data.dense.row_bytes)
+    rows = stratified_sample(cases.labels, cases.groups, size, recipe.seed)
+    labels, groups = cases.labels[rows], None if cases.groups is None else cases.groups[rows]
+    folds = assign_folds(labels, groups, recipe.folds, recipe.seed)
+    if not folds.any():
+        raise InputError("All training rows are in one group, so none can be held out to choose settings.")
+    if len(rows) == table.rows:
+        data = replace(data, folds=folds)
+        return data, data
+    few = table.select(rows)
+    return data, replace(
+        data, table=few, dense=preprocessor.dense(few), labels=labels, groups=groups, folds=folds
+    )
+
+
+def _default_tune_rows(counts: np.ndarray, row_bytes: int) -> int:
+    pair_share = np.sort(counts)[-2:].sum() / counts.sum()
+    return max(_LEAST_TUNE_ROWS, int(min(_TUNE_ROWS, _TUNE_PAIR_ROWS / pair_share, _TUNE_BYTES / row_bytes)))
+
+
+def _fit_fusion(
+    searches: list[Tuned], fixed: Fusion, rule: str, labels: np.ndarray, weights: np.ndarray
+) -> tuple[Fusion, float]:
+    memberships = [np.asarray(tuned.memberships) for tuned in searches]
+    fusion = fixed if rule == "bayes" else Fusion.learn(fixed.prior, memberships, labels, weights)
+    return fusion, accuracy(labels, fusion.posteriors(memberships).argmax(axis=1), weights)
+
+
+def _without_rows(tuned: Tuned) -> Tuned:
+    return replace(tuned, memberships=None, learnt={})
+
+
+def _fitted(state: State, data: TrainingSet) -> Fitted:
+    return Fitted(
+        state.params, state.arrays, None if state.kept_rows is None else data.dense.select(state.kept_rows)
+    )
+
+
+def _record(
+    cases: Cases, recipe: Recipe, sample: TrainingSet, results: dict[str, tuple[Tuned, State]], fusion: Fusion
+) -> dict[str, Any]:
+    members = {
+        name: {
+            "params": state.params,
+            "cv_accuracy": tuned.cv_accuracy,
+            "weight": float(weight),
+            "grid": tuned.grid,
+        }
+        for (name, (tuned, state)), weight in zip(results.items(), fusion.weights, strict=True)
+    }
+    return {
+        "rows": len(cases.labels),
+        "features": len(cases.schema.features),
+        "classes": {str(name): int(count) for name, count in zip(cases.classes, cases.counts, strict=True)},
+        "grouped_by": cases.grouped_by,
+        "columns": cases.schema.names,
+        "set_aside": cases.schema.set_aside,
+        "tune_rows": len(sample.labels),
+        "folds": sample.n_folds,
+        "seed": recipe.seed,
+        "scale": recipe.general.scale,
+        "class_weight": recipe.general.class_weight,
+        "fusion": recipe.fusion,
+        "members": members,
+    }

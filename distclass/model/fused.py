@@ -1,0 +1,82 @@
+"""A fitted model, and the graph that scores a block of rows with it."""
+
+from collections.abc import Callable
+from dataclasses import dataclass
+from typing import Any
+
+import numpy as np
+
+from distclass.graph import Graph, Node, each, inline
+from distclass.kernels.fusion import Fusion
+from distclass.members import MEMBERS
+from distclass.members.protocol import Arrays, Fitted, Verdict
+from distclass.plan import Budget
+from distclass.preprocess import Preprocessor
+from distclass.storage.schema import Schema
+
+
+@dataclass(frozen=True)
+class Scores:
+    """The answer for a block of rows."""
+
+    posteriors: np.ndarray
+    verdicts: dict[str, Verdict]
+
+    @property
+    def labels(self) -> np.ndarray:
+        return self.posteriors.argmax(axis=1)
+
+
+@dataclass(frozen=True, eq=False)
+class Model:
+    schema: Schema
+    dtype: np.dtype  # of the table rows that it was trained on, and takes
+    classes: tuple[Any, ...]  # all int, all float, all bool or all str
+    ordinal: bool  # the classes were given in an order that means something
+    positive: Any | None
+    preprocessor: Preprocessor
+    members: dict[str, Fitted]
+    fusion: Fusion
+    case_ids: np.ndarray | None  # of the training rows, where kNN can point to them
+    training: dict[str, Any]  # JSON for people: scores, grids, counts. Prediction never reads it
+    model_id: str | None = None  # once it is stored
+    read_case_ids: Callable[[], Arrays] | None = None  # for a stored model: lets tasks read them by path
+
+    def score(self, graph: Graph, table: Node, budget: Budget) -> Node:
+        """The `Scores` of table rows that have this model's columns and dtype, and no infinite value."""
+        preprocessor = graph.once(
+            (self, "preprocessor"), lambda: graph.constant("preprocessing", self.preprocessor)
+        )
+        views = {"table": table, "dense": graph.add("preprocess", Preprocessor.__call__, preprocessor, table)}
+        verdicts = [
+            MEMBERS[name].predict(graph, fitted, views[MEMBERS[name].view], budget)
+            for name, fitted in self.members.items()
+        ]
+        return inline(_fuse, self.fusion, list(self.members), each(verdicts))
+
+    def case_ids_node(self, graph: Graph) -> Node:
+        """{"id": the ids of the training rows}"""
+        if self.read_case_ids is not None:
+            return inline(self.read_case_ids)
+        return graph.once((self, "case ids"), lambda: graph.constant("case-ids", {"id": self.case_ids}))
+
+    @property
+    def seconds_per_row(self) -> float:
+        members = sum(MEMBERS[name].seconds_per_row(fitted) for name, fitted in self.members.items())
+        return members + 1e-6 + 5e-9 * self.preprocessor.width
+
+    @property
+    def bytes_per_row(self) -> int:
+        rows = 3 * self.dtype.itemsize * (len(self.schema.features) + self.preprocessor.width)
+        answers = 32 * len(self.classes) * (len(self.members) + 1) + 256
+        return (
+            rows + answers + max(MEMBERS[name].bytes_per_row(fitted) for name, fitted in self.members.items())
+        )
+
+    def blocks(self, rows: int, budget: Budget) -> list[range]:
+        return budget.row_blocks(rows, self.seconds_per_row, self.bytes_per_row)
+
+
+def _fuse(fusion: Fusion, names: list[str], verdicts: list[Verdict]) -> Scores:
+    posteriors = fusion.posteriors([verdict.memberships for verdict in verdicts])
+    return Scores(posteriors, dict(zip(names, verdicts, strict=True)))

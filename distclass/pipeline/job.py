@@ -1,0 +1,114 @@
+"""What every verb is given, and what it holds while it runs: options, a cluster and scratch space."""
+
+import os
+from collections.abc import Mapping, Sequence
+from contextlib import ExitStack
+from dataclasses import fields
+from functools import cached_property
+from typing import Any, TypedDict
+
+from distclass.cluster import ClusterOptions, ClusterRunner, connect, refuse_unguarded_script
+from distclass.errors import suggestion
+from distclass.messages import quietly
+from distclass.model.recipe import SECTIONS
+from distclass.pipeline.image_settings import IMAGE_SECTIONS
+from distclass.settings import General, listed, parse_sections
+from distclass.storage.location import Location, PathLike
+from distclass.storage.publish import Output, publishing, temporary_folder
+from distclass.storage.schema import ReadOptions
+
+
+class Options(TypedDict, total=False):
+    """The keywords that all verbs take. Each is the option of the same name on the command line."""
+
+    y: Any
+    groups: Any
+    label: str | None
+    id: str | None
+    group: str | None
+    drop: str | Sequence[str] | None
+    label_file: PathLike | None
+    format: str | None
+    sheet: str | None
+    columns: str | Sequence[str] | None
+    categorical: str | Sequence[str] | None
+    label_pattern: str | None
+    extractor: str | None
+    settings: Mapping[str, Any] | None
+    client: Any
+    scheduler: str | None
+    scheduler_file: PathLike | None
+    workers: int | None
+    threads: int | None
+    memory_limit: str | int | None
+    min_workers: int | None
+    timeout: str | float | None
+    scratch: PathLike | None
+    overwrite: bool
+    quiet: bool
+
+
+class Job(ExitStack):
+    """The cluster and the scratch folder are made when first needed, so that bad input fails before either."""
+
+    def __init__(self, output: PathLike, options: Options) -> None:
+        super().__init__()
+        refuse_unguarded_script()
+        for name in options.keys() - Options.__annotations__.keys():
+            raise TypeError(f"There is no keyword {name!r}. {suggestion(name, Options.__annotations__)}")
+        given: dict[str, Any] = {name: value for name, value in options.items() if value is not None}
+        self.output = Location.of(output)
+        self.options = options
+        self.sections = parse_sections(given.get("settings", {}), SECTIONS | IMAGE_SECTIONS)
+        self.reading = _read_options(given)
+        self._cluster = ClusterOptions(**{f.name: given.get(f.name) for f in fields(ClusterOptions)})
+        self._scratch_parent = Location.of(given["scratch"]) if "scratch" in given else self.output.parent
+        self._scratch_folders = 0
+
+    def __enter__(self) -> "Job":
+        self.enter_context(quietly(bool(self.options.get("quiet"))))
+        return self
+
+    @property
+    def general(self) -> General:
+        return self.sections[""]
+
+    @cached_property
+    def runner(self) -> ClusterRunner:
+        return self.enter_context(connect(self._cluster))
+
+    def for_steps(self) -> Options:
+        """The options that make other verbs run on this job's cluster, with its scratch space."""
+        return {"client": self.runner.client, "scratch": self.options.get("scratch")}
+
+    def publishing(self, kind: Output) -> Location:
+        """An empty folder, which becomes the output if the job ends well."""
+        return self.enter_context(publishing(self.output, kind, bool(self.options.get("overwrite"))))
+
+    def scratch(self) -> Location:
+        """A new empty folder, removed at the end."""
+        self._scratch_folders += 1
+        folder = self._scratch_root / str(self._scratch_folders)
+        folder.make_dir()
+        return folder
+
+    @cached_property
+    def _scratch_root(self) -> Location:
+        return self.enter_context(temporary_folder(self._scratch_parent, "scratch"))
+
+
+def _read_options(given: dict[str, Any]) -> ReadOptions:
+    single = {
+        name: str(given[name])
+        for name in ("label", "id", "group", "format", "sheet", "label_pattern")
+        if name in given
+    }
+    drop = given.get("drop", ())
+    return ReadOptions(
+        drop=(drop,) if isinstance(drop, str) else tuple(drop),
+        label_file=os.fspath(given["label_file"]) if "label_file" in given else None,
+        columns=tuple(map(str, listed(given.get("columns", ())))),
+        categorical=tuple(map(str, listed(given.get("categorical", ())))),
+        like=None,
+        **single,
+    )

@@ -1,0 +1,42 @@
+"""`train`: tune, fit and fuse the members, and store the model."""
+
+from collections.abc import Sequence
+from typing import Any, Unpack
+
+from distclass.folds import check_folds
+from distclass.model.cases import Cases
+from distclass.model.files import save_model
+from distclass.model.fitting import fit_model
+from distclass.model.recipe import Recipe
+from distclass.pipeline.job import Job, Options
+from distclass.pipeline.sources import open_data
+from distclass.storage import model_files
+from distclass.storage.location import PathLike
+
+
+def train(
+    data: Any,
+    model: PathLike,
+    *,
+    members: str | Sequence[str] | None = None,
+    fusion: str = "learned",
+    classes: str | Sequence[Any] | None = None,
+    positive: Any | None = None,
+    folds: int = 5,
+    seed: int = 0,
+    **options: Unpack[Options],
+) -> dict[str, Any]:
+    """Train on `data`, write the folder `model`, and return what `distclass train --json` prints."""
+    with Job(model, options) as job:
+        recipe = Recipe.parse(members, fusion, job.sections, folds, seed)
+        folder = job.publishing(model_files.OUTPUT)
+        dataset = open_data(job, data)
+        cases = Cases.of(dataset, classes, positive)
+        check_folds(cases.labels, cases.groups, cases.classes, recipe.folds)
+        job.runner.require_visible(dataset.X.location)
+        fitted = fit_model(job.runner, cases, recipe)
+        return {
+            "model": str(job.output),
+            "model_id": save_model(fitted, folder, job.runner),
+            **fitted.training,
+        }
