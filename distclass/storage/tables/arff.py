@@ -79,7 +79,8 @@ def _attribute(line: str, where: str) -> _Attribute:
     kind = re.split(r"[\s%]", declaration.lower())[0]
     if kind not in (*_NUMERIC, "string", "date"):
         raise InputError(
-            f"{where}: {name!r} has the type {shortened(declaration)}. Use numeric, string, date or {{a,b,…}}."
+            f"{where}: {name!r} has the type {shortened(declaration)}. "
+            "Use numeric, string, date or {a,b,…}."
         )
     return _Attribute(name, kind)
 
@@ -128,7 +129,8 @@ def _sparse_row(line: str, omitted: list[str | None], where: str) -> list[str | 
             or int(index) in seen
         ):
             raise InputError(
-                f"{where}: {shortened(field)} must be an index from 0 to {len(row) - 1}, used once, and a value."
+                f"{where}: {shortened(field)} must be an index from 0 to {len(row) - 1}, "
+                "used once, and a value."
             )
         seen.add(int(index))
         row[int(index)] = _value(value[0])
@@ -167,7 +169,7 @@ def _declared(attribute: _Attribute, batch: Batch) -> pa.Array:
     if codes.null_count > text.null_count:
         row = cells.first_true(pc.and_(codes.is_null(), text.is_valid())) or 0
         raise InputError(
-            f"{batch.place(row)}, column {attribute.name!r}: {shortened(text[row])} is not among the declared "
-            f"values {quoted(attribute.categories)}. Correct it, or declare it."
+            f"{batch.place(row)}, column {attribute.name!r}: {shortened(text[row])} is not among "
+            f"the declared values {quoted(attribute.categories)}. Correct it, or declare it."
         )
     return pa.DictionaryArray.from_arrays(codes, categories)

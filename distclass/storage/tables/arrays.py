@@ -17,8 +17,8 @@ from distclass.storage.schema import ReadOptions
 from distclass.storage.tables.limits import block_rows
 from distclass.storage.tables.names import Names
 from distclass.storage.tables.npy import NpyArray
-from distclass.storage.tables.role_typing import ROLES, Role, labels_by_pattern, python_vector, typed_role
-from distclass.storage.tables.source import Matrix
+from distclass.storage.tables.role_typing import labels_by_pattern, python_vector, typed_role
+from distclass.storage.tables.source import ROLES, Matrix, Role
 from distclass.storage.tables.streams import open_bytes, refusing_damage
 
 _USUAL_NAMES = {
@@ -40,17 +40,27 @@ def open_sparse(matrix: Any) -> Matrix:
 def open_npz(location: Location, options: ReadOptions) -> Matrix:
     @contextmanager
     def member(name: str) -> Iterator[Any]:
-        with open_bytes(location) as stream, refusing_damage(location, RuntimeError, ValueError):
-            yield zipfile.ZipFile(stream).open(name)
+        with _open_archive(location) as archive, archive.open(name) as stream:
+            yield stream
 
-    with open_bytes(location) as stream, refusing_damage(location, RuntimeError, ValueError):
-        files = [name for name in zipfile.ZipFile(stream).namelist() if name.endswith(".npy")]
+    with _open_archive(location) as archive:
+        files = [name for name in archive.namelist() if name.endswith(".npy")]
     if {"format.npy", "shape.npy", "data.npy"} <= set(files):
         return _matrix(str(location), _load_sparse(location), {})
     arrays = {
         file[:-4]: NpyArray(f"{location}, array {file[:-4]!r}", partial(member, file)) for file in files
     }
     return _from_variables(str(location), arrays, options)
+
+
+@contextmanager
+def _open_archive(location: Location) -> Iterator[zipfile.ZipFile]:
+    with (
+        open_bytes(location) as stream,
+        refusing_damage(location, RuntimeError, ValueError),
+        zipfile.ZipFile(stream) as archive,
+    ):
+        yield archive
 
 
 def _load_sparse(location: Location) -> Any:
@@ -111,19 +121,16 @@ def _vector(where: str, array: Any, role: Role, options: ReadOptions) -> pa.Arra
         raise InputError(
             f"{where} is {array.dtype} of shape {array.shape}. The {role} needs one value a row."
         )
-    if isinstance(array, NpyArray):
-        values = array.whole().reshape(-1)
-    else:
-        values = _matlab_vector(array)
+    values = array.whole().reshape(-1) if isinstance(array, NpyArray) else _matlab_vector(array)
     with refusing_damage(where, ValueError, SystemError):
         pieces = [python_vector(values, where)]
-    pattern = label_pattern(options)
+    pattern = _label_pattern(options)
     if role == "label" and pattern is not None:
         return labels_by_pattern(pieces, pattern, where, required=options.label_pattern is not None)
     return typed_role(pieces, role, where)
 
 
-def label_pattern(options: ReadOptions) -> str | None:
+def _label_pattern(options: ReadOptions) -> str | None:
     return options.label_pattern or (
         options.like.label_pattern if options.like and not options.label else None
     )
@@ -138,7 +145,7 @@ def _matlab_vector(array: Any) -> np.ndarray:
     return np.asarray(values)
 
 
-def _matrix(source: str, array: Any, vectors: Mapping[Any, tuple[str, pa.Array]]) -> Matrix:
+def _matrix(source: str, array: Any, vectors: Mapping[Role, tuple[str, pa.Array]]) -> Matrix:
     if array.dtype.hasobject:
         raise InputError(
             f"{source} holds Python objects or cells, which are never loaded. Save the features as numbers."

@@ -4,7 +4,9 @@ pyarrow parses each block. One that it rejects, or might read differently, goes 
 which forgives more and knows the line of a fault.
 """
 
+from collections import deque
 from collections.abc import Iterator
+from concurrent.futures import Future, ThreadPoolExecutor
 from dataclasses import dataclass
 from functools import partial
 from itertools import islice
@@ -24,6 +26,8 @@ from distclass.storage.tables.header import HEAD_ROWS, find_header, is_blank, is
 from distclass.storage.tables.limits import MAX_LINE
 from distclass.storage.tables.source import UNNAMED, Batch, Request, Source, shortened, text_batch
 from distclass.storage.tables.streams import open_text, read_line
+
+Columns = dict[str, pa.Array]
 
 BLOCK_CHARACTERS = 8 << 20
 _HEAD_CHARACTERS = 1 << 18
@@ -57,7 +61,6 @@ def _read_head(location: Location) -> str:
 class _Block:
     text: str
     lines_before: int
-    rows_before: int
     is_last: bool
 
 
@@ -70,7 +73,28 @@ class _Reader:
     _told_of_total: bool = False  # a file is read more than once
 
     def batches(self, request: Request) -> Iterator[Batch]:
-        rows = 0
+        done = 0
+        for block, columns in self._parsed_ahead(request):
+            place = partial(self._place, block, done)
+            if columns is None:
+                batch = text_batch(self.names, [row for _, row in self._rows(block)], place)
+            else:
+                batch = Batch(columns, len(columns[self.names[0]]), place)
+            yield self._without_total(batch) if block.is_last else batch
+            done += batch.rows
+
+    def _parsed_ahead(self, request: Request) -> Iterator[tuple[_Block, Columns | None]]:
+        """pyarrow parses one block while the one before is stored and the one after is read."""
+        waiting: deque[tuple[_Block, Future[Columns | None]]] = deque()
+        with ThreadPoolExecutor(1) as parser:
+            for block in self._blocks():
+                waiting.append((block, parser.submit(self._parse_quickly, block, request)))
+                # A sample usually ends with the first block, so nothing is read ahead of that.
+                while len(waiting) > (0 if block.is_last or block.lines_before == self.skipped_lines else 1):
+                    oldest, parsed = waiting.popleft()
+                    yield oldest, parsed.result()
+
+    def _blocks(self) -> Iterator[_Block]:
         with open_text(self.location) as text:
             for _ in range(self.skipped_lines):
                 read_line(text, self.location)
@@ -78,10 +102,7 @@ class _Reader:
             while ahead:
                 content = self._whole_rows(text, ahead, lines)
                 ahead = text.read(1)
-                block = _Block(content, lines, rows, is_last=not ahead)
-                batch = self._parse_quickly(block, request) or self._parse_carefully(block)
-                yield self._without_total(batch) if block.is_last else batch
-                rows += batch.rows
+                yield _Block(content, lines, is_last=not ahead)
                 lines += content.count("\n")
 
     def _whole_rows(self, text: TextIO, first: str, lines_before: int) -> str:
@@ -95,23 +116,27 @@ class _Reader:
             pieces.append(line)
             length += len(line)
             if '"' in line and self.dialect.open_quote('"' + line) is None:
-                return "".join(pieces)
+                break
+        content = "".join(pieces)
+        opened = self.dialect.open_quote(content, opened)
+        if opened is None:
+            return content
         number = lines_before + content.count("\n", 0, opened) + 1
         raise InputError(
             f"{self.location}, line {number}: the quote in {shortened(content[opened : opened + 30])} "
             "is never closed. Close or remove it."
         )
 
-    def _parse_quickly(self, block: _Block, request: Request) -> Batch | None:
+    def _parse_quickly(self, block: _Block, request: Request) -> Columns | None:
         separator, has_quotes = self.dialect.separator, '"' in block.text
         if separator == SPACES or not separator.isascii() or len(self.names) == 1:
             return None
-        if has_quotes and (f'{separator} "' in block.text or '  "' in block.text or '\n "' in block.text):
+        if has_quotes and _has_padded_quote(block.text, separator):
             return None  # pyarrow sees no quote after padding
         types = {name: pa.float64() if name in request.numbers else pa.string() for name in self.names}
         try:
             table = arrow_csv.read_csv(
-                pa.BufferReader(block.text.encode()),
+                _arrow_reader(block.text),
                 # Each piece costs time for every column, so a wide table gets larger ones.
                 arrow_csv.ReadOptions(column_names=self.names, block_size=max(1 << 20, len(types) << 11)),
                 arrow_csv.ParseOptions(delimiter=separator, newlines_in_values=has_quotes),
@@ -124,13 +149,7 @@ class _Reader:
         columns = {
             name: column.combine_chunks() for name, column in zip(self.names, table.columns, strict=True)
         }
-        if _may_have_blank_rows(list(columns.values())):
-            return None
-        return Batch(columns, table.num_rows, partial(self._place, block))
-
-    def _parse_carefully(self, block: _Block) -> Batch:
-        rows = [row for _, row in self._rows(block)]
-        return text_batch(self.names, rows, partial(self._place, block))
+        return None if _may_have_blank_rows(list(columns.values())) else columns
 
     def _rows(self, block: _Block) -> Iterator[tuple[int, list[str]]]:
         width = len(self.names)
@@ -141,7 +160,7 @@ class _Reader:
                 yield line, [*row, ""]
             elif not row[0].startswith("#"):
                 raise InputError(
-                    f"{self.location}, line {line} has {len(row)} cells, but the table has {width} columns: "
+                    f"{self.location}, line {line} does not have the table's {width} cells, but {len(row)}: "
                     f"{shortened(self.dialect.separator.join(row))}. "
                     + (_LONG_ROW if len(row) > width else _SHORT_ROW)
                 )
@@ -150,9 +169,9 @@ class _Reader:
     def _ends_in_separator(self) -> bool:
         return self.names[-1].startswith(UNNAMED)
 
-    def _place(self, block: _Block, row: int) -> str:
+    def _place(self, block: _Block, rows_before: int, row: int) -> str:
         line, _ = next(islice(self._rows(block), row, None))
-        return f"{self.location}, row {block.rows_before + row + 1} (line {line})"
+        return f"{self.location}, row {rows_before + row + 1} (line {line})"
 
     def _without_total(self, batch: Batch) -> Batch:
         first = batch.columns[self.names[0]]
@@ -168,6 +187,19 @@ class _Reader:
         return Batch(
             {name: column[:-1] for name, column in batch.columns.items()}, batch.rows - 1, batch.place
         )
+
+
+def _has_padded_quote(text: str, separator: str) -> bool:
+    if " " not in text or ' "' not in text:  # the cheapest searches first
+        return False
+    return text.startswith(' "') or any(f'{before} "' in text for before in (separator, " ", "\n"))
+
+
+def _arrow_reader(text: str) -> pa.BufferReader:
+    """The text in Arrow's own memory, which its threads can release without the interpreter."""
+    stream = pa.BufferOutputStream()
+    stream.write(text.encode())
+    return pa.BufferReader(stream.getvalue())
 
 
 def _may_have_blank_rows(columns: list[pa.Array]) -> bool:

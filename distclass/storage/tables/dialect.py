@@ -39,13 +39,17 @@ class Dialect:
             raise InputError(f"{source}, line {first}: {error}. Is a closing quote missing?") from error
 
     def open_quote(self, text: str, start: int = 0) -> int | None:
-        """Where the quoted cell starts that the text ends in, if it ends in one."""
+        """Where the first cell starts whose quote is not closed.
+
+        A cell of several lines must end at its closing quote: otherwise two stray quotes would swallow rows.
+        """
         if self.separator == SPACES or text.find('"', start) < 0:
             return None
         edge = re.escape(self.separator) + r"\n"
-        quoted, plain = r'"(?:[^"]++|"")*+"', f"[^{edge}]*+"
+        plain = f"[^{edge}]*+"
+        quoted = rf'"(?:[^"\n]++|"")*+"{plain}|"(?:[^"]++|"")*+" *+'
         # Whole runs without a quote are skipped at once; a quote opens a cell only at the cell's start.
-        cell = rf'(?<![^{edge}]) *+(?:{quoted}{plain}|(?!"){plain})(?:[{edge}]|\Z)'
+        cell = rf'(?<![^{edge}]) *+(?:{quoted}|(?!"){plain})(?:[{edge}]|\Z)'
         match = re.compile(rf'(?:[^"]*[{edge}]|{cell})*+').match(text, start)
         return match.end() if match and match.end() < len(text) else None
 

@@ -47,7 +47,8 @@ class Numbers:
         if not cells.looks_numeric(cell) or self.notation.truth:
             return f"{where} is not a number. {self.way_out}"
         return (
-            f"{where} does not fit the column's other numbers, whose decimal mark is {self.notation.decimal!r}. "
+            f"{where} does not fit the column's other numbers, "
+            f"whose decimal mark is {self.notation.decimal!r}. "
             "Spell them alike, or give --format decimal-comma or --format decimal-point."
         )
 

@@ -11,6 +11,7 @@ from distclass.storage.location import Location
 from distclass.storage.schema import ReadOptions
 from distclass.storage.tables import arrays, frames
 from distclass.storage.tables.arff import open_arff
+from distclass.storage.tables.cells import looks_numeric
 from distclass.storage.tables.delimited import open_delimited
 from distclass.storage.tables.dialect import SPACES
 from distclass.storage.tables.excel import open_excel
@@ -45,7 +46,7 @@ _BY_SUFFIX = {
 }
 _BY_MAGIC = {b"PAR1": "parquet", b"ARROW1": "feather", b"\x93NUMPY": "npy", b"MATLAB ": "mat"}
 _OLD_EXCEL = b"\xd0\xcf\x11\xe0"
-_LIBSVM_LINE = re.compile(r"([^\s:]+)?(\s+qid:\S+)?((^|\s+)\d+:[^\s:,;]+)*+\s*")
+_LIBSVM_LINE = re.compile(r"([\d,]+|[^\s:,;]+)?(\s+qid:\S+)?((^|\s+)\d+:[^\s:,;]+)*+\s*")
 _NOT_A_TABLE = re.compile(r"\s*(P[1-6]\s+(#|\d+\s+\d)|%PDF-|<[?!a-zA-Z][^,;\n]*>|\{\s*\"|\[\s*[\[{])")
 
 
@@ -90,8 +91,8 @@ def _text_format(text: str, named: str | None) -> str:
     # The head may end inside an entry, and one bad line should be reported by the LIBSVM reader.
     starts = [re.sub(r"\s\S*$", "", line[:200]) if len(line) > 200 else line for line in lines]
     sparse = [":" in line and _LIBSVM_LINE.fullmatch(line.partition("#")[0]) is not None for line in starts]
-    has_header = bool(lines) and not sparse[0] and (len(lines[0].split()) > 1 or lines[0][0].isalpha())
-    if named == "libsvm" or (any(sparse) and (not has_header or ":" in lines[0])):
+    has_header = bool(lines) and not sparse[0] and not looks_numeric(lines[0].split()[0])
+    if named == "libsvm" or (any(sparse) and not has_header):
         return "libsvm"
     return "csv"
 

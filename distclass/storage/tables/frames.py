@@ -23,7 +23,7 @@ def open_parquet(location: Location) -> Source:
             # Without a buffer size a whole row group is held, however large.
             file = parquet.ParquetFile(stream, buffer_size=1 << 16, pre_buffer=False)
             wanted = [stored[name] for name in request.columns]
-            pieces = file.iter_batches(block_rows(len(wanted)), columns=wanted)
+            pieces = file.iter_batches(block_rows(len(wanted)), columns=wanted, use_threads=False)
             yield from _numbered(str(location), (piece.select(wanted) for piece in pieces), request.columns)
 
     with open_bytes(location) as stream, refusing_damage(location, ValueError):
@@ -93,7 +93,7 @@ def _frame_source(name: str, frame: Any, partitions: Any, with_index: bool) -> S
 
     def column_of(part: Any, column: str) -> pa.Array:
         if column in levels:
-            return arrow_column(part.index.get_level_values(levels[column]))
+            return arrow_column(part.index.get_level_values(levels[column]).to_series())
         return arrow_column(part.iloc[:, positions[column]])
 
     def batches(request: Request) -> Iterator[Batch]:

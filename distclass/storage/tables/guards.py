@@ -24,12 +24,13 @@ WITH_UNITS = "numbers with units or signs around them"
 
 # These are guesses about what may be a real feature, so they are warnings, each with its way out.
 _WAY_OUT = {
-    COUNTER: "If it names the rows, give it as --id; --drop also silences this.",
+    COUNTER: "If it names the rows, give it as --id.",
     DATES: "To use one, turn it into a number, such as an age.",
     NEAR_UNIQUE: "Give it as --id or --group if it is one, or keep it with --categorical.",
     WITH_UNITS: "Write plain numbers to use them, or keep the text with --categorical.",
 }
-_COUNTER_NAME = re.compile(r"(?i)(^|[\W_])(#|id|idx|index|row|no|nr|case|serial|unnamed: \d+)\.?$|^#$")
+_ROW_NAMES = re.compile(r"Unnamed: 0(\.\d+)*|__index_level_\d+__")
+_COUNTER_NAME = re.compile(r"(?i)(^|[\W_])(id|idx|row|no|nr|case|serial)\.?$|#$|^(row[\W_]?)?(index|number)$")
 _ID_NAME = re.compile(r"([\W_](id|ID)|[a-z]I[Dd])$")  # not the texture feature glcm_Id
 _DATE = r"^(\d{4}[-/]\d\d?[-/]\d\d?|\d\d?[-/.]\d\d?[-/.]\d{4})([ T]\d\d?:\d\d.*)?$"
 _WITH_UNIT = r"^([$€£] ?-?\d[\d.,]*|-?\d[\d.,]* ?(%|€|[\pL°][\pL/²³]{0,5})|\(\d[\d.,]*\))$"
@@ -37,6 +38,8 @@ _FEWEST_TO_JUDGE = 10
 
 
 def by_name(name: str) -> str | None:
+    if _ROW_NAMES.fullmatch(name):
+        return ROW_NAMES
     return DIAGNOSTICS if name.casefold().startswith("diagnostics_") else None
 
 
@@ -53,6 +56,8 @@ def of_text(text: pa.Array) -> str | None:
 def of_numbers(name: str, values: pa.Array, sample: Sample) -> str | None:
     named_so = _COUNTER_NAME.search(name) is not None
     if len(values) < (3 if named_so else 2 * _FEWEST_TO_JUDGE):
+        return None
+    if pa.types.is_floating(values.type) and not named_so:
         return None
     numbers = values if cells.is_number(values.type) else cells.plain_numbers(values)
     if numbers is None:

@@ -126,7 +126,8 @@ def _is_data(cells: Row, body: Sequence[Row], options: ReadOptions) -> bool:
     recurring = sum(cell in column for cell, column in words)
     numbers = [cell for cell in cells if looks_numeric(cell)]
     if numbers:
-        return recurring > 0 or not _counts_up(numbers)
+        could_be_data = all(cell.isdecimal() for row in body for cell in row if looks_numeric(cell))
+        return recurring > 0 or not _counts_up(numbers) or (could_be_data and not expected & set(numbers))
     return 2 * recurring > len(words)
 
 

@@ -15,16 +15,20 @@ MOST_NUMBERED_CATEGORIES = 30  # grades, stages and chromosomes mix numbers and 
 _POINT, _COMMA = Notation(".", grouped=True), Notation(",", grouped=True)
 _EITHER_WAY = r"^[+\-−]?[1-9]\d{0,2}[.,]\d{3}$"
 _DECISIVE_CELLS = 20
+_DECORATED = r"^(\([\d.,]+\)|[\d.,]+-|[<>≤≥~]=? ?[\d.,]+)$"  # accountants' negatives, and detection limits
+_MOST_BANDS = 12  # 1, 2, 3, >3 are categories
 
 
 def find_notations(source: Source, texts: Mapping[str, pa.Array]) -> dict[str, Notation]:
     """The notation of each column. Where a column's own cells leave it open, the other columns decide."""
     texts = {name: cells.without(text, cells.MISSING_NUMBER).drop_null() for name, text in texts.items()}
-    marks = {name: source.decimal or _evident_mark(text) for name, text in texts.items()}
-    evident = set(marks.values()) - {None}
-    common = evident.pop() if len(evident) == 1 else None
+    marks = {
+        name: "." if name in source.pointed else source.decimal or _evident_mark(text)
+        for name, text in texts.items()
+    }
+    evident = {mark for name, mark in marks.items() if mark and name not in source.pointed}
     notations = {
-        name: _notation(text, marks[name] or _presumed_mark(source, name, text, common))
+        name: _notation(text, marks[name] or _presumed_mark(source, name, text, evident))
         for name, text in texts.items()
     }
     if "," in marks.values() and source.decimal is None:
@@ -47,11 +51,10 @@ def _evident_mark(text: pa.Array) -> str | None:
     return None if for_point == for_comma == 0 else "." if for_point >= for_comma else ","
 
 
-def _presumed_mark(source: Source, name: str, text: pa.Array, common: str | None) -> str:
-    if source.is_workbook and pc.match_substring(text, ".").true_count:
-        return "."  # a number cell is spelled with a point, whatever the text cells have
-    if common is not None:
-        return common
+def _presumed_mark(source: Source, name: str, text: pa.Array, evident: set[str]) -> str:
+    """The mark of a column whose own cells allow either, given the marks that other columns need."""
+    if len(evident) == 1:
+        return next(iter(evident))
     open_cells = text.filter(cells.matches(text, _EITHER_WAY))
     with_comma = open_cells.filter(pc.match_substring(open_cells, ","))
     if len(open_cells) == 0 or 2 * cells.matches(text, _POINT.pattern).true_count <= len(text):
@@ -62,7 +65,7 @@ def _presumed_mark(source: Source, name: str, text: pa.Array, common: str | None
         raise InputError(
             f"{doubt} Say which mark is decimal: --format decimal-comma or --format decimal-point."
         )
-    if source.semicolons:
+    if source.semicolons or evident:
         other = "decimal-point" if with_comma else "decimal-comma"
         messages.warn(f"{doubt} It is read as decimals; for thousands, give --format {other}.")
     return "," if with_comma else "."
@@ -91,6 +94,8 @@ def holds_numbers(text: pa.Array, notation: Notation) -> bool:
         return len(numbers) > 0 or len(text) == 0
     words = filled.filter(parsed.is_null()).drop_null()
     if len(pc.unique(numbers)) > max(MOST_NUMBERED_CATEGORIES, len(pc.unique(words))):
+        return True
+    if cells.all_match(words, _DECORATED) and len(pc.unique(filled)) > _MOST_BANDS:
         return True
     has_fractions = pc.not_equal(numbers, pc.floor(numbers)).true_count > 0
     return len(numbers) > len(words) and (has_fractions or len(words) <= max(2, 0.02 * len(text)))

@@ -5,7 +5,7 @@ import re
 import unicodedata
 from collections import Counter, defaultdict
 from collections.abc import Callable, Sequence
-from dataclasses import dataclass, replace
+from dataclasses import replace
 
 import pyarrow as pa
 
@@ -15,43 +15,42 @@ from distclass.storage.location import Location
 from distclass.storage.schema import ReadOptions
 from distclass.storage.tables import cells
 from distclass.storage.tables.formats import open_columns
-from distclass.storage.tables.role_typing import Role
+from distclass.storage.tables.names import Names
 from distclass.storage.tables.roles import RoleColumns, Roles, find_roles
-from distclass.storage.tables.source import Request, Source, shortened
+from distclass.storage.tables.source import Request, Role, Source, shortened
 
 _EXTENSION = re.compile(r"(\.[a-z][a-z0-9]{1,4})(\.gz)?$", re.IGNORECASE)  # the .5 of 1.2.5 is none
 _USUAL_KEYS = ("file", "filename", "file_name", "file name", "path", "image", "image_id")
 
 
-@dataclass(frozen=True)
-class Joined:
-    labels: pa.Array
-    groups: pa.Array | None
-    roles: Roles
-
-
 def join_label_sheet(ids: pa.Array, options: ReadOptions) -> tuple[pa.Array, pa.Array | None]:
     """The label and the group that the sheet gives each id; null where it gives none."""
-    joined = join_sheet(ids, options)
-    return joined.labels, joined.groups
+    return LabelSheet(options).join(ids)
 
 
-def join_sheet(ids: pa.Array, options: ReadOptions) -> Joined:
-    assert options.label_file is not None
-    source = open_columns(Location.of(options.label_file), options)
-    roles = _sheet_roles(source, options)
-    sheet = RoleColumns(source, roles)
-    for batch in source.batches(Request(list(dict.fromkeys(sheet.names.values())))):
-        sheet.add(batch)
-    names, keys = _spellings(ids), _spellings(sheet.values("id"))
-    matches = _match(names, keys)
-    _report(source.name, sheet.names["id"], names, keys, matches)
-    labels, groups = sheet.values("label"), sheet.values("group")
-    return Joined(
-        _agreed(labels, "label", names, matches, source.name),
-        None if groups is None else _agreed(groups, "group", names, matches, source.name),
-        roles,
-    )
+class LabelSheet:
+    """The sheet, read at once, so that its faults show before the data is read."""
+
+    def __init__(self, options: ReadOptions, needs_group: bool = True) -> None:
+        source = open_columns(Location.of(options.label_file or ""), options)
+        if not needs_group:
+            options = replace(options, group=Names(source.name, source.names).first([options.group]))
+        self.roles = _sheet_roles(source, options)
+        columns = RoleColumns(source, self.roles)
+        for batch in source.batches(Request(list(dict.fromkeys(columns.names.values())))):
+            columns.add(batch)
+        self._name = source.name
+        self._keys = _spellings(columns.values("id"))
+        self._labels, self._groups = columns.values("label"), columns.values("group")
+
+    def join(self, ids: pa.Array) -> tuple[pa.Array, pa.Array | None]:
+        names = _spellings(ids)
+        matches = _match(names, self._keys)
+        _report(self._name, self.roles.columns["id"], names, self._keys, matches)
+        labels = _agreed(self._labels, "label", names, matches, self._name)
+        if self._groups is None:
+            return labels, None
+        return labels, _agreed(self._groups, "group", names, matches, self._name)
 
 
 def _sheet_roles(source: Source, options: ReadOptions) -> Roles:
@@ -113,8 +112,8 @@ def _report(sheet: str, column: str, names: list[str], keys: list[str], matches:
     unused = [key for row, key in enumerate(keys) if row not in used]
     if names and not used:
         raise InputError(
-            f"Nothing in column {column!r} of {sheet} ({quoted(keys[:2]) or 'no rows'}) matches just one of the "
-            f"data's ids ({quoted(names[:2])}). Name the column of ids or paths with --id."
+            f"Nothing in column {column!r} of {sheet} ({quoted(keys[:2]) or 'no rows'}) matches "
+            f"just one of the data's ids ({quoted(names[:2])}). Name the column of ids or paths with --id."
         )
     if unlabelled:
         messages.warn(
@@ -123,7 +122,8 @@ def _report(sheet: str, column: str, names: list[str], keys: list[str], matches:
         )
     if unused:
         messages.warn(
-            f"{len(unused):,} of {len(keys):,} rows of {sheet} match nothing in the data: {quoted(unused, most=3)}."
+            f"{len(unused):,} of {len(keys):,} rows of {sheet} match nothing in the data: "
+            f"{quoted(unused, most=3)}."
         )
 
 
@@ -136,8 +136,8 @@ def _agreed(values: pa.Array, role: Role, names: list[str], matches: list[list[i
         for other in filled[1:]:
             if listed[other] != listed[filled[0]]:
                 raise InputError(
-                    f"{sheet} gives {shortened(name, 200)} the {role} {listed[filled[0]]!r} in row {filled[0] + 1} "
-                    f"and {listed[other]!r} in row {other + 1}. Keep one of them."
+                    f"{sheet} gives {shortened(name, 200)} the {role} {listed[filled[0]]!r} "
+                    f"in row {filled[0] + 1} and {listed[other]!r} in row {other + 1}. Keep one of them."
                 )
         chosen.append(filled[0] if filled else None)
     return values.take(pa.array(chosen, pa.int64()))

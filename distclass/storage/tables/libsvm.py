@@ -15,7 +15,7 @@ from distclass.storage.schema import Schema
 from distclass.storage.tables import cells
 from distclass.storage.tables.limits import block_rows, check_width
 from distclass.storage.tables.role_typing import role_piece, typed_role
-from distclass.storage.tables.source import Matrix, shortened
+from distclass.storage.tables.source import Matrix, Role, shortened
 from distclass.storage.tables.streams import numbered_lines
 
 BLOCK_CHARACTERS = 4 << 20
@@ -40,11 +40,11 @@ def open_libsvm(location: Location, like: Schema | None) -> Matrix:
         lowest, highest = int(block.indexes.min(initial=lowest)), int(block.indexes.max(initial=highest))
         check_width(str(location), highest)
     indexes = _wanted_indexes(location, lowest, highest, like)
-    vectors = {
-        role: (name, typed_role(pieces, role, str(location), spelled=True))
-        for role, name, pieces in (("label", "label", labels), ("group", "qid", groups))
-        if any(piece.null_count < len(piece) for piece in pieces)
-    }
+    vectors: dict[Role, tuple[str, pa.Array]] = {}
+    if any(piece.null_count < len(piece) for piece in labels):
+        vectors["label"] = "label", typed_role(labels, "label", str(location), spelled=True)
+    if any(piece.null_count < len(piece) for piece in groups):
+        vectors["group"] = "qid", typed_role(groups, "group", str(location), spelled=True)
     names = [str(index) for index in indexes]
     return Matrix(str(location), len(names), partial(_dense_blocks, location, indexes), vectors, names)
 
@@ -61,6 +61,10 @@ def _wanted_indexes(location: Location, lowest: int, highest: int, like: Schema 
     if lowest == 0 and 0 not in indexes and "0" not in like.set_aside:
         raise InputError(
             f"{location} counts its features from 0, but the model's start at 1. Write it so too."
+        )
+    if lowest == 1 and 0 in indexes and highest == max(indexes) + 1 and str(highest) not in like.set_aside:
+        raise InputError(
+            f"{location} counts its features from 1, but the model's start at 0. Write it so too."
         )
     if highest > max(indexes) and str(highest) not in like.set_aside:
         messages.warn(

@@ -5,6 +5,7 @@ from distclass.errors import InputError
 MAX_COLUMNS = 1_000_000
 MAX_CATEGORIES = 10_000
 MAX_LINE = 32 << 20  # characters
+MAX_SHEET_CELLS = 50_000_000  # a workbook is held whole, gaps included
 BLOCK_CELLS = 2 << 20  # 16 MB of float64
 
 

@@ -9,8 +9,9 @@ from distclass.errors import InputError
 from distclass.storage.schema import Feature, ReadOptions, Schema
 from distclass.storage.tables.columns import read_columns
 from distclass.storage.tables.names import Names
-from distclass.storage.tables.role_typing import ROLES, check_ids
+from distclass.storage.tables.role_typing import check_ids
 from distclass.storage.tables.source import (
+    ROLES,
     Batch,
     Matrix,
     Request,
@@ -54,9 +55,9 @@ def _column_names(matrix: Matrix, options: ReadOptions) -> Sequence[str] | None:
 
 
 def _refuse_column_options(matrix: Matrix, options: ReadOptions) -> None:
-    asked = {role: getattr(options, role) for role in ROLES}
+    asked: dict[str, str | None] = {role: getattr(options, role) for role in ROLES}
     for role, (name, _) in matrix.vectors.items():
-        if asked[role] is not None and Names(matrix.name, [name]).find(asked[role]):
+        if Names(matrix.name, [name]).find(asked[role] or name):
             del asked[role]
     if options.like is None:
         asked |= {

@@ -12,7 +12,7 @@ from distclass.storage.schema import ReadOptions
 from distclass.storage.tables import cells
 from distclass.storage.tables.columns import read_columns
 from distclass.storage.tables.formats import open_columns, open_data
-from distclass.storage.tables.label_sheet import join_sheet
+from distclass.storage.tables.label_sheet import LabelSheet
 from distclass.storage.tables.matrices import read_matrix
 from distclass.storage.tables.names import Names
 from distclass.storage.tables.source import Matrix, Request, Sink, Source, Table
@@ -38,35 +38,29 @@ def _read(source: Source | Matrix, options: ReadOptions, sink: Sink) -> Table:
 
 
 def _read_with_sheet(data: Any, options: ReadOptions, sink: Sink) -> Table:
-    # --format and --columns describe the data; --sheet applies to whichever file is a workbook.
-    of_sheet = replace(options, format=None, columns=())
-    if not Location.of(str(options.label_file)).exists():
-        raise InputError(f"{options.label_file} (--label-file) does not exist.")
     own = replace(options, label=None, group=None, label_pattern=None)
     source = open_data(data, own)
+    # --format and --columns describe the data; --sheet applies to the first file that is a workbook.
+    in_workbook = isinstance(source, Source) and source.is_workbook
+    of_sheet = replace(options, format=None, columns=(), sheet=None if in_workbook else options.sheet)
     if isinstance(source, Source):
-        if source.is_workbook:
-            of_sheet = replace(of_sheet, sheet=None)
         # A copy of the sheet's label or group in the table must not become a feature.
         names = Names(source.name, source.names)
         own = replace(own, label=names.first([options.label]), group=names.first([options.group]))
-        source = replace(source, default_label=None) if options.like else source
-        if options.group is not None and own.group is not None:
-            sheet_names = Names("", column_names(Location.of(str(options.label_file)), of_sheet))
-            of_sheet = replace(of_sheet, group=sheet_names.find(options.group))
+    elif "id" not in source.vectors and not options.columns:
+        own = replace(own, id=None)  # the sheet's ids are row numbers
+    sheet = LabelSheet(of_sheet, needs_group=own.group is None)
     table = _read(source, own, sink)
     if table.ids is None and isinstance(source, Source):
         raise InputError(f"--label-file needs --id, to name the column that it shares with {source.name}.")
-    joined = join_sheet(pa.array(range(table.rows), pa.int64()) if table.ids is None else table.ids, of_sheet)
-    columns = joined.roles.columns
+    labels, groups = sheet.join(pa.array(range(table.rows), pa.int64()) if table.ids is None else table.ids)
     schema = replace(
         table.schema,
-        label=columns["label"],
-        group=columns.get("group", table.schema.group),
-        label_pattern=joined.roles.pattern,
+        label=sheet.roles.columns["label"],
+        group=sheet.roles.columns.get("group", table.schema.group),
+        label_pattern=sheet.roles.pattern,
     )
-    groups = table.groups if joined.groups is None else joined.groups
-    return replace(table, schema=schema, labels=joined.labels, groups=groups)
+    return replace(table, schema=schema, labels=labels, groups=table.groups if groups is None else groups)
 
 
 def column_names(location: Location, options: ReadOptions) -> list[str]:

@@ -2,7 +2,7 @@
 
 import re
 from collections.abc import Sequence
-from typing import Any, Literal
+from typing import Any
 
 import numpy as np
 import pyarrow as pa
@@ -11,10 +11,7 @@ import pyarrow.compute as pc
 from distclass.errors import InputError
 from distclass.storage.tables import cells
 from distclass.storage.tables.names import warn_of_twins
-from distclass.storage.tables.source import one_line, shortened
-
-Role = Literal["label", "group", "id"]
-ROLES: tuple[Role, ...] = ("label", "id", "group")
+from distclass.storage.tables.source import Role, one_line, shortened
 
 _WHOLE = {
     "id": r"^(0|-?[1-9]\d*)$",
@@ -39,6 +36,8 @@ def python_vector(values: Any, name: str) -> pa.Array:
         values = values.compute()
     if hasattr(values, "iloc") and values.shape[1:] in ((), (1,)):
         return arrow_column(values if values.ndim == 1 else values.iloc[:, 0])
+    if isinstance(values, np.ma.MaskedArray):
+        values = values.tolist()
     # NumPy would turn a list's NaN into the text "nan".
     array = np.array(values, dtype=object) if isinstance(values, list | tuple) else np.asarray(values)
     if array.ndim == 0 or array.shape[1:] not in ((), (1,)):
@@ -51,14 +50,16 @@ def python_vector(values: Any, name: str) -> pa.Array:
 
 def arrow_column(values: Any) -> pa.Array:
     """A NumPy vector or pandas Series in Arrow. One that mixes types becomes text."""
+    if str(getattr(values.dtype, "categories", values).dtype).startswith(("interval", "period")):
+        values = values.astype("category").cat.rename_categories(str)  # the bins of pd.cut, by their names
     try:
         column = pa.array(values, from_pandas=True)
     except (pa.ArrowException, OverflowError, TypeError, UnicodeError):
         import pandas as pd
 
+        if isinstance(values.dtype, pd.SparseDtype):
+            return arrow_column(np.asarray(values))
         items = np.asarray(values, dtype=object)
-        if hasattr(values, "sparse"):
-            return arrow_column(values.sparse.to_dense())
         spelled = [str(item).encode(errors="backslashreplace") for item in items]
         return pa.array(spelled, pa.string(), mask=np.asarray(pd.isna(items)))
     return column.combine_chunks() if isinstance(column, pa.ChunkedArray) else column
@@ -147,7 +148,11 @@ def labels_by_pattern(pieces: Sequence[pa.Array], pattern: str, where: str, requ
 
 
 def are_ids(values: pa.Array) -> bool:
-    return values.null_count == 0 and len(pc.unique(values)) == len(values)
+    if values.null_count:
+        return False
+    if values.type == pa.int64():  # sorting takes a fraction of a hash table's memory
+        return bool(np.diff(np.sort(values.to_numpy())).all())
+    return len(pc.unique(values)) == len(values)
 
 
 def check_ids(ids: pa.Array, where: str) -> None:
@@ -160,6 +165,6 @@ def check_ids(ids: pa.Array, where: str) -> None:
     repeated = counts.field("values").filter(pc.greater(counts.field("counts"), 1))[0]
     first, second = pc.indices_nonzero(pc.equal(ids, repeated))[:2].to_pylist()
     raise InputError(
-        f"{where}: the id {shortened(repeated)} is in rows {first + 1} and {second + 1}, but ids must be unique. "
-        "If the column names a patient or the like, give it as --group."
+        f"{where}: the id {shortened(repeated)} is in rows {first + 1} and {second + 1}. "
+        "Ids must be unique; if the column names a patient or the like, give it as --group."
     )

@@ -5,11 +5,10 @@ from dataclasses import dataclass
 import pyarrow as pa
 
 from distclass.errors import InputError
-from distclass.storage.schema import ReadOptions
+from distclass.storage.schema import ReadOptions, Schema
 from distclass.storage.tables import role_typing
 from distclass.storage.tables.names import Names
-from distclass.storage.tables.role_typing import ROLES, Role
-from distclass.storage.tables.source import UNNAMED, Batch, Source
+from distclass.storage.tables.source import ROLES, UNNAMED, Batch, Role, Source
 
 _ROW_NAMES = (f"{UNNAMED}0", "__index_level_0__", "__null_dask_index__", "rownames", "row.names")
 
@@ -29,33 +28,34 @@ def find_roles(source: Source, options: ReadOptions) -> Roles:
         for role in ROLES
         if (wanted := getattr(options, role)) is not None
     }
-    taken = {*columns.values(), *_known_features(names, options)}
+    like = options.like
+    known = {names.find(name) for name in like.names} if like and like.named else set()
+    taken = {*columns.values(), *known}
+    # --categorical is how to say that a column named "group" is a feature.
+    features = taken | {names.find(name) for name in options.categorical}
     for role in ROLES:
-        if role not in columns and (name := _unasked(role, source, names, options, taken)) is not None:
-            columns[role] = name
+        if role not in columns:
+            name = _unasked(role, source, names, like)
+            if name is not None and name not in (taken if role == "label" else features):
+                columns[role] = name
+
     pattern = _pattern(columns.get("label"), names, options)
     if options.label_pattern and "label" not in columns:
         raise InputError(f"--label-pattern needs --label, to say which column of {source.name} it reads.")
     row_names = source.row_names or next((name for name in _ROW_NAMES if name in source.names), None)
-    if row_names in taken or row_names in columns.values():
+    if row_names in features or row_names in columns.values():
         row_names = None
     return Roles(columns, pattern, options.label_pattern is not None, row_names)
 
 
-def _known_features(names: Names, options: ReadOptions) -> list[str | None]:
-    wanted = options.like.names if options.like and options.like.named else options.categorical
-    return [names.find(name) for name in wanted if options.like or name.casefold() not in ROLES]
-
-
-def _unasked(role: Role, source: Source, names: Names, options: ReadOptions, taken: set) -> str | None:
+def _unasked(role: Role, source: Source, names: Names, like: Schema | None) -> str | None:
     """The column that has a role although no option says so."""
-    trained = getattr(options.like, role, None)
+    trained = getattr(like, role, None)
     if trained is not None and (name := names.find(trained)) is not None:
-        return None if name in _ROW_NAMES else name
-    if role == "label" and trained is not None and options.like and options.like.named:
+        return None if role == "id" and name in _ROW_NAMES else name
+    if role == "label" and trained is not None and like and like.named:
         return None  # some other column named "label" need not hold what the model predicts
-    name = names.first([role, source.default_label if role == "label" else None])
-    return None if name in taken else name
+    return names.first([role, source.default_label if role == "label" else None])
 
 
 def _pattern(label: str | None, names: Names, options: ReadOptions) -> str | None:

@@ -59,8 +59,8 @@ def _located(names: Names, features: tuple[Feature, ...]) -> dict[str, Feature]:
             located[name] = feature
     if missing:
         raise InputError(
-            f"{names.source} lacks {len(missing):,} of the model's {len(features):,} features: {quoted(missing)}. "
-            "Give it the columns that the model was trained on."
+            f"{names.source} lacks {len(missing):,} of the model's {len(features):,} features: "
+            f"{quoted(missing)}. Give it the columns that the model was trained on."
         )
     return located
 

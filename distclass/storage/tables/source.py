@@ -3,6 +3,7 @@
 from collections import Counter
 from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
 from dataclasses import dataclass, field
+from typing import Literal
 
 import numpy as np
 import pyarrow as pa
@@ -14,6 +15,8 @@ from distclass.storage.tables.limits import check_width
 Sink = Callable[[np.ndarray], None]
 Place = Callable[[int], str]  # a row of a batch -> the file and row, for a message
 
+Role = Literal["label", "group", "id"]
+ROLES: tuple[Role, ...] = ("label", "id", "group")
 UNNAMED = "Unnamed: "  # as pandas names a blank header cell, so that a file and its frame agree
 
 
@@ -56,6 +59,7 @@ class Source:
     spelled: bool = False  # every cell is text, so "1" may be a number and "NA" may be missing
     decimal: str | None = None  # the decimal mark, where the format or the user settles it
     is_workbook: bool = False
+    pointed: frozenset[str] = frozenset()  # columns in which a point is surely the decimal mark
     semicolons: bool = False  # a hint at decimal commas
     numeric: frozenset[str] = frozenset()  # columns that the file declares numeric
     categorical: frozenset[str] = frozenset()
@@ -76,7 +80,7 @@ class Matrix:
     name: str
     width: int
     blocks: Callable[[], Iterator[np.ndarray]]
-    vectors: Mapping[str, tuple[str, pa.Array]] = field(default_factory=dict)  # role -> its name and values
+    vectors: Mapping[Role, tuple[str, pa.Array]] = field(default_factory=dict)  # role -> its name and values
     names: Sequence[str] | None = None
 
     def __post_init__(self) -> None:
@@ -84,7 +88,15 @@ class Matrix:
 
 
 def header_names(cells: Iterable[object]) -> list[str]:
-    return [str(cell).strip() or f"{UNNAMED}{position}" for position, cell in enumerate(cells)]
+    names = [str(cell).strip() for cell in cells]
+    taken = set(names)
+    for position, name in enumerate(names):
+        if not name:
+            name = f"{UNNAMED}{position}"
+            while name in taken:  # a file that pandas has read and saved again
+                name += ".1"
+            names[position] = name
+    return names
 
 
 def rows_after(name: str, done: int) -> Place:

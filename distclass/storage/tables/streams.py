@@ -52,11 +52,14 @@ def refusing_damage(name: object, *also: type[Exception]) -> Iterator[None]:
         yield
     except InputError:
         raise
+    except FileNotFoundError as error:
+        raise InputError(f"{name} does not exist.") from error
     except PermissionError as error:
         raise InputError(f"{name} cannot be read: permission denied.") from error
     except (*_DAMAGE, *also) as error:
         raise InputError(
-            f"{name} cannot be read; it may be damaged or cut short ({one_line(error)}). Copy or save it again."
+            f"{name} cannot be read; it may be damaged or cut short ({one_line(error)}). "
+            "Copy or save it again."
         ) from error
 
 
