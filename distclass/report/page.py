@@ -1,0 +1,94 @@
+"""What every report shares: templates that escape all values, and figures that travel inside the page."""
+
+import base64
+import io
+import threading
+import warnings
+from collections.abc import Iterator
+from contextlib import contextmanager
+from functools import cache
+from typing import TYPE_CHECKING, Any
+
+from jinja2 import Environment, PackageLoader, StrictUndefined
+from markupsafe import Markup
+
+from distclass._version import __version__
+
+if TYPE_CHECKING:
+    from matplotlib.figure import Figure
+
+INK, MUTED, RULE, ACCENT = "#1c2430", "#5b6675", "#d9dee5", "#1f5fa8"
+_UNKNOWN = "–"
+_STYLE: Any = {
+    "text.parse_math": False,  # a label such as $x$ is text
+    "svg.fonttype": "none",  # the browser sets the text, so every script finds a font
+    "svg.hashsalt": "distclass",  # the same figure gives the same bytes
+    "font.size": 9,
+    "font.sans-serif": ["DejaVu Sans", "Verdana", "Arial"],
+    "text.color": INK,
+    "axes.labelcolor": INK,
+    "axes.edgecolor": MUTED,
+    "axes.titlesize": 10,
+    "axes.spines.top": False,
+    "axes.spines.right": False,
+    "xtick.color": MUTED,
+    "ytick.color": MUTED,
+    "xtick.labelcolor": INK,
+    "ytick.labelcolor": INK,
+    "grid.color": RULE,
+    "legend.frameon": False,
+}
+_style_lock = threading.RLock()  # matplotlib's settings belong to the whole process
+
+
+def render(template: str, **values: Any) -> bytes:
+    """The page made from a file of templates/, which extends base.html."""
+    page = _environment().get_template(template).render(version=__version__, **values)
+    return page.encode("utf-8", "backslashreplace")
+
+
+@contextmanager
+def drawing(width: float, height: float) -> Iterator["Figure"]:
+    """A figure of this size in inches, in our style whatever the user's. Call `inline_image` inside the block."""
+    import matplotlib.style
+    from matplotlib.figure import Figure
+
+    with _style_lock, matplotlib.style.context(["default", _STYLE]):
+        yield Figure(figsize=(width, height), layout="constrained")
+
+
+def inline_image(figure: "Figure", alt: str) -> Markup:
+    """An <img> that holds the figure. In an image, unlike inline SVG, nothing can run or clash with the page."""
+    content = io.BytesIO()
+    with warnings.catch_warnings():
+        warnings.filterwarnings("ignore", "Glyph .* missing from")  # the browser has fonts of its own
+        figure.savefig(content, format="svg", metadata={"Date": None, "Creator": None})
+    encoded = base64.b64encode(content.getvalue()).decode()
+    return Markup('<img alt="{}" src="data:image/svg+xml;base64,{}">').format(alt, encoded)
+
+
+def figure_text(value: object, most: int = 24) -> str:
+    """The user's text for a figure: short enough to leave room for the plot, and with nothing that XML forbids."""
+    text = "".join(c if c.isprintable() else " " for c in str(value))
+    return text if len(text) <= most else f"{text[: most - most // 3 - 1]}…{text[-(most // 3) :]}"
+
+
+def percent(share: float | None, digits: int = 1) -> str:
+    return _UNKNOWN if share is None else f"{share:.{digits}%}"
+
+
+def decimal(value: float | None, digits: int = 3) -> str:
+    return _UNKNOWN if value is None else f"{value:.{digits}f}".replace("-", "−")
+
+
+@cache
+def _environment() -> Environment:
+    environment = Environment(
+        loader=PackageLoader("distclass.report"),
+        autoescape=True,
+        undefined=StrictUndefined,
+        trim_blocks=True,
+        lstrip_blocks=True,
+    )
+    environment.filters |= {"percent": percent, "decimal": decimal, "thousands": "{:,}".format}
+    return environment
