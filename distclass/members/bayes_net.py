@@ -1,6 +1,6 @@
 """The tree-augmented Bayesian network. One count of the rows serves every fold, bin count and smoothing."""
 
-from collections.abc import Sequence
+from collections.abc import Iterator, Sequence
 from itertools import product
 from typing import Annotated, Any, NamedTuple
 
@@ -30,9 +30,9 @@ from distclass.plan import Budget
 from distclass.settings import Grid, Section, refuse_oversized_grid
 from distclass.storage.schema import Schema
 
-_BINS = (3, 6, 12)
-_SMOOTHINGS = (4.0, 32.0)
-_UNTUNED = {"bins": 6, "smoothing": 8.0}
+_BINS = (4, 8)
+_SMOOTHINGS = (4.0, 64.0)
+_UNTUNED = {"bins": 8, "smoothing": 4.0}
 _MAX_COUNTS = 5 * 2**21  # over all pairs, folds and classes
 _USUAL_FOLDS = 5  # fewer folds get no more pairs, so that the final fit chooses among those that were tuned
 _MAX_INCREMENTS = 2**31  # pairs × rows, unless that leaves a feature fewer than a few pairs
@@ -152,7 +152,7 @@ def _count_rows(
     # The counts are whole numbers, so the cluster may decide how blocks are grouped.
     tasks = data.budget.task_count(table.rows * table.width * _SECONDS_A_CELL)
     size = min(_BLOCKS_A_TASK, -(-len(blocks) // tasks))
-    groups: list[Node] = [each(blocks[as_index(span)]) for span in spans(len(blocks), size)]  # type: ignore[index]
+    groups: list[Node] = [each(blocks[span.start : span.stop]) for span in spans(len(blocks), size)]
     parts = [graph.add("bn-count", _count, plan, group, shape) for group in groups]
     return plan, groups, graph.reduce("bn-merge", _merge, parts, fan_in=2)
 
@@ -214,8 +214,10 @@ def _learn_folds(
     return _Candidate(plan.coarsenings[at], families)
 
 
-def _out_of_fold(candidate: _Candidate, smoothings: list[float], blocks: list[_Rows]) -> Any:
-    """For each fold, smoothing and block: the smoothing's position, the rows held out, and their posteriors."""
+def _out_of_fold(
+    candidate: _Candidate, smoothings: list[float], blocks: list[_Rows]
+) -> Iterator[tuple[int, np.ndarray, np.ndarray]]:
+    """For each fold and smoothing: the smoothing's position, the rows held out, and their posteriors."""
     starts = np.cumsum([0, *(len(block.codes) for block in blocks)])
     for fold, families in enumerate(candidate.families):
         held_out = [np.flatnonzero(block.folds == fold) for block in blocks]

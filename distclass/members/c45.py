@@ -32,6 +32,9 @@ from distclass.storage.schema import Schema
 
 _CONFIDENCE = 0.25
 _MIN_LEAF = 2
+_ROUNDS = (10, 100)
+_ROUNDS_FOR_ONE_COLUMN = 320
+_CELLS_OF_A_QUICK_RUN = 1.5e6  # rows × columns × rounds
 _RANK_BYTES_A_CELL = 13  # a rank, and at worst a distinct value with its flag
 _WORK_BYTES_A_ROW = 400  # the workspace, and the columns that are being ranked
 _SECONDS_A_TREE = 1e-7
@@ -105,7 +108,9 @@ class C45(Member):
 
 
 def default_rounds(rows: int, width: int) -> int:
-    return int(np.clip(100 * (5e5 / (rows * width)) ** 0.5, 10, 100))
+    """More rounds are nearly always better, so there is no search: only wide tables, being costly, get fewer."""
+    affordable = max(_ROUNDS_FOR_ONE_COLUMN / width**0.5, _CELLS_OF_A_QUICK_RUN / (rows * width))
+    return int(np.clip(round(affordable, -1), *_ROUNDS))
 
 
 def _ranked(graph: Graph, data: TrainingSet) -> Node:

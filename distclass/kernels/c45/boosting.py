@@ -14,6 +14,7 @@ from distclass.kernels.c45.pruning import level_order, prune
 from distclass.kernels.c45.ranks import Ranked, values_held
 from distclass.kernels.c45.scoring import tree_answers
 from distclass.kernels.c45.splits import Workspace, columns_in_average
+from distclass.kernels.jit import read_only
 
 
 class Round(NamedTuple):
@@ -33,15 +34,13 @@ class Learner:
         confidence: float,
         min_leaf: float,
     ) -> None:
-        self.n_classes = n_classes
+        self.table, self.n_classes = Ranked(*map(read_only, table)), n_classes
         self.labels, self.rows = labels.astype(np.uint32), rows.astype(np.uint32)
         self._confidence, self._min_leaf = float(confidence), float(min_leaf)
         self._deviate = -NormalDist().inv_cdf(confidence)
         self._in_average = columns_in_average(table, len(rows))
         self._held = values_held(table, rows)
-        self._space = Workspace.sized(len(rows), len(table.sizes), n_classes)
-        # Arrays that came from another worker may be read-only; one kind of array means one compilation.
-        self.table = Ranked(*map(_read_only, table))
+        self._space = Workspace.sized(table, len(rows), n_classes)
 
     def tree(self, weights: np.ndarray) -> Forest:
         """One pruned tree, with ranks for thresholds."""
@@ -51,7 +50,18 @@ class Learner:
         )
         collapse(nodes, errors)
         class_weights = np.zeros((len(nodes), self.n_classes))
-        prune(nodes, table.codes, labels, rows, weights, self._confidence, self._deviate, class_weights)
+        whole_rows = not table.incomplete.any()
+        prune(
+            nodes,
+            table.codes,
+            labels,
+            rows,
+            weights,
+            whole_rows,
+            self._confidence,
+            self._deviate,
+            class_weights,
+        )
         order = level_order(nodes)
         return _as_forest(nodes[order], class_weights[order], len(table.sizes))
 
@@ -106,9 +116,3 @@ def _as_forest(nodes: np.ndarray, class_weights: np.ndarray, width: int) -> Fore
             "class_weight": class_weights[owner, class_index],
         }
     )
-
-
-def _read_only(array: np.ndarray) -> np.ndarray:
-    view = array.view()
-    view.flags.writeable = False
-    return view

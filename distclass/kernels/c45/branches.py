@@ -17,11 +17,17 @@ BY_CATEGORY = -1  # the cut of a test on a categorical column
 def weigh_classes(
     rows: np.ndarray, weights: np.ndarray, labels: np.ndarray, class_weights: np.ndarray
 ) -> tuple[float, float]:
-    """Fill `class_weights`. Returns the weight of all the rows, and of those outside the heaviest class."""
+    """Fill `class_weights`, and return their total and errors."""
     for label in range(len(class_weights)):
         class_weights[label] = 0.0
     for position in range(len(rows)):
         class_weights[labels[rows[position]]] += weights[position]
+    return total_and_errors(class_weights)
+
+
+@kernel
+def total_and_errors(class_weights: np.ndarray) -> tuple[float, float]:
+    """The weight of all classes, and of all but the heaviest."""
     total = heaviest = 0.0
     for label in range(len(class_weights)):
         total += class_weights[label]
@@ -40,8 +46,10 @@ def divide(
         value = codes[rows[position], feature]
         if value != value:
             branch = branches
+        elif cut == BY_CATEGORY:
+            branch = int(value)
         else:
-            branch = np.int64(value) if cut == BY_CATEGORY else np.int64(value > cut)
+            branch = int(value > cut)
         taken[position] = branch
         edges[branch + 1] += 1
         shares[branch] += weights[position]

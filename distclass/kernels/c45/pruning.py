@@ -11,13 +11,13 @@ from distclass.kernels.c45.branches import (
     FIRST_CHILD,
     branch_rows,
     divide,
+    total_and_errors,
     weigh_classes,
 )
 from distclass.kernels.c45.gain import SMALL
 from distclass.kernels.jit import kernel
 
 _SLACK = 0.1 + SMALL  # the simpler tree wins even if it is this many errors worse
-_UNVISITED = -1
 
 
 @kernel
@@ -46,41 +46,63 @@ def prune(
     labels: np.ndarray,
     rows: np.ndarray,
     weights: np.ndarray,
+    whole_rows: bool,
     confidence: float,
     deviate: float,
     class_weights: np.ndarray,
 ) -> None:
-    """Prune `nodes` from the leaves up, and fill `class_weights` for each node that is left."""
+    """Prune `nodes` from the leaves up, and fill `class_weights` for each node that is left.
+
+    `whole_rows` says that no value is missing, so that no row is ever shared between branches.
+    """
     estimates, spare = np.zeros(len(nodes)), np.zeros(class_weights.shape[1])
-    pending = [(0, rows, weights, 0, len(rows), len(rows), 1.0, np.int64(_UNVISITED))]
+    largest = np.zeros((len(nodes), 3), np.int64)  # a node's largest child, and where that child's rows lie
+    pending = [(0, rows, weights, 0, len(rows), len(rows), 1.0, False)]
     while len(pending):
-        node, rows, weights, start, stop, known, share, largest = pending.pop()
+        node, rows, weights, start, stop, known, share, children_done = pending.pop()
         rows, weights = branch_rows(rows, weights, start, stop, known, share)
         n, first, branches = len(rows), nodes[node, FIRST_CHILD], nodes[node, BRANCHES]
-        if largest == _UNVISITED:
+        if not children_done:
             total, errors = weigh_classes(rows, weights, labels, class_weights[node])
             estimates[node] = estimated_errors(total, errors, confidence, deviate)
             if branches:
                 edges, shares = divide(codes, nodes[node, FEATURE], nodes[node, CUT], branches, rows, weights)
-                pending.append((node, rows, weights, 0, n, n, 1.0, first + _largest(shares, branches, total)))
+                most = _largest(shares, branches, total)
+                largest[node, 0], largest[node, 1], largest[node, 2] = (
+                    first + most,
+                    edges[most],
+                    edges[most + 1],
+                )
+                pending.append((node, rows, weights, 0, n, n, 1.0, True))
                 for branch in range(branches):
                     start, stop, known = edges[branch], edges[branch + 1], edges[branches]
-                    pending.append(
-                        (first + branch, rows, weights, start, stop, known, shares[branch], largest)
-                    )
+                    pending.append((first + branch, rows, weights, start, stop, known, shares[branch], False))
             continue
-        as_leaf, as_tree = estimates[node], 0.0
+        as_leaf, as_tree, child = estimates[node], 0.0, largest[node, 0]
         for branch in range(branches):
             as_tree += estimates[first + branch]
+        # Whole rows of the largest branch would go where they went before, so only the others are sent.
+        start, stop = (largest[node, 1], largest[node, 2]) if whole_rows else (n, n)
+        sent = branch_rows(rows, weights, np.int64(0), start, stop, 1.0)
         as_branch = _errors_if_raised(
-            nodes, largest, codes, labels, rows, weights, confidence, deviate, spare
+            nodes,
+            child,
+            codes,
+            labels,
+            sent,
+            whole_rows,
+            class_weights,
+            estimates,
+            confidence,
+            deviate,
+            spare,
         )
         if as_leaf <= min(as_tree, as_branch) + _SLACK:
             nodes[node, BRANCHES] = 0
         elif as_branch <= as_tree + _SLACK:
             for field in range(4):
-                nodes[node, field] = nodes[largest, field]
-            pending.append((node, rows, weights, 0, n, n, 1.0, np.int64(_UNVISITED)))  # it has new rows
+                nodes[node, field] = nodes[child, field]
+            pending.append((node, rows, weights, 0, n, n, 1.0, False))  # with new rows, it is pruned again
         else:
             estimates[node] = as_tree
 
@@ -101,26 +123,34 @@ def _errors_if_raised(
     top: int,
     codes: np.ndarray,
     labels: np.ndarray,
-    rows: np.ndarray,
-    weights: np.ndarray,
+    sent: tuple[np.ndarray, np.ndarray],
+    keeps_rows: bool,
+    class_weights: np.ndarray,
+    estimates: np.ndarray,
     confidence: float,
     deviate: float,
     spare: np.ndarray,
 ) -> float:
-    """The estimated errors of the subtree at `top`, were it given all these rows."""
-    estimate = 0.0
+    """The estimated errors of the subtree at `top`, were it sent these rows, beside its own or in their place."""
+    estimate, (rows, weights) = 0.0, sent
     pending = [(top, rows, weights, 0, len(rows), len(rows), 1.0)]
     while len(pending):
         node, rows, weights, start, stop, known, share = pending.pop()
         rows, weights = branch_rows(rows, weights, start, stop, known, share)
         first, branches = nodes[node, FIRST_CHILD], nodes[node, BRANCHES]
-        if branches:
+        if not len(rows):
+            estimate += estimates[node] if keeps_rows else 0.0
+        elif branches:
             edges, shares = divide(codes, nodes[node, FEATURE], nodes[node, CUT], branches, rows, weights)
             for branch in range(branches):
                 start, stop = edges[branch], edges[branch + 1]
                 pending.append((first + branch, rows, weights, start, stop, edges[branches], shares[branch]))
         else:
             total, errors = weigh_classes(rows, weights, labels, spare)
+            if keeps_rows:
+                for label in range(len(spare)):
+                    spare[label] += class_weights[node, label]
+                total, errors = total_and_errors(spare)
             estimate += estimated_errors(total, errors, confidence, deviate)
     return estimate
 

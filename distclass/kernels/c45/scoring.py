@@ -3,7 +3,7 @@
 import numpy as np
 
 from distclass.kernels.c45.forest import Forest
-from distclass.kernels.jit import kernel
+from distclass.kernels.jit import kernel, read_only
 
 _ROWS_AT_ONCE = 512  # these rows stay in cache while every tree reads them
 _ANSWERS_AT_ONCE = 2**22
@@ -30,12 +30,10 @@ def vote_shares(answers: np.ndarray, votes: np.ndarray, n_classes: int) -> np.nd
 
 def tree_answers(forest: Forest, block: np.ndarray) -> np.ndarray:
     """Trees × rows: the class that each tree gives each row."""
-    block = np.ascontiguousarray(block).view()
-    block.flags.writeable = False  # or writable and read-only blocks would each be compiled for
     first_child, class_edges = forest.first_child, forest.class_edges
     weight, majority = summarise_nodes(forest, first_child, class_edges)
     answers = np.empty((len(forest.vote), len(block)), np.int32)
-    _descend(forest, forest.roots, first_child, class_edges, weight, majority, block, answers)
+    _descend(forest, forest.roots, first_child, class_edges, weight, majority, read_only(block), answers)
     return answers
 
 

@@ -16,6 +16,7 @@ from distclass.kernels.c45.gain import (
 )
 from distclass.kernels.c45.ranks import Ranked
 from distclass.kernels.c45.tallies import (
+    BATCH,
     CODE,
     DIGIT_VALUES,
     drain_histogram,
@@ -26,7 +27,7 @@ from distclass.kernels.c45.tallies import (
 from distclass.kernels.jit import kernel
 
 GAIN, RATIO, BELOW, ABOVE = range(4)  # the columns of `merits`; a threshold lies between the last two codes
-_HISTOGRAMS = 16
+_HISTOGRAMS = 32
 _HISTOGRAM_CELLS = 2**14 + 8  # not a power of two, or all histograms would compete for the same cache sets
 _CELLS_A_ROW = 4  # a histogram any emptier than this is slower than a sort
 _AVERAGE_GAIN_SLACK = 1e-3
@@ -41,7 +42,7 @@ class Workspace(NamedTuple):
     weights: np.ndarray  # and their weights
     totals: np.ndarray
     places: np.ndarray
-    columns: np.ndarray
+    cells: np.ndarray
     histograms: np.ndarray
     keys: np.ndarray
     digits: np.ndarray
@@ -52,7 +53,7 @@ class Workspace(NamedTuple):
     merits: np.ndarray
 
     @classmethod
-    def sized(cls, rows: int, width: int, n_classes: int) -> "Workspace":
+    def sized(cls, table: Ranked, rows: int, n_classes: int) -> "Workspace":
         padded = rows + LANES + 1
         return cls(
             rows=np.zeros(rows, np.uint32),
@@ -60,7 +61,7 @@ class Workspace(NamedTuple):
             weights=np.zeros(rows),
             totals=np.zeros(n_classes),
             places=np.zeros((2, n_classes), np.int64),
-            columns=np.zeros(width, np.uint32),
+            cells=np.zeros((BATCH, _HISTOGRAMS), np.uint32),
             histograms=np.zeros((_HISTOGRAMS, _HISTOGRAM_CELLS)),
             keys=np.zeros((2, rows), np.int64),
             digits=np.zeros(DIGIT_VALUES, np.uint32),
@@ -68,7 +69,7 @@ class Workspace(NamedTuple):
             amounts=np.zeros(padded),
             by_class=np.zeros((3, n_classes)),
             by_entry=np.zeros((ENTRY_ROWS, padded)),
-            merits=np.zeros((width, 4)),
+            merits=np.zeros((len(table.sizes), 4)),
         )
 
 
@@ -112,18 +113,20 @@ def rate_columns(
     """Fill `space.merits` for the node of `n` rows and `present` classes that is in the workspace."""
     codes, sizes, categorical, incomplete = table.codes, table.sizes, table.categorical, table.incomplete
     rows, classes, weights = space.rows[:n], space.classes[:n], space.weights[:n]
-    totals, columns, histograms, keys = space.totals[:present], space.columns, space.histograms, space.keys
+    totals, cells, histograms, keys = space.totals[:present], space.cells, space.histograms, space.keys
     entries, amounts, by_class, merits = space.entries, space.amounts, space.by_class, space.merits
     digits, by_entry, n_classes = space.digits, space.by_entry, len(space.totals)
-    counted = _histogram_columns_first(sizes, min(_HISTOGRAM_CELLS, _CELLS_A_ROW * n) // present, columns)
-    for turn in range(len(columns)):
-        column, slot = np.int64(columns[turn]), turn % _HISTOGRAMS
+    most_codes = min(_HISTOGRAM_CELLS, _CELLS_A_ROW * n) // present
+    start = stop = np.int64(0)  # the columns whose histograms are filled
+    for column in range(len(sizes)):
         size = sizes[column]
-        if turn < counted:
-            if slot == 0:
-                group = columns[turn : min(counted, turn + _HISTOGRAMS)]
-                fill_histograms(codes, sizes, group, rows, classes, weights, histograms)
-            count = drain_histogram(histograms, slot, size, present, entries, amounts)
+        if column >= stop and size < most_codes:
+            start, stop = column, column + 1
+            while stop < min(len(sizes), start + _HISTOGRAMS) and sizes[stop] < most_codes:
+                stop += 1
+            fill_histograms(codes, start, stop, sizes, rows, classes, weights, cells, histograms)
+        if column < stop:
+            count = drain_histogram(histograms[column - start], size, present, entries, amounts)
         else:
             source = sort_column(codes, column, size, rows, keys, digits)
             count = merge_sorted(keys, source, classes, weights, entries, amounts)
@@ -138,19 +141,6 @@ def rate_columns(
             )
             merits[column, BELOW], merits[column, ABOVE] = entries[CODE, last], entries[CODE, last + 1]
         merits[column, GAIN], merits[column, RATIO] = gain, ratio
-
-
-@kernel
-def _histogram_columns_first(sizes: np.ndarray, most_codes: int, columns: np.ndarray) -> int:
-    front, back = 0, len(sizes)
-    for column in range(len(sizes)):
-        if sizes[column] < most_codes:
-            columns[front] = column
-            front += 1
-        else:
-            back -= 1
-            columns[back] = column
-    return front
 
 
 @kernel

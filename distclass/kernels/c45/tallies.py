@@ -17,7 +17,8 @@ CODE, CLASS = 0, 1  # the rows of `entries`
 _INSERTION_SORT_ROWS = 12
 _WIDEST_DIGIT = 11
 DIGIT_VALUES = 2**_WIDEST_DIGIT
-_ROWS_AHEAD = 8
+BATCH = 32  # rows whose cells are worked out together, while the next are being fetched
+_CACHE_LINE = 64
 
 
 @intrinsic
@@ -36,40 +37,47 @@ def _prefetch(typing_context: Any, address: Any = None) -> Any:
 @kernel
 def fill_histograms(
     codes: np.ndarray,
+    start: int,
+    stop: int,
     sizes: np.ndarray,
-    columns: np.ndarray,
     rows: np.ndarray,
     classes: np.ndarray,
     weights: np.ndarray,
+    cells: np.ndarray,
     histograms: np.ndarray,
 ) -> None:
-    """Several columns at once: a row is fetched once, and no sum waits for the one before it."""
-    first, last = np.int64(codes.ctypes.data) + 4 * columns[0], np.int64(codes.ctypes.data) + 4 * columns[-1]
-    for position in range(len(rows)):
-        ahead = rows[min(position + _ROWS_AHEAD, len(rows) - 1)] * codes.strides[0]
-        _prefetch(
-            first + ahead
-        )  # a node's rows are scattered, and waiting for each would be most of the time
-        _prefetch(last + ahead)
-        row, label, weight = rows[position], classes[position], weights[position]
-        for slot in range(len(columns)):
-            column = columns[slot]
-            value, size = codes[row, column], sizes[column]
-            code = np.int64(value) if value == value else size
-            histograms[slot, np.uint64(label * (size + 1) + code)] += weight
+    """Neighbouring columns at once: a row is fetched once, and no sum waits for the one before it."""
+    address = np.int64(codes.ctypes.data) + start * codes.itemsize
+    for first in range(0, len(rows), BATCH):
+        batch = min(BATCH, len(rows) - first)
+        for at in range(batch):
+            # A node's rows are scattered, and waiting for each would be most of the time.
+            ahead = address + rows[min(first + at + BATCH, len(rows) - 1)] * codes.strides[0]
+            for offset in range(0, (stop - start) * codes.itemsize + 1, _CACHE_LINE):
+                _prefetch(ahead + offset)
+            row, label = rows[first + at], classes[first + at]
+            for slot in range(stop - start):
+                column = np.uint64(start + slot)
+                value, size = codes[row, column], np.int32(sizes[column])
+                code = np.int32(value if value == value else np.float32(size))
+                cells[at, slot] = label * (size + 1) + code
+        for at in range(batch):
+            weight = weights[first + at]
+            for slot in range(stop - start):
+                histograms[slot, cells[at, slot]] += weight
 
 
 @kernel
 def drain_histogram(
-    histograms: np.ndarray, slot: int, size: int, n_classes: int, entries: np.ndarray, amounts: np.ndarray
+    histogram: np.ndarray, size: int, n_classes: int, entries: np.ndarray, amounts: np.ndarray
 ) -> int:
     """Move a histogram into the tally, leaving it zero. Returns the number of entries."""
     count = np.uint64(0)
     for code in range(size + 1):
         for label in range(n_classes):
             cell = np.uint64(label * (size + 1) + code)
-            amount = histograms[slot, cell]
-            histograms[slot, cell] = 0.0
+            amount = histogram[cell]
+            histogram[cell] = 0.0
             # Always written and only sometimes kept: a branch here could not be predicted.
             entries[CODE, count], entries[CLASS, count], amounts[count] = code, label, amount
             count += np.uint64(amount > 0.0)

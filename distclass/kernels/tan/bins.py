@@ -5,7 +5,7 @@ from typing import NamedTuple
 
 import numpy as np
 
-from distclass.kernels.jit import kernel
+from distclass.kernels.jit import kernel, read_only
 
 MAX_STATES = 2**16 - 1  # later categories count as missing
 
@@ -85,13 +85,6 @@ def _coarsen(bins: Bins, fine: np.ndarray, coarse: np.ndarray, levels: np.ndarra
     reached = np.cumsum(steps)
     targets = reached - np.repeat(reached[starts], slots)
     return Coarsening(_as_bins(coarse, levels), starts, targets.astype(np.uint16))
-
-
-def read_only(array: np.ndarray) -> np.ndarray:
-    """Arrays from other workers may be read-only. Making them all so spares a kernel more compilations."""
-    view = np.ascontiguousarray(array).view()
-    view.flags.writeable = False
-    return view
 
 
 @kernel

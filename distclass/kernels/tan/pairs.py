@@ -9,8 +9,8 @@ from functools import cached_property
 import numpy as np
 from scipy import sparse
 
-from distclass.kernels.jit import kernel
-from distclass.kernels.tan.bins import Coarsening, read_only
+from distclass.kernels.jit import kernel, read_only
+from distclass.kernels.tan.bins import Coarsening
 
 NOTHING = -1
 MAX_LINKED_STATES = 32  # a feature with more depends on the class alone
