@@ -1,24 +1,60 @@
 """`ingest`: anything that can be read, into a feature store."""
 
+import os
 from collections import Counter
 from typing import Any, Unpack
 
 import pyarrow.compute as pc
 
+from distclass.errors import InputError
+from distclass.messages import warn
+from distclass.pipeline.archive import extract, is_archive, list_archive
+from distclass.pipeline.archive.preview import check_preview, draw_preview
 from distclass.pipeline.job import Job, Options
 from distclass.pipeline.sources import open_data
 from distclass.storage import feature_store
 from distclass.storage.feature_store import Dataset
-from distclass.storage.location import PathLike
+from distclass.storage.location import Location, PathLike
 
 _SLICE_ROWS = 2**20
 
 
-def ingest(data: Any, store: PathLike, **options: Unpack[Options]) -> dict[str, Any]:
-    """Read `data` into a new feature store, and return what `distclass ingest --json` prints."""
+def ingest(
+    data: Any, store: PathLike, *, preview: PathLike | None = None, **options: Unpack[Options]
+) -> dict[str, Any]:
+    """Read `data` into a new feature store, and return what `distclass ingest --json` prints.
+
+    `preview` is a PNG file to write: some of the images, with the part of each that was measured.
+    """
     with Job(store, options) as job:
-        dataset = open_data(job, data, into=job.publishing(feature_store.OUTPUT))
-        return {"store": str(job.output), **summarise(dataset)}
+        folder = job.publishing(feature_store.OUTPUT)
+        location = Location.of(data) if isinstance(data, str | os.PathLike) else None
+        if location is not None and is_archive(job, location, None):
+            return _ingest_images(job, location, folder, None if preview is None else Location.of(preview))
+        if preview is not None and (location is None or location.exists()):
+            raise InputError(
+                f"--preview {os.fspath(preview)!r} shows images, and the data has none. Leave it out."
+            )
+        return {"store": str(job.output), **summarise(open_data(job, data, into=folder)), "skipped": 0}
+
+
+def _ingest_images(job: Job, location: Location, folder: Location, sheet: Location | None) -> dict[str, Any]:
+    if sheet is not None:
+        check_preview(job, sheet, location)
+    archive = list_archive(job, location, None)
+    dataset = extract(job, archive, None, folder)
+    result = {"store": str(job.output), **summarise(dataset), "skipped": archive.skipped}
+    if result["failed"]:
+        errors = dataset.columns["error"].read()
+        row = pc.index(errors.is_valid(), True).as_py()
+        warn(
+            f"{result['failed']:,} of the {dataset.rows:,} images could not be measured; the store's `error` "
+            f"column says why. The first is {archive.ids[row].as_py()!r}: {errors[row]}"
+        )
+    if sheet is None:
+        return result
+    sheet.write_bytes(draw_preview(job, archive))
+    return {**result, "preview": str(sheet)}
 
 
 def summarise(dataset: Dataset) -> dict[str, Any]:

@@ -1,0 +1,105 @@
+"""The labels and groups of images: from their folders, their paths, a label sheet or a DICOM tag."""
+
+import re
+from collections.abc import Sequence
+from dataclasses import replace
+from typing import Any
+
+import pyarrow as pa
+import pyarrow.compute as pc
+
+from distclass.errors import InputError
+from distclass.model.cases import MAX_CLASSES, class_position
+from distclass.pipeline.archive.choices import dicom_keyword, unknown_group
+from distclass.pipeline.archive.contents import Archive
+from distclass.storage.location import Location
+from distclass.storage.schema import ReadOptions
+from distclass.storage.tables.label_sheet import LabelSheet
+from distclass.storage.tables.names import folded
+from distclass.storage.tables.role_typing import labels_by_pattern, typed_role
+
+_FILE_NAME = "/[^/]*$"
+_NEVER_DICOM = r"(?i)\.(png|jpe?g?|tiff?|p[gpn]m|bmp)$"
+
+
+def with_folder_labels(archive: Archive) -> Archive:
+    """For training. The pattern that is kept tells a model which folders were its classes."""
+    folders = _folders(archive.ids)
+    names = [folder.rpartition("/")[2] or None for folder in folders.dictionary.to_pylist()]
+    known = sorted(set(filter(None, names)))
+    if not known:
+        return archive
+    labels = typed_role([pa.array(names, pa.string())], "label", archive.name, spelled=True)
+    pattern = f"(?:^|/)({'|'.join(map(re.escape, known))}){_FILE_NAME}" if len(known) <= MAX_CLASSES else None
+    return replace(
+        archive, labels=labels.take(folders.indices), roles=replace(archive.roles, label_pattern=pattern)
+    )
+
+
+def with_class_folders(archive: Archive, classes: Sequence[Any]) -> Archive:
+    """For prediction: a folder's name is a label only if it is one of these classes."""
+    folders = _folders(archive.ids)
+    names = [folder.rpartition("/")[2] for folder in folders.dictionary.to_pylist()]
+    places = {name: class_position(name, classes) if name else -1 for name in set(names)}
+    found = pa.array([places[name] if places[name] >= 0 else None for name in names], pa.int64())
+    return _with_labels(archive, pa.array(classes).take(found).take(folders.indices))
+
+
+def with_pattern_labels(archive: Archive, pattern: str, required: bool) -> Archive:
+    """What the pattern finds in each relative path."""
+    where = f"the paths in {archive.name}"
+    if pattern.endswith(_FILE_NAME) and not required:  # one match for each folder will do
+        folders = _folders(archive.ids)
+        paths = pa.array([f"{folder}/" for folder in folders.dictionary.to_pylist()], pa.string())
+        labels = labels_by_pattern([paths], pattern, where, required).take(folders.indices)
+    else:
+        labels = labels_by_pattern([archive.ids], pattern, where, required)
+    return _with_labels(replace(archive, roles=replace(archive.roles, label_pattern=pattern)), labels)
+
+
+def _with_labels(archive: Archive, labels: pa.Array) -> Archive:
+    return replace(archive, labels=labels) if labels.null_count < len(labels) else archive
+
+
+def _folders(ids: pa.Array) -> pa.DictionaryArray:
+    """The relative path of each image's folder, which is empty at the top."""
+    ends = pc.list_element(pc.split_pattern(ids, "/", max_splits=1, reverse=True), 0)
+    return pc.if_else(pc.match_substring(ids, "/"), ends, "").dictionary_encode()
+
+
+def open_sheet(options: ReadOptions, describes_data: bool) -> LabelSheet | None:
+    """`describes_data`: --format and --columns are taken by a table of paths."""
+    if options.label_file is None:
+        return None
+    return LabelSheet(
+        replace(options, format=None, columns=()) if describes_data else options, needs_group=False
+    )
+
+
+def with_sheet(archive: Archive, sheet: LabelSheet, group: str | None) -> Archive:
+    labels, groups = sheet.join(archive.ids)
+    named = sheet.roles.columns
+    roles = replace(archive.roles, label=named["label"], label_pattern=sheet.roles.pattern)
+    roles = replace(roles, id=roles.id or named["id"])
+    if groups is None or (group is not None and folded(named["group"]) != folded(group)):
+        return replace(archive, labels=labels, roles=roles)
+    return replace(archive, labels=labels, groups=groups, roles=replace(roles, group=named["group"]))
+
+
+def with_group_tag(archive: Archive, location: Location, options: ReadOptions) -> Archive:
+    """--group, or else the model's group, names a DICOM tag if no column has answered to it."""
+    asked, found = options.group, archive.roles.group
+    if found is not None and (asked is None or folded(found) == folded(asked)):
+        return archive
+    wanted = asked or (options.like.group if options.like else None)
+    tag = dicom_keyword(wanted) if wanted else None
+    if tag is None:
+        if asked is not None:
+            raise unknown_group(asked, location)
+        return archive
+    if asked is not None and pc.all(pc.match_substring_regex(archive.paths, _NEVER_DICOM)).as_py():
+        raise InputError(
+            f"--group {asked!r} is a DICOM tag, and {location!r} has no DICOM files. "
+            "Give the groups as a column of --label-file."
+        )
+    return replace(archive, groups=None, group_tag=tag, roles=replace(archive.roles, group=tag))
