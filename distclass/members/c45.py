@@ -32,7 +32,8 @@ from distclass.storage.schema import Schema
 
 _CONFIDENCE = 0.25
 _MIN_LEAF = 2
-_ROUNDS = (10, 100)
+_FEWEST_ROUNDS = 10
+_SMALL_ROWS = 2_000  # smaller sets gain next to nothing after 50 rounds
 _ROUNDS_FOR_ONE_COLUMN = 320
 _CELLS_OF_A_QUICK_RUN = 1.5e6  # rows × columns × rounds
 _RANK_BYTES_A_CELL = 13  # a rank, and at worst a distinct value with its flag
@@ -110,7 +111,7 @@ class C45(Member):
 def default_rounds(rows: int, width: int) -> int:
     """More rounds are nearly always better, so there is no search: only wide tables, being costly, get fewer."""
     affordable = max(_ROUNDS_FOR_ONE_COLUMN / width**0.5, _CELLS_OF_A_QUICK_RUN / (rows * width))
-    return int(np.clip(round(affordable, -1), *_ROUNDS))
+    return int(np.clip(round(affordable, -1), _FEWEST_ROUNDS, 50 if rows < _SMALL_ROWS else 100))
 
 
 def _ranked(graph: Graph, data: TrainingSet) -> Node:
@@ -166,7 +167,7 @@ def _choose(runs: list[list[_Ballots]], targets: _Targets, trees: list[Params], 
 
 
 def _fit(table: Ranked, targets: _Targets, tuned: Tuned) -> State:
-    defaults = {
+    defaults: Params = {
         "rounds": default_rounds(*table.codes.shape),
         "confidence": _CONFIDENCE,
         "min_leaf": _MIN_LEAF,

@@ -157,8 +157,8 @@ def test_explain_prints_the_first_tree():
 
 
 def test_default_rounds_fall_with_width():
-    shapes = [(150, 4), (15_000, 16), (1_000, 30), (300, 226), (60_000, 784)]
-    assert [default_rounds(*shape) for shape in shapes] == [100, 80, 60, 20, 10]
+    shapes = [(150, 4), (5_000, 4), (15_000, 16), (1_000, 30), (300, 226), (60_000, 784)]
+    assert [default_rounds(*shape) for shape in shapes] == [50, 100, 80, 50, 20, 10]
 
 
 def test_a_table_that_cannot_fit_is_refused_up_front():

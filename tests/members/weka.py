@@ -19,6 +19,7 @@ J48 = ["weka.classifiers.trees.J48"]
 BOOSTED_J48 = ["weka.classifiers.meta.AdaBoostM1", "-I", "10", "-W", *J48]
 TAN = ["weka.classifiers.bayes.BayesNet", "-D", "-Q", "weka.classifiers.bayes.net.search.local.TAN"]
 
+_QUICK_START = ["-XX:TieredStopAtLevel=1", "-XX:+UseSerialGC"]  # most runs here take under a second
 # inst#, actual, predicted, a mark on errors, the probability, and the row's id in brackets
 _PREDICTION = re.compile(r"^ *(\d+) +\d+:\S+ +(\d+):.*\((\d+)\) *$", re.MULTILINE)
 
@@ -61,10 +62,9 @@ def write_arff(path, X, y, levels):
     return path
 
 
-def run(*arguments):
-    done = subprocess.run(
-        ["java", "-Xmx4g", "-cp", str(JAR), *map(str, arguments)], capture_output=True, text=True, check=True
-    )
+def run(*arguments, java_options=_QUICK_START):
+    command = ["java", "-Xmx4g", *java_options, "-cp", str(JAR), *map(str, arguments)]
+    done = subprocess.run(command, capture_output=True, text=True, check=True)
     assert done.stdout.strip(), done.stderr
     return done.stdout
 

@@ -55,7 +55,7 @@ def grow(
         feature = best_column(space.merits, in_average)
         if feature < 0:
             continue
-        cut, branches = np.int64(BY_CATEGORY), table.sizes[feature]
+        cut, branches = int(BY_CATEGORY), table.sizes[feature]
         if not table.categorical[feature]:
             first = table.starts[feature]
             below, above = int(space.merits[feature, BELOW]), int(space.merits[feature, ABOVE])

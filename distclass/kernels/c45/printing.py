@@ -48,5 +48,7 @@ def _weight(value: float) -> str:
 
 def _number(value: float) -> str:
     """The shortest text that means this value, which may have come from a float32 table."""
+    if abs(value) < 1e15 and value.is_integer():
+        return str(int(value))
     narrow = abs(value) < 1e7 and float(np.float32(value)) == value
-    return str(np.float32(value) if narrow else float(value)).removesuffix(".0")
+    return str(np.float32(value) if narrow else float(value))

@@ -83,7 +83,7 @@ def prune(
             as_tree += estimates[first + branch]
         # Whole rows of the largest branch would go where they went before, so only the others are sent.
         start, stop = (largest[node, 1], largest[node, 2]) if whole_rows else (n, n)
-        sent = branch_rows(rows, weights, np.int64(0), start, stop, 1.0)
+        sent = branch_rows(rows, weights, np.int64(0), start, stop, 1.0)  # type: ignore[arg-type]
         as_branch = _errors_if_raised(
             nodes,
             child,

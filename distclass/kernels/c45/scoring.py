@@ -5,14 +5,14 @@ import numpy as np
 from distclass.kernels.c45.forest import Forest
 from distclass.kernels.jit import kernel, read_only
 
-_ROWS_AT_ONCE = 512  # these rows stay in cache while every tree reads them
+_CELLS_AT_ONCE = 2**18  # these stay in cache while every tree reads them
 _ANSWERS_AT_ONCE = 2**22
 _TIE = 1e-9
 
 
 def memberships(forest: Forest, block: np.ndarray) -> np.ndarray:
     shares = np.empty((len(block), forest.shape[1]))
-    step = max(_ROWS_AT_ONCE, _ANSWERS_AT_ONCE // len(forest.vote))
+    step = max(1, _ANSWERS_AT_ONCE // len(forest.vote))
     for start in range(0, len(block), step):
         answers = tree_answers(forest, block[start : start + step])
         shares[start : start + step] = vote_shares(answers, forest.vote, forest.shape[1])
@@ -32,8 +32,11 @@ def tree_answers(forest: Forest, block: np.ndarray) -> np.ndarray:
     """Trees × rows: the class that each tree gives each row."""
     first_child, class_edges = forest.first_child, forest.class_edges
     weight, majority = summarise_nodes(forest, first_child, class_edges)
+    roots, step = forest.roots, max(1, _CELLS_AT_ONCE // max(1, block.shape[1]))
     answers = np.empty((len(forest.vote), len(block)), np.int32)
-    _descend(forest, forest.roots, first_child, class_edges, weight, majority, read_only(block), answers)
+    for start in range(0, len(block), step):
+        rows = read_only(block[start : start + step], np.float64)
+        _descend(forest, roots, first_child, class_edges, weight, majority, rows, start, answers)
     return answers
 
 
@@ -71,26 +74,26 @@ def _descend(
     weight: np.ndarray,
     majority: np.ndarray,
     block: np.ndarray,
+    start: int,
     answers: np.ndarray,
 ) -> None:
     feature, threshold, branches = forest.feature, forest.threshold, forest.branches
-    waiting, shares = np.zeros(len(weight), np.int64), np.zeros(len(weight))
+    waiting, shares = np.empty(len(weight), np.int64), np.empty(len(weight))
     blend = np.zeros(np.int64(forest.shape[1]))
-    for start in range(0, len(block), _ROWS_AT_ONCE):
-        for tree in range(len(roots)):
-            for row in range(start, min(len(block), start + _ROWS_AT_ONCE)):
-                node = roots[tree]
-                while branches[node]:
-                    branch = _branch_taken(float(block[row, feature[node]]), threshold[node], branches[node])
-                    if branch < 0:
-                        break
-                    node = first_child[node] + branch
-                answers[tree, row] = majority[node]
-                if branches[node] and weight[node] > 0.0:
-                    _blend_leaves(
-                        forest, first_child, class_edges, weight, block[row], node, waiting, shares, blend
-                    )
-                    answers[tree, row] = _take_heaviest(blend)
+    for tree in range(len(roots)):
+        for row in range(len(block)):
+            node = roots[tree]
+            while branches[node]:
+                branch = _branch_taken(block[row, feature[node]], threshold[node], branches[node])
+                if branch < 0:
+                    break
+                node = first_child[node] + branch
+            answers[tree, start + row] = majority[node]
+            if branches[node] and weight[node] > 0.0:
+                _blend_leaves(
+                    forest, first_child, class_edges, weight, block[row], node, waiting, shares, blend
+                )
+                answers[tree, start + row] = _take_heaviest(blend)
 
 
 @kernel
@@ -113,9 +116,7 @@ def _blend_leaves(
         first, stop = first_child[node], first_child[node] + forest.branches[node]
         reached = weight[node]
         if stop > first:
-            branch = _branch_taken(
-                float(row[forest.feature[node]]), forest.threshold[node], forest.branches[node]
-            )
+            branch = _branch_taken(row[forest.feature[node]], forest.threshold[node], forest.branches[node])
             if branch >= 0:
                 first, stop, reached = first + branch, first + branch + 1, weight[first + branch]
         before = count

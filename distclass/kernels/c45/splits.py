@@ -117,7 +117,7 @@ def rate_columns(
     entries, amounts, by_class, merits = space.entries, space.amounts, space.by_class, space.merits
     digits, by_entry, n_classes = space.digits, space.by_entry, len(space.totals)
     most_codes = min(_HISTOGRAM_CELLS, _CELLS_A_ROW * n) // present
-    start = stop = np.int64(0)  # the columns whose histograms are filled
+    start = stop = 0  # the columns whose histograms are filled
     for column in range(len(sizes)):
         size = sizes[column]
         if column >= stop and size < most_codes:

@@ -21,7 +21,7 @@ class Bins(NamedTuple):
 
     def encode(self, block: np.ndarray) -> np.ndarray:
         codes = np.empty(block.shape, np.uint16)
-        _encode(*map(read_only, (block, self.states, self.categorical, self.cuts)), codes)
+        _encode(read_only(block), Bins(*map(read_only, self)), codes)
         return codes
 
 
@@ -88,9 +88,8 @@ def _coarsen(bins: Bins, fine: np.ndarray, coarse: np.ndarray, levels: np.ndarra
 
 
 @kernel
-def _encode(
-    block: np.ndarray, states: np.ndarray, categorical: np.ndarray, cuts: np.ndarray, codes: np.ndarray
-) -> None:
+def _encode(block: np.ndarray, bins: Bins, codes: np.ndarray) -> None:
+    states, categorical, cuts = bins
     for row in range(len(block)):
         first = 0
         for feature in range(len(states)):

@@ -56,7 +56,9 @@ class Network(NamedTuple):
         children_first = np.argsort(-_depths(self.parent), kind="stable")
         shape = (self.states, self.parent, children_first, self.layout.starts, starts_of(self.states))
         evidence = np.zeros((self.states.sum(), len(self.log_prior)))
-        _add_likelihoods(*map(read_only, (codes, *shape, self.log_table)), evidence, joint)
+        _add_likelihoods(
+            read_only(codes), tuple(map(read_only, shape)), read_only(self.log_table), evidence, joint
+        )
         shares = np.exp(joint - joint.max(axis=1, keepdims=True))
         return shares / shares.sum(axis=1, keepdims=True)
 
@@ -72,16 +74,13 @@ def _depths(parent: np.ndarray) -> np.ndarray:
 @kernel
 def _add_likelihoods(
     codes: np.ndarray,
-    states: np.ndarray,
-    parent: np.ndarray,
-    children_first: np.ndarray,
-    table_starts: np.ndarray,
-    state_starts: np.ndarray,
+    shape: tuple[np.ndarray, ...],
     log_table: np.ndarray,
     evidence: np.ndarray,
     joint: np.ndarray,
 ) -> None:
     """Messages pass up the tree. `evidence` holds, for each state of a missing feature, those from below."""
+    states, parent, children_first, table_starts, state_starts = shape
     n_classes = joint.shape[1]
     informed = np.zeros(len(states), np.bool_)
     for row in range(len(codes)):

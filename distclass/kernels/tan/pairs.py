@@ -39,7 +39,8 @@ class Pairs:
     def cells(self) -> tuple[np.ndarray, np.ndarray, np.ndarray]:
         """For each cell: its pair, the first feature's state and the second's."""
         pair = np.repeat(np.arange(len(self.sizes)), self.sizes)
-        return pair, *np.divmod(np.arange(self.n_cells) - self.starts[pair], self.second_states[pair])
+        first, second = np.divmod(np.arange(self.n_cells) - self.starts[pair], self.second_states[pair])
+        return pair, first, second
 
     @cached_property
     def by_first(self) -> sparse.csr_array:
@@ -101,20 +102,18 @@ def add_counts(
 ) -> None:
     """Count a block. A row counts for a pair only if it has both values."""
     slots = (folds * counts.shape[2] + labels).astype(np.uint32)
-    layout = (pairs.first, pairs.second, pairs.states, pairs.starts)
-    _count(read_only(codes.T), slots, *map(read_only, layout), counts.reshape(len(counts), -1))
+    layout = tuple(map(read_only, (pairs.first, pairs.second, pairs.states, pairs.starts)))
+    _count(read_only(codes.T), slots, layout, counts.reshape(len(counts), -1))
 
 
 @kernel
 def _count(
     columns: np.ndarray,
     slots: np.ndarray,
-    firsts: np.ndarray,
-    seconds: np.ndarray,
-    states: np.ndarray,
-    starts: np.ndarray,
+    layout: tuple[np.ndarray, ...],
     counts: np.ndarray,
 ) -> None:
+    firsts, seconds, states, starts = layout
     for pair in range(len(firsts)):
         first, second, start = firsts[pair], seconds[pair], starts[pair]
         first_states, second_states = states[first], states[second]
