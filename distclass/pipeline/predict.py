@@ -4,6 +4,7 @@ from typing import Any, Unpack
 
 from distclass.model.files import open_model
 from distclass.pipeline.job import Job, Options
+from distclass.pipeline.per_group import GroupRule, add_verdicts, parse_rule
 from distclass.pipeline.scoring import Scoring, counted, warn_about
 from distclass.pipeline.sources import open_data
 from distclass.storage import predictions
@@ -11,21 +12,32 @@ from distclass.storage.location import Location, PathLike
 
 
 def predict(
-    model: PathLike, data: Any, out: PathLike, *, memberships: bool = False, **options: Unpack[Options]
+    model: PathLike,
+    data: Any,
+    out: PathLike,
+    *,
+    memberships: bool = False,
+    per_group: str | None = None,
+    **options: Unpack[Options],
 ) -> dict[str, Any]:
     """Score `data`, write the folder `out`, and return what `distclass predict --json` prints."""
     with Job(out, options) as job:
-        location = Location.of(model)
+        location, rule_name = Location.of(model), parse_rule(per_group)
         fitted = open_model(location)
         folder = job.publishing(predictions.OUTPUT)
         dataset = open_data(job, data, like=fitted.schema)
+        rule = None if rule_name is None else GroupRule.of(rule_name, fitted, dataset)
         scoring = Scoring.of(fitted, dataset, memberships)
-        job.runner.require_visible(location, dataset.X.location, folder)
-        counts = scoring.write(job.runner, folder, job.general.chunk_rows)
-        predictions.mark_complete(folder, counts["parts"])
-        warn_about(counts)
-        return {
+        scored = folder if rule is None else job.scratch()
+        job.runner.require_visible(location, dataset.X.location, folder, scored)
+        counts = scoring.write(job.runner, scored, job.general.chunk_rows)
+        predictions.mark_complete(scored, counts["parts"])
+        result = {
             "predictions": str(job.output),
             "model_id": fitted.model_id,
             **counted(counts, fitted.classes),
         }
+        if rule is not None:
+            result["per_group"] = add_verdicts(job.runner, rule, scored, dataset.rows, job.scratch(), folder)
+        warn_about(counts)
+        return result

@@ -1,0 +1,200 @@
+"""An evaluation's result in words, for its page and for the terminal. All of it is plain text."""
+
+from collections.abc import Iterator
+from typing import Any, NamedTuple
+
+from distclass.report.page import decimal, percent
+
+Result = dict[str, Any]
+_POOR_RECALL, _RARE_SHARE, _FEW_UNITS = 0.5, 0.5, 20
+
+
+class Metric(NamedTuple):
+    title: str
+    is_rate: bool = False
+
+
+METRICS = {
+    "accuracy": Metric("Accuracy", True),
+    "balanced_accuracy": Metric("Balanced accuracy", True),
+    "sensitivity": Metric("Sensitivity", True),
+    "specificity": Metric("Specificity", True),
+    "kappa": Metric("Kappa"),
+    "weighted_kappa": Metric("Quadratic kappa"),
+    "auc": Metric("AUC"),
+    "log_loss": Metric("Log loss"),
+}
+MEMBERS = {
+    "knn": "k nearest neighbours",
+    "svm": "a support vector machine",
+    "nb": "naive Bayes",
+    "bn": "a tree-augmented Bayesian network",
+    "c45": "boosted C4.5 trees",
+}
+_SCALES = {"standard": "standardised", "minmax": "scaled to [−1, 1]", "none": "left unscaled"}
+
+
+def headline_metric(result: Result) -> str:
+    """The one that the settings were chosen for."""
+    return "balanced_accuracy" if result["class_weight"] == "balanced" else "accuracy"
+
+
+def value(metric: str, number: float | None) -> str:
+    return percent(number) if METRICS[metric].is_rate else decimal(number)
+
+
+def span(metric: str, interval: list[float] | None) -> str:
+    if interval is None:
+        return ""
+    return f"{value(metric, interval[0]).removesuffix('%')} to {value(metric, interval[1])}"
+
+
+def change(metric: str, number: float | None) -> str:
+    """A difference, in points where the metric is a rate."""
+    if number is None:
+        return decimal(None)
+    return (f"{100 * number:+z.1f}" if METRICS[metric].is_rate else f"{number:+z.3f}").replace("-", "−")
+
+
+def change_span(metric: str, interval: list[float] | None) -> str:
+    return " to ".join(change(metric, end) for end in interval or ())
+
+
+def estimate(entry: Result, metric: str) -> str:
+    interval = span(metric, entry["intervals"][metric])
+    return value(metric, entry[metric]) + (f" (95% interval {interval})" if interval else "")
+
+
+def grouping(result: Result) -> str:
+    return f"grouped by {result['grouped_by']}" if result["grouped_by"] else "not grouped"
+
+
+def design(result: Result) -> str:
+    times = f", repeated {result['repeats']} times" if result["repeats"] > 1 else ""
+    if result["test"]:
+        return f"a separate test set{times}"
+    kind = f"{result['outer_folds']}-fold" if result["method"] == "cross-validation" else result["method"]
+    return f"nested {kind} cross-validation{times}"
+
+
+def verdict(result: Result) -> Iterator[str]:
+    metric, baseline = headline_metric(result), result["baseline"]
+    yield (
+        f"The fused classifier's {METRICS[metric].title.lower()} on held-out cases is "
+        f"{estimate(result['fused'], metric)}."
+    )
+    yield (
+        f"That is {_standing(baseline, metric)} always answering “{baseline['label']}”, "
+        f"which scores {value(metric, baseline[metric])}."
+    )
+    if len(result["members"]) > 1:
+        name, best = max(result["members"].items(), key=lambda item: item[1][metric])
+        gain = best["fused_minus"]
+        interval = change_span(metric, gain["intervals"][metric])
+        yield (
+            f"It is {_standing(best, metric)} its best member, {name}, at {value(metric, best[metric])} "
+            f"({change(metric, gain[metric])} points{', ' if interval else ''}{interval})."
+        )
+
+
+def cautions(result: Result) -> Iterator[str]:
+    """What the headline figure hides."""
+    counts, recall = result["classes"], result["fused"]["recall"]
+    rare = [name for name, count in counts.items() if 0 < count < _RARE_SHARE * result["rows"] / len(counts)]
+    missed = min(rare, key=recall.get, default=None)
+    if missed is not None and recall[missed] < _POOR_RECALL:
+        cure = " --set class_weight=balanced trades accuracy for the recall of rare classes."
+        yield (
+            f"The recall of “{missed}” is only {percent(recall[missed])}, on {_counted(counts[missed], 'case')}."
+            + (cure if result["class_weight"] == "none" else "")
+        )
+    if (units := result["groups"] or result["rows"]) < _FEW_UNITS:
+        yield f"With only {_counted(units, 'group' if result['groups'] else 'case')}, the intervals are rough."
+
+
+def group_rule(result: Result) -> str:
+    positive = result["positive"]
+    if result["per_group"]["rule"] == "mean":
+        verdict = "A group's posteriors are the mean of its rows'."
+    elif positive is None and not result["ordinal"]:
+        verdict = "A group takes the posteriors of its most confident row."
+    else:
+        about = "the highest class" if positive is None else f"“{positive}”"
+        verdict = f"A group takes the posteriors of its row with the highest posterior of {about}."
+    if not (mixed := result["per_group"]["mixed"]):
+        return verdict
+    truth = "the highest of its labels" if result["ordinal"] else "its commonest label"
+    if positive is not None:
+        truth = f"“{positive}” if any row is" + (f", else {truth}" if len(result["classes"]) > 2 else "")
+    return f"{verdict} In {_counted(mixed, 'group')} the rows' labels disagree; such a group's true class is {truth}."
+
+
+def method(result: Result) -> str:
+    """A paragraph that could stand in a paper."""
+    return " ".join([_holding_out(result), _training(result), _fusing(result), _measuring(result)])
+
+
+def _standing(other: Result, metric: str) -> str:
+    interval = other["fused_minus"]["intervals"][metric]
+    if interval is None or interval[0] <= 0 <= interval[1]:
+        return "not clearly different from"
+    return "clearly better than" if interval[0] > 0 else "clearly worse than"
+
+
+def _holding_out(result: Result) -> str:
+    groups = f" in {_counted(result['groups'], 'group')}" if result["groups"] else ""
+    cases = f"{_counted(result['rows'], 'case')}{groups}"
+    measured = f" from the {result['extractor']['name']} extractor" if result["extractor"] else ""
+    features = _counted(result["features"], "feature") + measured
+    if result["test"]:
+        times = f", {result['repeats']} times with different seeds," if result["repeats"] > 1 else ""
+        return (
+            f"A classifier was trained{times} on {result['test']['training_rows']:,} cases with {features} "
+            f"({grouping(result)}), and tested on a separate set of {cases}."
+        )
+    stratified = "stratified by class and " if result["method"] == "cross-validation" else ""
+    kept = ", so that no group was on both sides of a split" if result["grouped_by"] else ""
+    return (
+        f"Performance on {cases}, with {features}, was estimated by {design(result)}. "
+        f"Folds were {stratified}{grouping(result)}{kept}."
+    )
+
+
+def _training(result: Result) -> str:
+    *others, last = (MEMBERS.get(name, name) for name in result["members"])
+    members = f"The members were {', '.join(others)} and {last}" if others else f"The only member was {last}"
+    where = "the training set" if result["test"] else "the training cases of each outer fold"
+    sample = f" on a sample of up to {result['tune_rows']:,} cases" if result["tune_rows"] else ""
+    balanced = (
+        " Classes were weighted inversely to their size." if result["class_weight"] == "balanced" else ""
+    )
+    return (
+        f"{members}. Imputation, encoding, scaling (numeric features were {_SCALES[result['scale']]}) and all "
+        f"settings were learnt from {where} alone; settings were chosen by "
+        f"{METRICS[headline_metric(result)].title.lower()} in an inner {result['folds']}-fold "
+        f"cross-validation{sample}.{balanced}"
+    )
+
+
+def _fusing(result: Result) -> str:
+    if result["fusion"] == "bayes":
+        return "Class memberships were fused by Bayes' rule, as a plain product with the class prior."
+    return (
+        "Class memberships were fused by Bayes' rule, with a weight for each member and an offset for each class "
+        "fitted to the inner out-of-fold memberships."
+    )
+
+
+def _measuring(result: Result) -> str:
+    pooled = "" if result["test"] else "Predictions were pooled over the outer folds. "
+    averaged = "Metrics were averaged over the repeats. " if result["repeats"] > 1 else ""
+    macro = "AUC is the mean of each class against the rest. " if len(result["classes"]) > 2 else ""
+    return (
+        f"{pooled}{averaged}{macro}The 95% intervals are percentiles of {result['resamples']:,} bootstrap resamples "
+        f"of the {'groups' if result['groups'] else 'cases'}, paired for differences. "
+        f"Software: {result['written_by']}, seed {result['seed']}."
+    )
+
+
+def _counted(count: int, noun: str) -> str:
+    return f"{count:,} {noun}{'' if count == 1 else 's'}"
