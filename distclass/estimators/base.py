@@ -1,0 +1,136 @@
+"""What the estimators share: scikit-learn's conventions around a fit graph and a prediction graph."""
+
+from abc import ABC, abstractmethod
+from functools import partial
+from operator import attrgetter
+from typing import Any, ClassVar, Self
+
+import dask.array as da
+import numpy as np
+from sklearn.base import BaseEstimator, ClassifierMixin
+from sklearn.utils import Tags
+from sklearn.utils.validation import check_is_fitted, validate_data
+
+from distclass.errors import InputError
+from distclass.estimators.answers import Encoder, Output, Scorer, answer_lazily, answer_now
+from distclass.estimators.inputs import (
+    BlockCheck,
+    as_numbers,
+    as_rows,
+    encode_groups,
+    encode_labels,
+    with_known_chunks,
+)
+from distclass.estimators.running import active_runner, computed
+from distclass.estimators.training import Training
+from distclass.kernels.dense import LARGEST_SCALED
+from distclass.matrix import InMemory, Lazy, Mapped, Matrix
+from distclass.members.protocol import Fitted, Member
+from distclass.preprocess import LARGEST_VALUE, working_dtype
+
+
+class Classifier(ClassifierMixin, BaseEstimator, ABC):
+    """A subclass gives `_fit`, and a `_scorer` whose answers have `labels` and `memberships`."""
+
+    _measures_raw_rows: ClassVar[bool] = (
+        False  # it takes distances between rows that nothing imputes or scales
+    )
+
+    def fit(self, X: Any, y: Any, groups: Any = None) -> Self:
+        """Fit now, on the active scheduler. Inner folds, where there are any, never part one of the `groups`."""
+        vars(self).pop("classes_", None)  # a fit that fails must not leave half of the last one in use
+        X = as_rows(X)
+        is_lazy = isinstance(X, da.Array)
+        X = with_known_chunks(X) if is_lazy else X
+        if 0 in X.shape:
+            raise InputError(f"X has the shape {X.shape}, so there is nothing to learn from.")
+        classes, labels = encode_labels(validate_data(self, y=computed(y)))
+        validate_data(self, X, skip_check_array=True)
+        self._encode, values = self._read(X)
+        self._dtype = working_dtype(values.dtype)
+        source: Matrix = Lazy(values) if is_lazy else InMemory(values)
+        table = Mapped(source, "check", self._block_check(self._dtype), source.width, self._dtype)
+        self._fit(Training(table, is_lazy, classes, labels, encode_groups(groups), active_runner()))
+        self.classes_ = classes
+        return self
+
+    def predict(self, X: Any) -> Any:
+        """The class of each row: a lazy Dask array if X is one, else a NumPy array."""
+        check_is_fitted(self)
+        [positions] = self._answer(X, self._scorer(), Output(self._pick_labels(), np.int32))
+        if isinstance(positions, da.Array):
+            return positions.map_blocks(partial(np.take, self.classes_), meta=self.classes_[:0])
+        return self.classes_[positions]
+
+    def predict_proba(self, X: Any) -> Any:
+        """Rows × `classes_`, each row summing to 1: a lazy Dask array if X is one, else a NumPy array."""
+        check_is_fitted(self)
+        output = Output(self._pick_probabilities(), np.float64, self.classes_.shape)
+        return self._answer(X, self._scorer(), output)[0]
+
+    def __sklearn_is_fitted__(self) -> bool:
+        return hasattr(self, "classes_")
+
+    def __sklearn_tags__(self) -> Tags:
+        tags = super().__sklearn_tags__()
+        tags.input_tags.allow_nan = not self._measures_raw_rows
+        return tags
+
+    @abstractmethod
+    def _fit(self, training: Training) -> None: ...
+
+    @abstractmethod
+    def _scorer(self) -> Scorer: ...
+
+    def _read(self, X: Any) -> tuple[Encoder, Any]:
+        """What turns rows like these into numbers, and these rows as numbers."""
+        return as_numbers, encoded(X, as_numbers)
+
+    def _pick_labels(self) -> Any:
+        return attrgetter("labels")
+
+    def _pick_probabilities(self) -> Any:
+        return attrgetter("memberships")
+
+    def _answer(self, X: Any, scorer: Scorer, *outputs: Output) -> list[Any]:
+        X = as_rows(X)
+        validate_data(self, X, reset=False, skip_check_array=True)
+        if isinstance(X, da.Array):
+            return answer_lazily(X, self._encode, self._query_check(X.dtype), scorer, outputs)
+        values = self._encode(X)
+        return answer_now(values, self._query_check(values.dtype), scorer, outputs)
+
+    def _query_check(self, dtype: np.dtype) -> BlockCheck:
+        """Distances use all the digits of a query. Thresholds need it rounded as the training rows were."""
+        wider = np.promote_types(self._dtype, working_dtype(dtype))
+        return self._block_check(wider if self._measures_raw_rows else self._dtype)
+
+    def _block_check(self, dtype: np.dtype) -> BlockCheck:
+        if self._measures_raw_rows:
+            return BlockCheck(dtype, LARGEST_SCALED, allow_nan=False)
+        return BlockCheck(dtype, LARGEST_VALUE, allow_nan=True)
+
+
+def encoded(X: Any, encode: Encoder) -> Any:
+    """The rows as numbers. A Dask array stays one."""
+    if not isinstance(X, da.Array):
+        return encode(X)
+    return X.rechunk({1: -1}).map_blocks(encode, meta=encode(np.empty((0, X.shape[1]), X.dtype)))
+
+
+def member_scorer(member: type[Member], fitted: Fitted) -> Scorer:
+    return Scorer(
+        lambda graph, block, budget: member.predict(graph, fitted, block, budget),
+        member.seconds_per_row(fitted),
+        member.bytes_per_row(fitted),
+    )
+
+
+def member_setting(member: type[Member], key: str, name: str, value: Any) -> Any:
+    """A parameter's value, held to the rules of the member's `key`. Errors call it `name`."""
+    if value is None or not np.isscalar(value):
+        raise InputError(f"{name} cannot be {value!r}: it should be one value. GridSearchCV tries several.")
+    try:
+        return getattr(member.Settings.parse({key: value}), key)[0]
+    except InputError as error:
+        raise InputError(name + str(error).removeprefix(key)) from None

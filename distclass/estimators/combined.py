@@ -1,0 +1,145 @@
+"""`train` as an estimator."""
+
+from collections.abc import Mapping, Sequence
+from dataclasses import replace
+from operator import attrgetter
+from typing import Any
+
+import numpy as np
+import pandas as pd
+from sklearn.utils import check_random_state
+from sklearn.utils.validation import check_is_fitted
+
+from distclass.errors import InputError
+from distclass.estimators.answers import Encoder, Scorer
+from distclass.estimators.base import Classifier
+from distclass.estimators.columns import BySchema, read_frame
+from distclass.estimators.inputs import encode_groups, weights_of_classes
+from distclass.estimators.running import InThisThread
+from distclass.estimators.training import Training
+from distclass.model.cases import MAX_CLASSES, Cases
+from distclass.model.files import save_model
+from distclass.model.fitting import fit_model
+from distclass.model.fused import Model
+from distclass.model.recipe import SECTIONS, Recipe, whole_number
+from distclass.settings import parse_sections
+from distclass.storage import model_files
+from distclass.storage.columns import to_numpy
+from distclass.storage.location import Location, PathLike
+from distclass.storage.publish import publishing
+from distclass.storage.schema import Schema
+from distclass.storage.tables import Table, role_values
+
+
+class CombinedBayesClassifier(Classifier):
+    """Imputes and scales, tunes each member on inner folds and fuses them by Bayes' rule, as `distclass train` does.
+
+    Parameters
+    ----------
+    members : list of {"knn", "svm", "nb", "bn", "c45"}, default=None
+        None takes all five.
+    fusion : {"learned", "bayes"}, default="learned"
+    settings : dict, default=None
+        The keys of `--set`, as in ``{"svm.C": [1, 10]}``.
+    cv : int, default=5
+        The number of inner folds.
+    class_weight : dict or "balanced", default=None
+        "balanced" weights the members, the tuning and the fusion. A dict multiplies the fused posteriors.
+    random_state : int, RandomState or None, default=0
+        The seed of the folds and samples.
+
+    Attributes
+    ----------
+    members_ : dict
+        For each member its chosen `params`, `cv_accuracy`, fusion `weight` and the `grid` that was tried.
+    """
+
+    def __init__(
+        self,
+        members: str | Sequence[str] | None = None,
+        *,
+        fusion: str = "learned",
+        settings: Mapping[str, Any] | None = None,
+        cv: int = 5,
+        class_weight: dict[Any, float] | str | None = None,
+        random_state: int | np.random.RandomState | None = 0,
+    ) -> None:
+        self.members = members
+        self.fusion = fusion
+        self.settings = settings
+        self.cv = cv
+        self.class_weight = class_weight
+        self.random_state = random_state
+
+    def save(self, path: PathLike, *, overwrite: bool = False) -> str:
+        """Write a model folder that the commands accept, and return its `model_id`."""
+        check_is_fitted(self)
+        with publishing(Location.of(path), model_files.OUTPUT, overwrite) as folder:
+            return save_model(self._model, folder, InThisThread())
+
+    def _read(self, X: Any) -> tuple[Encoder, Any]:
+        if not isinstance(X, pd.DataFrame):
+            self._table = Table(Schema.positional(X.shape[1]), X.shape[0])
+            return super()._read(X)
+        values, self._table = read_frame(X)
+        return BySchema.of(X, self._table.schema), values
+
+    def _fit(self, training: Training) -> None:
+        table, recipe = vars(self).pop("_table"), self._recipe()
+        weights = weights_of_classes(self.class_weight, training.classes, training.labels)
+        grouped_by = table.schema.group if training.groups is None else table.schema.group or "groups"
+        if training.groups is None:
+            training = replace(training, groups=encode_groups(table.groups))
+        cases = _cases(training, table, grouped_by)
+        training.review_folds(recipe.folds)
+        model = fit_model(training.runner, cases, recipe)
+        model = replace(
+            model, members={name: training.detached(each) for name, each in model.members.items()}
+        )
+        self._model = _reweighted(model, weights) if isinstance(self.class_weight, Mapping) else model
+        self.members_ = model.training["members"]
+
+    def _recipe(self) -> Recipe:
+        if not isinstance(self.settings, Mapping | None):
+            raise InputError(f"settings cannot be {self.settings!r}: it should be a dict of keys and values.")
+        if not (self.members is None or np.iterable(self.members)):
+            raise InputError(f"members cannot be {self.members!r}: it should be a list of names.")
+        balanced = {"class_weight": "balanced"} if str(self.class_weight) == "balanced" else {}
+        sections = parse_sections({**(self.settings or {}), **balanced}, SECTIONS)
+        return Recipe.parse(self.members, self.fusion, sections, whole_number("cv", self.cv, 2), self._seed())
+
+    def _seed(self) -> int:
+        if isinstance(self.random_state, np.random.RandomState | None):
+            return int(check_random_state(self.random_state).randint(2**31 - 1))
+        return whole_number("random_state", self.random_state, 0)
+
+    def _scorer(self) -> Scorer:
+        return Scorer(self._model.score, self._model.seconds_per_row, self._model.bytes_per_row)
+
+    def _pick_probabilities(self) -> Any:
+        return attrgetter("posteriors")
+
+
+def _cases(training: Training, table: Table, grouped_by: str | None) -> Cases:
+    if len(training.classes) > MAX_CLASSES:
+        raise InputError(f"y has {len(training.classes):,} classes, and the limit is {MAX_CLASSES:,}.")
+    classes = role_values(training.classes, "label")  # typed as the commands type them
+    if classes.null_count:
+        raise InputError("Input y contains a blank label. Leave such rows out.")
+    rows = np.arange(table.rows)
+    ids = rows if table.ids is None else to_numpy(table.ids)
+    return Cases(
+        training.table,
+        table.schema,
+        tuple(classes.to_pylist()),
+        training.labels,
+        training.groups,
+        ids,
+        rows,
+        grouped_by=grouped_by,
+    )
+
+
+def _reweighted(model: Model, weights: np.ndarray) -> Model:
+    """By Bayes' rule, counting a class w times multiplies its posterior by w."""
+    return replace(model, fusion=replace(model.fusion, offsets=model.fusion.offsets + np.log(weights)))

@@ -1,0 +1,111 @@
+"""Checks of X, y and class weights, with scikit-learn's messages where it has them."""
+
+from collections.abc import Mapping
+from dataclasses import dataclass
+from typing import Any
+
+import dask.array as da
+import numpy as np
+import pandas as pd
+from sklearn.utils import check_array, compute_class_weight
+from sklearn.utils.multiclass import check_classification_targets
+
+from distclass.errors import InputError
+from distclass.estimators.running import computed
+from distclass.model.cases import group_codes
+from distclass.storage.tables import role_values
+
+
+def as_rows(X: Any) -> Any:
+    """X as a Dask array, a pandas DataFrame or a NumPy array, of two dimensions."""
+    if isinstance(X, da.Array):
+        if X.ndim != 2 or np.isnan(X.shape[1]):
+            raise InputError(
+                f"X has the shape {X.shape}, and should be rows × a known number of features. Reshape your data."
+            )
+        return X
+    X = computed(X)
+    if hasattr(X, "columns") and hasattr(X, "to_pandas"):
+        X = X.to_pandas()
+    if isinstance(X, pd.DataFrame) and X.shape[1]:
+        return X
+    if isinstance(X, np.ma.MaskedArray):
+        X = X.astype(np.result_type(X.dtype, np.float32)).filled(np.nan)
+    return check_array(X, dtype=None, ensure_all_finite=False, ensure_min_samples=0, input_name="X")
+
+
+def with_known_chunks(X: da.Array) -> da.Array:
+    if not np.isnan(X.shape[0]):
+        return X
+    counts = X.blocks[:, 0].map_blocks(_row_count, chunks=(1, 1), meta=np.empty((0, 0), np.int64))
+    chunks = (tuple(computed(counts).ravel().tolist()), X.chunks[1])
+    return da.Array(X.dask, X.name, chunks, dtype=X.dtype)
+
+
+def as_numbers(X: Any) -> np.ndarray:
+    """An array of real numbers, in whatever type they have. `BlockCheck` looks at their values."""
+    textual = isinstance(X, pd.DataFrame) and not all(map(pd.api.types.is_numeric_dtype, X.dtypes))
+    dtype = np.float64 if textual else "numeric"
+    return np.asarray(
+        check_array(X, dtype=dtype, ensure_all_finite=False, ensure_min_samples=0, input_name="X")
+    )
+
+
+@dataclass(frozen=True)
+class BlockCheck:
+    """Brings a block to the type that kernels take and refuses bad values. It runs in tasks, on every core."""
+
+    dtype: np.dtype
+    largest: float
+    allow_nan: bool
+
+    def __call__(self, block: np.ndarray) -> np.ndarray:
+        with np.errstate(over="ignore", invalid="ignore"):
+            table = np.ascontiguousarray(block, self.dtype)
+            if float(np.vdot(table, table)) <= self.largest**2:  # one quick pass clears nearly every block
+                return table
+        if not self.allow_nan and np.isnan(table).any():
+            raise InputError("Input X contains NaN. Impute it first, for example with SimpleImputer.")
+        too_large = np.abs(table) > min(self.largest, float(np.finfo(self.dtype).max))
+        if too_large.any():
+            row, column = np.argwhere(too_large)[0]
+            raise InputError(
+                f"Input X contains infinity or a value too large to compute with: {block[row, column]:g} "
+                f"in column {column}."
+            )
+        return table
+
+
+def encode_labels(y: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
+    """The sorted classes, and each row's position among them."""
+    if y.dtype == object:
+        if pd.isna(y).any():
+            raise InputError("Input y contains a missing label. Leave such rows out.")
+        y = pd.Series(y).infer_objects().to_numpy()
+        if y.dtype == object and pd.api.types.infer_dtype(y) != "string":
+            raise InputError("Unknown label type: y should hold only whole numbers, or only text.")
+    check_classification_targets(y)
+    classes, labels = np.unique(y, return_inverse=True)
+    if len(classes) < 2:
+        raise InputError(f"y has only one class, {classes.tolist()[0]!r}. Training needs at least two.")
+    return classes, labels.astype(np.int32)
+
+
+def encode_groups(groups: Any) -> np.ndarray | None:
+    return None if groups is None else group_codes(role_values(computed(groups), "group"))
+
+
+def weights_of_classes(class_weight: Any, classes: np.ndarray, labels: np.ndarray) -> np.ndarray:
+    if not (class_weight is None or isinstance(class_weight, Mapping) or str(class_weight) == "balanced"):
+        raise InputError(f"class_weight cannot be {class_weight!r}: it should be None, 'balanced' or a dict.")
+    if class_weight is None:
+        return np.ones(len(classes))
+    rule = dict(class_weight) if isinstance(class_weight, Mapping) else class_weight
+    weights = np.asarray(compute_class_weight(rule, classes=classes, y=classes[labels]), np.float64)
+    if not (np.isfinite(weights) & (weights > 0)).all():
+        raise InputError(f"class_weight cannot be {class_weight!r}: every weight should be greater than 0.")
+    return weights
+
+
+def _row_count(chunk: Any) -> np.ndarray:
+    return np.array([[chunk.shape[0]]])
