@@ -1,6 +1,8 @@
 """Array files (.npy, .npz, MATLAB) and sparse matrices."""
 
 import io
+import subprocess
+import sys
 import zipfile
 from collections.abc import Iterator, Mapping
 from contextlib import contextmanager
@@ -77,12 +79,21 @@ def open_matlab(location: Location, options: ReadOptions) -> Matrix:
         content = stream.read()
     if content.startswith(b"MATLAB 7.3"):
         raise InputError(f"{location} is in MATLAB's 7.3 format. Save it again with save(…, '-v7').")
+    _check_loadable(location, content)
     with refusing_damage(location, Exception):  # loadmat raises nearly every kind
         variables = loadmat(io.BytesIO(content))
     arrays = {
         name: value for name, value in variables.items() if hasattr(value, "shape") and name[:2] != "__"
     }
     return _from_variables(str(location), arrays, options)
+
+
+def _check_loadable(location: Location, content: bytes) -> None:
+    """Some damaged files crash scipy's reader outright, so another process tries first."""
+    script = "import io, sys, scipy.io; scipy.io.loadmat(io.BytesIO(sys.stdin.buffer.read()))"
+    trial = subprocess.run([sys.executable, "-P", "-c", script], input=content, capture_output=True)
+    if trial.returncode not in (0, 1):  # 1 is an exception, which our own attempt will report
+        raise InputError(f"{location} cannot be read; it is damaged or too large for memory. Save it again.")
 
 
 def _from_variables(source: str, arrays: Mapping[str, Any], options: ReadOptions) -> Matrix:

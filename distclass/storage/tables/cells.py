@@ -3,6 +3,7 @@
 import re
 from collections.abc import Sequence
 from dataclasses import dataclass
+from functools import lru_cache
 
 import numpy as np
 import pyarrow as pa
@@ -57,6 +58,8 @@ def decoded(values: pa.Array) -> pa.Array:
 def as_text(values: pa.Array) -> pa.Array:
     """Any plain values as text; NaN is null."""
     values = decoded(values)
+    if values.type == pa.string():
+        return values
     if pa.types.is_floating(values.type):
         values = nulled(values, pc.is_nan(values))
     return values.cast(pa.string())
@@ -66,8 +69,13 @@ def nulled(values: pa.Array, mask: pa.Array) -> pa.Array:
     return pc.if_else(mask, pa.scalar(None, values.type), values) if mask.true_count else values
 
 
+@lru_cache(maxsize=16)
+def _lookup(tokens: tuple[str, ...]) -> pc.SetLookupOptions:
+    return pc.SetLookupOptions(pa.array(tokens, pa.string()))
+
+
 def without(text: pa.Array, tokens: Sequence[str]) -> pa.Array:
-    return nulled(text, pc.is_in(text, pa.array(tokens, pa.string())))
+    return nulled(text, pc.is_in(text, options=_lookup(tuple(tokens))))
 
 
 def tidy(values: pa.Array, missing: Sequence[str] = MISSING) -> pa.Array:
@@ -122,6 +130,8 @@ def as_floats(numbers: pa.Array) -> np.ndarray:
 def joined(pieces: Sequence[pa.Array]) -> pa.Array:
     """The pieces of a column as one array. The parts of a folder need not agree on its type."""
     pieces = [decoded(piece) for piece in pieces]
+    if len(pieces) == 1:
+        return pieces[0]
     kinds = {piece.type for piece in pieces if piece.null_count < len(piece)} or {p.type for p in pieces[:1]}
     if len(kinds) == 1:
         kind = kinds.pop()

@@ -19,6 +19,8 @@ from distclass.storage.tables.source import Batch, Request, Sink, Source, Table,
 
 
 def read_columns(source: Source, options: ReadOptions, sink: Sink) -> Table:
+    if not source.names and options.like and not any(batch.rows for batch in source.batches(Request(()))):
+        return Table(Schema(options.like.features, options.like.named), 0)  # a frame with nothing in it
     roles = find_roles(source, options)
     selection = select_features(source, roles, options)
     gathered = RoleColumns(source, roles)

@@ -55,5 +55,5 @@ def _score(sheet: Sheet, options: ReadOptions) -> tuple[int, bool]:
         header = find_header("", sheet.rows[:HEAD_ROWS], options)
     except InputError:  # chosen only if it is the one table, and then the error is the right one
         return 0, bool(sheet.rows)
-    known = {folded(name) for name in expected_names(options)} & {folded(name) for name in header.names}
+    known = expected_names(options) & {folded(name) for name in header.names}
     return len(known), len(header.names) > 1 and len(sheet.rows) > header.first_row

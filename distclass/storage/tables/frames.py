@@ -1,8 +1,10 @@
 """Sources whose columns have types: Parquet and Feather files, and pandas, Dask and Arrow tables."""
 
+from collections import defaultdict
 from collections.abc import Iterable, Iterator, Sequence
 from typing import Any
 
+import numpy as np
 import pyarrow as pa
 
 from distclass.errors import InputError
@@ -91,10 +93,11 @@ def _frame_source(name: str, frame: Any, partitions: Any, with_index: bool) -> S
     levels = _index_names(frame, columns) if with_index else {}
     positions = {column: position for position, column in enumerate(columns)}
 
-    def column_of(part: Any, column: str) -> pa.Array:
-        if column in levels:
-            return arrow_column(part.index.get_level_values(levels[column]).to_series())
-        return arrow_column(part.iloc[:, positions[column]])
+    def columns_of(part: Any, wanted: Sequence[str]) -> dict[str, pa.Array]:
+        index = {
+            c: arrow_column(part.index.get_level_values(levels[c]).to_series()) for c in wanted if c in levels
+        }
+        return index | _arrow_columns(part, {c: positions[c] for c in wanted if c in positions})
 
     def batches(request: Request) -> Iterator[Batch]:
         done, step = 0, block_rows(len(request.columns))
@@ -103,14 +106,28 @@ def _frame_source(name: str, frame: Any, partitions: Any, with_index: bool) -> S
                 raise InputError(f"{name}: the partition after row {done} has other columns than the first.")
             for start in range(0, max(1, len(partition)), step):
                 part = partition.iloc[start : start + step]
-                yield Batch(
-                    {c: column_of(part, c) for c in request.columns}, len(part), rows_after(name, done)
-                )
+                yield Batch(columns_of(part, request.columns), len(part), rows_after(name, done))
                 done += len(part)
 
     return Source(
         name, [*columns, *levels], batches, row_names=next(iter(levels)) if len(levels) == 1 else None
     )
+
+
+def _arrow_columns(part: Any, positions: dict[str, int]) -> dict[str, pa.Array]:
+    """Plain numbers are taken a type at a time, because pandas is slow to hand out single columns."""
+    dtypes, columns = list(part.dtypes), {}
+    by_dtype = defaultdict(list)
+    for name, position in positions.items():
+        dtype = dtypes[position]
+        if isinstance(dtype, np.dtype) and dtype.kind in "biuf" and dtype.isnative:
+            by_dtype[dtype].append(name)
+        else:
+            columns[name] = arrow_column(part.iloc[:, position])
+    for names in by_dtype.values():
+        numbers = np.ascontiguousarray(part.iloc[:, [positions[name] for name in names]].to_numpy().T)
+        columns.update(zip(names, map(pa.array, numbers), strict=True))
+    return columns
 
 
 def _index_names(frame: Any, columns: list[str]) -> dict[str, int]:

@@ -53,8 +53,12 @@ def of_text(text: pa.Array) -> str | None:
     return NEAR_UNIQUE if distinct >= _FEWEST_TO_JUDGE and distinct >= share * len(text) else None
 
 
+def is_named_counter(name: str) -> bool:
+    return _COUNTER_NAME.search(name) is not None
+
+
 def of_numbers(name: str, values: pa.Array, sample: Sample) -> str | None:
-    named_so = _COUNTER_NAME.search(name) is not None
+    named_so = is_named_counter(name)
     if len(values) < (3 if named_so else 2 * _FEWEST_TO_JUDGE):
         return None
     if pa.types.is_floating(values.type) and not named_so:

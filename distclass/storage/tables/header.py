@@ -4,9 +4,10 @@ import re
 from collections import Counter
 from collections.abc import Sequence
 from dataclasses import dataclass
+from itertools import pairwise
 
 from distclass.errors import InputError
-from distclass.storage.schema import ReadOptions
+from distclass.storage.schema import ReadOptions, Schema
 from distclass.storage.tables.cells import MISSING_NUMBER, looks_numeric
 from distclass.storage.tables.limits import check_width
 from distclass.storage.tables.names import folded
@@ -14,6 +15,7 @@ from distclass.storage.tables.source import header_names, shortened
 
 Row = Sequence[str]
 HEAD_ROWS = 200
+_MOST_TITLES = 20
 _TOTAL = re.compile(r"(?i)(grand total|totals?|sum):?")
 
 
@@ -44,22 +46,24 @@ def find_header(source: str, rows: Sequence[Row], options: ReadOptions) -> Heade
     check_width(source, width)
     if options.columns:
         return _named_by_option(source, rows, width, options.columns)
-    at = _header_row(rows, width)
+    expected = expected_names(options)
+    at = _header_row(rows, width, expected)
     cells, body = list(rows[at]), [row for row in rows[at + 1 :] if len(row) == width]
-    if len(cells) == width - 1 and any(row[-1] for row in body):
+    if len(cells) == width - 1 and any(row[-1] for row in body) and _has_row_names(body):
         cells.insert(0, "")  # R's write.table gives the row names no header cell
-    cells += [""] * (width - len(cells))
+    named = len(cells)
+    cells += [""] * (width - named)
     cells[0] = re.sub(r"^# (?!of )", "", cells[0])  # as numpy.savetxt writes a header
-    if _is_data(cells, body, options):
+    if _is_data(cells, body, expected, options.like):
         raise InputError(
             f"{source} seems to have no header: it starts with {shortened(', '.join(rows[at]), 40)}. "
             f"Name its {width} columns with --columns A,B,…"
             + (", as for training." if options.like else " or add a header.")
         )
-    if body and any(cells[width:]):
+    if body and (any(cells[width:]) or any(any(row[named:]) for row in body)):
         raise InputError(
-            f"{source}: the header has {len(cells)} names, but the rows have {width} cells. "
-            "Put quotes around a name that holds the separator."
+            f"{source}: the header has {named} names, but the rows have {width} cells. "
+            "Name every column, and put quotes around a name or number that holds the separator."
         )
     return Header(header_names(cells[:width] if body else cells), at, at + 1)
 
@@ -78,36 +82,50 @@ def _filled(row: Row) -> int:
     return sum(map(bool, row))
 
 
-def _header_row(rows: Sequence[Row], width: int) -> int:
-    """The first row that names every column, unless something as wide that could be data is above it."""
+def _header_row(rows: Sequence[Row], width: int, expected: set[str]) -> int:
+    """The first row that fills most columns, unless it is a title with a better header below it."""
     body = [row for row in rows if len(row) == width]
-    used = sum(any(column) for column in zip(*body[len(body) // 2 :], strict=True))
-    wide = [at for at, row in enumerate(rows) if 2 * _filled(row) > used or _is_pandas_header(row, width)]
-    for at in wide:
-        row = rows[at]
+    lower = list(zip(*body[len(body) // 2 :], strict=True))
+    used = sum(map(any, lower))
+    numeric = [position for position, column in enumerate(lower) if _is_numeric(column)]
+
+    def has_expected(row: Row) -> bool:
+        return any(folded(cell) in expected for cell in row)
+
+    def is_candidate(row: Row) -> bool:
         if row[0].endswith(":") or (row[0].startswith("#") and len(row) != width):
-            continue
-        fits = len(row) >= width - 1
-        if any(map(looks_numeric, row)) and fits and _filled(row) >= used - 1:
-            break
-        if fits and _filled(row) + (not row[0]) >= used:
+            return False
+        if len(row) == width and (has_expected(row) or (not row[0] and all(row[1:]))):
+            return True
+        return 2 * _filled(row) > used
+
+    def names_all(row: Row) -> bool:
+        complete = len(row) >= width - 1 and _filled(row) + (not row[0]) >= used
+        return complete and not any(map(looks_numeric, row))
+
+    first, *others = [at for at, row in enumerate(rows) if is_candidate(row)] or [0]
+    if names_all(rows[first]):
+        return first
+    # A row of data must never pass for the header: that needs words above numbers, or a name that we expect.
+    is_partial = _filled(rows[first]) < used
+    for at in others[:_MOST_TITLES]:
+        row = rows[at]
+        over_numbers = any(cell not in MISSING_NUMBER for p, cell in enumerate(row) if p in numeric)
+        reasons = over_numbers + is_partial + (has_expected(row) and not has_expected(rows[first]))
+        if names_all(row) and reasons >= 2 and (at == others[0] or has_expected(row)):
             return at
-        if fits and len(row) < width and not _has_names_below(rows, at, used):
-            return at
-    return next((at for at in wide if not rows[at][0].endswith(":")), 0)
+    return first
 
 
-def _is_pandas_header(row: Row, width: int) -> bool:
-    return len(row) == width and not row[0] and all(row[1:])
+def _has_row_names(body: Sequence[Row]) -> bool:
+    """Whether rows with one cell more than the header start with a name, and not with half of 1,5."""
+    firsts = [row[0] for row in body]
+    if all(row[0].removeprefix("-").isdecimal() and row[1].isdecimal() for row in body):
+        return all(float(one) < float(other) for one, other in pairwise(firsts))
+    return len(set(firsts)) == len(firsts)
 
 
-def _has_names_below(rows: Sequence[Row], at: int, used: int) -> bool:
-    """Whether the next row is a header too: all words, in a table that has numbers."""
-    below = rows[at + 1] if at + 1 < len(rows) else []
-    return _filled(below) >= used and not any(map(looks_numeric, below)) and any(map(looks_numeric, rows[-1]))
-
-
-def _is_data(cells: Row, body: Sequence[Row], options: ReadOptions) -> bool:
+def _is_data(cells: Row, body: Sequence[Row], expected: set[str], like: Schema | None) -> bool:
     """Whether the supposed header is like the rows under it."""
     body = [row for row in body if row != cells]
     columns = list(zip(*body, strict=True)) or [()] * len(cells)
@@ -116,12 +134,11 @@ def _is_data(cells: Row, body: Sequence[Row], options: ReadOptions) -> bool:
         for cell, column in zip(cells, columns, strict=False)
         if cell not in MISSING_NUMBER and not looks_numeric(cell)
     ]
-    expected = {folded(name) for name in expected_names(options)}
     if any(
         cell not in column and (folded(cell) in expected or _is_numeric(column)) for cell, column in words
     ):
         return False
-    if options.like and options.like.named and set(options.like.names) <= set(cells):
+    if like and like.named and set(like.names) <= set(cells):
         return False
     recurring = sum(cell in column for cell, column in words)
     numbers = [cell for cell in cells if looks_numeric(cell)]
@@ -142,11 +159,12 @@ def _counts_up(numbers: list[str]) -> bool:
     return len(numbers) > 2 + first and numbers == [str(first + step) for step in range(len(numbers))]
 
 
-def expected_names(options: ReadOptions) -> list[str]:
+def expected_names(options: ReadOptions) -> set[str]:
+    """The names, folded, that a header is likely to hold."""
     like = options.like
     names = [options.label, options.id, options.group, "label", "id", "group"]
     names += [like.label, like.id, like.group, *like.names] if like else []
-    return [name for name in names if name]
+    return {folded(name) for name in names if name}
 
 
 def _named_by_option(source: str, rows: Sequence[Row], width: int, columns: Sequence[str]) -> Header:

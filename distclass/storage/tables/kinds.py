@@ -87,6 +87,8 @@ def _notation(text: pa.Array, mark: str) -> Notation:
 
 def holds_numbers(text: pa.Array, notation: Notation) -> bool:
     """Whether the column is meant as numbers, in which case any word in it is a mistake."""
+    if cells.plain_numbers(text) is not None:
+        return True
     filled = cells.without(text, cells.MISSING_NUMBER)
     parsed, first_word = cells.parse_numbers(filled, notation)
     numbers = parsed.drop_null()

@@ -105,14 +105,25 @@ def _select_new(
     }
     encoders = [verdict for verdict in verdicts.values() if not isinstance(verdict, str)]
     set_aside = set_aside | {name: verdict for name, verdict in verdicts.items() if isinstance(verdict, str)}
-    guards.announce(set_aside)
     if not encoders:
+        encoders = _plain_counters(set_aside, notations)
+        set_aside = {name: why for name, why in set_aside.items() if all(e.column != name for e in encoders)}
+    guards.announce(set_aside)
+    if not encoders and sample.rows:
         reasons = "; ".join(f"{name!r} is set aside ({why})" for name, why in list(set_aside.items())[:3])
         raise InputError(
-            f"{source.name} has no column left for a feature. {reasons or f'It has {quoted(source.names)}'}."
+            f"{source.name} has no column left for a feature. {reasons or 'Add the measurements'}."
         )
     guards.warn_of_codes({e.column: values[e.column] for e in encoders if isinstance(e, Numbers)})
     return Selection(encoders, sample, set_aside)
+
+
+def _plain_counters(set_aside: dict[str, str], notations: dict[str, Notation]) -> list[Encoder]:
+    """Where nothing else is left, a column that merely counts up must be the measurement."""
+    names = [
+        name for name, why in set_aside.items() if why == guards.COUNTER and not guards.is_named_counter(name)
+    ]
+    return [Numbers(name, name, notations[name], "Correct or empty the cell.") for name in names]
 
 
 def _judge(source: Source, sample: Sample, name: str, values: pa.Array, notation: Notation) -> Encoder | str:

@@ -52,6 +52,13 @@ def test_matlab_cells_and_characters(read_text):
     assert (found.X.tolist(), found.labels, found.ids) == (X[:2].tolist(), ["benign", "bad"], ["a", "bcd"])
 
 
+def test_a_matlab_file_that_would_crash_scipy(read_text):
+    content = bytearray(saved(savemat, {"X": X}))
+    content[176] = 200  # the type of the array's data, which scipy looks up unchecked
+    with pytest.raises(InputError, match="damaged"):
+        read_text(bytes(content), "x.mat")
+
+
 def test_columns_names_an_array(read_text):
     found = read_text(saved(np.save, X[:2]), "x.npy", columns=("a", "b", "label"), categorical=("b",))
     assert found.content == ({"a": [0, 3], "b": ["1", "4"]}, None, [2, 5], None)

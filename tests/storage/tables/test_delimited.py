@@ -54,6 +54,7 @@ TWINS = {
     "sep line": "sep=;\n" + GERMAN,
     "title": "Cases, first visit\n\n" + CLEAN,
     "padded title": "Cases,,,\nExported:,2024,,\n,,,\n" + CLEAN,
+    "title with a number": "Study,site 3,visit,2024\n" + CLEAN,
     "two-row header": ",Lesion,,Outcome\n" + CLEAN,
     "comments": "# made by a script\n" + CLEAN + "# the end\n",
     "numpy header": "# " + CLEAN,
@@ -135,6 +136,8 @@ def test_a_late_byte_of_windows_1252(read_text):
         ('a,b,label\n1,2,"x\n3,4,y\n5,6,"x\n7,8,y\n', "line 2: the quote .* never closed"),
         ("a,a,label\n1,2,x\n", "2 columns named 'a'"),
         ("a,b,c,label\n1,2,x\n3,4,y\n", "header has 4 names, but the rows have 3"),
+        ("a,b,label\n1,2,3,4,x\n3,4,5,6,y\n", "header has 3 names, but the rows have 5"),
+        ("a,label\n7,5,x\n2,25,y\n", "header has 2 names, but the rows have 3"),
         ("5,67,x\n4,?,y\n", "no header.*3 columns with --columns"),
         ("0,1,2\n3,4,5\n", "no header"),
         ("low,big,no\nlow,big,yes\nhigh,small,no\n", "no header"),
@@ -185,6 +188,12 @@ def test_numbers_can_be_names(read_text, header):
 def test_row_names_without_a_header_cell(read_text):
     found = read_text('"a" "label"\n"first" 1.5 "x y"\n"second" 2 "z"\n', "cases.txt")
     assert found.content == ({"a": [1.5, 2]}, ["first", "second"], ["x y", "z"], None)
+
+
+@pytest.mark.parametrize("text", ["x,,label\nu,v,a\nw,z,b\n", "x,,,label\n1,2,3,a\n4,5,6,b\n"])
+def test_a_header_with_blanks_is_no_title(read_text, text):
+    found = read_text(text)
+    assert (found.names[:2], found.labels) == (["x", "Unnamed: 1"], ["a", "b"])
 
 
 def test_times_are_not_libsvm(read_text):

@@ -3,7 +3,6 @@
 import csv
 import gzip
 import io
-import os
 
 import numpy as np
 import pandas as pd
@@ -16,7 +15,7 @@ from distclass.storage.location import Location
 from distclass.storage.tables import delimited, sample
 
 pytestmark = pytest.mark.filterwarnings("ignore::distclass.errors.DistclassWarning")
-seeded = settings(derandomize=True, deadline=None, max_examples=int(os.environ.get("MANGLED_EXAMPLES", 80)))
+seeded = settings(derandomize=True, deadline=None, max_examples=80)
 
 FRAME = pd.DataFrame({"id": ["a", "b", "c"], "x": [1.5, None, 3], "side": list("lrl"), "label": [0, 1, 0]})
 CSV = b'Title\nid,x,side,label\n007,1.5,"l, r",a\n008,NA,"two\nlines",b\n009,-2e3,r,a\n'

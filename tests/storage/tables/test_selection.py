@@ -58,6 +58,11 @@ def test_a_real_feature_is_kept_whatever_its_first_rows(read_text, small_blocks,
     )
 
 
+def test_the_only_feature_may_count_up(read):
+    found = read(pd.DataFrame({"x": range(30), "label": [0, 1] * 15}))
+    assert (found.names, found.set_aside) == (["x"], {})
+
+
 def test_row_names(read_text):
     text = ",Unnamed: 0,a,name\n5,0,1.5,x\n3,1,2.5,y\n"
     assert read_text(text, id="name").names == ["a"]
@@ -130,6 +135,8 @@ def test_nothing_is_set_aside_for_a_model(read_text):
 
 
 def test_a_model_and_no_rows(read, read_text):
+    assert read(pd.DataFrame()).rows == 0
+    assert read(pd.DataFrame(), like=MODEL).features == MODEL.features
     assert read_text("grade,Size\n", like=MODEL).features == MODEL.features
     assert read(pd.DataFrame(columns=["grade", "Size"]), like=MODEL).features == MODEL.features
 
