@@ -22,6 +22,11 @@ def moments(values: Pixels) -> Values:
     return texture.moments(values.ravel())
 
 
+def correlation(first: Pixels, second: Pixels) -> float:
+    """Pearson's, of two lists of values; 0 if either is constant."""
+    return texture.correlation(first, second)
+
+
 def histogram(values: Pixels, bins: int, low: float, high: float) -> Values:
     """The share of values in each bin. The end bins take what lies beyond them."""
     counts = np.bincount(quantised(values, bins, low, high).ravel(), minlength=bins)

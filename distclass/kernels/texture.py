@@ -8,7 +8,7 @@ import math
 import numpy as np
 from numpy.typing import NDArray
 
-from distclass.kernels.jit import kernel
+from distclass.kernels.jit import finite_kernel, kernel
 
 Grey = NDArray[np.float32]
 Bytes = NDArray[np.uint8]
@@ -40,19 +40,20 @@ def _pattern_code(bits: int) -> int:
 _PATTERN_CODES = np.array([_pattern_code(bits) for bits in range(256)], np.uint8)
 
 
-@kernel
+@finite_kernel
 def moments(values: Grey) -> Values:
     """Mean, standard deviation, skewness and excess kurtosis; 0 where they are undefined."""
     result = np.zeros(4)
     size = max(1, len(values))
     total = second = third = fourth = 0.0
-    for value in values:
-        total += value
+    for at in range(len(values)):
+        total += values[at]
     mean = result[0] = total / size
-    for value in values:
-        square = (value - mean) * (value - mean)
+    for at in range(len(values)):
+        deviation = values[at] - mean
+        square = deviation * deviation
         second += square
-        third += square * (value - mean)
+        third += square * deviation
         fourth += square * square
     variance = second / size
     if variance > _FLAT_VARIANCE:
@@ -60,6 +61,23 @@ def moments(values: Grey) -> Values:
         result[2] = third / size / (variance * result[1])
         result[3] = fourth / size / (variance * variance) - 3
     return result
+
+
+@finite_kernel
+def correlation(first: Grey, second: Grey) -> float:
+    size = max(1, len(first))
+    first_total = second_total = first_squares = second_squares = products = 0.0
+    for at in range(len(first)):
+        first_total += first[at]
+        second_total += second[at]
+    for at in range(len(first)):
+        x, y = first[at] - first_total / size, second[at] - second_total / size
+        first_squares += x * x
+        second_squares += y * y
+        products += x * y
+    if min(first_squares, second_squares) <= _FLAT_VARIANCE * size:
+        return 0.0
+    return products / math.sqrt(first_squares * second_squares)
 
 
 @kernel

@@ -7,6 +7,8 @@ from typing import Any
 from distclass.errors import InputError, suggestion
 from distclass.images.decode import POLICY
 from distclass.images.extractors.base import Extractor, Settings
+from distclass.images.extractors.fundus import FundusExtractor
+from distclass.images.extractors.mammogram import MammogramExtractor
 from distclass.images.extractors.pixels import PixelsExtractor
 from distclass.images.extractors.texture import TextureExtractor
 
@@ -26,6 +28,8 @@ ENTRY_POINT_GROUP = "distclass.extractors"
 _BUILT_IN: dict[str, type[Extractor]] = {
     "pixels": PixelsExtractor,
     "texture": TextureExtractor,
+    "mammogram": MammogramExtractor,
+    "fundus": FundusExtractor,
 }
 
 
