@@ -9,7 +9,7 @@ import pyarrow as pa
 from distclass.report import evaluation_figures as figures
 from distclass.report import wording
 from distclass.report.grids import grid_figures, settings_text
-from distclass.report.page import render
+from distclass.report.page import figure_text, render
 
 Result = dict[str, Any]
 _MISTAKES, _CONFUSIONS = 20, 10
@@ -46,6 +46,7 @@ def evaluation_page(result: Result, evidence: Evidence) -> bytes:
         metrics=[name for name in wording.METRICS if name in result["fused"]],
         focus=None if focus is None else names[focus],
         settings_text=settings_text,
+        shortened=figure_text,
         comparison=figures.comparison(result, headline),
         confusion=figures.confusion(result["fused"]["confusion"], names),
         group_confusion=groups and figures.confusion(groups["fused"]["confusion"], names),

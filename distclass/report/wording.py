@@ -191,7 +191,8 @@ def _measuring(result: Result) -> str:
     macro = "AUC is the mean of each class against the rest. " if len(result["classes"]) > 2 else ""
     return (
         f"{pooled}{averaged}{macro}The 95% intervals are percentiles of {result['resamples']:,} bootstrap resamples "
-        f"of the {'groups' if result['groups'] else 'cases'}, paired for differences. "
+        f"of the {'groups' if result['groups'] else 'cases'}, paired for differences; for a rate of 0 or 100% "
+        "they are exact binomial bounds. "
         f"Software: {result['written_by']}, seed {result['seed']}."
     )
 

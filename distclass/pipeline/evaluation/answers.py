@@ -100,5 +100,5 @@ def _answer(table: pa.Table, rows: np.ndarray, classes: Sequence[Any], prefix: s
 
 
 def _majority(counts: np.ndarray, rows: int) -> Answer:
-    """One answer for all folds. Each fold's own majority would be the class that it tests least, and too easy to beat."""
+    """One answer for all folds: the majority of a training side tends to be the minority of its test side."""
     return Answer.likeliest(np.broadcast_to(counts / counts.sum(), (rows, len(counts))))

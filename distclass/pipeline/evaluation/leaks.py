@@ -29,16 +29,16 @@ _IDS_LOOKED_AT = 20_000
 def ungrouped_warnings(cases: Cases) -> list[str]:
     if cases.groups is not None:
         return []
-    risk = "so one patient's rows may be on both sides of a split, which flatters every figure"
+    risk = "A patient on both sides of a split flatters every figure"
     if columns := list(_patient_columns(cases)):
         return [
-            f"The rows are not grouped, but column {quoted(columns)} looks like a patient, {risk}. "
-            f"If it is one, give --group {columns[0]!r}."
+            f"The rows are not grouped, but column {quoted(columns)} looks like a patient. {risk}: "
+            f"if it is one, give --group {columns[0]!r}."
         ]
     if twins := _ids_of_one_patient(cases):
         return [
-            f"The rows are not grouped, but ids such as {twins[0]!r} and {twins[1]!r} look like one patient's, "
-            f"{risk}. If they are, name a column of patients with --group."
+            f"The rows are not grouped, but ids such as {twins[0]!r} and {twins[1]!r} look like one patient's. "
+            f"{risk}: if they are, name a column of patients with --group."
         ]
     return []
 

@@ -23,6 +23,8 @@ def scores(exam: Exam, seed: int, description: str) -> Json:
             points[name] = _averaged(repeats)
             draws[name] = _averaged([bootstrap.resampled(exam, answer, seed) for answer in answers])
             entries[name] = _entry(exam, points[name], draws[name])
+            if name != BASELINE:
+                _bound_extreme_rates(exam, entries[name])
             if len(repeats) > 1:
                 entries[name]["by_repeat"] = [_scalars(each) for each in repeats]
             advance(1)
@@ -74,6 +76,21 @@ def _entry(exam: Exam, point: Measures, draws: Measures) -> Json:
     intervals["recall"] = dict(zip(exam.names, map(interval, draws["recall"].T), strict=True))
     recall = dict(zip(exam.names, map(_number, point["recall"]), strict=True))
     return {**_scalars(point), "recall": recall, "intervals": intervals}
+
+
+def _bound_extreme_rates(exam: Exam, entry: Json) -> None:
+    """Every resample of 18 hits out of 18 is perfect too, but 18 cases do not prove a rate of 100%."""
+
+    def bound(rates: Json, intervals: Json, key: str, cases: np.ndarray) -> None:
+        if rates.get(key) in (0, 1):
+            lowest = 0.025 ** (1 / len(np.unique(exam.units[cases])))  # Clopper and Pearson's
+            intervals[key] = [lowest, 1.0] if rates[key] else [0.0, 1 - lowest]
+
+    bound(entry, entry["intervals"], "accuracy", exam.truth >= 0)
+    bound(entry, entry["intervals"], "sensitivity", exam.truth == exam.positive)
+    bound(entry, entry["intervals"], "specificity", exam.truth != exam.positive)
+    for label, name in enumerate(exam.names):
+        bound(entry["recall"], entry["intervals"]["recall"], name, exam.truth == label)
 
 
 def _mean_confusion(exam: Exam) -> list[list[float]]:
