@@ -1,0 +1,62 @@
+"""`diff`: what changed between two sets of predictions."""
+
+from typing import Any
+
+from distclass.errors import InputError
+from distclass.messages import progress, quietly
+from distclass.pipeline.rescore.comparison import Comparison, Side
+from distclass.storage.changes import check_changes_target, write_changes
+from distclass.storage.job_output import LATEST, PREDICTIONS, JobOutput
+from distclass.storage.location import Location, PathLike
+from distclass.storage.predictions import SUCCESS, Predictions, part_name
+
+
+def diff(
+    old: PathLike, new: PathLike, *, out: PathLike | None = None, overwrite: bool = False, quiet: bool = False
+) -> dict[str, Any]:
+    """Compare by id, and return what `distclass diff --json` prints. `out` is a Parquet file for every change.
+
+    Each side is a folder of predictions, a run's folder, or a job's output, which stands for its latest run.
+    """
+    found = [Predictions.open(_predictions_at(Location.of(path))) for path in (old, new)]
+    target = None if out is None else Location.of(out)
+    if target is not None:
+        _check_target(target, found, overwrite)
+    with quietly(quiet), progress("Comparing", None):
+        sides = [Side.of(predictions) for predictions in found]
+        comparison = Comparison.between(*sides)
+    if target is not None:
+        target.parent.make_dir()
+        write_changes(target, comparison.changes)
+    described = [
+        {"predictions": str(predictions.location), "model_id": side.model_id, "rows": len(side.table)}
+        for predictions, side in zip(found, sides, strict=True)
+    ]
+    return {
+        **dict(zip(("old", "new"), described, strict=True)),
+        **comparison.counts,
+        "examples": comparison.examples,
+        "changes": target and str(target),
+    }
+
+
+def _predictions_at(location: Location) -> Location:
+    if not location.exists():
+        raise InputError(f"There is no such file or folder: {location!r}.")
+    folder = location.parent if location.name == LATEST else location
+    if output := JobOutput.find(folder):
+        if (latest := output.latest()) is None:
+            raise InputError(f"{folder!r} has no published run. Name one of the folders in its runs/.")
+        return output.run(latest["run_id"]) / PREDICTIONS
+    for candidate in (location, location / PREDICTIONS):
+        if (candidate / SUCCESS).exists() or (candidate / part_name(0)).exists():
+            return candidate
+    raise InputError(f"{location!r} is not a folder of predictions, a run or the output of a job.")
+
+
+def _check_target(target: Location, compared: list[Predictions], overwrite: bool) -> None:
+    if any(str(target.parent) == str(predictions.location) for predictions in compared):
+        raise InputError(
+            f"{target!r} would lie among the parts, and be read as predictions. Choose another path."
+        )
+    check_changes_target(target, overwrite)

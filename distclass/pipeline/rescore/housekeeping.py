@@ -1,0 +1,31 @@
+"""What follows a run: old runs, and the models and caches that only they named, are removed."""
+
+from collections.abc import Iterator
+from contextlib import contextmanager
+
+from distclass.errors import DistclassError
+from distclass.messages import warn
+from distclass.storage.job_attempt import Attempt
+from distclass.storage.job_cache import prune_caches
+from distclass.storage.job_models import prune_models
+
+
+@contextmanager
+def as_housekeeping(attempt: Attempt) -> Iterator[None]:
+    """The run's outcome is settled by now, and a failure here does not change it."""
+    try:
+        yield
+    except (OSError, DistclassError) as error:
+        warn(f"{attempt.output.root!r} could not be tidied, and the next run will try again: {error}")
+
+
+def prune(attempt: Attempt, keep_runs: int) -> None:
+    output = attempt.output
+    records, latest = output.records(), output.latest() or {}
+    kept = {*list(records)[-keep_runs:], attempt.run_id, latest.get("run_id")}
+    attempt.lease.require()
+    for run_id in records.keys() - kept:
+        output.remove_run(run_id)
+    named = [latest, *(record for run_id, record in records.items() if run_id in kept)]
+    prune_models(output, {str(record.get("model_id")) for record in named})
+    prune_caches(output, {name for record in named for name in record.get("caches", ())})

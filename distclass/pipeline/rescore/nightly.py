@@ -1,0 +1,154 @@
+"""[predict]: one run, from listing the data to publishing the snapshot."""
+
+import platform
+import socket
+import time
+from dataclasses import dataclass, field
+from functools import partial
+from importlib.metadata import version
+from typing import Any
+
+from distclass._version import __version__
+from distclass.errors import InputError
+from distclass.messages import note, warn
+from distclass.model.files import open_model
+from distclass.model.fused import Model
+from distclass.pipeline.archive import is_archive
+from distclass.pipeline.job import Job
+from distclass.pipeline.rescore.comparison import Comparison, Side
+from distclass.pipeline.rescore.gates import any_tripped, judge
+from distclass.pipeline.rescore.housekeeping import as_housekeeping, prune
+from distclass.pipeline.rescore.image_rows import ImageRows
+from distclass.pipeline.rescore.job_file import JobFile
+from distclass.pipeline.rescore.job_tables import Predict
+from distclass.pipeline.rescore.redaction import harmless_options, without_secrets
+from distclass.pipeline.rescore.rows import Rows, TableRows
+from distclass.pipeline.rescore.scores import ScoreKeeper
+from distclass.pipeline.rescore.snapshot import Snapshot
+from distclass.pipeline.scoring import counted, warn_about
+from distclass.pipeline.sources import open_data
+from distclass.report.nightly import nightly_page
+from distclass.storage import job_output
+from distclass.storage.changes import write_changes
+from distclass.storage.job_attempt import Attempt, now
+from distclass.storage.job_cache import cache_name
+from distclass.storage.job_models import keep_model
+from distclass.storage.job_output import CHANGES, PREDICTIONS, RECORD, REPORT, JobOutput
+from distclass.storage.location import Location
+from distclass.storage.predictions import Predictions
+from distclass.storage.versions import stamp
+
+_LIBRARIES = ("dask", "distributed", "numba", "numpy", "pillow", "pyarrow", "scikit-image", "scipy", "zarr")
+
+
+@dataclass(frozen=True)
+class Previous:
+    """The run that latest.json named at the start."""
+
+    record: dict[str, Any]
+    side: Side
+
+    @classmethod
+    def of(cls, output: JobOutput) -> "Previous | None":
+        if (latest := output.latest()) is None:
+            return None
+        folder = output.run(latest["run_id"])
+        record = job_output.read_record(folder) or latest
+        try:
+            return cls(record, Side.of(Predictions.open(folder / PREDICTIONS)))
+        except InputError as error:
+            warn(f"The last run cannot be read, so this one is compared with nothing. {error}")
+            return None
+
+
+@dataclass(frozen=True)
+class Nightly:
+    job_file: JobFile
+    predict: Predict
+    attempt: Attempt
+    started: str = field(default_factory=now)
+    clock: float = field(default_factory=time.monotonic)
+
+    @property
+    def seconds(self) -> float:
+        return time.monotonic() - self.clock
+
+    def score(self, job: Job, steps: dict[str, Any], publish: bool) -> dict[str, Any]:
+        """Make the run, publish it if asked to and the gates allow, and return its record."""
+        output, run_id = self.attempt.output, self.attempt.run_id
+        model = open_model(keep_model(self.attempt, Location.of(self.predict.model)))
+        note(f"Run {run_id}, with model {model.model_id}")
+        previous = Previous.of(output)
+        rows = self._rows(job, model)
+        snapshot = Snapshot.of(model, rows.listing, self.predict.memberships, job.general.chunk_rows)
+        keeper = ScoreKeeper(job, self.attempt, model, rows, snapshot.schema)
+        with job_output.building(output.run(run_id), self.attempt.work) as folder:
+            written = keeper.with_all_scored(partial(snapshot.write, folder / PREDICTIONS, keeper.segments))
+            work = {"extracted": rows.extracted, "scored": keeper.scored}
+            counts = counted(written.counts, model.classes) | work | _compare(previous, folder)
+            gates = judge(self.job_file.gates, counts)
+            record = {
+                **self._heading(model, previous, steps),
+                "held_back": "gates" if any_tripped(gates) else None if publish else "no_publish",
+                "counts": counts,
+                "gates": gates,
+                "drift": keeper.drift() or _earlier_drift(previous, model),
+                "failures": written.failures,
+                "caches": [*rows.caches, cache_name(keeper.segments)],
+                "files": job_output.checksums(folder, len(snapshot.parts)),
+            }
+            record = self._finish(folder, record, previous)
+        if record["held_back"] is None:
+            self.attempt.publish(run_id, record["model_id"])
+        warn_about(written.counts)
+        with as_housekeeping(self.attempt):
+            prune(self.attempt, self.predict.keep_runs)
+            if not any_tripped(gates):  # the rows that seem gone may be back tomorrow
+                snapshot.compact(keeper.segments, written.places)
+                rows.compact()
+        return record
+
+    def _rows(self, job: Job, model: Model) -> Rows:
+        data = Location.of(self.predict.data)
+        if is_archive(job, data, model.schema):
+            return ImageRows(job, self.attempt, data, model)
+        return TableRows(job, open_data(job, data, like=model.schema))
+
+    def _heading(self, model: Model, previous: Previous | None, steps: dict[str, Any]) -> dict[str, Any]:
+        versions = {name: version(name) for name in _LIBRARIES}
+        return {
+            **stamp(job_output.RUN_KIND),
+            "run_id": self.attempt.run_id,
+            "model_id": model.model_id,
+            "previous": previous and {key: previous.record.get(key) for key in ("run_id", "model_id")},
+            "started": self.started,
+            "finished": now(),
+            "seconds": round(self.seconds, 3),
+            "host": socket.gethostname(),
+            "versions": {"distclass": __version__, "python": platform.python_version(), **versions},
+            "job": self.job_file.resolved() | {"storage": harmless_options(self.job_file.storage)},
+            "steps": {name: "skipped" if result["skipped"] else "run" for name, result in steps.items()},
+            "accepted": [],
+        }
+
+    def _finish(self, folder: Location, record: dict[str, Any], previous: Previous | None) -> dict[str, Any]:
+        """The record comes last: on an object store it is what says that the run is whole."""
+        record = without_secrets(record)
+        (folder / REPORT).write_bytes(
+            nightly_page(record, previous.record.get("counts") if previous else None)
+        )
+        self.attempt.lease.require()
+        (folder / RECORD).write_bytes(job_output.as_json(record))
+        return record
+
+
+def _compare(previous: Previous | None, folder: Location) -> dict[str, Any]:
+    """With the predictions as they read back, so that nothing unreadable is ever published."""
+    new = Side.of(Predictions.open(folder / PREDICTIONS))
+    comparison = Comparison.between(previous.side if previous else new.empty, new)
+    write_changes(folder / CHANGES, comparison.changes)
+    return comparison.counts
+
+
+def _earlier_drift(previous: Previous | None, model: Model) -> dict[str, Any] | None:
+    return previous.record.get("drift") if previous and previous.side.model_id == model.model_id else None

@@ -1,0 +1,145 @@
+"""`run`: a job from a file. It is the entry point for schedulers."""
+
+from collections.abc import Iterator
+from contextlib import contextmanager, suppress
+from typing import Any, TypedDict, Unpack
+
+from distclass.cluster import refuse_unguarded_script
+from distclass.errors import DistclassError, InputError, suggestion
+from distclass.messages import quietly
+from distclass.pipeline.job import Job
+from distclass.pipeline.rescore.gates import GateTripped
+from distclass.pipeline.rescore.housekeeping import as_housekeeping
+from distclass.pipeline.rescore.job_file import JobFile, read_job_file
+from distclass.pipeline.rescore.job_tables import Predict
+from distclass.pipeline.rescore.metrics import write_metrics
+from distclass.pipeline.rescore.nightly import Nightly
+from distclass.pipeline.rescore.steps import check_steps, run_steps
+from distclass.storage import job_output
+from distclass.storage.job_attempt import attempting, now
+from distclass.storage.job_output import CHANGES, PREDICTIONS, RECORD, REPORT, JobOutput
+from distclass.storage.lease import holding
+from distclass.storage.location import Location, PathLike
+from distclass.storage.step_records import lease_folder
+
+
+class ClusterKeywords(TypedDict, total=False):
+    """Each takes the place of the same key in [cluster]."""
+
+    client: Any
+    scheduler: str | None
+    scheduler_file: PathLike | None
+    workers: int | None
+    threads: int | None
+    memory_limit: str | int | None
+    min_workers: int | None
+    timeout: str | float | None
+    scratch: PathLike | None
+
+
+def run(
+    job_file: PathLike,
+    *,
+    accept: str | None = None,
+    no_publish: bool = False,
+    quiet: bool = False,
+    **cluster: Unpack[ClusterKeywords],
+) -> dict[str, Any]:
+    """Run the job, or with `accept` publish one of its kept runs, and return what `distclass run --json` prints.
+
+    Raises a `DistclassError` whose `exit_status` is 3 if a gate trips (its `result` is what would have been
+    returned), and 75 if another run holds the job.
+    """
+    refuse_unguarded_script()
+    for name in cluster.keys() - ClusterKeywords.__annotations__.keys():
+        raise TypeError(f"There is no keyword {name!r}. {suggestion(name, ClusterKeywords.__annotations__)}")
+    found = read_job_file(job_file)
+    _refuse_idle_options(found, accept, no_publish)
+    with quietly(quiet), found.storage_configured():
+        if found.predict is None:
+            return _prepare(found, found.cluster_options(cluster))
+        if accept is not None:
+            return _accept(found.predict, accept.strip())
+        return _rescore(found, found.predict, found.cluster_options(cluster), not no_publish)
+
+
+def _refuse_idle_options(found: JobFile, accept: str | None, no_publish: bool) -> None:
+    if accept is not None and no_publish:
+        raise InputError("--accept publishes a run, and --no-publish does not. Give only one of them.")
+    if found.predict is None and (accept is not None or no_publish):
+        option = "--no-publish" if no_publish else "--accept"
+        raise InputError(f"{option} is for a job with a [predict] table, and {found.location!r} has none.")
+
+
+def _prepare(found: JobFile, cluster: Any) -> dict[str, Any]:
+    """A job without [predict]."""
+    check_steps(found, cluster)
+    first = Location.of(next(iter(found.steps.values())).target)
+    with holding(lease_folder(first)) as lease, Job(first, cluster) as job:
+        return {"steps": run_steps(found, job, lease)}
+
+
+def _rescore(found: JobFile, predict: Predict, cluster: Any, publish: bool) -> dict[str, Any]:
+    check_steps(found, cluster)
+    with attempting(JobOutput.claim(Location.of(predict.output)), predict.lease) as attempt:
+        nightly, options = Nightly(found, predict, attempt), {"scratch": attempt.work, **cluster}
+        with _failure_counted(nightly), Job(predict.output, predict.options | options) as job:
+            steps = run_steps(found, job, attempt.lease)
+            record = nightly.score(job, steps, publish)
+        is_gated = record["held_back"] == "gates"
+        with as_housekeeping(attempt):
+            status = GateTripped.exit_status if is_gated else 0
+            write_metrics(attempt, predict, status, nightly.seconds, record["counts"])
+    result = _result(attempt.output, record, published=record["held_back"] is None) | {"steps": steps}
+    if is_gated:
+        raise GateTripped(result)
+    return result
+
+
+@contextmanager
+def _failure_counted(nightly: Nightly) -> Iterator[None]:
+    try:
+        yield
+    except Exception as error:
+        with suppress(OSError, DistclassError):  # the first error is the one to report
+            write_metrics(
+                nightly.attempt, nightly.predict, getattr(error, "exit_status", 1), nightly.seconds, {}
+            )
+        raise
+
+
+def _accept(predict: Predict, run_id: str) -> dict[str, Any]:
+    """Any kept run can be accepted, so this also rolls back."""
+    output = JobOutput.find(Location.of(predict.output))
+    if output is None:
+        raise InputError(f"There is no run to accept in {predict.output!r}. Run the job first.")
+    with attempting(output, predict.lease) as attempt:
+        records = output.records()
+        if run_id not in records:
+            advice = suggestion(run_id, reversed(records)) if records else "Run the job first."
+            raise InputError(f"There is no run {run_id!r} in {output.root!r}. {advice}")
+        record = records[run_id]
+        job_output.verify_run(output.run(run_id), record)
+        record["accepted"].append(now())
+        attempt.replace(output.run(run_id) / RECORD, job_output.as_json(record))
+        attempt.publish(run_id, record["model_id"])
+        with as_housekeeping(attempt):
+            write_metrics(attempt, predict, 0, record["seconds"], record["counts"])
+    return _result(output, record, published=True) | {"steps": {}}
+
+
+def _result(output: JobOutput, record: dict[str, Any], published: bool) -> dict[str, Any]:
+    folder = output.run(record["run_id"])
+    return {
+        "run_id": record["run_id"],
+        "model_id": record["model_id"],
+        "published": published,
+        "predictions": str(folder / PREDICTIONS),
+        "changes": str(folder / CHANGES),
+        "report": str(folder / REPORT),
+        "previous": record["previous"],
+        **record["counts"],
+        "drifted": record["drift"] and record["drift"]["drifted"],
+        "gates": record["gates"],
+        "seconds": record["seconds"],
+    }
