@@ -4,7 +4,7 @@ import re
 from collections import Counter
 from collections.abc import Sequence
 from dataclasses import dataclass
-from itertools import pairwise
+from itertools import islice, pairwise
 
 from distclass.errors import InputError
 from distclass.storage.schema import ReadOptions, Schema
@@ -87,7 +87,6 @@ def _header_row(rows: Sequence[Row], width: int, expected: set[str]) -> int:
     body = [row for row in rows if len(row) == width]
     lower = list(zip(*body[len(body) // 2 :], strict=True))
     used = sum(map(any, lower))
-    numeric = [position for position, column in enumerate(lower) if _is_numeric(column)]
 
     def has_expected(row: Row) -> bool:
         return any(folded(cell) in expected for cell in row)
@@ -103,16 +102,20 @@ def _header_row(rows: Sequence[Row], width: int, expected: set[str]) -> int:
         complete = len(row) >= width - 1 and _filled(row) + (not row[0]) >= used
         return complete and not any(map(looks_numeric, row))
 
-    first, *others = [at for at, row in enumerate(rows) if is_candidate(row)] or [0]
+    candidates = (at for at, row in enumerate(rows) if is_candidate(row))
+    first = next(candidates, 0)
     if names_all(rows[first]):
         return first
     # A row of data must never pass for the header: that needs words above numbers, or a name that we expect.
     is_partial = _filled(rows[first]) < used
-    for at in others[:_MOST_TITLES]:
+    for tried, at in enumerate(islice(candidates, _MOST_TITLES)):
         row = rows[at]
-        over_numbers = any(cell not in MISSING_NUMBER for p, cell in enumerate(row) if p in numeric)
+        over_numbers = any(
+            cell not in MISSING_NUMBER and _is_numeric(column)
+            for cell, column in zip(row, lower, strict=False)
+        )
         reasons = over_numbers + is_partial + (has_expected(row) and not has_expected(rows[first]))
-        if names_all(row) and reasons >= 2 and (at == others[0] or has_expected(row)):
+        if names_all(row) and reasons >= 2 and (tried == 0 or has_expected(row)):
             return at
     return first
 
