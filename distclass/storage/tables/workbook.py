@@ -6,6 +6,7 @@ import zipfile
 from collections.abc import Iterator
 from contextlib import contextmanager
 from dataclasses import dataclass
+from itertools import compress
 from typing import IO, Any
 
 from distclass.errors import InputError
@@ -87,7 +88,10 @@ def _extent(xml: IO[bytes]) -> tuple[int, int]:
 def _sheet(stored: Any) -> Sheet:
     sheet = Sheet([], [], set())
     first = stored.start[0] + 1 if stored.start else 1
-    for line, cells in enumerate(stored.to_python(skip_empty_area=True), start=first):
+    grid = stored.to_python(skip_empty_area=True)
+    # One stray cell far to the right would otherwise add thousands of columns.
+    filled = [column.count("") < len(column) for column in zip(*grid, strict=True)]
+    for line, cells in enumerate((list(compress(row, filled)) for row in grid), start=first):
         row = [repr(cell).removesuffix(".0") if isinstance(cell, float) else str(cell) for cell in cells]
         if not is_blank(row):
             sheet.lines.append(line)
