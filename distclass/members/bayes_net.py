@@ -109,7 +109,7 @@ class BayesNet(Member):
 
     @classmethod
     def seconds_per_row(cls, fitted: Fitted) -> float:
-        return len(fitted.arrays["states"]) * (1e-8 + 4e-10 * len(fitted.arrays["log_prior"]))
+        return len(fitted.arrays["states"]) * (2e-8 + 1e-9 * len(fitted.arrays["log_prior"]))
 
     @classmethod
     def explain(cls, fitted: Fitted, schema: Schema, classes: Sequence[Any]) -> list[str]:

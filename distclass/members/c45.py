@@ -38,7 +38,7 @@ _ROUNDS_FOR_ONE_COLUMN = 320
 _CELLS_OF_A_QUICK_RUN = 1.5e6  # rows × columns × rounds
 _RANK_BYTES_A_CELL = 13  # a rank, and at worst a distinct value with its flag
 _WORK_BYTES_A_ROW = 400  # the workspace, and the columns that are being ranked
-_SECONDS_A_TREE = 1e-7
+_SECONDS_A_TREE = 2e-7
 
 
 class C45Settings(Section):
