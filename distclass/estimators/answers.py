@@ -49,7 +49,7 @@ def answer_now(values: np.ndarray, check: BlockCheck, scorer: Scorer, outputs: S
 
 
 def answer_lazily(
-    X: da.Array, encode: Encoder, check: BlockCheck, scorer: Scorer, outputs: Sequence[Output]
+    X: Any, encode: Encoder, check: BlockCheck, scorer: Scorer, outputs: Sequence[Output]
 ) -> list[Any]:
     """Arrays with the row chunks of X, whose sizes need not be known. They share one graph."""
     runner, graph = active_runner(), Graph()

@@ -38,7 +38,7 @@ class Classifier(ClassifierMixin, BaseEstimator, ABC):
 
     def fit(self, X: Any, y: Any, groups: Any = None) -> Self:
         """Fit now, on the active scheduler. Inner folds, where there are any, never part one of the `groups`."""
-        vars(self).pop("classes_", None)  # a fit that fails must not leave half of the last one in use
+        self.__dict__.pop("classes_", None)  # a fit that fails must not leave half of the last one in use
         X = as_rows(X)
         is_lazy = isinstance(X, da.Array)
         X = with_known_chunks(X) if is_lazy else X

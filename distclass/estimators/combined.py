@@ -85,7 +85,7 @@ class CombinedBayesClassifier(Classifier):
         return BySchema.of(X, self._table.schema), values
 
     def _fit(self, training: Training) -> None:
-        table, recipe = vars(self).pop("_table"), self._recipe()
+        table, recipe = self.__dict__.pop("_table"), self._recipe()
         weights = weights_of_classes(self.class_weight, training.classes, training.labels)
         grouped_by = table.schema.group if training.groups is None else table.schema.group or "groups"
         if training.groups is None:

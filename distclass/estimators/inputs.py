@@ -30,7 +30,7 @@ def as_rows(X: Any) -> Any:
     if isinstance(X, pd.DataFrame) and X.shape[1]:
         return X
     if isinstance(X, np.ma.MaskedArray):
-        X = X.astype(np.result_type(X.dtype, np.float32)).filled(np.nan)
+        X = np.ma.filled(X.astype(np.result_type(X.dtype, np.float32)), np.nan)
     return check_array(X, dtype=None, ensure_all_finite=False, ensure_min_samples=0, input_name="X")
 
 

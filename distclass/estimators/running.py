@@ -128,7 +128,7 @@ def _can_borrow(loan: str) -> bool:
 
 def _borrowing(graph: Graph, loan: str) -> Graph:
     """Each task looks the lent values up for itself, so that no worker stores, spills or sends them."""
-    lookups = {key: inline(_borrow, loan, key) for key in _on_loan[loan]}
+    lookups: dict[Any, Any] = {key: inline(_borrow, loan, key) for key in _on_loan[loan]}
     tasks = {key: Task(key, _borrow, loan, key) for key in lookups}
     for key, task in graph.tasks.items():
         tasks.setdefault(key, task.substitute(lookups) if isinstance(task, Task) else task)

@@ -152,15 +152,19 @@ def test_works_in_joblib_workers(backend):
 @pytest.mark.slow
 def test_a_call_survives_the_loss_of_its_scattered_rows(monkeypatch):
     rows, labels = heavy()
-    fitted, scatter, restarts = KNNClassifier(1).fit(rows, labels), running._ArrayRunner._scatter, []
+    fitted, scatter, losses = KNNClassifier(1).fit(rows, labels), running._ArrayRunner._scatter, []
 
     def scatter_and_lose(runner, values):
         futures = scatter(runner, values)
-        runner.client.restart_workers(list(runner.client.nthreads()))
-        restarts.append(runner)
+        cluster, [worker] = runner.client.cluster, runner.client.nthreads()
+        cluster.sync(cluster.scheduler.remove_worker, worker, stimulus_id="lost")
+        cluster.scale(2)
+        runner.client.wait_for_workers(1, timeout=60)
+        losses.append(runner)
         return futures
 
     monkeypatch.setattr(running._ArrayRunner, "_scatter", scatter_and_lose)
-    with local_client(workers=1, threads=1) as client, dask.config.set(scheduler=client):
+    monkeypatch.setattr(running, "_can_borrow", lambda loan: False)  # as a worker in another process answers
+    with local_client(threads=1) as client, dask.config.set(scheduler=client):
         assert_array_equal(fitted.predict(rows[:50]), labels[:50])
-    assert len(restarts) == 1
+    assert len(losses) == 1
