@@ -1,47 +1,91 @@
-"""`demo`: the main job on scikit-learn's bundled handwritten digits."""
+"""`demo`: the main job on scikit-learn's bundled handwritten digits, as an archive of images."""
 
+import io
+import json
 from typing import Any, Unpack
 
 import numpy as np
 
 from distclass.messages import note
+from distclass.pipeline.evaluate import evaluate
+from distclass.pipeline.evaluation import files as evaluation_files
 from distclass.pipeline.ingest import ingest
 from distclass.pipeline.job import Job, Options
 from distclass.pipeline.predict import predict
 from distclass.pipeline.train import train
+from distclass.storage import feature_store, model_files, predictions
+from distclass.storage.listing import list_files
 from distclass.storage.location import Location, PathLike
-from distclass.storage.publish import Output
+from distclass.storage.publish import Output, publishing
+from distclass.storage.versions import read_json
 
-_MARKER = ".distclass-demo"
-_CONTENTS = {_MARKER, "train.csv", "test.csv", "store", "model", "predictions"}
-_OUTPUT = Output("a demo", lambda at: (at / _MARKER).exists() and set(at.children()) <= _CONTENTS, _MARKER)
+_MARKER = ".distclass-demo"  # lists the images that the demo wrote
+_DARKEST = 16  # the digits count the ink in a cell from 0 to this
+_STEP_OUTPUTS = {
+    "store": feature_store.OUTPUT,
+    "model": model_files.OUTPUT,
+    "predictions": predictions.OUTPUT,
+    "report": evaluation_files.OUTPUT,
+}
+
+
+def _files_in(folder: Location) -> list[str]:
+    files, _ = list_files(folder, lambda _path: True)
+    return [path.decode(errors="replace") for path in files["path"].to_pylist()]
+
+
+def _is_only_a_demo(folder: Location) -> bool:
+    """Whatever a user has added, at any depth, makes the folder theirs."""
+    images = read_json(folder / _MARKER)
+    return isinstance(images, list) and all(_is_own(folder / name, images) for name in folder.children())
+
+
+def _is_own(entry: Location, images: list[str]) -> bool:
+    if entry.name == "images":
+        return entry.is_dir() and set(_files_in(entry)) <= set(images)
+    if entry.name in _STEP_OUTPUTS:
+        return entry.is_dir() and _STEP_OUTPUTS[entry.name].is_ours(entry)
+    return entry.name.startswith(".distclass-")  # the marker, or what a killed step left
+
+
+_OUTPUT = Output("a demo", _is_only_a_demo, _MARKER)
 
 
 def demo(folder: PathLike = "demo-output", **options: Unpack[Options]) -> dict[str, Any]:
-    """Write the digits to `folder`, ingest, train and predict there, and return each step's result."""
-    with Job(folder, {**options, "overwrite": True}) as job:
-        staging = job.publishing(_OUTPUT)
-        (staging / _MARKER).write_bytes(b"")
-        _write_digits(staging)
-        shared = job.for_steps()
-        note("Ingesting three quarters of the digits, training on them, and predicting the rest.")
-        steps = {
-            "ingest": ingest(staging / "train.csv", staging / "store", **shared),
-            "train": train(staging / "store", staging / "model", **shared),
-            "predict": predict(staging / "model", staging / "test.csv", staging / "predictions", **shared),
-        }
-    for step, name in (("ingest", "store"), ("train", "model"), ("predict", "predictions")):
-        steps[step][name] = str(job.output / name)
+    """Write the digits to `folder` and run every step there. Returns each step's result, and the `report`."""
+    with Job(folder, options) as job:
+        # Only the images are staged: the steps run in place, so that the report names paths that last.
+        with publishing(job.output, _OUTPUT, overwrite=True) as staging:
+            shared = job.for_steps()
+            _write_digits(staging / "images")
+            (staging / _MARKER).write_bytes(json.dumps(_files_in(staging / "images")).encode())
+        return {**_run_steps(job.output, shared), "report": str(job.output / "report" / "report.html")}
+
+
+def _run_steps(folder: Location, shared: Options) -> dict[str, Any]:
+    store, model, test = folder / "store", folder / "model", folder / "images" / "test"
+    as_pixels: Options = {**shared, "extractor": "pixels", "settings": {"pixels.size": 8}}
+    steps = {}
+    note("1/4 ingest: images/train holds three quarters of the digits, in a folder for each class.")
+    steps["ingest"] = ingest(folder / "images" / "train", store, **as_pixels)
+    note("2/4 train: tune the five members on them, and fuse them.")
+    steps["train"] = train(store, model, **shared)
+    note("3/4 predict: score the other quarter, in images/test.")
+    steps["predict"] = predict(model, test, folder / "predictions", **shared)
+    note("4/4 evaluate: compare the members on that quarter, and write a report.")
+    steps["evaluate"] = evaluate(store, folder / "report", test=test, **shared)
     return steps
 
 
 def _write_digits(folder: Location) -> None:
+    from PIL import Image
     from sklearn.datasets import load_digits
 
     digits = load_digits()
-    header = ",".join(["id", *digits.feature_names, "label"])
-    rows = np.column_stack([np.arange(len(digits.target)), digits.data, digits.target]).astype(int)
-    for name, part in (("train.csv", rows[rows[:, 0] % 4 > 0]), ("test.csv", rows[rows[:, 0] % 4 == 0])):
-        (folder / name).write_bytes(
-            "\n".join([header, *(",".join(map(str, row)) for row in part), ""]).encode()
-        )
+    pictures = np.rint(digits.images * 255 / _DARKEST).astype(np.uint8)
+    for number, (picture, digit) in enumerate(zip(pictures, digits.target, strict=True)):
+        encoded = io.BytesIO()
+        Image.fromarray(picture).save(encoded, "PNG")
+        place = folder / ("train" if number % 4 else "test") / str(digit)
+        place.make_dir()
+        (place / f"{number:04}.png").write_bytes(encoded.getvalue())

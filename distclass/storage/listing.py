@@ -186,11 +186,12 @@ def _walk_local(root: Location) -> Iterator[Entry]:
         for entry in _scan(root, prefix, folder):
             try:
                 status = entry.stat()
-            except OSError:  # a broken link, a file just deleted, or a fault: asking again tells them apart
+            except OSError as error:
+                if isinstance(error, FileNotFoundError) and not entry.is_symlink():
+                    continue  # deleted a moment ago
                 status = _stat_again(root, prefix + entry.name)
             if status is None:
-                if entry.is_symlink() or os.path.lexists(entry.path):
-                    yield prefix + entry.name, 0, MISSING
+                yield prefix + entry.name, 0, MISSING
             elif not stat.S_ISDIR(status.st_mode):
                 yield prefix + entry.name, *_local_version(status)
             elif _is_entered(entry.name):

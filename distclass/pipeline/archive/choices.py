@@ -1,5 +1,6 @@
 """The options of a job on images, all checked before any file is listed."""
 
+from difflib import get_close_matches
 from typing import Any
 
 from distclass.errors import InputError
@@ -61,6 +62,10 @@ def refuse_idle_options(job: Job, location: Location, is_table: bool) -> None:
         if value := getattr(job.reading, option):
             shown = ",".join(value) if isinstance(value, tuple) else value
             raise InputError(f"--{option} {shown!r} cannot be applied to the images of {location!r}. {cure}.")
+    if not is_table and (column := job.sections["images"].column) is not None:
+        raise InputError(
+            f"images.column {column!r} is for a table of paths, which {location!r} is not. Leave it out."
+        )
     for keyword in ("y", "groups"):
         if job.options.get(keyword) is not None:
             raise InputError(f"{keyword}= cannot be applied to the images of {location!r}. Pass label_file=.")
@@ -84,8 +89,6 @@ def _dicom_keywords() -> dict[str, str]:
 
 
 def unknown_group(name: str, location: Location) -> InputError:
-    from difflib import get_close_matches
-
     keywords = _dicom_keywords()
     nearest = get_close_matches(name.casefold(), keywords, n=1, cutoff=0.85)
     if nearest:

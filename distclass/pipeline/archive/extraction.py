@@ -6,12 +6,13 @@ from typing import Any
 
 import numpy as np
 import pyarrow as pa
+import pyarrow.compute as pc
 
 from distclass.errors import InputError
 from distclass.graph import Graph, Node, each, inline
 from distclass.pipeline.archive.contents import Archive
 from distclass.pipeline.archive.measuring import Answers, Measurer, Written, files_at, write_rows
-from distclass.pipeline.archive.pacing import Pace, estimated_seconds, trial_rows
+from distclass.pipeline.archive.pacing import Pace, estimated_seconds, rounds, trial_rows
 from distclass.pipeline.job import Job
 from distclass.storage.arrays import StoredArray
 from distclass.storage.feature_store import Dataset, finish_store
@@ -53,7 +54,7 @@ def _write_features(
     timed = {row: answer.seconds for row, answer in tried.items() if answer.error is None}
     pace = Pace.of(estimated_seconds(sizes, timed), row_bytes, runner.budget, job.general.chunk_rows)
     X = StoredArray.create(location, (len(archive), width), dtype, pace.chunk_rows)
-    runner.require_visible(X.location)
+    runner.require_writable(X.location)
 
     def write(graph: Graph, rows: range) -> Node:
         shared = graph.once("measurer", lambda: graph.constant("measurer", measurer))
@@ -63,7 +64,11 @@ def _write_features(
         parts = [graph.add("extract", *task) if len(tasks) > 1 else inline(*task) for task in tasks]
         return graph.add("extract-and-write", write_rows, X, rows, known, each(parts))
 
-    return X, runner.map(write, pace.blocks(row_bytes), f"Measuring {len(archive):,} images")
+    written = []
+    for blocks in rounds(pace.blocks(row_bytes), pc.binary_length(archive.paths).to_numpy()):
+        first, last = blocks[0].start + 1, blocks[-1].stop
+        written += runner.map(write, blocks, f"Measuring images {first:,} to {last:,} of {len(archive):,}")
+    return X, written
 
 
 def _sources(archive: Archive) -> list[Location]:

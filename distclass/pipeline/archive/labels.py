@@ -18,6 +18,7 @@ from distclass.storage.tables.label_sheet import LabelSheet
 from distclass.storage.tables.names import folded
 from distclass.storage.tables.role_typing import labels_by_pattern, typed_role
 
+_FOLDER_START = "(?:^|/)("
 _FILE_NAME = "/[^/]*$"
 _NEVER_DICOM = r"(?i)\.(png|jpe?g?|tiff?|p[gpn]m|bmp)$"
 
@@ -30,9 +31,20 @@ def with_folder_labels(archive: Archive) -> Archive:
     if not known:
         return archive
     labels = typed_role([pa.array(names, pa.string())], "label", archive.name, spelled=True)
-    pattern = f"(?:^|/)({'|'.join(map(re.escape, known))}){_FILE_NAME}" if len(known) <= MAX_CLASSES else None
+    are_classes = 1 < len(known) <= MAX_CLASSES
+    pattern = f"{_FOLDER_START}{'|'.join(map(re.escape, known))}){_FILE_NAME}" if are_classes else None
     return replace(
         archive, labels=labels.take(folders.indices), roles=replace(archive.roles, label_pattern=pattern)
+    )
+
+
+def is_of_folders(pattern: str) -> bool:
+    """Whether `with_folder_labels` made this pattern, and not a user."""
+    return (
+        re.fullmatch(
+            rf"{re.escape(_FOLDER_START)}(?:\\.|[^\\()\[.])*\){re.escape(_FILE_NAME)}", pattern, re.S
+        )
+        is not None
     )
 
 
@@ -48,7 +60,7 @@ def with_class_folders(archive: Archive, classes: Sequence[Any]) -> Archive:
 def with_pattern_labels(archive: Archive, pattern: str, required: bool) -> Archive:
     """What the pattern finds in each relative path."""
     where = f"the paths in {archive.name}"
-    if pattern.endswith(_FILE_NAME) and not required:  # one match for each folder will do
+    if is_of_folders(pattern):  # one match for each folder will do
         folders = _folders(archive.ids)
         paths = pa.array([f"{folder}/" for folder in folders.dictionary.to_pylist()], pa.string())
         labels = labels_by_pattern([paths], pattern, where, required).take(folders.indices)

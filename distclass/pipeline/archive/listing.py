@@ -117,6 +117,7 @@ def _labelled_by_path(archive: Archive, options: ReadOptions, classes: Sequence[
         return labels.with_pattern_labels(archive, options.label_pattern, required=True)
     if like is None:
         return labels.with_folder_labels(archive)
-    if like.label is None and like.label_pattern is not None:
-        archive = labels.with_pattern_labels(archive, like.label_pattern, required=False)
-    return labels.with_class_folders(archive, classes) if classes and archive.labels is None else archive
+    pattern = like.label_pattern if like.label is None else None  # else it was for a column's text
+    if classes is not None and (pattern is None or labels.is_of_folders(pattern)):
+        return labels.with_class_folders(archive, classes)
+    return archive if pattern is None else labels.with_pattern_labels(archive, pattern, required=False)

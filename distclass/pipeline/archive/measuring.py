@@ -109,13 +109,13 @@ def _trips(files: Sequence[File]) -> Iterator[list[File]]:
 def _token(job: Job) -> str:
     """Names the job's child processes on the workers, and has them stopped when it ends."""
     if job not in _tokens:
-        client, token = job.runner.client, uuid.uuid4().hex
+        runner, token = job.runner, uuid.uuid4().hex
         _tokens[job] = token
 
         @job.callback
         def dismiss() -> None:
             with suppress(Exception):  # with the cluster lost, they end by themselves
-                client.run(dismiss_decoders, token, on_error="ignore")
+                runner.on_each_worker(dismiss_decoders, token)
 
     return _tokens[job]
 

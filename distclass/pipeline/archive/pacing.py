@@ -2,6 +2,7 @@
 
 from collections.abc import Mapping
 from dataclasses import dataclass
+from itertools import groupby
 
 import numpy as np
 
@@ -15,6 +16,9 @@ _SHORTEST_TASK_SECONDS = 0.25
 _LONGEST_TASK_SECONDS = 3.0
 _TASKS_A_THREAD = 16  # so that the last task, which others wait for, is a small part of the whole
 _TASKS_A_CHUNK = 16  # bounds the graph of a window of chunks
+_MOST_CHUNK_ROWS = 4096
+_ROUND_BYTES = 6 * 10**6  # Dask warns of a graph over 10 MB
+_FILE_OVERHEAD_BYTES = 24
 
 
 def trial_rows(sizes: np.ndarray, budget: Budget) -> list[np.ndarray]:
@@ -48,7 +52,7 @@ class Pace:
         )
         if chunk_rows is None:
             by_time = int(_TASKS_A_CHUNK * _LONGEST_TASK_SECONDS * len(seconds) / total) if total else 1
-            chunk_rows = min(by_time, default_chunk_rows(row_bytes))
+            chunk_rows = min(by_time, _MOST_CHUNK_ROWS, default_chunk_rows(row_bytes))
         return cls(seconds, task_seconds, max(1, min(chunk_rows, len(seconds))))
 
     def blocks(self, row_bytes: int) -> list[range]:
@@ -68,3 +72,9 @@ class Pace:
         count = max(1, round(costs.sum() / self.task_seconds))
         task = (np.cumsum(costs) - costs / 2) * count // costs.sum()
         return np.split(rows, np.flatnonzero(np.diff(task)) + 1)
+
+
+def rounds(blocks: list[range], path_lengths: np.ndarray) -> list[list[range]]:
+    """The blocks to submit together. Tasks carry their files' paths, which would swamp the scheduler at once."""
+    sent = np.cumsum(path_lengths + _FILE_OVERHEAD_BYTES)
+    return [list(group) for _, group in groupby(blocks, lambda rows: sent[rows.start] // _ROUND_BYTES)]
