@@ -29,7 +29,9 @@ def predict(
         rule = None if rule_name is None else GroupRule.of(rule_name, fitted, dataset)
         scoring = Scoring.of(fitted, dataset, memberships)
         scored = folder if rule is None else job.scratch()
-        job.runner.require_visible(location, dataset.X.location, folder, scored)
+        job.runner.require_visible(location, dataset.X.location, folder)
+        for written in dict.fromkeys([folder, scored]):
+            job.runner.require_writable(written)
         counts = scoring.write(job.runner, scored, job.general.chunk_rows)
         predictions.mark_complete(scored, counts["parts"])
         result = {

@@ -12,11 +12,9 @@ from distclass.storage.feature_store import Dataset
 from distclass.storage.schema import Feature
 from distclass.storage.tables import guards
 
-_PERSON = r"patient|patnr|patid|subject|subj|participant|person|individual|animal|donor|mrn|pid|ptid"
-_KEY = r"id|uid|no|nr|num|number|code|name|key"
-_PATIENT_COLUMN = re.compile(
-    rf".*(?:{_PERSON})s?(?:{_KEY})|(?:{_KEY})?(?:{_PERSON})s?|(?:pat|pt|case|study)(?:{_KEY})"
-)
+_PERSON = r"(?:patient|subject|subj|participant|person|individual|animal|donor)s?"
+_KEY = r"(?:id|uid|no|nr|num|number|code|name|key)"
+_PATIENT_COLUMN = re.compile(rf".*{_PERSON}{_KEY}|{_KEY}?{_PERSON}|(?:pat|pt|case|study){_KEY}|mrn|pid")
 _ID_COLUMN = re.compile(r"(?:id|case)\d*")
 _CODE = re.compile(r"[^\d\s]+ ?\d+|[^\d\s]\w*[-_]\d+")  # P017, patient 17, D1-0017
 _SIDE = re.compile(r"(?i)(?<![a-z])(?:left|right|[lr]|o[ds]|[lr]?(?:cc|mlo))(?![a-z])")
@@ -56,7 +54,7 @@ def check_test_set(data: Dataset, cases: Cases, test: Dataset) -> list[str]:
     if ours is not None or theirs is not None:
         bare = "training data" if ours is None else "test set"
         return [f"The {bare} has no groups, so it is not known whether a patient is on both sides."]
-    if data.X.location == test.X.location or (data.name == test.name and "/" in data.name):
+    if data.name == test.name and "/" in data.name:  # a path; data in memory all has one name
         return ["The test set is the training data, so these figures say nothing about new cases."]
     named = data.schema.id or data.schema.extractor
     if named and (shared := _in_both(data.columns["id"].read(cases.rows), test.columns["id"].read())):

@@ -1,0 +1,107 @@
+"""report.html as a browser shows it."""
+
+import numpy as np
+import pandas as pd
+import pytest
+
+from distclass.pipeline.evaluate import evaluate
+from tests.samples import QUICK, blobs, read
+
+pytestmark = pytest.mark.slow
+HOSTILE = [
+    "<script>document.title = 'run'</script>",
+    '"><img src=x onerror=alert(1)>',
+    "$x^$ {{ 7 * 7 }}",
+    "W" * 200,
+]
+SECTIONS = ["verdict", "members", "confusion", "roc", "calibration", "settings", "mistakes", "method"]
+
+
+def show(browser, folder):
+    """Open the page, and check what holds for every report."""
+    browser.get((folder / "report.html").as_uri())
+    ask = browser.execute_script
+    assert ask("return [...document.images].every(image => image.naturalWidth > 100 && image.alt)")
+    assert ask(
+        "return [...document.querySelectorAll('[src], [href]')].every(e => /^data:/.test(e.src || e.href))"
+    )
+    assert ask("return document.scripts.length") == 0
+    assert browser.get_log("browser") == []
+    for width in (420, 1200):
+        browser.set_window_size(width, 900)
+        assert ask("const page = document.documentElement; return page.scrollWidth - page.clientWidth") == 0
+    assert not {"None", "nan", "nan%"} & set(text(browser, "body").split())
+
+
+def text(browser, selector):
+    return browser.find_element("css selector", selector).text
+
+
+def each(browser, selector, attribute="textContent"):
+    script = "return [...document.querySelectorAll(arguments[0])].map(element => element[arguments[1]])"
+    return browser.execute_script(script, selector, attribute)
+
+
+def test_two_classes_grouped(browser, client, tmp_path):
+    X, y = blobs(120, classes=2, spread=0.5)
+    options = {"positive": 0, "per_group": "max", "outer_folds": 3, "client": client, **QUICK}
+    result = evaluate(X, tmp_path, y=y, groups=np.arange(120) // 3, **options)
+    show(browser, tmp_path)
+    assert each(browser, "section", "id") == [*SECTIONS[:2], "groups", *SECTIONS[2:]]
+    assert "grouped by groups" in text(browser, "#design")
+    assert f"{result['fused']['accuracy']:.1%}" in text(browser, "#verdict .lead")
+    assert f"Sensitivity\n{result['fused']['sensitivity']:.1%}" in text(browser, "#verdict")
+    assert each(browser, "#scores tbody th") == ["fused", "knn", "svm", "nb", "majority"]
+    assert "The label of svm is its pairwise vote" in text(browser, "#members")
+    assert "In 40 groups the rows' labels disagree" in text(browser, "#groups")
+    assert len(each(browser, "#settings img")) == 1
+    assert text(browser, "#differences") == ""
+    browser.find_element("css selector", "summary").click()
+    assert "svm" in text(browser, "#differences")
+    wrong = read(tmp_path / "predictions").query("label != truth")
+    worst = wrong.sort_values("confidence", ascending=False, kind="stable")["id"][:20]
+    assert each(browser, "#mistakes td:first-child") == list(worst.astype(str))
+
+
+def test_26_classes_against_a_test_set(browser, client, tmp_path):
+    (X, y), (other, other_y) = blobs(260, classes=26), blobs(260, classes=26, seed=1)
+    evaluate(X, tmp_path, y=y, test=other, test_y=other_y, members="nb", client=client)
+    show(browser, tmp_path)
+    assert each(browser, "section", "id") == SECTIONS
+    assert "a separate test set · not grouped" in text(browser, "#design")
+    assert len(each(browser, "#classes tbody tr")) == 26
+    assert len(each(browser, "#confusions tbody tr")) == 10
+    assert (tmp_path / "report.html").stat().st_size < 1_000_000
+
+
+def test_a_test_set_of_one_case(browser, client, tmp_path):
+    X, y = blobs(40, classes=2, spread=9)
+    evaluate(X, tmp_path, y=y, test=X[:1], test_y=y[:1], positive=1, members="nb", client=client)
+    show(browser, tmp_path)
+    assert "With only 1 case" in text(browser, "#verdict")
+    assert each(browser, "#roc img") == []
+    assert "There were none" in text(browser, "#mistakes")
+
+
+def test_labels_ids_and_names_stay_text(browser, client, tmp_path):
+    X, y = blobs(80, classes=4, spread=0.5)
+    table = pd.DataFrame(X).add_prefix("f").assign(label=np.array(HOSTILE)[y])
+    table["id"], table["<i>who"] = (
+        [f"<b>{row}</b>" for row in range(80)],
+        [f"<u>{row // 2}" for row in range(80)],
+    )
+    table.to_csv(tmp_path / "<em>.csv", index=False)
+    options = {
+        "classes": HOSTILE,
+        "positive": HOSTILE[0],
+        "group": "<i>who",
+        "per_group": "max",
+        "repeats": 2,
+    }
+    evaluate(tmp_path / "<em>.csv", tmp_path / "r", outer_folds=2, members="nb", client=client, **options)
+    show(browser, tmp_path / "r")
+    assert browser.title == text(browser, "h1") == "Evaluation of <em>.csv"
+    assert each(browser, "#classes tbody th") == HOSTILE
+    assert "grouped by <i>who" in text(browser, "#design")
+    assert text(browser, "#mistakes td").startswith("<b>")
+    assert each(browser, "b, i, u, em, [onerror]") == []
