@@ -75,18 +75,19 @@ def find_outline(pixels: Pixels) -> Outline:
 
 def posed_breast(pixels: Pixels) -> Breast:
     outline = find_outline(pixels)
-    crop = pixels[scaled_box(outline.box, outline.searched_shape, pixels.shape)]
+    box = scaled_box(outline.box, outline.searched_shape, pixels.shape)
     grid = scaled_shape(outline.breast.shape, math.sqrt(_AREA / outline.breast.sum()) / _STEP)
-    grey = as_grey(resized(crop, scaled_shape(grid, _STEP)))
+    grey = as_grey(resized(pixels, scaled_shape(grid, _STEP), box))
     grey = np.ascontiguousarray(grey[:, ::-1] if outline.mirrored else grey)
-    coarse = blurred(grey, _STEP / 2)[_STEP // 2 :: _STEP, _STEP // 2 :: _STEP]
+    coarse = blurred(grey, _STEP / 2, _STEP)
     return Breast(grey, coarse, resized_mask(outline.tissue, grid), resized(_depth(outline.breast), grid))
 
 
 def _stretched(grey: Pixels) -> Pixels:
     """0 at the film's background, however little of it shows, and 1 at the brightest tissue."""
-    bottom, top = np.percentile(grey, [1, 99]).astype(np.float32)
-    background = np.percentile(grey[grey <= bottom + (top - bottom) / 4], 30).astype(np.float32)
+    ranked = np.sort(grey, axis=None)
+    bottom, top = ranked[len(ranked) // 100], ranked[len(ranked) * 99 // 100]
+    background = ranked[int(0.3 * np.searchsorted(ranked, bottom + (top - bottom) / 4, "right"))]
     return (grey - background) / max(top - background, np.float32(1e-4))
 
 
@@ -133,11 +134,9 @@ def _fall_across(
     inner = ~grown(~breast, 3) & (small > _BODY_LEVEL)  # the skin is an edge too
     slope_down, slope_right = (slope * inner for slope in np.gradient(blurred(small, 1)))
     along = np.linspace(0.05, 0.9, 24)
-    rows, columns = (down[:, None] * along).astype(int), (across[:, None] * (1 - along)).astype(int)
-    length = np.hypot(across, down)[:, None]
-    fall = (
-        -(slope_down[rows, columns] * across[:, None] + slope_right[rows, columns] * down[:, None]) / length
-    )
+    places = np.outer(down, along).astype(int) * small.shape[1] + np.outer(across, 1 - along).astype(int)
+    downward, rightward = (np.array([across, down]) / np.hypot(across, down)).astype(np.float32)[..., None]
+    fall = -(slope_down.take(places) * downward + slope_right.take(places) * rightward)
     return np.clip(fall, -0.03, 0.03).mean(axis=1)  # clipped, so that a short strong edge cannot win
 
 

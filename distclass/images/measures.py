@@ -22,11 +22,6 @@ def moments(values: Pixels) -> Values:
     return texture.moments(values.ravel())
 
 
-def correlation(first: Pixels, second: Pixels) -> float:
-    """Pearson's, of two lists of values; 0 if either is constant."""
-    return texture.correlation(first, second)
-
-
 def histogram(values: Pixels, bins: int, low: float, high: float) -> Values:
     """The share of values in each bin. The end bins take what lies beyond them."""
     counts = np.bincount(quantised(values, bins, low, high).ravel(), minlength=bins)
@@ -39,12 +34,12 @@ def quantised(values: Pixels, levels: int, low: float = 0, high: float = 1) -> N
 
 def cooccurrence(grey: Pixels, regions: Regions, count: int, levels: int, distances: Sequence[int]) -> Values:
     """Regions x distances x ANGLES x COOCCURRENCE_STATISTICS, over the pairs that lie within one region."""
-    stepped = quantised(grey, levels)
+    codes = regions * np.uint16(levels) + quantised(grey, levels)
     directions = np.column_stack([np.sin(np.radians(ANGLES)), np.cos(np.radians(ANGLES))])
     result = np.empty((count, len(distances), len(ANGLES), len(texture.COOCCURRENCE_STATISTICS)))
     for distance, angle in np.ndindex(len(distances), len(ANGLES)):
         down, right = np.rint(distances[distance] * directions[angle]).astype(int)
-        matrices = texture.cooccurrence_counts(stepped, regions, count, levels, down, right)
+        matrices = texture.cooccurrence_counts(codes, count, levels, down, right)
         result[:, distance, angle] = [texture.cooccurrence_statistics(matrix) for matrix in matrices]
     return result
 

@@ -90,10 +90,13 @@ def _deep_grey(image: Image.Image) -> Pixels:
     stored = np.asarray(image)
     tags = image.tag_v2 if isinstance(image, TiffImageFile) else {}
     bits = tags.get(Tag.BitsPerSample, (16,))[0]
+    signed = tags.get(Tag.SampleFormat, (1,))[0] == _SIGNED
+    if image.mode == "I" and not signed:  # Pillow has no unsigned 32-bit mode, and wraps around
+        stored = stored.view(np.uint32)
     if image.mode == "F" or bits > 16:
         black, white = unstated_range(stored)
     else:
-        black = -(1 << bits - 1) if tags.get(Tag.SampleFormat, (1,))[0] == _SIGNED else 0
+        black = -(1 << bits - 1) if signed else 0
         white = black + (1 << bits) - 1
     if tags.get(Tag.PhotometricInterpretation) == _WHITE_IS_ZERO:  # Pillow inverts only up to 8 bits
         black, white = white, black

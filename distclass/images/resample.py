@@ -4,9 +4,12 @@ import numpy as np
 from PIL import Image
 
 from distclass.images.picture import Mask, Pixels
+from distclass.images.shapes import Box
+from distclass.kernels.resize import resized_box
 
 Shape = tuple[int, ...]  # height and width come first
 
+_WHOLE = (slice(None), slice(None))
 _LUMA = np.array([0.299, 0.587, 0.114], np.float32)
 
 
@@ -18,14 +21,11 @@ def as_colour(pixels: Pixels) -> Pixels:
     return pixels if pixels.ndim == 3 else np.repeat(pixels[..., None], 3, axis=2)
 
 
-def resized(pixels: Pixels, shape: Shape) -> Pixels:
-    """Bilinear, and free of aliasing when it shrinks."""
-    if pixels.shape[:2] == shape[:2]:
-        return pixels
-    if pixels.ndim == 3:
-        return np.stack([resized(pixels[..., band], shape) for band in range(3)], axis=2)
-    image = Image.fromarray(np.ascontiguousarray(pixels, np.float32))
-    return np.array(image.resize((shape[1], shape[0]), Image.Resampling.BILINEAR))
+def resized(pixels: Pixels, shape: Shape, box: Box = _WHOLE) -> Pixels:
+    """The part `box` at a new size: bilinear, and free of aliasing when it shrinks."""
+    if pixels[box].shape[:2] == shape[:2]:
+        return pixels[box]
+    return resized_box(pixels, box, shape[0], shape[1])
 
 
 def resized_mask(mask: Mask, shape: Shape) -> Mask:

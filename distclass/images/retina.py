@@ -3,6 +3,7 @@
 from dataclasses import dataclass
 
 import numpy as np
+from numpy.typing import NDArray
 from scipy import ndimage
 
 from distclass.images.picture import ImageError, Mask, Pixels
@@ -72,7 +73,7 @@ def find_field(pixels: Pixels) -> Field:
 def posed_retina(pixels: Pixels) -> Retina:
     field = find_field(pixels)
     shape = scaled_shape(field.lit.shape, DIAMETER / max(field.lit.shape))
-    colour = as_colour(resized(pixels[scaled_box(field.box, field.searched_shape, pixels.shape)], shape))
+    colour = as_colour(resized(pixels, shape, scaled_box(field.box, field.searched_shape, pixels.shape)))
     inside = eroded(resized_mask(field.lit, shape), _RIM)
     light = np.log(np.moveaxis(colour, 2, 0) + np.float32(_DARKEST))
     contrast = np.stack([(band - _surroundings(band, inside, 40)) * inside for band in light])
@@ -87,7 +88,7 @@ def _coarse(band: Pixels) -> Pixels:
 def _coarse_mean(band: Pixels, inside: Mask, sigma: float) -> Pixels:
     """A blur of the coarse grid that the black surround does not leak into."""
     weight = blurred(_coarse(inside.astype(np.float32)), sigma / _STEP)
-    return blurred(_coarse(band * inside), sigma / _STEP) / np.maximum(weight, np.float32(1e-3))
+    return blurred(_coarse(band * inside), sigma / _STEP) / weight.clip(min=1e-3)
 
 
 def _surroundings(band: Pixels, inside: Mask, sigma: float) -> Pixels:
@@ -119,14 +120,15 @@ def _find_macula(green: Pixels, inside: Mask, disc: Point) -> Point:
     expected = ((disc[0] + 12 + height / 2) / 2, disc[1] + side * reach)
     dark = -_coarse_mean(without_vessels(green), inside, 10)
     astray = _coarse(_distance_from(expected, inside.shape)) / 30
-    return _best(np.clip(_standard(dark), 0, 4) - astray**2 / 2, inside)
+    darkness = 3 * np.arcsinh(_standard(dark).clip(min=0) / 3)  # damped, or any deep shadow would win
+    return _best(darkness - astray**2 / 2, inside)
 
 
 def _standard(score: Pixels) -> Pixels:
     return (score - score.mean()) / (score.std() + np.float32(1e-6))
 
 
-def _best(score: Pixels, inside: Mask) -> Point:
+def _best(score: NDArray[np.floating], inside: Mask) -> Point:
     allowed = np.where(resized_mask(inside, score.shape), score, -np.inf)
     row, column = np.unravel_index(allowed.argmax(), score.shape)
     return float((row + 0.5) * _STEP), float((column + 0.5) * _STEP)

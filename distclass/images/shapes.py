@@ -1,4 +1,4 @@
-"""Operations on masks. Neighbourhoods are squares, whose cost does not grow with the radius."""
+"""Operations on masks. Neighbourhoods are squares, which cost far less than discs."""
 
 import numpy as np
 from scipy import ndimage
@@ -9,11 +9,23 @@ Box = tuple[slice, slice]
 
 
 def grown(mask: Mask, radius: int) -> Mask:
-    return ndimage.maximum_filter(mask, 2 * radius + 1, mode="constant")
+    return _over_squares(np.logical_or, mask, radius)
 
 
 def eroded(mask: Mask, radius: int) -> Mask:
-    return ndimage.minimum_filter(mask, 2 * radius + 1, mode="constant")
+    return _over_squares(np.logical_and, mask, radius)
+
+
+def _over_squares(combine: np.ufunc, mask: Mask, radius: int) -> Mask:
+    """As scipy's maximum and minimum filters, but on whole rows of bytes at a time. Outside is False."""
+    result = np.zeros((mask.shape[0] + 2 * radius, mask.shape[1] + 2 * radius), bool)
+    result[radius : radius + mask.shape[0], radius : radius + mask.shape[1]] = mask
+    covered = 1
+    while shift := min(covered, 2 * radius + 1 - covered):
+        result = combine(result[shift:], result[:-shift])
+        result = combine(result[:, shift:], result[:, :-shift])
+        covered += shift
+    return result
 
 
 def opened(mask: Mask, radius: int) -> Mask:

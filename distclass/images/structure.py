@@ -1,22 +1,29 @@
 """What shapes a texture is made of, at one scale: ridges or valleys, lines or spots, aligned or tangled.
 
 Each pixel's Hessian is split into a mean curvature (negative on bright things) and a directed part
-(large on lines, 0 on round spots). Most statistics are ratios, so contrast and exposure cancel.
+(as large as the mean on a line, 0 at the middle of a round spot).
+Most statistics are ratios, so contrast and exposure cancel.
 """
 
 from dataclasses import dataclass
 
 import numpy as np
 
-from distclass.images import measures
 from distclass.images.measures import Values
 from distclass.images.picture import Mask, Pixels
 from distclass.kernels.filters import blurred, curvature, length
+from distclass.kernels.texture_structure import FLOOR, structure_statistics
 
-STRUCTURE = ("polarity", "local_polarity", "valley_share", "skewness", "alignment", "elongation", "strength")
+STRUCTURE = (
+    "polarity",
+    "local_polarity",
+    "valley_share",
+    "skewness",
+    "alignment",
+    "directed_ratio",
+    "strength",
+)
 BLOBS = ("bright_to_dark_p95", "bright_to_dark_p99.5", "bright_p95", "bright_p99.5")
-
-FLOOR = np.float32(1e-6)  # curvature below this is rounding
 
 
 @dataclass(frozen=True)
@@ -34,9 +41,7 @@ class Structure:
     @classmethod
     def of(cls, grey: Pixels, sigma: float) -> "Structure":
         step = max(1, int(sigma / 1.5))
-        mean, plus, cross = curvature(blurred(grey, sigma)[::step, ::step])
-        directed = length(plus, cross)
-        strength = length(mean, directed)
+        mean, plus, cross, directed, strength = curvature(blurred(grey, sigma, step))
         reach = 3 * sigma / step
         aligned = length(blurred(plus, reach), blurred(cross, reach))
         return cls(
@@ -45,24 +50,15 @@ class Structure:
 
     def statistics(self, region: Mask) -> Values:
         """STRUCTURE. Polarity is negative where the lines are bright, and positive where they are dark."""
-        inside = self._on_grid(region)
-        if not inside.any():
-            return np.zeros(len(STRUCTURE))
-        mean, directed = self.mean[inside], self.directed[inside]
-        # Relative to its neighbours, one calcification or scratch cannot outweigh the rest of the region.
-        nearby = self.nearby_strength[inside] + FLOOR
-        relative_mean = mean / nearby
-        return np.array(
-            [
-                measures.correlation(mean, directed),
-                measures.correlation(relative_mean, directed / nearby),
-                np.count_nonzero(mean > FLOOR) / len(mean),
-                measures.moments(relative_mean)[2],
-                np.mean(self.nearby_aligned[inside] / (self.nearby_directed[inside] + FLOOR)),
-                np.log((directed.mean() + FLOOR) / (np.abs(mean).mean() + FLOOR)),
-                np.log(self.strength[inside].mean() + FLOOR),
-            ]
+        maps = (
+            self.mean,
+            self.directed,
+            self.strength,
+            self.nearby_strength,
+            self.nearby_directed,
+            self.nearby_aligned,
         )
+        return structure_statistics(self._on_grid(region).ravel(), *(values.ravel() for values in maps))
 
     def blobs(self, region: Mask, reference: Mask) -> Values:
         """BLOBS: the strongest bright spots, against the dark ones and against the usual curvature.

@@ -1,69 +1,87 @@
-"""Gaussian blur and curvature of a grey picture. Beyond the frame, the nearest pixel is repeated."""
+"""Gaussian blur and curvature of a grey picture. Beyond the frame, the nearest pixel is repeated.
+
+Inner loops index by unsigned numbers: numba's check for a negative index would stop them vectorising.
+"""
+
+from functools import lru_cache
 
 import numpy as np
+from numba import uintp
 from numpy.typing import NDArray
 
 from distclass.kernels.jit import finite_kernel
 
 Grey = NDArray[np.float32]
-Pair = tuple[Grey, Grey]
+
+_RUN = 32  # values that one turn of a vectorised loop takes
+_TAPS = 3  # on each side, in one pass over a row: storing the total costs more than the arithmetic
 
 
-def blurred(grey: Grey, sigma: float) -> Grey:
-    """As scipy's gaussian_filter with mode "nearest" and truncate 3, but vectorised in float32."""
+def blurred(grey: Grey, sigma: float, step: int = 1) -> Grey:
+    """Every `step`-th pixel of scipy's gaussian_filter with mode "nearest" and truncate 3."""
+    result = np.empty(grey[::step].shape, np.float32)
+    _convolve(np.ascontiguousarray(grey, np.float32), _bell(sigma), step, result)
+    return np.ascontiguousarray(result[:, ::step])
+
+
+@lru_cache(maxsize=64)
+def _bell(sigma: float) -> Grey:
+    """From the centre outwards, padded with zeros to whole passes."""
     radius = int(3 * sigma + 0.5)
     bell = np.exp(-0.5 * (np.arange(radius + 1) / sigma) ** 2)
-    weights = np.zeros(1 + radius + radius % 2, np.float32)  # the centre, then an even number of taps
-    weights[: radius + 1] = bell / (2 * bell.sum() - 1)
-    result = np.empty(grey.shape, np.float32)
-    _convolve(np.ascontiguousarray(grey, np.float32), weights, result)
-    return result
+    return np.pad(bell / (2 * bell.sum() - 1), (0, -radius % _TAPS)).astype(np.float32)
 
 
 @finite_kernel
-def _convolve(grey: Grey, weights: Grey, result: Grey) -> None:
+def _convolve(grey: Grey, weights: Grey, step: int, result: Grey) -> None:
     """Down, then across, a row at a time, so that the row in between stays in the cache."""
     height, width = grey.shape
-    radius, last = len(weights) - 1, height - 1
+    radius = len(weights) - 1
     line = np.empty(width + 2 * radius, np.float32)
-    middle = line[radius : radius + width]
-    for row in range(height):
-        _set_scaled(middle, grey[row], weights[0])
-        for tap in range(1, radius, 2):
-            near = grey[max(row - tap, 0)], grey[min(row + tap, last)]
-            far = grey[max(row - tap - 1, 0)], grey[min(row + tap + 1, last)]
-            _add_taps(middle, near, weights[tap], far, weights[tap + 1])
+    source, target = grey.ravel(), result.ravel()
+    starts = np.empty(2 * radius + 1, np.uintp)
+    neighbours = np.arange(2 * radius + 1).astype(np.uintp)
+    for row in range(len(result)):
+        for tap in range(len(starts)):
+            starts[tap] = min(max(row * step + tap - radius, 0), height - 1) * width
+        _weighted_sum(source, starts, weights, line[radius : radius + width])
         for tap in range(radius):
-            line[tap], line[radius + width + tap] = middle[0], middle[width - 1]
-        _set_scaled(result[row], middle, weights[0])
-        for tap in range(1, radius, 2):
-            near = line[radius - tap :], line[radius + tap :]
-            far = line[radius - tap - 1 :], line[radius + tap + 1 :]
-            _add_taps(result[row], near, weights[tap], far, weights[tap + 1])
+            line[tap], line[radius + width + tap] = line[radius], line[radius + width - 1]
+        _weighted_sum(line, neighbours, weights, target[row * width : (row + 1) * width])
 
 
 @finite_kernel
-def _set_scaled(total: Grey, values: Grey, weight: np.float32) -> None:
-    for at in range(len(total)):
-        total[at] = weight * values[at]
+def _weighted_sum(values: Grey, starts: NDArray[np.uintp], weights: Grey, total: Grey) -> None:
+    """Add up the runs of `values` that begin at `starts`, weighted by distance from the middle one."""
+    middle = len(weights) - 1
+    # A ragged end would go one value at a time. It is faster to do the last whole run again.
+    for first, size in ((0, len(total) // _RUN * _RUN), (max(0, len(total) - _RUN), min(_RUN, len(total)))):
+        begin, end = uintp(first), uintp(first + size)
+        start, weight = starts[middle], weights[0]
+        for at in range(begin, end):
+            total[at] = weight * values[start + at]
+        for tap in range(1, middle, _TAPS):
+            a, b, c = starts[middle - tap], starts[middle - tap - 1], starts[middle - tap - 2]
+            x, y, z = starts[middle + tap], starts[middle + tap + 1], starts[middle + tap + 2]
+            near, between, far = weights[tap], weights[tap + 1], weights[tap + 2]
+            for at in range(begin, end):
+                total[at] += (
+                    near * (values[a + at] + values[x + at])
+                    + between * (values[b + at] + values[y + at])
+                    + far * (values[c + at] + values[z + at])
+                )
 
 
-@finite_kernel
-def _add_taps(total: Grey, near: Pair, near_weight: np.float32, far: Pair, far_weight: np.float32) -> None:
-    """Four taps a pass, because storing the total costs more than the arithmetic."""
-    (a, b), (c, d) = near, far
-    for at in range(len(total)):
-        total[at] += near_weight * (a[at] + b[at]) + far_weight * (c[at] + d[at])
+def curvature(grey: Grey) -> tuple[Grey, Grey, Grey, Grey, Grey]:
+    """The Hessian as (mean, plus, cross, directed, strength), 0 on the frame.
 
-
-def curvature(grey: Grey) -> tuple[Grey, Grey, Grey]:
-    """The Hessian as (mean, plus, cross), 0 on the frame. Its eigenvalues are mean ± hypot(plus, cross).
-
-    `mean` is negative on bright things; `plus` and `cross` are the parts that have a direction.
+    Its eigenvalues are mean ± directed, where directed = hypot(plus, cross); strength = hypot(mean, directed).
     """
-    mean, plus, cross = np.zeros((3, *grey.shape), np.float32)
+    mean, plus, cross, directed, strength = np.zeros((5, *grey.shape), np.float32)
     _second_differences(np.ascontiguousarray(grey), mean, plus, cross)
-    return mean, plus, cross
+    _lengths(plus.ravel(), cross.ravel(), directed.ravel())
+    _lengths(mean.ravel(), directed.ravel(), strength.ravel())
+    return mean, plus, cross, directed, strength
 
 
 @finite_kernel

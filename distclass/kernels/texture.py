@@ -6,12 +6,14 @@
 import math
 
 import numpy as np
+from numba import uintp
 from numpy.typing import NDArray
 
 from distclass.kernels.jit import finite_kernel, kernel
 
 Grey = NDArray[np.float32]
 Bytes = NDArray[np.uint8]
+Codes = NDArray[np.uint16]
 Counts = NDArray[np.int32]
 Values = NDArray[np.float64]
 
@@ -63,36 +65,25 @@ def moments(values: Grey) -> Values:
     return result
 
 
-@finite_kernel
-def correlation(first: Grey, second: Grey) -> float:
-    size = max(1, len(first))
-    first_total = second_total = first_squares = second_squares = products = 0.0
-    for at in range(len(first)):
-        first_total += first[at]
-        second_total += second[at]
-    for at in range(len(first)):
-        x, y = first[at] - first_total / size, second[at] - second_total / size
-        first_squares += x * x
-        second_squares += y * y
-        products += x * y
-    if min(first_squares, second_squares) <= _FLAT_VARIANCE * size:
-        return 0.0
-    return products / math.sqrt(first_squares * second_squares)
+def cooccurrence_counts(codes: Codes, count: int, levels: int, down: int, right: int) -> list[Counts]:
+    """For each region, levels x levels: the pairs `down` (not negative) and `right` apart that lie within it.
+
+    A pixel's code is region * levels + level, so that one table serves all regions.
+    """
+    table = np.zeros(((count + 1) * levels,) * 2, np.int32)
+    _count_pairs(np.ascontiguousarray(codes), levels, down, right, table)
+    spans = [slice(region * levels, (region + 1) * levels) for region in range(1, count + 1)]
+    return [table[span, span].copy() for span in spans]
 
 
 @kernel
-def cooccurrence_counts(
-    grey: Bytes, regions: Bytes, count: int, levels: int, down: int, right: int
-) -> Counts:
-    """Regions x levels x levels: pairs `down` (not negative) and `right` apart, both in the region."""
-    height, width = grey.shape
-    counts = np.zeros((count, levels, levels), np.int32)
+def _count_pairs(codes: Codes, levels: int, down: int, right: int, table: Counts) -> None:
+    height, width = codes.shape
     for row in range(height - down):
         for column in range(max(0, -right), min(width, width - right)):
-            region = regions[row, column]
-            if region and region == regions[row + down, column + right]:
-                counts[region - 1, grey[row, column], grey[row + down, column + right]] += 1
-    return counts
+            code = codes[row, uintp(column)]
+            if code >= levels:
+                table[code, codes[uintp(row + down), uintp(column + right)]] += 1
 
 
 @kernel

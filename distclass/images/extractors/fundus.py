@@ -85,6 +85,4 @@ def _texture(green: Pixels, vesselless: Pixels, zones: list[Mask], usable: Mask)
 
 
 def _patterns(green: Pixels, zone: Mask, step: int) -> Values:
-    return measures.patterns(
-        blurred(green, step / 2)[::step, ::step], zone[::step, ::step].astype(np.uint8), 1
-    )[0]
+    return measures.patterns(blurred(green, step / 2, step), zone[::step, ::step].astype(np.uint8), 1)[0]

@@ -76,7 +76,7 @@ def default_features(breast: Breast) -> Values:
 
 def _above_fat(grey: Pixels, depth: Pixels) -> list[Values]:
     """The breast thickens away from the skin, so each depth has a fat level of its own: its darkest tenth."""
-    bands = np.array_split(np.argsort(depth, kind="stable"), DEPTH_BANDS)
+    bands = np.array_split(np.argsort(measures.quantised(depth, 256), kind="stable"), DEPTH_BANDS)
     fat = [np.percentile(grey[band], 10) for band in bands]
     excess = (grey - np.interp(depth, [depth[band].mean() for band in bands], fat)).astype(np.float32)
     return [
@@ -90,9 +90,7 @@ def _dense_texture(grey: Pixels, dense: Mask) -> list[Values]:
     """In the brighter half, a fatty breast shows bright aligned strands, and a dense one dark pockets of fat."""
     by_scale = np.array([Structure.of(grey, sigma).statistics(dense) for sigma in SIGMAS])
     patterns = [
-        measures.patterns(blurred(grey, step / 2)[::step, ::step], dense[::step, ::step].astype(np.uint8), 1)[
-            0
-        ]
+        measures.patterns(blurred(grey, step / 2, step), dense[::step, ::step].astype(np.uint8), 1)[0]
         for step in PATTERN_STEPS
     ]
     return [by_scale.ravel(), np.diff(by_scale[:, STRUCTURE.index("strength")]), *patterns]
@@ -118,7 +116,7 @@ def oliver_features(breast: Breast) -> Values:
     parts = []
     for index in range(2):
         values = breast.grey[clusters == index + 1]
-        area = len(values) / max(1, np.count_nonzero(tissue))
+        area = len(values) / max(1, int(np.count_nonzero(tissue)))
         parts += [np.array([area]), measures.moments(values), texture[index].ravel()]
     return np.concatenate(parts)
 

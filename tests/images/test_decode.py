@@ -1,0 +1,172 @@
+import io
+import json
+import struct
+import zlib
+
+import numpy as np
+import pytest
+import tifffile
+from numpy.testing import assert_allclose, assert_array_equal
+from PIL import Image, ImageFile
+
+from distclass.images.decode import DEFAULT_MAX_PIXELS, POLICY, ImageError, decode, is_image
+from distclass.images.extractors import get_extractor
+from tests.images.samples import dicom, netpbm, saved, stored_values
+
+# How a file with each orientation stores an upright picture.
+STORED_AS = {
+    1: lambda upright: upright,
+    2: np.fliplr,
+    3: lambda upright: np.rot90(upright, 2),
+    4: np.flipud,
+    5: np.transpose,
+    6: np.rot90,
+    7: lambda upright: np.rot90(upright, 2).T,
+    8: lambda upright: np.rot90(upright, -1),
+}
+
+
+def tiff(values, **options):
+    file = io.BytesIO()
+    tifffile.imwrite(file, values, **options)
+    return file.getvalue()
+
+
+def tiff_12_bit(values):
+    bits = np.unpackbits(values.astype(">u2").view(np.uint8)).reshape(-1, 16)[:, 4:]
+    data = np.packbits(bits).tobytes()
+    height, width = values.shape
+    tags = {256: width, 257: height, 258: 12, 259: 1, 262: 1, 273: 8, 278: height, 279: len(data)}
+    entries = b"".join(struct.pack("<HHII", tag, 3, 1, value) for tag, value in tags.items())
+    return (
+        b"II*\0" + struct.pack("<I", 8 + len(data)) + data + struct.pack("<H", len(tags)) + entries + bytes(4)
+    )
+
+
+def files(bits):
+    values = stored_values(bits)
+    found = {"pgm": netpbm(values, 2**bits - 1), "dicom": dicom(values, bits)}
+    if bits == 12:
+        return found | {"tiff": tiff_12_bit(values)}
+    found |= {"png": saved(values, "PNG"), "tiff": tiff(values), "big-endian": tiff(values, byteorder=">")}
+    return found | ({"bmp": saved(values, "BMP")} if bits == 8 else {})
+
+
+@pytest.mark.parametrize("bits", [8, 12, 16])
+def test_every_format_gives_the_same_pixels_and_features(bits):
+    expected = (stored_values(bits) / (2**bits - 1)).astype(np.float32)
+    measure = get_extractor("texture").measure
+    for kind, content in files(bits).items():
+        pixels = decode(content).pixels
+        assert_array_equal(pixels, expected, err_msg=kind, strict=True)
+        assert_array_equal(measure(pixels), measure(expected), err_msg=kind)
+
+
+def test_colour_ppm_keeps_16_bits_and_plain_pgm_is_read():
+    values = stored_values(16, (4, 5, 3))
+    assert_allclose(decode(netpbm(values, 65535)).pixels, values / 65535, atol=1e-7)
+    assert_allclose(decode(b"P2 3 1 4095 0 819 4095").pixels, [[0, 0.2, 1]], atol=1e-5)
+
+
+@pytest.mark.parametrize("orientation", STORED_AS)
+@pytest.mark.parametrize(("kind", "bits"), [("PNG", 8), ("PNG", 16), ("TIFF", 8), ("TIFF", 16), ("JPEG", 8)])
+def test_orientation_is_applied_once(kind, bits, orientation):
+    upright = np.kron(stored_values(bits, (2, 3)), np.ones((8, 8), np.uint8))  # flat blocks survive JPEG
+    exif = Image.Exif()
+    exif[0x0112] = orientation
+    options = {"quality": 100} if kind == "JPEG" else {}
+    content = saved(np.ascontiguousarray(STORED_AS[orientation](upright)), kind, exif=exif, **options)
+    assert_allclose(decode(content).pixels, upright / (2**bits - 1), atol=1e-7)
+
+
+@pytest.mark.parametrize("compression", [None, "zlib"])
+@pytest.mark.parametrize("bits", [8, 16])
+def test_white_is_zero_tiff_matches_its_twin(bits, compression):
+    values = stored_values(bits)
+    inverted = tiff(~values, photometric="miniswhite", compression=compression)
+    assert_array_equal(decode(inverted).pixels, decode(tiff(values)).pixels)
+
+
+@pytest.mark.parametrize(
+    ("values", "expected"),
+    [
+        (np.int16([[-32768, 32767]]), [[0, 1]]),
+        (np.float32([[0.25, 0.5]]), [[0.25, 0.5]]),
+        (np.float32([[-10, 0, 30]]), [[0, 0.25, 1]]),
+        (np.int32([[0, 100_000, 400_000]]), [[0, 0.25, 1]]),
+        (np.uint32([[0, 1_000_000_000, 4_000_000_000]]), [[0, 0.25, 1]]),
+    ],
+)
+def test_signed_and_floating_point_tiff(values, expected):
+    assert_allclose(decode(tiff(values)).pixels, expected)
+
+
+def test_alpha_palettes_and_grey_stored_as_colour():
+    assert_allclose(decode(saved(np.uint8([[[255, 0, 0, 51]]]), "PNG")).pixels, [[[0.2, 0, 0]]])
+    indexed = Image.frombytes("P", (2, 1), b"\0\1")
+    indexed.putpalette([255, 0, 0, 0, 0, 255])
+    assert_array_equal(decode(saved(indexed, "PNG")).pixels, [[[1, 0, 0], [0, 0, 1]]])
+    assert_array_equal(decode(saved(np.full((1, 2, 3), 255, np.uint8), "BMP")).pixels, [[1, 1]])
+
+
+@pytest.mark.parametrize("kept", [0.02, 0.5, 0.95])
+@pytest.mark.parametrize("kind", ["png", "jpeg", "tiff", "bmp", "pgm", "dicom"])
+def test_a_cut_file_is_an_error_whatever_pillow_was_told(kind, kept, monkeypatch):
+    monkeypatch.setattr(ImageFile, "LOAD_TRUNCATED_IMAGES", True)
+    content = saved(stored_values(8), "JPEG") if kind == "jpeg" else files(8)[kind]
+    with pytest.raises(ImageError, match=r"cut short|is not a PNG"):
+        decode(content[: int(kept * len(content))])
+    assert ImageFile.LOAD_TRUNCATED_IMAGES
+
+
+def test_the_pixel_limit_is_exact_in_every_format():
+    for content in [*files(8).values(), saved(stored_values(8), "JPEG")]:
+        assert decode(content, 960).pixels.size == 960
+        with pytest.raises(ImageError, match="40 x 24 pixels, over the limit of 959"):
+            decode(content, 959)
+
+
+@pytest.mark.parametrize("side", [10_000, 20_000])
+def test_a_huge_image_is_refused_from_its_header(side):
+    content = bytearray(saved(stored_values(8), "PNG"))
+    content[16:24] = struct.pack(">II", side, side)
+    content[29:33] = struct.pack(">I", zlib.crc32(content[12:29]))
+    with pytest.raises(ImageError, match=r"images\.max_pixels"):
+        decode(bytes(content), DEFAULT_MAX_PIXELS)
+
+
+def test_our_limit_replaces_pillows_and_leaves_it_as_it_was(monkeypatch):
+    monkeypatch.setattr(Image, "MAX_IMAGE_PIXELS", 10)
+    assert decode(tiff(stored_values(8))).pixels.shape == (24, 40)
+    assert Image.MAX_IMAGE_PIXELS == 10
+
+
+@pytest.mark.parametrize(
+    ("content", "cause"),
+    [
+        (b"", "empty"),
+        (saved(stored_values(8), "GIF"), "not a PNG"),
+        (b"%!PS-Adobe-3.0 EPSF-3.0\n", "not a PNG"),
+        (b"P5 0 4 255\n", "empty"),
+        (b"P5 1 1 0\n\0", "largest value"),
+        (tiff(np.float32([[0, np.nan]])), "NaN"),
+        (tiff(stored_values(8, (5, 8, 8))), "stack of 5 frames"),
+    ],
+    ids=lambda value: value if isinstance(value, str) else "",
+)
+def test_other_content_is_refused_by_name(content, cause):
+    with pytest.raises(ImageError, match=cause):
+        decode(content)
+
+
+def test_images_are_known_by_extension_and_dicom_by_content():
+    head = bytes(128) + b"DICM"
+    assert all(is_image(name, b"") for name in ["a/b.PNG", "c.Jpeg", "d.tif", "e.pgm", "f.DCM"])
+    assert is_image("1.2.840.77", head)
+    assert not is_image("notes.txt", b"hello, world")
+    assert not is_image("png", b"")
+    assert not is_image("disc/DICOMDIR", head)
+
+
+def test_the_policy_survives_json():
+    assert json.loads(json.dumps(POLICY)) == POLICY

@@ -1,0 +1,48 @@
+import numpy as np
+import pytest
+from numpy.testing import assert_allclose
+
+from distclass.images.decode import ImageError
+from distclass.images.extractors import get_extractor
+from distclass.images.retina import posed_retina, without_vessels
+from tests.images.samples import fundus
+
+FUNDUS = get_extractor("fundus")
+HEALTHY = fundus()
+
+
+def test_disc_and_macula_are_found_in_either_eye_within_any_frame():
+    left, right = posed_retina(HEALTHY), posed_retina(np.pad(HEALTHY[:, ::-1], ((20, 20), (130, 90), (0, 0))))
+    assert_allclose([left.disc, left.macula], [(250, 110), (270, 280)], atol=10)
+    assert_allclose([right.disc, right.macula], [(250, 402), (270, 232)], atol=10)
+
+
+def test_the_mask_holds_the_macula_but_not_the_disc_or_the_surround():
+    mask = FUNDUS.mask(HEALTHY)
+    assert mask[230:310, 240:320].all()
+    assert not mask[220:280, 80:140].any()
+    assert not mask[HEALTHY[..., 0] == 0].any()
+
+
+def test_uneven_light_and_a_colour_cast_cancel():
+    cast = HEALTHY * np.float32([0.8, 1.2, 1]) * np.linspace(0.7, 1, 512, dtype=np.float32)[:, None]
+    middle = np.s_[:, 170:370, 180:380]
+    assert_allclose(posed_retina(cast).contrast[middle], posed_retina(HEALTHY).contrast[middle], atol=0.02)
+
+
+def test_vessels_are_filled_in_and_bright_spots_are_kept():
+    spot = np.zeros((40, 40), np.float32)
+    spot[8:12, 8:12] = 1
+    with_vessel = spot.copy()
+    with_vessel[:, 25:29] = -1
+    assert_allclose(without_vessels(with_vessel), spot)
+
+
+def test_drusen_show_as_bright_blobs():
+    blobs = FUNDUS.feature_names.index("macula_bright_p99.5_s1.6")
+    assert FUNDUS.measure(fundus(drusen=25))[blobs] > FUNDUS.measure(HEALTHY)[blobs] + np.log(2)
+
+
+def test_a_black_photograph_is_an_error():
+    with pytest.raises(ImageError, match="No retina was found"):
+        FUNDUS.measure(np.zeros((300, 300, 3), np.float32))
