@@ -11,10 +11,13 @@ from distclass.errors import DistclassError, DistclassWarning, InputError
 
 if TYPE_CHECKING:
     from distclass.pipeline.demo import demo
+    from distclass.pipeline.diff import diff
+    from distclass.pipeline.evaluate import evaluate
     from distclass.pipeline.ingest import ingest
     from distclass.pipeline.inspect import inspect
     from distclass.pipeline.load_model import load_model
     from distclass.pipeline.predict import predict
+    from distclass.pipeline.run import run
     from distclass.pipeline.train import train
 
 __all__ = [
@@ -23,10 +26,13 @@ __all__ = [
     "InputError",
     "__version__",
     "demo",
+    "diff",
+    "evaluate",
     "ingest",
     "inspect",
     "load_model",
     "predict",
+    "run",
     "train",
 ]
 

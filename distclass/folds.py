@@ -30,7 +30,7 @@ def check_folds(
         raise InputError(
             "All rows are in one group, so none can be held out. Name another column with --group."
         )
-    if lone := [classes[label] for label in np.flatnonzero(units < 2)]:
+    if lone := [classes[int(label)] for label in np.flatnonzero(units < 2)]:
         raise InputError(
             f"Class {quoted(lone)} has only one {unit}, so no fold can both learn and test it. "
             "Add cases, merge it with another class or remove it; or check that --label names the right column."
@@ -40,7 +40,7 @@ def check_folds(
             f"the largest class has {available} rows" if groups is None else f"there are {available} groups"
         )
         raise InputError(f"{count} folds cannot be filled: {what}. Use {option} {available}.")
-    if rare := [classes[label] for label in np.flatnonzero(units < count)]:
+    if rare := [classes[int(label)] for label in np.flatnonzero(units < count)]:
         warn(
             f"Class {quoted(rare)} has fewer {unit}s than the {count} folds, so its scores rest on very few cases."
         )

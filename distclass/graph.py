@@ -66,7 +66,7 @@ class Graph:
 
 def inline(function: Callable[..., Any], *arguments: Any) -> Task:
     """A call made inside each task that takes it as an argument: never scheduled, stored or sent."""
-    return Task(None, function, *arguments)
+    return Task(None, _run, function, *arguments)
 
 
 def each(nodes: Sequence[Any]) -> List:

@@ -1,12 +1,13 @@
 """The commands. Each hands its options to the function of the same name."""
 
 import sys
+from collections.abc import Iterator
 from typing import Any
 
 import click
 
 import distclass
-from distclass.cli import options, summaries
+from distclass.cli import evaluation, options, scheduled, summaries
 from distclass.cli.execute import execute
 
 
@@ -31,6 +32,9 @@ def demo(**given: Any) -> None:
 @cli.command()
 @click.argument("data")
 @click.argument("store")
+@click.option(
+    "--preview", metavar="FILE.png", help="Draw some of the images, with the part that was measured."
+)
 @options.together(options.reading, options.cluster, options.overwrite, options.talk)
 def ingest(**given: Any) -> None:
     """Read DATA into the feature store STORE."""
@@ -51,6 +55,7 @@ def train(**given: Any) -> None:
 @click.argument("data")
 @click.argument("out")
 @click.option("--memberships", is_flag=True, help="Add each member's memberships as columns.")
+@options.per_group
 @options.together(options.reading, options.cluster, options.overwrite, options.talk)
 def predict(**given: Any) -> None:
     """Score DATA with MODEL, into Parquet parts in OUT."""
@@ -65,8 +70,26 @@ def predict(**given: Any) -> None:
 )
 @options.talk
 def inspect(**given: Any) -> None:
-    """Describe a feature store, a model or predictions."""
-    execute("inspect", summaries.inspected, given)
+    """Describe a feature store, a model, predictions or a job's output."""
+    execute("inspect", _inspected, given)
+
+
+def _inspected(result: summaries.Result) -> Iterator[str]:
+    kinds = {
+        "feature store": summaries.store,
+        "model": summaries.model,
+        "predictions": summaries.predictions,
+        "job output": scheduled.output_summary,
+    }
+    yield from kinds[result["kind"]](result)
+    for name, lines in result.get("explained", {}).items():
+        yield from ("", f"{name}:", *lines)
+    if result["verified"]:
+        yield "Verified: every byte was read, and all checksums match."
+
+
+for command in (evaluation.evaluate, scheduled.run, scheduled.diff):
+    cli.add_command(command)
 
 
 def main() -> None:

@@ -27,9 +27,11 @@ def execute(verb: str, summary: Callable[[dict[str, Any]], Iterator[str]], given
         with _terminable(), displaying(debug), quietly(quiet):
             result = getattr(distclass, verb)(**given)
     except DistclassError as error:
+        if as_json and (partial := getattr(error, "result", None)):
+            click.echo(json.dumps(partial, allow_nan=False))
         _fail(str(error), error.exit_status, debug)
     except KeyboardInterrupt as error:
-        _fail("Interrupted. Nothing was written.", 143 if isinstance(error, _Terminated) else 130, debug)
+        _fail("Interrupted. Nothing was published.", 143 if isinstance(error, _Terminated) else 130, debug)
     except (OSError, MemoryError) as error:
         _fail(f"{type(error).__name__}: {error}", 1, debug)
     except Exception as error:

@@ -10,6 +10,10 @@ _MOST_LISTED = 12
 def store(result: Result) -> Iterator[str]:
     failed = f", {result['failed']:,} failed" if result["failed"] else ""
     yield f"Feature store {result.get('store', result.get('path'))}: {result['rows']:,} rows{failed}"
+    if result.get("skipped"):
+        yield f"Skipped {result['skipped']:,} files that are not images."
+    if "preview" in result:
+        yield f"Preview: {result['preview']}"
     yield from _data(result)
 
 
@@ -22,7 +26,7 @@ def model(result: Result) -> Iterator[str]:
         for name, member in result["members"].items()
     ]
     fused = ("fused", result["fusion"], f"{result['cv_accuracy']:.1%}", "")
-    yield f"Scores on {result['folds']} folds chose these settings, so they are optimistic; `evaluate` gives an estimate."
+    yield f"These scores chose the settings ({result['folds']} folds), so they run high: use `evaluate`."
     score = "cv balanced accuracy" if result["class_weight"] == "balanced" else "cv accuracy"
     yield from table([("member", "settings", score, "weight"), *rows, fused], text_columns=2)
 
@@ -35,18 +39,12 @@ def predictions(result: Result) -> Iterator[str]:
         yield f"Accuracy: {result['accuracy']:.2%} of {result['labelled']:,} labelled rows"
 
 
-def inspected(result: Result) -> Iterator[str]:
-    yield from {"feature store": store, "model": model, "predictions": predictions}[result["kind"]](result)
-    for name, lines in result.get("explained", {}).items():
-        yield from ("", f"{name}:", *lines)
-    if result["verified"]:
-        yield "Verified: every byte was read, and all checksums match."
-
-
 def demo(result: Result) -> Iterator[str]:
     yield from model(result["train"])
     yield ""
     yield from predictions(result["predict"])
+    yield ""
+    yield f"Open the report: {result['report']}"
 
 
 def table(rows: Sequence[Sequence[str]], text_columns: int = 1) -> Iterator[str]:

@@ -1,26 +1,29 @@
 """Runs graphs, on a Dask cluster or on whatever scheduler is active, and reports their progress."""
 
-import threading
-import time
-from collections.abc import Callable, Iterator, Sequence
-from contextlib import AbstractContextManager, contextmanager, nullcontext, suppress
+import asyncio
+from collections.abc import Callable, Sequence
+from concurrent.futures import CancelledError, Future, wait
+from contextlib import AbstractContextManager, nullcontext
 from typing import Any, TypeVar
 
 import dask.threaded
 from dask.base import get_scheduler
 from dask.system import cpu_count
 from distributed import Client, KilledWorker
+from distributed.comm import CommClosedError
 
-from distclass.errors import DistclassError, InputError
+from distclass.cluster import preflight
+from distclass.cluster.watchdog import POLL_SECONDS, Watchdog, in_background
+from distclass.errors import DistclassError
 from distclass.graph import Graph, Node
-from distclass.messages import Advance, note, progress
+from distclass.messages import Advance, progress
 from distclass.plan import Budget
 from distclass.storage.cache import reset_cache
 from distclass.storage.location import Location
 
 T = TypeVar("T")
-_POLL_SECONDS = 0.5
-_WORKER_PATIENCE_SECONDS = 300
+DEFAULT_TIMEOUT = 300.0
+_CANCEL_SECONDS = 5
 _WINDOW_PER_THREAD = 32
 _STEPS = 1000
 
@@ -61,6 +64,9 @@ class Runner:
     def require_visible(self, *locations: Location) -> None:
         """Fail now if a worker would not find these."""
 
+    def require_writable(self, folder: Location) -> None:
+        """Fail now if what a worker writes to this folder would not arrive."""
+
     def _compute(self, graph: Graph, nodes: Sequence[Node], reached: Callable[[float], None]) -> list[Any]:
         keys = [graph.key_of(node) for node in nodes]
         results = (get_scheduler() or dask.threaded.get)(graph.needed_for(keys), keys)
@@ -69,25 +75,11 @@ class Runner:
 
 
 class ClusterRunner(Runner):
-    def __init__(self, client: Client) -> None:
+    def __init__(self, client: Client, min_workers: int = 1, timeout: float = DEFAULT_TIMEOUT) -> None:
         self.client = client
-        self._budget = Budget.of_workers([(w["nthreads"], w["memory_limit"]) for w in self._await_workers()])
-
-    @classmethod
-    @contextmanager
-    def attached(cls, client: Client) -> Iterator["ClusterRunner"]:
-        """A runner whose workers have a cache sized for them, emptied again at the end."""
-        runner = cls(client)
-        limit = runner.budget.task_memory * 3 // 4
-        try:
-            client.run(reset_cache, limit)
-        except ModuleNotFoundError as error:
-            raise DistclassError(
-                f"A worker cannot import {error.name!r}. Install distclass on every node."
-            ) from error
-        yield runner
-        with suppress(OSError):
-            client.run(reset_cache, limit, on_error="ignore")
+        self._watchdog = Watchdog(client, timeout)
+        workers = self._watchdog.await_workers(min_workers).values()
+        self._budget = Budget.of_workers([(worker["nthreads"], worker["memory_limit"]) for worker in workers])
 
     @property
     def budget(self) -> Budget:
@@ -96,63 +88,57 @@ class ClusterRunner(Runner):
     def as_scheduler(self) -> AbstractContextManager[Any]:
         return self.client.as_current()
 
+    def check_versions(self) -> None:
+        preflight.check_versions(self._watchdog.ask(self.client.get_versions, packages=preflight.PACKAGES))
+
+    def reset_caches(self) -> None:
+        """Empty each worker's cache of models, and size it for these workers."""
+        self.on_each_worker(reset_cache, self.budget.task_memory * 3 // 4)
+
     def require_visible(self, *locations: Location) -> None:
-        for worker, unseen in self.client.run(_unseen, locations).items():
-            if unseen:
-                raise InputError(
-                    f"Worker {worker} cannot see {unseen[0]!r}. Inputs, outputs and --scratch must be on storage "
-                    "that every worker reaches under the same path or URL."
-                )
+        preflight.check_seen(self.on_each_worker(preflight.unseen, locations))
+
+    def require_writable(self, folder: Location) -> None:
+        preflight.check_probes(self.on_each_worker(preflight.write_probe, folder), folder)
+
+    def on_each_worker(self, function: Callable[..., Any], *arguments: Any) -> dict[str, Any]:
+        """Each worker's result or exception, by its address."""
+        return dict(self._watchdog.ask(self.client.run, function, *arguments, on_error="return"))
 
     def _compute(self, graph: Graph, nodes: Sequence[Node], reached: Callable[[float], None]) -> list[Any]:
         keys = [graph.key_of(node) for node in nodes]
         tasks = graph.needed_for(keys)
+        if self.client.status != "running":
+            raise self._watchdog.lost()
         futures = self.client.get(tasks, keys, sync=False)
         try:
-            settled = _settling(futures)
-            while futures and not settled.wait(_POLL_SECONDS):
-                unfinished = self.client.run_on_scheduler(_unfinished_tasks, graph.token)
+            # `gather` returns at the first failure, and itself waits for results that were lost with a worker.
+            results = in_background(self.client.gather, futures)
+            self._watchdog.restart_clock()
+            while wait([results], POLL_SECONDS).not_done:
+                self._watchdog.check_pulse()
+                unfinished = self._watchdog.ask(self.client.run_on_scheduler, _unfinished_tasks, graph.token)
                 reached(1 - unfinished / len(tasks) if unfinished else 0)
-                self._await_workers()
-            failed = [future for future in futures if future.done() and future.status != "finished"]
-            results = self.client.gather(failed[:1] or futures)
+            found = self._checked(results)
+        except BaseException:
+            if self.client.status == "running":
+                wait([in_background(self.client.cancel, futures)], _CANCEL_SECONDS)
+            raise
+        reached(1)
+        return found
+
+    def _checked(self, results: Future[Any]) -> list[Any]:
+        try:
+            return list(results.result())
         except KilledWorker as error:
             raise DistclassError(
                 f"Workers kept dying during the task {error.task!r}, most likely out of memory. "
                 "Give each more memory or fewer threads."
             ) from error
-        except BaseException:
-            with suppress(Exception):
-                self.client.cancel(futures)
-            raise
-        reached(1)
-        return list(results)
-
-    def _await_workers(self) -> list[dict[str, Any]]:
-        deadline, told = time.monotonic() + _WORKER_PATIENCE_SECONDS, False
-        while not (workers := self.client.scheduler_info(n_workers=-1).get("workers")):
-            if time.monotonic() > deadline:
-                raise DistclassError(
-                    f"The cluster has had no workers for {_WORKER_PATIENCE_SECONDS} s. Start some."
-                )
-            if not told:
-                note("Waiting for a worker to join the cluster.")
-            told = True
-            time.sleep(_POLL_SECONDS)
-        return list(workers.values())
-
-
-def _settling(futures: list[Any]) -> threading.Event:
-    """An event that is set when all have finished, or one has failed."""
-    settled, remaining = threading.Event(), iter(range(len(futures) - 1, -1, -1))
-
-    def on_done(future: Any) -> None:
-        if next(remaining, 0) == 0 or future.status != "finished":
-            settled.set()
-
-    for future in futures:
-        future.add_done_callback(on_done)
-    return settled
+        except (CancelledError, asyncio.CancelledError, CommClosedError) as error:
+            raise DistclassError(
+                "The scheduler was lost, or it cancelled the job's tasks. Check the cluster, and run the job again."
+            ) from error
 
 
 def _in_units(advance: Advance, units: int) -> Callable[[float], None]:
@@ -173,7 +159,3 @@ def _unfinished_tasks(token: str, dask_scheduler: Any) -> int:
     return sum(
         group.states[state] for group in groups for state in ("waiting", "queued", "no-worker", "processing")
     )
-
-
-def _unseen(locations: Sequence[Location]) -> list[Location]:
-    return [location for location in locations if not location.exists()]

@@ -104,7 +104,7 @@ class Member(ABC):
     gives_posteriors: ClassVar[bool]  # its memberships hold the class prior already
 
     def __init__(self, settings: Any = None) -> None:
-        self.settings = self.Settings() if settings is None else settings
+        self.settings: Any = self.Settings() if settings is None else settings
 
     @abstractmethod
     def tune(self, graph: Graph, data: TrainingSet) -> Node:

@@ -70,8 +70,8 @@ def _positions(source: Schema, model: Schema, source_name: str) -> list[int]:
     if not (source.named and model.named):
         if len(source.features) != len(model.features):
             raise InputError(
-                f"{source_name!r} has {len(source.features):,} feature columns, and the model takes {len(model.features):,}. "
-                "Without names on both sides, they are matched by position."
+                f"{source_name!r} has {len(source.features):,} feature columns, and the model takes "
+                f"{len(model.features):,}. Without names on both sides, they are matched by position."
             )
         return list(range(len(model.features)))
     exact = {name: column for column, name in enumerate(source.names)}

@@ -63,7 +63,7 @@ class Cases:
             "ids": self.ids[rows],
             "rows": self.rows[rows],
         }
-        return replace(self, matrix=self.matrix.select(rows), **parts)  # type: ignore[arg-type]
+        return replace(self, matrix=self.matrix.select(rows), **parts)
 
     @property
     def counts(self) -> np.ndarray:
@@ -134,8 +134,8 @@ def _sorted_classes(dataset: Dataset, labels: pa.Array) -> list[Any]:
     distinct = labels.unique()
     if len(distinct) > MAX_CLASSES:
         raise InputError(
-            f"The labels of {dataset.name!r} have {len(distinct):,} different values ({quoted(distinct[:3].to_pylist())}, "
-            f"...), and the limit is {MAX_CLASSES:,} classes. Check that --label names the right column."
+            f"The labels of {dataset.name!r} are {quoted(distinct[:3].to_pylist())} and {len(distinct) - 3:,} more, "
+            f"and the limit is {MAX_CLASSES:,} classes. Check that --label names the right column."
         )
     classes = sorted(distinct.to_pylist())
     if not classes:

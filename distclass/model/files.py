@@ -59,7 +59,7 @@ def _save_rows(writer: ModelWriter, member: str, kept: Matrix, runner: Runner) -
     name = f"{member}_rows"
     array = writer.declare(name, (kept.rows, kept.width), kept.dtype, default_chunk_rows(kept.row_bytes))
 
-    runner.require_visible(array.location)
+    runner.require_writable(array.location)
 
     def write(graph: Graph, rows: range) -> Node:
         return graph.add("save-rows", write_chunk, array, rows.start, kept.take(graph, rows))

@@ -1,4 +1,4 @@
-"""`inspect`: describe a feature store, a model or predictions, and check every byte on request."""
+"""`inspect`: describe a feature store, a model, predictions or a job's output, and check every byte on request."""
 
 from collections import Counter
 from collections.abc import Sequence
@@ -9,6 +9,7 @@ from distclass.members import MEMBERS
 from distclass.messages import progress
 from distclass.model.files import open_model
 from distclass.pipeline.ingest import summarise
+from distclass.pipeline.rescore import describe_output
 from distclass.pipeline.scoring import counted, tally
 from distclass.settings import listed
 from distclass.storage import feature_store, model_files, predictions
@@ -28,9 +29,11 @@ def inspect(path: PathLike, *, verify: bool = False, explain: str | Sequence[str
         found = _store(location, verify)
     elif (location / predictions.SUCCESS).exists() or (location / predictions.part_name(0)).exists():
         found = _predictions(location, verify)
+    elif described := describe_output(location, verify):
+        found = described
     else:
         raise InputError(
-            f"{location!r} is not a feature store, a model or predictions of distclass, or it is damaged."
+            f"{location!r} is not a feature store, a model, predictions or a job's output, or it is damaged."
         )
     return {"path": str(location), **found, "verified": verify}
 

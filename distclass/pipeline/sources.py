@@ -15,6 +15,7 @@ from distclass.errors import InputError
 from distclass.graph import Graph, Node
 from distclass.matrix import Lazy, Mapped, Matrix, Stored
 from distclass.messages import progress, warn
+from distclass.pipeline.archive import extract, is_archive, list_archive
 from distclass.pipeline.job import Job
 from distclass.preprocess import unusable_cells
 from distclass.storage import feature_store, foreign_zarr
@@ -45,6 +46,8 @@ def open_data(job: Job, data: Any, like: Schema | None = None, into: Location | 
         return source.from_store(feature_store.open_store(location))
     if location.is_dir() and foreign_zarr.is_zarr(location):
         return source.from_zarr(location)
+    if is_archive(job, location, like):
+        return extract(job, list_archive(job, location, like), like, into or job.scratch())
     return source.from_table(location, str(location))
 
 
@@ -156,7 +159,7 @@ class _Source:
         """Workers write the store, each chunk by one task."""
         store = self.into or self.job.scratch()
         X = self._declare(store, matrix.rows, matrix.width, matrix.dtype)
-        self.job.runner.require_visible(X.location)
+        self.job.runner.require_writable(X.location)
 
         def write(graph: Graph, rows: range) -> Node:
             checked = (
@@ -254,7 +257,7 @@ def _as_numbers(values: Any) -> np.ndarray:
         return np.asarray(values, np.float64)
     except (ValueError, TypeError) as error:
         raise InputError(
-            f"A {type(values).__name__} cannot be read as rows of numbers ({error}). For text columns, pass a DataFrame."
+            f"A {type(values).__name__} is not rows of numbers ({error}). For text columns, pass a DataFrame."
         ) from error
 
 

@@ -1,38 +1,27 @@
-"""zarr arrays, chunked by rows: ours have every chunk and a checksum on each; other people's are read as they are."""
+"""zarr arrays, chunked by rows. Every chunk is written, so an absent one is an error and never zeros."""
 
 import hashlib
+import json
 import uuid
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator
 from dataclasses import dataclass, field
 from typing import Any
 
 import numpy as np
-import zarr
-from fsspec.implementations.asyn_wrapper import AsyncFileSystemWrapper
-from zarr.codecs import BloscCodec, Crc32cCodec
-from zarr.storage import FsspecStore, WrapperStore
 
 from distclass.errors import InputError
+from distclass.storage import chunks
 from distclass.storage.cache import cache
 from distclass.storage.location import Location
+from distclass.storage.versions import read_json
 
 CHUNK_BYTES = 8 * 2**20
 _MOST_CHUNK_ROWS = 2**17
-_TEXT = np.dtypes.StringDType()
+_METADATA = "zarr.json"
 
-
-class _EveryChunkStore(WrapperStore):
-    """zarr reads an absent chunk as zeros. We write every chunk, so an absent one has been lost."""
-
-    async def get(self, key: str, prototype: Any, byte_range: Any = None) -> Any:
-        value = await super().get(key, prototype, byte_range)
-        if value is None and key.startswith("c."):
-            raise InputError("it is missing")
-        return value
-
-
-def zarr_store(location: Location, read_only: bool = True) -> FsspecStore:
-    return FsspecStore(AsyncFileSystemWrapper(location.fs, asynchronous=True), read_only, location.path)
+ChunkReader = Callable[
+    [int, slice | np.ndarray, np.ndarray], None
+]  # chunk number, rows within it, where to put them
 
 
 def default_chunk_rows(row_bytes: int) -> int:
@@ -59,26 +48,21 @@ class StoredArray:
     shape: tuple[int, ...]
     dtype: np.dtype
     chunk_rows: int
-    ours: bool = True
     # New each time the array is opened, so a worker's cache never answers for content that was replaced.
     token: str = field(default_factory=lambda: uuid.uuid4().hex)
 
     @classmethod
     def create(cls, location: Location, shape: tuple[int, ...], dtype: Any, chunk_rows: int) -> "StoredArray":
         """Write the metadata, in place of any that is there. Chunks that are there stay."""
-        text = np.dtype(dtype).kind in "OTU"
-        dtype = _TEXT if text else np.dtype(dtype).newbyteorder("=")
+        dtype = chunks.TEXT if np.dtype(dtype).kind in "OTU" else np.dtype(dtype).newbyteorder("=")
+        shape, chunk_rows = tuple(map(int, shape)), max(1, int(chunk_rows))
+        if not chunks.fits_a_chunk(shape, dtype, chunk_rows):
+            raise InputError(
+                f"chunk_rows={chunk_rows} makes chunks of over 2 GB. Lower it, or leave it unset."
+            )
         location.make_dir()
-        (location / "zarr.json").remove()
-        zarr.create_array(
-            zarr_store(location, read_only=False),
-            shape=shape,
-            dtype=str if text else dtype,
-            chunks=(max(1, chunk_rows), *(max(1, size) for size in shape[1:])),
-            compressors=[BloscCodec(cname="lz4", clevel=1, shuffle="noshuffle"), Crc32cCodec()],
-            chunk_key_encoding={"name": "default", "separator": "."},  # flat, so that writers make no folders
-        )
-        return cls(location, shape, dtype, max(1, chunk_rows))
+        (location / _METADATA).write_bytes(json.dumps(chunks.metadata(shape, dtype, chunk_rows)).encode())
+        return cls(location, shape, dtype, chunk_rows)
 
     @classmethod
     def save(cls, location: Location, values: np.ndarray) -> "StoredArray":
@@ -88,20 +72,13 @@ class StoredArray:
         return array
 
     @classmethod
-    def open(cls, location: Location, ours: bool = True) -> "StoredArray":
+    def open(cls, location: Location) -> "StoredArray":
         try:
-            array = _open(location, ours)
-        except (ValueError, KeyError, TypeError, AttributeError, FileNotFoundError) as error:
-            raise InputError(f"{location!r} is missing, damaged or not a zarr array: {error}") from error
-        if not array.shape:
-            raise InputError(f"{location!r} holds a single value, not rows.")
-        return cls(
-            location,
-            tuple(array.shape),
-            array.dtype.newbyteorder("=") if array.dtype.kind in "iuf" else array.dtype,
-            array.chunks[0],
-            ours,
-        )
+            return cls(location, *chunks.layout(read_json(location / _METADATA)))
+        except ValueError as error:
+            raise InputError(
+                f"{location!r} is damaged: {error}. Restore it from a copy, or make it again."
+            ) from None
 
     @property
     def chunks(self) -> list[range]:
@@ -113,56 +90,62 @@ class StoredArray:
         stop = start + len(values)
         if start % self.chunk_rows or (stop % self.chunk_rows and stop != self.shape[0]):
             raise ValueError(f"rows {start} to {stop} are not whole chunks of {self.chunk_rows}")
-        if values.size:
-            array = zarr.open_array(zarr_store(self.location, read_only=False), mode="r+", zarr_format=3)
-            array.with_config({"write_empty_chunks": True})[start:stop] = np.asarray(values, self.dtype)
+        for first in range(0, len(values), self.chunk_rows) if values.size else ():
+            content = chunks.encode(
+                np.asarray(values[first : first + self.chunk_rows], self.dtype), self.chunk_rows
+            )
+            self._chunk((start + first) // self.chunk_rows).write_bytes(content)
 
     def read(self, rows: range | np.ndarray | None = None) -> np.ndarray:
         """A range of rows, rows by ascending number, or all."""
         rows = range(self.shape[0]) if rows is None else rows
         out = np.empty((len(rows), *self.shape[1:]), self.dtype)
         if out.size:
-            array = _open(self.location, self.ours)
-            for place, chunk, picked in self._pieces(rows):
-                out[place] = self._read_chunk(array, chunk)[picked]
+            read_chunk = self._chunk_reader()
+            for number, picked, place in self._pieces(rows):
+                read_chunk(number, picked, out[place])
         return out
 
     def read_cached(self, rows: range) -> np.ndarray:
         return cache.get((self.token, rows), lambda: self.read(rows), lambda values: values.nbytes)
 
-    def _pieces(self, rows: range | np.ndarray) -> Iterator[tuple[slice, slice, slice | np.ndarray]]:
-        """For each chunk touched: where its rows go, the span to read, and the rows within that span."""
+    def _pieces(self, rows: range | np.ndarray) -> Iterator[tuple[int, slice | np.ndarray, slice]]:
+        """For each chunk touched: its number, the rows wanted from it, and their place among `rows`."""
         done = 0
         while done < len(rows):
-            first = int(rows[done])
-            end = (first // self.chunk_rows + 1) * self.chunk_rows
+            number, first = divmod(int(rows[done]), self.chunk_rows)
+            picked: slice | np.ndarray
             if isinstance(rows, range):
-                count, picked = min(end, rows.stop) - first, slice(None)
+                count = min(self.chunk_rows - first, len(rows) - done)
+                picked = slice(first, first + count)
             else:
-                count = int(np.searchsorted(rows[done:], end))
-                picked = rows[done : done + count] - first
-            yield slice(done, done + count), slice(first, int(rows[done + count - 1]) + 1), picked
+                count = int(np.searchsorted(rows[done:], (number + 1) * self.chunk_rows))
+                picked = rows[done : done + count] - number * self.chunk_rows
+            yield number, picked, slice(done, done + count)
             done += count
 
-    def _read_chunk(self, array: Any, span: slice) -> np.ndarray:
+    def _chunk(self, number: int) -> Location:
+        return self.location / chunks.key(number, len(self.shape))
+
+    def _chunk_reader(self) -> ChunkReader:
+        return self._read_chunk
+
+    def _read_chunk(self, number: int, picked: slice | np.ndarray, out: np.ndarray) -> None:
+        chunk, shape = self._chunk(number), (self.chunk_rows, *self.shape[1:])
         try:
-            return np.asarray(array[span])
-        except (ValueError, RuntimeError) as error:
-            number = span.start // self.chunk_rows
-            name = ".".join(["c", str(number), *"0" * (len(self.shape) - 1)]) if self.ours else number
-            reason = "its checksum does not match" if "checksum" in str(error) else error
+            if out.shape == shape and isinstance(picked, slice):
+                chunks.decode(chunk.read_bytes(), shape, self.dtype, out)
+            else:
+                out[:] = chunks.decode(chunk.read_bytes(), shape, self.dtype)[picked]
+        except (FileNotFoundError, ValueError) as error:
+            reason = "it is missing" if isinstance(error, FileNotFoundError) else error
             raise InputError(
-                f"Chunk {name} of {self.location!r} is damaged: {reason}. Restore it from a copy, or make it again."
+                f"Chunk {chunk.name} of {self.location!r} is damaged: {reason}. "
+                "Restore it from a copy, or make it again."
             ) from error
-
-
-def _open(location: Location, ours: bool) -> Any:
-    if ours:
-        return zarr.open_array(_EveryChunkStore(zarr_store(location)), mode="r", zarr_format=3)
-    # An array's own metadata is read, never its group's consolidated copy, which goes stale after an append.
-    return zarr.open_array(zarr_store(location), mode="r")
 
 
 def create_group(location: Location, attributes: dict[str, Any] | None = None) -> None:
     location.make_dir()
-    zarr.create_group(zarr_store(location, read_only=False), attributes=attributes)
+    group = {"zarr_format": 3, "node_type": "group", "attributes": attributes or {}}
+    (location / _METADATA).write_bytes(json.dumps(group).encode())

@@ -1,9 +1,12 @@
 """Other people's zarr, v2 or v3, read in place: an array, or a group with a matrix and its labels."""
 
+import sys
 from typing import Any
 
+import numpy as np
+
 from distclass.errors import InputError, quoted, suggestion
-from distclass.storage.arrays import StoredArray
+from distclass.storage.arrays import ChunkReader, StoredArray
 from distclass.storage.location import Location
 from distclass.storage.schema import ReadOptions
 from distclass.storage.versions import read_json
@@ -12,16 +15,57 @@ _MARKERS = ("zarr.json", ".zarray", ".zgroup")
 _USUAL_NAMES = {"label": ("label", "labels", "y"), "id": ("id", "ids"), "group": ("group", "groups")}
 
 
+class ForeignArray(StoredArray):
+    """Any layout that zarr reads. An absent chunk is the fill value here, as its writer meant."""
+
+    @classmethod
+    def open(cls, location: Location) -> StoredArray:
+        try:
+            array = _open_with_zarr(location)
+        except (ValueError, KeyError, TypeError, FileNotFoundError) as error:
+            raise InputError(f"{location!r} is not a zarr array that can be read: {error}") from error
+        dtype = array.dtype.newbyteorder("=") if array.dtype.kind in "iuf" else array.dtype
+        return cls(location, tuple(array.shape), dtype, array.chunks[0] if array.shape else 1)
+
+    def _chunk_reader(self) -> ChunkReader:
+        array = _open_with_zarr(self.location)
+
+        def read_chunk(number: int, picked: slice | np.ndarray, out: np.ndarray) -> None:
+            rows = np.r_[picked] + number * self.chunk_rows
+            try:
+                out[:] = array[rows[0] : rows[-1] + 1][
+                    slice(None) if isinstance(picked, slice) else rows - rows[0]
+                ]
+            except (ValueError, RuntimeError) as error:
+                raise InputError(f"Row chunk {number} of {self.location!r} is damaged: {error}") from error
+
+        return read_chunk
+
+
+def _open_with_zarr(location: Location) -> Any:
+    """By the array's own metadata, never its group's consolidated copy, which goes stale after an append."""
+    import zarr
+    from fsspec.implementations.asyn_wrapper import AsyncFileSystemWrapper
+    from zarr.storage import FsspecStore, LocalStore
+
+    if location.is_local:
+        return zarr.open_array(LocalStore(location.path, read_only=True), mode="r")
+    remote = AsyncFileSystemWrapper(location.fs, asynchronous=True)
+    return zarr.open_array(FsspecStore(remote, read_only=True, path=location.path), mode="r")
+
+
 def is_zarr(location: Location) -> bool:
     return any((location / marker).exists() for marker in _MARKERS)
 
 
 def location_of(array: Any) -> Location | None:
     """Where an open zarr array lies, if workers can open it by path."""
-    import zarr
-    from zarr.storage import LocalStore
-
-    if isinstance(array, zarr.Array | zarr.Group) and isinstance(array.store, LocalStore):
+    zarr = sys.modules.get("zarr")  # whoever holds such an array has imported it
+    if (
+        zarr
+        and isinstance(array, zarr.Array | zarr.Group)
+        and isinstance(array.store, zarr.storage.LocalStore)
+    ):
         return Location.of(array.store.root / array.path)
     return None
 
@@ -32,11 +76,9 @@ def open_foreign(location: Location, options: ReadOptions) -> tuple[StoredArray,
         for role in _USUAL_NAMES:
             if name := getattr(options, role):
                 raise InputError(f"{location!r} is a bare array, so it has no column {name!r} for --{role}.")
-        return StoredArray.open(location, ours=False), {}
+        return ForeignArray.open(location), {}
     arrays = {
-        name: StoredArray.open(location / name, ours=False)
-        for name in location.children()
-        if _is_array(location / name)
+        name: ForeignArray.open(location / name) for name in location.children() if _is_array(location / name)
     }
     matrices = [name for name, array in arrays.items() if len(array.shape) == 2 and name != options.label]
     if "X" not in matrices and len(matrices) != 1:

@@ -26,10 +26,12 @@ def pair_sums(
     labels: np.ndarray,
     machines: Sequence[tuple[Kernel, np.ndarray]],
     dtype: np.dtype,
+    first_row: int = 0,
 ) -> Iterator[tuple[slice, int, np.ndarray]]:
     """For each tile of queries and each (kernel, coefficients): Σ β·K, as tile rows × pairs × machines.
 
-    Tiles are padded to one height, so that BLAS rounds a row the same way wherever its block begins.
+    BLAS rounds a row by its place in the product. So tiles have one height and begin at fixed row numbers, the
+    queries' first being `first_row`: then no way of cutting the rows into blocks changes a result.
     """
     order = np.argsort(labels, kind="stable")
     points = Points.of(support[order], dtype)
@@ -37,17 +39,18 @@ def pair_sums(
     edges = np.searchsorted(labels[order], np.arange(n_classes + 1))
     ordered = [np.ascontiguousarray(each[order], function.decision_dtype) for function, each in machines]
     height = int(np.clip(_TILE_CELLS // max(len(support), n_classes**2 * depth), 16, _TILE_ROWS))
-    for start in range(0, len(queries), height):
-        rows = queries[start : start + height]
-        tile = Points.of(np.pad(rows, ((0, height - len(rows)), (0, 0))), dtype, points.centre)
+    for top in range(-(first_row % height), len(queries), height):
+        rows = slice(max(top, 0), min(top + height, len(queries)))
+        inside, padded = (
+            slice(rows.start - top, rows.stop - top),
+            np.zeros((height, queries.shape[1]), queries.dtype),
+        )
+        padded[inside] = queries[rows]
+        tile = Points.of(padded, dtype, points.centre)
         distances = tile.distances_to(points)
         for place, (function, _) in enumerate(machines):
             values = function.values(distances, tile.raw_squares, points.raw_squares, function.decision_dtype)
-            yield (
-                slice(start, start + len(rows)),
-                place,
-                _sum_by_pair(values, ordered[place], edges)[: len(rows)],
-            )
+            yield rows, place, _sum_by_pair(values, ordered[place], edges)[inside]
 
 
 def decision_sums(
@@ -57,11 +60,13 @@ def decision_sums(
     function: Kernel,
     coefficients: np.ndarray,
     dtype: np.dtype,
+    first_row: int = 0,
 ) -> np.ndarray:
     """Σ β·K for one machine, as queries × pairs. Blocks of support vectors add up."""
     others = coefficients.shape[1]
     sums = np.empty((len(queries), others * (others + 1) // 2))
-    for rows, _, tile in pair_sums(queries, support, labels, [(function, coefficients[:, :, None])], dtype):
+    machine = function, coefficients[:, :, None]
+    for rows, _, tile in pair_sums(queries, support, labels, [machine], dtype, first_row):
         sums[rows] = tile[:, :, 0]
     # A polynomial can overflow on a row that lies far outside the training data.
     return np.clip(np.nan_to_num(sums), -_LARGEST_DECISION, _LARGEST_DECISION)
