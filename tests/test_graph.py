@@ -1,0 +1,31 @@
+import threadpoolctl
+
+from distclass.cluster import Runner
+from distclass.graph import Graph, each, inline
+
+
+def blas_threads():
+    return {pool["num_threads"] for pool in threadpoolctl.threadpool_info() if pool["user_api"] == "blas"}
+
+
+def test_tasks_run_with_one_blas_thread_and_the_callers_setting_returns():
+    Runner().compute(graph := Graph(), [graph.add("warm", blas_threads)])
+    with threadpoolctl.threadpool_limits(2, "blas"):
+        graph = Graph()
+        inside = Runner().compute(
+            graph, [graph.add("outer", list, each([inline(blas_threads)])), graph.add("task", blas_threads)]
+        )
+        assert inside == [[{1}], {1}]
+        assert blas_threads() == {2}
+
+
+def test_the_same_call_never_gets_the_same_key():
+    assert Graph().add("task", sum, [1]).key != Graph().add("task", sum, [1]).key
+
+
+def test_a_reduction_keeps_its_parts_in_order():
+    graph = Graph()
+    parts = [graph.constant("letter", letter) for letter in "abcdefghijklmnopqrstuvwxyz"]
+    assert Runner().compute(graph, [graph.reduce("join", "".join, parts, fan_in=3)]) == [
+        "abcdefghijklmnopqrstuvwxyz"
+    ]
