@@ -35,7 +35,7 @@ def _share(value: Any) -> Any:
 
 def _seconds(value: Any) -> Any:
     try:
-        return float(parse_timedelta(value.lower() if isinstance(value, str) else _not_true_or_false(value)))
+        return float(parse_timedelta(str(value).lower()))
     except (ValueError, KeyError, IndexError, TypeError):
         raise ValueError('it should be a time such as "90s" or "5m"') from None
 
