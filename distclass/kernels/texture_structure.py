@@ -35,8 +35,8 @@ def structure_statistics(
         u, v = m / (nearby_strength[at] + FLOOR), d / (nearby_strength[at] + FLOOR)
         m1, m2, d1, d2, md = m1 + m, m2 + m * m, d1 + d, d2 + d * d, md + m * d
         u1, u2, u3, v1, v2, uv = u1 + u, u2 + u * u, u3 + u * u * u, v1 + v, v2 + v * v, uv + u * v
-        n += weight
-        valleys += np.float32(m > FLOOR)
+        n += float(weight)
+        valleys += 1.0 if m > FLOOR else 0.0
         aligned += weight * nearby_aligned[at] / (nearby_directed[at] + FLOOR)
         absolute += abs(m)
         total += weight * strength[at]
