@@ -94,6 +94,13 @@ class Preprocessor:
         variances = np.concatenate([variance / divisor / divisor, share * (1 - share)])
         return cls(levels, centre, divisor, mean, np.where(encoded, np.cumsum(encoded) - 1, -1), variances)
 
+    @classmethod
+    def assumed(cls, schema: Schema) -> "Preprocessor":
+        """One of the right shape, for a plan that reads no rows."""
+        ones = np.ones((1, len(schema.features)))
+        moments = Moments(ones, ones, ones, np.ones((1, sum(schema.levels))))
+        return cls.fit(Survey(moments, ones[0], ones[0]), 2, schema, "standard")
+
     @property
     def arrays(self) -> dict[str, np.ndarray]:
         return {field.name: getattr(self, field.name) for field in fields(self)}

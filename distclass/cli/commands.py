@@ -35,7 +35,7 @@ def demo(**given: Any) -> None:
 @click.option(
     "--preview", metavar="FILE.png", help="Draw some of the images, with the part that was measured."
 )
-@options.together(options.reading, options.cluster, options.overwrite, options.talk)
+@options.together(options.reading, options.cluster, options.overwrite, options.dry_run, options.talk)
 def ingest(**given: Any) -> None:
     """Read DATA into the feature store STORE."""
     execute("ingest", summaries.store, given)
@@ -44,7 +44,9 @@ def ingest(**given: Any) -> None:
 @cli.command()
 @click.argument("data")
 @click.argument("model")
-@options.together(options.reading, options.training, options.cluster, options.overwrite, options.talk)
+@options.together(
+    options.reading, options.training, options.cluster, options.overwrite, options.dry_run, options.talk
+)
 def train(**given: Any) -> None:
     """Tune, fit and fuse the members on DATA, into MODEL."""
     execute("train", summaries.model, given)
@@ -56,7 +58,7 @@ def train(**given: Any) -> None:
 @click.argument("out")
 @click.option("--memberships", is_flag=True, help="Add each member's memberships as columns.")
 @options.per_group
-@options.together(options.reading, options.cluster, options.overwrite, options.talk)
+@options.together(options.reading, options.cluster, options.overwrite, options.dry_run, options.talk)
 def predict(**given: Any) -> None:
     """Score DATA with MODEL, into Parquet parts in OUT."""
     execute("predict", summaries.predictions, given)

@@ -11,6 +11,7 @@ from typing import Any, NoReturn
 import click
 
 import distclass
+from distclass.cli import summaries
 from distclass.cli.display import displaying, printable
 from distclass.errors import DistclassError
 from distclass.messages import quietly
@@ -39,7 +40,7 @@ def execute(verb: str, summary: Callable[[dict[str, Any]], Iterator[str]], given
     if as_json:
         click.echo(json.dumps(result, allow_nan=False))
     elif not quiet:
-        click.echo("\n".join(map(printable, summary(result))))
+        click.echo("\n".join(map(printable, (summaries.plan if result.get("dry_run") else summary)(result))))
 
 
 def _fail(message: str, status: int, debug: bool) -> NoReturn:

@@ -98,6 +98,9 @@ per_group = click.option(
 )
 
 overwrite = click.option("--overwrite", is_flag=True, help="Replace an earlier output of this command.")
+dry_run = click.option(
+    "--dry-run", is_flag=True, help="Only print the plan: tasks, memory a task, a rough time."
+)
 
 talk = together(
     click.option("--json", "as_json", is_flag=True, help="Print the result as one JSON object."),

@@ -47,6 +47,27 @@ def demo(result: Result) -> Iterator[str]:
     yield f"Open the report: {result['report']}"
 
 
+def plan(result: Result) -> Iterator[str]:
+    threads = f"{result['threads']} worker thread{'s' * (result['threads'] != 1)}"
+    yield f"Plan for {result['rows']:,} rows of {result['features']:,} features on {threads}. Nothing was written."
+    lines = [
+        (
+            step["name"],
+            f"{step['tasks']:,}",
+            f"{step['memory_per_task'] / 2**20:,.0f} MB",
+            _duration(step["seconds"]),
+        )
+        for step in [*result["steps"], {**result, "name": "all"}]
+    ]
+    yield from table([("step", "tasks", "memory a task", "rough time"), *lines])
+
+
+def _duration(seconds: float) -> str:
+    if seconds < 90:
+        return f"{max(1, seconds):.0f} s"
+    return f"{seconds / 60:.0f} min" if seconds < 5400 else f"{seconds / 3600:,.1f} h"
+
+
 def table(rows: Sequence[Sequence[str]], text_columns: int = 1) -> Iterator[str]:
     """Aligned columns: text to the left, then figures to the right."""
     widths = [max(map(len, column)) for column in zip(*rows, strict=True)]

@@ -1,6 +1,7 @@
 """The one way that kernels are compiled: serial, without the GIL, and cached where that is possible."""
 
 from collections.abc import Callable
+from pathlib import Path
 from typing import Any, TypeVar, cast
 
 import numba
@@ -17,6 +18,12 @@ def kernel(function: F) -> F:
 def finite_kernel(function: F) -> F:
     """Compile with reordered (vectorised) arithmetic. No inf or NaN may ever reach such a kernel."""
     return _compile(function, fastmath=True)
+
+
+def is_cached(compiled: Any) -> bool:
+    """Whether a kernel is compiled already, in this process or on disk."""
+    folder = compiled.stats.cache_path
+    return bool(compiled.signatures or (folder and any(Path(folder).glob(f"*.{compiled.__name__}-*.nbi"))))
 
 
 def read_only(values: np.ndarray, dtype: Any = None) -> np.ndarray:

@@ -20,7 +20,7 @@ class Moments:
     @classmethod
     def of(cls, block: np.ndarray, levels: np.ndarray, groups: np.ndarray, n_groups: int) -> "Moments":
         count, mean, squares = (np.zeros((n_groups, block.shape[1])) for _ in range(3))
-        _accumulate(read_only(block), read_only(groups, np.int64), count, mean, squares)
+        accumulate(read_only(block), read_only(groups, np.int64), count, mean, squares)
         total = int(levels.sum())
         rows, places = category_places(block, levels)
         categories = np.bincount(groups[rows].astype(np.int64) * total + places, minlength=n_groups * total)
@@ -59,7 +59,7 @@ def category_places(block: np.ndarray, levels: np.ndarray) -> tuple[np.ndarray, 
 
 
 @kernel
-def _accumulate(
+def accumulate(
     block: np.ndarray, groups: np.ndarray, count: np.ndarray, mean: np.ndarray, squares: np.ndarray
 ) -> None:
     """Welford's update, under which a constant column keeps its exact mean and zero variance."""

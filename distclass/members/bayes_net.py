@@ -26,7 +26,7 @@ from distclass.members.protocol import (
     accuracy,
     best_of,
 )
-from distclass.plan import Budget
+from distclass.plan import Budget, Cost
 from distclass.settings import Grid, Section, refuse_oversized_grid
 from distclass.storage.schema import Schema
 
@@ -103,8 +103,16 @@ class BayesNet(Member):
         class_rows = np.bincount(data.labels, minlength=data.n_classes)
         return graph.add("bn-fit", _fit, plan, counts, class_rows, data.class_weights, tuned)
 
+    def training_cost(self, data: TrainingSet, sample: TrainingSet) -> Cost:
+        bins, width, n_classes = self._bin_counts(sample), data.table.width, data.n_classes
+        cells = _cells_at_most(data.levels, bins, _MAX_COUNTS // (_USUAL_FOLDS * n_classes))
+        counts = cells * max(_USUAL_FOLDS, sample.n_folds) * n_classes * _BYTES_A_COUNT
+        rows = 8 * data.block_bytes + 32 * sample.table.rows * n_classes + 40 * min(width, 4096) ** 2
+        seconds = _SECONDS_A_CELL * width * (data.table.rows + sample.table.rows) + 1e-8 * counts
+        return Cost(seconds, counts + rows)
+
     @classmethod
-    def predict(cls, graph: Graph, fitted: Fitted, block: Node, budget: Budget) -> Node:
+    def predict(cls, graph: Graph, fitted: Fitted, block: Node, budget: Budget, first_row: int = 0) -> Node:
         return graph.add("bn-predict", _predict, fitted.arrays_node(graph), block)
 
     @classmethod

@@ -26,8 +26,8 @@ from distclass.members.protocol import (
     accuracy,
     best_of,
 )
-from distclass.plan import Budget
-from distclass.settings import Count, Grid, Section, refuse_oversized_grid
+from distclass.plan import Budget, Cost
+from distclass.settings import Count, Grid, Section, Single, refuse_oversized_grid
 from distclass.storage.schema import Schema
 
 _CONFIDENCE = 0.25
@@ -38,13 +38,20 @@ _ROUNDS_FOR_ONE_COLUMN = 320
 _CELLS_OF_A_QUICK_RUN = 1.5e6  # rows × columns × rounds
 _RANK_BYTES_A_CELL = 13  # a rank, and at worst a distinct value with its flag
 _WORK_BYTES_A_ROW = 400  # the workspace, and the columns that are being ranked
+_TREE_BYTES_A_ROW = 16
 _SECONDS_A_TREE = 2e-7
+_SECONDS_A_CELL = 4e-8  # for one round
+_DEFAULT_MAX_ROWS, _DEFAULT_MAX_BYTES = (
+    200_000,
+    360 * 2**20,
+)  # boosting is serial, and holds its rows in one task
 
 
 class C45Settings(Section):
     rounds: Grid[Count] | None = None
     confidence: Grid[Annotated[float, Field(gt=0, le=0.5)]] | None = None
     min_leaf: Grid[Count] | None = None
+    max_rows: Single[Count] | None = None
 
 
 class _Targets(NamedTuple):
@@ -81,10 +88,19 @@ class C45(Member):
         return graph.add("c45-choose", _choose, each([each(folds) for folds in runs]), targets, trees, rounds)
 
     def fit(self, graph: Graph, data: TrainingSet, tuned: Node) -> Node:
+        data = data.at_most(self._max_rows(data), "c45.max_rows")
         return graph.add("c45-fit", _fit, _ranked(graph, data), _targets(graph, data), tuned)
 
+    def training_cost(self, data: TrainingSet, sample: TrainingSet) -> Cost:
+        rows, width = min(data.table.rows, self._max_rows(data)), data.table.width
+        rounds = max(self.settings.rounds or [default_rounds(sample.table.rows, width)])
+        boosted = rows + sample.table.rows * (sample.n_folds - 1) * len(self._tree_settings())
+        trees = _TREE_BYTES_A_ROW * rounds * rows * (4 + data.n_classes) // 8
+        memory = max(rows, sample.table.rows) * _bytes_a_row(data) + 32 * sample.table.rows * data.n_classes
+        return Cost(_SECONDS_A_CELL * rounds * boosted * (width + data.n_classes), memory + trees)
+
     @classmethod
-    def predict(cls, graph: Graph, fitted: Fitted, block: Node, budget: Budget) -> Node:
+    def predict(cls, graph: Graph, fitted: Fitted, block: Node, budget: Budget, first_row: int = 0) -> Node:
         return graph.add("c45-predict", _predict, fitted.arrays_node(graph), block)
 
     @classmethod
@@ -102,6 +118,9 @@ class C45(Member):
             *first_tree_lines(forest, schema.names, categories, classes),
         ]
 
+    def _max_rows(self, data: TrainingSet) -> int:
+        return self.settings.max_rows or min(_DEFAULT_MAX_ROWS, _DEFAULT_MAX_BYTES // _bytes_a_row(data))
+
     def _tree_settings(self) -> list[Params]:
         confidences = dict.fromkeys(self.settings.confidence or [_CONFIDENCE])
         min_leaves = dict.fromkeys(self.settings.min_leaf or [_MIN_LEAF])
@@ -114,12 +133,16 @@ def default_rounds(rows: int, width: int) -> int:
     return int(np.clip(round(affordable, -1), _FEWEST_ROUNDS, 50 if rows < _SMALL_ROWS else 100))
 
 
+def _bytes_a_row(data: TrainingSet) -> int:
+    return data.table.row_bytes + data.table.width * _RANK_BYTES_A_CELL + _WORK_BYTES_A_ROW
+
+
 def _ranked(graph: Graph, data: TrainingSet) -> Node:
     table = data.table
     if table.rows > MAX_ROWS:
         raise InputError(f"c45 takes at most {MAX_ROWS:,} training rows. Leave it out with --members.")
-    row_bytes = table.row_bytes + table.width * _RANK_BYTES_A_CELL + _WORK_BYTES_A_ROW
-    data.budget.require(table.rows * row_bytes, f"c45 on {table.rows:,} rows of {table.width:,} features")
+    what = f"c45 on {table.rows:,} rows of {table.width:,} features"
+    data.budget.require(table.rows * _bytes_a_row(data), what, "lower c45.max_rows and tune_rows")
 
     def build() -> Node:
         blocks = [table.take(graph, block) for block in data.blocks]

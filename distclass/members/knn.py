@@ -20,13 +20,15 @@ from distclass.members.protocol import (
     accuracy,
     best_of,
 )
-from distclass.plan import Budget
+from distclass.plan import Budget, Cost
 from distclass.settings import Count, Grid, Section, refuse_oversized_grid
 
 NEAREST = 3  # training cases named beside each prediction
 _DEFAULT_K = (1, 3, 5, 7, 9, 11, 15, 21, 31)
 _REFERENCE_ROWS = 2**17
 _NOVELTY_PROBES = 1000
+_STREAMED_QUERIES = 4096  # enough to outweigh reading and indexing a reference block
+_BYTES_A_NEIGHBOUR = 400  # in a merge of eight parts
 
 
 class KNNSettings(Section):
@@ -51,7 +53,9 @@ class KNN(Member):
             {"k": k, "metric": metric, "weights": vote} for metric, k, vote in product(metrics, ks, votes)
         ]
         widest = min(ks[0], available)
-        data.budget.require(48 * len(data.labels) * widest * len(metrics), f"Tuning knn.k={ks[0]}")
+        data.budget.require(
+            _choosing_bytes(data, widest, len(metrics)), f"Tuning knn.k={ks[0]}", "lower tune_rows"
+        )
         found = []
         for metric in metrics:
             query = {"metric": metric, "k": widest}
@@ -70,8 +74,16 @@ class KNN(Member):
         found = [_others_near(graph, data, probes[as_index(rows)], query, cases) for rows in blocks]
         return graph.add("knn-fit", _fit, each(found), tuned, data.labels, data.class_weights)
 
+    def training_cost(self, data: TrainingSet, sample: TrainingSet) -> Cost:
+        k = min(max(self.settings.k or _DEFAULT_K), data.dense.rows)
+        queries = [{"metric": metric, "k": k} for metric in self.settings.metric]
+        tuning = sample.dense.rows * sum(_search_seconds(sample.dense, query) for query in queries)
+        probing = _NOVELTY_PROBES * max(_search_seconds(data.dense, query) for query in queries)
+        blocks = sample.dense.rows * sample.dense.row_bytes + _choosing_bytes(sample, k, len(queries))
+        return Cost(tuning + probing, _search_bytes(data.dense, data.budget) + blocks)
+
     @classmethod
-    def predict(cls, graph: Graph, fitted: Fitted, block: Node, budget: Budget) -> Node:
+    def predict(cls, graph: Graph, fitted: Fitted, block: Node, budget: Budget, first_row: int = 0) -> Node:
         assert fitted.kept is not None
         found = neighbours(graph, fitted.kept, block, _query(fitted.params, fitted.kept.rows), budget)
         return graph.add("knn-vote", _vote, found, fitted.params, fitted.arrays_node(graph))
@@ -80,6 +92,20 @@ class KNN(Member):
     def seconds_per_row(cls, fitted: Fitted) -> float:
         assert fitted.kept is not None
         return _search_seconds(fitted.kept, fitted.params)
+
+    @classmethod
+    def bytes_per_row(cls, fitted: Fitted) -> int:
+        return _BYTES_A_NEIGHBOUR * max(fitted.params["k"], NEAREST)
+
+    @classmethod
+    def scoring_memory(cls, fitted: Fitted, budget: Budget) -> int:
+        assert fitted.kept is not None
+        return _search_bytes(fitted.kept, budget) + super().scoring_memory(fitted, budget)
+
+    @classmethod
+    def least_block_rows(cls, fitted: Fitted, budget: Budget) -> int:
+        assert fitted.kept is not None
+        return _least_queries(fitted.kept, budget)
 
 
 def neighbours(
@@ -91,11 +117,7 @@ def neighbours(
     masks: tuple[np.ndarray, np.ndarray] | None = None,
 ) -> Node:
     """The `Neighbours` of a block for a query {metric, k}. `masks` (block, reference) part rows of one fold."""
-    row_bytes = reference.row_bytes + 4 * reference.width  # the rows and their index
-    budget.require(4 * row_bytes, "One row of the kNN reference set")
-    blocks = spans(reference.rows, min(_REFERENCE_ROWS, int(0.75 * budget.task_memory / row_bytes)))
-    # Indexes are shared as results while they are small together; past that, each task builds its own.
-    shared = reference.rows * row_bytes <= 2 * budget.task_memory
+    blocks, shared = _reference_blocks(reference, budget), _stays_in_memory(reference, budget)
     query_key = tuple(query.values()) if isinstance(query, dict) else id(query)
     parts = []
     for rows in blocks:
@@ -132,9 +154,40 @@ def _search_seconds(reference: Matrix, query: Params) -> float:
     return float(reference.rows * (per_pair + 1e-9) + 1e-6 * query["k"])
 
 
+def _indexed_row_bytes(reference: Matrix) -> int:
+    return reference.row_bytes + 4 * reference.width + 32
+
+
+def _stays_in_memory(reference: Matrix, budget: Budget) -> bool:
+    """If so, each block's index is a result that tasks share. If not, each task reads and indexes its own block."""
+    return reference.rows * _indexed_row_bytes(reference) <= 0.8 * budget.task_memory
+
+
+def _reference_blocks(reference: Matrix, budget: Budget) -> list[range]:
+    """Large blocks prune best, but blocks that stream must leave room for those before and after them."""
+    share = 0.8 if _stays_in_memory(reference, budget) else 0.2
+    return spans(
+        reference.rows, min(_REFERENCE_ROWS, int(share * budget.task_memory / _indexed_row_bytes(reference)))
+    )
+
+
+def _search_bytes(reference: Matrix, budget: Budget) -> int:
+    rows = max(map(len, _reference_blocks(reference, budget)))
+    return rows * _indexed_row_bytes(reference) + knn.working_bytes(rows, reference.width)
+
+
+def _choosing_bytes(data: TrainingSet, k: int, metrics: int) -> int:
+    return len(data.labels) * (k * (32 * metrics + 48) + 32 * data.n_classes)
+
+
+def _least_queries(reference: Matrix, budget: Budget) -> int:
+    return 1 if _stays_in_memory(reference, budget) else _STREAMED_QUERIES
+
+
 def _query_blocks(reference: Matrix, rows: int, query: Params, budget: Budget) -> list[range]:
+    row_bytes = 2 * reference.row_bytes + _BYTES_A_NEIGHBOUR * query["k"]
     return budget.row_blocks(
-        rows, _search_seconds(reference, query), 4 * reference.row_bytes + 64 * query["k"]
+        rows, _search_seconds(reference, query), row_bytes, _least_queries(reference, budget)
     )
 
 

@@ -22,7 +22,7 @@ from distclass.members.protocol import (
     accuracy,
     best_of,
 )
-from distclass.plan import Budget
+from distclass.plan import Budget, Cost
 from distclass.settings import Grid, Positive, Section, refuse_oversized_grid
 from distclass.storage.schema import Schema
 
@@ -57,8 +57,18 @@ class NaiveBayes(Member):
     def fit(self, graph: Graph, data: TrainingSet, tuned: Node) -> Node:
         return graph.add("nb-fit", _fit, _statistics(graph, data), _class_mass(data), data.levels, tuned)
 
+    def training_cost(self, data: TrainingSet, sample: TrainingSet) -> Cost:
+        table_cells = sample.n_classes * (sample.table.width + int(sample.levels.sum()))
+        settings = len(self.settings.smoothing) * len(self.settings.alpha)
+        tables = 32 * table_cells * sample.n_folds * (12 + settings)  # a merge holds eight parts and its sums
+        answers = 32 * sample.table.rows * sample.n_classes * settings
+        seconds = data.table.width * (
+            3e-9 * data.table.rows + 1e-9 * sample.table.rows * sample.n_classes * settings
+        )
+        return Cost(seconds, 6 * data.block_bytes + tables + answers)
+
     @classmethod
-    def predict(cls, graph: Graph, fitted: Fitted, block: Node, budget: Budget) -> Node:
+    def predict(cls, graph: Graph, fitted: Fitted, block: Node, budget: Budget, first_row: int = 0) -> Node:
         return graph.add("nb-score", _score, block, fitted.arrays_node(graph))
 
     @classmethod

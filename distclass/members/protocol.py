@@ -2,15 +2,17 @@
 
 from abc import ABC, abstractmethod
 from collections.abc import Callable, Sequence
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, replace
 from functools import cached_property
 from typing import Any, ClassVar, Literal
 
 import numpy as np
 
+from distclass.folds import stratified_sample
 from distclass.graph import Graph, Node, inline
 from distclass.matrix import Matrix
-from distclass.plan import Budget, logical_blocks
+from distclass.messages import note
+from distclass.plan import Budget, Cost, logical_blocks
 from distclass.settings import Section
 from distclass.storage.schema import Schema
 
@@ -30,6 +32,7 @@ class TrainingSet:
     folds: np.ndarray  # int32: the fold in which each row is held out; all 0 in a set that is only fitted
     seed: int
     budget: Budget
+    origin: np.ndarray | None = None  # in a sample: where each row is in the whole set
 
     @property
     def n_classes(self) -> int:
@@ -43,6 +46,31 @@ class TrainingSet:
     def blocks(self) -> list[range]:
         """Fixed logical blocks: reduce statistics over these, and the cluster cannot change the result."""
         return logical_blocks(self.table.rows, self.dense.width)
+
+    @property
+    def block_bytes(self) -> int:
+        """Of the largest logical block of `table`."""
+        return max(map(len, self.blocks)) * self.table.row_bytes
+
+    def at_most(self, rows: int, key: str) -> "TrainingSet":
+        """A stratified, grouped sample, announced, if there are more rows than the setting `key` allows."""
+        if rows >= len(self.labels):
+            return self
+        kept = stratified_sample(self.labels, self.groups, rows, self.seed)
+        member = key.partition(".")[0]
+        note(f"{member} is fitted on a sample of {len(kept):,} of the {len(self.labels):,} rows ({key}).")
+        return self.select(kept)
+
+    def select(self, rows: np.ndarray) -> "TrainingSet":
+        return replace(
+            self,
+            table=self.table.select(rows),
+            dense=self.dense.select(rows),
+            labels=self.labels[rows],
+            groups=None if self.groups is None else self.groups[rows],
+            folds=self.folds[rows],
+            origin=rows if self.origin is None else self.origin[rows],
+        )
 
 
 @dataclass(frozen=True)
@@ -116,8 +144,12 @@ class Member(ABC):
 
     @classmethod
     @abstractmethod
-    def predict(cls, graph: Graph, fitted: Fitted, block: Node, budget: Budget) -> Node:
-        """Score a block of rows, which may be empty. The node's result is a `Verdict`."""
+    def predict(cls, graph: Graph, fitted: Fitted, block: Node, budget: Budget, first_row: int = 0) -> Node:
+        """Score a block, which may be empty and begins at `first_row`. The node's result is a `Verdict`."""
+
+    @abstractmethod
+    def training_cost(self, data: TrainingSet, sample: TrainingSet) -> Cost:
+        """Of tuning on `sample` and fitting `data`."""
 
     @classmethod
     @abstractmethod
@@ -128,6 +160,16 @@ class Member(ABC):
     def bytes_per_row(cls, fitted: Fitted) -> int:
         """Working memory to score one row, beyond the row itself and its memberships."""
         return 0
+
+    @classmethod
+    def scoring_memory(cls, fitted: Fitted, budget: Budget) -> int:
+        """What a scoring task holds whatever the size of its block."""
+        return 3 * sum(values.nbytes for values in fitted.arrays.values())
+
+    @classmethod
+    def least_block_rows(cls, fitted: Fitted, budget: Budget) -> int:
+        """Smaller blocks would spend their time on reading the member."""
+        return 1
 
     @classmethod
     def explain(cls, fitted: Fitted, schema: Schema, classes: Sequence[Any]) -> list[str]:

@@ -40,7 +40,7 @@ class Cases:
         rows, labels = _usable_rows(dataset)
         found = _sorted_classes(dataset, labels)
         order = found if classes is None else _in_given_order(found, listed(classes))
-        codes = pc.index_in(labels, pa.array(order, labels.type)).to_numpy().astype(np.int32)
+        codes = pc.index_in(labels, pa.array(order, labels.type)).to_numpy()
         groups = dataset.column("group")
         return cls(
             Stored(dataset.X).select(rows),
@@ -127,7 +127,7 @@ def _usable_rows(dataset: Dataset) -> tuple[np.ndarray, pa.Array]:
         )
         usable = usable & to_numpy(errors.is_null())
     rows = np.flatnonzero(usable)
-    return rows, labels.take(rows)
+    return rows, labels if len(rows) == len(labels) else labels.take(rows)
 
 
 def _sorted_classes(dataset: Dataset, labels: pa.Array) -> list[Any]:

@@ -10,6 +10,8 @@ from distclass.errors import InputError
 from distclass.folds import assign_folds, stratified_sample
 from distclass.graph import Graph, Node, each
 from distclass.kernels.fusion import Fusion
+from distclass.kernels.jit import is_cached
+from distclass.kernels.moments import accumulate
 from distclass.members.protocol import Fitted, State, TrainingSet, Tuned, accuracy
 from distclass.messages import note, warn
 from distclass.model.cases import Cases
@@ -35,6 +37,8 @@ class TrainingGraph:
 
 
 def fit_model(runner: Runner, cases: Cases, recipe: Recipe) -> Model:
+    if not is_cached(accumulate):
+        note("Compiling the numeric kernels. This happens once, and takes under a minute.")
     preprocessor = fit_preprocessor(runner, cases, recipe)
     work = training_graph(cases, recipe, preprocessor, runner.budget)
     data, sample = work.data, work.sample
@@ -123,10 +127,7 @@ def _training_sets(
     if len(rows) == table.rows:
         data = replace(data, folds=folds)
         return data, data
-    few = table.select(rows)
-    return data, replace(
-        data, table=few, dense=preprocessor.dense(few), labels=labels, groups=groups, folds=folds
-    )
+    return data, replace(data.select(rows), folds=folds)
 
 
 def _default_tune_rows(counts: np.ndarray, row_bytes: int) -> int:

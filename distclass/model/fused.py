@@ -42,14 +42,14 @@ class Model:
     model_id: str | None = None  # once it is stored
     read_case_ids: Callable[[], Arrays] | None = None  # for a stored model: lets tasks read them by path
 
-    def score(self, graph: Graph, table: Node, budget: Budget) -> Node:
+    def score(self, graph: Graph, table: Node, budget: Budget, first_row: int = 0) -> Node:
         """The `Scores` of table rows that have this model's columns and dtype, and no infinite value."""
         preprocessor = graph.once(
             (self, "preprocessor"), lambda: graph.constant("preprocessing", self.preprocessor)
         )
         views = {"table": table, "dense": graph.add("preprocess", Preprocessor.__call__, preprocessor, table)}
         verdicts = [
-            MEMBERS[name].predict(graph, fitted, views[MEMBERS[name].view], budget)
+            MEMBERS[name].predict(graph, fitted, views[MEMBERS[name].view], budget, first_row)
             for name, fitted in self.members.items()
         ]
         return inline(_fuse, self.fusion, list(self.members), each(verdicts))
@@ -74,7 +74,8 @@ class Model:
         )
 
     def blocks(self, rows: int, budget: Budget) -> list[range]:
-        return budget.row_blocks(rows, self.seconds_per_row, self.bytes_per_row)
+        least = max(MEMBERS[name].least_block_rows(fitted, budget) for name, fitted in self.members.items())
+        return budget.row_blocks(rows, self.seconds_per_row, self.bytes_per_row, least)
 
 
 def _fuse(fusion: Fusion, names: list[str], verdicts: list[Verdict]) -> Scores:

@@ -10,6 +10,7 @@ from distclass.errors import InputError
 from distclass.messages import warn
 from distclass.pipeline.archive import extract, is_archive, list_archive
 from distclass.pipeline.archive.preview import check_preview, draw_preview
+from distclass.pipeline.dry_run import plan
 from distclass.pipeline.job import Job, Options
 from distclass.pipeline.sources import open_data
 from distclass.storage import feature_store
@@ -35,7 +36,12 @@ def ingest(
             raise InputError(
                 f"--preview {os.fspath(preview)!r} shows images, and the data has none. Leave it out."
             )
-        return {"store": str(job.output), **summarise(open_data(job, data, into=folder)), "skipped": 0}
+        dataset = open_data(job, data, into=folder)
+        return (
+            plan(job, dataset)
+            if job.dry_run
+            else {"store": str(job.output), **summarise(dataset), "skipped": 0}
+        )
 
 
 def _ingest_images(job: Job, location: Location, folder: Location, sheet: Location | None) -> dict[str, Any]:
@@ -43,6 +49,8 @@ def _ingest_images(job: Job, location: Location, folder: Location, sheet: Locati
         check_preview(job, sheet, location)
     archive = list_archive(job, location, None)
     dataset = extract(job, archive, None, folder)
+    if job.dry_run:
+        return plan(job, dataset)
     result = {"store": str(job.output), **summarise(dataset), "skipped": archive.skipped}
     if result["failed"]:
         errors = dataset.columns["error"].read()

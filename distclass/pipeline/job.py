@@ -11,10 +11,11 @@ from distclass.cluster import ClusterOptions, ClusterRunner, connect, refuse_ung
 from distclass.errors import suggestion
 from distclass.messages import quietly
 from distclass.model.recipe import SECTIONS
-from distclass.pipeline.image_settings import IMAGE_SECTIONS
+from distclass.pipeline.image_settings import image_sections
+from distclass.plan import Step
 from distclass.settings import General, listed, parse_sections
 from distclass.storage.location import Location, PathLike
-from distclass.storage.publish import Output, publishing, temporary_folder
+from distclass.storage.publish import Output, check_target, publishing, temporary_folder
 from distclass.storage.schema import ReadOptions
 
 
@@ -45,6 +46,7 @@ class Options(TypedDict, total=False):
     timeout: str | float | None
     scratch: PathLike | None
     overwrite: bool
+    dry_run: bool
     quiet: bool
 
 
@@ -59,11 +61,15 @@ class Job(ExitStack):
         given: dict[str, Any] = {name: value for name, value in options.items() if value is not None}
         self.output = Location.of(output)
         self.options = options
-        self.sections = parse_sections(given.get("settings", {}), SECTIONS | IMAGE_SECTIONS)
+        self.sections = parse_sections(
+            given.get("settings", {}), SECTIONS | image_sections(given.get("extractor"))
+        )
         self.reading = _read_options(given)
         self._cluster = ClusterOptions(**{f.name: given.get(f.name) for f in fields(ClusterOptions)})
         self._scratch_parent = Location.of(given["scratch"]) if "scratch" in given else self.output.parent
         self._scratch_folders = 0
+        self.dry_run = bool(given.get("dry_run"))
+        self.planned: list[Step] = []  # in a dry run: the work that was left out so far
 
     def __enter__(self) -> "Job":
         self.enter_context(quietly(bool(self.options.get("quiet"))))
@@ -83,7 +89,11 @@ class Job(ExitStack):
 
     def publishing(self, kind: Output) -> Location:
         """An empty folder, which becomes the output if the job ends well."""
-        return self.enter_context(publishing(self.output, kind, bool(self.options.get("overwrite"))))
+        overwrite = bool(self.options.get("overwrite"))
+        if self.dry_run:
+            check_target(self.output, kind, overwrite)
+            return self.scratch()
+        return self.enter_context(publishing(self.output, kind, overwrite))
 
     def scratch(self) -> Location:
         """A new empty folder, removed at the end."""

@@ -45,7 +45,11 @@ class Scoring:
         rows = self.dataset.rows
         if chunk_rows is None or not rows:
             return self.model.blocks(rows, budget)
-        budget.require(min(rows, chunk_rows) * self.model.bytes_per_row, f"Scoring chunk_rows={chunk_rows}")
+        budget.require(
+            min(rows, chunk_rows) * self.model.bytes_per_row,
+            f"Scoring {chunk_rows:,} rows",
+            "lower chunk_rows",
+        )
         return [range(start, min(rows, start + chunk_rows)) for start in range(0, rows, chunk_rows)]
 
     def block_table(self, graph: Graph, rows: range | np.ndarray, budget: Budget) -> Node:
@@ -57,7 +61,9 @@ class Scoring:
             ],
         )
         aligned = graph.add("align", Alignment.__call__, alignment, inline(self.dataset.X.read, rows))
-        scores = self.model.score(graph, inline(attrgetter("table"), aligned), budget)
+        scores = self.model.score(
+            graph, inline(attrgetter("table"), aligned), budget, int(rows[0]) if len(rows) else 0
+        )
         return inline(_block_table, table, scores, aligned, columns, rows, self.model.case_ids_node(graph))
 
     def write(self, runner: Runner, folder: Location, chunk_rows: int | None = None) -> Counter[str]:

@@ -1,6 +1,7 @@
 """Whatever was given as DATA, as a data set that workers can read by path."""
 
 import os
+from collections.abc import Sequence
 from dataclasses import dataclass, replace
 from fnmatch import fnmatchcase
 from functools import partial
@@ -17,6 +18,7 @@ from distclass.matrix import Lazy, Mapped, Matrix, Stored
 from distclass.messages import progress, warn
 from distclass.pipeline.archive import extract, is_archive, list_archive
 from distclass.pipeline.job import Job
+from distclass.plan import Cost, Step
 from distclass.preprocess import unusable_cells
 from distclass.storage import feature_store, foreign_zarr
 from distclass.storage.arrays import StoredArray, default_chunk_rows
@@ -27,13 +29,20 @@ from distclass.storage.schema import ReadOptions, Schema
 from distclass.storage.tables import join_label_sheet, read_table, role_values
 
 Columns = dict[str, pa.Array | None]
-_CHUNKS_A_WRITE = 8
+_COPY_SECONDS_A_BYTE = 2e-9
 
 
-def open_data(job: Job, data: Any, like: Schema | None = None, into: Location | None = None) -> Dataset:
+def open_data(
+    job: Job,
+    data: Any,
+    like: Schema | None = None,
+    into: Location | None = None,
+    classes: Sequence[Any] | None = None,
+) -> Dataset:
     """Read zarr in place and the rest into scratch; or, with `into`, anything into that empty folder as a store.
 
     `like` is a model's schema: its columns and roles are looked for, and infinite values are left for it to report.
+    `classes` are that model's, by which folder names are known as labels. In a dry run no features are written.
     """
     source = _Source(job, replace(job.reading, like=like), into)
     location = Location.of(data) if isinstance(data, str | os.PathLike) else foreign_zarr.location_of(data)
@@ -47,7 +56,7 @@ def open_data(job: Job, data: Any, like: Schema | None = None, into: Location | 
     if location.is_dir() and foreign_zarr.is_zarr(location):
         return source.from_zarr(location)
     if is_archive(job, location, like):
-        return extract(job, list_archive(job, location, like), like, into or job.scratch())
+        return extract(job, list_archive(job, location, like, classes), like, into or job.scratch())
     return source.from_table(location, str(location))
 
 
@@ -65,13 +74,16 @@ class _Source:
             def sink(block: np.ndarray) -> None:
                 if self.options.like is None:
                     check.see(block)
-                writer.append(block)
+                writer.append(block[:0] if self.job.dry_run else block)
                 advance(len(block))
 
             found = read_table(table, self.options, sink)
         check.refuse(name, found.schema)
         columns = {"id": found.ids, "label": found.labels, "group": found.groups} | self._given(found.rows)
-        return finish_store(store, name, writer.close(len(found.schema.features)), found.schema, columns)
+        X = writer.close(len(found.schema.features))
+        if self.job.dry_run:
+            X = self._declare(store, found.rows, X.shape[1], X.dtype)
+        return finish_store(store, name, X, found.schema, columns)
 
     def from_array(self, array: Any) -> Dataset:
         name = "the array"
@@ -92,13 +104,13 @@ class _Source:
         X = self._declare(
             store, rows, width, np.result_type(array.dtype, np.float32) if masked else array.dtype
         )
-        for start in range(0, rows, _CHUNKS_A_WRITE * X.chunk_rows):
-            block = array[start : start + _CHUNKS_A_WRITE * X.chunk_rows]
+        for chunk in () if self.job.dry_run else X.chunks:
+            block = array[chunk.start : chunk.stop]
             block = block.astype(X.dtype).filled(np.nan) if masked else np.asarray(block)
             if self.options.like is None:
                 check.see(block)
                 check.refuse(name, schema)
-            X.write(start, block)
+            X.write(chunk.start, block)
         return finish_store(store, name, X, schema, columns)
 
     def from_store(self, dataset: Dataset) -> Dataset:
@@ -126,9 +138,9 @@ class _Source:
             ids = columns["id"] if "id" in columns else dataset.column("id")
             labels, groups = join_label_sheet(ids, self.options)
             columns = {**columns, "label": labels} | ({} if groups is None else {"group": groups})
-            dataset = replace(
-                dataset, schema=replace(dataset.schema, group=self.options.group or dataset.schema.group)
-            )
+            roles = {"label": self.options.label or "label", "label_pattern": self.options.label_pattern}
+            schema = replace(dataset.schema, group=self.options.group or dataset.schema.group, **roles)
+            dataset = replace(dataset, schema=schema)
         kept = self._kept_columns(dataset)
         if self.into is None and len(kept) == len(dataset.schema.features):
             return dataset.with_columns(self.job.scratch(), columns) if columns else dataset
@@ -169,7 +181,13 @@ class _Source:
             )
             return graph.add("ingest", _write_chunk, X, rows.start, matrix.take(graph, rows), checked)
 
-        self.job.runner.map(write, X.chunks, "Writing the feature store")
+        if self.job.dry_run:
+            cost = Cost(
+                _COPY_SECONDS_A_BYTE * matrix.rows * matrix.row_bytes, 4 * X.chunk_rows * matrix.row_bytes
+            )
+            self.job.planned.append(Step("ingest", 2 * len(X.chunks), cost))
+        else:
+            self.job.runner.map(write, X.chunks, "Writing the feature store")
         return finish_store(store, name, X, schema, columns)
 
     def _declare(self, store: Location, rows: int, width: int, dtype: np.dtype) -> StoredArray:

@@ -7,7 +7,10 @@ from distclass.folds import check_folds
 from distclass.model.cases import Cases
 from distclass.model.files import save_model
 from distclass.model.fitting import fit_model
+from distclass.model.giveaways import warn_of_giveaways
+from distclass.model.projection import training_steps
 from distclass.model.recipe import Recipe
+from distclass.pipeline.dry_run import plan
 from distclass.pipeline.job import Job, Options
 from distclass.pipeline.sources import open_data
 from distclass.storage import model_files
@@ -34,6 +37,9 @@ def train(
         cases = Cases.of(dataset, classes, positive)
         check_folds(cases.labels, cases.groups, cases.classes, recipe.folds)
         job.runner.require_visible(dataset.X.location)
+        if job.dry_run:
+            return plan(job, dataset, training_steps(cases, recipe, job.runner.budget))
+        warn_of_giveaways(job.runner, cases)
         fitted = fit_model(job.runner, cases, recipe)
         return {
             "model": str(job.output),

@@ -21,6 +21,7 @@ class Schema:
     group: str | None = None
     label_pattern: str | None = None
     extractor: dict[str, Any] | None = None  # for images: what measured the features
+    image_column: str | None = None  # for images that a table named: its column of paths
     set_aside: dict[str, str] = field(default_factory=dict)  # column -> why it is no feature
 
     @classmethod

@@ -213,4 +213,4 @@ def test_explain_names_the_edges(fitted):
 
 def test_counts_that_cannot_fit_are_refused_up_front():
     with pytest.raises(InputError, match="bn on 200 features and 2 classes needs"):
-        train(BayesNet(), training_set(*numeric_rows(20, 200), budget=Budget(task_memory=10 * MB)))
+        train(BayesNet(), training_set(*numeric_rows(20, 200), budget=Budget(room=10 * MB)))

@@ -162,7 +162,7 @@ def test_default_rounds_fall_with_width():
 
 
 def test_a_table_that_cannot_fit_is_refused_up_front():
-    data = training_set(np.zeros((2_000, 100)), np.arange(2_000) % 2, budget=Budget(task_memory=MB))
+    data = training_set(np.zeros((2_000, 100)), np.arange(2_000) % 2, budget=Budget(room=MB))
     with pytest.raises(InputError, match="c45 on 2,000 rows of 100 features needs"):
         train(C45(), data)
 

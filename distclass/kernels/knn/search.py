@@ -85,6 +85,11 @@ def search(
     return Neighbours(found.gaps, np.where(found.rows < 0, -1, found.rows + first_row))
 
 
+def working_bytes(rows: int, width: int) -> int:
+    """What building an index of a block, or searching it, holds besides the block and the index."""
+    return 4 * min(_TILE_CELLS, 256 * rows) + 16 * width * min(rows, 4096)
+
+
 def merge_neighbours(parts: list[Neighbours]) -> Neighbours:
     gaps, rows = np.hstack([part.gaps for part in parts]), np.hstack([part.rows for part in parts])
     order = np.lexsort((rows, gaps), axis=1)[:, : parts[0].gaps.shape[1]]

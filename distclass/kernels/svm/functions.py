@@ -25,11 +25,11 @@ class Points:
 
     @classmethod
     def of(cls, rows: np.ndarray, dtype: Any, centre: np.ndarray | None = None) -> "Points":
-        if centre is None:
-            sample = np.sort(rows[:: max(1, len(rows) // 32)], axis=0)
-            centre = sample[len(sample) // 2] if len(rows) else np.zeros(rows.shape[1])
-        values = np.subtract(rows, centre, dtype=np.result_type(rows, dtype)).astype(dtype, copy=False)
-        return cls(values, _squares(read_only(values)), _squares(read_only(rows)), centre)
+        centre = _centre_of(rows) if centre is None else centre
+        moved = np.subtract(rows, centre, dtype=np.result_type(rows, dtype)) if centre.any() else rows
+        values = moved.astype(dtype, copy=False)
+        squares = _squares(read_only(values))
+        return cls(values, squares, squares if values is rows else _squares(read_only(rows)), centre)
 
     def __len__(self) -> int:
         return len(self.values)
@@ -108,6 +108,14 @@ def product_dtype(dtype: Any, width: int, spread: float, kernels: list[Kernel]) 
     """float32 where it doubles the speed and no kernel is steep enough to show its rounding."""
     gentle = max(kernel.gamma for kernel in kernels) * spread <= _SINGLE_UP_TO_STEEPNESS
     return np.float32 if dtype == np.float32 and width >= _SINGLE_FROM_WIDTH and gentle else np.float64
+
+
+def _centre_of(rows: np.ndarray) -> np.ndarray:
+    """A robust middle; zero, which spares a copy of the rows, if that is as near to them."""
+    sample = rows[:: max(1, len(rows) // 32)].astype(np.float64)
+    middle = np.sort(sample, axis=0)[len(sample) // 2] if len(rows) else np.zeros(rows.shape[1])
+    helps = len(rows) > 0 and middle @ middle > np.median(((sample - middle) ** 2).sum(axis=1))
+    return (middle * helps).astype(rows.dtype)
 
 
 def _power(base: np.ndarray, degree: int) -> np.ndarray:

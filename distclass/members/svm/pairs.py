@@ -16,7 +16,7 @@ CONVERGED, UNCONVERGED, UNSOLVED = 0, 1, 2
 
 @dataclass(frozen=True)
 class Layout:
-    """Which class and fold each row has. A pair's rows are those of its first class, then of its second."""
+    """Which class and fold each row has."""
 
     labels: np.ndarray
     folds: np.ndarray
@@ -28,7 +28,7 @@ class Layout:
         return np.split(order, np.cumsum(np.bincount(self.labels, minlength=len(self.class_weights)))[:-1])
 
     def pair_rows(self, pair: tuple[int, int]) -> np.ndarray:
-        return np.concatenate([self.rows_of[label] for label in pair])
+        return np.sort(np.concatenate([self.rows_of[label] for label in pair]))
 
 
 @dataclass(frozen=True)
@@ -40,8 +40,8 @@ class Geometry:
     points: Points | None
 
     @classmethod
-    def of(cls, first: np.ndarray, second: np.ndarray, dtype: np.dtype, whole_up_to: int) -> "Geometry":
-        points = Points.of(np.concatenate([first, second]), dtype)
+    def of(cls, rows: np.ndarray, dtype: np.dtype, whole_up_to: int) -> "Geometry":
+        points = Points.of(rows, dtype)
         if len(points) <= whole_up_to:
             return cls(points.raw_squares, points.mutual_distances(), None)
         return cls(points.raw_squares, None, points)
@@ -92,7 +92,8 @@ def solve_pair(
                 beta[:, place], bias[place] = found.beta, found.bias
                 status[place] = CONVERGED if found.converged else UNCONVERGED
             used = beta.any(axis=1)
-            fits.append(PairFit(pair, path, fold, rows[used], beta[used], bias, status))
+            kept = beta[used].astype(np.float64 if fold < 0 else path.kernel.decision_dtype)
+            fits.append(PairFit(pair, path, fold, rows[used].astype(np.int32), kept, bias, status))
         del solver  # before the next Gram matrix is made
     return fits
 
@@ -119,15 +120,10 @@ class Machines:
         n_classes = len(layout.class_weights)
         place_of_pair = {pair: place for place, pair in enumerate(class_pairs(n_classes))}
         place_of_path = {path: place for place, path in enumerate(paths)}
+        dtypes = {fit.path: fit.beta.dtype for fit in fits}
         machines = cls(
             rows,
-            [
-                np.zeros(
-                    (len(rows), n_classes - 1, len(p.costs)),
-                    np.float64 if fold < 0 else p.kernel.decision_dtype,
-                )
-                for p in paths
-            ],
+            [np.zeros((len(rows), n_classes - 1, len(path.costs)), dtypes[path]) for path in paths],
             [np.zeros((len(place_of_pair), len(path.costs))) for path in paths],
             [np.full(len(path.costs), CONVERGED) for path in paths],
         )

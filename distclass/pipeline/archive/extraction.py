@@ -14,6 +14,7 @@ from distclass.pipeline.archive.contents import Archive
 from distclass.pipeline.archive.measuring import Answers, Measurer, Written, files_at, write_rows
 from distclass.pipeline.archive.pacing import Pace, estimated_seconds, rounds, trial_rows
 from distclass.pipeline.job import Job
+from distclass.plan import Cost, Step
 from distclass.storage.arrays import StoredArray
 from distclass.storage.feature_store import Dataset, finish_store
 from distclass.storage.listing import MISSING, locate
@@ -27,7 +28,10 @@ def extract(job: Job, archive: Archive, like: Schema | None, into: Location) -> 
 
     extractor = restore(archive.extractor)
     features = tuple(map(Feature, extractor.feature_names))
-    if len(archive):
+    if len(archive) and job.dry_run:
+        X, written = _plan_features(job, archive, into / "X", len(features), extractor.dtype), []
+        archive = replace(archive, group_tag=None)
+    elif len(archive):
         X, written = _write_features(job, archive, into / "X", len(features), extractor.dtype)
     else:
         X, written = StoredArray.create(into / "X", (0, len(features)), extractor.dtype, 1), []
@@ -44,15 +48,37 @@ def extract(job: Job, archive: Archive, like: Schema | None, into: Location) -> 
     return finish_store(into, archive.name, X, schema, columns)
 
 
+def _paced(job: Job, archive: Archive, row_bytes: int) -> tuple[Measurer, Answers, Pace]:
+    job.runner.require_visible(*_sources(archive))
+    measurer, sizes = Measurer.of(job, archive), archive.sizes.to_numpy()
+    tried = _trial(job, archive, measurer, sizes)
+    timed = {row: answer.seconds for row, answer in tried.items() if answer.error is None}
+    return (
+        measurer,
+        tried,
+        Pace.of(estimated_seconds(sizes, timed), row_bytes, job.runner.budget, job.general.chunk_rows),
+    )
+
+
+def _plan_features(
+    job: Job, archive: Archive, location: Location, width: int, dtype: np.dtype
+) -> StoredArray:
+    """For a dry run. Pictures are decoded in child processes, so a task holds only features."""
+    row_bytes = width * dtype.itemsize
+    pace = _paced(job, archive, row_bytes)[2]
+    blocks = pace.blocks(row_bytes)
+    tasks = sum(len(pace.tasks(np.arange(rows.start, rows.stop))) for rows in blocks)
+    job.planned.append(
+        Step("extract", tasks, Cost(float(pace.seconds.sum()), 4 * max(map(len, blocks)) * row_bytes))
+    )
+    return StoredArray.create(location, (len(archive), width), dtype, pace.chunk_rows)
+
+
 def _write_features(
     job: Job, archive: Archive, location: Location, width: int, dtype: np.dtype
 ) -> tuple[StoredArray, list[Written]]:
     runner, row_bytes = job.runner, width * dtype.itemsize
-    runner.require_visible(*_sources(archive))
-    measurer, sizes = Measurer.of(job, archive), archive.sizes.to_numpy()
-    tried = _trial(job, archive, measurer, sizes)
-    timed = {row: answer.seconds for row, answer in tried.items() if answer.error is None}
-    pace = Pace.of(estimated_seconds(sizes, timed), row_bytes, runner.budget, job.general.chunk_rows)
+    measurer, tried, pace = _paced(job, archive, row_bytes)
     X = StoredArray.create(location, (len(archive), width), dtype, pace.chunk_rows)
     runner.require_writable(X.location)
 

@@ -39,17 +39,17 @@ def path_column(job: Job, table: Location, like: Schema | None) -> str | None:
         return names.require(given, "images.column")
     if like is None or names.first(like.names) is not None:
         return None
-    return _column_for_model(source, table.parent, names.first([like.id]))
+    return _column_for_model(source, table.parent, names.first([like.image_column]))
 
 
-def _column_for_model(source: Source, root: Location, trained_id: str | None) -> str:
-    """The column that gave a model its ids, if those were paths; else the only column that names files."""
+def _column_for_model(source: Source, root: Location, trained_on: str | None) -> str:
+    """The column that the model was trained on, if it holds paths; else the only column that names files."""
     first = next(iter(source.batches(Request(list(source.names)))), None)
     if first is None or not first.rows:
-        return trained_id or source.names[0]
+        return trained_on or source.names[0]
     found = [name for name in source.names if _names_files(root, first.columns[name][:_ROWS_LOOKED_AT])]
-    if trained_id in found or len(found) == 1:
-        return trained_id if trained_id in found else found[0]
+    if trained_on in found or len(found) == 1:
+        return trained_on if trained_on in found else found[0]
     problem = f"has several columns of paths ({quoted(found)})" if found else "names no file that exists"
     raise InputError(
         f"The model was trained on images, and the table {source.name} {problem}. "
@@ -102,7 +102,12 @@ def read_path_table(table: Location, column: str, options: ReadOptions) -> PathT
         )
     named = roles.columns
     schema = Schema(
-        (), id=named["id"], label=named.get("label"), group=named.get("group"), label_pattern=roles.pattern
+        (),
+        id=named["id"],
+        label=named.get("label"),
+        group=named.get("group"),
+        label_pattern=roles.pattern,
+        image_column=column,
     )
     return PathTable(files, ids, labels, groups, schema)
 

@@ -15,9 +15,7 @@ from PIL import Image
 
 import distclass
 from distclass.errors import DistclassError, DistclassWarning, InputError
-from distclass.pipeline import job as job_module
 from distclass.pipeline.archive import extract, list_archive
-from distclass.pipeline.image_settings import image_sections
 from distclass.pipeline.job import Job
 from distclass.storage import listing
 from distclass.storage.location import Location
@@ -125,7 +123,6 @@ def test_hangs_exits_and_deaths_by_chance(tmp_path, client, moody):
 
 @pytest.mark.slow
 def test_children_serve_a_whole_job_and_chunks_change_nothing(tmp_path, client, moody, monkeypatch):
-    monkeypatch.setattr(job_module, "IMAGE_SECTIONS", image_sections("moody"), raising=False)
     images = Location.of(write_greys(tmp_path / "images", range(50)))
     options = {"extractor": "moody", "settings": {"moody.gain": 2, "chunk_rows": 7}, "client": client}
     with Job(tmp_path / "out", options) as job:

@@ -1,0 +1,62 @@
+"""What training and scoring would cost. Tasks are counted in the real graphs; each member projects its own."""
+
+from collections import Counter
+
+from distclass.graph import Graph
+from distclass.members import MEMBERS
+from distclass.model.cases import Cases
+from distclass.model.fitting import training_graph
+from distclass.model.fused import Model
+from distclass.model.recipe import Recipe
+from distclass.plan import MB, Budget, Cost, Step
+from distclass.preprocess import Preprocessor
+
+SHARED = "read and fuse"
+_SMALL_CHANGE = 4 * MB  # what any task may hold beyond its arrays
+_CHUNK_BUFFERS = 32 * MB
+_READ_SECONDS_A_CELL = 2e-8
+
+
+def step_of(key: tuple[str, int]) -> str:
+    member = key[0].partition("-")[0]
+    return member if member in MEMBERS else SHARED
+
+
+def training_steps(cases: Cases, recipe: Recipe, budget: Budget, times: int = 1) -> list[Step]:
+    work = training_graph(cases, recipe, Preprocessor.assumed(cases.schema), budget)
+    data, sample = work.data, work.sample
+    costs = {member.name: member.training_cost(data, sample) for member in recipe.members}
+    # A member's rows are read and preprocessed in tasks of their own: the source, its copy in floats, and the result.
+    rows = min(
+        data.table.rows * (2 * data.table.row_bytes + data.dense.row_bytes),
+        max(c.memory for c in costs.values()),
+    )
+    fusing = 48 * sample.table.rows * data.n_classes * len(costs)
+    costs[SHARED] = Cost(
+        _READ_SECONDS_A_CELL * data.table.rows * data.dense.width, max(rows + _CHUNK_BUFFERS, fusing)
+    )
+    return _steps(work.graph, costs, times, times)
+
+
+def scoring_steps(model: Model, blocks: list[range], budget: Budget) -> list[Step]:
+    graph, rows = Graph(), blocks[-1].stop
+    graph.key_of(model.score(graph, graph.constant("block", None), budget))
+    per_block = max(map(len, blocks)) * model.bytes_per_row
+    costs = {
+        name: Cost(
+            rows * MEMBERS[name].seconds_per_row(fitted),
+            per_block + MEMBERS[name].scoring_memory(fitted, budget),
+        )
+        for name, fitted in model.members.items()
+    }
+    ids = 0 if model.case_ids is None else 8 * model.case_ids.nbytes
+    reading = rows * model.seconds_per_row - sum(cost.seconds for cost in costs.values())
+    return _steps(graph, costs | {SHARED: Cost(reading, per_block + ids + _CHUNK_BUFFERS)}, len(blocks), 1)
+
+
+def _steps(graph: Graph, costs: dict[str, Cost], copies: int, times: int) -> list[Step]:
+    tasks = Counter(map(step_of, graph.tasks))
+    return [
+        Step(name, copies * tasks[name], Cost(times * cost.seconds, cost.memory + _SMALL_CHANGE))
+        for name, cost in costs.items()
+    ]
