@@ -32,12 +32,8 @@ def keep_model(attempt: Attempt, source: Location) -> Location:
     return kept
 
 
-def model_ids(output: JobOutput) -> list[str]:
-    return list(filter(_MODEL_ID.fullmatch, atomic.names_in(output.models)))
-
-
 def prune_models(output: JobOutput, named: Collection[str]) -> None:
-    for model_id in model_ids(output):
+    for model_id in filter(_MODEL_ID.fullmatch, atomic.names_in(output.models)):
         if model_id not in named:
             _remove(output.models / model_id)
 

@@ -22,6 +22,11 @@ from tests.pipeline.rescore.nights import CLASSES, png, toml, work
 pytestmark = pytest.mark.slow
 
 
+def objects(folder):
+    """Not its children: SeaweedFS goes on listing a prefix for a while after its last object has gone."""
+    return [path.removeprefix(f"{folder.path}/") for path in folder.fs.find(folder.path)]
+
+
 def test_nights_on_the_same_workers(s3, s3_options, two_workers, tmp_path, monkeypatch):
     # Another client, which shares no cache with the job's.
     other = Location(fsspec.filesystem("s3", skip_instance_cache=True, use_listings_cache=False), s3.path)
@@ -71,7 +76,7 @@ def test_nights_on_the_same_workers(s3, s3_options, two_workers, tmp_path, monke
     assert (work(third), latest()) == ((0, 8), second["run_id"])
     night(accept=third["run_id"])
     assert latest() == third["run_id"]
-    assert (other / f"scores/runs/{first['run_id']}").children() == ["notes.txt"]
+    assert objects(other / f"scores/runs/{first['run_id']}") == ["notes.txt"]
     assert b"testsecret" not in (other / f"scores/runs/{third['run_id']}/run.json").read_bytes()
 
     monkeypatch.setitem(fsspec.config.conf, "s3", s3_options)
@@ -85,7 +90,7 @@ def test_an_unfinished_run_is_cleared_away(s3):
         (output.run(killed.run_id) / "predictions/part-00000000.parquet").write_bytes(b"half")
     assert output.run_ids() == [killed.run_id]
     with attempting(output, 60):
-        assert output.run_ids() == []
+        assert objects(s3 / "runs") == []
 
 
 def test_of_many_that_try_at_once_one_wins(s3):

@@ -43,7 +43,8 @@ def test_a_table_from_ingest_to_inspect(s3, two_workers, tmp_path):
 
     kinds = [distclass.inspect(f"{url}/{name}", verify=True)["kind"] for name in ("store", "model", "out")]
     assert kinds == ["feature store", "model", "predictions"]
-    assert s3.children() == ["cases.csv", "model", "out", "report", "store"]
+    left = {path.split("/")[2] for path in s3.fs.find(s3.path)}
+    assert left == {"cases.csv", "model", "out", "report", "store"}
 
 
 def test_images_and_their_label_sheet(s3, two_workers):

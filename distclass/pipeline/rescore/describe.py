@@ -5,7 +5,6 @@ from typing import Any
 from distclass.errors import InputError
 from distclass.messages import progress
 from distclass.storage import job_output
-from distclass.storage.job_models import model_ids
 from distclass.storage.job_output import PREDICTIONS, RECORD, JobOutput
 from distclass.storage.location import Location
 from distclass.storage.model_files import ModelFiles
@@ -32,7 +31,7 @@ def describe_output(location: Location, verify: bool) -> dict[str, Any] | None:
         "kind": job_output.KIND,
         **{key: published.get(key) for key in ("run_id", "model_id", "predictions", "rows", "failed")},
         "runs": runs,
-        "models": model_ids(output),
+        "models": sorted({run["model_id"] for run in runs}),
     }
 
 

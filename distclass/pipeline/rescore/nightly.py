@@ -9,7 +9,7 @@ from importlib.metadata import version
 from typing import Any
 
 from distclass._version import __version__
-from distclass.errors import InputError
+from distclass.errors import DistclassError, InputError
 from distclass.messages import note, warn
 from distclass.model.files import open_model
 from distclass.model.fused import Model
@@ -57,6 +57,8 @@ class Previous:
         try:
             return cls(record, Side.of(Predictions.open(folder / PREDICTIONS)))
         except InputError as error:
+            if _is_storage_fault(error.__cause__):  # it may pass, and is no reason to go round the gates
+                raise DistclassError(f"The last run cannot be read: {error.__cause__}. Try again.") from error
             warn(f"The last run cannot be read, so this one is compared with nothing. {error}")
             return None
 
@@ -140,6 +142,12 @@ class Nightly:
         self.attempt.lease.require()
         (folder / RECORD).write_bytes(job_output.as_json(record))
         return record
+
+
+def _is_storage_fault(cause: BaseException | None) -> bool:
+    """Not a file that is gone, nor damage, which Arrow reports as a bare OSError."""
+    is_bare = type(cause) is OSError and cause.errno is None
+    return isinstance(cause, OSError) and not isinstance(cause, FileNotFoundError) and not is_bare
 
 
 def _compare(previous: Previous | None, folder: Location) -> dict[str, Any]:

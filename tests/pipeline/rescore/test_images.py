@@ -9,6 +9,7 @@ import pytest
 import distclass
 from distclass import DistclassError, DistclassWarning
 from distclass.pipeline.rescore import image_rows
+from tests.pipeline.archive.pictures import write_dicom
 from tests.pipeline.rescore.nights import assert_same, png, put, read, work
 
 
@@ -71,6 +72,19 @@ def test_labels_and_groups_follow_the_sheet_without_any_work(site):
     assert (work(result), result["accuracy"], set(site.published()["group"])) == ((0, 0), 1, {"p2"})
 
 
+@pytest.mark.slow
+def test_groups_from_a_dicom_tag_are_cached_with_the_features(site):
+    pytest.importorskip("pydicom")
+    write_dicom(site.archive / "scan.dcm", 70, PatientID="p7")
+    site.run()
+    site.configure(group="PatientID")
+    site.run()
+    site.use("strict")
+    assert work(site.run()) == (0, 11)
+    assert site.published().set_index("id")["group"].dropna().to_dict() == {"scan.dcm": "p7"}
+
+
+@pytest.mark.slow
 def test_an_id_that_is_pointed_to_another_file_of_the_same_size_and_time_is_scored_again(site):
     for name, level in (("a.pgm", 70), ("b.pgm", 170)):
         (site.archive / name).write_bytes(b"P5 4 4 255\n" + bytes([level] * 16))

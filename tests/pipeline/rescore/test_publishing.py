@@ -1,5 +1,6 @@
 """Gates, accepting, the record of a run, pruning, and who may publish."""
 
+import errno
 import json
 import shutil
 import threading
@@ -172,6 +173,21 @@ def test_a_newer_or_damaged_pointer_is_refused_and_a_lost_run_is_replaced(desk):
     shutil.rmtree(desk.output / "runs")
     with pytest.warns(DistclassWarning, match="last run cannot be read"):
         assert desk.run()["added"] == 20
+
+
+def test_a_passing_fault_in_reading_the_last_run_does_not_open_the_gates(desk, cases, monkeypatch):
+    run_id, open_file = desk.run()["run_id"], Location.open
+
+    def fail_on_the_last_run(location):
+        if run_id in location.path:
+            raise OSError(errno.EIO, "Input/output error")
+        return open_file(location)
+
+    desk.save(cases[:2])
+    monkeypatch.setattr(Location, "open", fail_on_the_last_run)
+    with pytest.raises(DistclassError, match=r"last run cannot be read.*Input/output") as failed:
+        desk.run()
+    assert (failed.value.exit_status, desk.latest()["run_id"]) == (1, run_id)
 
 
 def test_the_model_is_the_one_that_was_there_at_the_start(desk, monkeypatch):

@@ -1,0 +1,176 @@
+"""Nightly rescoring of Fashion-MNIST as PNG files: does the work follow what changed, and how does it scale?
+
+    python benchmarks/nightly.py [--files 70000] [--scale 10] [--fashion FOLDER] [--work FOLDER]
+
+Every run is a process of its own. Its time leaves out the imports and the start of the cluster. Its memory is the
+peak of the client alone, as the worker is another process. The exit status is 1 if a target is missed.
+"""
+
+import argparse
+import gzip
+import io
+import multiprocessing
+import os
+import random
+import sys
+import tempfile
+import time
+from concurrent.futures import ProcessPoolExecutor
+from dataclasses import dataclass
+from pathlib import Path
+from typing import Any
+
+import numpy as np
+from PIL import Image
+
+import distclass
+from distclass.cluster import local_client
+from distclass.pipeline.run import run
+
+TRAINING_FILES = 1000
+FILES_A_FOLDER = 500
+MOST_SHARE_OF_FIRST = 0.15
+
+
+@dataclass(frozen=True)
+class Night:
+    result: dict[str, Any]
+    seconds: float
+    peak: int  # bytes
+
+
+def fashion(folder: Path) -> tuple[np.ndarray, np.ndarray]:
+    def read(name: str, header: int) -> np.ndarray:
+        parts = (
+            gzip.decompress((folder / f"{part}-{name}-ubyte.gz").read_bytes()) for part in ("train", "t10k")
+        )
+        return np.concatenate([np.frombuffer(part, np.uint8, offset=header) for part in parts])
+
+    return read("images-idx3", 16).reshape(-1, 28, 28), read("labels-idx1", 8)
+
+
+def save(path: Path, pixels: np.ndarray) -> None:
+    content = io.BytesIO()
+    Image.fromarray(pixels).save(content, "png", compress_level=1)
+    path.parent.mkdir(parents=True, exist_ok=True)
+    path.write_bytes(content.getvalue())
+
+
+def name_of(number: int, ending: str = "") -> str:
+    return f"shelf-{number // FILES_A_FOLDER:03}/{number:06}{ending}.png"
+
+
+def link_copies(source: Path, target: Path, files: int, copies: int) -> None:
+    for copy in range(copies):
+        for number in range(files):
+            link = target / f"site-{copy}" / name_of(number)
+            if number % FILES_A_FOLDER == 0:
+                link.parent.mkdir(parents=True)
+            os.link(source / name_of(number), link)
+
+
+def add_one_percent(archives: list[Path], images: np.ndarray) -> int:
+    chosen = random.Random(0).sample(range(len(images)), max(1, len(images) // 100))
+    for archive in archives:
+        for number in chosen:
+            save(archive / name_of(number, "-new"), images[number, :, ::-1])
+    return len(chosen) * len(archives)
+
+
+def peak_memory() -> int:
+    """Unlike getrusage, this does not inherit the parent's peak."""
+    status = dict(line.split(":", 1) for line in Path("/proc/self/status").read_text().splitlines())
+    return int(status["VmHWM"].split()[0]) * 1024
+
+
+def timed_run(job: Path) -> Night:
+    with local_client(workers=1) as client:
+        client.run(_import_on_worker)
+        started = time.perf_counter()
+        result = run(job, client=client, quiet=True)
+        return Night(result, time.perf_counter() - started, peak_memory())
+
+
+def _import_on_worker() -> None:
+    """To unpickle this, a worker imports this file, and distclass with it."""
+
+
+def night(title: str, job: Path) -> Night:
+    with ProcessPoolExecutor(1, multiprocessing.get_context("spawn")) as process:
+        found = process.submit(timed_run, job).result()
+    counts = "".join(f"{found.result[key]:>11,}" for key in ("rows", "extracted", "scored"))
+    print(f"{title:<26}{counts}{found.seconds:>9.2f}{found.peak / 1e6:>11.0f}", flush=True)
+    return found
+
+
+def job_for(archive: Path) -> Path:
+    job = archive.with_suffix(".toml")
+    job.write_text(f'[predict]\nmodel = "model"\ndata = "{archive.name}"\noutput = "{archive.name}-scores"\n')
+    return job
+
+
+def prepare(work: Path, images: np.ndarray, labels: np.ndarray) -> None:
+    for number in range(min(TRAINING_FILES, len(images))):
+        save(work / "known" / f"class-{labels[number]}" / f"{number}.png", images[number])
+    for number, pixels in enumerate(images):
+        save(work / "archive" / name_of(number), pixels)
+    distclass.train(work / "known", work / "model", extractor="pixels", members="nb", folds=2, quiet=True)
+    night("warming compiled kernels", job_for(work / "known"))
+
+
+def one_size(
+    title: str, archive: Path, sites: list[Path], images: np.ndarray
+) -> tuple[list[Night], dict[str, bool]]:
+    job = job_for(archive)
+    first, same = night(f"{title}: first", job), night(f"{title}: nothing changed", job)
+    added = add_one_percent(sites, images)
+    grown = night(f"{title}: 1% new", job)
+    share = grown.seconds / first.seconds
+    return [first, same, grown], {
+        f"{title}: nothing changed, no work": same.result["extracted"] == same.result["scored"] == 0,
+        f"{title}: only the {added:,} new files": grown.result["extracted"]
+        == grown.result["scored"]
+        == added,
+        f"{title}: 1% new takes {share:.1%} of the first run": share <= MOST_SHARE_OF_FIRST,
+    }
+
+
+def growth(small: list[Night], large: list[Night], scale: int) -> dict[str, bool]:
+    targets = {}
+    for title, one, many in zip(("first", "nothing changed", "1% new"), small, large, strict=True):
+        seconds, memory = many.seconds / one.seconds, many.peak / one.peak
+        per_file = (many.peak - one.peak) / (many.result["rows"] - one.result["rows"])
+        text = f"{title}: time ×{seconds:.1f}, memory ×{memory:.1f}, {per_file:,.0f} bytes more for each file"
+        targets[text] = max(seconds, memory) <= scale
+    return targets
+
+
+def main() -> int:
+    parser = argparse.ArgumentParser(
+        description=__doc__, formatter_class=argparse.RawDescriptionHelpFormatter
+    )
+    parser.add_argument("--files", type=int, default=70_000)
+    parser.add_argument(
+        "--scale", type=int, default=10, help="hard links to each file; 1 leaves that part out"
+    )
+    parser.add_argument("--fashion", type=Path, default=Path("/usr/share/datasets/fashion-mnist"))
+    parser.add_argument("--work", type=Path, help="where to put the temporary folder")
+    options = parser.parse_args()
+    images, labels = (values[: options.files] for values in fashion(options.fashion))
+    print(f"{'run':<26}{'rows':>11}{'extracted':>11}{'scored':>11}{'seconds':>9}{'client MB':>11}")
+    with tempfile.TemporaryDirectory(dir=options.work) as name:
+        work = Path(name)
+        prepare(work, images, labels)
+        small, targets = one_size("×1", work / "archive", [work / "archive"], images)
+        if options.scale > 1:
+            link_copies(work / "archive", work / "linked", len(images), options.scale)
+            sites = sorted((work / "linked").iterdir())
+            large, more = one_size(f"×{options.scale}", work / "linked", sites, images)
+            targets |= more | growth(small, large, options.scale)
+    for text, is_met in targets.items():
+        print(f"{'met   ' if is_met else 'MISSED'} {text}")
+    return 0 if all(targets.values()) else 1
+
+
+if __name__ == "__main__":
+    sys.exit(main())
