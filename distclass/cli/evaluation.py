@@ -25,7 +25,9 @@ from distclass.cli.summaries import Result, table
 )
 @options.per_group
 @click.option("--memberships", is_flag=True, help="Add each member's memberships to the predictions.")
-@options.together(options.reading, options.training, options.cluster, options.overwrite, options.talk)
+@options.together(
+    options.reading, options.training, options.cluster, options.overwrite, options.dry_run, options.talk
+)
 def evaluate(**given: Any) -> None:
     """Estimate how well a model of DATA does on new cases, into REPORT."""
     execute("evaluate", summary, given)

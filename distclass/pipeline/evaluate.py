@@ -11,7 +11,10 @@ from distclass.folds import check_folds
 from distclass.messages import warn
 from distclass.model.alignment import Alignment
 from distclass.model.cases import Cases
+from distclass.model.giveaways import warn_of_giveaways
+from distclass.model.projection import training_steps
 from distclass.model.recipe import Recipe, whole_number
+from distclass.pipeline.dry_run import plan
 from distclass.pipeline.evaluation import files, leaks, splits, summary
 from distclass.pipeline.evaluation.answers import BASELINE, Exam, exam_of_groups, exam_of_rows
 from distclass.pipeline.evaluation.trials import Trials, run_trials
@@ -78,6 +81,9 @@ def evaluate(
         for text in cautions:
             warn(text)
         job.runner.require_visible(dataset.X.location, tested.X.location)
+        if job.dry_run:
+            return plan(job, dataset, training_steps(cases, recipe, job.runner.budget, len(design.splits)))
+        warn_of_giveaways(job.runner, cases)
         study = _Study(dataset, tested, cases, recipe, design, rule)
         trials = run_trials(job.runner, design, cases, tested, recipe)
         if test is not None:
@@ -106,7 +112,7 @@ def _refuse_mixed_designs(outer_folds: int | None, test: Any, test_y: Any, test_
 def _open_test(job: Job, cases: Cases, test: Any, y: Any, groups: Any) -> Dataset:
     """Read as `predict` would, and checked now, so that a wrong file does not cost the training."""
     job.options = {**job.options, "y": y, "groups": groups}
-    dataset = open_data(job, test, like=cases.schema)
+    dataset = open_data(job, test, like=cases.schema, classes=cases.classes)
     Alignment.between(dataset.schema, cases.schema, cases.matrix.dtype, dataset.name)
     if not value_counts(dataset, "label"):
         raise InputError(

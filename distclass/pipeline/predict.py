@@ -3,6 +3,8 @@
 from typing import Any, Unpack
 
 from distclass.model.files import open_model
+from distclass.model.projection import scoring_steps
+from distclass.pipeline.dry_run import plan
 from distclass.pipeline.job import Job, Options
 from distclass.pipeline.per_group import GroupRule, add_verdicts, parse_rule
 from distclass.pipeline.scoring import Scoring, counted, warn_about
@@ -25,13 +27,16 @@ def predict(
         location, rule_name = Location.of(model), parse_rule(per_group)
         fitted = open_model(location)
         folder = job.publishing(predictions.OUTPUT)
-        dataset = open_data(job, data, like=fitted.schema)
+        dataset = open_data(job, data, like=fitted.schema, classes=fitted.classes)
         rule = None if rule_name is None else GroupRule.of(rule_name, fitted, dataset)
         scoring = Scoring.of(fitted, dataset, memberships)
         scored = folder if rule is None else job.scratch()
         job.runner.require_visible(location, dataset.X.location, folder)
         for written in dict.fromkeys([folder, scored]):
             job.runner.require_writable(written)
+        if job.dry_run:
+            blocks = scoring.blocks(job.runner.budget, job.general.chunk_rows)
+            return plan(job, dataset, scoring_steps(fitted, blocks, job.runner.budget))
         counts = scoring.write(job.runner, scored, job.general.chunk_rows)
         predictions.mark_complete(scored, counts["parts"])
         result = {

@@ -1,0 +1,184 @@
+"""The command line as a user meets it: what goes to stdout and stderr, and the exit status."""
+
+import json
+import os
+import pty
+import subprocess
+import sys
+from pathlib import Path
+
+import numpy as np
+import pytest
+
+from distclass.cli import main
+from tests.samples import cases, read, run_command, run_python
+
+FAST = [
+    "--members",
+    "knn,svm,nb",
+    "--set",
+    "svm.C=[1,10]",
+    "--set",
+    "svm.kernel=[linear]",
+    "--set",
+    "knn.k=3",
+]
+
+
+@pytest.fixture
+def command(client, tmp_path, monkeypatch, capsys):
+    """Runs a command in this process, on the shared cluster, in a folder that holds cases.csv."""
+    monkeypatch.chdir(tmp_path)
+    cases().to_csv("cases.csv", index=False)
+
+    def run(*arguments):
+        monkeypatch.setattr(sys, "argv", ["distclass", *arguments])
+        with client.as_current(), pytest.raises(SystemExit) as ended:
+            main()
+        return ended.value.code or 0, *capsys.readouterr()
+
+    return run
+
+
+def test_json_is_one_object_on_stdout_with_the_promised_keys(command):
+    ingest = json.loads(command("ingest", "cases.csv", "store", "--json")[1])
+    assert (
+        ingest.items()
+        >= {"rows": 90, "features": 4, "failed": 0, "classes": {"a": 30, "b": 30, "c": 30}}.items()
+    )
+    train = json.loads(command("train", "store", "model", *FAST, "--json")[1])
+    assert train.keys() >= {"model_id", "rows", "features", "classes", "grouped_by"}
+    assert [entry["params"] for entry in train["members"]["svm"]["grid"]] == [
+        {"kernel": "linear", "C": c} for c in (1, 10)
+    ]
+    assert train["members"]["knn"].keys() >= {"params", "cv_accuracy", "weight"}
+    predict = json.loads(command("predict", "model", "cases.csv", "out", "--memberships", "--json")[1])
+    assert (predict["model_id"], predict["rows"], predict["failed"]) == (train["model_id"], 90, 0)
+    assert predict["accuracy"] == (read("out")["label"] == cases()["label"]).mean()
+    assert "svm_p_a" in read("out")
+    for path, kind in (("store", "feature store"), ("model", "model"), ("out", "predictions")):
+        assert json.loads(command("inspect", path, "--verify", "--json")[1])["kind"] == kind
+        assert "all checksums match" in command("inspect", path, "--verify")[1]
+
+
+def test_train_ends_with_a_table_and_logs_plain_lines(command):
+    status, out, err = command("train", "cases.csv", "model", *FAST)
+    assert status == 0
+    assert "Features (4): size, density, age, shape" in out
+    assert [line.split()[0] for line in out.splitlines()[-5:]] == ["member", "knn", "svm", "nb", "fused"]
+    assert "Tuning and fitting: done" in err
+    assert not {"\x1b", "\r"} & set(out + err)
+
+
+def test_quiet_says_nothing_and_a_dry_run_prints_the_plan(command):
+    assert "memory a task" in command("train", "cases.csv", "model", *FAST, "--dry-run")[1]
+    assert command("train", "cases.csv", "model", *FAST, "--quiet") == (0, "", "")
+
+
+def test_inspect_prints_a_tree_and_the_networks_edges(command):
+    command("train", "cases.csv", "model", "--members", "c45,bn,svm,nb", "--set", "c45.rounds=2")
+    out = command("inspect", "model", "--explain", "c45,bn,svm,nb")[1]
+    assert all(part in out for part in ("|   ", " <= ", " -> ", "support vectors", "±"))
+
+
+def test_labels_cannot_steer_the_terminal(command):
+    cases().replace({"label": {"a": "\x1b[2J[bold]"}}).to_parquet("odd.parquet")
+    assert "\\x1b[2J[bold] (30)" in command("ingest", "odd.parquet", "store")[1]
+
+
+def test_a_column_that_gives_the_label_away_is_named(command):
+    table = cases()
+    noise = np.random.default_rng(0).random(90)
+    table.assign(
+        score=table["label"].map(ord) + noise / 2, ward=table["label"] + (noise * 2).astype(int).astype(str)
+    ).to_csv("leaky.csv", index=False)
+    assert (
+        "Column 'score', 'ward' alone gives the label away"
+        in command("train", "leaky.csv", "leaky", "--members", "nb")[2]
+    )
+    table.sort_values("label").assign(same=1).to_csv("sorted.csv", index=False)
+    assert "gives the label away" not in command("train", "sorted.csv", "sorted", "--members", "nb")[2]
+
+
+@pytest.mark.parametrize(
+    ("arguments", "quoted"),
+    [
+        (["train", "absent.csv", "model"], "absent.csv'"),
+        (["train", "cases.csv", "model", "--label", "diagnosis"], "'diagnosis'"),
+        (["train", "cases.csv", "cases.csv", "--overwrite"], "cases.csv' already exists"),
+        (["train", "cases.csv", "model", "--set", "svm.C"], "'svm.C' should be KEY=VALUE"),
+        (["train", "cases.csv", "model", "--set", "svm.C=1,10"], "'1,10'"),
+        (["train", "cases.csv", "model", "--folds", "many"], "'many'"),
+        (["train", "cases.csv", "model", "--workers", "0"], "--workers cannot be 0"),
+        (["train", "cases.csv", "model", "--memory-limit", "lots"], "'lots'"),
+        (["train", "cases.csv", "model", "--scheduler-file", "absent.json"], "'absent.json'"),
+        (["train", "cases.csv", "cases.csv/model"], "cases.csv'"),
+        (["train", "cases.csv"], "MODEL"),
+        (["predict", "absent", "cases.csv", "out"], "no model at"),
+        (["predict", "cases.csv", "cases.csv", "out"], "is not a model"),
+        (["inspect", "cases.csv"], "is not a feature store"),
+        (["tarin"], "'tarin'"),
+    ],
+)
+def test_bad_input_is_status_2_and_one_line(command, arguments, quoted):
+    status, out, err = command(*arguments)
+    [message] = [line for line in err.splitlines() if not line.startswith("Reading rows")]
+    assert (status, out) == (2, "")
+    assert message.startswith("Error: ")
+    assert quoted in message
+    assert os.listdir() == ["cases.csv"]
+
+
+def test_a_failure_is_status_1_and_shows_a_traceback_only_with_debug(command, monkeypatch):
+    def full_disk(*_):
+        raise OSError(28, "No space left on device")
+
+    monkeypatch.setattr("distclass.storage.location.Location.write_bytes", full_disk)
+    status, _, err = command("ingest", "cases.csv", "store")
+    assert (status, "No space left" in err, "Traceback" in err) == (1, True, False)
+    assert "Traceback" in command("ingest", "cases.csv", "store", "--debug")[2]
+    assert os.listdir() == ["cases.csv"]
+
+
+def test_help_imports_nothing_heavy():
+    done = run_python("-X", "importtime", "-m", "distclass", "train", "--help")
+    imported = {line.rpartition("|")[2].strip() for line in done.stderr.splitlines()}
+    assert "--members" in done.stdout
+    assert "click" in imported
+    assert not imported & {"dask", "distributed", "numba", "numpy", "pyarrow", "sklearn"}
+
+
+def test_worker_processes_start_under_python_dash_m(tmp_path):
+    cases().to_csv(tmp_path / "cases.csv", index=False)
+    done = run_command(
+        "train", "cases.csv", "model", "--members", "nb", "--workers", "2", "--json", "--quiet", cwd=tmp_path
+    )
+    assert (done.returncode, done.stderr) == (0, "")
+    assert json.loads(done.stdout)["rows"] == 90
+
+
+def test_the_installed_command_draws_bars_on_a_terminal(tmp_path):
+    cases().to_csv(tmp_path / "cases.csv", index=False)
+    screen, terminal = pty.openpty()
+    arguments = [
+        Path(sys.executable).with_name("distclass"),
+        "train",
+        "cases.csv",
+        "model",
+        "--members",
+        "nb",
+        "--workers",
+        "1",
+    ]
+    environment = os.environ | {"TERM": "xterm", "PYTHONIOENCODING": "utf-8"}
+    with subprocess.Popen(
+        arguments, cwd=tmp_path, stderr=terminal, stdout=subprocess.DEVNULL, env=environment
+    ) as process:
+        os.close(terminal)
+        shown = b""
+        with pytest.raises(OSError, match="Input/output"):  # how a terminal says that its program has ended
+            while True:
+                shown += os.read(screen, 4096)
+    os.close(screen)
+    assert process.returncode == 0
+    assert all(part in shown.decode() for part in ("Tuning and fitting", "━", "100%"))
