@@ -80,6 +80,7 @@ class ClusterRunner(Runner):
         self._watchdog = Watchdog(client, timeout)
         workers = self._watchdog.await_workers(min_workers).values()
         self._budget = Budget.of_workers([(worker["nthreads"], worker["memory_limit"]) for worker in workers])
+        self._version_checked: set[str] | None = None  # these workers; None if versions are not checked
 
     @property
     def budget(self) -> Budget:
@@ -89,7 +90,10 @@ class ClusterRunner(Runner):
         return self.client.as_current()
 
     def check_versions(self) -> None:
-        preflight.check_versions(self._watchdog.ask(self.client.get_versions, packages=preflight.PACKAGES))
+        """Check every node now, and from now on each worker that joins."""
+        versions = self._watchdog.ask_workers(self.client.get_versions, packages=preflight.PACKAGES)
+        preflight.check_versions(versions)
+        self._version_checked = set(versions["workers"])
 
     def reset_caches(self) -> None:
         """Empty each worker's cache of models, and size it for these workers."""
@@ -103,7 +107,7 @@ class ClusterRunner(Runner):
 
     def on_each_worker(self, function: Callable[..., Any], *arguments: Any) -> dict[str, Any]:
         """Each worker's result or exception, by its address."""
-        return dict(self._watchdog.ask(self.client.run, function, *arguments, on_error="return"))
+        return dict(self._watchdog.ask_workers(self.client.run, function, *arguments, on_error="return"))
 
     def _compute(self, graph: Graph, nodes: Sequence[Node], reached: Callable[[float], None]) -> list[Any]:
         keys = [graph.key_of(node) for node in nodes]
@@ -116,16 +120,22 @@ class ClusterRunner(Runner):
             results = in_background(self.client.gather, futures)
             self._watchdog.restart_clock()
             while wait([results], POLL_SECONDS).not_done:
-                self._watchdog.check_pulse()
+                self._check_workers()
                 unfinished = self._watchdog.ask(self.client.run_on_scheduler, _unfinished_tasks, graph.token)
                 reached(1 - unfinished / len(tasks) if unfinished else 0)
             found = self._checked(results)
         except BaseException:
-            if self.client.status == "running":
+            if self._watchdog.scheduler_answers:
                 wait([in_background(self.client.cancel, futures)], _CANCEL_SECONDS)
             raise
         reached(1)
         return found
+
+    def _check_workers(self) -> None:
+        workers = self._watchdog.workers()
+        self._watchdog.check_pulse(workers)
+        if self._version_checked is not None and workers.keys() - self._version_checked:
+            self.check_versions()
 
     def _checked(self, results: Future[Any]) -> list[Any]:
         try:

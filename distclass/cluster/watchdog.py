@@ -1,9 +1,10 @@
 """Dask waits for ever on a cluster that has stopped. Every wait of ours goes through here, and ends."""
 
+import asyncio
 import threading
 import time
 from collections.abc import Callable
-from concurrent.futures import Future
+from concurrent.futures import Future, wait
 from typing import Any, TypeVar
 
 from distributed import Client
@@ -13,7 +14,8 @@ from distclass.messages import note
 
 T = TypeVar("T")
 POLL_SECONDS = 0.5
-_LEAST_ANSWER_SECONDS = 10  # a busy scheduler is not a lost one, however short the timeout
+LEAST_SILENCE_SECONDS = 10  # a busy node is not a lost one, however short the timeout
+_LEAST_WORKER_SECONDS = 60  # a worker's first call imports our libraries, perhaps from a network disk
 
 
 class Watchdog:
@@ -21,19 +23,50 @@ class Watchdog:
         self._client, self._timeout = client, timeout
         self._address = client.scheduler.address if client.scheduler else "its address"
         self._heartbeat, self._alive_at = 0.0, time.monotonic()
+        self._silence = max(timeout, LEAST_SILENCE_SECONDS)
+        self._unanswered: Future[Any] | None = None
+
+    @property
+    def scheduler_answers(self) -> bool:
+        """As far as is known without asking it."""
+        return self._client.status == "running" and (self._unanswered is None or self._unanswered.done())
 
     def ask(self, call: Callable[..., T], *arguments: Any, **keywords: Any) -> T:
-        """The result of a short call on the client."""
+        """The result of a short call to the scheduler."""
         answer = in_background(call, *arguments, **keywords)
-        patience = max(self._timeout, _LEAST_ANSWER_SECONDS)
-        try:
-            return answer.result(patience)
-        except Exception as error:
-            if not answer.done():
+        deadline = time.monotonic() + self._silence
+        while wait([answer], POLL_SECONDS).not_done:
+            if self._client.status != "running":
+                raise self.lost()
+            if time.monotonic() > deadline:
+                self._unanswered = answer
                 raise DistclassError(
-                    f"The cluster at {self._address} has not answered for {patience:g} s. "
-                    "Check its scheduler and workers, and run the job again."
-                ) from None
+                    f"The scheduler at {self._address} has not answered for {self._silence:g} s. "
+                    "Check it, and run the job again."
+                )
+        return self._result(answer)
+
+    def ask_workers(self, call: Callable[..., T], *arguments: Any, **keywords: Any) -> T:
+        """The result of a short call that the scheduler passes to every worker. It must bear being repeated."""
+        patience = max(self._timeout, _LEAST_WORKER_SECONDS)
+        deadline = time.monotonic() + patience
+        asked, answer = self.workers(), in_background(call, *arguments, **keywords)
+        while wait([answer], POLL_SECONDS).not_done:
+            present = self.workers()
+            if asked.keys() - present.keys():  # the scheduler would go on waiting for the one that left
+                asked, answer = present, in_background(call, *arguments, **keywords)
+            elif time.monotonic() > deadline:
+                quietest = min(present, key=lambda worker: present[worker]["last_seen"], default="none")
+                raise DistclassError(
+                    f"A worker of {self._address} has not answered for {patience:g} s (silent the longest: "
+                    f"{quietest}). Restart it, and run the job again."
+                )
+        return self._result(answer)
+
+    def _result(self, answer: Future[T]) -> T:
+        try:
+            return answer.result()
+        except (Exception, asyncio.CancelledError) as error:
             if self._client.status != "running" or isinstance(error, OSError):
                 raise self.lost() from error
             raise
@@ -65,14 +98,15 @@ class Watchdog:
     def restart_clock(self) -> None:
         self._alive_at = time.monotonic()
 
-    def check_pulse(self) -> None:
+    def check_pulse(self, workers: dict[str, dict[str, Any]]) -> None:
         """Fail if no worker has been heard from for the whole timeout."""
-        heartbeat = max((worker["last_seen"] for worker in self.workers().values()), default=0.0)
+        heartbeat = max((worker["last_seen"] for worker in workers.values()), default=0.0)
+        patience = self._silence if workers else self._timeout
         if heartbeat > self._heartbeat:
             self._heartbeat, self._alive_at = heartbeat, time.monotonic()
-        elif time.monotonic() - self._alive_at > self._timeout:
+        elif time.monotonic() - self._alive_at > patience:
             raise DistclassError(
-                f"The cluster at {self._address} has had no live workers for {self._timeout:g} s. "
+                f"The cluster at {self._address} has had no live workers for {patience:g} s. "
                 "Start workers, and run the job again."
             )
 
