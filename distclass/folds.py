@@ -1,5 +1,6 @@
 """Stratified folds and samples that never part the rows of a group."""
 
+import threading
 import warnings
 from collections.abc import Sequence
 from typing import Any
@@ -10,6 +11,9 @@ from distclass.errors import InputError, quoted
 from distclass.messages import warn
 
 _ATTEMPTS = 8
+_filters_lock = (
+    threading.Lock()
+)  # warning filters belong to the process, and outer folds are fitted on threads
 _LEAST_SAMPLED_UNITS = 10
 
 
@@ -72,7 +76,7 @@ def _split(labels: np.ndarray, groups: np.ndarray | None, count: int, seed: int)
         return folds
     stratified, plain = (StratifiedKFold, KFold) if groups is None else (StratifiedGroupKFold, GroupKFold)
     splitter = stratified if np.bincount(labels).max() >= count else plain
-    with warnings.catch_warnings():
+    with _filters_lock, warnings.catch_warnings():
         warnings.filterwarnings("ignore", "The least populated class")  # `check_folds` says it better
         for fold, (_, held_out) in enumerate(
             splitter(count, shuffle=True, random_state=seed).split(labels, labels, groups)

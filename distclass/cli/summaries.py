@@ -37,6 +37,9 @@ def predictions(result: Result) -> Iterator[str]:
     yield f"Predicted: {_counts(result['predicted'])}"
     if "accuracy" in result:
         yield f"Accuracy: {result['accuracy']:.2%} of {result['labelled']:,} labelled rows"
+    if groups := result.get("per_group"):
+        accuracy = f"; accuracy {groups['accuracy']:.2%}" if "accuracy" in groups else ""
+        yield f"Per group ({groups['rule']}), {groups['groups']:,} groups: {_counts(groups['predicted'])}{accuracy}"
 
 
 def demo(result: Result) -> Iterator[str]:

@@ -103,7 +103,9 @@ class SVMClassifier(Classifier):
             data = replace(data, folds=assign_folds(data.labels, data.groups, _CALIBRATION_FOLDS, data.seed))
             tuned = member.tune(graph, data)
         else:
-            tuned = graph.constant("settings", Tuned(paths(member.settings, data.spread)[0].settings[0]))
+            tuned = graph.constant(
+                "settings", Tuned(paths(member.settings, data.spread, len(data.labels))[0].settings[0])
+            )
         state = training.fit_member(member, data, graph, tuned)
         assert state.kept_rows is not None
         self._fitted = training.detached(

@@ -6,7 +6,7 @@ from typing import Any
 import numpy as np
 
 from distclass.cluster import Runner
-from distclass.errors import InputError
+from distclass.errors import InputError, quoted
 from distclass.folds import assign_folds, stratified_sample
 from distclass.graph import Graph, Node, each
 from distclass.kernels.fusion import Fusion
@@ -47,13 +47,18 @@ def fit_model(runner: Runner, cases: Cases, recipe: Recipe) -> Model:
             f"Settings are searched on a sample of {len(sample.labels):,} of the {len(data.labels):,} rows "
             "(tune_rows), and the winners are fitted on all."
         )
-    (fusion, fused_accuracy), *found = runner.compute(work.graph, work.outputs, "Tuning and fitting")
+    (fusion, fused_accuracy, ignored), *found = runner.compute(work.graph, work.outputs, "Tuning and fitting")
     results = {
         member.name: (found[2 * place], found[2 * place + 1]) for place, member in enumerate(recipe.members)
     }
     for tuned, state in results.values():
         for text in (*tuned.warnings, *state.warnings):
             warn(text)
+    if len(ignored) and recipe.general.class_weight == "none":
+        warn(
+            f"No held-out row was given the class {quoted(cases.classes[label] for label in ignored)}. "
+            "If finding it matters more than accuracy does, use --set class_weight=balanced."
+        )
     return Model(
         schema=cases.schema,
         dtype=data.table.dtype,
@@ -137,10 +142,12 @@ def _default_tune_rows(counts: np.ndarray, row_bytes: int) -> int:
 
 def _fit_fusion(
     searches: list[Tuned], fixed: Fusion, rule: str, labels: np.ndarray, weights: np.ndarray
-) -> tuple[Fusion, float]:
+) -> tuple[Fusion, float, np.ndarray]:
+    """The fusion, its score, and the classes that it never gave a held-out row."""
     memberships = [np.asarray(tuned.memberships) for tuned in searches]
     fusion = fixed if rule == "bayes" else Fusion.learn(fixed.prior, memberships, labels, weights)
-    return fusion, accuracy(labels, fusion.posteriors(memberships).argmax(axis=1), weights)
+    answers = fusion.posteriors(memberships).argmax(axis=1)
+    return fusion, accuracy(labels, answers, weights), np.setdiff1d(labels, answers)
 
 
 def _without_rows(tuned: Tuned) -> Tuned:

@@ -31,7 +31,7 @@ def predict(
         rule = None if rule_name is None else GroupRule.of(rule_name, fitted, dataset)
         scoring = Scoring.of(fitted, dataset, memberships)
         scored = folder if rule is None else job.scratch()
-        job.runner.require_visible(location, dataset.X.location, folder)
+        job.runner.require_visible(location, dataset.X.location)
         for written in dict.fromkeys([folder, scored]):
             job.runner.require_writable(written)
         if job.dry_run:

@@ -62,20 +62,21 @@ def test_extreme_scales(metric, reference_scale, query_scale):
     np.testing.assert_allclose(found(queries, reference, metric, 3).distances(metric), distances, rtol=1e-14)
 
 
-@pytest.mark.parametrize("metric", ["euclidean", "cosine"])
-def test_projected_bounds_are_used_where_they_prune_and_stay_exact(metric):
+@pytest.mark.parametrize("metric", METRICS)
+def test_coarse_bounds_are_used_where_they_prune_and_stay_exact(metric):
     random = np.random.default_rng(3)
     rows = random.normal(size=(4100, 10)) @ random.normal(size=(10, 160)) + 0.05 * random.normal(
         size=(4100, 160)
     )
+    rows[::97, ::5] *= 30  # far beyond what the bytes' range covers
     rows = (rows + 100).astype(np.float32)
-    assert ReferenceIndex.build(rows[100:], metric, 5).frame.axes is not None
+    assert ReferenceIndex.build(rows[100:], metric, 5).coarse
     assert_exact(rows[:130], rows[100:], metric, 5)
 
 
 def test_noise_takes_the_plain_product():
     noise = np.random.default_rng(4).normal(size=(4000, 160))
-    assert ReferenceIndex.build(noise, "euclidean", 5).frame.axes is None
+    assert not ReferenceIndex.build(noise, "euclidean", 5).coarse
 
 
 @settings(max_examples=60)

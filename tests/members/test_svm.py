@@ -111,15 +111,15 @@ def test_past_max_rows_the_fit_is_on_a_sample_and_says_so(caplog):
 
 
 def test_the_default_grid_has_the_linear_kernel_and_follows_the_scale():
-    near, far = paths(SVMSettings(), 1.0), paths(SVMSettings(), 1024.0)
+    near, far = paths(SVMSettings(), 1.0, 100), paths(SVMSettings(), 1024.0, 100)
     assert {path.kernel.kernel for path in near} == {"linear", "rbf"}
     assert [path.kernel.gamma for path in near] == [1024 * path.kernel.gamma for path in far]
 
 
 def test_a_key_that_is_set_is_never_searched_further():
-    assert [path.settings for path in paths(SVMSettings(C=2, gamma=0.5), 9.0)] == [
+    assert [path.settings for path in paths(SVMSettings(C=2, gamma=0.5), 9.0, 100)] == [
         [{"kernel": "rbf", "C": 2, "gamma": 0.5}]
     ]
-    assert {path.costs for path in paths(SVMSettings(C=3), 9.0)} == {(3,)}
-    assert {path.kernel.coef0 for path in paths(SVMSettings(kernel="poly"), 9.0)} == {1}
-    assert {path.kernel.coef0 for path in paths(SVMSettings(kernel="sigmoid"), 9.0)} == {0}
+    assert {path.costs for path in paths(SVMSettings(C=3), 9.0, 100)} == {(3,)}
+    assert {path.kernel.coef0 for path in paths(SVMSettings(kernel="poly"), 9.0, 100)} == {1}
+    assert {path.kernel.coef0 for path in paths(SVMSettings(kernel="sigmoid"), 9.0, 100)} == {0}

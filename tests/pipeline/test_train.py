@@ -101,6 +101,7 @@ def test_a_class_of_two_rows_and_useless_columns_still_train_every_member(client
 
 
 def test_identical_rows_give_the_prior(client, tmp_path):
-    distclass.train(np.ones((40, 2)), tmp_path / "model", y=[0, 0, 0, 1] * 10, client=client)
+    with pytest.warns(DistclassWarning, match="No held-out row was given the class 1.*class_weight=balanced"):
+        distclass.train(np.ones((40, 2)), tmp_path / "model", y=[0, 0, 0, 1] * 10, client=client)
     fused = distclass.load_model(tmp_path / "model").predict_proba(np.ones((1, 2)), client=client)
     np.testing.assert_allclose(fused, [[0.75, 0.25]], atol=0.03)

@@ -5,6 +5,7 @@ import numpy as np
 from distclass.kernels.jit import finite_kernel, kernel
 
 EUCLIDEAN, MANHATTAN, COSINE = 0, 1, 2
+_LARGEST = np.float32(3e38)
 _STRIDE = 64  # bounds are tested this many at a time, in vector registers
 
 
@@ -46,15 +47,25 @@ def _any_within(bounds: np.ndarray, limit: np.float32) -> bool:
     return bool(count > 0)
 
 
+@finite_kernel
+def _lane_minima(bounds: np.ndarray, minima: np.ndarray) -> None:
+    """The least of every len(minima)-th bound, from each start."""
+    minima[:] = _LARGEST
+    for start in range(0, len(bounds), len(minima)):
+        stretch = bounds[start : start + len(minima)]
+        for lane in range(len(stretch)):
+            minima[lane] = stretch[lane] if stretch[lane] < minima[lane] else minima[lane]
+
+
 @kernel
-def _lowest(bounds: np.ndarray, masks: np.ndarray, mask: int, keys: np.ndarray, rows: np.ndarray) -> None:
-    keys[:] = np.inf
-    rows[:] = -1
-    for start in range(0, len(bounds), _STRIDE):
-        if _any_within(bounds[start : start + _STRIDE], np.float32(keys[-1])):
-            for row in range(start, min(start + _STRIDE, len(bounds))):
-                if bounds[row] < keys[-1] and masks[row] != mask:
-                    _offer(keys, rows, np.float64(bounds[row]), row)
+def _seed_limit(bounds: np.ndarray, minima: np.ndarray, keys: np.ndarray, lanes: np.ndarray) -> np.float32:
+    """A limit that at least len(keys) bounds are within, and few more."""
+    _lane_minima(bounds, minima)
+    keys[:] = _LARGEST
+    for lane in range(len(minima)):
+        if minima[lane] < keys[-1]:
+            _offer(keys, lanes, np.float64(minima[lane]), lane)
+    return np.float32(keys[-1])
 
 
 @kernel
@@ -73,27 +84,30 @@ def rank_candidates(
     rows: np.ndarray,
 ) -> int:
     """Fill `gaps` and `rows`, given `bounds` ≤ gap × `unit`. Returns how many pairs had to be measured."""
-    seed_keys, seeds = np.empty(n_seeds), np.empty(n_seeds, np.int64)
+    minima = np.empty(_STRIDE * (2 + n_seeds // 16), np.float32)
+    seed_keys, seed_lanes = np.empty(n_seeds), np.zeros(n_seeds, np.int64)
     measured = 0
     for q in range(len(queries)):
         bound, query, best, best_rows = bounds[q], queries[q], gaps[q], rows[q]
-        # The rows with the lowest bounds go first: they make the limit tight before the full scan.
-        _lowest(bound, masks, query_masks[q], seed_keys, seeds)
-        for row in seeds:
-            if row >= 0:
-                _offer(
-                    best, best_rows, _gap(metric, query, reference[row], query_scales[q], scales[row]), row
-                )
-                bound[row] = np.inf
-        limit = np.float32(min(best[-1] * unit, 3e38))
-        if seed_keys[-1] > limit:
-            continue
-        for start in range(0, len(bound), _STRIDE):
-            if _any_within(bound[start : start + _STRIDE], limit):
-                for row in range(start, min(start + _STRIDE, len(bound))):
-                    if bound[row] <= limit and masks[row] != query_masks[q]:
-                        gap = _gap(metric, query, reference[row], query_scales[q], scales[row])
-                        _offer(best, best_rows, gap, row)
-                        limit = np.float32(min(best[-1] * unit, 3e38))
-                        measured += 1
+        # The rows with the lowest bounds go first: they make the limit tight, and often leave nothing to do.
+        done, ceiling = np.float32(-np.inf), _seed_limit(bound, minima, seed_keys, seed_lanes)
+        for _ in range(2):
+            limit = np.float32(min(best[-1] * unit, ceiling))
+            if limit <= done:
+                break
+            for start in range(0, len(bound), _STRIDE):
+                stretch = bound[start : start + _STRIDE]
+                if _any_within(stretch, limit):
+                    for place in range(len(stretch)):
+                        if (
+                            stretch[place] <= limit
+                            and stretch[place] > done
+                            and masks[start + place] != query_masks[q]
+                        ):
+                            row = start + place
+                            gap = _gap(metric, query, reference[row], query_scales[q], scales[row])
+                            _offer(best, best_rows, gap, row)
+                            limit = np.float32(min(best[-1] * unit, ceiling))
+                            measured += 1
+            done, ceiling = ceiling, _LARGEST
     return measured

@@ -1,16 +1,18 @@
 """The k nearest rows of one reference block, and the merge of several blocks' answers."""
 
 from dataclasses import dataclass
+from typing import Protocol
 
 import numpy as np
 
 from distclass.kernels.jit import read_only
-from distclass.kernels.knn import bounds
+from distclass.kernels.knn.bounds import ProductBounds, row_scales
+from distclass.kernels.knn.manhattan import ByteBounds, FloatBounds
 from distclass.kernels.knn.rank import COSINE, EUCLIDEAN, MANHATTAN, rank_candidates
 
 _METRICS = {"euclidean": EUCLIDEAN, "manhattan": MANHATTAN, "cosine": COSINE}
 _TILE_CELLS = 2**24  # bounds held at one time
-_PROJECT_FROM_WIDTH, _PROJECT_FROM_ROWS = 128, 4000
+_COARSE_FROM_WIDTH, _COARSE_FROM_ROWS = 128, 4000
 _BREAK_EVEN_SHARE = 0.04  # measuring this share of the rows one by one costs as much as the full product
 _PROBES = 32
 
@@ -28,47 +30,45 @@ class Neighbours:
         return self.gaps / 2 if metric == "cosine" else self.gaps
 
 
+class Bounds(Protocol):
+    def fill(self, queries: np.ndarray, out: np.ndarray) -> float:
+        """Write a lower bound for each query and reference row. Returns the factor from gaps to their units."""
+
+
 @dataclass(frozen=True)
 class ReferenceIndex:
     """What bounding needs to know of a reference block. It changes the speed of a search, never its result."""
 
     metric: str
-    frame: bounds.Frame
     row_scales: np.ndarray
-    factors: np.ndarray
-    slack: np.ndarray | None = None
+    bounds: Bounds
+    coarse: bool  # the bounds are cheaper than the distances, and looser
 
     @classmethod
     def build(cls, reference: np.ndarray, metric: str, k: int) -> "ReferenceIndex":
-        reference = read_only(reference)
-        scales = _row_scales(reference, metric)
-        frame = bounds.Frame.around(reference, scales)
-        if metric == "manhattan":
-            placed, _ = frame.place(reference, scales)
-            return cls(metric, frame, scales, placed, bounds.manhattan_slack(placed))
-        rows, width = reference.shape
-        if width >= _PROJECT_FROM_WIDTH and rows >= _PROJECT_FROM_ROWS:
-            turned = frame.with_axes(reference, scales, int(np.clip(width // 8, 32, 128)) - 3)
-            index = cls(metric, turned, scales, bounds.euclidean_factors(turned, reference, scales, False))
+        """With coarse bounds if a trial shows that they leave little to measure."""
+        reference, cosine, manhattan = read_only(reference), metric == "cosine", metric == "manhattan"
+        (rows, width), scales = reference.shape, row_scales(reference, cosine)
+        if width >= _COARSE_FROM_WIDTH and rows >= _COARSE_FROM_ROWS:
+            axes = int(np.clip(width // 6, 32, 128)) - 3
+            index = cls(
+                metric,
+                scales,
+                ByteBounds.of(reference) if manhattan else ProductBounds.of(reference, cosine, axes),
+                True,
+            )
             if index._share_measured(reference, k) < _BREAK_EVEN_SHARE:
                 return index
-        return cls(metric, frame, scales, bounds.euclidean_factors(frame, reference, scales, False))
+        return cls(
+            metric,
+            scales,
+            FloatBounds.of(reference) if manhattan else ProductBounds.of(reference, cosine),
+            False,
+        )
 
     def _share_measured(self, reference: np.ndarray, k: int) -> float:
         probes = np.ascontiguousarray(reference[:: len(reference) // _PROBES])
         return _search(probes, reference, self, k + 1, None, None)[1] / (len(probes) * len(reference))
-
-    def lower_bounds(self, queries: np.ndarray, scales: np.ndarray, out: np.ndarray) -> float:
-        """Fill `out`, and return the factor that brings a gap into its units."""
-        if self.slack is None:
-            np.matmul(bounds.euclidean_factors(self.frame, queries, scales, True), self.factors.T, out=out)
-            return self.frame.scale**2
-        placed, too_far = self.frame.place(queries, scales)
-        bounds.manhattan_bounds(
-            placed, bounds.manhattan_slack(placed), read_only(self.factors), read_only(self.slack), out
-        )
-        out[too_far] = 0
-        return self.frame.scale
 
 
 def search(
@@ -108,28 +108,25 @@ def _search(
         queries, reference = np.asarray(queries, np.float64), np.asarray(reference, np.float64)
     if query_masks is None or masks is None:
         query_masks, masks = np.ones(len(queries), np.int32), np.zeros(len(reference), np.int32)
-    queries, reference, scales = read_only(queries), read_only(reference), _row_scales(queries, index.metric)
+    queries, reference, scales = (
+        read_only(queries),
+        read_only(reference),
+        row_scales(queries, index.metric == "cosine"),
+    )
     query_masks, masks = read_only(query_masks, np.int32), read_only(masks, np.int32)
     gaps, rows = np.full((len(queries), k), np.inf), np.full((len(queries), k), -1)
     # Narrow rows make a cheap product, so their tiles stay in cache; wide ones need tall tiles to run at speed.
-    tile_rows = max(4, min(int(np.clip(2 * index.factors.shape[1], 32, 256)), _TILE_CELLS // len(reference)))
+    tile_rows = max(4, min(int(np.clip(2 * reference.shape[1], 32, 256)), _TILE_CELLS // len(reference)))
     buffer = np.empty((min(tile_rows, len(queries)), len(reference)), np.float32)
-    n_seeds = k + 1 if index.frame.axes is None else 3 * k
+    n_seeds = 3 * k if index.coarse else k + 2 + k // 4
     measured = 0
     for start in range(0, len(queries), tile_rows):
         tile = slice(start, start + tile_rows)
         lower = buffer[: len(queries[tile])]
-        unit = index.lower_bounds(queries[tile], scales[tile], lower)
+        unit = index.bounds.fill(queries[tile], lower)
         asked = queries[tile], scales[tile], query_masks[tile]
         known = reference, read_only(index.row_scales), masks
         measured += rank_candidates(
             _METRICS[index.metric], lower, unit, n_seeds, *asked, *known, gaps[tile], rows[tile]
         )
     return Neighbours(gaps, rows), measured
-
-
-def _row_scales(rows: np.ndarray, metric: str) -> np.ndarray:
-    if metric != "cosine":
-        return read_only(np.ones(len(rows)))
-    lengths = np.sqrt(np.einsum("ij,ij->i", rows, rows, dtype=np.float64))
-    return read_only(np.divide(1, lengths, out=np.zeros(len(rows)), where=lengths > 0))

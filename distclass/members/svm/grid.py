@@ -19,6 +19,9 @@ _KEYS_OF = {
     "sigmoid": ("gamma", "coef0"),
 }
 _COSTS = (0.25, 1.0, 4.0, 16.0, 64.0)
+# Strongly correlated features hide their signal in faint directions, which only a smooth kernel with a high C
+# reaches. Such solves are slow, so they are tried where there are few rows.
+_HIGH_COSTS, _FEW_ROWS, _SMOOTH_GAMMA = (256.0, 1024.0), 2000, 1 / 4
 # In units of 1 / the summed variance of the features, which makes the defaults fit any scale and width.
 _GAMMAS = {"rbf": (1 / 16, 1 / 4, 1 / 2, 1, 2, 4, 8), "poly": (1 / 4, 1), "sigmoid": (1 / 16, 1 / 4)}
 
@@ -49,7 +52,7 @@ class Path:
         return [{"kernel": self.kernel.kernel, "C": cost, **shape} for cost in self.costs]
 
 
-def paths(settings: SVMSettings, spread: float) -> list[Path]:
+def paths(settings: SVMSettings, spread: float, rows: int) -> list[Path]:
     """The grid, simplest first: among equally accurate settings, the first wins."""
     unit = 2.0 ** -round(log2(spread)) if spread > 1e-30 else 1.0
     axes = {name: _axes(settings, name, unit) for name in _kernel_names(settings)}
@@ -58,7 +61,9 @@ def paths(settings: SVMSettings, spread: float) -> list[Path]:
     for name, values in axes.items():
         for shape in product(*(values[key] for key in _KEYS_OF[name])):
             kernel = Kernel.of({"kernel": name, **dict(zip(_KEYS_OF[name], shape, strict=True))})
-            found.append(Path(kernel, tuple(values["C"])))
+            smooth = name == "rbf" and kernel.gamma <= _SMOOTH_GAMMA * unit
+            high = _HIGH_COSTS if smooth and not settings.C and rows <= _FEW_ROWS else ()
+            found.append(Path(kernel, (*values["C"], *high)))
     return found
 
 

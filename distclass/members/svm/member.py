@@ -35,7 +35,7 @@ class SVM(Member):
     gives_posteriors = True
 
     def tune(self, graph: Graph, data: TrainingSet) -> Node:
-        grid = paths(self.settings, data.spread)
+        grid = paths(self.settings, data.spread, len(data.labels))
         sizing.require_room_to_search(data, grid)
         dtype = product_dtype(data.dense.dtype, data.dense.width, data.spread, [path.kernel for path in grid])
         dense, layout = _whole(graph, data.dense), _layout(graph, data)
@@ -67,7 +67,7 @@ class SVM(Member):
         return graph.add("svm-assemble", _assemble, each(fits), layout, recipe, tuned, data.origin)
 
     def training_cost(self, data: TrainingSet, sample: TrainingSet) -> Cost:
-        grid = paths(self.settings, sample.spread)
+        grid = paths(self.settings, sample.spread, len(sample.labels))
         with quietly():
             data = data.at_most(self.settings.max_rows, "svm.max_rows")
         seconds = sizing.grid_seconds(sample, grid) + sizing.fit_seconds(data)

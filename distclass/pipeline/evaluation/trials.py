@@ -1,6 +1,5 @@
 """All of `train` on the training side of each split, then `predict` on its test side."""
 
-import warnings
 from dataclasses import dataclass, replace
 from functools import partial
 from typing import Any
@@ -45,11 +44,8 @@ def run_trials(runner: Runner, design: Design, cases: Cases, tested: Dataset, re
     if len(splits) == 1:
         trials = [work(runner, splits[0])]
     else:
-        # Each thread's folds silence this warning too, but threads restore the filters in any order.
-        with warnings.catch_warnings():
-            warnings.filterwarnings("ignore", "The least populated class")
-            description = f"Training and testing {len(splits):,} models"
-            trials = side_by_side(runner, work, splits, _at_once(cases, runner.budget), description)
+        description = f"Training and testing {len(splits):,} models"
+        trials = side_by_side(runner, work, splits, _at_once(cases, runner.budget), description)
     size = len(splits) // design.repeats
     tables = [_in_input_order(trials[start : start + size]) for start in range(0, len(trials), size)]
     return Trials(tables, [trial.training for trial in trials])
