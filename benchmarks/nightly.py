@@ -2,8 +2,9 @@
 
     python benchmarks/nightly.py [--files 70000] [--scale 10] [--fashion FOLDER] [--work FOLDER]
 
-Every run is a process of its own. Its time leaves out the imports and the start of the cluster. Its memory is the
-peak of the client alone, as the worker is another process. The exit status is 1 if a target is missed.
+Every run is a process of its own, timed once its cluster is up. What is left of start-up (the decoders' processes,
+loading compiled kernels) is measured as a first run on two files; the share of the first run is given with and
+without it. Memory is the peak of the client alone. The exit status is 1 if a target is missed.
 """
 
 import argparse
@@ -115,23 +116,32 @@ def prepare(work: Path, images: np.ndarray, labels: np.ndarray) -> None:
     for number, pixels in enumerate(images):
         save(work / "archive" / name_of(number), pixels)
     distclass.train(work / "known", work / "model", extractor="pixels", members="nb", folds=2, quiet=True)
-    night("warming compiled kernels", job_for(work / "known"))
+
+
+def start_up_seconds(work: Path, images: np.ndarray) -> float:
+    """The least of three, of which the first also compiles the kernels."""
+    archives = [work / f"two-files-{number}" for number in range(3)]
+    for archive in archives:
+        for number in range(2):
+            save(archive / name_of(number), images[number])
+    return min(night("start-up", job_for(archive)).seconds for archive in archives)
 
 
 def one_size(
-    title: str, archive: Path, sites: list[Path], images: np.ndarray
+    title: str, archive: Path, sites: list[Path], images: np.ndarray, start_up: float
 ) -> tuple[list[Night], dict[str, bool]]:
     job = job_for(archive)
     first, same = night(f"{title}: first", job), night(f"{title}: nothing changed", job)
     added = add_one_percent(sites, images)
     grown = night(f"{title}: 1% new", job)
-    share = grown.seconds / first.seconds
+    share = (grown.seconds - start_up) / (first.seconds - start_up)
+    shares = f"{share:.1%} of the first run ({grown.seconds / first.seconds:.1%} with start-up)"
     return [first, same, grown], {
         f"{title}: nothing changed, no work": same.result["extracted"] == same.result["scored"] == 0,
         f"{title}: only the {added:,} new files": grown.result["extracted"]
         == grown.result["scored"]
         == added,
-        f"{title}: 1% new takes {share:.1%} of the first run": share <= MOST_SHARE_OF_FIRST,
+        f"{title}: 1% new takes {shares}": share <= MOST_SHARE_OF_FIRST,
     }
 
 
@@ -161,11 +171,12 @@ def main() -> int:
     with tempfile.TemporaryDirectory(dir=options.work) as name:
         work = Path(name)
         prepare(work, images, labels)
-        small, targets = one_size("×1", work / "archive", [work / "archive"], images)
+        start_up = start_up_seconds(work, images)
+        small, targets = one_size("×1", work / "archive", [work / "archive"], images, start_up)
         if options.scale > 1:
             link_copies(work / "archive", work / "linked", len(images), options.scale)
             sites = sorted((work / "linked").iterdir())
-            large, more = one_size(f"×{options.scale}", work / "linked", sites, images)
+            large, more = one_size(f"×{options.scale}", work / "linked", sites, images, start_up)
             targets |= more | growth(small, large, options.scale)
     for text, is_met in targets.items():
         print(f"{'met   ' if is_met else 'MISSED'} {text}")

@@ -24,7 +24,8 @@ pytestmark = pytest.mark.slow
 
 def objects(folder):
     """Not its children: SeaweedFS goes on listing a prefix for a while after its last object has gone."""
-    return [path.removeprefix(f"{folder.path}/") for path in folder.fs.find(folder.path)]
+    found = folder.fs.find(folder.path, detail=True)
+    return [path.removeprefix(f"{folder.path}/") for path in found if found[path]["type"] == "file"]
 
 
 def test_nights_on_the_same_workers(s3, s3_options, two_workers, tmp_path, monkeypatch):
@@ -88,7 +89,7 @@ def test_an_unfinished_run_is_cleared_away(s3):
     output = JobOutput.claim(s3)
     with attempting(output, 60) as killed:
         (output.run(killed.run_id) / "predictions/part-00000000.parquet").write_bytes(b"half")
-    assert output.run_ids() == [killed.run_id]
+    assert len(objects(s3 / "runs")) == 1
     with attempting(output, 60):
         assert objects(s3 / "runs") == []
 

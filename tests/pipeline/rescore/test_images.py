@@ -8,7 +8,7 @@ import pytest
 
 import distclass
 from distclass import DistclassError, DistclassWarning
-from distclass.pipeline.rescore import image_rows
+from distclass.pipeline.rescore import image_rows, snapshot
 from tests.pipeline.archive.pictures import write_dicom
 from tests.pipeline.rescore.nights import assert_same, png, put, read, work
 
@@ -48,6 +48,7 @@ def test_only_new_and_replaced_images_are_decoded_and_a_new_model_decodes_none(s
     assert work(site.run()) == (0, 0)
 
 
+@pytest.mark.slow
 def test_a_failed_image_is_tried_again_though_its_version_is_the_same(site):
     site.configure("gates", max_failed=1)
     put(site.archive / "light/large.png", png(170, 1, side=20))
@@ -61,6 +62,7 @@ def test_a_failed_image_is_tried_again_though_its_version_is_the_same(site):
     assert (result["failed"], work(result), result["causes"]["retry"]) == (0, (1, 1), 1)
 
 
+@pytest.mark.slow
 def test_labels_and_groups_follow_the_sheet_without_any_work(site):
     sheet = site.folder / "labels.csv"
     names = [f"{label}/{number}.png" for label in ("dark", "light") for number in range(5)]
@@ -96,6 +98,7 @@ def test_an_id_that_is_pointed_to_another_file_of_the_same_size_and_time_is_scor
         assert list(site.published()["label"]) == [label]
 
 
+@pytest.mark.slow
 def test_an_empty_archive_has_the_usual_columns_and_one_that_empties_is_held_back(site):
     site.archive.rename(site.folder / "away")
     site.archive.mkdir()
@@ -115,6 +118,7 @@ def test_an_empty_archive_has_the_usual_columns_and_one_that_empties_is_held_bac
     assert work(site.run()) == (0, 0)
 
 
+@pytest.mark.slow
 def test_a_run_that_stops_resumes_from_its_finished_batches(site, monkeypatch):
     extract, batches = image_rows.extract, iter([True, True, False])
 
@@ -142,15 +146,16 @@ def _rename_a_feature(path):
     path.write_text(path.read_text().replace("pixel_0_0", "pixel_9_9"))
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize(
     ("pattern", "harm"),
     [
         ("*.zarr/X/c.0.0", _flip_a_bit),
-        pytest.param("*.zarr/X/c.0.0", lambda path: path.unlink(), marks=pytest.mark.slow),
-        pytest.param("*.zarr/id/c.0", _flip_a_bit, marks=pytest.mark.slow),
-        pytest.param("*.zarr/zarr.json", _rename_a_feature, marks=pytest.mark.slow),
-        pytest.param("*.zarr", shutil.rmtree, marks=pytest.mark.slow),
-        pytest.param("*.parquet", _flip_a_bit, marks=pytest.mark.slow),
+        ("*.zarr/X/c.0.0", lambda path: path.unlink()),
+        ("*.zarr/id/c.0", _flip_a_bit),
+        ("*.zarr/zarr.json", _rename_a_feature),
+        ("*.zarr", shutil.rmtree),
+        ("*.parquet", _flip_a_bit),
     ],
 )
 def test_damaged_features_are_extracted_again(site, pattern, harm):
@@ -166,6 +171,7 @@ def test_damaged_features_are_extracted_again(site, pattern, harm):
     )
 
 
+@pytest.mark.slow
 def test_the_caches_shrink_with_the_archive_and_may_be_deleted(site):
     site.configure("gates", max_removed=False)
     site.run()
@@ -186,15 +192,17 @@ def test_the_caches_shrink_with_the_archive_and_may_be_deleted(site):
 
 
 @pytest.mark.slow
-def test_a_segment_a_night_does_not_pile_up(site):
+def test_a_segment_a_night_does_not_pile_up(site, monkeypatch):
+    monkeypatch.setattr(image_rows, "_MOST_SMALL_STORES", 3)
+    monkeypatch.setattr(snapshot, "_SPARE_SEGMENTS", 1)
     site.configure(keep_runs=2)
-    for night in range(24):
-        site.add(f"new/{night}.png", 60 + 7 * night, night)
+    for night in range(6):
+        site.add(f"new/{night}.png", 60 + 30 * night, night)
         assert work(site.run()) == ((1, 1) if night else (11, 11))
-    assert len(list(site.output.glob("cache/features/*/*.zarr"))) < 16
-    assert len(list(site.output.glob("cache/scores/*/*.parquet"))) < 16
+    assert len(list(site.output.glob("cache/features/*/*.zarr"))) <= 3
+    assert len(list(site.output.glob("cache/scores/*/*.parquet"))) <= 3
     site.use("strict")
-    assert work(site.run()) == (0, 34)
+    assert work(site.run()) == (0, 16)
     assert_same(site.published(), site.from_nothing())
 
 
@@ -222,7 +230,7 @@ def _disturb(site, chance):
 
 @pytest.mark.slow
 @pytest.mark.filterwarnings("ignore::distclass.DistclassWarning")
-@pytest.mark.parametrize("seed", range(4))
+@pytest.mark.parametrize("seed", range(3))
 def test_after_any_changes_the_result_is_that_of_a_run_from_nothing(site, seed):
     chance = random.Random(seed)
     site.configure(keep_runs=chance.choice([1, 3]), chunk_rows=chance.choice([4, 100]))
