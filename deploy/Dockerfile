@@ -1,0 +1,20 @@
+# One image for the scheduler, the workers and the jobs. From the repository's root:
+#   docker build -f deploy/Dockerfile -t distclass:0.1.0 .
+FROM python:3.11.7-slim-bookworm
+
+COPY pyproject.toml README.md deploy/constraints.txt /tmp/source/
+COPY distclass /tmp/source/distclass
+RUN pip install --no-cache-dir --constraint /tmp/source/constraints.txt "/tmp/source[dicom,excel,s3]" \
+    && rm -r /tmp/source
+
+COPY deploy/health.py deploy/make-keys.sh /srv/deploy/
+
+# A new volume takes its owner from the folder that it is mounted on.
+RUN useradd --uid 10001 --user-group --no-create-home --home-dir /tmp distclass \
+    && install -d -o 10001 -g 10001 /srv/data /srv/keys
+
+# The installation is not writable, so compiled kernels are cached here.
+ENV HOME=/tmp NUMBA_CACHE_DIR=/tmp/numba PYTHONUNBUFFERED=1
+USER 10001:10001
+WORKDIR /srv/data
+CMD ["distclass", "--help"]
