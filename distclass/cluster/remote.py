@@ -17,7 +17,9 @@ from distclass.errors import DistclassError, InputError
 _CONNECT_SECONDS, _CLOSE_SECONDS = 30, 2
 _LOGGERS = ("distributed", "distributed.client", "tornado", "asyncio")
 _SILENT = logging.CRITICAL + 1
-_TLS_KEYS = "Name their files in DASK_DISTRIBUTED__COMM__TLS__CA_FILE and DASK_DISTRIBUTED__COMM__TLS__CLIENT__CERT."
+_TLS_KEYS = (
+    "Name their files in DASK_DISTRIBUTED__COMM__TLS__CA_FILE and DASK_DISTRIBUTED__COMM__TLS__CLIENT__CERT."
+)
 
 
 @contextmanager

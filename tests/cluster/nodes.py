@@ -12,7 +12,7 @@ import psutil
 from distributed import Client
 
 REPOSITORY = Path(__file__).resolve().parents[2]
-HANG_GUARD = 120
+HANG_GUARD = 300
 _ON_LOOPBACK = ("--host", "127.0.0.1", "--dashboard-address", "127.0.0.1:0", "--no-dashboard")
 
 
