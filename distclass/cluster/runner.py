@@ -91,7 +91,7 @@ class ClusterRunner(Runner):
 
     def check_versions(self) -> None:
         """Check every node now, and from now on each worker that joins."""
-        versions = self._watchdog.ask_workers(self.client.get_versions, packages=preflight.PACKAGES)
+        versions: Any = self._watchdog.ask_workers(self.client.get_versions, packages=preflight.PACKAGES)
         preflight.check_versions(versions)
         self._version_checked = set(versions["workers"])
 
