@@ -134,7 +134,7 @@ def one_size(
     first, same = night(f"{title}: first", job), night(f"{title}: nothing changed", job)
     added = add_one_percent(sites, images)
     grown = night(f"{title}: 1% new", job)
-    share = (grown.seconds - start_up) / (first.seconds - start_up)
+    share = max(0, grown.seconds - start_up) / (first.seconds - start_up) if first.seconds > start_up else 1
     shares = f"{share:.1%} of the first run ({grown.seconds / first.seconds:.1%} with start-up)"
     return [first, same, grown], {
         f"{title}: nothing changed, no work": same.result["extracted"] == same.result["scored"] == 0,
