@@ -7,7 +7,6 @@ the ranking of the columns; Weka's is the time that it reports for building the 
 """
 
 import argparse
-import gzip
 import json
 import re
 import tempfile
@@ -19,6 +18,7 @@ from typing import NamedTuple
 import numpy as np
 import pandas as pd
 
+from benchmarks import fashion
 from distclass.members.c45 import C45
 from tests.members import weka
 from tests.members.harness import predict, train, training_set
@@ -26,7 +26,6 @@ from tests.members.harness import predict, train, training_set
 PARAMS = {"rounds": 10, "confidence": 0.25, "min_leaf": 2}
 LETTER = Path(__file__).resolve().parents[2] / "shared" / "data" / "letter" / "letter.csv"
 LETTER_TRAINING_ROWS = 16_000
-FASHION = Path("/usr/share/datasets/fashion-mnist")
 
 
 class Split(NamedTuple):
@@ -43,17 +42,10 @@ def letter(path: Path) -> Split:
     return Split(X[:cut], y[:cut], X[cut:], y[cut:])
 
 
-def fashion(rows: int) -> Split:
-    def read(name: str, header: int) -> np.ndarray:
-        return np.frombuffer(
-            gzip.decompress((FASHION / f"{name}-ubyte.gz").read_bytes()), np.uint8, offset=header
-        )
-
-    def part(name: str, count: int) -> tuple[np.ndarray, np.ndarray]:
-        images = read(f"{name}-images-idx3", 16).reshape(-1, 784)
-        return images[:count].astype(np.float32), read(f"{name}-labels-idx1", 8)[:count]
-
-    return Split(*part("train", rows), *part("t10k", 10_000))
+def fashion_split(rows: int) -> Split:
+    images, y = fashion.pixels()
+    X, cut = images.astype(np.float32), fashion.TRAINING_ROWS
+    return Split(X[:rows], y[:rows], X[cut:], y[cut:])
 
 
 def ours(split: Split, repeats: int) -> tuple[float, float]:
@@ -105,7 +97,10 @@ def main() -> None:
     if not weka.is_installed():
         parser.error("Weka is not installed: apt-get install weka")
     train(C45(), training_set(np.arange(20.0)[:, None], np.arange(20) // 10), PARAMS)  # compiles the kernels
-    for name, split in [("letter", letter(options.letter)), ("fashion-mnist", fashion(options.fashion_rows))]:
+    for name, split in [
+        ("letter", letter(options.letter)),
+        ("fashion-mnist", fashion_split(options.fashion_rows)),
+    ]:
         print(json.dumps(compare(name, split, options.repeats)), flush=True)
 
 

@@ -32,7 +32,7 @@ Check = tuple[bool, str]
 
 def synthetic(rows: int, seed: int) -> tuple[np.ndarray, np.ndarray]:
     """Four overlapping Gaussian classes."""
-    centres = np.random.default_rng(0).standard_normal((CLASSES, WIDTH), np.float32) * 0.6
+    centres = np.random.default_rng(0).standard_normal((CLASSES, WIDTH), np.float32) * 0.8
     random = np.random.default_rng(seed)
     y = random.integers(0, CLASSES, rows)
     return centres[y] + random.standard_normal((rows, WIDTH), np.float32), y
@@ -143,7 +143,7 @@ def large_reference(folder: Path) -> Iterator[Check]:
     exact = bool((np.stack(pd.read_parquet(folder / "out")["nearest"][:20]) == expected).all())
     yield (
         exact,
-        f"kNN on {X.nbytes / 1e9:.2f} GB: train {training:.0f} s, 1,000 queries {scoring:.0f} s, exact in float64: {exact}",
+        f"kNN on {X.nbytes / 1e9:.2f} GB: train {training:.0f} s, 1,000 queries {scoring:.0f} s, exact: {exact}",
     )
 
 
@@ -231,8 +231,9 @@ def overheads(folder: Path) -> Iterator[Check]:
     yield (
         tasks > 0,
         (
-            f"{tasks / 200:.0f} tasks a block, {1e3 * central / tasks:.2f} ms of scheduler and client a task; a row takes "
-            f"{computing / 0.2:.0f} µs, moves {sum(moved.values()) / 2e5:.0f} B between workers, and writes {written / 2e5:.0f} B"
+            f"{tasks / 200:.0f} tasks a block, {1e3 * central / tasks:.2f} ms of scheduler and client a task; "
+            f"a row takes {computing / 0.2:.0f} µs, moves {sum(moved.values()) / 2e5:.0f} B between workers, "
+            f"and writes {written / 2e5:.0f} B"
         ),
     )
 

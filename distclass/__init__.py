@@ -1,6 +1,6 @@
 """Batch classification of feature tables and image archives on Dask.
 
-The names here and those in `distclass.estimators` are the public API; every other module is private.
+docs/python.md lists the public API: the names here, the estimators, and what an extractor needs. The rest is private.
 """
 
 from importlib import import_module

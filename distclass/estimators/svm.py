@@ -19,7 +19,8 @@ from distclass.kernels.moments import Moments
 from distclass.kernels.svm.decide import class_pairs, vote
 from distclass.members.protocol import Fitted, Params, Tuned, Verdict
 from distclass.members.svm.grid import paths
-from distclass.members.svm.member import MAX_CLASSES, SVM, decisions
+from distclass.members.svm.member import SVM, decisions
+from distclass.members.svm.sizing import MAX_CLASSES
 from distclass.preprocess import survey
 
 _CALIBRATION_FOLDS = 5

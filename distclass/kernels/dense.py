@@ -20,7 +20,7 @@ def _scale(
 ) -> None:
     for row in range(len(numbers)):
         for column in range(numbers.shape[1]):
-            value = np.float64(numbers[row, column])
+            value: float = np.float64(numbers[row, column])
             value = ((value if value == value else fill[column]) - centre[column]) / divisor[column]
             value = value if value < LARGEST_SCALED else LARGEST_SCALED
             out[row, column] = value if value > -LARGEST_SCALED else -LARGEST_SCALED

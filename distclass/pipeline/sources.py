@@ -138,7 +138,7 @@ class _Source:
             ids = columns["id"] if "id" in columns else dataset.column("id")
             labels, groups = join_label_sheet(ids, self.options)
             columns = {**columns, "label": labels} | ({} if groups is None else {"group": groups})
-            roles = {"label": self.options.label or "label", "label_pattern": self.options.label_pattern}
+            roles: Any = {"label": self.options.label or "label", "label_pattern": self.options.label_pattern}
             schema = replace(dataset.schema, group=self.options.group or dataset.schema.group, **roles)
             dataset = replace(dataset, schema=schema)
         kept = self._kept_columns(dataset)
