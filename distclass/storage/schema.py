@@ -23,6 +23,7 @@ class Schema:
     extractor: dict[str, Any] | None = None  # for images: what measured the features
     image_column: str | None = None  # for images that a table named: its column of paths
     set_aside: dict[str, str] = field(default_factory=dict)  # column -> why it is no feature
+    group_tag: str | None = None  # for images: the DICOM tag that gave the groups, if no column did
 
     @classmethod
     def positional(cls, width: int) -> "Schema":

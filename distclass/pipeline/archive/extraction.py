@@ -28,13 +28,14 @@ def extract(job: Job, archive: Archive, like: Schema | None, into: Location) -> 
 
     extractor = restore(archive.extractor)
     features = tuple(map(Feature, extractor.feature_names))
+    written: list[Written] = []
     if len(archive) and job.dry_run:
-        X, written = _plan_features(job, archive, into / "X", len(features), extractor.dtype), []
+        X = _plan_features(job, archive, into / "X", len(features), extractor.dtype)
         archive = replace(archive, group_tag=None)
     elif len(archive):
         X, written = _write_features(job, archive, into / "X", len(features), extractor.dtype)
     else:
-        X, written = StoredArray.create(into / "X", (0, len(features)), extractor.dtype, 1), []
+        X = StoredArray.create(into / "X", (0, len(features)), extractor.dtype, 1)
     columns = {
         "id": archive.ids,
         "label": archive.labels,

@@ -99,11 +99,12 @@ def with_sheet(archive: Archive, sheet: LabelSheet, group: str | None) -> Archiv
 
 
 def with_group_tag(archive: Archive, location: Location, options: ReadOptions) -> Archive:
-    """--group, or else the model's group, names a DICOM tag if no column has answered to it."""
+    """--group, or else the model's tag, names a DICOM tag if no column has answered to it."""
     asked, found = options.group, archive.roles.group
     if found is not None and (asked is None or folded(found) == folded(asked)):
         return archive
-    wanted = asked or (options.like.group if options.like else None)
+    # A column named like a tag may have held pseudonyms, and the tag holds the real thing.
+    wanted = asked or (options.like.group_tag if options.like else None)
     tag = dicom_keyword(wanted) if wanted else None
     if tag is None:
         if asked is not None:
@@ -114,4 +115,6 @@ def with_group_tag(archive: Archive, location: Location, options: ReadOptions) -
             f"--group {asked!r} is a DICOM tag, and {location!r} has no DICOM files. "
             "Give the groups as a column of --label-file."
         )
-    return replace(archive, groups=None, group_tag=tag, roles=replace(archive.roles, group=tag))
+    return replace(
+        archive, groups=None, group_tag=tag, roles=replace(archive.roles, group=tag, group_tag=tag)
+    )

@@ -57,7 +57,7 @@ class Previous:
         try:
             return cls(record, Side.of(Predictions.open(folder / PREDICTIONS)))
         except InputError as error:
-            if _is_storage_fault(error.__cause__):  # it may pass, and is no reason to go round the gates
+            if _is_storage_fault(error.__cause__):  # it may pass, so nobody need accept a run
                 raise DistclassError(f"The last run cannot be read: {error.__cause__}. Try again.") from error
             warn(f"The last run cannot be read, so this one is compared with nothing. {error}")
             return None
@@ -81,6 +81,7 @@ class Nightly:
         model = open_model(keep_model(self.attempt, Location.of(self.predict.model)))
         note(f"Run {run_id}, with model {model.model_id}")
         previous = Previous.of(output)
+        is_last_run_lost = previous is None and output.latest() is not None
         rows = self._rows(job, model)
         snapshot = Snapshot.of(model, rows.listing, self.predict.memberships, job.general.chunk_rows)
         keeper = ScoreKeeper(job, self.attempt, model, rows, snapshot.schema)
@@ -88,7 +89,7 @@ class Nightly:
             written = keeper.with_all_scored(partial(snapshot.write, folder / PREDICTIONS, keeper.segments))
             work = {"extracted": rows.extracted, "scored": keeper.scored}
             counts = counted(written.counts, model.classes) | work | _compare(previous, folder)
-            gates = judge(self.job_file.gates, counts)
+            gates = judge(self.job_file.gates, counts, is_last_run_lost)
             record = {
                 **self._heading(model, previous, steps),
                 "held_back": "gates" if any_tripped(gates) else None if publish else "no_publish",
@@ -103,6 +104,10 @@ class Nightly:
         if record["held_back"] is None:
             self.attempt.publish(run_id, record["model_id"])
         warn_about(written.counts)
+        if previous is None and not counts["rows"]:  # no gate has a last run to miss them from
+            warn(
+                f"{Location.of(self.predict.data)!r} has no rows. Check that it is mounted, and the right path."
+            )
         with as_housekeeping(self.attempt):
             prune(self.attempt, self.predict.keep_runs)
             if not any_tripped(gates):  # the rows that seem gone may be back tomorrow

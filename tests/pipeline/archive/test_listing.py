@@ -168,6 +168,14 @@ def test_a_tag_wins_over_a_column_that_was_not_asked_for(tmp_path):
     assert (archive.group_tag, archive.groups) == ("PatientID", None)
 
 
+def test_a_column_named_like_a_tag_is_not_inherited_as_the_tag(tmp_path):
+    images = write_dicom(tmp_path / "images/1.dcm", 1, PatientID="real").parent
+    (sheet := tmp_path / "labels.csv").write_text("id,label,PatientID\n1.dcm,F,pseudonym\n")
+    by_column, by_tag = listed(images, label_file=sheet, group="PatientID"), listed(images, group="PatientID")
+    assert listed(images, trained_on(by_column)).group_tag is None
+    assert listed(images, trained_on(by_tag)).group_tag == "PatientID"
+
+
 def test_a_table_of_paths(tmp_path):
     write_png(tmp_path / "images/1.png")
     absolute = write_png(tmp_path / "2.png")

@@ -9,6 +9,7 @@ import pytest
 
 from distclass import DistclassError, DistclassWarning, InputError
 from distclass.pipeline.rescore import describe_output, nightly
+from distclass.pipeline.rescore.gates import GateTripped
 from distclass.storage import lease
 from distclass.storage.job_attempt import attempting
 from distclass.storage.job_output import JobOutput
@@ -171,8 +172,27 @@ def test_a_newer_or_damaged_pointer_is_refused_and_a_lost_run_is_replaced(desk):
         desk.run()
     desk.run(accept=run_id)
     shutil.rmtree(desk.output / "runs")
-    with pytest.warns(DistclassWarning, match="last run cannot be read"):
-        assert desk.run()["added"] == 20
+    with pytest.warns(DistclassWarning, match="last run cannot be read"), pytest.raises(GateTripped) as held:
+        desk.run()
+    assert desk.run(accept=held.value.result["run_id"])["added"] == 20
+
+
+@pytest.mark.filterwarnings("ignore::distclass.DistclassWarning")
+def test_an_unreadable_last_run_holds_the_next_back_unless_no_gate_needs_it(desk, cases):
+    run_id = desk.run()["run_id"]
+    (desk.output / "runs" / run_id / "predictions/_SUCCESS").unlink()
+    desk.save(cases[:1])
+    with pytest.raises(GateTripped, match="last run cannot be read"):
+        desk.run()
+    assert desk.latest()["run_id"] == run_id
+    desk.configure("gates", max_removed=False)
+    assert desk.run()["published"]
+
+
+def test_a_first_run_without_rows_warns(desk, cases):
+    desk.save(cases[:0])
+    with pytest.warns(DistclassWarning, match="has no rows"):
+        assert desk.run()["published"]
 
 
 def test_a_passing_fault_in_reading_the_last_run_does_not_open_the_gates(desk, cases, monkeypatch):
