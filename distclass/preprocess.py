@@ -86,7 +86,7 @@ class Preprocessor:
         divisor = np.where(divisor > 0, divisor, 1.0)
         counts = found.moments.categories[0]
         encoded = _commonest_categories(counts, levels)
-        if not numeric.any() and not encoded.any():
+        if not found.moments.count.any():
             raise InputError(
                 "Every feature is empty in the training rows, so there is nothing to learn from."
             )

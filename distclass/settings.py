@@ -40,6 +40,10 @@ class Section(BaseModel):
 
     model_config = ConfigDict(frozen=True, extra="forbid", allow_inf_nan=False)
 
+    def idle_keys(self) -> list[str]:
+        """Keys that are set, and that the other keys leave without effect."""
+        return []
+
     @classmethod
     def parse(cls: type[S], given: Mapping[str, Any], prefix: str = "") -> S:
         try:

@@ -15,6 +15,7 @@ from distclass.storage.schema import Feature, Schema
 class Aligned:
     table: np.ndarray
     errors: dict[int, str]  # by row of the block
+    doubts: Counter[str]  # rows by `empty=<column>`, where the whole block is, and by `unseen=<column>`
 
 
 @dataclass(frozen=True)
@@ -27,6 +28,7 @@ class Alignment:
     recodings: dict[
         int, tuple[np.ndarray, np.ndarray]
     ]  # feature → (source values, ascending; what each becomes)
+    from_numbers: list[int]  # features that are categories to the model, and plain numbers in the source
 
     @classmethod
     def between(cls, source: Schema, model: Schema, dtype: np.dtype, source_name: str) -> "Alignment":
@@ -41,8 +43,9 @@ class Alignment:
             for place, (column, wanted) in enumerate(zip(columns, model.features, strict=True))
             if source.features[column].categories != wanted.categories
         }
+        from_numbers = [place for place in recodings if source.features[columns[place]].categories is None]
         in_place = columns == list(range(len(source.features)))
-        return cls(model.names, dtype, None if in_place else np.array(columns), recodings)
+        return cls(model.names, dtype, None if in_place else np.array(columns), recodings, from_numbers)
 
     def __call__(self, block: np.ndarray) -> Aligned:
         source = block if self.columns is None else block[:, self.columns]
@@ -53,9 +56,9 @@ class Alignment:
             table[:, place] = np.where(
                 np.append(values, np.nan)[at] == source[:, place], np.append(becomes, 0)[at], np.nan
             )
-        unusable = unusable_cells(table)
+        doubts, unusable = self._doubts(source, table), unusable_cells(table)
         if not unusable.any():
-            return Aligned(table, {})
+            return Aligned(table, {}, doubts)
         rows = np.flatnonzero(unusable.any(axis=1))
         errors = {
             int(
@@ -63,11 +66,26 @@ class Alignment:
             ): f"Column {self.names[column]!r} holds {source[row, column]:g}, which is too large to compute with."
             for row, column in zip(rows, unusable[rows].argmax(axis=1), strict=True)
         }
-        return Aligned(np.where(unusable, np.nan, table), errors)
+        return Aligned(np.where(unusable, np.nan, table), errors, doubts)
+
+    def _doubts(self, source: np.ndarray, table: np.ndarray) -> Counter[str]:
+        maybe = np.flatnonzero(np.isnan(source[0])) if len(source) else np.empty(0, int)
+        doubts = Counter(
+            {
+                f"empty={self.names[place]}": len(table)
+                for place in maybe[np.isnan(source[:, maybe]).all(axis=0)]
+            }
+        )
+        for place in self.from_numbers:
+            doubts[f"unseen={self.names[place]}"] = int(
+                (np.isnan(table[:, place]) & ~np.isnan(source[:, place])).sum()
+            )
+        return doubts
 
 
 def _positions(source: Schema, model: Schema, source_name: str) -> list[int]:
-    if not (source.named and model.named):
+    # Bare arrays' columns are named by their place, which still tells them apart after some were dropped.
+    if source.named != model.named or (not model.named and _is_undropped(source) and _is_undropped(model)):
         if len(source.features) != len(model.features):
             raise InputError(
                 f"{source_name!r} has {len(source.features):,} feature columns, and the model takes "
@@ -89,9 +107,13 @@ def _positions(source: Schema, model: Schema, source_name: str) -> list[int]:
     return columns
 
 
+def _is_undropped(schema: Schema) -> bool:
+    return schema.features == Schema.positional(len(schema.features)).features
+
+
 def _recoding(source: Feature, wanted: Feature, source_name: str) -> tuple[np.ndarray, np.ndarray]:
     if source.categories is None:
-        return _numbers_as_categories(wanted, source_name)
+        return _numbers_as_categories(wanted)
     codes = np.arange(len(source.categories), dtype=np.float64)
     if wanted.categories is None:
         try:
@@ -110,7 +132,7 @@ def _recoding(source: Feature, wanted: Feature, source_name: str) -> tuple[np.nd
     return codes, becomes
 
 
-def _numbers_as_categories(wanted: Feature, source_name: str) -> tuple[np.ndarray, np.ndarray]:
+def _numbers_as_categories(wanted: Feature) -> tuple[np.ndarray, np.ndarray]:
     """Categories such as 1, 2 and 3 come as numbers from an array, or from a store ingested on its own."""
     code_of = {}
     for code, text in enumerate(wanted.categories or ()):
@@ -118,10 +140,5 @@ def _numbers_as_categories(wanted: Feature, source_name: str) -> tuple[np.ndarra
             code_of[float(text)] = code
         except ValueError:
             continue
-    if not code_of:
-        warn(
-            f"Column {wanted.name!r} of {source_name!r} holds none of the model's categories "
-            f"({quoted(wanted.categories or (), most=3)}), so it counts as missing."
-        )
     values = sorted(value for value in code_of if value == value)
     return np.array(values, np.float64), np.array([code_of[value] for value in values], np.float64)

@@ -116,7 +116,7 @@ def _usable_rows(dataset: Dataset) -> tuple[np.ndarray, pa.Array]:
     if labels is None:
         among = f" Its columns are {quoted(dataset.schema.names, most=8)}." if dataset.schema.named else ""
         raise InputError(
-            f"{dataset.name!r} has no labels. Name their column with --label (from Python, or pass y=).{among}"
+            f"{dataset.name!r} has no labels. Give --label when the source is read, or pass y=.{among}"
         )
     usable = to_numpy(labels.is_valid())
     if labels.null_count:

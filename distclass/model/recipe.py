@@ -5,7 +5,7 @@ from dataclasses import dataclass
 from numbers import Integral
 from typing import Any
 
-from distclass.errors import InputError, suggestion
+from distclass.errors import InputError, quoted, suggestion
 from distclass.members import MEMBERS
 from distclass.members.protocol import Member
 from distclass.messages import warn
@@ -37,6 +37,8 @@ class Recipe:
         names = _member_names(members)
         for unused in (name for name in MEMBERS if name not in names and sections[name].model_fields_set):
             warn(f"The {unused}.* settings have no effect, because {unused!r} is not among the members.")
+        if idle := [f"{name}.{key}" for name in names for key in sections[name].idle_keys()]:
+            warn(f"The setting {quoted(idle)} has no effect beside the others.")
         rule = str(fusion).strip().lower()
         if rule not in FUSIONS:
             raise InputError(f"There is no fusion rule {fusion!r}. {suggestion(rule, FUSIONS)}")

@@ -28,6 +28,7 @@ def ingest(
     `preview` is a PNG file to write: some of the images, with the part of each that was measured.
     """
     with Job(store, options) as job:
+        job.warn_of_training_settings()
         folder = job.publishing(feature_store.OUTPUT)
         location = Location.of(data) if isinstance(data, str | os.PathLike) else None
         if location is not None and is_archive(job, location, None):

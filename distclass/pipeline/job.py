@@ -8,8 +8,8 @@ from functools import cached_property
 from typing import Any, TypedDict
 
 from distclass.cluster import ClusterOptions, ClusterRunner, connect, refuse_unguarded_script
-from distclass.errors import suggestion
-from distclass.messages import quietly
+from distclass.errors import quoted, suggestion
+from distclass.messages import quietly, warn
 from distclass.model.recipe import SECTIONS
 from distclass.pipeline.image_settings import image_sections
 from distclass.plan import Step
@@ -82,6 +82,16 @@ class Job(ExitStack):
     @cached_property
     def runner(self) -> ClusterRunner:
         return self.enter_context(connect(self._cluster))
+
+    def warn_of_training_settings(self) -> None:
+        """For the verbs that train nothing."""
+        given = [
+            f"{prefix}.{key}".lstrip(".")
+            for prefix in SECTIONS
+            for key in self.sections[prefix].model_fields_set
+        ]
+        if idle := sorted(set(given) - {"chunk_rows"}):
+            warn(f"The setting {quoted(idle)} has no effect here. Give it to `train`.")
 
     def for_steps(self) -> Options:
         """The options that make other verbs run on this job's cluster, with its scratch space."""

@@ -7,6 +7,7 @@ from typing import Any, Unpack
 import numpy as np
 import pyarrow as pa
 
+from distclass.errors import InputError
 from distclass.model.files import open_model
 from distclass.pipeline.job import Options
 from distclass.pipeline.predict import predict
@@ -45,7 +46,12 @@ class StoredModel(os.PathLike[str]):
     def _columns(self, data: Any, names: list[str], options: Options) -> pa.Table:
         parent = Location.of(options.get("scratch") or tempfile.gettempdir())
         with temporary_folder(parent, "scratch") as folder:
-            predict(self, data, folder / "predictions", **options)
+            if options.get("dry_run"):
+                raise InputError("dry_run= gives no answers. Use distclass.predict for a plan.")
+            if predict(self, data, folder / "predictions", **options)["model_id"] != self.model_id:
+                raise InputError(
+                    f"The model at {self._location!r} was replaced after it was loaded. Load it again."
+                )
             return pa.concat_tables(Predictions.open(folder / "predictions").tables(names))
 
 

@@ -25,6 +25,7 @@ def predict(
     """Score `data`, write the folder `out`, and return what `distclass predict --json` prints."""
     with Job(out, options) as job:
         location, rule_name = Location.of(model), parse_rule(per_group)
+        job.warn_of_training_settings()
         fitted = open_model(location)
         folder = job.publishing(predictions.OUTPUT)
         dataset = open_data(job, data, like=fitted.schema, classes=fitted.classes)

@@ -111,9 +111,9 @@ def _errors(stored: pa.Array | None, added: dict[int, str], rows: int) -> pa.Arr
 
 def _truth(classes: tuple[Any, ...], labels: list[Any]) -> tuple[pa.DataType, dict[Any, Any]]:
     """Known labels are written in the classes' type; as text if one of them has no such form."""
-    known = set(classes)
-    places = {label: class_position(label, classes) for label in labels if label not in known}
-    truth_of = {label: label if places.get(label, -1) < 0 else classes[places[label]] for label in labels}
+    known = {name: place for place, name in enumerate(classes)}
+    places = {label: known[label] if label in known else class_position(label, classes) for label in labels}
+    truth_of = {label: label if place < 0 else classes[place] for label, place in places.items()}
     unknown = [label for label, place in places.items() if place < 0]
     if unknown:
         warn(

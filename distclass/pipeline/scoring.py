@@ -11,6 +11,7 @@ import pyarrow as pa
 import pyarrow.compute as pc
 
 from distclass.cluster import Runner
+from distclass.errors import quoted
 from distclass.graph import Graph, Node, inline
 from distclass.members.protocol import Arrays
 from distclass.messages import warn
@@ -54,6 +55,9 @@ class Scoring:
 
     def block_table(self, graph: Graph, rows: range | np.ndarray, budget: Budget) -> Node:
         """The predictions for these rows of the data set, as an Arrow table."""
+        return self._table_and_input(graph, rows, budget)[0]
+
+    def _table_and_input(self, graph: Graph, rows: range | np.ndarray, budget: Budget) -> tuple[Node, Node]:
         alignment, table, columns = graph.once(
             id(self),
             lambda: [
@@ -64,16 +68,25 @@ class Scoring:
         scores = self.model.score(
             graph, inline(attrgetter("table"), aligned), budget, int(rows[0]) if len(rows) else 0
         )
-        return inline(_block_table, table, scores, aligned, columns, rows, self.model.case_ids_node(graph))
+        return inline(
+            _block_table, table, scores, aligned, columns, rows, self.model.case_ids_node(graph)
+        ), aligned
 
     def write(self, runner: Runner, folder: Location, chunk_rows: int | None = None) -> Counter[str]:
         """Fill an empty folder with the parts, and return the `tally` of them all with the number of `parts`."""
         blocks = self.blocks(runner.budget, chunk_rows)
 
         def part(graph: Graph, number: int) -> Node:
-            table = self.block_table(graph, blocks[number], runner.budget)
+            table, aligned = self._table_and_input(graph, blocks[number], runner.budget)
             return graph.add(
-                "fuse-and-write", _write_part, folder, number, len(blocks), table, self.model.model_id
+                "fuse-and-write",
+                _write_part,
+                folder,
+                number,
+                len(blocks),
+                table,
+                aligned,
+                self.model.model_id,
             )
 
         return sum(runner.map(part, range(len(blocks)), "Scoring"), Counter(parts=len(blocks)))
@@ -113,6 +126,16 @@ def warn_about(counts: Counter[str]) -> None:
             f"{counts['failed']:,} of the {counts['rows']:,} rows have no prediction. Their `error` column says why."
         )
     scored = counts["rows"] - counts["failed"]
+    if scored and (
+        empty := [
+            key.partition("=")[2]
+            for key in counts
+            if key.startswith("empty=") and counts[key] == counts["rows"]
+        ]
+    ):
+        warn(f"Column {quoted(empty)} is empty in every row, so the predictions are made without it.")
+    if unseen := [key.partition("=")[2] for key in counts if key.startswith("unseen=") and counts[key]]:
+        warn(f"Column {quoted(unseen)} has categories that the model never saw, which count as missing.")
     if counts["novel"] >= max(_NOVEL_ROWS, _NOVEL_SHARE * scored):
         warn(
             f"{counts['novel'] / scored:.0%} of the rows lie outside what the model has seen (`novelty` over "
@@ -138,7 +161,9 @@ def _block_table(
 
 
 def _write_part(
-    folder: Location, number: int, count: int, table: pa.Table, model_id: str | None
+    folder: Location, number: int, count: int, table: pa.Table, aligned: Aligned, model_id: str | None
 ) -> Counter[str]:
     predictions.write_part(folder, number, count, table, model_id)
-    return tally(table)
+    counts = tally(table)
+    counts.update(aligned.doubts)
+    return counts

@@ -9,7 +9,6 @@ from typing import Any
 
 import numpy as np
 import pyarrow as pa
-import pyarrow.compute as pc
 from dask.base import is_dask_collection
 
 from distclass.errors import InputError
@@ -18,15 +17,21 @@ from distclass.matrix import Lazy, Mapped, Matrix, Stored
 from distclass.messages import progress, warn
 from distclass.pipeline.archive import extract, is_archive, list_archive
 from distclass.pipeline.job import Job
+from distclass.pipeline.source_checks import (
+    FirstUnusable,
+    as_numbers,
+    check_matrix,
+    checked_role,
+    refuse_column_options,
+)
 from distclass.plan import Cost, Step
-from distclass.preprocess import unusable_cells
 from distclass.storage import feature_store, foreign_zarr
 from distclass.storage.arrays import StoredArray, default_chunk_rows
 from distclass.storage.columns import RowNumbers
 from distclass.storage.feature_store import Dataset, MatrixWriter, finish_store
 from distclass.storage.location import Location
 from distclass.storage.schema import ReadOptions, Schema
-from distclass.storage.tables import join_label_sheet, read_table, role_values
+from distclass.storage.tables import join_label_sheet, read_table
 
 Columns = dict[str, pa.Array | None]
 _COPY_SECONDS_A_BYTE = 2e-9
@@ -68,7 +73,7 @@ class _Source:
 
     def from_table(self, table: Any, name: str) -> Dataset:
         store = self.into or self.job.scratch()
-        writer, check = MatrixWriter(store, self.job.general.chunk_rows), _FirstUnusable()
+        writer, check = MatrixWriter(store, self.job.general.chunk_rows), FirstUnusable()
         with progress("Reading rows", None) as advance:
 
             def sink(block: np.ndarray) -> None:
@@ -83,15 +88,20 @@ class _Source:
         X = writer.close(len(found.schema.features))
         if self.job.dry_run:
             X = self._declare(store, found.rows, X.shape[1], X.dtype)
-        return finish_store(store, name, X, found.schema, columns)
+        schema = found.schema if self.job.options.get("groups") is None else replace(found.schema, group=None)
+        return finish_store(store, name, X, schema, columns)
 
     def from_array(self, array: Any) -> Dataset:
         name = "the array"
-        self._refuse_column_options(name, Schema(()))
+        refuse_column_options(self.options, name)
         if not hasattr(array, "dtype") or not hasattr(array, "shape") or array.dtype == object:
-            array = _as_numbers(array)
-        _check_matrix(name, array.shape, array.dtype)
+            array = as_numbers(array)
+        check_matrix(name, array.shape, array.dtype)
         if is_dask_collection(array):
+            from dask.array.utils import meta_from_array
+
+            if isinstance(meta_from_array(array), np.ma.MaskedArray):
+                array = array.map_blocks(_unmasked, meta=_unmasked(meta_from_array(array)))
             if np.isnan(array.shape).any():
                 with self.job.runner.as_scheduler():
                     array = array.copy().compute_chunk_sizes()
@@ -99,14 +109,10 @@ class _Source:
                 name, Lazy(array), Schema.positional(array.shape[1]), self._given(array.shape[0])
             )
         store, (rows, width) = self.into or self.job.scratch(), array.shape
-        schema, columns, check = Schema.positional(width), self._given(rows), _FirstUnusable()
-        masked = isinstance(array, np.ma.MaskedArray)
-        X = self._declare(
-            store, rows, width, np.result_type(array.dtype, np.float32) if masked else array.dtype
-        )
+        schema, columns, check = Schema.positional(width), self._given(rows), FirstUnusable()
+        X = self._declare(store, rows, width, _unmasked(array[:0]).dtype)
         for chunk in () if self.job.dry_run else X.chunks:
-            block = array[chunk.start : chunk.stop]
-            block = block.astype(X.dtype).filled(np.nan) if masked else np.asarray(block)
+            block = _unmasked(array[chunk.start : chunk.stop])
             if self.options.like is None:
                 check.see(block)
                 check.refuse(name, schema)
@@ -114,18 +120,18 @@ class _Source:
         return finish_store(store, name, X, schema, columns)
 
     def from_store(self, dataset: Dataset) -> Dataset:
-        self._refuse_column_options(dataset.name, dataset.schema, allowed=("drop",))
+        refuse_column_options(self.options, dataset.name, ("drop",), dataset)
         return self._in_place(dataset, self._given(dataset.rows))
 
     def from_zarr(self, location: Location) -> Dataset:
-        self._refuse_column_options(str(location), Schema(()), allowed=("label", "id", "group"))
+        refuse_column_options(self.options, str(location), ("label", "id", "group"))
         X, beside = foreign_zarr.open_foreign(
             location, ReadOptions() if self.options.label_file else self.options
         )
-        _check_matrix(str(location), X.shape, X.dtype)
+        check_matrix(str(location), X.shape, X.dtype)
         roles: Any = {role: array.location.name for role, array in beside.items()}
         columns: Columns = {
-            role: _role(array.read(), role, X.shape[0], repr(array.location))
+            role: checked_role(array.read(), role, X.shape[0], repr(array.location))
             for role, array in beside.items()
         }
         dataset = Dataset(
@@ -141,6 +147,8 @@ class _Source:
             roles: Any = {"label": self.options.label or "label", "label_pattern": self.options.label_pattern}
             schema = replace(dataset.schema, group=self.options.group or dataset.schema.group, **roles)
             dataset = replace(dataset, schema=schema)
+        if self.job.options.get("groups") is not None:
+            dataset = replace(dataset, schema=replace(dataset.schema, group=None))
         kept = self._kept_columns(dataset)
         if self.into is None and len(kept) == len(dataset.schema.features):
             return dataset.with_columns(self.job.scratch(), columns) if columns else dataset
@@ -203,86 +211,19 @@ class _Source:
                 with self.job.runner.as_scheduler():
                     values = values.compute()
             if values is not None:
-                columns[role] = _role(values, role, rows, f"{keyword}=")
+                columns[role] = checked_role(values, role, rows, f"{keyword}=")
         return columns
-
-    def _refuse_column_options(self, name: str, schema: Schema, allowed: tuple[str, ...] = ()) -> None:
-        """Options that only a table's reader can honour, unless they repeat what `schema` says already."""
-        for_sheet = (
-            ("label", "id", "group", "label_pattern", "sheet") if self.options.label_file and allowed else ()
-        )
-        names = ("label", "id", "group", "label_pattern", "drop", "columns", "categorical", "sheet")
-        for option in (*names, *(() if allowed else ("label_file",))):
-            value = getattr(self.options, option)
-            settled = {option, str(getattr(schema, option, None)).casefold()} if schema.features else set()
-            if value and option not in allowed + for_sheet and str(value).casefold() not in settled:
-                cure = (
-                    "Give it to `ingest`, with the source"
-                    if schema.features
-                    else "Pass y= and groups=, or a table"
-                )
-                raise InputError(
-                    f"--{option.replace('_', '-')} {value!r} cannot be applied to {name!r}. {cure}."
-                )
-
-
-class _FirstUnusable:
-    """Remembers the first infinite value among the blocks that pass."""
-
-    def __init__(self, first_row: int = 0) -> None:
-        self._rows = first_row
-        self._found: tuple[int, int, float] | None = None
-
-    def see(self, block: np.ndarray) -> None:
-        if self._found is None and block.dtype.kind == "f" and (unusable := unusable_cells(block)).any():
-            row, column = np.argwhere(unusable)[0]
-            self._found = self._rows + int(row), int(column), float(block[row, column])
-        self._rows += len(block)
-
-    def refuse(self, name: str, schema: Schema) -> None:
-        if self._found:
-            row, column, value = self._found
-            raise InputError(
-                f"Column {schema.names[column]!r} of {name!r} holds {value:g} in data row {row + 1:,}, which is too "
-                "large to compute with. Leave such cells empty, or leave the column out with --drop."
-            )
 
 
 def _write_chunk(X: StoredArray, start: int, block: np.ndarray, checked: tuple[str, Schema] | None) -> None:
     if checked:
-        check = _FirstUnusable(start)
+        check = FirstUnusable(start)
         check.see(block)
         check.refuse(*checked)
     X.write(start, block)
 
 
-def _role(values: Any, role: Any, rows: int, origin: str) -> pa.Array:
-    column = role_values(values, role)
-    if len(column) != rows:
-        raise InputError(f"{origin} has {len(column):,} values, and the data has {rows:,} rows.")
-    if role == "id" and pc.count_distinct(column).as_py() < rows:
-        repeated = next(
-            entry["values"]
-            for entry in pc.value_counts(column).to_pylist()
-            if entry["counts"] > 1 or entry["values"] is None
-        )
-        raise InputError(f"{origin} holds {repeated!r} as an id. Every row needs an id of its own.")
-    return column
-
-
-def _as_numbers(values: Any) -> np.ndarray:
-    try:
-        return np.asarray(values, np.float64)
-    except (ValueError, TypeError) as error:
-        raise InputError(
-            f"A {type(values).__name__} is not rows of numbers ({error}). For text columns, pass a DataFrame."
-        ) from error
-
-
-def _check_matrix(name: str, shape: tuple[int, ...], dtype: np.dtype) -> None:
-    if len(shape) != 2 or shape[1] == 0:
-        raise InputError(f"{name!r} has the shape {tuple(shape)}, and should be rows × features. Reshape it.")
-    if np.dtype(dtype).kind not in "biuf" or np.dtype(dtype).itemsize > 8:
-        raise InputError(
-            f"{name!r} holds {dtype}, and should hold real numbers. For text columns, pass a table."
-        )
+def _unmasked(block: Any) -> np.ndarray:
+    if isinstance(block, np.ma.MaskedArray):
+        return np.asarray(block.astype(np.result_type(block.dtype, np.float32)).filled(np.nan))
+    return np.asarray(block)

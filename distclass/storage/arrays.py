@@ -18,6 +18,7 @@ from distclass.storage.versions import read_json
 CHUNK_BYTES = 8 * 2**20
 _MOST_CHUNK_ROWS = 2**17
 _METADATA = "zarr.json"
+ARRAY_FILE = r"(zarr\.json|c(\.\d+)+)"  # a regular expression
 
 ChunkReader = Callable[
     [int, slice | np.ndarray, np.ndarray], None

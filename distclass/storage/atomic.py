@@ -7,7 +7,7 @@ import re
 import uuid
 from collections.abc import Iterator
 
-from distclass.storage.location import Location
+from distclass.storage.location import Location, is_pattern
 
 TEMPORARY = re.compile(r"\.distclass-[0-9a-f]{16}\.tmp")
 _NO_HARD_LINKS = (errno.EPERM, errno.ENOTSUP, errno.ENOSYS)
@@ -77,7 +77,11 @@ def remove_ours(folder: Location, ours: re.Pattern[str]) -> None:
     if not folder.is_local:
         found = folder.fs.find(folder.path)
         if paths := [path for path in found if ours.fullmatch(path.removeprefix(f"{folder.path}/"))]:
-            folder.fs.rm(paths)
+            if is_pattern(folder.path):
+                for path in paths:
+                    folder.fs.rm_file(path)
+            else:
+                folder.fs.rm(paths)
     elif not os.path.islink(folder.path):
         for parent, _, files in os.walk(folder.path, topdown=False):
             for path in (os.path.join(parent, name) for name in files):

@@ -7,7 +7,7 @@ import numpy as np
 import pyarrow as pa
 
 from distclass.errors import InputError
-from distclass.storage.arrays import StoredArray, create_group, default_chunk_rows
+from distclass.storage.arrays import ARRAY_FILE, StoredArray, create_group, default_chunk_rows
 from distclass.storage.columns import Column, RowNumbers, StoredColumn
 from distclass.storage.location import Location
 from distclass.storage.publish import Output
@@ -107,8 +107,8 @@ def read_manifest(location: Location) -> dict[str, Any] | None:
 
 
 def _is_only_a_store(location: Location) -> bool:
-    own = {"zarr.json", "X", *COLUMNS, *(f"{name}_missing" for name in COLUMNS)}
-    return read_manifest(location) is not None and set(location.children()) <= own
+    own = rf"zarr\.json|(X|{'|'.join(COLUMNS)})(_missing)?/{ARRAY_FILE}"
+    return read_manifest(location) is not None and location.holds_only(own)
 
 
 OUTPUT = Output("a feature store", _is_only_a_store, "zarr.json")

@@ -2,6 +2,7 @@
 
 import os
 import posixpath
+import re
 from dataclasses import dataclass
 from typing import Any
 
@@ -87,5 +88,22 @@ class Location:
             self.fs.makedirs(self.path, exist_ok=True)
 
     def remove(self) -> None:
-        if self.exists():
+        if not self.exists():
+            return
+        if self.is_local or not is_pattern(self.path):
             self.fs.rm(self.path, recursive=True)
+            return
+        for path, entry in sorted(self.fs.find(self.path, withdirs=True, detail=True).items(), reverse=True):
+            if entry["type"] != "directory":
+                self.fs.rm_file(path)
+            elif not self.fs.async_impl and self.fs.exists(path):
+                self.fs.rmdir(path)
+
+    def holds_only(self, pattern: str) -> bool:
+        """Whether the relative path of every file, at any depth, matches this regular expression."""
+        return all(re.fullmatch(pattern, path[len(self.path) + 1 :]) for path in self.fs.find(self.path))
+
+
+def is_pattern(path: str) -> bool:
+    """Whether fsspec's `rm` would expand this path, and so remove other files."""
+    return any(character in path for character in "*?[")

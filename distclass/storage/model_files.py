@@ -9,7 +9,7 @@ from typing import Any
 import numpy as np
 
 from distclass.errors import InputError
-from distclass.storage.arrays import StoredArray, create_group, digest
+from distclass.storage.arrays import ARRAY_FILE, StoredArray, create_group, digest
 from distclass.storage.cache import cache
 from distclass.storage.location import Location
 from distclass.storage.publish import Output
@@ -24,9 +24,8 @@ def is_model(location: Location) -> bool:
     return is_stamped(read_json(location / _DESCRIPTION), KIND)
 
 
-OUTPUT = Output(
-    "a model", lambda at: is_model(at) and set(at.children()) <= {_DESCRIPTION, _ARRAYS}, _DESCRIPTION
-)
+_OWN_FILES = rf"model\.json|arrays\.zarr/(zarr\.json|[\w.]+/{ARRAY_FILE})"
+OUTPUT = Output("a model", lambda at: is_model(at) and at.holds_only(_OWN_FILES), _DESCRIPTION)
 
 
 def model_id(definition: dict[str, Any], digests: dict[str, list[str]]) -> str:
@@ -70,22 +69,33 @@ def write_chunk(array: StoredArray, start: int, values: np.ndarray) -> str:
 
 
 @dataclass(frozen=True)
+class _ModelArray(StoredArray):
+    """Each chunk is held to the digest in the model's id whenever it is read."""
+
+    digests: tuple[str, ...] = ()
+
+    def _read_chunk(self, number: int, picked: slice | np.ndarray, out: np.ndarray) -> None:
+        rows = min(self.chunk_rows, self.shape[0] - number * self.chunk_rows)
+        whole = out if len(out) == rows else np.empty((rows, *self.shape[1:]), self.dtype)
+        super()._read_chunk(number, slice(0, rows), whole)
+        if digest(whole) != self.digests[number]:
+            raise _not_as_saved(self.location)
+        if whole is not out:
+            out[:] = whole[picked]
+
+
+@dataclass(frozen=True)
 class ArraySet:
     """Some arrays of a stored model, which any worker can read."""
 
-    parts: dict[str, tuple[StoredArray, list[str]]]
+    parts: dict[str, StoredArray]
 
     def __call__(self) -> dict[str, np.ndarray]:
-        key = tuple(array.token for array, _ in self.parts.values())
+        key = tuple(array.token for array in self.parts.values())
         return cache.get(key, self.read, lambda arrays: sum(values.nbytes for values in arrays.values()))
 
     def read(self) -> dict[str, np.ndarray]:
-        arrays = {name: array.read() for name, (array, _) in self.parts.items()}
-        for name, (array, digests) in self.parts.items():
-            _check_digests(
-                array, [digest(arrays[name][rows.start : rows.stop]) for rows in array.chunks], digests
-            )
-        return arrays
+        return {name: array.read() for name, array in self.parts.items()}
 
 
 @dataclass(frozen=True)
@@ -121,23 +131,18 @@ class ModelFiles:
     def array(self, name: str) -> StoredArray:
         array = StoredArray.open(self.location / _ARRAYS / name)
         if -(-array.shape[0] // array.chunk_rows) != len(self.digests[name]):
-            _check_digests(array, [], self.digests[name])
-        return array
+            raise _not_as_saved(array.location)
+        return _ModelArray(**vars(array), digests=tuple(self.digests[name]))
 
     def arrays(self, prefix: str) -> ArraySet:
         names = [name for name in self.digests if name.startswith(f"{prefix}.")]
-        return ArraySet(
-            {name.removeprefix(f"{prefix}."): (self.array(name), self.digests[name]) for name in names}
-        )
+        return ArraySet({name.removeprefix(f"{prefix}."): self.array(name) for name in names})
 
     def verify(self) -> None:
-        for name, digests in self.digests.items():
-            array = self.array(name)
-            _check_digests(array, [digest(array.read(rows)) for rows in array.chunks], digests)
+        for array in map(self.array, self.digests):
+            for rows in array.chunks:
+                array.read(rows)
 
 
-def _check_digests(array: StoredArray, found: list[str], recorded: list[str]) -> None:
-    if found != recorded:
-        raise InputError(
-            f"{array.location!r} is not the array that this model was saved with. Restore the model."
-        )
+def _not_as_saved(array: Location) -> InputError:
+    return InputError(f"{array!r} is not the array that this model was saved with. Restore the model.")

@@ -3,6 +3,7 @@
 import contextlib
 import os
 import re
+import shutil
 import socket
 import uuid
 import zlib
@@ -45,7 +46,13 @@ def publishing(target: Location, kind: Output, overwrite: bool) -> Iterator[Loca
     if target.is_local:
         target = Location(target.fs, os.path.realpath(target.path))
     check_target(target, kind, overwrite)
+    if target.is_local and target.exists() and os.path.samefile(target.path, "."):
+        raise InputError(
+            f"{target!r} is the working folder, which an output cannot replace. Name a folder inside it."
+        )
     with temporary_folder(target.parent, "partial") as staging:
+        if target.is_local and target.exists():
+            shutil.copymode(target.path, staging.path)  # a folder that was made private stays so
         yield staging
         check_target(target, kind, overwrite)  # another process may have been faster
         (_rename_into_place if target.is_local else _move_into_place)(staging, target, kind)

@@ -116,6 +116,11 @@ def test_the_default_grid_has_the_linear_kernel_and_follows_the_scale():
     assert [path.kernel.gamma for path in near] == [1024 * path.kernel.gamma for path in far]
 
 
+def test_few_rows_add_high_costs_to_the_smooth_kernels():
+    assert [max(path.costs) for path in paths(SVMSettings(kernel="rbf"), 1.0, 2000)] == [1024] * 2 + [64] * 5
+    assert {max(path.costs) for path in paths(SVMSettings(kernel="rbf"), 1.0, 2001)} == {64}
+
+
 def test_a_key_that_is_set_is_never_searched_further():
     assert [path.settings for path in paths(SVMSettings(C=2, gamma=0.5), 9.0, 100)] == [
         [{"kernel": "rbf", "C": 2, "gamma": 0.5}]

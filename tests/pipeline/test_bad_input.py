@@ -41,6 +41,7 @@ def with_cell(column, row, value):
             "'x3'.* holds -inf in data row 18",
         ),
         (X, {"y": Y[1:]}, "y= has 29 values, and the data has 30 rows"),
+        (X * np.nan, {"y": Y}, "Every feature is empty"),
         (X[:, 0], {"y": Y}, r"shape \(30,\)"),
         (X.astype(complex), {"y": Y}, "complex128"),
         ([["a", "b"]], {"y": [0]}, "not rows of numbers"),
@@ -116,6 +117,10 @@ def test_only_our_own_output_of_the_same_kind_is_ever_replaced(outputs, tmp_path
     (tmp_path / "spark" / "_SUCCESS").touch()
     for name in outputs:
         (shutil.copytree(tmp_path / name, tmp_path / f"{name} with notes") / "notes.txt").write_text("mine")
+    for name, inside in (("store", "X"), ("model", "arrays.zarr")):
+        (
+            shutil.copytree(tmp_path / name, tmp_path / f"{name} with deep notes") / inside / ".notes"
+        ).write_text("mine")
     before = files_under(tmp_path)
     for name, write in outputs.items():
         with pytest.raises(InputError, match=f"{name}' already exists. Pass --overwrite"):
@@ -187,3 +192,28 @@ def test_an_edited_model_is_refused(cases_model, tmp_path):
     shutil.copy(swapped / "arrays.zarr/fusion.prior/c.0", swapped / "arrays.zarr/fusion.offsets/c.0")
     with pytest.raises(InputError, match="not the array that this model was saved with"):
         distclass.load_model(swapped)
+
+
+@pytest.mark.parametrize("rows", ["knn_rows", "svm_rows"])
+def test_rewritten_training_rows_are_never_used(rows, cases_model, client, tmp_path):
+    array = zarr.open_array(
+        shutil.copytree(cases_model, tmp_path / "model") / "arrays.zarr" / rows, mode="r+"
+    )
+    array[:] = array[:][::-1]
+    with pytest.raises(InputError, match=f"{rows}' is not the array that this model was saved with"):
+        distclass.predict(tmp_path / "model", cases(), tmp_path / "out", client=client)
+
+
+def test_a_loaded_model_does_not_answer_for_its_replacement(cases_model, client, tmp_path):
+    model = distclass.load_model(shutil.copytree(cases_model, tmp_path / "model"))
+    distclass.train(cases(), tmp_path / "model", members="nb", overwrite=True, client=client)
+    with pytest.raises(InputError, match="was replaced after it was loaded"):
+        model.predict(cases(), client=client)
+
+
+def test_settings_without_effect_are_named(client, tmp_path):
+    with pytest.warns(distclass.DistclassWarning, match="'knn.k', 'scale' has no effect here"):
+        distclass.ingest(X, tmp_path / "store", settings={"scale": "none", "knn.k": 1, "chunk_rows": 9})
+    settings = {"svm.kernel": "linear", "svm.C": 1, "svm.degree": 3}
+    with pytest.warns(distclass.DistclassWarning, match="'svm.degree' has no effect"):
+        distclass.train(X, tmp_path / "model", y=Y, members="svm", settings=settings, client=client)

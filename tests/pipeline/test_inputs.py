@@ -105,8 +105,9 @@ def test_an_array_keeps_its_dtype_and_trains(dtype, client, tmp_path):
     assert distclass.predict(tmp_path / "model", rows, tmp_path / "out", y=Y, client=client)["accuracy"] > 0.4
 
 
-def test_a_masked_cell_is_missing(tmp_path):
-    distclass.ingest(np.ma.array([[1, 2]], mask=[[0, 1]]), tmp_path / "store")
+@pytest.mark.parametrize("wrap", [np.ma.asarray, lambda array: da.from_array(array, asarray=False)])
+def test_a_masked_cell_is_missing(wrap, client, tmp_path):
+    distclass.ingest(wrap(np.ma.array([[1, 2]], mask=[[0, 1]])), tmp_path / "store", client=client)
     np.testing.assert_array_equal(zarr.open(tmp_path / "store", mode="r")["X"][:], [[1, np.nan]])
 
 
@@ -165,6 +166,46 @@ def test_drop_and_a_label_file_apply_to_a_store(client, tmp_path):
     assert (
         from_store["members"]
         == distclass.train(table, tmp_path / "b", drop="s*", client=client, **NB)["members"]
+    )
+
+
+def test_an_unseen_number_and_an_empty_column_are_named(client, tmp_path):
+    table = pd.DataFrame({"grade": [30, 10, 20] * 10, "size": X[:30, 0], "label": list("xyz") * 10})
+    distclass.train(table, tmp_path / "model", categorical="grade", client=client, **NB)
+    with pytest.warns(DistclassWarning) as caught:
+        distclass.predict(tmp_path / "model", [[10, np.nan], [99, np.nan]], tmp_path / "out", client=client)
+    assert [str(each.message)[:26] for each in caught] == [
+        "Column 'size' is empty in ",
+        "Column 'grade' has categor",
+    ]
+
+
+def test_columns_dropped_from_an_array_keep_their_places(client, tmp_path):
+    distclass.ingest(X, tmp_path / "store", y=Y)
+    distclass.train(tmp_path / "store", tmp_path / "model", drop="x1", client=client, **NB)
+    distclass.train(X[:, [0, 2, 3]], tmp_path / "cut", y=Y, client=client, **NB)
+    found = distclass.load_model(tmp_path / "model").predict_proba(X, client=client)
+    np.testing.assert_array_equal(
+        found, distclass.load_model(tmp_path / "cut").predict_proba(X[:, [0, 2, 3]], client=client)
+    )
+    distclass.ingest(tmp_path / "store", tmp_path / "other", drop="x0", client=client)
+    with pytest.raises(InputError, match="lacks the model's column 'x0'"):
+        distclass.predict(tmp_path / "model", tmp_path / "other", tmp_path / "out", client=client)
+
+
+def test_a_store_is_grouped_only_if_it_has_groups(client, tmp_path):
+    distclass.ingest(cases(), tmp_path / "plain")
+    with pytest.raises(InputError, match="--group 'group' cannot be applied"):
+        distclass.train(tmp_path / "plain", tmp_path / "a", group="group", client=client, **NB)
+    distclass.ingest(cases().assign(patient=np.arange(90) // 2), tmp_path / "grouped", group="patient")
+    how = {"client": client, "overwrite": True, **NB}
+    assert (
+        distclass.train(tmp_path / "grouped", tmp_path / "a", group="Patient", **how)["grouped_by"]
+        == "patient"
+    )
+    assert (
+        distclass.train(tmp_path / "grouped", tmp_path / "a", groups=np.arange(90), **how)["grouped_by"]
+        == "groups"
     )
 
 

@@ -122,6 +122,11 @@ def test_truth_in_another_type_is_matched_by_value_and_an_unknown_class_is_wrong
         )
     assert result["accuracy"] == 0.75
     assert read(tmp_path / "out")["truth"].tolist() == ["0", "1", "2", "4a"]
+    with pytest.warns(DistclassWarning, match=r"not classes of the model.*: 1\.5\.$"):
+        stray = distclass.predict(
+            tmp_path / "model", X[:4], tmp_path / "stray", y=[0, 1, 2, 1.5], client=client
+        )
+    assert stray["accuracy"] == 0.75
 
 
 def test_classes_that_differ_by_case_keep_both_columns(client, tmp_path):

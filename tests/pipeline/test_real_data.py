@@ -23,7 +23,9 @@ def split(shared_data, name):
 def test_defaults_reach_the_known_accuracy(name, least, shared_data, client, tmp_path):
     training, test = split(shared_data, name)
     distclass.train(training, tmp_path / "model", client=client)
-    assert distclass.predict(tmp_path / "model", test, tmp_path / "out", client=client)["accuracy"] >= least
+    accuracy = distclass.predict(tmp_path / "model", test, tmp_path / "out", client=client)["accuracy"]
+    print(f"{name}: {accuracy:.2%}")
+    assert accuracy >= least
 
 
 @pytest.mark.parametrize(
@@ -42,4 +44,6 @@ def test_the_svm_reproduces_published_figures(
     distclass.train(training, tmp_path / "model", members="svm", settings=settings, client=client)
     distclass.predict(tmp_path / "model", test, tmp_path / "out", client=client)
     table = read(tmp_path / "out")
-    assert 100 * (table["svm_label"] == table["truth"]).mean() == pytest.approx(published, abs=0.1)
+    percent = 100 * (table["svm_label"] == table["truth"]).mean()
+    print(f"{name}, {settings}: {percent:.3f}%")
+    assert percent == pytest.approx(published, abs=0.1)

@@ -33,6 +33,25 @@ def test_overwriting_leaves_nothing_of_the_old(parent):
     assert parent.children() == ["out"]
 
 
+@pytest.mark.parametrize("name", ["out*", "out[12]", "x[1]/out?"])
+def test_a_name_is_never_a_pattern(parent, name):
+    publish(parent / "out1", "mine")
+    publish(parent / name, "a")
+    publish(parent / name, "b", overwrite=True)
+    assert (parent / name).children() == ["b", "done"]
+    assert (parent / "out1").children() == ["done", "mine"]
+    assert len(parent.children()) == 2
+
+
+def test_a_private_folder_stays_private_and_the_working_folder_is_refused(tmp_path, monkeypatch):
+    (tmp_path / "out").mkdir(mode=0o700)
+    publish(Location.of(tmp_path / "out"), "a")
+    assert (tmp_path / "out").stat().st_mode & 0o777 == 0o700
+    monkeypatch.chdir(tmp_path / "out")
+    with pytest.raises(InputError, match="is the working folder"):
+        publish(Location.of("."), "b", overwrite=True)
+
+
 def test_a_failure_keeps_the_old_output(parent):
     publish(parent / "out", "a")
     with pytest.raises(KeyboardInterrupt):

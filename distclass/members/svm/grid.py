@@ -34,6 +34,10 @@ class SVMSettings(Section):
     coef0: Grid[float] | None = None
     max_rows: Single[Count] = 60_000
 
+    def idle_keys(self) -> list[str]:
+        used = {key for name in _kernel_names(self) for key in _KEYS_OF[name]}
+        return [key for key in _KEYS_OF["poly"] if getattr(self, key) and key not in used]
+
 
 @dataclass(frozen=True)
 class Path:
