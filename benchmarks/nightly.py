@@ -1,6 +1,6 @@
 """Nightly rescoring of Fashion-MNIST as PNG files: does the work follow what changed, and how does it scale?
 
-    python benchmarks/nightly.py [--files 70000] [--scale 10] [--fashion FOLDER] [--work FOLDER]
+    python -m benchmarks.nightly [--files 70000] [--scale 10] [--work FOLDER]
 
 Every run is a process of its own, timed once its cluster is up. What is left of start-up (the decoders' processes,
 loading compiled kernels) is measured as a first run on two files; the share of the first run is given with and
@@ -8,7 +8,6 @@ without it. Memory is the peak of the client alone. The exit status is 1 if a ta
 """
 
 import argparse
-import gzip
 import io
 import multiprocessing
 import os
@@ -25,6 +24,7 @@ import numpy as np
 from PIL import Image
 
 import distclass
+from benchmarks import fashion
 from distclass.cluster import local_client
 from distclass.pipeline.run import run
 
@@ -38,16 +38,6 @@ class Night:
     result: dict[str, Any]
     seconds: float
     peak: int  # bytes
-
-
-def fashion(folder: Path) -> tuple[np.ndarray, np.ndarray]:
-    def read(name: str, header: int) -> np.ndarray:
-        parts = (
-            gzip.decompress((folder / f"{part}-{name}-ubyte.gz").read_bytes()) for part in ("train", "t10k")
-        )
-        return np.concatenate([np.frombuffer(part, np.uint8, offset=header) for part in parts])
-
-    return read("images-idx3", 16).reshape(-1, 28, 28), read("labels-idx1", 8)
 
 
 def save(path: Path, pixels: np.ndarray) -> None:
@@ -163,10 +153,10 @@ def main() -> int:
     parser.add_argument(
         "--scale", type=int, default=10, help="hard links to each file; 1 leaves that part out"
     )
-    parser.add_argument("--fashion", type=Path, default=Path("/usr/share/datasets/fashion-mnist"))
     parser.add_argument("--work", type=Path, help="where to put the temporary folder")
     options = parser.parse_args()
-    images, labels = (values[: options.files] for values in fashion(options.fashion))
+    rows, labels = (values[: options.files] for values in fashion.pixels())
+    images = rows.reshape(-1, 28, 28)
     print(f"{'run':<26}{'rows':>11}{'extracted':>11}{'scored':>11}{'seconds':>9}{'client MB':>11}")
     with tempfile.TemporaryDirectory(dir=options.work) as name:
         work = Path(name)
