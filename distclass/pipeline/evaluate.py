@@ -89,11 +89,13 @@ def evaluate(
         if test is not None:
             warn_about(tally(trials.tables[0]))
         exam = exam_of_rows(trials.tables, cases, study.members)
+        ungrouped = leaks.rows_without_group(dataset, cases, tested)
         result = {
             **stamp(files.KIND),
             "report": str(job.output),
             **study.result(trials, exam),
-            "warnings": cautions,
+            "rows_without_group": ungrouped,
+            "warnings": cautions + leaks.missing_group_warnings(ungrouped),
         }
         page = evaluation_page(result, _evidence(exam, trials.tables[0]))
         files.write_evaluation(folder, result, page, study.predictions(trials, memberships))

@@ -131,7 +131,8 @@ def group_rule(result: Result) -> str:
 
 def method(result: Result) -> str:
     """A paragraph that could stand in a paper."""
-    return " ".join([_holding_out(result), _training(result), _fusing(result), _measuring(result)])
+    parts = (_holding_out, _without_group, _training, _fusing, _measuring)
+    return " ".join(filter(None, (part(result) for part in parts)))
 
 
 def _standing(other: Result, metric: str) -> str:
@@ -157,6 +158,15 @@ def _holding_out(result: Result) -> str:
     return (
         f"Performance on {cases}, with {features}, was estimated by {design(result)}. "
         f"Folds were {stratified}{grouping(result)}{kept}."
+    )
+
+
+def _without_group(result: Result) -> str:
+    if not (rows := result.get("rows_without_group")):
+        return ""
+    return (
+        f"The group of {_counted(rows, 'case')} was unknown; each such case counted as a group of its own, "
+        "and may share a patient with the other side of a split."
     )
 
 

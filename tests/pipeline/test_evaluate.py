@@ -14,6 +14,7 @@ from distclass.cli.evaluation import evaluate as command
 from distclass.errors import DistclassWarning, InputError
 from distclass.pipeline import evaluate as verb
 from distclass.pipeline.evaluation import trials
+from distclass.report import wording
 from tests.samples import QUICK, blobs, cases, read
 
 METRICS = {"accuracy", "balanced_accuracy", "kappa", "auc", "log_loss", "recall"}
@@ -307,3 +308,23 @@ def test_balancing_lifts_the_fused_recall_of_a_minority_as_it_does_the_members(e
     assert balanced_members > plain_members + 0.2
     assert balanced > max(0.65, plain + 0.3)
     assert balanced - plain > balanced_members - plain_members - 0.05
+
+
+def test_groups_that_are_equal_as_numbers_are_shared(evaluate, no_fitting):
+    padded, plain = patients(prefix="00"), patients(30).assign(patient=7)
+    with pytest.raises(InputError, match=r"shares 1 of its groups.*7"):
+        evaluate(padded, group="patient", test=plain)
+
+
+def test_shared_ids_are_warned_of_though_the_groups_differ(evaluate):
+    with pytest.warns(DistclassWarning, match="30 ids of the test set"):
+        evaluate(patients(), group="patient", test=patients(30, prefix="Q"), dry_run=True)
+
+
+def test_rows_without_a_group_are_in_the_warnings_and_the_method(evaluate):
+    data = patients()
+    data.loc[80:, "patient"] = None
+    with pytest.warns(DistclassWarning, match="no group"):
+        result = evaluate(data, group="patient", outer_folds=2, folds=2)
+    assert "10 of the rows have no group" in result["warnings"][0]
+    assert "The group of 10 cases was unknown" in wording.method(result)

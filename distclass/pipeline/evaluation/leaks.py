@@ -3,6 +3,7 @@
 import re
 from collections import Counter
 from collections.abc import Callable, Iterator
+from decimal import Decimal
 
 import pyarrow as pa
 
@@ -20,6 +21,7 @@ _CODE = re.compile(r"[^\d\s]+ ?\d+|[^\d\s]\w*[-_]\d+")  # P017, patient 17, D1-0
 _SIDE = re.compile(r"(?i)(?<![a-z])(?:left|right|[lr]|o[ds]|[lr]?(?:cc|mlo))(?![a-z])")
 _EXTENSION = re.compile(r"\.[A-Za-z]\w{1,3}$")
 _LAST_PART = re.compile(r"[-_/. ][^-_/. ]*$")
+_NUMBER = re.compile(r"[+-]?[0-9]+(?:\.[0-9]*)?")
 _FEWEST_PATIENTS, _MOST_ROWS_A_PATIENT = 10, 20
 _IDS_LOOKED_AT = 20_000
 
@@ -43,6 +45,28 @@ def ungrouped_warnings(cases: Cases) -> list[str]:
 
 def check_test_set(data: Dataset, cases: Cases, test: Dataset) -> list[str]:
     """Refuse a test set that shares a group with the training cases, and return the warnings about lesser signs."""
+    return _check_groups(data, cases, test) + _shared_cases(data, cases, test)
+
+
+def rows_without_group(data: Dataset, cases: Cases, tested: Dataset) -> int:
+    """Labelled rows of grouped data, on either side, that have no group."""
+    ours, theirs = data.column("group"), None if tested is data else tested.column("group")
+    rows = 0 if ours is None else ours.take(cases.rows).null_count
+    labels = None if theirs is None else tested.column("label")
+    if theirs is not None and labels is not None:
+        rows += theirs.filter(labels.is_valid()).null_count
+    return int(rows)
+
+
+def missing_group_warnings(rows: int) -> list[str]:
+    text = (
+        f"{rows:,} of the rows have no group, so each counts as a group of its own. "
+        "If they share a patient with other rows, every figure is flattered."
+    )
+    return [text] if rows else []
+
+
+def _check_groups(data: Dataset, cases: Cases, test: Dataset) -> list[str]:
     ours, theirs = data.column("group"), test.column("group")
     if ours is not None and theirs is not None:
         if shared := _in_both(ours.take(cases.rows), theirs):
@@ -54,6 +78,10 @@ def check_test_set(data: Dataset, cases: Cases, test: Dataset) -> list[str]:
     if ours is not None or theirs is not None:
         bare = "training data" if ours is None else "test set"
         return [f"The {bare} has no groups, so it is not known whether a patient is on both sides."]
+    return []
+
+
+def _shared_cases(data: Dataset, cases: Cases, test: Dataset) -> list[str]:
     if data.name == test.name and "/" in data.name:  # a path; data in memory all has one name
         return ["The test set is the training data, so these figures say nothing about new cases."]
     named = data.schema.id or data.schema.extractor
@@ -66,9 +94,14 @@ def check_test_set(data: Dataset, cases: Cases, test: Dataset) -> list[str]:
 
 
 def _in_both(ours: pa.Array, theirs: pa.Array) -> list[str]:
-    """Compared as text, because one file may hold as numbers what the other holds as words."""
+    """One file may hold as the number 7 what the other holds as the text 007."""
     left, right = (set(side.drop_null().unique().cast(pa.string()).to_pylist()) for side in (ours, theirs))
-    return sorted(left & right)
+    known = set(map(_by_value, left))
+    return sorted(text for text in right if _by_value(text) in known)
+
+
+def _by_value(text: str) -> Decimal | str:
+    return Decimal(text) if _NUMBER.fullmatch(text) else text
 
 
 def _patient_columns(cases: Cases) -> Iterator[str]:
