@@ -14,7 +14,6 @@ from distclass.pipeline.job import Job, Options
 from distclass.pipeline.predict import predict
 from distclass.pipeline.train import train
 from distclass.storage import feature_store, model_files, predictions
-from distclass.storage.listing import list_files
 from distclass.storage.location import Location, PathLike
 from distclass.storage.publish import Output, publishing
 from distclass.storage.versions import read_json
@@ -30,8 +29,8 @@ _STEP_OUTPUTS = {
 
 
 def _files_in(folder: Location) -> list[str]:
-    files, _ = list_files(folder, lambda _path: True)
-    return [path.decode(errors="replace") for path in files["path"].to_pylist()]
+    """Hidden ones too, which the listing of an archive leaves out."""
+    return [path.removeprefix(f"{folder.path}/") for path in folder.fs.find(folder.path)]
 
 
 def _is_only_a_demo(folder: Location) -> bool:

@@ -1,4 +1,5 @@
 import json
+from importlib import import_module
 
 import pytest
 
@@ -31,3 +32,21 @@ def test_the_demo_never_replaces_a_folder_of_someone_else(tmp_path):
     with pytest.raises(InputError, match="never replaced"):
         distclass.demo(tmp_path)
     assert [path.name for path in tmp_path.rglob("*")] == ["images", "mine.png"]
+
+
+@pytest.mark.parametrize("name", [".notes", ".git/HEAD"])
+def test_a_hidden_file_makes_the_folder_the_users(tmp_path, client, monkeypatch, name):
+    def write_one(folder):
+        folder.make_dir()
+        (folder / "1.png").write_bytes(b"digit")
+
+    module = import_module("distclass.pipeline.demo")
+    monkeypatch.setattr(module, "_write_digits", write_one)
+    monkeypatch.setattr(module, "_run_steps", lambda *_: {})
+    for _ in range(2):
+        distclass.demo(tmp_path / "demo", client=client)
+    (mine := tmp_path / "demo/images" / name).parent.mkdir(exist_ok=True)
+    mine.write_text("mine")
+    with pytest.raises(InputError, match="never replaced"):
+        distclass.demo(tmp_path / "demo", client=client)
+    assert mine.exists()
