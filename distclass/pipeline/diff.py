@@ -2,7 +2,7 @@
 
 from typing import Any
 
-from distclass.errors import InputError
+from distclass.errors import InputError, quoted
 from distclass.messages import progress, quietly
 from distclass.pipeline.rescore.comparison import Comparison, Side
 from distclass.storage.changes import check_changes_target, write_changes
@@ -23,7 +23,7 @@ def diff(
     if target is not None:
         _check_target(target, found, overwrite)
     with quietly(quiet), progress("Comparing", None):
-        sides = [Side.of(predictions) for predictions in found]
+        sides = [_side_of(predictions) for predictions in found]
         comparison = Comparison.between(*sides)
     if target is not None:
         target.parent.make_dir()
@@ -38,6 +38,16 @@ def diff(
         "examples": comparison.examples,
         "changes": target and str(target),
     }
+
+
+def _side_of(predictions: Predictions) -> Side:
+    side = Side.of(predictions)
+    if repeated := side.repeated_ids():
+        raise InputError(
+            f"{predictions.location!r} has several rows for the ids {quoted(repeated, most=3)}, and rows are "
+            "compared by id. If it is an evaluation, make it without --repeats."
+        )
+    return side
 
 
 def _predictions_at(location: Location) -> Location:

@@ -100,3 +100,17 @@ def test_bad_paths_are_named_and_no_foreign_file_is_replaced(tmp_path):
     (old / "_SUCCESS").unlink()
     with pytest.raises(InputError, match="incomplete"):
         diff(old, old)
+
+
+def test_predictions_without_a_model_do_not_share_one(tmp_path):
+    old, new = stored(tmp_path / "old", None, {"a": "x"}), stored(tmp_path / "new", None, {"a": "y"})
+    assert causes(diff(old, new)) == {"a": "unknown"}
+
+
+def test_repeated_ids_are_refused(tmp_path):
+    folder = Location.of(tmp_path)
+    table = pa.table({"id": ["a", "b", "a"], "label": ["x", "x", "y"], "confidence": [0.75] * 3})
+    predictions.write_part(folder, 0, 1, table, None)
+    predictions.mark_complete(folder, 1)
+    with pytest.raises(InputError, match="several rows for the ids 'a',"):
+        diff(tmp_path, tmp_path)

@@ -32,6 +32,10 @@ class Side:
     def empty(self) -> "Side":
         return Side(self.table[:0], self.model_id)
 
+    def repeated_ids(self) -> list[Any]:
+        counted = pc.value_counts(_joinable(self.table["id"]))
+        return list(counted.field("values").filter(pc.greater(counted.field("counts"), 1)).to_pylist())
+
 
 @dataclass(frozen=True)
 class Comparison:
@@ -47,7 +51,8 @@ class Comparison:
         is_gone[np.asarray(in_old.drop_null())] = False
         was = before.select(_COMPARED).take(in_old)
         is_changed = is_known & _differs(was["label"], after["label"])
-        changed = _changed(was.filter(is_changed), after.filter(is_changed), old.model_id == new.model_id)
+        same_model = None if None in (old.model_id, new.model_id) else old.model_id == new.model_id
+        changed = _changed(was.filter(is_changed), after.filter(is_changed), same_model)
         added, removed = (
             _one_sided("added", after.filter(~is_known)),
             _one_sided("removed", before.filter(is_gone)),
@@ -91,11 +96,13 @@ def _differs(old: pa.ChunkedArray, new: pa.ChunkedArray) -> np.ndarray:
     return np.asarray(pc.coalesce(pc.not_equal(old, new), pc.xor(old.is_null(), new.is_null())), bool)
 
 
-def _changed(old: pa.Table, new: pa.Table, same_model: bool) -> pa.Table:
+def _changed(old: pa.Table, new: pa.Table, same_model: bool | None) -> pa.Table:
     """A row that has no version on one side can be explained only by ruling out the model."""
     other_data = pc.not_equal(old["source_version"], new["source_version"])
     one_failed = pc.xor(old["label"].is_null(), new["label"].is_null())
-    if same_model:
+    if same_model is None:  # an evaluation keeps no model
+        causes = pa.repeat("unknown", len(new))
+    elif same_model:
         causes = pc.if_else(other_data.fill_null(True), "data", pc.if_else(one_failed, "retry", "unknown"))
     else:
         causes = pc.if_else(other_data, "both", "model").fill_null("unknown")
