@@ -25,7 +25,7 @@ _CAUSES = {
     "--accept", metavar="RUN_ID", help="Publish a run that was held back, or go back to an old one."
 )
 @click.option("--no-publish", is_flag=True, help="Make and keep the run, but leave latest.json alone.")
-@options.together(options.cluster, options.talk)
+@options.together(options.cluster, options.dry_run, options.talk)
 def run(**given: Any) -> None:
     """Run the job in JOB.toml, doing only what has changed.
 
@@ -66,7 +66,8 @@ def run_summary(result: Result) -> Iterator[str]:
 def diff_summary(result: Result) -> Iterator[str]:
     for name in ("old", "new"):
         side = result[name]
-        yield f"{name.title()}: {side['predictions']}, {side['rows']:,} rows, by model {side['model_id']}"
+        model = f", by model {side['model_id']}" if side["model_id"] else ""
+        yield f"{name.title()}: {side['predictions']}, {side['rows']:,} rows{model}"
     yield from _changes(result)
     if result["changed"]:
         moves = [(_label(t["from"]), _label(t["to"]), f"{t['rows']:,}") for t in result["transitions"]]

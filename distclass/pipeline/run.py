@@ -14,9 +14,11 @@ from distclass.pipeline.rescore.job_file import JobFile, read_job_file
 from distclass.pipeline.rescore.job_tables import Predict
 from distclass.pipeline.rescore.metrics import write_metrics
 from distclass.pipeline.rescore.nightly import Nightly
+from distclass.pipeline.rescore.planning import plan_job
 from distclass.pipeline.rescore.steps import check_steps, run_steps
 from distclass.storage import job_output
 from distclass.storage.job_attempt import attempting, now
+from distclass.storage.job_models import require_model
 from distclass.storage.job_output import CHANGES, PREDICTIONS, RECORD, REPORT, JobOutput
 from distclass.storage.lease import holding
 from distclass.storage.location import Location, PathLike
@@ -42,20 +44,23 @@ def run(
     *,
     accept: str | None = None,
     no_publish: bool = False,
+    dry_run: bool = False,
     quiet: bool = False,
     **cluster: Unpack[ClusterKeywords],
 ) -> dict[str, Any]:
     """Run the job, or with `accept` publish one of its kept runs, and return what `distclass run --json` prints.
 
     Raises a `DistclassError` whose `exit_status` is 3 if a gate trips (its `result` is what would have been
-    returned), and 75 if another run holds the job.
+    returned), and 75 if another run holds the job. With `dry_run`, returns the plan and writes nothing.
     """
     refuse_unguarded_script()
     for name in cluster.keys() - ClusterKeywords.__annotations__.keys():
         raise TypeError(f"There is no keyword {name!r}. {suggestion(name, ClusterKeywords.__annotations__)}")
     found = read_job_file(job_file)
-    _refuse_idle_options(found, accept, no_publish)
+    _refuse_idle_options(found, accept, no_publish, dry_run)
     with quietly(quiet), found.storage_configured():
+        if dry_run:
+            return plan_job(found, found.cluster_options(cluster))
         if found.predict is None:
             return _prepare(found, found.cluster_options(cluster))
         if accept is not None:
@@ -63,9 +68,10 @@ def run(
         return _rescore(found, found.predict, found.cluster_options(cluster), not no_publish)
 
 
-def _refuse_idle_options(found: JobFile, accept: str | None, no_publish: bool) -> None:
-    if accept is not None and no_publish:
-        raise InputError("--accept publishes a run, and --no-publish does not. Give only one of them.")
+def _refuse_idle_options(found: JobFile, accept: str | None, no_publish: bool, dry_run: bool) -> None:
+    if accept is not None and (no_publish or dry_run):
+        other = "--no-publish" if no_publish else "--dry-run"
+        raise InputError(f"--accept publishes a run, and {other} does not. Give only one of them.")
     if found.predict is None and (accept is not None or no_publish):
         option = "--no-publish" if no_publish else "--accept"
         raise InputError(f"{option} is for a job with a [predict] table, and {found.location!r} has none.")
@@ -120,6 +126,7 @@ def _accept(predict: Predict, run_id: str) -> dict[str, Any]:
             raise InputError(f"There is no run {run_id!r} in {output.root!r}. {advice}")
         record = records[run_id]
         job_output.verify_run(output.run(run_id), record)
+        require_model(output, record["model_id"])
         record["accepted"].append(now())
         attempt.replace(output.run(run_id) / RECORD, job_output.as_json(record))
         attempt.publish(run_id, record["model_id"])

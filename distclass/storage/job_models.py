@@ -32,6 +32,14 @@ def keep_model(attempt: Attempt, source: Location) -> Location:
     return kept
 
 
+def require_model(output: JobOutput, model_id: str) -> None:
+    """A published run can always be traced to its model."""
+    if not _is_whole(output.models / model_id, model_id):
+        raise InputError(
+            f"The run's model, {output.models / model_id!r}, is gone or damaged. Restore it, or make a new run."
+        )
+
+
 def prune_models(output: JobOutput, named: Collection[str]) -> None:
     for model_id in filter(_MODEL_ID.fullmatch, atomic.names_in(output.models)):
         if model_id not in named:

@@ -48,8 +48,8 @@ class JobOutput:
         return cls(root) if is_ours else None
 
     @classmethod
-    def claim(cls, root: Location) -> "JobOutput":
-        """The job output at `root`, made if nothing is there. The marker comes before any other file."""
+    def find_or_vacant(cls, root: Location) -> "JobOutput | None":
+        """The job output at `root`, or None if nothing is there. Anything else is refused."""
         is_folder = root.is_dir()
         names = [name for name in atomic.names_in(root) if not name.startswith((".", "lost+found"))]
         if found := cls.find(root) if is_folder else None:
@@ -59,6 +59,13 @@ class JobOutput:
                 f"{root!r} already exists and is not the output of a job, so it is left alone. "
                 "Give [predict] an output that is new or empty."
             )
+        return None
+
+    @classmethod
+    def claim(cls, root: Location) -> "JobOutput":
+        """The job output at `root`, made if nothing is there. The marker comes before any other file."""
+        if found := cls.find_or_vacant(root):
+            return found
         try:
             root.make_dir()
             atomic.create_new(root / MARKER, as_json(stamp(KIND)))

@@ -27,6 +27,7 @@ KIND = "cache segment"
 KEY_COLUMNS = ["id", "source_version", "error"]
 STEM = rf"{RUN_ID.pattern}-[0-9a-f]{{8}}"
 SEGMENT = re.compile(rf"{STEM}-[0-9a-f]{{16}}\.parquet")
+LEAST_USED_SHARE = 0.75  # cache entries with fewer live rows than this are rewritten
 _FOOTER_KEY = b"distclass"
 
 

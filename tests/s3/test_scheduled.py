@@ -77,6 +77,9 @@ def test_nights_on_the_same_workers(s3, s3_options, two_workers, tmp_path, monke
     assert (work(third), latest()) == ((0, 8), second["run_id"])
     night(accept=third["run_id"])
     assert latest() == third["run_id"]
+    assert (other / f"scores/runs/{first['run_id']}/run.json").exists(), "a held-back run took its place"
+    (other / "archive/dark/cut.png").remove()
+    night()
     assert objects(other / f"scores/runs/{first['run_id']}") == ["notes.txt"]
     assert b"testsecret" not in (other / f"scores/runs/{third['run_id']}/run.json").read_bytes()
 

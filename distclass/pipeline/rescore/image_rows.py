@@ -15,18 +15,18 @@ from distclass.messages import progress, quietly
 from distclass.model.fused import Model
 from distclass.pipeline.archive import Archive, extract, list_archive
 from distclass.pipeline.job import Job
+from distclass.pipeline.rescore.redaction import unsigned
 from distclass.pipeline.rescore.rows import Listing
 from distclass.storage.job_attempt import Attempt
 from distclass.storage.job_cache import FeatureCache, Selection, cache_name, merge_stores, open_cache
 from distclass.storage.location import Location
-from distclass.storage.segments import DamagedSegment, Places
+from distclass.storage.segments import LEAST_USED_SHARE, DamagedSegment, Places
 
 _STORE_BYTES = 256 * 2**20
 _STORE_ROWS = 2**18
 _FIRST_BATCH_A_THREAD = 128
 _BATCH_SECONDS = 30  # about the most work that a kill can undo
 _MOST_SMALL_STORES = 16
-_LEAST_USED_SHARE = 0.75
 
 
 class ImageRows:
@@ -128,7 +128,7 @@ def _merges(places: Places, store_rows: int) -> Iterator[list[str]]:
     """Groups of stores to rewrite as one: those with many stale rows, and small ones once they are many."""
     used = places.used
     is_small = (used > 0) & (used < store_rows / 4)
-    is_due = (used > 0) & (used < _LEAST_USED_SHARE * places.sizes)
+    is_due = (used > 0) & (used < LEAST_USED_SHARE * places.sizes)
     if is_small.sum() > _MOST_SMALL_STORES:
         is_due |= is_small
     group: list[int] = []
@@ -146,4 +146,6 @@ def _with_paths_in_versions(archive: Archive, location: Location) -> Archive:
     if archive.root.path == location.path or archive.ids.cast(archive.paths.type).equals(archive.paths):
         return archive
     paths = archive.paths.cast(pa.large_string()).cast(pa.string())
+    if pc.any(pc.match_substring_regex(paths, "://.*[?@]")).as_py():
+        paths = pa.array(map(unsigned, paths.to_pylist()), pa.string())
     return replace(archive, versions=pc.binary_join_element_wise(archive.versions, paths, " "))

@@ -186,6 +186,8 @@ def _table(name: str, given: dict[str, Any], folder: Location) -> Table:
             raise InputError(f'[{name}] needs the key {key!r}, as in {key} = "path/to/{key}".')
     table = kind.parse(given, f"[{name}] ")
     paths = {key: _resolved(path, folder) for key in kind.paths if (path := getattr(table, key))}
+    if str(given.get("metrics_file")).endswith("/"):  # it marks a folder that may not exist yet
+        paths["metrics_file"] = paths["metrics_file"].rstrip("/") + "/"
     return table.model_copy(update=paths)
 
 

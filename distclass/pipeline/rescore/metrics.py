@@ -1,5 +1,7 @@
 """A job's state in Prometheus' text format."""
 
+import hashlib
+import os
 import time
 from collections.abc import Iterator
 from datetime import datetime
@@ -30,9 +32,18 @@ def write_metrics(
     content = _text(attempt.output, status, seconds, counts)
     attempt.replace(attempt.output.root / METRICS, content)
     if predict.metrics_file is not None:
-        copy = Location.of(predict.metrics_file)
+        copy = _copy_at(predict.metrics_file, attempt.output)
         copy.parent.make_dir()
         replace_whole(copy, content)
+
+
+def _copy_at(given: str, output: JobOutput) -> Location:
+    """In a folder, each job has a file of its own, with the ending that node_exporter looks for."""
+    place = Location.of(given)
+    if not (given.endswith("/") or place.is_dir()):
+        return place
+    job = hashlib.sha256(os.fsencode(without_secrets(str(output.root)))).hexdigest()[:8]
+    return place / f"distclass-{job}.prom"
 
 
 def _text(output: JobOutput, status: int, seconds: float, counts: dict[str, Any]) -> bytes:

@@ -81,7 +81,7 @@ class Nightly:
         model = open_model(keep_model(self.attempt, Location.of(self.predict.model)))
         note(f"Run {run_id}, with model {model.model_id}")
         previous = Previous.of(output)
-        is_last_run_lost = previous is None and output.latest() is not None
+        earlier = (output.latest() or {}).get("run_id")
         rows = self._rows(job, model)
         snapshot = Snapshot.of(model, rows.listing, self.predict.memberships, job.general.chunk_rows)
         keeper = ScoreKeeper(job, self.attempt, model, rows, snapshot.schema)
@@ -89,7 +89,7 @@ class Nightly:
             written = keeper.with_all_scored(partial(snapshot.write, folder / PREDICTIONS, keeper.segments))
             work = {"extracted": rows.extracted, "scored": keeper.scored}
             counts = counted(written.counts, model.classes) | work | _compare(previous, folder)
-            gates = judge(self.job_file.gates, counts, is_last_run_lost)
+            gates = judge(self.job_file.gates, counts, is_last_run_lost=bool(earlier and not previous))
             record = {
                 **self._heading(model, previous, steps),
                 "held_back": "gates" if any_tripped(gates) else None if publish else "no_publish",
@@ -109,7 +109,7 @@ class Nightly:
                 f"{Location.of(self.predict.data)!r} has no rows. Check that it is mounted, and the right path."
             )
         with as_housekeeping(self.attempt):
-            prune(self.attempt, self.predict.keep_runs)
+            prune(self.attempt, self.predict.keep_runs, earlier)
             if not any_tripped(gates):  # the rows that seem gone may be back tomorrow
                 snapshot.compact(keeper.segments, written.places)
                 rows.compact()

@@ -1,5 +1,6 @@
 """Takes secrets out of what a run records."""
 
+import hashlib
 import re
 from typing import Any
 
@@ -16,6 +17,15 @@ def without_secrets(value: Any) -> Any:
     if isinstance(value, list | tuple):
         return [without_secrets(entry) for entry in value]
     return _QUERY.sub(rf"\1{HIDDEN}", _USER.sub(f"{HIDDEN}@", value)) if isinstance(value, str) else value
+
+
+def unsigned(path: str) -> str:
+    """A URL without its secrets. A query may also say which file is meant, so a digest takes its place."""
+    if "://" not in path:
+        return path
+    address, _, query = path.partition("?")
+    digest = f"?{hashlib.sha256(query.encode()).hexdigest()[:16]}" if query else ""
+    return _USER.sub(f"{HIDDEN}@", address) + digest
 
 
 def harmless_options(storage: dict[str, Any]) -> dict[str, Any]:

@@ -22,13 +22,12 @@ from distclass.storage.arrays import StoredArray
 from distclass.storage.cache import Cache
 from distclass.storage.feature_store import Dataset
 from distclass.storage.location import Location
-from distclass.storage.segments import Places, Segments
+from distclass.storage.segments import LEAST_USED_SHARE, Places, Segments
 
 _PART_ROWS = 2**17
 _PART_CELLS = 2**23
 _HELD_BYTES = 256 * 2**20
 _SPARE_SEGMENTS = 16
-_LEAST_USED_SHARE = 0.75
 _FAILURES_LISTED = 100
 
 
@@ -77,7 +76,7 @@ class Snapshot:
         """Drop the segments that no row needs; and rewrite the rest, one a part, once they are many or stale."""
         used = places.used
         is_scattered = np.count_nonzero(used) > 2 * len(self.parts) + _SPARE_SEGMENTS
-        rewrite = is_scattered or used.sum() < _LEAST_USED_SHARE * places.sizes[used > 0].sum()
+        rewrite = is_scattered or used.sum() < LEAST_USED_SHARE * places.sizes[used > 0].sum()
         held = Cache(_HELD_BYTES)
         for rows in self.parts if rewrite else ():
             segments.write(_gathered(segments, places, rows, held))

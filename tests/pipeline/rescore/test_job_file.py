@@ -9,10 +9,13 @@ import pytest
 from hypothesis import given, settings
 from hypothesis import strategies as st
 
+import distclass
 from distclass import InputError
+from distclass.pipeline.rescore import step_inputs
 from distclass.pipeline.rescore.job_file import read_job_file
+from distclass.pipeline.rescore.job_tables import Evaluate, Ingest
 from distclass.pipeline.run import run
-from tests.pipeline.rescore.nights import png, put, work
+from tests.pipeline.rescore.nights import files_under, png, put, work
 
 JOB = """\
 [ingest]
@@ -189,3 +192,45 @@ def test_a_step_on_a_table_of_paths_notices_a_replaced_image(site):
     assert (skipped(site.run()), skipped(site.run())) == ([], ["ingest"])
     put(site.archive / "dark/0.png", png(90, 0))
     assert skipped(site.run()) == []
+
+
+@pytest.mark.parametrize("data", ["archive", "store"])
+def test_the_images_of_a_test_table_are_among_a_steps_inputs(site, data):
+    if data == "store":
+        distclass.ingest(site.archive, site.folder / "store", extractor="pixels", client=site.client)
+    (table := site.folder / "test.csv").write_text("path,label\nnew.png,dark\n")
+    step = Evaluate(data=str(site.folder / data), test=str(table), report=str(site.folder / "report"))
+    put(site.folder / "new.png", png(70, 0))
+    before = step_inputs.digest_of_inputs(step)
+    assert step_inputs.digest_of_inputs(step) == before
+    put(site.folder / "new.png", png(170, 0))
+    assert step_inputs.digest_of_inputs(step) != before
+
+
+@pytest.mark.parametrize("cure", ["version", "os.access"])
+def test_what_could_cure_a_failed_image_is_among_a_steps_inputs(tmp_path, monkeypatch, cure):
+    put(tmp_path / "images/a.png", png(70, 0))
+    step = Ingest(data=str(tmp_path / "images"), store=str(tmp_path / "store"))
+    cured = step_inputs.digest_of_inputs(step)
+    monkeypatch.setattr(f"{step_inputs.__name__}.{cure}", lambda *_: False)
+    assert step_inputs.digest_of_inputs(step) != cured
+
+
+def test_a_dry_run_plans_each_table_whose_input_exists_and_writes_nothing(desk, cases):
+    desk.save(cases.assign(label=np.repeat(["small", "large"], 10)))
+    del desk.tables["predict"]["model"]
+    desk.configure("train", data="cases.csv", model="model", members="nb", folds=2)
+
+    def planned():
+        before = files_under(desk.folder), set(desk.folder.rglob("*"))
+        plan = desk.run(dry_run=True)
+        assert (files_under(desk.folder), set(desk.folder.rglob("*"))) == before
+        assert (plan["dry_run"], plan["rows"]) == (True, 20)
+        assert plan["tasks"] == sum(step["tasks"] for step in plan["steps"])
+        return {step["name"].split()[0] for step in plan["steps"]}, plan["unplanned"]
+
+    assert planned() == ({"[train]"}, ["predict"])
+    run_id = desk.run()["run_id"]
+    assert planned() == ({"[train]", "[predict]"}, [])
+    with pytest.raises(InputError, match="--dry-run does not"):
+        desk.run(dry_run=True, accept=run_id)

@@ -124,10 +124,11 @@ def test_after_sigkill_at_any_moment_the_published_run_is_whole_and_the_next_is_
         is_new = copy.latest()["model_id"] == new["model_id"][0]
         assert_same(copy.published(), new if is_new else old)
 
-        result = copy.run()
+        replaced, result = copy.latest(), copy.run()
         assert_same(copy.published(), new)
-        assert copy.run_ids() == [result["run_id"]]
-        assert [path.name for path in (copy.output / "models").iterdir()] == [result["model_id"]]
+        assert copy.run_ids() == [replaced["run_id"], result["run_id"]]
+        models = {path.name for path in (copy.output / "models").iterdir()}
+        assert models == {replaced["model_id"], result["model_id"]}
         assert not list((copy.output / ".work").iterdir())
         outcomes.add(is_new)
         work_left.add(result["extracted"])

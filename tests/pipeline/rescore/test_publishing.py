@@ -144,13 +144,41 @@ def test_pruning_spares_the_latest_and_every_foreign_file(desk):
     assert desk.run_ids() == [first["run_id"], trials[1], "mine", "notes.txt"]
     assert len(desk.published()) == 20
 
-    last = desk.run()
+    desk.run()  # which spares the run that it replaces
+    before, last = desk.latest(), desk.run()
     assert all(path.read_text() == "mine" for path in foreign)
     for folder in (f"runs/{first['run_id']}", f"models/{first['model_id']}", cache):
         assert [path.name for path in (desk.output / folder).iterdir()] == ["notes.txt"]
     assert [run["run_id"] for run in describe_output(Location.of(desk.output), True)["runs"]] == [
-        last["run_id"]
+        before["run_id"],
+        last["run_id"],
     ]
+
+
+def test_pruning_spares_the_run_just_replaced_and_trials_crowd_out_no_rollback(desk):
+    desk.configure(keep_runs=2)
+    published = [desk.run()["run_id"] for _ in range(2)]
+    trials = [desk.run(no_publish=True)["run_id"] for _ in range(3)]
+    assert desk.run_ids() == [*published, *trials[1:]]
+    desk.configure(keep_runs=1)
+    last = desk.run()["run_id"]
+    assert desk.run_ids() == [published[1], last]
+
+
+def test_a_run_whose_model_is_gone_is_not_accepted(desk):
+    run_id = desk.run(no_publish=True)["run_id"]
+    shutil.rmtree(desk.output / "models")
+    with pytest.raises(InputError, match="is gone or damaged"):
+        desk.run(accept=run_id)
+    assert not (desk.output / "latest.json").exists()
+
+
+@pytest.mark.parametrize("given", ["archive", "new/"])
+def test_a_folder_for_metrics_gets_a_file(desk, given):
+    desk.configure(metrics_file=given)
+    desk.run()
+    (file,) = (desk.folder / given).glob("*.prom")
+    assert metrics(file)["last_run_rows"] == 20
 
 
 def test_a_foreign_folder_is_refused_untouched(desk):
