@@ -1,16 +1,14 @@
 """Task graphs that any Dask scheduler can run."""
 
-import threading
 import uuid
 from collections import Counter
-from collections.abc import Callable, Hashable, Iterator, Sequence
-from contextlib import contextmanager
-from functools import cache
+from collections.abc import Callable, Hashable, Sequence
 from typing import Any, TypeVar
 
 from dask.optimization import cull
 from dask.task_spec import DataNode, List, Task, TaskRef
-from threadpoolctl import ThreadpoolController
+
+from distclass.kernels.blas import single_threaded_blas
 
 # What a task will return: the result of a task of the graph, or a call made inside the task that takes it.
 Node = TaskRef | Task | List
@@ -81,36 +79,3 @@ def _same(value: T) -> T:
 def _run(function: Callable[..., T], *arguments: Any) -> T:
     with single_threaded_blas():
         return function(*arguments)
-
-
-@cache
-def _thread_pools() -> ThreadpoolController:
-    import scipy.linalg  # noqa: F401  (its BLAS must be loaded to be found)
-
-    return ThreadpoolController()
-
-
-class _BlasLimit:
-    """Holds BLAS to one thread while any of our tasks runs in this process, then restores it."""
-
-    def __init__(self) -> None:
-        self._lock = threading.Lock()
-        self._holders = 0
-        self._limit: Any = None
-
-    @contextmanager
-    def __call__(self) -> Iterator[None]:
-        with self._lock:
-            if not self._holders:
-                self._limit = _thread_pools().limit(limits=1, user_api="blas")
-            self._holders += 1
-        try:
-            yield
-        finally:
-            with self._lock:
-                self._holders -= 1
-                if not self._holders:
-                    self._limit.restore_original_limits()
-
-
-single_threaded_blas = _BlasLimit()

@@ -9,14 +9,18 @@ def blas_threads():
 
 
 def test_tasks_run_with_one_blas_thread_and_the_callers_setting_returns():
-    Runner().compute(graph := Graph(), [graph.add("warm", blas_threads)])
-    with threadpoolctl.threadpool_limits(2, "blas"):
+    import scipy.linalg  # noqa: F401
+
+    threadpoolctl.threadpool_limits(2, "blas")
+    with threadpoolctl.threadpool_limits():  # lets go of the setting, as if the process had started with it
+        pass
+    for _ in range(20):  # the thread that is first in is often not the last out
         graph = Graph()
-        inside = Runner().compute(
-            graph, [graph.add("outer", list, each([inline(blas_threads)])), graph.add("task", blas_threads)]
-        )
-        assert inside == [[{1}], {1}]
+        tasks = [graph.add("outer", list, each([inline(blas_threads)])) for _ in range(4)]
+        assert Runner().compute(graph, tasks) == [[{1}]] * 4
         assert blas_threads() == {2}
+    with threadpoolctl.threadpool_limits(1, "blas"):
+        assert blas_threads() == {1}
 
 
 def test_the_same_call_never_gets_the_same_key():

@@ -19,7 +19,19 @@ from distclass.storage.publish import Output, check_target, publishing, temporar
 from distclass.storage.schema import ReadOptions
 
 
-class Options(TypedDict, total=False):
+class ClusterKeywords(TypedDict, total=False):
+    client: Any
+    scheduler: str | None
+    scheduler_file: PathLike | None
+    workers: int | None
+    threads: int | None
+    memory_limit: str | int | None
+    min_workers: int | None
+    timeout: str | float | None
+    scratch: PathLike | None
+
+
+class Options(ClusterKeywords, total=False):
     """The keywords that all verbs take. Each is the option of the same name on the command line."""
 
     y: Any
@@ -36,15 +48,6 @@ class Options(TypedDict, total=False):
     label_pattern: str | None
     extractor: str | None
     settings: Mapping[str, Any] | None
-    client: Any
-    scheduler: str | None
-    scheduler_file: PathLike | None
-    workers: int | None
-    threads: int | None
-    memory_limit: str | int | None
-    min_workers: int | None
-    timeout: str | float | None
-    scratch: PathLike | None
     overwrite: bool
     dry_run: bool
     quiet: bool

@@ -2,12 +2,12 @@
 
 from collections.abc import Iterator
 from contextlib import contextmanager, suppress
-from typing import Any, TypedDict, Unpack
+from typing import Any, Unpack
 
 from distclass.cluster import refuse_unguarded_script
 from distclass.errors import DistclassError, InputError, suggestion
 from distclass.messages import quietly
-from distclass.pipeline.job import Job
+from distclass.pipeline.job import ClusterKeywords, Job
 from distclass.pipeline.rescore.gates import GateTripped
 from distclass.pipeline.rescore.housekeeping import as_housekeeping
 from distclass.pipeline.rescore.job_file import JobFile, read_job_file
@@ -25,20 +25,6 @@ from distclass.storage.location import Location, PathLike
 from distclass.storage.step_records import lease_folder
 
 
-class ClusterKeywords(TypedDict, total=False):
-    """Each takes the place of the same key in [cluster]."""
-
-    client: Any
-    scheduler: str | None
-    scheduler_file: PathLike | None
-    workers: int | None
-    threads: int | None
-    memory_limit: str | int | None
-    min_workers: int | None
-    timeout: str | float | None
-    scratch: PathLike | None
-
-
 def run(
     job_file: PathLike,
     *,
@@ -50,6 +36,7 @@ def run(
 ) -> dict[str, Any]:
     """Run the job, or with `accept` publish one of its kept runs, and return what `distclass run --json` prints.
 
+    Each cluster keyword takes the place of the same key in [cluster].
     Raises a `DistclassError` whose `exit_status` is 3 if a gate trips (its `result` is what would have been
     returned), and 75 if another run holds the job. With `dry_run`, returns the plan and writes nothing.
     """

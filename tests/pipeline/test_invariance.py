@@ -4,7 +4,7 @@ import dask.array as da
 import numpy as np
 import pandas as pd
 import pytest
-from hypothesis import given, settings
+from hypothesis import Phase, given, settings
 from hypothesis import strategies as st
 
 import distclass
@@ -42,7 +42,7 @@ def baseline(client, tmp_path_factory):
     return {name: outcome(tmp_path_factory.mktemp(name), client, *data) for name, data in DATA.items()}
 
 
-@settings(max_examples=8)
+@settings(max_examples=8, phases=[Phase.generate])  # each example trains a model, so shrinking takes minutes
 @given(st.sampled_from(sorted(DATA)), st.integers(9, 120), st.integers(5, 150), st.booleans())
 def test_chunking_and_workers_change_nothing(
     baseline, client, two_workers, tmp_path_factory, name, chunk_rows, dask_rows, spread
