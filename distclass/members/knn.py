@@ -20,7 +20,7 @@ from distclass.members.protocol import (
     accuracy,
     best_of,
 )
-from distclass.plan import Budget, Cost
+from distclass.plan import MB, Budget, Cost
 from distclass.settings import Count, Grid, Section, refuse_oversized_grid
 
 NEAREST = 3  # training cases named beside each prediction
@@ -29,6 +29,8 @@ _REFERENCE_ROWS = 2**17
 _NOVELTY_PROBES = 1000
 _STREAMED_QUERIES = 4096  # enough to outweigh reading and indexing a reference block
 _BYTES_A_NEIGHBOUR = 400  # in a merge of eight parts
+_BYTES_A_VOTE = 80  # for a neighbour that needs no merge
+_SMALL_TASK = 64 * MB
 
 
 class KNNSettings(Section):
@@ -95,7 +97,9 @@ class KNN(Member):
 
     @classmethod
     def bytes_per_row(cls, fitted: Fitted) -> int:
-        return _BYTES_A_NEIGHBOUR * max(fitted.params["k"], NEAREST)
+        assert fitted.kept is not None
+        one_block = len(_reference_blocks(fitted.kept, Budget(task_memory=_SMALL_TASK))) == 1
+        return (_BYTES_A_VOTE if one_block else _BYTES_A_NEIGHBOUR) * max(fitted.params["k"], NEAREST)
 
     @classmethod
     def scoring_memory(cls, fitted: Fitted, budget: Budget) -> int:

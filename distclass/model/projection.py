@@ -49,9 +49,10 @@ def scoring_steps(model: Model, blocks: list[range], budget: Budget) -> list[Ste
         )
         for name, fitted in model.members.items()
     }
+    chunk = min(_CHUNK_BUFFERS, 3 * 8 * rows * len(model.schema.features))
     ids = 0 if model.case_ids is None else 8 * model.case_ids.nbytes
     reading = rows * model.seconds_per_row - sum(cost.seconds for cost in costs.values())
-    return _steps(graph, costs | {SHARED: Cost(reading, per_block + ids + _CHUNK_BUFFERS)}, len(blocks), 1)
+    return _steps(graph, costs | {SHARED: Cost(reading, per_block + ids + chunk)}, len(blocks), 1)
 
 
 def _steps(graph: Graph, costs: dict[str, Cost], copies: int, times: int) -> list[Step]:

@@ -14,7 +14,7 @@ import pytest
 
 import distclass
 from distclass.cluster import local_client
-from tests.samples import blobs, posteriors, run_python
+from tests.samples import blobs, read, run_python
 
 SCRIPT = """
 import distclass
@@ -151,5 +151,5 @@ def test_knn_on_more_than_a_workers_memory_finishes_and_the_svm_says_what_it_nee
         )
         distclass.predict(tmp_path / "model", X[::9999], tmp_path / "out", client=small)
         assert set(small.nthreads()) == workers
-    assert posteriors(tmp_path / "out").argmax(axis=1).tolist() == y[::9999].tolist()
+    assert [nearest[0] for nearest in read(tmp_path / "out")["nearest"]] == list(range(0, 200_000, 9999))
     shutil.rmtree(tmp_path)

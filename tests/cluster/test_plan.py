@@ -91,7 +91,7 @@ def test_projected_memory_covers_the_measured_peak_and_is_near_it(rows, width, c
         (scoring_steps(model, model.blocks(rows, budget), budget), scoring.peaks),
     ):
         projected = {step.name: step.cost.memory for step in steps}
-        figures = {name: (peaks[name] // MB, projected[name] // MB) for name in projected}
+        figures = str({name: (peaks[name] // MB, projected[name] // MB) for name in projected})
         assert all(0 < peaks[name] <= projected[name] for name in projected), figures
         assert max(projected.values()) <= 4 * max(peaks.values()), figures
 

@@ -26,7 +26,9 @@ def shown(program):
 @pytest.mark.slow
 def test_the_readmes_commands_run(tmp_path):
     table = (
-        cases(60).rename(columns={"label": "density"}).assign(patient=[f"p{row // 2}" for row in range(60)])
+        cases(60)
+        .rename(columns={"label": "density", "density": "mass"})
+        .assign(patient=[f"p{row // 2}" for row in range(60)])
     )
     table.to_csv(tmp_path / "cases.csv", index=False)
     table.drop(columns="density").to_csv(tmp_path / "new.csv", index=False)
