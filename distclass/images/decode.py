@@ -83,5 +83,7 @@ def _read_dicom(content: bytes, max_pixels: int, tags: Sequence[str]) -> Picture
     try:
         from distclass.images.dicom import read_dicom
     except ImportError as error:
-        raise MissingDecoderError("DICOM needs the package pydicom: install 'distclass[dicom]'.") from error
+        raise MissingDecoderError(
+            "DICOM needs the package pydicom: pip install 'distclass[dicom]'."
+        ) from error
     return read_dicom(content, max_pixels, tags)

@@ -97,7 +97,10 @@ class C45(Member):
         boosted = rows + sample.table.rows * (sample.n_folds - 1) * len(self._tree_settings())
         trees = _TREE_BYTES_A_ROW * rounds * rows * (4 + data.n_classes) // 8
         memory = max(rows, sample.table.rows) * _bytes_a_row(data) + 32 * sample.table.rows * data.n_classes
-        return Cost(_SECONDS_A_CELL * rounds * boosted * (width + data.n_classes), memory + trees)
+        return Cost(
+            _SECONDS_A_CELL * rounds * boosted * (width + data.n_classes),
+            memory + trees + 2 * data.block_bytes,
+        )
 
     @classmethod
     def predict(cls, graph: Graph, fitted: Fitted, block: Node, budget: Budget, first_row: int = 0) -> Node:

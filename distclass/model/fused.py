@@ -66,12 +66,18 @@ class Model:
         return members + 1e-6 + 5e-9 * self.preprocessor.width
 
     @property
+    def shared_bytes_per_row(self) -> int:
+        """In the tasks that read, preprocess, fuse and write."""
+        rows = 2 * self.dtype.itemsize * (len(self.schema.features) + self.preprocessor.width)
+        return rows + 32 * len(self.classes) * (len(self.members) + 1) + 256
+
+    def member_bytes_per_row(self, name: str) -> int:
+        rows = 2 * self.dtype.itemsize * max(len(self.schema.features), self.preprocessor.width)
+        return rows + 48 * len(self.classes) + MEMBERS[name].bytes_per_row(self.members[name])
+
+    @property
     def bytes_per_row(self) -> int:
-        rows = 3 * self.dtype.itemsize * (len(self.schema.features) + self.preprocessor.width)
-        answers = 32 * len(self.classes) * (len(self.members) + 1) + 256
-        return (
-            rows + answers + max(MEMBERS[name].bytes_per_row(fitted) for name, fitted in self.members.items())
-        )
+        return max(self.shared_bytes_per_row, *map(self.member_bytes_per_row, self.members))
 
     def blocks(self, rows: int, budget: Budget) -> list[range]:
         least = max(MEMBERS[name].least_block_rows(fitted, budget) for name, fitted in self.members.items())

@@ -41,18 +41,23 @@ def training_steps(cases: Cases, recipe: Recipe, budget: Budget, times: int = 1)
 def scoring_steps(model: Model, blocks: list[range], budget: Budget) -> list[Step]:
     graph, rows = Graph(), blocks[-1].stop
     graph.key_of(model.score(graph, graph.constant("block", None), budget))
-    per_block = max(map(len, blocks)) * model.bytes_per_row
+    block = max(map(len, blocks))
     costs = {
         name: Cost(
             rows * MEMBERS[name].seconds_per_row(fitted),
-            per_block + MEMBERS[name].scoring_memory(fitted, budget),
+            block * model.member_bytes_per_row(name) + MEMBERS[name].scoring_memory(fitted, budget),
         )
         for name, fitted in model.members.items()
     }
     chunk = min(_CHUNK_BUFFERS, 3 * 8 * rows * len(model.schema.features))
     ids = 0 if model.case_ids is None else 8 * model.case_ids.nbytes
     reading = rows * model.seconds_per_row - sum(cost.seconds for cost in costs.values())
-    return _steps(graph, costs | {SHARED: Cost(reading, per_block + ids + chunk)}, len(blocks), 1)
+    return _steps(
+        graph,
+        costs | {SHARED: Cost(reading, block * model.shared_bytes_per_row + ids + chunk)},
+        len(blocks),
+        1,
+    )
 
 
 def _steps(graph: Graph, costs: dict[str, Cost], copies: int, times: int) -> list[Step]:

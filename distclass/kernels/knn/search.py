@@ -87,7 +87,7 @@ def search(
 
 def working_bytes(rows: int, width: int) -> int:
     """What building an index of a block, or searching it, holds besides the block and the index."""
-    return 4 * min(_TILE_CELLS, 256 * rows) + 16 * width * min(rows, 4096)
+    return 4 * rows * _tile_rows(rows, width) + 16 * width * min(rows, 4096)
 
 
 def merge_neighbours(parts: list[Neighbours]) -> Neighbours:
@@ -115,8 +115,7 @@ def _search(
     )
     query_masks, masks = read_only(query_masks, np.int32), read_only(masks, np.int32)
     gaps, rows = np.full((len(queries), k), np.inf), np.full((len(queries), k), -1)
-    # Narrow rows make a cheap product, so their tiles stay in cache; wide ones need tall tiles to run at speed.
-    tile_rows = max(4, min(int(np.clip(2 * reference.shape[1], 32, 256)), _TILE_CELLS // len(reference)))
+    tile_rows = _tile_rows(*reference.shape)
     buffer = np.empty((min(tile_rows, len(queries)), len(reference)), np.float32)
     n_seeds = 3 * k if index.coarse else k + 2 + k // 4
     measured = 0
@@ -130,3 +129,8 @@ def _search(
             _METRICS[index.metric], lower, unit, n_seeds, *asked, *known, gaps[tile], rows[tile]
         )
     return Neighbours(gaps, rows), measured
+
+
+def _tile_rows(rows: int, width: int) -> int:
+    """Narrow rows make a cheap product, so their tiles stay in cache; wide ones need tall tiles to run at speed."""
+    return max(4, min(int(np.clip(2 * width, 32, 256)), _TILE_CELLS // max(1, rows)))
