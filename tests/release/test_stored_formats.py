@@ -54,9 +54,5 @@ def test_a_job_goes_on_from_its_output(stored, client, tmp_path):
     copy = shutil.copytree(stored, tmp_path / "copy")
     last = json.loads((copy / "scores" / "latest.json").read_text())
     result = distclass.run(copy / "job.toml", client=client)
-    assert (result["previous"], result["rows"], result["changed"], result["added"]) == (
-        last["run_id"],
-        60,
-        0,
-        0,
-    )
+    assert result["previous"]["run_id"] == last["run_id"]
+    assert [result[key] for key in ("rows", "changed", "added")] == [60, 0, 0]

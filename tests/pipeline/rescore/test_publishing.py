@@ -269,11 +269,11 @@ def test_a_second_run_is_turned_away_and_changes_nothing(desk):
 def test_a_run_that_stalls_and_is_evicted_publishes_nothing(desk, monkeypatch):
     stalled, resume, judge, outcome = threading.Event(), threading.Event(), nightly.judge, []
 
-    def judge_after_a_stall(*arguments):
+    def judge_after_a_stall(*arguments, **keywords):
         if not stalled.is_set():
             stalled.set()
             resume.wait(60)
-        return judge(*arguments)
+        return judge(*arguments, **keywords)
 
     def first_run():
         with pytest.raises(JobBusy, match="lost its lease") as lost:
