@@ -85,7 +85,8 @@ def test_nights_on_the_same_workers(s3, s3_options, two_workers, tmp_path, monke
 
     monkeypatch.setitem(fsspec.config.conf, "s3", s3_options)
     assert len(describe_output(s3 / "scores", verify=True)["runs"]) == 2
-    assert diff(second["predictions"], f"{s3}/scores")["added"] == 1
+    changes = diff(third["predictions"], f"{s3}/scores")
+    assert (changes["added"], changes["removed"]) == (0, 1)  # cut.png
 
 
 def test_an_unfinished_run_is_cleared_away(s3):
