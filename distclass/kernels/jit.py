@@ -39,14 +39,15 @@ def read_only(values: np.ndarray, dtype: Any = None) -> np.ndarray:
 
 def _compile(function: F, fastmath: bool) -> F:
     options: dict[str, Any] = {"nogil": True, "fastmath": fastmath, "error_model": "numpy"}
-    chosen = numba.config.CACHE_DIR
-    numba.config.CACHE_DIR = _cache_folder(chosen)  # read as a function is decorated, and only then
+    config: Any = numba.config  # numba makes its settings at run time
+    chosen = config.CACHE_DIR
+    config.CACHE_DIR = _cache_folder(chosen)  # read as a function is decorated, and only then
     try:
         return cast(F, numba.njit(cache=True, **options)(function))
     except RuntimeError:  # nowhere to write: a read-only install with no home folder
         return cast(F, numba.njit(**options)(function))
     finally:
-        numba.config.CACHE_DIR = chosen
+        config.CACHE_DIR = chosen
 
 
 @cache

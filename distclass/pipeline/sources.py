@@ -225,5 +225,5 @@ def _write_chunk(X: StoredArray, start: int, block: np.ndarray, checked: tuple[s
 
 def _unmasked(block: Any) -> np.ndarray:
     if isinstance(block, np.ma.MaskedArray):
-        return np.asarray(block.astype(np.result_type(block.dtype, np.float32)).filled(np.nan))
+        return np.asarray(np.ma.filled(block.astype(np.result_type(block.dtype, np.float32)), np.nan))
     return np.asarray(block)
