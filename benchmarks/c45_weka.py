@@ -2,28 +2,29 @@
 
     python -m benchmarks.c45_weka [--letter letter.csv] [--fashion-rows N] [--repeats N]
 
-Both sides use one core and start with the rows in memory. Ours is the member's graph for the final fit, with
-the ranking of the columns; Weka's is the time that it reports for building the model.
+Both sides start with the rows in memory, and boosting is serial on both. Ours is `C45Classifier.fit` on a running
+local cluster; Weka's is the time that it reports for building the model. The exit status is 1 if a target is missed.
 """
 
 import argparse
 import json
 import re
+import sys
 import tempfile
 import time
 from pathlib import Path
 from statistics import median
-from typing import NamedTuple
+from typing import Any, NamedTuple
 
 import numpy as np
 import pandas as pd
 
 from benchmarks import fashion
-from distclass.members.c45 import C45
+from distclass.cluster import local_client
+from distclass.estimators import C45Classifier
 from tests.members import weka
-from tests.members.harness import predict, train, training_set
 
-PARAMS = {"rounds": 10, "confidence": 0.25, "min_leaf": 2}
+TARGET = 5
 LETTER = Path(__file__).resolve().parents[2] / "shared" / "data" / "letter" / "letter.csv"
 LETTER_TRAINING_ROWS = 16_000
 
@@ -51,11 +52,10 @@ def fashion_split(rows: int) -> Split:
 def ours(split: Split, repeats: int) -> tuple[float, float]:
     seconds = []
     for _ in range(repeats):
-        data = training_set(split.X, split.y)
         start = time.perf_counter()
-        _, fitted = train(C45(), data, PARAMS)
+        model = C45Classifier(10).fit(split.X, split.y)
         seconds.append(time.perf_counter() - start)
-    return median(seconds), float(np.mean(predict(C45, fitted, split.test_X).labels == split.test_y))
+    return median(seconds), model.score(split.test_X, split.test_y)
 
 
 def theirs(split: Split, repeats: int) -> tuple[float, float]:
@@ -73,7 +73,7 @@ def theirs(split: Split, repeats: int) -> tuple[float, float]:
     return median(seconds), right / len(split.test_y)
 
 
-def compare(name: str, split: Split, repeats: int) -> dict[str, object]:
+def compare(name: str, split: Split, repeats: int) -> dict[str, Any]:
     (our_time, our_accuracy), (their_time, their_accuracy) = ours(split, repeats), theirs(split, repeats)
     return {
         "data": name,
@@ -96,12 +96,13 @@ def main() -> None:
     options = parser.parse_args()
     if not weka.is_installed():
         parser.error("Weka is not installed: apt-get install weka")
-    train(C45(), training_set(np.arange(20.0)[:, None], np.arange(20) // 10), PARAMS)  # compiles the kernels
-    for name, split in [
-        ("letter", letter(options.letter)),
-        ("fashion-mnist", fashion_split(options.fashion_rows)),
-    ]:
-        print(json.dumps(compare(name, split, options.repeats)), flush=True)
+    splits = {"letter": letter(options.letter), "fashion-mnist": fashion_split(options.fashion_rows)}
+    with local_client() as client, client.as_current():
+        for dtype in (np.float32, np.float64):  # compiles the kernels
+            C45Classifier().fit(np.arange(20, dtype=dtype)[:, None], np.arange(20) // 10)
+        results = [compare(name, split, options.repeats) for name, split in splits.items()]
+    print(*map(json.dumps, results), sep="\n")
+    sys.exit(any(result["ratio"] < TARGET for result in results))
 
 
 if __name__ == "__main__":

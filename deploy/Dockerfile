@@ -2,7 +2,7 @@
 #   docker build -f deploy/Dockerfile -t distclass:0.1.0 .
 FROM python:3.11.7-slim-bookworm
 
-COPY pyproject.toml README.md deploy/constraints.txt /tmp/source/
+COPY pyproject.toml README.md LICENSE deploy/constraints.txt /tmp/source/
 COPY distclass /tmp/source/distclass
 RUN pip install --no-cache-dir --constraint /tmp/source/constraints.txt "/tmp/source[dicom,excel,s3]" \
     && rm -r /tmp/source
