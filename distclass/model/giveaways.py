@@ -37,7 +37,7 @@ def _giveaways(table: np.ndarray, labels: np.ndarray, shuffle: np.ndarray) -> np
     if len(labels) * (1 - shares.max()) < _LEAST_ROWS / 2:
         return np.empty(0, int)
     allowed = _TOLERANCE * len(labels) * (1 - shares @ shares)
-    order = np.argsort(table, axis=0, kind="stable")
+    order = np.argsort(np.asfortranarray(table), axis=0)
     values, changes = np.take_along_axis(table, order, 0), np.diff(labels[order], axis=0) != 0
     ties = (values[1:] == values[:-1]) | (np.isnan(values[1:]) & np.isnan(values[:-1]))
     by_range = changes.sum(axis=0) <= np.count_nonzero(shares) - 1 + allowed

@@ -1,12 +1,11 @@
 """Solves a two-class problem along a path of C, from a whole Gram matrix or from bounded blocks of its rows."""
 
-from collections.abc import Iterator, Sequence
 from dataclasses import dataclass
 from typing import Protocol
 
 import numpy as np
 
-from distclass.kernels.svm import smo
+from distclass.kernels.svm import path, smo
 from distclass.kernels.svm.functions import Kernel, Points
 
 _WORKING_ROWS = 512
@@ -14,15 +13,21 @@ _BLOCK_CELLS = 2**22
 
 
 @dataclass(frozen=True)
-class Solution:
-    beta: np.ndarray  # α·y for every row; zero for all but the support vectors
-    bias: float
-    converged: bool
+class Solutions:
+    """Along ascending costs. The first cost that does not converge is the last one solved; the rest stay zero."""
+
+    beta: np.ndarray  # α·y, as rows × costs; zero for all but the support vectors
+    bias: np.ndarray
+    converged: int  # how many of the costs did
+
+    @classmethod
+    def none(cls, rows: int, costs: int) -> "Solutions":
+        return cls(np.zeros((rows, costs)), np.zeros(costs), 0)
 
 
 class Solver(Protocol):
-    def optimise(self, lower: np.ndarray, upper: np.ndarray, beta: np.ndarray, score: np.ndarray) -> bool:
-        """Improve `beta` and `score` in place, and say whether the optimum was reached."""
+    def solve(self, signs: np.ndarray, weights: np.ndarray, costs: np.ndarray, warm: bool) -> Solutions:
+        """A row's bound is C times its weight, so a weight of zero holds it out."""
 
 
 def step_limit(rows: int) -> int:
@@ -33,9 +38,10 @@ class WholeGram:
     def __init__(self, kernel: Kernel, distances: np.ndarray, raw_squares: np.ndarray) -> None:
         self._gram = kernel.values(distances, raw_squares, raw_squares, np.float32)
 
-    def optimise(self, lower: np.ndarray, upper: np.ndarray, beta: np.ndarray, score: np.ndarray) -> bool:
-        most = step_limit(len(beta))
-        return smo.optimise(self._gram, lower, upper, beta, score, smo.TOLERANCE, most) < most
+    def solve(self, signs: np.ndarray, weights: np.ndarray, costs: np.ndarray, warm: bool) -> Solutions:
+        found, most = Solutions.none(len(signs), len(costs)), step_limit(len(signs))
+        converged = path.solve_on_gram(self._gram, signs, weights, costs, warm, most, found.beta, found.bias)
+        return Solutions(found.beta, found.bias, converged)
 
 
 class GramRows:
@@ -51,7 +57,17 @@ class GramRows:
         self._slot_of_row = np.full(n, -1)
         self._clock = 0
 
-    def optimise(self, lower: np.ndarray, upper: np.ndarray, beta: np.ndarray, score: np.ndarray) -> bool:
+    def solve(self, signs: np.ndarray, weights: np.ndarray, costs: np.ndarray, warm: bool) -> Solutions:
+        found, state = Solutions.none(len(signs), len(costs)), np.zeros((4, len(signs)))
+        for place, cost in enumerate(costs):
+            path.start(state, signs, weights, cost, costs[place - 1] if warm and place else 0.0)
+            converged = self._optimise(*state)
+            found.beta[:, place], found.bias[place] = state[path.BETA], path.bias_of(state)
+            if not converged:
+                return Solutions(found.beta, found.bias, place)
+        return Solutions(found.beta, found.bias, len(costs))
+
+    def _optimise(self, lower: np.ndarray, upper: np.ndarray, beta: np.ndarray, score: np.ndarray) -> bool:
         steps_left, moved = step_limit(len(beta)), np.empty(0, np.int64)
         while steps_left > 0:
             top, bottom = smo.extremes(lower, upper, beta, score)
@@ -108,41 +124,3 @@ def _working_set(
             rows = rows[np.argpartition(urgency[rows], each_side)[:each_side]]
         chosen.append(rows)
     return np.unique(np.concatenate(chosen))
-
-
-def solve_path(
-    solver: Solver, signs: np.ndarray, weights: np.ndarray, costs: Sequence[float], warm: bool
-) -> Iterator[Solution]:
-    """A solution for each of the ascending `costs`, up to the first that does not converge.
-
-    A row's bound is C times its weight, so a weight of zero holds it out.
-    """
-    beta, score = np.zeros(len(signs)), signs.astype(np.float64)
-    lower = upper = np.zeros(len(signs))
-    for place, cost in enumerate(costs):
-        at_bound = (beta != 0) & ((beta == lower) | (beta == upper))
-        bound = cost * weights * signs
-        lower, upper = np.minimum(bound, 0), np.maximum(bound, 0)
-        if not warm:
-            beta, score = np.zeros(len(signs)), signs.astype(np.float64)
-        elif place and _gains_from_scaling(beta, score, signs, ratio := cost / costs[place - 1]):
-            beta = np.where(at_bound, bound, np.clip(beta * ratio, lower, upper))
-            score = signs + ratio * (score - signs)
-        converged = solver.optimise(lower, upper, beta, score)
-        yield Solution(beta.copy(), _bias(lower, upper, beta, score), converged)
-        if not converged:
-            return
-
-
-def _gains_from_scaling(beta: np.ndarray, score: np.ndarray, signs: np.ndarray, ratio: float) -> bool:
-    """Whether the last solution starts closer to the next optimum when it grows with C."""
-    linear, quadratic = float(beta @ signs), float(beta @ (signs - score))
-    return ratio * linear - ratio**2 * quadratic / 2 > linear - quadratic / 2
-
-
-def _bias(lower: np.ndarray, upper: np.ndarray, beta: np.ndarray, score: np.ndarray) -> float:
-    free = (beta > lower) & (beta < upper)
-    if free.any():
-        return float(score[free].mean())
-    ends = [end for end in smo.extremes(lower, upper, beta, score) if np.isfinite(end)]
-    return float(np.mean(ends)) if ends else 0.0  # one end only: the fold has rows of one class alone

@@ -7,7 +7,7 @@ from functools import cached_property
 import numpy as np
 
 from distclass.kernels.svm.decide import class_pairs
-from distclass.kernels.svm.dual import GramRows, Solver, WholeGram, solve_path
+from distclass.kernels.svm.dual import GramRows, Solutions, Solver, WholeGram
 from distclass.kernels.svm.functions import Points
 from distclass.members.svm.grid import Path
 
@@ -78,22 +78,21 @@ def solve_pair(
     rows = layout.pair_rows(pair)
     signs = np.where(layout.labels[rows] == pair[0], 1.0, -1.0)
     weights = layout.class_weights[layout.labels[rows]]
+    trained = {fold: weights * (layout.folds[rows] != fold) for fold in folds}
     fits = []
     for path in paths:
         solver = None if path.kernel.overflows(geometry.raw_squares) else geometry.solver(path, cache_bytes)
+        costs = np.array(path.costs, np.float64)
+        warm = path.kernel.kernel != "sigmoid"  # its problem is not convex, so the start decides the end
         for fold in folds:
-            beta, bias = np.zeros((len(rows), len(path.costs))), np.zeros(len(path.costs))
-            status = np.full(len(path.costs), UNSOLVED)
-            trained = weights * (layout.folds[rows] != fold)
-            warm = path.kernel.kernel != "sigmoid"  # its problem is not convex, so the start decides the end
-            for place, found in enumerate(
-                solve_path(solver, signs, trained, path.costs, warm) if solver else ()
-            ):
-                beta[:, place], bias[place] = found.beta, found.bias
-                status[place] = CONVERGED if found.converged else UNCONVERGED
-            used = beta.any(axis=1)
-            kept = beta[used].astype(np.float64 if fold < 0 else path.kernel.decision_dtype)
-            fits.append(PairFit(pair, path, fold, rows[used].astype(np.int32), kept, bias, status))
+            found, status = Solutions.none(len(rows), len(costs)), np.full(len(costs), UNSOLVED)
+            if solver:
+                found = solver.solve(signs, trained[fold], costs, warm)
+                status[: found.converged + 1] = UNCONVERGED
+                status[: found.converged] = CONVERGED
+            used = found.beta.any(axis=1)
+            kept = found.beta[used].astype(np.float64 if fold < 0 else path.kernel.decision_dtype)
+            fits.append(PairFit(pair, path, fold, rows[used].astype(np.int32), kept, found.bias, status))
         del solver  # before the next Gram matrix is made
     return fits
 

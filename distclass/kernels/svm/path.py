@@ -1,0 +1,69 @@
+"""From one value of C to the next: where each solve starts, and the bias that it ends with."""
+
+import numpy as np
+
+from distclass.kernels.jit import kernel
+from distclass.kernels.svm import smo
+
+LOWER, UPPER, BETA, SCORE = range(4)  # the rows of a `state`
+
+
+@kernel
+def start(state: np.ndarray, signs: np.ndarray, weights: np.ndarray, cost: float, last_cost: float) -> None:
+    """Set the bounds for `cost`, and go on from the solution for `last_cost`; from nothing if that is 0."""
+    lower, upper, beta, score = state[LOWER], state[UPPER], state[BETA], state[SCORE]
+    linear = quadratic = 0.0
+    for t in range(len(signs)):
+        if not last_cost:
+            beta[t], score[t] = 0.0, signs[t]
+        linear += beta[t] * signs[t]
+        quadratic += beta[t] * (signs[t] - score[t])
+    # The last solution grows with C only if that brings it closer to the next optimum.
+    ratio = cost / last_cost if last_cost else 1.0
+    grows = ratio * linear - ratio * ratio * quadratic / 2 > linear - quadratic / 2
+    for t in range(len(signs)):
+        at_bound = beta[t] != 0 and (beta[t] == lower[t] or beta[t] == upper[t])
+        bound = cost * weights[t] * signs[t]
+        lower[t], upper[t] = min(bound, 0.0), max(bound, 0.0)
+        if grows:
+            beta[t] = bound if at_bound else min(max(beta[t] * ratio, lower[t]), upper[t])
+            score[t] = signs[t] + ratio * (score[t] - signs[t])
+
+
+@kernel
+def bias_of(state: np.ndarray) -> float:
+    lower, upper, beta, score = state[LOWER], state[UPPER], state[BETA], state[SCORE]
+    total, free = 0.0, 0
+    for t in range(len(beta)):
+        if lower[t] < beta[t] < upper[t]:
+            total, free = total + score[t], free + 1
+    if free:
+        return total / free
+    for end in smo.extremes(lower, upper, beta, score):
+        if abs(end) < np.inf:  # one end only, where the fold has rows of one class alone
+            total, free = total + end, free + 1
+    return total / max(free, 1)
+
+
+@kernel
+def solve_on_gram(
+    gram: np.ndarray,
+    signs: np.ndarray,
+    weights: np.ndarray,
+    costs: np.ndarray,
+    warm: bool,
+    most: int,
+    betas: np.ndarray,
+    biases: np.ndarray,
+) -> int:
+    """Fill `betas` and `biases` up to the first cost that does not converge. Returns how many did."""
+    state = np.zeros((4, len(signs)))
+    for place in range(len(costs)):
+        start(state, signs, weights, costs[place], costs[place - 1] if warm and place else 0.0)
+        steps = smo.optimise(gram, state[LOWER], state[UPPER], state[BETA], state[SCORE], smo.TOLERANCE, most)
+        biases[place] = bias_of(state)
+        for t in range(len(signs)):
+            betas[t, place] = state[BETA, t]
+        if steps >= most:
+            return place
+    return len(costs)
