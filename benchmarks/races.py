@@ -11,6 +11,7 @@ from importlib import import_module
 from pathlib import Path
 from typing import Any
 
+import dask
 import dask.array as da
 import numpy as np
 import pandas as pd
@@ -56,6 +57,7 @@ def warm_up() -> None:
     random = np.random.default_rng(1)
     for width in (16, 200):
         X, y = random.standard_normal((2100, width), np.float32), np.arange(2100) % 2
+        X[:, 0] += y
         for model in (
             KNNClassifier(),
             KNNClassifier(metric="manhattan"),
@@ -221,12 +223,9 @@ def naive_bayes() -> Race:
 
     def dask_ml() -> np.ndarray:
         lazy, labels = da.from_array(X, (20_000, -1), name=False), da.from_array(y, 20_000)
-        return (
-            library("dask_ml.naive_bayes.GaussianNB")(classes=np.arange(10))
-            .fit(lazy, labels)
-            .predict(lazy)
-            .compute()
-        )
+        with dask.config.set(scheduler="threads"):  # on a cluster, the rows would travel inside the graph
+            model = library("dask_ml.naive_bayes.GaussianNB")(classes=np.arange(10)).fit(lazy, labels)
+            return model.predict(lazy).compute()
 
     @cache
     def exact() -> np.ndarray:

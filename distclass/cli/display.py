@@ -50,6 +50,11 @@ def _say(text: str) -> None:
     print(printable(text), file=sys.stderr, flush=True)  # while a bar is shown, rich puts this above it
 
 
+def _percent(done: float, total: float) -> str:
+    """Rounded down, so that 100% means finished."""
+    return f"{int(100 * done // total)}%"
+
+
 @contextmanager
 def _bar(description: str, total: int | None) -> Iterator[Advance]:
     from rich import progress
@@ -75,7 +80,7 @@ def _lines(description: str, total: int | None) -> Iterator[Advance]:
         done += units
         if time.monotonic() - last_line >= _SECONDS_BETWEEN_LINES:
             last_line = time.monotonic()
-            _say(f"{description}: {done / total:.0%}" if total else f"{description}: {done:,}")
+            _say(f"{description}: {_percent(done, total)}" if total else f"{description}: {done:,}")
 
     yield advance
     _say(f"{description}: done in {time.monotonic() - started:.1f} s")
