@@ -57,7 +57,7 @@ class ReferenceIndex:
                 ByteBounds.of(reference) if manhattan else ProductBounds.of(reference, cosine, axes),
                 True,
             )
-            if index._share_measured(reference, k) < _BREAK_EVEN_SHARE:
+            if index._prunes_enough(reference, k):
                 return index
         return cls(
             metric,
@@ -66,9 +66,14 @@ class ReferenceIndex:
             False,
         )
 
-    def _share_measured(self, reference: np.ndarray, k: int) -> float:
+    def _prunes_enough(self, reference: np.ndarray, k: int) -> bool:
         probes = np.ascontiguousarray(reference[:: len(reference) // _PROBES])
-        return _search(probes, reference, self, k + 1, None, None)[1] / (len(probes) * len(reference))
+        measured, pairs = 0, len(probes) * len(reference)
+        for some in np.array_split(probes, 4):
+            measured += _search(some, reference, self, k + 1, None, None)[1]
+            if measured >= _BREAK_EVEN_SHARE * pairs:  # the trial is lost already, and a lost trial is slow
+                return False
+        return True
 
 
 def search(
