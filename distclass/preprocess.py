@@ -15,6 +15,7 @@ from distclass.storage.schema import Schema
 
 LARGEST_VALUE = 1e100  # beyond this, sums of squares overflow
 MAX_INDICATORS = 256  # one-hot columns for one feature; its rarer categories count as missing
+_SHARING_A_RANGE, _NEARLY_CONSTANT = 0.75, 0.1  # of the columns; of their median standard deviation
 
 
 def working_dtype(dtype: np.dtype) -> np.dtype:
@@ -58,6 +59,17 @@ def survey(graph: Graph, table: Matrix, levels: np.ndarray) -> Node:
     blocks = logical_blocks(table.rows, table.width)
     parts = [graph.add("survey", Survey.of, table.take(graph, block), shared) for block in blocks]
     return graph.reduce("survey-merge", Survey.merge, parts)
+
+
+def suitable_scale(found: Survey, levels: np.ndarray) -> str:
+    """Columns that share one range are comparable as they are: standardising would inflate the nearly constant."""
+    varying = (levels == 0) & (found.highest > found.lowest)
+    if not varying.any():
+        return "standard"
+    ranges = np.column_stack([found.lowest, found.highest])[varying]
+    shared = np.unique(ranges, axis=0, return_counts=True)[1].max() >= _SHARING_A_RANGE * len(ranges)
+    variances = found.moments.variance[0, varying]
+    return "minmax" if shared and variances.min() < _NEARLY_CONSTANT**2 * np.median(variances) else "standard"
 
 
 @dataclass(frozen=True, eq=False)

@@ -56,7 +56,7 @@ class Section(BaseModel):
 
 
 class General(Section):
-    scale: Single[Literal["standard", "minmax", "none"]] = "standard"
+    scale: Single[Literal["auto", "standard", "minmax", "none"]] = "auto"
     class_weight: Single[Literal["none", "balanced"]] = "none"
     chunk_rows: Single[Count] | None = None
     tune_rows: Single[Count] | None = None

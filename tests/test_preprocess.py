@@ -2,8 +2,9 @@ import numpy as np
 import pytest
 from sklearn.preprocessing import MinMaxScaler, StandardScaler
 
+import distclass
 from distclass.errors import InputError
-from distclass.preprocess import MAX_INDICATORS, Preprocessor, Survey
+from distclass.preprocess import MAX_INDICATORS, Preprocessor, Survey, suitable_scale
 from distclass.storage.schema import Feature, Schema
 from tests.samples import blobs
 
@@ -41,3 +42,34 @@ def test_only_the_commonest_categories_get_a_column():
 def test_unscaled_values_that_would_overflow_are_refused():
     with pytest.raises(InputError, match=r"'x0' holds 1e\+20.*scale=standard"):
         fitted(np.array([[1e20], [1.0]]), "none")
+
+
+def flags(quiet):
+    """Eight 0/1 columns; with `quiet`, one is set in a single row."""
+    X = np.random.default_rng(0).integers(0, 2, (1000, 8)).astype(float)
+    if quiet:
+        X[:, 0] = np.arange(len(X)) == 0
+    return X
+
+
+@pytest.mark.parametrize(
+    ("X", "levels", "expected"),
+    [
+        (flags(quiet=True), 0, "minmax"),
+        (flags(quiet=True) * [1, 1, 1, 1, 1, 1, 2, 3], 0, "minmax"),
+        (flags(quiet=True) * [1, 1, 1, 1, 1, 2, 3, 4], 0, "standard"),
+        (flags(quiet=False), 0, "standard"),
+        (flags(quiet=False) * [0, np.nan, 1, 1, 1, 1, 1, 1], 0, "standard"),
+        (flags(quiet=True), 2, "standard"),
+    ],
+)
+def test_auto_standardises_unless_that_inflates_a_quiet_column_of_a_shared_range(X, levels, expected):
+    levels = np.full(X.shape[1], levels)
+    assert suitable_scale(Survey.of(X, levels), levels) == expected
+
+
+@pytest.mark.parametrize(("settings", "expected"), [({}, "minmax"), ({"scale": "standard"}, "standard")])
+def test_train_reports_the_scale_that_it_used(client, tmp_path, settings, expected):
+    X = flags(quiet=True)
+    result = distclass.train(X, tmp_path / "model", y=X[:, 1], members="nb", settings=settings, client=client)
+    assert result["scale"] == expected

@@ -18,7 +18,7 @@ from distclass.model.cases import Cases
 from distclass.model.fused import Model
 from distclass.model.recipe import Recipe
 from distclass.plan import MB, Budget
-from distclass.preprocess import Preprocessor, as_table, survey
+from distclass.preprocess import Preprocessor, as_table, suitable_scale, survey
 
 _TUNE_ROWS = 10_000
 _TUNE_PAIR_ROWS = 5_000  # of the two largest classes together, whose Gram matrix the SVM's search holds
@@ -39,7 +39,7 @@ class TrainingGraph:
 def fit_model(runner: Runner, cases: Cases, recipe: Recipe) -> Model:
     if not is_cached(accumulate):
         note("Compiling the numeric kernels. This happens once, and takes under a minute.")
-    preprocessor = fit_preprocessor(runner, cases, recipe)
+    preprocessor, scale = fit_preprocessor(runner, cases, recipe)
     work = training_graph(cases, recipe, preprocessor, runner.budget)
     data, sample = work.data, work.sample
     if sample is not data:
@@ -69,14 +69,17 @@ def fit_model(runner: Runner, cases: Cases, recipe: Recipe) -> Model:
         members={name: _fitted(state, data) for name, (_, state) in results.items()},
         fusion=fusion,
         case_ids=cases.ids if "knn" in results else None,
-        training=_record(cases, recipe, sample, results, fusion) | {"cv_accuracy": fused_accuracy},
+        training=_record(cases, recipe, sample, results, fusion)
+        | {"scale": scale, "cv_accuracy": fused_accuracy},
     )
 
 
-def fit_preprocessor(runner: Runner, cases: Cases, recipe: Recipe) -> Preprocessor:
-    graph, table = Graph(), as_table(cases.matrix)
-    [found] = runner.compute(graph, [survey(graph, table, np.array(cases.schema.levels, np.int64))])
-    return Preprocessor.fit(found, table.rows, cases.schema, recipe.general.scale)
+def fit_preprocessor(runner: Runner, cases: Cases, recipe: Recipe) -> tuple[Preprocessor, str]:
+    """And the scale that it uses."""
+    graph, table, levels = Graph(), as_table(cases.matrix), np.array(cases.schema.levels, np.int64)
+    [found] = runner.compute(graph, [survey(graph, table, levels)])
+    scale = suitable_scale(found, levels) if recipe.general.scale == "auto" else recipe.general.scale
+    return Preprocessor.fit(found, table.rows, cases.schema, scale), scale
 
 
 def training_graph(cases: Cases, recipe: Recipe, preprocessor: Preprocessor, budget: Budget) -> TrainingGraph:
@@ -182,7 +185,6 @@ def _record(
         "tune_rows": len(sample.labels),
         "folds": sample.n_folds,
         "seed": recipe.seed,
-        "scale": recipe.general.scale,
         "class_weight": recipe.general.class_weight,
         "fusion": recipe.fusion,
         "members": members,

@@ -31,7 +31,12 @@ MEMBERS = {
     "bn": "a tree-augmented Bayesian network",
     "c45": "boosted C4.5 trees",
 }
-_SCALES = {"standard": "standardised", "minmax": "scaled to [−1, 1]", "none": "left unscaled"}
+_SCALES = {
+    "auto": "standardised, or scaled to [−1, 1] if they shared one range and some were nearly constant",
+    "standard": "standardised",
+    "minmax": "scaled to [−1, 1]",
+    "none": "left unscaled",
+}
 
 
 def headline_metric(result: Result) -> str:
