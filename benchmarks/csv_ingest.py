@@ -18,6 +18,7 @@ import numpy as np
 import pyarrow as pa
 import zarr
 from pyarrow import csv
+from zarr.codecs import BloscCodec
 
 CHUNK_CELLS = 2 << 20
 
@@ -37,7 +38,8 @@ def plain_ingest(table: Path, store: Path) -> None:
     reader = csv.open_csv(table)
     features = len(reader.schema) - 1
     rows = CHUNK_CELLS // features
-    X = zarr.create_array(store, shape=(0, features), chunks=(rows, features), dtype="float64")
+    lz4 = BloscCodec(cname="lz4", clevel=1, shuffle="noshuffle")  # as ours; zarr's default is far slower
+    X = zarr.create_array(store, shape=(0, features), chunks=(rows, features), dtype="f8", compressors=lz4)
     held: list[np.ndarray] = []
     for batch in reader:
         held.append(batch.drop_columns("label").to_tensor().to_numpy())
