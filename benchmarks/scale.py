@@ -138,6 +138,7 @@ def large_reference(folder: Path) -> Iterator[Check]:
     gaps = X.map_blocks(
         lambda rows: (rows.astype(float) ** 2).sum(1)[:, None] - 2 * rows @ checked.T,
         chunks=(X.chunks[0], 20),
+        dtype=float,
     )
     expected = np.argsort(gaps.compute(scheduler="threads"), axis=0)[:3].T
     exact = bool((np.stack(pd.read_parquet(folder / "out")["nearest"][:20]) == expected).all())

@@ -1,7 +1,7 @@
 """Labels, groups and ids: their types, and what makes them unusable."""
 
 import re
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 from typing import Any
 
 import numpy as np
@@ -20,6 +20,8 @@ _WHOLE = {
 }
 _DECIMAL = r"^[+-]?((0|[1-9]\d*)(\.\d*)?|\.\d+)([eE][+-]\d+)?$"  # not 007, and not the well 1E5
 _ARGUMENT = {"label": "y", "group": "groups", "id": "ids"}
+
+Expand = Callable[[pa.Array], pa.Array]  # where the pieces hold only distinct values: from those to all rows
 
 
 def role_values(values: Any, role: Role) -> pa.Array:
@@ -72,7 +74,9 @@ def role_piece(values: pa.Array, role: Role, spelled: bool) -> pa.Array:
     return cells.tidy(values, ("",) if role == "id" else cells.MISSING)
 
 
-def typed_role(pieces: Sequence[pa.Array], role: Role, where: str, spelled: bool = False) -> pa.Array:
+def typed_role(
+    pieces: Sequence[pa.Array], role: Role, where: str, spelled: bool = False, expand: Expand | None = None
+) -> pa.Array:
     try:
         values = cells.joined(pieces)
         values = _from_spelling(cells.as_text(values), role) if spelled else _from_type(values, role)
@@ -82,6 +86,8 @@ def typed_role(pieces: Sequence[pa.Array], role: Role, where: str, spelled: bool
         ) from error
     if role == "label" and values.type == pa.string():
         warn_of_twins(pc.unique(values).drop_null().to_pylist(), "The labels")
+    if expand is not None:
+        values = expand(values)
     if role == "label" and values.type == pa.float64():
         row = cells.first_true(pc.is_inf(values))
         if row is not None:
@@ -133,7 +139,9 @@ def compile_pattern(pattern: str) -> re.Pattern[str]:
         raise InputError(f"--label-pattern '{pattern}' is not a regular expression: {error}.") from error
 
 
-def labels_by_pattern(pieces: Sequence[pa.Array], pattern: str, where: str, required: bool) -> pa.Array:
+def labels_by_pattern(
+    pieces: Sequence[pa.Array], pattern: str, where: str, required: bool, expand: Expand | None = None
+) -> pa.Array:
     """What the pattern's first group, or else the whole of it, finds in each cell."""
     regex = compile_pattern(pattern)
     text = cells.as_text(cells.joined(pieces)).to_pylist()
@@ -144,7 +152,7 @@ def labels_by_pattern(pieces: Sequence[pa.Array], pattern: str, where: str, requ
             f"which holds values such as {shortened(next(filter(None, text)))}."
         )
     labels = pa.array([match and match.group(min(1, regex.groups)) for match in found], pa.string())
-    return typed_role([cells.tidy(labels, ("",))], "label", where, spelled=True)
+    return typed_role([cells.tidy(labels, ("",))], "label", where, spelled=True, expand=expand)
 
 
 def are_ids(values: pa.Array) -> bool:

@@ -8,6 +8,7 @@ from distclass.errors import InputError
 from distclass.storage.schema import ReadOptions, Schema
 from distclass.storage.tables import role_typing
 from distclass.storage.tables.names import Names
+from distclass.storage.tables.repeats import Repeats
 from distclass.storage.tables.source import ROLES, UNNAMED, Batch, Role, Source
 
 _ROW_NAMES = (f"{UNNAMED}0", "__index_level_0__", "__null_dask_index__", "rownames", "row.names")
@@ -76,11 +77,13 @@ class RoleColumns:
         self.names = dict(roles.columns)
         if roles.row_names is not None:
             self.names.setdefault("id", roles.row_names)
-        self._pieces: dict[Role, list[pa.Array]] = {role: [] for role in self.names}
+        self._labels = Repeats()
+        self._pieces: dict[Role, list[pa.Array]] = {"id": [], "group": []}
 
     def add(self, batch: Batch) -> None:
         for role, name in self.names.items():
-            self._pieces[role].append(role_typing.role_piece(batch.columns[name], role, self._source.spelled))
+            pieces = self._labels if role == "label" else self._pieces[role]
+            pieces.append(role_typing.role_piece(batch.columns[name], role, self._source.spelled))
 
     def where(self, role: Role) -> str:
         return f"{self._source.name}, column {self.names[role]!r}"
@@ -88,12 +91,14 @@ class RoleColumns:
     def values(self, role: Role) -> pa.Array | None:
         if role not in self.names:
             return None
-        pieces, roles = self._pieces[role], self._roles
-        if role == "label" and roles.pattern is not None:
-            return role_typing.labels_by_pattern(
-                pieces, roles.pattern, self.where(role), roles.pattern_required
-            )
-        return role_typing.typed_role(pieces, role, self.where(role), self._source.spelled)
+        where, roles, spelled, labels = self.where(role), self._roles, self._source.spelled, self._labels
+        if role != "label":
+            return role_typing.typed_role(self._pieces[role], role, where, spelled)
+        if roles.pattern is None:
+            return role_typing.typed_role(labels.distinct, role, where, spelled, labels.expand)
+        return role_typing.labels_by_pattern(
+            labels.distinct, roles.pattern, where, roles.pattern_required, labels.expand
+        )
 
     def unique_ids(self) -> pa.Array | None:
         ids = self.values("id")
