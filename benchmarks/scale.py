@@ -11,6 +11,7 @@ import subprocess
 import sys
 import tempfile
 import time
+from collections import defaultdict
 from collections.abc import Callable, Iterator
 from contextlib import contextmanager
 from pathlib import Path
@@ -192,15 +193,16 @@ def two_against_one(folder: Path) -> Iterator[Check]:
         ),
         "predict": (distclass.predict, folder / "all", folder / "queries", folder / "out"),
     }
-    seconds = {}
-    for workers in (1, 2):
+    seconds = defaultdict(list)
+    for workers in (1, 2) * 3:  # in turns, since a shared machine's speed drifts
         with cluster(workers) as client:
             distclass.train(
                 X[cut : cut + 300], folder / "warm", y=y[cut : cut + 300], client=client, overwrite=True
             )
-            seconds[workers] = {name: timed(*job, client=client)[0] for name, job in jobs.items()}
+            for name, job in jobs.items():
+                seconds[name, workers].append(timed(*job, client=client)[0])
     for name in jobs:
-        one, two = seconds[1][name], seconds[2][name]
+        one, two = np.median(seconds[name, 1]), np.median(seconds[name, 2])
         yield one / two >= 1.7, f"{name}: {one:.1f} s on one worker, {two:.1f} s on two: {one / two:.2f}x"
 
 

@@ -56,9 +56,9 @@ class Budget:
                 f"Give each worker {needed / _SHARE_FOR_TASKS / MB:,.0f} MB a thread{or_else and ', or '}{or_else}."
             )
 
-    def task_count(self, seconds: float) -> int:
+    def task_count(self, seconds: float, least_rounds: int = 2) -> int:
         """Into how many tasks to cut this much work: none long, no thread idle, none not worth its overhead."""
-        rounds = max(2, -(-seconds // (_LONGEST_TASK_SECONDS * self.threads)))
+        rounds = max(least_rounds, -(-seconds // (_LONGEST_TASK_SECONDS * self.threads)))
         worthwhile = max(min(2, self.threads), int(seconds / _SHORTEST_TASK_SECONDS))
         return int(min(rounds * self.threads, worthwhile))
 

@@ -27,6 +27,10 @@ from distclass.messages import quietly
 from distclass.plan import Budget, Cost
 from distclass.storage.schema import Schema
 
+_ROUNDS_OF_PAIRS = (
+    8  # pairs differ widely in cost, so a few large batches would leave threads idle at the end
+)
+
 
 class SVM(Member):
     name = "svm"
@@ -63,7 +67,7 @@ class SVM(Member):
             inline(_fit_pair, rows, layout, pair, recipe, cache)
             for pair, rows in _pair_rows(graph, data).items()
         ]
-        fits = _batched(graph, "svm-fit", calls, data.budget.task_count(sizing.fit_seconds(data)))
+        fits = _batched(graph, "svm-fit", calls, data.budget, sizing.fit_seconds(data))
         return graph.add("svm-assemble", _assemble, each(fits), layout, recipe, tuned, data.origin)
 
     def training_cost(self, data: TrainingSet, sample: TrainingSet) -> Cost:
@@ -147,7 +151,8 @@ def _grid_fits(graph: Graph, data: TrainingSet, grid: list[Path], dtype: np.dtyp
     """Tasks that together solve every pair, path and fold. A path is never split."""
     layout, pairs, folds = _layout(graph, data), _pair_rows(graph, data), list(range(data.n_folds))
     whole_up_to, cache = sizing.whole_gram_rows(data), sizing.cache_bytes(data)
-    tasks = data.budget.task_count(sizing.grid_seconds(data, grid))
+    seconds = sizing.grid_seconds(data, grid)
+    tasks = data.budget.task_count(seconds)
     if len(pairs) >= tasks:
         calls = [
             inline(
@@ -155,7 +160,7 @@ def _grid_fits(graph: Graph, data: TrainingSet, grid: list[Path], dtype: np.dtyp
             )
             for pair, rows in pairs.items()
         ]
-        return _batched(graph, "svm-grid", calls, tasks)
+        return _batched(graph, "svm-grid", calls, data.budget, seconds)
     # Too few pairs to keep the workers busy: share each pair's distances among tasks for its paths and folds.
     fold_sets = [folds] if len(pairs) * len(grid) >= tasks else [[fold] for fold in folds]
     fits: list[Node] = []
@@ -169,7 +174,8 @@ def _grid_fits(graph: Graph, data: TrainingSet, grid: list[Path], dtype: np.dtyp
     return fits
 
 
-def _batched(graph: Graph, name: str, calls: Sequence[Node], tasks: int) -> list[Node]:
+def _batched(graph: Graph, name: str, calls: Sequence[Node], budget: Budget, seconds: float) -> list[Node]:
+    tasks = budget.task_count(seconds, _ROUNDS_OF_PAIRS)
     return [graph.add(name, joined, each(calls[start::tasks])) for start in range(min(tasks, len(calls)))]
 
 
