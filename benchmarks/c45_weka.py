@@ -20,7 +20,7 @@ import numpy as np
 import pandas as pd
 
 from benchmarks import fashion
-from distclass.cluster import local_client
+from distclass.compute.clusters import local_client
 from distclass.estimators import C45Classifier
 from tests.members import weka
 

@@ -34,11 +34,11 @@ from sklearn.tree import DecisionTreeClassifier
 from threadpoolctl import threadpool_limits
 
 from distclass.cli.summaries import table
-from distclass.cluster import local_client
+from distclass.compute.clusters import local_client
 from distclass.pipeline.evaluate import evaluate
 from distclass.pipeline.ingest import ingest
-from distclass.storage.feature_store import open_store
-from distclass.storage.location import Location
+from distclass.store.feature_store import open_store
+from distclass.store.location import Location
 
 WEKA_SETS = (
     "breast-cancer",

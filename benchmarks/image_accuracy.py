@@ -14,7 +14,7 @@ from typing import Any
 import pandas as pd
 
 import distclass
-from distclass.cluster import local_client
+from distclass.compute.clusters import local_client
 
 MIAS = {"extractor": "mammogram", "id": "id", "label": "tissue"}
 OLIVER = {"settings": {"mammogram.features": "oliver"}, "members": "knn,c45", "fusion": "bayes"}

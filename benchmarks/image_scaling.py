@@ -14,7 +14,7 @@ import time
 from contextlib import ExitStack
 
 import distclass
-from distclass.cluster import local_client
+from distclass.compute.clusters import local_client
 
 
 def timed_ingest(client: object, folder: str, extractor: str) -> tuple[float, int]:

@@ -25,7 +25,7 @@ from PIL import Image
 
 import distclass
 from benchmarks import fashion
-from distclass.cluster import local_client
+from distclass.compute.clusters import local_client
 from distclass.pipeline.run import run
 
 TRAINING_FILES = 1000

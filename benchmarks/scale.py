@@ -25,7 +25,7 @@ from distributed import get_task_stream
 
 import distclass
 from benchmarks import fashion
-from distclass.cluster import local_client
+from distclass.compute.clusters import local_client
 
 WIDTH, CLASSES, BLOCK = 32, 4, 250_000
 Check = tuple[bool, str]

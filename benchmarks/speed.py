@@ -14,7 +14,7 @@ from collections.abc import Callable
 from typing import Any
 
 from benchmarks.races import RACES, Race, warm_up
-from distclass.cluster import local_client
+from distclass.compute.clusters import local_client
 
 
 def timed(work: Callable[[], Any], patience: float) -> tuple[float, int, Any]:

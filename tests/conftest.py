@@ -4,6 +4,9 @@ from pathlib import Path
 import pytest
 from hypothesis import HealthCheck, settings
 
+import distclass
+from tests.samples import QUICK, cases
+
 os.environ["AWS_EC2_METADATA_DISABLED"] = "true"
 settings.register_profile(
     "seeded", derandomize=True, deadline=None, database=None, suppress_health_check=list(HealthCheck)
@@ -23,7 +26,7 @@ def shared_data():
 
 
 def _cluster_client(**shape):
-    from distclass.cluster import local_client
+    from distclass.compute.clusters import local_client
 
     with local_client(**shape) as client:
         yield client
@@ -39,3 +42,12 @@ def client():
 def two_workers():
     """Two worker processes."""
     yield from _cluster_client(workers=2, threads=1)
+
+
+@pytest.fixture(scope="session")
+def cases_model(client, tmp_path_factory):
+    """A model of `samples.cases`. Tests that damage it work on a copy."""
+    folder = tmp_path_factory.mktemp("cases")
+    cases().to_csv(folder / "train.csv", index=False)
+    distclass.train(folder / "train.csv", folder / "model", client=client, **QUICK)
+    return folder / "model"

@@ -11,8 +11,9 @@ from sklearn.base import BaseEstimator, ClassifierMixin
 from sklearn.utils import Tags
 from sklearn.utils.validation import check_is_fitted, validate_data
 
+from distclass.compute.in_memory import active_runner, computed
+from distclass.compute.matrix import InMemory, Lazy, Mapped, Matrix
 from distclass.errors import InputError
-from distclass.estimators.answers import Encoder, Output, Scorer, answer_lazily, answer_now
 from distclass.estimators.inputs import (
     BlockCheck,
     as_numbers,
@@ -21,12 +22,11 @@ from distclass.estimators.inputs import (
     encode_labels,
     with_known_chunks,
 )
-from distclass.estimators.running import active_runner, computed
 from distclass.estimators.training import Training
-from distclass.kernels.dense import LARGEST_SCALED
-from distclass.matrix import InMemory, Lazy, Mapped, Matrix
+from distclass.kernels.dense import LARGEST_SCALED, LARGEST_VALUE
 from distclass.members.protocol import Fitted, Member
-from distclass.preprocess import LARGEST_VALUE, working_dtype
+from distclass.model.preprocess import working_dtype
+from distclass.scoring.arrays import Encoder, Output, Scorer, answer_lazily, answer_now
 
 
 class Classifier(ClassifierMixin, BaseEstimator, ABC):

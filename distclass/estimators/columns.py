@@ -7,14 +7,14 @@ import dask.array as da
 import numpy as np
 import pandas as pd
 
+from distclass.compute.in_memory import computed
 from distclass.errors import InputError
 from distclass.estimators.inputs import as_numbers
-from distclass.estimators.running import computed
+from distclass.inputs.tables import Table, read_table
+from distclass.inputs.tables.limits import MAX_CATEGORIES
+from distclass.inputs.tables.source import header_names, read_options
 from distclass.model.alignment import Alignment
-from distclass.storage.schema import ReadOptions, Schema
-from distclass.storage.tables import Table, read_table
-from distclass.storage.tables.limits import MAX_CATEGORIES
-from distclass.storage.tables.source import header_names
+from distclass.store.schema import Schema
 
 
 @dataclass(frozen=True, eq=False)
@@ -79,7 +79,7 @@ def read_frame(frame: pd.DataFrame, like: Schema | None = None) -> tuple[np.ndar
     if frame.index.nlevels > 1:  # the reader would take its levels for features
         frame = frame.reset_index(drop=True)
     blocks: list[np.ndarray] = []
-    table = read_table(frame, ReadOptions(like=like), blocks.append)
+    table = read_table(frame, read_options(model_schema=like), blocks.append)
     return np.concatenate(blocks), table
 
 

@@ -10,25 +10,26 @@ import pandas as pd
 from sklearn.utils import check_random_state
 from sklearn.utils.validation import check_is_fitted
 
+from distclass.compute.in_memory import InThisThread
 from distclass.errors import InputError
-from distclass.estimators.answers import Encoder, Scorer
 from distclass.estimators.base import Classifier
 from distclass.estimators.columns import BySchema, read_frame
 from distclass.estimators.inputs import encode_groups, weights_of_classes
-from distclass.estimators.running import InThisThread
 from distclass.estimators.training import Training
+from distclass.inputs.tables import Table, role_values
 from distclass.model.cases import MAX_CLASSES, Cases
 from distclass.model.files import save_model
 from distclass.model.fitting import fit_model
 from distclass.model.fused import Model
 from distclass.model.recipe import SECTIONS, Recipe, whole_number
-from distclass.settings import parse_sections
-from distclass.storage import model_files
-from distclass.storage.columns import to_numpy
-from distclass.storage.location import Location, PathLike
-from distclass.storage.publish import publishing
-from distclass.storage.schema import Schema
-from distclass.storage.tables import Table, role_values
+from distclass.options.parsing import PathLike
+from distclass.options.settings import parse_sections
+from distclass.scoring.arrays import Encoder, Scorer
+from distclass.store import model_files
+from distclass.store.columns import to_numpy
+from distclass.store.location import Location
+from distclass.store.publish import publishing
+from distclass.store.schema import Schema
 
 
 class CombinedBayesClassifier(Classifier):

@@ -10,10 +10,10 @@ import pandas as pd
 from sklearn.utils import check_array, compute_class_weight
 from sklearn.utils.multiclass import check_classification_targets
 
+from distclass.compute.in_memory import computed
 from distclass.errors import InputError
-from distclass.estimators.running import computed
+from distclass.inputs.tables import role_values
 from distclass.model.cases import group_codes
-from distclass.storage.tables import role_values
 
 
 def as_rows(X: Any) -> Any:

@@ -6,16 +6,16 @@ from typing import Any
 import numpy as np
 from sklearn.utils.validation import check_is_fitted
 
+from distclass.compute.graph import Graph, Node
+from distclass.compute.matrix import InMemory
+from distclass.compute.plan import Budget
 from distclass.errors import InputError
-from distclass.estimators.answers import Output, Scorer, answer_now
 from distclass.estimators.base import Classifier, member_setting
 from distclass.estimators.training import Training
-from distclass.graph import Graph, Node
 from distclass.kernels import knn
-from distclass.matrix import InMemory
 from distclass.members.knn import KNN, neighbours
 from distclass.members.protocol import Arrays, Fitted, Params, Verdict
-from distclass.plan import Budget
+from distclass.scoring.arrays import Output, Scorer, answer_now
 
 _WEIGHTS = ("uniform", "distance", "inverse")
 _BYTES_A_NEIGHBOUR = 64

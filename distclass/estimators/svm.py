@@ -8,20 +8,20 @@ import numpy as np
 from sklearn.utils.metaestimators import available_if
 from sklearn.utils.validation import check_is_fitted
 
+from distclass.compute.graph import Graph
 from distclass.errors import InputError
-from distclass.estimators.answers import Output, Scorer
 from distclass.estimators.base import Classifier, member_scorer, member_setting
 from distclass.estimators.inputs import weights_of_classes
 from distclass.estimators.training import Training
-from distclass.folds import assign_folds
-from distclass.graph import Graph
 from distclass.kernels.moments import Moments
 from distclass.kernels.svm.decide import class_pairs, vote
+from distclass.members.folds import assign_folds
 from distclass.members.protocol import Fitted, Params, Tuned, Verdict
 from distclass.members.svm.grid import paths
 from distclass.members.svm.member import SVM, decisions
 from distclass.members.svm.sizing import MAX_CLASSES
-from distclass.preprocess import survey
+from distclass.model.preprocess import survey
+from distclass.scoring.arrays import Output, Scorer
 
 _CALIBRATION_FOLDS = 5
 

@@ -3,13 +3,13 @@
 from abc import abstractmethod
 from typing import Any, ClassVar
 
-from distclass.estimators.answers import Encoder, Scorer
+from distclass.compute.graph import Graph
 from distclass.estimators.base import Classifier, encoded, member_scorer, member_setting
 from distclass.estimators.columns import ByPosition
 from distclass.estimators.training import Training
-from distclass.graph import Graph
 from distclass.members import C45, BayesNet, NaiveBayes
 from distclass.members.protocol import Fitted, Member, Params, Tuned
+from distclass.scoring.arrays import Encoder, Scorer
 
 
 class _TableClassifier(Classifier):

@@ -4,15 +4,15 @@ from dataclasses import dataclass, replace
 
 import numpy as np
 
-from distclass.cluster import Runner
+from distclass.compute.graph import Graph, Node
+from distclass.compute.in_memory import InThisThread
+from distclass.compute.matrix import InMemory, Matrix
+from distclass.compute.plan import logical_blocks
+from distclass.compute.runner import Runner
 from distclass.errors import InputError, quoted
-from distclass.estimators.running import InThisThread
-from distclass.folds import units_per_class
-from distclass.graph import Graph, Node
-from distclass.matrix import InMemory, Matrix
+from distclass.members.folds import units_per_class
 from distclass.members.protocol import Fitted, Member, State, TrainingSet
 from distclass.messages import warn
-from distclass.plan import logical_blocks
 
 
 @dataclass(frozen=True, eq=False)

@@ -4,6 +4,7 @@ import numpy as np
 
 from distclass.kernels.jit import kernel, read_only
 
+LARGEST_VALUE = 1e100  # beyond this, sums of squares overflow
 LARGEST_SCALED = 1e15  # scaled values are held to this, so that squared distances fit in float32
 
 
@@ -24,3 +25,8 @@ def _scale(
             value = ((value if value == value else fill[column]) - centre[column]) / divisor[column]
             value = value if value < LARGEST_SCALED else LARGEST_SCALED
             out[row, column] = value if value > -LARGEST_SCALED else -LARGEST_SCALED
+
+
+def unusable_cells(block: np.ndarray) -> np.ndarray:
+    """Where a value is infinite, or too large to compute with."""
+    return np.abs(block) > min(LARGEST_VALUE, float(np.finfo(block.dtype).max))

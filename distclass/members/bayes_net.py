@@ -7,13 +7,14 @@ from typing import Annotated, Any, NamedTuple
 import numpy as np
 from pydantic import Field
 
+from distclass.compute.graph import Graph, Node, each
+from distclass.compute.matrix import as_index, spans
+from distclass.compute.plan import Budget, Cost
 from distclass.errors import InputError
-from distclass.graph import Graph, Node, each
 from distclass.kernels.tan.bins import Bins, Coarsening, quantile_bins
 from distclass.kernels.tan.network import Network
 from distclass.kernels.tan.pairs import MAX_LINKED_STATES, NOTHING, Pairs, add_counts, choose_links, coarsen
 from distclass.kernels.tan.structure import Families, learn_families, smoothed_networks
-from distclass.matrix import as_index, spans
 from distclass.members.protocol import (
     Arrays,
     Fitted,
@@ -26,9 +27,8 @@ from distclass.members.protocol import (
     accuracy,
     best_of,
 )
-from distclass.plan import Budget, Cost
-from distclass.settings import Grid, Section, refuse_oversized_grid
-from distclass.storage.schema import Schema
+from distclass.options.settings import Grid, Section, refuse_oversized_grid
+from distclass.store.schema import Schema
 
 _BINS = (4, 8)
 _SMOOTHINGS = (4.0, 64.0)

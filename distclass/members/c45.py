@@ -7,8 +7,9 @@ from typing import Annotated, Any, NamedTuple
 import numpy as np
 from pydantic import Field
 
+from distclass.compute.graph import Graph, Node, each
+from distclass.compute.plan import Budget, Cost
 from distclass.errors import InputError
-from distclass.graph import Graph, Node, each
 from distclass.kernels.c45.boosting import Learner, boost
 from distclass.kernels.c45.forest import Forest
 from distclass.kernels.c45.printing import first_tree_lines
@@ -26,9 +27,8 @@ from distclass.members.protocol import (
     accuracy,
     best_of,
 )
-from distclass.plan import Budget, Cost
-from distclass.settings import Count, Grid, Section, Single, refuse_oversized_grid
-from distclass.storage.schema import Schema
+from distclass.options.settings import Count, Grid, Section, Single, refuse_oversized_grid
+from distclass.store.schema import Schema
 
 _CONFIDENCE = 0.25
 _MIN_LEAF = 2

@@ -5,9 +5,10 @@ from typing import Literal
 
 import numpy as np
 
-from distclass.graph import Graph, Node, each, inline
+from distclass.compute.graph import Graph, Node, each, inline
+from distclass.compute.matrix import Matrix, Rows, as_index, spans
+from distclass.compute.plan import MB, Budget, Cost
 from distclass.kernels import knn
-from distclass.matrix import Matrix, Rows, as_index, spans
 from distclass.members.protocol import (
     Arrays,
     Fitted,
@@ -20,8 +21,7 @@ from distclass.members.protocol import (
     accuracy,
     best_of,
 )
-from distclass.plan import MB, Budget, Cost
-from distclass.settings import Count, Grid, Section, refuse_oversized_grid
+from distclass.options.settings import Count, Grid, Section, refuse_oversized_grid
 
 NEAREST = 3  # training cases named beside each prediction
 _DEFAULT_K = (1, 3, 5, 7, 9, 11, 15, 21, 31)

@@ -6,10 +6,11 @@ from typing import Any
 
 import numpy as np
 
-from distclass.graph import Graph, Node, each
+from distclass.compute.graph import Graph, Node, each
+from distclass.compute.matrix import as_index
+from distclass.compute.plan import Budget, Cost
 from distclass.kernels.moments import Moments, merge_moments
 from distclass.kernels.naive_bayes import estimate, posteriors
-from distclass.matrix import as_index
 from distclass.members.protocol import (
     Arrays,
     Fitted,
@@ -22,9 +23,8 @@ from distclass.members.protocol import (
     accuracy,
     best_of,
 )
-from distclass.plan import Budget, Cost
-from distclass.settings import Grid, Positive, Section, refuse_oversized_grid
-from distclass.storage.schema import Schema
+from distclass.options.settings import Grid, Positive, Section, refuse_oversized_grid
+from distclass.store.schema import Schema
 
 
 class NaiveBayesSettings(Section):

@@ -8,13 +8,13 @@ from typing import Any, ClassVar, Literal
 
 import numpy as np
 
-from distclass.folds import stratified_sample
-from distclass.graph import Graph, Node, inline
-from distclass.matrix import Matrix
+from distclass.compute.graph import Graph, Node, inline
+from distclass.compute.matrix import Matrix
+from distclass.compute.plan import Budget, Cost, logical_blocks
+from distclass.members.folds import stratified_sample
 from distclass.messages import note
-from distclass.plan import Budget, Cost, logical_blocks
-from distclass.settings import Section
-from distclass.storage.schema import Schema
+from distclass.options.settings import Section
+from distclass.store.schema import Schema
 
 Params = dict[str, Any]  # plain JSON values
 Arrays = dict[str, np.ndarray]

@@ -6,9 +6,9 @@ from dataclasses import dataclass
 import numpy as np
 
 from distclass.errors import InputError, quoted
+from distclass.kernels.dense import unusable_cells
 from distclass.messages import warn
-from distclass.preprocess import unusable_cells
-from distclass.storage.schema import Feature, Schema
+from distclass.store.schema import Feature, Schema
 
 
 @dataclass(frozen=True)

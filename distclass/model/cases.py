@@ -8,15 +8,13 @@ import numpy as np
 import pyarrow as pa
 import pyarrow.compute as pc
 
+from distclass.compute.matrix import Matrix, Stored
 from distclass.errors import InputError, quoted
-from distclass.matrix import Matrix, Stored
 from distclass.messages import warn
-from distclass.settings import listed
-from distclass.storage.columns import to_numpy
-from distclass.storage.feature_store import Dataset
-from distclass.storage.schema import Schema
-
-MAX_CLASSES = 1000
+from distclass.options.settings import listed
+from distclass.store.columns import to_numpy
+from distclass.store.feature_store import Dataset
+from distclass.store.schema import MAX_CLASSES, Schema, class_position
 
 
 @dataclass(frozen=True, eq=False)
@@ -79,21 +77,6 @@ def find_class(given: Any, classes: Sequence[Any], option: str) -> Any:
     )
 
 
-def class_position(given: Any, classes: Sequence[Any]) -> int:
-    """Where a value is among the classes, whichever way it is typed ("1", 1, 1.0); -1 if nowhere."""
-    texts = [str(name) for name in classes]
-    if str(given) in texts:
-        return texts.index(str(given))
-    if isinstance(given, str) and isinstance(classes[0], str):
-        return -1
-    numbers = [_number(name) for name in classes]
-    return (
-        numbers.index(_number(given))
-        if _number(given) is not None and numbers.count(_number(given)) == 1
-        else -1
-    )
-
-
 def group_codes(groups: pa.Array) -> np.ndarray:
     """Codes in order of first appearance. A row without a group is a group of its own."""
     encoded = groups.dictionary_encode()
@@ -102,13 +85,6 @@ def group_codes(groups: pa.Array) -> np.ndarray:
         warn(f"{groups.null_count:,} of the rows have no group, so each counts as a group of its own.")
         codes[codes < 0] = len(encoded.dictionary) + np.arange(groups.null_count)
     return codes
-
-
-def _number(value: Any) -> float | None:
-    try:
-        return float({"true": 1, "false": 0}.get(str(value).lower(), value))
-    except (ValueError, TypeError):
-        return None
 
 
 def _usable_rows(dataset: Dataset) -> tuple[np.ndarray, pa.Array]:

@@ -6,19 +6,19 @@ from typing import Any
 
 import numpy as np
 
-from distclass.cluster import Runner
+from distclass.compute.graph import Graph, Node
+from distclass.compute.matrix import Matrix, Stored
+from distclass.compute.runner import Runner
 from distclass.errors import InputError
-from distclass.graph import Graph, Node
 from distclass.kernels.fusion import Fusion
-from distclass.matrix import Matrix, Stored
 from distclass.members import MEMBERS
 from distclass.members.protocol import Fitted
 from distclass.model.fused import Model
-from distclass.preprocess import Preprocessor
-from distclass.storage.arrays import default_chunk_rows
-from distclass.storage.location import Location
-from distclass.storage.model_files import ModelFiles, ModelWriter, write_chunk
-from distclass.storage.schema import Schema
+from distclass.model.preprocess import Preprocessor
+from distclass.store.arrays import default_chunk_rows
+from distclass.store.location import Location
+from distclass.store.model_files import ModelFiles, ModelWriter, write_chunk
+from distclass.store.schema import Schema
 
 _LIBRARIES = ("dask", "distributed", "numba", "numpy", "scikit-learn", "scipy", "zarr")
 

@@ -5,20 +5,20 @@ from typing import Any
 
 import numpy as np
 
-from distclass.cluster import Runner
+from distclass.compute.graph import Graph, Node, each
+from distclass.compute.plan import MB, Budget
+from distclass.compute.runner import Runner
 from distclass.errors import InputError, quoted
-from distclass.folds import assign_folds, stratified_sample
-from distclass.graph import Graph, Node, each
 from distclass.kernels.fusion import Fusion
 from distclass.kernels.jit import is_cached
 from distclass.kernels.moments import accumulate
+from distclass.members.folds import assign_folds, stratified_sample
 from distclass.members.protocol import Fitted, State, TrainingSet, Tuned, accuracy
 from distclass.messages import note, warn
 from distclass.model.cases import Cases
 from distclass.model.fused import Model
+from distclass.model.preprocess import Preprocessor, as_table, suitable_scale, survey
 from distclass.model.recipe import Recipe
-from distclass.plan import MB, Budget
-from distclass.preprocess import Preprocessor, as_table, suitable_scale, survey
 
 _TUNE_ROWS = 10_000
 _TUNE_PAIR_ROWS = 5_000  # of the two largest classes together, whose Gram matrix the SVM's search holds

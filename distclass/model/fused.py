@@ -6,13 +6,13 @@ from typing import Any
 
 import numpy as np
 
-from distclass.graph import Graph, Node, each, inline
+from distclass.compute.graph import Graph, Node, each, inline
+from distclass.compute.plan import Budget
 from distclass.kernels.fusion import Fusion
 from distclass.members import MEMBERS
 from distclass.members.protocol import Arrays, Fitted, Verdict
-from distclass.plan import Budget
-from distclass.preprocess import Preprocessor
-from distclass.storage.schema import Schema
+from distclass.model.preprocess import Preprocessor
+from distclass.store.schema import Schema
 
 
 @dataclass(frozen=True)

@@ -2,9 +2,9 @@
 
 import numpy as np
 
-from distclass.cluster import Runner
+from distclass.compute.graph import Graph
+from distclass.compute.runner import Runner
 from distclass.errors import quoted
-from distclass.graph import Graph
 from distclass.messages import warn
 from distclass.model.cases import Cases
 

@@ -2,14 +2,14 @@
 
 from collections import Counter
 
-from distclass.graph import Graph
+from distclass.compute.graph import Graph
+from distclass.compute.plan import MB, Budget, Cost, Step
 from distclass.members import MEMBERS
 from distclass.model.cases import Cases
 from distclass.model.fitting import training_graph
 from distclass.model.fused import Model
+from distclass.model.preprocess import Preprocessor
 from distclass.model.recipe import Recipe
-from distclass.plan import MB, Budget, Cost, Step
-from distclass.preprocess import Preprocessor
 
 SHARED = "read and fuse"
 _SMALL_CHANGE = 4 * MB  # what any task may hold beyond its arrays

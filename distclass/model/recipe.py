@@ -9,7 +9,7 @@ from distclass.errors import InputError, quoted, suggestion
 from distclass.members import MEMBERS
 from distclass.members.protocol import Member
 from distclass.messages import warn
-from distclass.settings import General, Section, listed, parse_sections
+from distclass.options.settings import General, Section, listed, parse_sections
 
 FUSIONS = ("learned", "bayes")
 SECTIONS: dict[str, type[Section]] = {"": General} | {name: kind.Settings for name, kind in MEMBERS.items()}

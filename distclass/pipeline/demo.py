@@ -6,17 +6,18 @@ from typing import Any, Unpack
 
 import numpy as np
 
+from distclass.evaluation import files as evaluation_files
 from distclass.messages import note
+from distclass.options.parsing import PathLike
 from distclass.pipeline.evaluate import evaluate
-from distclass.pipeline.evaluation import files as evaluation_files
 from distclass.pipeline.ingest import ingest
 from distclass.pipeline.job import Job, Options
 from distclass.pipeline.predict import predict
 from distclass.pipeline.train import train
-from distclass.storage import feature_store, model_files, predictions
-from distclass.storage.location import Location, PathLike
-from distclass.storage.publish import Output, publishing
-from distclass.storage.versions import read_json
+from distclass.store import feature_store, model_files, predictions
+from distclass.store.formats import read_json
+from distclass.store.location import Location
+from distclass.store.publish import Output, publishing
 
 _MARKER = ".distclass-demo"  # lists the images that the demo wrote
 _DARKEST = 16  # the digits count the ink in a cell from 0 to this

@@ -4,11 +4,12 @@ from typing import Any
 
 from distclass.errors import InputError, quoted
 from distclass.messages import progress, quietly
-from distclass.pipeline.rescore.comparison import Comparison, Side
-from distclass.storage.changes import check_changes_target, write_changes
-from distclass.storage.job_output import LATEST, PREDICTIONS, JobOutput
-from distclass.storage.location import Location, PathLike
-from distclass.storage.predictions import SUCCESS, Predictions, part_name
+from distclass.nightly.changes import check_changes_target, write_changes
+from distclass.nightly.comparison import Comparison, Side
+from distclass.nightly.output import LATEST, PREDICTIONS, JobOutput
+from distclass.options.parsing import PathLike
+from distclass.store.location import Location
+from distclass.store.predictions import SUCCESS, Predictions, part_name
 
 
 def diff(

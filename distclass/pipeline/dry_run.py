@@ -3,9 +3,9 @@
 from collections.abc import Sequence
 from typing import Any
 
+from distclass.compute.plan import Step
 from distclass.pipeline.job import Job
-from distclass.plan import Step
-from distclass.storage.feature_store import Dataset
+from distclass.store.feature_store import Dataset
 
 _SECONDS_A_TASK = 0.002  # the scheduler's share, which more workers do not shorten
 

@@ -7,20 +7,23 @@ from typing import Any, Unpack
 import pyarrow as pa
 
 from distclass.errors import InputError
-from distclass.folds import check_folds
+from distclass.evaluation import files, leaks, splits, summary
+from distclass.evaluation.answers import BASELINE, Exam, exam_of_groups, exam_of_rows
+from distclass.evaluation.trials import Trials, run_trials
+from distclass.inputs.source import open_data
+from distclass.members.folds import check_folds
 from distclass.messages import warn
 from distclass.model.alignment import Alignment
 from distclass.model.cases import Cases
 from distclass.model.giveaways import warn_of_giveaways
 from distclass.model.projection import training_steps
 from distclass.model.recipe import Recipe, whole_number
+from distclass.options.parsing import PathLike
 from distclass.pipeline.dry_run import plan
-from distclass.pipeline.evaluation import files, leaks, splits, summary
-from distclass.pipeline.evaluation.answers import BASELINE, Exam, exam_of_groups, exam_of_rows
-from distclass.pipeline.evaluation.trials import Trials, run_trials
-from distclass.pipeline.ingest import value_counts
 from distclass.pipeline.job import Job, Options
-from distclass.pipeline.per_group import (
+from distclass.report.evaluation import Evidence, evaluation_page
+from distclass.scoring.loop import tally, warn_about
+from distclass.scoring.per_group import (
     GroupRule,
     groups_of,
     mixed_groups,
@@ -29,12 +32,8 @@ from distclass.pipeline.per_group import (
     posteriors_of,
     with_columns,
 )
-from distclass.pipeline.scoring import tally, warn_about
-from distclass.pipeline.sources import open_data
-from distclass.report.evaluation import Evidence, evaluation_page
-from distclass.storage.feature_store import Dataset
-from distclass.storage.location import PathLike
-from distclass.storage.versions import stamp
+from distclass.store.feature_store import Dataset
+from distclass.store.formats import stamp
 
 
 def evaluate(
@@ -116,7 +115,7 @@ def _open_test(job: Job, cases: Cases, test: Any, y: Any, groups: Any) -> Datase
     job.options = {**job.options, "y": y, "groups": groups}
     dataset = open_data(job, test, like=cases.schema, classes=cases.classes)
     Alignment.between(dataset.schema, cases.schema, cases.matrix.dtype, dataset.name)
-    if not value_counts(dataset, "label"):
+    if not dataset.value_counts("label"):
         raise InputError(
             f"The test set {dataset.name!r} has no labelled rows. Give it the label column of the training data "
             "(from Python, or pass test_y=); to score it without labels, use `predict`."

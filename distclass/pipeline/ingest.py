@@ -1,23 +1,21 @@
 """`ingest`: anything that can be read, into a feature store."""
 
 import os
-from collections import Counter
 from typing import Any, Unpack
 
 import pyarrow.compute as pc
 
 from distclass.errors import InputError
+from distclass.inputs.archives import extract, is_archive, list_archive
+from distclass.inputs.archives.preview import check_preview, draw_preview
+from distclass.inputs.source import open_data
 from distclass.messages import warn
-from distclass.pipeline.archive import extract, is_archive, list_archive
-from distclass.pipeline.archive.preview import check_preview, draw_preview
+from distclass.options.parsing import PathLike
 from distclass.pipeline.dry_run import plan
 from distclass.pipeline.job import Job, Options
-from distclass.pipeline.sources import open_data
-from distclass.storage import feature_store
-from distclass.storage.feature_store import Dataset
-from distclass.storage.location import Location, PathLike
-
-_SLICE_ROWS = 2**20
+from distclass.store import feature_store
+from distclass.store.feature_store import Dataset
+from distclass.store.location import Location
 
 
 def ingest(
@@ -67,7 +65,7 @@ def _ingest_images(job: Job, location: Location, folder: Location, sheet: Locati
 
 
 def summarise(dataset: Dataset) -> dict[str, Any]:
-    classes, errors = value_counts(dataset, "label"), value_counts(dataset, "error")
+    classes, errors = dataset.value_counts("label"), dataset.value_counts("error")
     return {
         "rows": dataset.rows,
         "features": len(dataset.schema.features),
@@ -78,14 +76,3 @@ def summarise(dataset: Dataset) -> dict[str, Any]:
         "columns": dataset.schema.names,
         "set_aside": dataset.schema.set_aside,
     }
-
-
-def value_counts(dataset: Dataset, column: str) -> Counter[Any]:
-    """How often each known value of a column occurs."""
-    counts: Counter[Any] = Counter()
-    for start in range(0, dataset.rows, _SLICE_ROWS) if column in dataset.columns else ():
-        values = (
-            dataset.columns[column].read(range(start, min(dataset.rows, start + _SLICE_ROWS))).drop_null()
-        )
-        counts.update({entry["values"]: entry["counts"] for entry in pc.value_counts(values).to_pylist()})
-    return counts

@@ -8,12 +8,13 @@ from distclass.errors import InputError, suggestion
 from distclass.members import MEMBERS
 from distclass.messages import progress
 from distclass.model.files import open_model
+from distclass.nightly.describe import describe_output
+from distclass.options.parsing import PathLike
+from distclass.options.settings import listed
 from distclass.pipeline.ingest import summarise
-from distclass.pipeline.rescore import describe_output
-from distclass.pipeline.scoring import counted, tally
-from distclass.settings import listed
-from distclass.storage import feature_store, model_files, predictions
-from distclass.storage.location import Location, PathLike
+from distclass.scoring.loop import counted, tally
+from distclass.store import feature_store, model_files, predictions
+from distclass.store.location import Location
 
 
 def inspect(path: PathLike, *, verify: bool = False, explain: str | Sequence[str] = ()) -> dict[str, Any]:

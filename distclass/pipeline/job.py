@@ -1,22 +1,24 @@
 """What every verb is given, and what it holds while it runs: options, a cluster and scratch space."""
 
-import os
 from collections.abc import Mapping, Sequence
 from contextlib import ExitStack
 from dataclasses import fields
 from functools import cached_property
 from typing import Any, TypedDict
 
-from distclass.cluster import ClusterOptions, ClusterRunner, connect, refuse_unguarded_script
+from distclass.compute.clusters import ClusterOptions, connect, refuse_unguarded_script
+from distclass.compute.plan import Step
+from distclass.compute.runner import ClusterRunner
 from distclass.errors import quoted, suggestion
+from distclass.images.settings import image_sections
+from distclass.inputs.tables.source import ReadOptions, read_options
 from distclass.messages import quietly, warn
 from distclass.model.recipe import SECTIONS
-from distclass.pipeline.image_settings import image_sections
-from distclass.plan import Step
-from distclass.settings import General, listed, parse_sections
-from distclass.storage.location import Location, PathLike
-from distclass.storage.publish import Output, check_target, publishing, temporary_folder
-from distclass.storage.schema import ReadOptions
+from distclass.options.declared import Reading
+from distclass.options.parsing import PathLike, pick
+from distclass.options.settings import General, parse_sections
+from distclass.store.location import Location
+from distclass.store.publish import Output, check_target, publishing, temporary_folder
 
 
 class ClusterKeywords(TypedDict, total=False):
@@ -42,6 +44,7 @@ class Options(ClusterKeywords, total=False):
     drop: str | Sequence[str] | None
     label_file: PathLike | None
     format: str | None
+    encoding: str | None
     sheet: str | None
     columns: str | Sequence[str] | None
     categorical: str | Sequence[str] | None
@@ -121,17 +124,4 @@ class Job(ExitStack):
 
 
 def _read_options(given: dict[str, Any]) -> ReadOptions:
-    single = {
-        name: str(given[name])
-        for name in ("label", "id", "group", "format", "sheet", "label_pattern")
-        if name in given
-    }
-    drop = given.get("drop", ())
-    return ReadOptions(
-        drop=(drop,) if isinstance(drop, str) else tuple(drop),
-        label_file=os.fspath(given["label_file"]) if "label_file" in given else None,
-        columns=tuple(map(str, listed(given.get("columns", ())))),
-        categorical=tuple(map(str, listed(given.get("categorical", ())))),
-        like=None,
-        **single,
-    )
+    return read_options(**pick(Reading, given))

@@ -9,11 +9,12 @@ import pyarrow as pa
 
 from distclass.errors import InputError
 from distclass.model.files import open_model
+from distclass.options.parsing import PathLike
 from distclass.pipeline.job import Options
 from distclass.pipeline.predict import predict
-from distclass.storage.location import Location, PathLike
-from distclass.storage.predictions import Predictions
-from distclass.storage.publish import temporary_folder
+from distclass.store.location import Location
+from distclass.store.predictions import Predictions
+from distclass.store.publish import temporary_folder
 
 
 class StoredModel(os.PathLike[str]):

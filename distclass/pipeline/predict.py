@@ -2,15 +2,16 @@
 
 from typing import Any, Unpack
 
+from distclass.inputs.source import open_data
 from distclass.model.files import open_model
 from distclass.model.projection import scoring_steps
+from distclass.options.parsing import PathLike
 from distclass.pipeline.dry_run import plan
 from distclass.pipeline.job import Job, Options
-from distclass.pipeline.per_group import GroupRule, add_verdicts, parse_rule
-from distclass.pipeline.scoring import Scoring, counted, warn_about
-from distclass.pipeline.sources import open_data
-from distclass.storage import predictions
-from distclass.storage.location import Location, PathLike
+from distclass.scoring.loop import Scoring, counted, warn_about
+from distclass.scoring.per_group import GroupRule, add_verdicts, parse_rule
+from distclass.store import predictions
+from distclass.store.location import Location
 
 
 def predict(

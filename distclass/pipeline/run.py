@@ -4,25 +4,33 @@ from collections.abc import Iterator
 from contextlib import contextmanager, suppress
 from typing import Any, Unpack
 
-from distclass.cluster import refuse_unguarded_script
+from distclass.compute.clusters import refuse_unguarded_script
 from distclass.errors import DistclassError, InputError, suggestion
 from distclass.messages import quietly
+from distclass.nightly.attempt import attempting, now
+from distclass.nightly.gates import GateTripped
+from distclass.nightly.housekeeping import as_housekeeping
+from distclass.nightly.job_file import JobFile, read_job_file
+from distclass.nightly.job_tables import Predict
+from distclass.nightly.lease import holding
+from distclass.nightly.metrics import write_metrics
+from distclass.nightly.models import require_model
+from distclass.nightly.output import (
+    CHANGES,
+    PREDICTIONS,
+    RECORD,
+    REPORT,
+    JobOutput,
+    as_json,
+    verify_run,
+)
+from distclass.nightly.planning import plan_job
+from distclass.nightly.rescore import Nightly
+from distclass.nightly.step_records import lease_folder
+from distclass.nightly.steps import check_steps, run_steps
+from distclass.options.parsing import PathLike
 from distclass.pipeline.job import ClusterKeywords, Job
-from distclass.pipeline.rescore.gates import GateTripped
-from distclass.pipeline.rescore.housekeeping import as_housekeeping
-from distclass.pipeline.rescore.job_file import JobFile, read_job_file
-from distclass.pipeline.rescore.job_tables import Predict
-from distclass.pipeline.rescore.metrics import write_metrics
-from distclass.pipeline.rescore.nightly import Nightly
-from distclass.pipeline.rescore.planning import plan_job
-from distclass.pipeline.rescore.steps import check_steps, run_steps
-from distclass.storage import job_output
-from distclass.storage.job_attempt import attempting, now
-from distclass.storage.job_models import require_model
-from distclass.storage.job_output import CHANGES, PREDICTIONS, RECORD, REPORT, JobOutput
-from distclass.storage.lease import holding
-from distclass.storage.location import Location, PathLike
-from distclass.storage.step_records import lease_folder
+from distclass.store.location import Location
 
 
 def run(
@@ -112,10 +120,10 @@ def _accept(predict: Predict, run_id: str) -> dict[str, Any]:
             advice = suggestion(run_id, reversed(records)) if records else "Run the job first."
             raise InputError(f"There is no run {run_id!r} in {output.root!r}. {advice}")
         record = records[run_id]
-        job_output.verify_run(output.run(run_id), record)
+        verify_run(output.run(run_id), record)
         require_model(output, record["model_id"])
         record["accepted"].append(now())
-        attempt.replace(output.run(run_id) / RECORD, job_output.as_json(record))
+        attempt.replace(output.run(run_id) / RECORD, as_json(record))
         attempt.publish(run_id, record["model_id"])
         with as_housekeeping(attempt):
             write_metrics(attempt, predict, 0, record["seconds"], record["counts"])

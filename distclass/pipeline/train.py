@@ -3,18 +3,18 @@
 from collections.abc import Sequence
 from typing import Any, Unpack
 
-from distclass.folds import check_folds
+from distclass.inputs.source import open_data
+from distclass.members.folds import check_folds
 from distclass.model.cases import Cases
 from distclass.model.files import save_model
 from distclass.model.fitting import fit_model
 from distclass.model.giveaways import warn_of_giveaways
 from distclass.model.projection import training_steps
 from distclass.model.recipe import Recipe
+from distclass.options.parsing import PathLike
 from distclass.pipeline.dry_run import plan
 from distclass.pipeline.job import Job, Options
-from distclass.pipeline.sources import open_data
-from distclass.storage import model_files
-from distclass.storage.location import PathLike
+from distclass.store import model_files
 
 
 def train(

@@ -133,7 +133,7 @@ def test_a_failure_is_status_1_and_shows_a_traceback_only_with_debug(command, mo
     def full_disk(*_):
         raise OSError(28, "No space left on device")
 
-    monkeypatch.setattr("distclass.storage.location.Location.write_bytes", full_disk)
+    monkeypatch.setattr("distclass.store.location.Location.write_bytes", full_disk)
     status, _, err = command("ingest", "cases.csv", "store")
     assert (status, "No space left" in err, "Traceback" in err) == (1, True, False)
     assert "Traceback" in command("ingest", "cases.csv", "store", "--debug")[2]

@@ -11,7 +11,7 @@ from pathlib import Path
 import pytest
 import yaml
 
-from tests.cluster.nodes import HANG_GUARD, REPOSITORY
+from tests.compute.nodes import HANG_GUARD, REPOSITORY
 
 DEPLOY = REPOSITORY / "deploy"
 SLURM_SCRIPT = DEPLOY / "slurm" / "distclass.sbatch"

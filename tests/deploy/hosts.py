@@ -9,7 +9,7 @@ from contextlib import ExitStack
 from pathlib import Path
 from stat import S_IXOTH
 
-from tests.cluster.nodes import kill_tree
+from tests.compute.nodes import kill_tree
 from tests.deploy.files import PATH, REPOSITORY, dockerfile, output_of, run, tool, unavailable
 
 

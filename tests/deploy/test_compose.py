@@ -5,7 +5,7 @@ from types import SimpleNamespace
 
 import pytest
 
-from tests.cluster.nodes import until
+from tests.compute.nodes import until
 from tests.deploy.files import REPOSITORY, compose_services
 from tests.deploy.hosts import Hosts
 from tests.samples import cases, files_under, read

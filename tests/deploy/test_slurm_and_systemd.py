@@ -8,7 +8,7 @@ from signal import SIGKILL
 import pytest
 
 from distclass.cli.commands import cli
-from tests.cluster.nodes import HANG_GUARD
+from tests.compute.nodes import HANG_GUARD
 from tests.deploy.files import DEPLOY, PATH, SLURM_SCRIPT, run, tool
 from tests.samples import cases
 

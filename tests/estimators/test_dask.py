@@ -11,14 +11,14 @@ from numpy.testing import assert_allclose, assert_array_equal
 from sklearn.base import clone
 from sklearn.model_selection import cross_val_score
 
-from distclass.cluster import local_client
+from distclass.compute import in_memory
+from distclass.compute.clusters import local_client
 from distclass.estimators import (
     C45Classifier,
     CombinedBayesClassifier,
     KNNClassifier,
     NaiveBayesClassifier,
     SVMClassifier,
-    running,
 )
 from tests.estimators.samples import ESTIMATORS, frame, kind, numbers
 
@@ -117,7 +117,7 @@ def test_large_arrays_stay_out_of_the_graph(cluster, request):
         del knn
         gc.collect()
         assert_array_equal(lazy.compute(), labels[:50])
-    assert not running._on_loan
+    assert not in_memory._on_loan
 
 
 def test_a_fit_on_persisted_rows_outlives_them(client):
@@ -152,7 +152,7 @@ def test_works_in_joblib_workers(backend):
 @pytest.mark.slow
 def test_a_call_survives_the_loss_of_its_scattered_rows(monkeypatch):
     rows, labels = heavy()
-    fitted, scatter, losses = KNNClassifier(1).fit(rows, labels), running._ArrayRunner._scatter, []
+    fitted, scatter, losses = KNNClassifier(1).fit(rows, labels), in_memory._ArrayRunner._scatter, []
 
     def scatter_and_lose(runner, values):
         futures = scatter(runner, values)
@@ -163,8 +163,10 @@ def test_a_call_survives_the_loss_of_its_scattered_rows(monkeypatch):
         losses.append(runner)
         return futures
 
-    monkeypatch.setattr(running._ArrayRunner, "_scatter", scatter_and_lose)
-    monkeypatch.setattr(running, "_can_borrow", lambda loan: False)  # as a worker in another process answers
+    monkeypatch.setattr(in_memory._ArrayRunner, "_scatter", scatter_and_lose)
+    monkeypatch.setattr(
+        in_memory, "_can_borrow", lambda loan: False
+    )  # as a worker in another process answers
     with local_client(threads=1) as client, dask.config.set(scheduler=client):
         assert_array_equal(fitted.predict(rows[:50]), labels[:50])
     assert len(losses) == 1

@@ -3,11 +3,11 @@
 import dask.threaded
 import numpy as np
 
-from distclass.folds import assign_folds
-from distclass.graph import Graph
-from distclass.matrix import InMemory
+from distclass.compute.graph import Graph
+from distclass.compute.matrix import InMemory
+from distclass.compute.plan import Budget
+from distclass.members.folds import assign_folds
 from distclass.members.protocol import Fitted, TrainingSet, Tuned
-from distclass.plan import Budget
 
 BUDGET = Budget(threads=2)
 

@@ -5,12 +5,12 @@ from itertools import combinations, product
 import numpy as np
 import pytest
 
+from distclass.compute.graph import Graph
+from distclass.compute.plan import MB, Budget
 from distclass.errors import InputError
-from distclass.graph import Graph
 from distclass.members.bayes_net import BayesNet, BayesNetSettings
 from distclass.members.protocol import Fitted, accuracy
-from distclass.plan import MB, Budget
-from distclass.storage.schema import Schema
+from distclass.store.schema import Schema
 from tests.members.harness import predict, train, training_set
 
 LEVELS = [2, 3, 4, 3, 2]
@@ -120,7 +120,7 @@ def test_a_searched_bin_count_scores_as_it_does_alone():
 def test_blocks_and_budget_change_nothing(monkeypatch):
     X, y = numeric_rows(300, 5)
     tuned, whole = train(BayesNet(), training_set(X, y))
-    monkeypatch.setattr("distclass.plan._LOGICAL_BLOCK_ROWS", 16)
+    monkeypatch.setattr("distclass.compute.plan._LOGICAL_BLOCK_ROWS", 16)
     data = training_set(X, y, budget=Budget(9, 20 * MB))
     again, cut = train(BayesNet(), data)
     np.testing.assert_array_equal(tuned.memberships, again.memberships)

@@ -2,11 +2,11 @@ import numpy as np
 import pytest
 from sklearn.datasets import load_iris
 
+from distclass.compute.plan import MB, Budget
 from distclass.errors import InputError
 from distclass.members.c45 import C45, C45Settings, default_rounds
 from distclass.members.protocol import Fitted, accuracy
-from distclass.plan import MB, Budget
-from distclass.storage.schema import Feature, Schema
+from distclass.store.schema import Feature, Schema
 from tests.members.harness import predict, train, training_set
 
 LEVELS = [0, 0, 0, 4]
@@ -47,7 +47,7 @@ def test_each_setting_scores_what_separate_fits_of_the_folds_score():
 def test_blocks_and_budget_change_nothing(monkeypatch):
     X, y = mixed_rows()
     tuned, whole = train(member(rounds=4), training_set(X, y, LEVELS))
-    monkeypatch.setattr("distclass.plan._LOGICAL_BLOCK_ROWS", 37)
+    monkeypatch.setattr("distclass.compute.plan._LOGICAL_BLOCK_ROWS", 37)
     again, cut = train(member(rounds=4), training_set(X, y, LEVELS, budget=Budget(9, 20 * MB)))
     np.testing.assert_array_equal(tuned.memberships, again.memberships)
     np.testing.assert_equal(whole.arrays, cut.arrays)

@@ -3,9 +3,9 @@ import pytest
 from sklearn.model_selection import PredefinedSplit, cross_val_predict
 from sklearn.neighbors import KNeighborsClassifier
 
-from distclass.graph import Graph
+from distclass.compute.graph import Graph
+from distclass.compute.plan import Budget
 from distclass.members.knn import KNN, KNNSettings
-from distclass.plan import Budget
 from tests.members.harness import predict, train, training_set
 from tests.samples import blobs
 

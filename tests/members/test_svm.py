@@ -3,12 +3,12 @@ import pytest
 from sklearn.model_selection import PredefinedSplit, cross_val_predict
 from sklearn.svm import SVC
 
+from distclass.compute.graph import Graph
+from distclass.compute.plan import MB, Budget
 from distclass.errors import InputError
-from distclass.graph import Graph
 from distclass.members.svm import SVM
 from distclass.members.svm.grid import SVMSettings, paths
 from distclass.members.svm.member import decisions
-from distclass.plan import MB, Budget
 from tests.members.harness import compute, predict, train, training_set
 from tests.samples import blobs
 

@@ -8,9 +8,10 @@ from typing import NamedTuple
 
 import numpy as np
 
-from distclass.storage.location import Location
-from distclass.storage.schema import ReadOptions, Schema
-from distclass.storage.tables import read_table
+from distclass.inputs.tables import read_table
+from distclass.inputs.tables.source import read_options
+from distclass.store.location import Location
+from distclass.store.schema import Schema
 
 JAR = Path("/usr/share/java/weka.jar")
 EXAMPLES = Path("/usr/share/doc/weka/examples")
@@ -38,7 +39,7 @@ def is_installed():
 def read_example(name):
     """The classes that have rows, in the file's order, which is how Weka breaks ties."""
     path, blocks = EXAMPLES / f"{name}.arff", []
-    table = read_table(Location.of(str(path)), ReadOptions(), blocks.append)
+    table = read_table(Location.of(str(path)), read_options(), blocks.append)
     labels = [str(label) for label in np.asarray(table.labels)]
     declared = re.findall(r"^@attribute[^{\n]*\{([^}]*)\}", path.read_text(), re.MULTILINE | re.IGNORECASE)[
         -1

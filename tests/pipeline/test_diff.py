@@ -4,11 +4,11 @@ import pytest
 
 from distclass import InputError
 from distclass.cli.scheduled import diff_summary
+from distclass.nightly.attempt import attempting
+from distclass.nightly.output import JobOutput
 from distclass.pipeline.diff import diff
-from distclass.storage import predictions
-from distclass.storage.job_attempt import attempting
-from distclass.storage.job_output import JobOutput
-from distclass.storage.location import Location
+from distclass.store import predictions
+from distclass.store.location import Location
 
 
 def stored(path, model_id, labels, versions=None):

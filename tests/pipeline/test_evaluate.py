@@ -12,8 +12,8 @@ from sklearn import metrics
 import distclass
 from distclass.cli.evaluation import evaluate as command
 from distclass.errors import DistclassWarning, InputError
+from distclass.evaluation import trials
 from distclass.pipeline import evaluate as verb
-from distclass.pipeline.evaluation import trials
 from distclass.report import wording
 from tests.samples import QUICK, blobs, cases, read
 

@@ -9,8 +9,8 @@ from pathlib import Path
 import pytest
 
 from distclass.cli.commands import cli
+from distclass.images.settings import IMAGE_SECTIONS
 from distclass.model.recipe import SECTIONS
-from distclass.pipeline.image_settings import IMAGE_SECTIONS
 from tests.samples import cases, read
 
 ROOT = Path(__file__).resolve().parents[2]

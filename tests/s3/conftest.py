@@ -16,7 +16,7 @@ import fsspec
 import fsspec.config
 import pytest
 
-from distclass.storage.location import Location
+from distclass.store.location import Location
 
 KEY, SECRET, BUCKET = "testkey", "testsecret", "tests"
 _SERVICES = ("master", "volume", "filer", "s3")

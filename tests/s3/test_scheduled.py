@@ -10,14 +10,14 @@ import pytest
 
 import distclass
 from distclass import DistclassError, InputError
+from distclass.nightly.attempt import attempting
+from distclass.nightly.describe import describe_output
+from distclass.nightly.lease import JobBusy, Lease
+from distclass.nightly.output import JobOutput
 from distclass.pipeline.diff import diff
-from distclass.pipeline.rescore import describe_output
 from distclass.pipeline.run import run
-from distclass.storage.job_attempt import attempting
-from distclass.storage.job_output import JobOutput
-from distclass.storage.lease import JobBusy, Lease
-from distclass.storage.location import Location
-from tests.pipeline.rescore.nights import CLASSES, png, toml, work
+from distclass.store.location import Location
+from tests.nightly.nights import CLASSES, png, toml, work
 
 pytestmark = pytest.mark.slow
 

@@ -9,7 +9,7 @@ import pytest
 import distclass
 from distclass import InputError
 from distclass.pipeline.evaluate import evaluate
-from tests.pipeline.rescore.nights import CLASSES, png
+from tests.nightly.nights import CLASSES, png
 
 pytestmark = pytest.mark.slow
 

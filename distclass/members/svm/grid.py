@@ -10,7 +10,7 @@ from pydantic import Field
 from distclass.errors import InputError
 from distclass.kernels.svm.functions import Kernel
 from distclass.members.protocol import Params
-from distclass.settings import Count, Grid, Positive, Section, Single, refuse_oversized_grid
+from distclass.options.settings import Count, Grid, Positive, Section, Single, refuse_oversized_grid
 
 _KEYS_OF = {
     "linear": (),

@@ -5,11 +5,12 @@ from typing import Any
 
 import numpy as np
 
-from distclass.graph import Graph, Node, each, inline
+from distclass.compute.graph import Graph, Node, each, inline
+from distclass.compute.matrix import Matrix, as_index, spans
+from distclass.compute.plan import Budget, Cost
 from distclass.kernels.svm.decide import class_pairs, decision_sums, vote
 from distclass.kernels.svm.functions import Kernel, product_dtype
 from distclass.kernels.svm.probability import couple
-from distclass.matrix import Matrix, as_index, spans
 from distclass.members.protocol import Arrays, Fitted, Member, Params, State, TrainingSet, Tuned, Verdict
 from distclass.members.svm import search, sizing
 from distclass.members.svm.grid import Path, SVMSettings, describe, overflow_error, paths
@@ -24,8 +25,7 @@ from distclass.members.svm.pairs import (
     solve_pair,
 )
 from distclass.messages import quietly
-from distclass.plan import Budget, Cost
-from distclass.storage.schema import Schema
+from distclass.store.schema import Schema
 
 _ROUNDS_OF_PAIRS = (
     8  # pairs differ widely in cost, so a few large batches would leave threads idle at the end

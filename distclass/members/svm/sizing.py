@@ -4,11 +4,11 @@ from math import isqrt
 
 import numpy as np
 
+from distclass.compute.matrix import Matrix
+from distclass.compute.plan import MB
 from distclass.errors import InputError
-from distclass.matrix import Matrix
 from distclass.members.protocol import TrainingSet
 from distclass.members.svm.grid import Path
-from distclass.plan import MB
 
 MAX_CLASSES = 200
 WHOLE_GRAM_FOR_ONE_FIT = 2000  # rows; past this, a single fit is faster from just the rows that it needs

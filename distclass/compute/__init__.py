@@ -1,0 +1,1 @@
+"""Task graphs, how work is cut into them, and the clusters that run them."""

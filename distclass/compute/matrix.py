@@ -1,0 +1,128 @@
+"""Feature matrices as graphs see them: wherever the rows lie, a task can be given any of them."""
+
+from abc import ABC, abstractmethod
+from collections.abc import Callable
+from typing import TYPE_CHECKING, Any
+
+import numpy as np
+
+from distclass.compute.graph import Graph, Node, TaskRef, each, inline
+
+if TYPE_CHECKING:
+    from distclass.store.arrays import StoredArray
+
+Rows = range | np.ndarray  # row numbers, ascending
+
+
+def spans(rows: int, most: int) -> list[range]:
+    """The fewest blocks of at most `most` rows, of nearly equal size. No rows give one empty block."""
+    count = max(1, -(-rows // max(1, most)))
+    edges = [rows * block // count for block in range(count + 1)]
+    return [range(edges[block], edges[block + 1]) for block in range(count)]
+
+
+def as_index(rows: Rows) -> slice | np.ndarray:
+    return slice(rows.start, rows.stop) if isinstance(rows, range) else rows
+
+
+class Matrix(ABC):
+    def __init__(self, rows: int, width: int, dtype: np.dtype) -> None:
+        self.rows, self.width, self.dtype = rows, width, np.dtype(dtype)
+
+    @property
+    def row_bytes(self) -> int:
+        return self.width * self.dtype.itemsize
+
+    def take(self, graph: Graph, rows: Rows) -> Node:
+        """These rows as one C-ordered array, which tasks must not change. A range is built once a graph."""
+        if isinstance(rows, range):
+            return graph.once((self, rows), lambda: self._take(graph, rows))
+        return self._take(graph, rows)
+
+    def select(self, rows: np.ndarray) -> "Matrix":
+        return self if len(rows) == self.rows else Selected(self, rows)
+
+    @abstractmethod
+    def _take(self, graph: Graph, rows: Rows) -> Node: ...
+
+
+class Stored(Matrix):
+    """Rows that tasks read by path. With `cached`, every task reads for itself through its worker's cache."""
+
+    def __init__(self, array: "StoredArray", cached: bool = False) -> None:
+        super().__init__(array.shape[0], array.shape[1], array.dtype)
+        self._array, self._cached = array, cached
+
+    def _take(self, graph: Graph, rows: Rows) -> Node:
+        if self._cached and isinstance(rows, range):
+            return inline(self._array.read_cached, rows)
+        return graph.add("read", self._array.read, rows)
+
+
+class InMemory(Matrix):
+    def __init__(self, values: np.ndarray) -> None:
+        super().__init__(values.shape[0], values.shape[1], values.dtype)
+        self._values = values
+
+    def _take(self, graph: Graph, rows: Rows) -> Node:
+        return graph.constant("rows", np.ascontiguousarray(self._values[as_index(rows)]))
+
+
+class Lazy(Matrix):
+    """A Dask array whose chunk sizes are known."""
+
+    def __init__(self, array: Any) -> None:
+        super().__init__(array.shape[0], array.shape[1], array.dtype)
+        self._array = array.rechunk({1: -1})
+        self._edges = np.cumsum([0, *self._array.chunks[0]])
+
+    def _take(self, graph: Graph, rows: Rows) -> Node:
+        graph.once((self, "tasks"), lambda: graph.tasks.update(self._array.__dask_graph__()))
+        wanted = np.asarray(rows, dtype=np.int64)
+        cuts = np.searchsorted(wanted, self._edges)
+        pieces = []
+        for chunk in np.flatnonzero(np.diff(cuts)):
+            local = wanted[cuts[chunk] : cuts[chunk + 1]] - self._edges[chunk]
+            picked = slice(local[0], local[-1] + 1) if isinstance(rows, range) else local
+            pieces.append(inline(_pick, TaskRef((self._array.name, int(chunk), 0)), picked))
+        return graph.add("gather", _stack, each(pieces), self.width, self.dtype)
+
+
+class Selected(Matrix):
+    def __init__(self, source: Matrix, rows: np.ndarray) -> None:
+        super().__init__(len(rows), source.width, source.dtype)
+        self._source, self._rows = source, rows
+
+    def _take(self, graph: Graph, rows: Rows) -> Node:
+        return self._source.take(graph, self._rows[as_index(rows)])
+
+
+class Mapped(Matrix):
+    """Another matrix, put through a function that treats each row on its own."""
+
+    def __init__(
+        self,
+        source: Matrix,
+        name: str,
+        function: Callable[[np.ndarray], np.ndarray],
+        width: int,
+        dtype: np.dtype,
+    ) -> None:
+        super().__init__(source.rows, width, dtype)
+        self._source, self._name, self._function = source, name, function
+
+    def _take(self, graph: Graph, rows: Rows) -> Node:
+        function = graph.once((self, "function"), lambda: graph.constant("preprocessing", self._function))
+        return graph.add(self._name, _apply, function, self._source.take(graph, rows))
+
+
+def _apply(function: Callable[[np.ndarray], np.ndarray], block: np.ndarray) -> np.ndarray:
+    return function(block)
+
+
+def _pick(chunk: Any, rows: slice | np.ndarray) -> np.ndarray:
+    return np.asarray(chunk)[rows]
+
+
+def _stack(pieces: list[np.ndarray], width: int, dtype: np.dtype) -> np.ndarray:
+    return np.ascontiguousarray(np.concatenate([np.empty((0, width), dtype), *pieces]), dtype=dtype)

@@ -1,0 +1,75 @@
+"""How work is cut into tasks, and what is refused because no cut would fit."""
+
+from dataclasses import dataclass
+
+from distclass.compute.matrix import spans
+from distclass.errors import InputError
+
+MB = 2**20
+TASK_MEMORY = 512 * MB  # what one task may use on any worker that has room for it
+_SHARE_FOR_TASKS = 0.4  # Dask pauses a worker at 80% of its limit, and results and caches need room too
+_LOGICAL_BLOCK_CELLS = 2**21
+_LOGICAL_BLOCK_ROWS = 2**16
+_SHORTEST_TASK_SECONDS = 0.05
+_LONGEST_TASK_SECONDS = 4.0
+
+
+@dataclass(frozen=True)
+class Cost:
+    """A projection for one step: its time on one core, roughly, and the most that any of its tasks holds."""
+
+    seconds: float
+    memory: int
+
+
+@dataclass(frozen=True)
+class Step:
+    """One line of a dry run's plan."""
+
+    name: str
+    tasks: int
+    cost: Cost
+
+
+@dataclass(frozen=True)
+class Budget:
+    """What the cluster offers. It may change how work is cut, never what the answer is."""
+
+    threads: int = 1
+    task_memory: int = TASK_MEMORY  # what work that can be cut is cut to
+    room: int | None = None  # the most for a task that cannot be cut; None if the workers have no limit
+
+    @classmethod
+    def of_workers(cls, workers: list[tuple[int, int | None]]) -> "Budget":
+        """From each worker's threads and memory limit. Tasks that cannot be cut are few: two are given room."""
+        limited = [(threads, _SHARE_FOR_TASKS * limit) for threads, limit in workers if limit]
+        return cls(
+            threads=max(1, sum(threads for threads, _ in workers)),
+            task_memory=int(min([TASK_MEMORY, *(share / threads for threads, share in limited)])),
+            room=min((int(share / min(2, threads)) for threads, share in limited), default=None),
+        )
+
+    def require(self, needed: int, what: str, or_else: str = "") -> None:
+        if self.room is not None and needed > self.room:
+            raise InputError(
+                f"{what} needs {needed / MB:,.0f} MB in one task, and these workers allow {self.room / MB:,.0f}. "
+                f"Give each worker {needed / _SHARE_FOR_TASKS / MB:,.0f} MB a thread{or_else and ', or '}{or_else}."
+            )
+
+    def task_count(self, seconds: float, least_rounds: int = 2) -> int:
+        """Into how many tasks to cut this much work: none long, no thread idle, none not worth its overhead."""
+        rounds = max(least_rounds, -(-seconds // (_LONGEST_TASK_SECONDS * self.threads)))
+        worthwhile = max(min(2, self.threads), int(seconds / _SHORTEST_TASK_SECONDS))
+        return int(min(rounds * self.threads, worthwhile))
+
+    def row_blocks(
+        self, rows: int, seconds_per_row: float, bytes_per_row: float, least: int = 1
+    ) -> list[range]:
+        """Blocks for work whose result for a row does not depend on the other rows of its block."""
+        by_time = max(least, -(-rows // self.task_count(rows * seconds_per_row)))
+        return spans(rows, min(by_time, int(self.task_memory / 4 / max(1.0, bytes_per_row))))
+
+
+def logical_blocks(rows: int, width: int) -> list[range]:
+    """The blocks over which statistics reduce. They follow from the shape alone, so sums round the same way."""
+    return spans(rows, min(_LOGICAL_BLOCK_ROWS, max(16, _LOGICAL_BLOCK_CELLS // max(1, width))))

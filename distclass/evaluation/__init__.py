@@ -1,0 +1,1 @@
+"""Outer splits, the fits on them, and the metrics of their answers."""

@@ -1,0 +1,1 @@
+"""Reads DATA: tables, arrays, zarr and image archives."""

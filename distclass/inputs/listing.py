@@ -1,0 +1,254 @@
+"""The files under a folder, with their sizes and versions, as columns; and reading them despite passing faults."""
+
+import errno
+import os
+import posixpath
+import stat
+import time
+from collections.abc import Callable, Iterable, Iterator, Sequence
+from concurrent.futures import ThreadPoolExecutor
+from itertools import islice
+from typing import Any, TypeVar
+
+import pyarrow as pa
+
+from distclass.errors import DistclassError, InputError
+from distclass.store.location import Location
+
+T = TypeVar("T")
+R = TypeVar("R")
+Entry = tuple[bytes, int, str]  # a row of FILES
+# Paths are bytes, because a file's name need not be text in any encoding.
+FILES = pa.schema([("path", pa.large_binary()), ("size", pa.int64()), ("version", pa.string())])
+MISSING = "missing"  # the version of a file that is named but not there
+RETRY_PAUSES: tuple[float, ...] = (0.2, 1.0, 4.0)
+
+_BATCH = 2**15
+_REQUESTS_AT_ONCE = 16
+_SYSTEM_FOLDERS = frozenset(
+    {b"__MACOSX", b"@eaDir", b"lost+found", b"$RECYCLE.BIN", b"System Volume Information"}
+)
+_BAD_PATH = {errno.ELOOP, errno.ENAMETOOLONG, errno.ENOTDIR}
+_TAGS = ("ETag", "etag")
+_TIMES = ("mtime", "LastModified", "last_modified", "updated", "created")
+
+
+class UnreadableFileError(DistclassError):
+    """The storage works, and says that this one file cannot be had."""
+
+
+def list_files(folder: Location, wanted: Callable[[bytes], bool]) -> tuple[pa.Table, int]:
+    """The visible files whose relative path is `wanted`, sorted by its bytes, and the number of other files."""
+    others = 0
+
+    def chosen(entries: Iterable[Entry]) -> Iterator[Entry]:
+        nonlocal others
+        for entry in entries:
+            if not is_hidden(entry[0]) and wanted(entry[0]):
+                yield entry
+            else:
+                others += 1
+
+    files = as_table(chosen(walk(folder) if folder.is_local else _all_objects(folder)))
+    return files.sort_by("path"), others
+
+
+def walk(folder: Location) -> Iterator[Entry]:
+    """The files outside hidden folders, in no order, listed only as far as they are asked for."""
+    return _walk_local(folder) if folder.is_local else _walk_remote(folder, folder.path)
+
+
+def is_hidden(path: bytes) -> bool:
+    return path.startswith(b".", path.rfind(b"/") + 1)
+
+
+def stat_files(root: Location, paths: Sequence[bytes]) -> pa.Table:
+    """The same columns for named files, in the order given."""
+
+    def entry(path: bytes) -> Entry:
+        try:
+            return path, *_of_file(root, path, _size_and_version)
+        except UnreadableFileError:
+            return path, 0, MISSING
+
+    return as_table(side_by_side(root, entry, paths))
+
+
+def as_table(entries: Iterable[Entry]) -> pa.Table:
+    batches, remaining = [], iter(entries)
+    while batch := list(islice(remaining, _BATCH)):
+        batches.append(pa.record_batch([[entry[at] for entry in batch] for at in range(3)], schema=FILES))
+    return pa.Table.from_batches(batches, FILES)
+
+
+def read_file(root: Location, path: bytes, most: int | None = None) -> bytes:
+    """A file's content, or its first `most` bytes. A fault of the storage is retried, then fails the job."""
+
+    def read(file: Location) -> bytes:
+        if not file.is_local:
+            return bytes(file.fs.cat_file(file.path, end=most))
+        # Without O_NONBLOCK, opening a named pipe would wait for ever.
+        with open(file.path, "rb", opener=lambda name, flags: os.open(name, flags | os.O_NONBLOCK)) as stream:
+            if not stat.S_ISREG(os.fstat(stream.fileno()).st_mode):
+                raise UnreadableFileError("The file cannot be read: it is a pipe or a device.")
+            return stream.read(most)
+
+    return _of_file(root, path, read)
+
+
+def side_by_side(root: Location, request: Callable[[T], R], items: Sequence[T]) -> Iterator[R]:
+    """Each item's result, in order. Requests to remote storage overlap, since they mostly wait."""
+    if root.is_local:
+        yield from map(request, items)
+        return
+    with ThreadPoolExecutor(_REQUESTS_AT_ONCE) as pool:
+        for start in range(0, len(items), _BATCH):
+            yield from pool.map(request, items[start : start + _BATCH])
+
+
+def locate(root: Location, path: bytes) -> Location:
+    """A URL or an absolute path stands for itself; any other path is relative to `root`."""
+    name = os.fsdecode(path)
+    if "://" in name:
+        return Location.of(name)
+    if root.is_local:
+        return root / name
+    return Location.of(name) if name.startswith("/") else root / posixpath.normpath(name)
+
+
+def _of_file(root: Location, path: bytes, request: Callable[[Location], T]) -> T:
+    if not path or b"\0" in path:
+        raise UnreadableFileError("The row has no usable path.")
+    file = locate(root, path)
+
+    def attempt() -> T:
+        try:
+            return request(file)
+        except OSError as error:
+            # Remote storage that refuses us has bad credentials, and a vanished root has been unmounted.
+            refused = isinstance(error, PermissionError) and file.is_local
+            absent = isinstance(error, FileNotFoundError | IsADirectoryError) or error.errno in _BAD_PATH
+            if not (refused or absent) or (root.is_local and not root.exists()):
+                raise
+            reason = os.strerror(error.errno or errno.ENOENT)
+            raise UnreadableFileError(f"The file cannot be read: {reason.lower()}.") from error
+
+    return _retried(file, attempt)
+
+
+def _retried(place: Location, request: Callable[[], T]) -> T:
+    pauses = iter(RETRY_PAUSES)
+    while True:
+        try:
+            return request()
+        except (DistclassError, MemoryError):
+            raise
+        except Exception as error:  # each storage client has its own types for a lost connection
+            if (pause := next(pauses, None)) is None:
+                raise DistclassError(
+                    f"The storage failed {len(RETRY_PAUSES) + 1} times to give {place!r} "
+                    f"({type(error).__name__}: {error}). Run again when it is back."
+                ) from error
+            time.sleep(pause)
+
+
+def _size_and_version(file: Location) -> tuple[int, str]:
+    if file.is_local:
+        return _local_version(os.stat(file.path))
+    file.fs.invalidate_cache(file.path)
+    return _remote_version(file.fs.info(file.path))
+
+
+def _local_version(status: os.stat_result) -> tuple[int, str]:
+    return status.st_size, f"{status.st_size}-{status.st_mtime_ns}"
+
+
+def _remote_version(info: dict[str, Any]) -> tuple[int, str]:
+    size = int(info.get("size") or 0)
+    if tag := next(filter(None, map(info.get, _TAGS)), None):
+        return size, str(tag).strip('"')
+    moment = next(filter(None, map(info.get, _TIMES)), "")
+    seconds = moment.timestamp() if hasattr(moment, "timestamp") else moment
+    return size, f"{size}-{int(seconds * 1e9) if isinstance(seconds, int | float) else seconds}"
+
+
+def _is_entered(name: bytes) -> bool:
+    return not name.startswith(b".") and name not in _SYSTEM_FOLDERS
+
+
+def _walk_local(root: Location) -> Iterator[Entry]:
+    """Links are followed, except to a folder that the link is itself inside."""
+    real = os.path.realpath(root.path)
+    pending = [(b"", os.fsencode(real))]
+    while pending:
+        prefix, trail = pending.pop()  # trail: the real paths of the folders on the way here, NUL between
+        folder = trail.rpartition(b"\0")[2]
+        for entry in _scan(root, prefix, folder):
+            try:
+                status = entry.stat()
+            except OSError as error:
+                if isinstance(error, FileNotFoundError) and not entry.is_symlink():
+                    continue  # deleted a moment ago
+                status = _stat_again(root, prefix + entry.name)
+            if status is None:
+                yield prefix + entry.name, 0, MISSING
+            elif not stat.S_ISDIR(status.st_mode):
+                yield prefix + entry.name, *_local_version(status)
+            elif _is_entered(entry.name):
+                target = os.path.realpath(entry.path) if entry.is_symlink() else entry.path
+                inside = target.rstrip(b"/") + b"/"
+                if not any((passed + b"/").startswith(inside) for passed in trail.split(b"\0")):
+                    pending.append((prefix + entry.name + b"/", trail + b"\0" + target))
+
+
+def _stat_again(root: Location, path: bytes) -> Any:
+    try:
+        return _of_file(root, path, lambda file: os.stat(file.path))
+    except UnreadableFileError:
+        return None
+
+
+def _scan(root: Location, prefix: bytes, folder: bytes) -> Iterator[os.DirEntry[bytes]]:
+    place = root / os.fsdecode(prefix) if prefix else root
+
+    def opened() -> Any:
+        try:
+            return os.scandir(folder)
+        except PermissionError as error:  # to leave it out would silently drop its images
+            raise InputError(
+                f"The folder {place!r} may not be read. Grant access, or move it away."
+            ) from error
+        except FileNotFoundError:
+            if not root.exists():
+                raise
+            return None
+
+    if (entries := _retried(place, opened)) is not None:
+        with entries:
+            yield from entries
+
+
+def _walk_remote(root: Location, folder: str) -> Iterator[Entry]:
+    root.fs.invalidate_cache(folder)
+    for info in _retried(root, lambda: root.fs.ls(folder, detail=True)):
+        if info["type"] != "directory":
+            yield from _object_entries(root, [info])
+        elif (below := info["name"].rstrip("/")) != folder and _is_entered(
+            posixpath.basename(below).encode()
+        ):
+            yield from _walk_remote(root, below)
+
+
+def _all_objects(root: Location) -> Iterator[Entry]:
+    """One flat listing, where a request for each folder would take far longer."""
+    root.fs.invalidate_cache()
+    return _object_entries(root, _retried(root, lambda: root.fs.find(root.path, detail=True)).values())
+
+
+def _object_entries(root: Location, infos: Iterable[dict[str, Any]]) -> Iterator[Entry]:
+    prefix = root.path.strip("/")
+    for info in infos:
+        path = os.fsencode(info["name"].lstrip("/").removeprefix(prefix).lstrip("/"))
+        *folders, name = path.split(b"/")
+        if name and all(map(_is_entered, folders)):
+            yield path, *_remote_version(info)

@@ -1,0 +1,102 @@
+"""Columns that would leak the label or cannot be learned from, and why."""
+
+import re
+from collections import defaultdict
+from collections.abc import Mapping
+
+import numpy as np
+import pyarrow as pa
+import pyarrow.compute as pc
+
+from distclass import messages
+from distclass.errors import quoted
+from distclass.inputs.tables import cells
+from distclass.inputs.tables.sample import Sample
+
+DROPPED = "named by --drop"
+ROW_NAMES = "row names"
+DIAGNOSTICS = "PyRadiomics diagnostics"
+EMPTY = "empty"
+COUNTER = "a row counter"
+DATES = "dates or times"
+NEAR_UNIQUE = "text that differs in nearly every row"
+WITH_UNITS = "numbers with units or signs around them"
+
+# These are guesses about what may be a real feature, so they are warnings, each with its way out.
+_WAY_OUT = {
+    COUNTER: "If it names the rows, give it as --id.",
+    DATES: "To use one, turn it into a number, such as an age.",
+    NEAR_UNIQUE: "Give it as --id or --group if it is one, or keep it with --categorical.",
+    WITH_UNITS: "Write plain numbers to use them, or keep the text with --categorical.",
+}
+_ROW_NAMES = re.compile(r"Unnamed: 0(\.\d+)*|__index_level_\d+__")
+_COUNTER_NAME = re.compile(r"(?i)(^|[\W_])(id|idx|row|no|nr|case|serial)\.?$|#$|^(row[\W_]?)?(index|number)$")
+_ID_NAME = re.compile(r"([\W_](id|ID)|[a-z]I[Dd])$")  # not the texture feature glcm_Id
+_DATE = r"^(\d{4}[-/]\d\d?[-/]\d\d?|\d\d?[-/.]\d\d?[-/.]\d{4})([ T]\d\d?:\d\d.*)?$"
+_WITH_UNIT = r"^([$€£] ?-?\d[\d.,]*|-?\d[\d.,]* ?(%|€|[\pL°][\pL/²³]{0,5})|\(\d[\d.,]*\))$"
+_FEWEST_TO_JUDGE = 10
+
+
+def by_name(name: str) -> str | None:
+    if _ROW_NAMES.fullmatch(name):
+        return ROW_NAMES
+    return DIAGNOSTICS if name.casefold().startswith("diagnostics_") else None
+
+
+def of_text(text: pa.Array) -> str | None:
+    distinct = len(pc.unique(text))
+    if cells.all_match(text, _DATE):
+        return DATES
+    if distinct > 2 * _FEWEST_TO_JUDGE and cells.matches(text, _WITH_UNIT).true_count > 0.9 * len(text):
+        return WITH_UNITS
+    share = 0.9 if distinct <= 100 else 0.5
+    return NEAR_UNIQUE if distinct >= _FEWEST_TO_JUDGE and distinct >= share * len(text) else None
+
+
+def is_named_counter(name: str) -> bool:
+    return _COUNTER_NAME.search(name) is not None
+
+
+def of_numbers(name: str, values: pa.Array, sample: Sample) -> str | None:
+    named_so = is_named_counter(name)
+    if len(values) < (3 if named_so else 2 * _FEWEST_TO_JUDGE):
+        return None
+    if pa.types.is_floating(values.type) and not named_so:
+        return None
+    numbers = values if cells.is_number(values.type) else cells.plain_numbers(values)
+    if numbers is None:
+        return None
+    run = cells.as_floats(numbers)
+    if not (np.isfinite(run).all() and np.array_equal(run, np.floor(run))):
+        return None
+    if named_so and len(run) >= 2 * _FEWEST_TO_JUDGE and len(np.unique(run)) == len(run):
+        return COUNTER  # shuffled or filtered, it still tells how the cases were collected
+    return COUNTER if (np.diff(run) == 1).all() and sample.counts_to_the_end(name) else None
+
+
+def warn_of_codes(numeric: Mapping[str, pa.Array]) -> None:
+    """Numbers that are kept as features although they look like names."""
+    codes = [name for name, values in numeric.items() if _ID_NAME.search(name) or _is_zero_padded(values)]
+    if codes:
+        messages.warn(
+            f"{quoted(codes)}: read as measurements, but may be codes. "
+            "If so, give --id, --group, --categorical or --drop."
+        )
+
+
+def _is_zero_padded(values: pa.Array) -> bool:
+    if not cells.is_text(values.type) or not pc.starts_with(values, "0").true_count:
+        return False
+    return cells.all_match(values[:1], r"^\d+$") and cells.matches(values, r"^0\d+$").true_count > 0
+
+
+def announce(set_aside: Mapping[str, str]) -> None:
+    by_reason = defaultdict(list)
+    for name, reason in set_aside.items():
+        by_reason[reason].append(name)
+    for reason, names in by_reason.items():
+        text = f"Set aside {quoted(names)}: {reason}."
+        if reason in _WAY_OUT:
+            messages.warn(f"{text} {_WAY_OUT[reason]}")
+        elif reason != DROPPED:
+            messages.note(text)

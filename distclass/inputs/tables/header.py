@@ -1,0 +1,179 @@
+"""Where a table starts in rows of cells, and what its columns are called. Text and Excel share this."""
+
+import re
+from collections import Counter
+from collections.abc import Sequence
+from dataclasses import dataclass
+from itertools import islice, pairwise
+
+from distclass.errors import InputError
+from distclass.inputs.tables.cells import MISSING_NUMBER, looks_numeric
+from distclass.inputs.tables.limits import check_width
+from distclass.inputs.tables.names import folded
+from distclass.inputs.tables.source import ReadOptions, header_names, shortened
+from distclass.store.schema import Schema
+
+Row = Sequence[str]
+HEAD_ROWS = 200
+_MOST_TITLES = 20
+_TOTAL = re.compile(r"(?i)(grand total|totals?|sum):?")
+
+
+@dataclass(frozen=True)
+class Header:
+    names: list[str]
+    titles: int  # rows above the header
+    first_row: int  # the first row of data
+
+
+def is_blank(row: Row) -> bool:
+    return not any(cell.strip() for cell in row)
+
+
+def is_total(first_cell: str) -> bool:
+    """Whether a last row that starts so sums up the others."""
+    return _TOTAL.fullmatch(first_cell.strip()) is not None
+
+
+def find_header(source: str, rows: Sequence[Row], options: ReadOptions) -> Header:
+    """`rows` are the first rows that are not blank."""
+    rows = [[cell.strip() for cell in row] for row in rows]
+    if not rows:
+        if options["columns"]:
+            return Header(header_names(options["columns"]), 0, 0)
+        raise InputError(f"{source} is empty. A table needs at least a header.")
+    width = usual_width(rows)
+    check_width(source, width)
+    if options["columns"]:
+        return _named_by_option(source, rows, width, options["columns"])
+    expected = expected_names(options)
+    at = _header_row(rows, width, expected)
+    cells, body = list(rows[at]), [row for row in rows[at + 1 :] if len(row) == width]
+    if len(cells) == width - 1 and any(row[-1] for row in body) and _has_row_names(body):
+        cells.insert(0, "")  # R's write.table gives the row names no header cell
+    named = len(cells)
+    cells += [""] * (width - named)
+    cells[0] = re.sub(r"^# (?!of )", "", cells[0])  # as numpy.savetxt writes a header
+    if _is_data(cells, body, expected, options["model_schema"]):
+        raise InputError(
+            f"{source} seems to have no header: it starts with {shortened(', '.join(rows[at]), 40)}. "
+            f"Name its {width} columns with --columns A,B,…"
+            + (", as for training." if options["model_schema"] else " or add a header.")
+        )
+    if body and (any(cells[width:]) or any(any(row[named:]) for row in body)):
+        raise InputError(
+            f"{source}: the header has {named} names, but the rows have {width} cells. "
+            "Name every column, and put quotes around a name or number that holds the separator."
+        )
+    return Header(header_names(cells[:width] if body else cells), at, at + 1)
+
+
+def usual_width(rows: Sequence[Row]) -> int:
+    """The commonest number of cells. Titles are often single cells, so those count only if all are."""
+    widths = Counter(len(row) for row in reversed(rows) if len(row) > 1 and not _is_comment(row))
+    return widths.most_common(1)[0][0] if widths else max(map(len, rows))
+
+
+def _is_comment(row: Row) -> bool:
+    return row[0].startswith("#") and _filled(row) == 1
+
+
+def _filled(row: Row) -> int:
+    return sum(map(bool, row))
+
+
+def _header_row(rows: Sequence[Row], width: int, expected: set[str]) -> int:
+    """The first row that fills most columns, unless it is a title with a better header below it."""
+    body = [row for row in rows if len(row) == width]
+    lower = list(zip(*body[len(body) // 2 :], strict=True))
+    used = sum(map(any, lower))
+
+    def has_expected(row: Row) -> bool:
+        return any(folded(cell) in expected for cell in row)
+
+    def is_candidate(row: Row) -> bool:
+        if row[0].endswith(":") or (row[0].startswith("#") and len(row) != width):
+            return False
+        if len(row) == width and (has_expected(row) or (not row[0] and all(row[1:]))):
+            return True
+        return 2 * _filled(row) > used
+
+    def names_all(row: Row) -> bool:
+        complete = len(row) >= width - 1 and _filled(row) + (not row[0]) >= used
+        return complete and not any(map(looks_numeric, row))
+
+    candidates = (at for at, row in enumerate(rows) if is_candidate(row))
+    first = next(candidates, 0)
+    if names_all(rows[first]):
+        return first
+    # A row of data must never pass for the header: that needs words above numbers, or a name that we expect.
+    is_partial = _filled(rows[first]) < used
+    for tried, at in enumerate(islice(candidates, _MOST_TITLES)):
+        row = rows[at]
+        over_numbers = any(
+            cell not in MISSING_NUMBER and _is_numeric(column)
+            for cell, column in zip(row, lower, strict=False)
+        )
+        reasons = over_numbers + is_partial + (has_expected(row) and not has_expected(rows[first]))
+        if names_all(row) and reasons >= 2 and (tried == 0 or has_expected(row)):
+            return at
+    return first
+
+
+def _has_row_names(body: Sequence[Row]) -> bool:
+    """Whether rows with one cell more than the header start with a name, and not with half of 1,5."""
+    firsts = [row[0] for row in body]
+    if all(row[0].removeprefix("-").isdecimal() and row[1].isdecimal() for row in body):
+        return all(float(one) < float(other) for one, other in pairwise(firsts))
+    return len(set(firsts)) == len(firsts)
+
+
+def _is_data(cells: Row, body: Sequence[Row], expected: set[str], like: Schema | None) -> bool:
+    """Whether the supposed header is like the rows under it."""
+    body = [row for row in body if row != cells]
+    columns = list(zip(*body, strict=True)) or [()] * len(cells)
+    words = [
+        (cell, column)
+        for cell, column in zip(cells, columns, strict=False)
+        if cell not in MISSING_NUMBER and not looks_numeric(cell)
+    ]
+    if any(
+        cell not in column and (folded(cell) in expected or _is_numeric(column)) for cell, column in words
+    ):
+        return False
+    if like and like.named and set(like.names) <= set(cells):
+        return False
+    recurring = sum(cell in column for cell, column in words)
+    numbers = [cell for cell in cells if looks_numeric(cell)]
+    if numbers:
+        could_be_data = all(cell.isdecimal() for row in body for cell in row if looks_numeric(cell))
+        return recurring > 0 or not _counts_up(numbers) or (could_be_data and not expected & set(numbers))
+    return 2 * recurring > len(words)
+
+
+def _is_numeric(column: Sequence[str]) -> bool:
+    filled = [cell for cell in column if cell not in MISSING_NUMBER]
+    return 2 * sum(map(looks_numeric, filled)) > len(filled)
+
+
+def _counts_up(numbers: list[str]) -> bool:
+    """Whether these are names like those that pandas gives to the columns of an array."""
+    first = 0 if numbers[0] == "0" else 1
+    return len(numbers) > 2 + first and numbers == [str(first + step) for step in range(len(numbers))]
+
+
+def expected_names(options: ReadOptions) -> set[str]:
+    """The names, folded, that a header is likely to hold."""
+    like = options["model_schema"]
+    names = [options["label"], options["id"], options["group"], "label", "id", "group"]
+    names += [like.label, like.id, like.group, *like.names] if like else []
+    return {folded(name) for name in names if name}
+
+
+def _named_by_option(source: str, rows: Sequence[Row], width: int, columns: Sequence[str]) -> Header:
+    extra = [row[len(columns) :] for row in rows if len(row) == width]
+    if len(columns) > width or any(map(any, extra)):
+        raise InputError(f"--columns gives {len(columns)} names, but {source} has {width} columns.")
+    at = next((at for at, row in enumerate(rows) if len(row) == width or _filled(row) > 1), 0)
+    repeats_names = [folded(cell) for cell in rows[at][: len(columns)]] == [folded(name) for name in columns]
+    return Header(header_names([*columns, *[""] * (width - len(columns))]), at, at + repeats_names)

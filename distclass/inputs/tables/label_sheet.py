@@ -1,0 +1,142 @@
+"""--label-file: a table that gives images or rows their label and group."""
+
+import posixpath
+import re
+import unicodedata
+from collections import Counter, defaultdict
+from collections.abc import Callable, Sequence
+from dataclasses import replace
+
+import pyarrow as pa
+
+from distclass import messages
+from distclass.errors import InputError, quoted
+from distclass.inputs.tables import cells
+from distclass.inputs.tables.formats import open_columns
+from distclass.inputs.tables.names import Names
+from distclass.inputs.tables.roles import RoleColumns, Roles, find_roles
+from distclass.inputs.tables.source import ReadOptions, Request, Role, Source, shortened
+from distclass.store.location import Location
+
+_EXTENSION = re.compile(r"(\.[a-z][a-z0-9]{1,4})(\.gz)?$", re.IGNORECASE)  # the .5 of 1.2.5 is none
+_USUAL_KEYS = ("file", "filename", "file_name", "file name", "path", "image", "image_id")
+
+
+def join_label_sheet(ids: pa.Array, options: ReadOptions) -> tuple[pa.Array, pa.Array | None]:
+    """The label and the group that the sheet gives each id; null where it gives none."""
+    return LabelSheet(options).join(ids)
+
+
+class LabelSheet:
+    """The sheet, read at once, so that its faults show before the data is read."""
+
+    def __init__(self, options: ReadOptions, needs_group: bool = True) -> None:
+        source = open_columns(Location.of(options["label_file"] or ""), options)
+        if not needs_group:
+            options = options | {"group": Names(source.name, source.names).first([options["group"]])}
+        self.roles = _sheet_roles(source, options)
+        columns = RoleColumns(source, self.roles)
+        for batch in source.batches(Request(list(dict.fromkeys(columns.names.values())))):
+            columns.add(batch)
+        self._name = source.name
+        self._keys = _spellings(columns.values("id"))
+        self._labels, self._groups = columns.values("label"), columns.values("group")
+
+    def join(self, ids: pa.Array) -> tuple[pa.Array, pa.Array | None]:
+        names = _spellings(ids)
+        matches = _match(names, self._keys)
+        _report(self._name, self.roles.columns["id"], names, self._keys, matches)
+        labels = _agreed(self._labels, "label", names, matches, self._name)
+        if self._groups is None:
+            return labels, None
+        return labels, _agreed(self._groups, "group", names, matches, self._name)
+
+
+def _sheet_roles(source: Source, options: ReadOptions) -> Roles:
+    like = options["model_schema"] and replace(options["model_schema"], features=(), named=False)
+    roles = find_roles(source, (options | {"categorical": (), "model_schema": like}))
+    usual = next((name for name in source.names if name.casefold() in _USUAL_KEYS), None)
+    key = roles.columns.get("id") or usual or roles.row_names
+    if key is None or "label" not in roles.columns:
+        option = "--id" if key is None else "--label"
+        raise InputError(
+            f"Say with {option} which column of {source.name} to use: {quoted(source.names, most=12)}."
+        )
+    return replace(roles, columns={**roles.columns, "id": key})
+
+
+def _spellings(ids: pa.Array) -> list[str]:
+    return [text or "" for text in cells.as_text(ids).to_pylist()]
+
+
+def _path(name: str) -> str:
+    return unicodedata.normalize("NFC", name.strip()).replace("\\", "/").removeprefix("./")
+
+
+def _without_extension(name: str) -> str:
+    return _EXTENSION.sub("", _path(name))
+
+
+def _stem(name: str) -> str:
+    return posixpath.basename(_without_extension(name))
+
+
+def _match(names: Sequence[str], keys: Sequence[str]) -> list[list[int]]:
+    """For each name the rows of the sheet that mean it. A row that found its name is not offered again."""
+    matches: list[list[int]] = [[] for _ in names]
+    free = {row for row, key in enumerate(keys) if key}
+    forms: tuple[Callable[[str], str], ...] = (str, _path, _without_extension, _stem)
+    for form in forms:
+        if not free:
+            break
+        rows_by_key = defaultdict(list)
+        for row in sorted(free):
+            rows_by_key[form(keys[row])].append(row)
+        formed = [form(name) for name in names]
+        counts = Counter(formed)
+        for at, name in enumerate(formed):
+            rows = rows_by_key.get(name)
+            if matches[at] or not rows:
+                continue
+            if form is _stem and (counts[name] > 1 or len({_without_extension(keys[r]) for r in rows}) > 1):
+                continue
+            matches[at] = rows
+            free.difference_update(rows)
+    return matches
+
+
+def _report(sheet: str, column: str, names: list[str], keys: list[str], matches: list[list[int]]) -> None:
+    used = {row for rows in matches for row in rows}
+    unlabelled = [name for name, rows in zip(names, matches, strict=True) if not rows]
+    unused = [key for row, key in enumerate(keys) if row not in used]
+    if names and not used:
+        raise InputError(
+            f"Nothing in column {column!r} of {sheet} ({quoted(keys[:2]) or 'no rows'}) matches "
+            f"just one of the data's ids ({quoted(names[:2])}). Name the column of ids or paths with --id."
+        )
+    if unlabelled:
+        messages.warn(
+            f"{len(unlabelled):,} of {len(names):,} ids match no row of {sheet}, and so have no label: "
+            f"{quoted(unlabelled, most=3)}."
+        )
+    if unused:
+        messages.warn(
+            f"{len(unused):,} of {len(keys):,} rows of {sheet} match nothing in the data: "
+            f"{quoted(unused, most=3)}."
+        )
+
+
+def _agreed(values: pa.Array, role: Role, names: list[str], matches: list[list[int]], sheet: str) -> pa.Array:
+    """One value for each name. The rows that mean it must agree, though some may be blank."""
+    listed = values.to_pylist()
+    chosen = []
+    for name, rows in zip(names, matches, strict=True):
+        filled = [row for row in rows if listed[row] is not None]
+        for other in filled[1:]:
+            if listed[other] != listed[filled[0]]:
+                raise InputError(
+                    f"{sheet} gives {shortened(name, 200)} the {role} {listed[filled[0]]!r} "
+                    f"in row {filled[0] + 1} and {listed[other]!r} in row {other + 1}. Keep one of them."
+                )
+        chosen.append(filled[0] if filled else None)
+    return values.take(pa.array(chosen, pa.int64()))

@@ -1,0 +1,178 @@
+"""Labels, groups and ids: their types, and what makes them unusable."""
+
+import re
+from collections.abc import Callable, Sequence
+from typing import Any
+
+import numpy as np
+import pyarrow as pa
+import pyarrow.compute as pc
+
+from distclass.errors import InputError
+from distclass.inputs.tables import cells
+from distclass.inputs.tables.names import warn_of_twins
+from distclass.inputs.tables.source import Role, one_line, shortened
+
+_WHOLE = {
+    "id": r"^(0|-?[1-9]\d*)$",
+    "group": r"^-?(0|[1-9]\d*)([.,]0{1,2})?$",
+    "label": r"^[+-]?(0|[1-9]\d*)([.,]0+)?$",
+}
+_DECIMAL = r"^[+-]?((0|[1-9]\d*)(\.\d*)?|\.\d+)([eE][+-]\d+)?$"  # not 007, and not the well 1E5
+_ARGUMENT = {"label": "y", "group": "groups", "id": "ids"}
+
+Expand = Callable[[pa.Array], pa.Array]  # where the pieces hold only distinct values: from those to all rows
+
+
+def role_values(values: Any, role: Role) -> pa.Array:
+    """Labels, groups or ids given from Python, typed as those of a table are. Text stays text."""
+    return typed_role([python_vector(values, _ARGUMENT[role])], role, _ARGUMENT[role])
+
+
+def python_vector(values: Any, name: str) -> pa.Array:
+    if isinstance(values, pa.ChunkedArray):
+        return cells.joined(values.chunks)
+    if isinstance(values, pa.Array):
+        return values
+    if hasattr(values, "compute"):
+        values = values.compute()
+    if hasattr(values, "iloc") and values.shape[1:] in ((), (1,)):
+        return arrow_column(values if values.ndim == 1 else values.iloc[:, 0])
+    if isinstance(values, np.ma.MaskedArray):
+        values = values.tolist()
+    # NumPy would turn a list's NaN into the text "nan".
+    array = np.array(values, dtype=object) if isinstance(values, list | tuple) else np.asarray(values)
+    if array.ndim == 0 or array.shape[1:] not in ((), (1,)):
+        raise InputError(f"{name} has shape {array.shape}. It must hold one value for each row.")
+    array = array.reshape(-1)
+    if array.dtype.kind in "ST":
+        array = np.char.decode(array, errors="replace") if array.dtype.kind == "S" else array.astype(object)
+    return arrow_column(array if array.dtype.isnative else array.astype(array.dtype.newbyteorder("=")))
+
+
+def arrow_column(values: Any) -> pa.Array:
+    """A NumPy vector or pandas Series in Arrow. One that mixes types becomes text."""
+    if str(getattr(values.dtype, "categories", values).dtype).startswith(("interval", "period")):
+        values = values.astype("category").cat.rename_categories(str)  # the bins of pd.cut, by their names
+    try:
+        column = pa.array(values, from_pandas=True)
+    except (pa.ArrowException, OverflowError, TypeError, UnicodeError):
+        import pandas as pd
+
+        if isinstance(values.dtype, pd.SparseDtype):
+            return arrow_column(np.asarray(values))
+        items = np.asarray(values, dtype=object)
+        spelled = [str(item).encode(errors="backslashreplace") for item in items]
+        return pa.array(spelled, pa.string(), mask=np.asarray(pd.isna(items)))
+    return column.combine_chunks() if isinstance(column, pa.ChunkedArray) else column
+
+
+def role_piece(values: pa.Array, role: Role, spelled: bool) -> pa.Array:
+    """A batch of a role's column, with null where a text file spells "missing"."""
+    if not spelled or not cells.is_text(values.type):
+        return values
+    return cells.tidy(values, ("",) if role == "id" else cells.MISSING)
+
+
+def typed_role(
+    pieces: Sequence[pa.Array], role: Role, where: str, spelled: bool = False, expand: Expand | None = None
+) -> pa.Array:
+    try:
+        values = cells.joined(pieces)
+        values = _from_spelling(cells.as_text(values), role) if spelled else _from_type(values, role)
+    except pa.ArrowException as error:
+        raise InputError(
+            f"{where} cannot be the {role}: it needs numbers or text ({one_line(error)})."
+        ) from error
+    if role == "label" and values.type == pa.string():
+        warn_of_twins(pc.unique(values).drop_null().to_pylist(), "The labels")
+    if expand is not None:
+        values = expand(values)
+    if role == "label" and values.type == pa.float64():
+        row = cells.first_true(pc.is_inf(values))
+        if row is not None:
+            raise InputError(f"{where}, row {row + 1}: the label is {values[row]}. Correct or empty it.")
+    return values
+
+
+def _from_type(values: pa.Array, role: Role) -> pa.Array:
+    kind = values.type
+    if pa.types.is_boolean(kind):
+        return values if role == "label" else values.cast(pa.int64())
+    if pa.types.is_null(kind):
+        return values.cast(pa.int64())
+    if not cells.is_number(kind):
+        text = cells.as_text(values)
+        return cells.nulled(text, pc.equal(pc.utf8_trim_whitespace(text), ""))
+    if not pa.types.is_integer(kind):
+        values = pa.array(cells.as_floats(values), from_pandas=True)
+    try:
+        return values.cast(pa.int64())
+    except pa.ArrowInvalid:
+        return values if role == "label" and values.type == pa.float64() else cells.as_text(values)
+
+
+def _from_spelling(text: pa.Array, role: Role) -> pa.Array:
+    spellings = pc.unique(text) if role != "id" else text
+    numbers = _spelled_numbers(spellings if role == "id" else cells.without(spellings, ["null"]), role)
+    if numbers is None or numbers.null_count == len(numbers) > spellings.null_count:
+        return text
+    return numbers if role == "id" else numbers.take(pc.index_in(text, spellings))
+
+
+def _spelled_numbers(text: pa.Array, role: Role) -> pa.Array | None:
+    if cells.all_match(text, _WHOLE[role]):
+        try:
+            digits = text if role == "id" else pc.replace_substring_regex(text, r"^\+|[.,]0+$", "")
+            return digits.cast(pa.int64())
+        except pa.ArrowInvalid:  # too long for an integer
+            return None
+    if role == "label" and cells.all_match(text, _DECIMAL):
+        return _from_type(text.cast(pa.float64()), role)
+    return None
+
+
+def compile_pattern(pattern: str) -> re.Pattern[str]:
+    try:
+        return re.compile(pattern)
+    except re.error as error:
+        raise InputError(f"--label-pattern '{pattern}' is not a regular expression: {error}.") from error
+
+
+def labels_by_pattern(
+    pieces: Sequence[pa.Array], pattern: str, where: str, required: bool, expand: Expand | None = None
+) -> pa.Array:
+    """What the pattern's first group, or else the whole of it, finds in each cell."""
+    regex = compile_pattern(pattern)
+    text = cells.as_text(cells.joined(pieces)).to_pylist()
+    found = [regex.search(cell) if cell else None for cell in text]
+    if required and any(text) and not any(found):
+        raise InputError(
+            f"--label-pattern '{pattern}' matches nothing in {where}, "
+            f"which holds values such as {shortened(next(filter(None, text)))}."
+        )
+    labels = pa.array([match and match.group(min(1, regex.groups)) for match in found], pa.string())
+    return typed_role([cells.tidy(labels, ("",))], "label", where, spelled=True, expand=expand)
+
+
+def are_ids(values: pa.Array) -> bool:
+    if values.null_count:
+        return False
+    if values.type == pa.int64():  # sorting takes a fraction of a hash table's memory
+        return bool(np.diff(np.sort(values.to_numpy())).all())
+    return len(pc.unique(values)) == len(values)
+
+
+def check_ids(ids: pa.Array, where: str) -> None:
+    if are_ids(ids):
+        return
+    row = cells.first_true(ids.is_null())
+    if row is not None:
+        raise InputError(f"{where}: row {row + 1} has no id. Fill it in, or name another column with --id.")
+    counts = pc.value_counts(ids)
+    repeated = counts.field("values").filter(pc.greater(counts.field("counts"), 1))[0]
+    first, second = pc.indices_nonzero(pc.equal(ids, repeated))[:2].to_pylist()
+    raise InputError(
+        f"{where}: the id {shortened(repeated)} is in rows {first + 1} and {second + 1}. "
+        "Ids must be unique; if the column names a patient or the like, give it as --group."
+    )

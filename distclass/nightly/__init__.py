@@ -1,0 +1,1 @@
+"""Scheduled jobs: job files, the lease, caches, gates and snapshots."""

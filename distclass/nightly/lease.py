@@ -1,0 +1,187 @@
+"""One run at a time: a lease with a heartbeat and an expiry, on a file system or an object store.
+
+The lease is a folder of numbered files, and whoever made the highest number holds it. Taking over is creating
+the next number, which only one process can do. No lock is used, and no host's clock is trusted.
+"""
+
+import contextlib
+import json
+import os
+import re
+import socket
+import threading
+import uuid
+from collections.abc import Iterator
+from pathlib import Path
+from typing import Any
+
+import psutil
+
+from distclass.errors import DistclassError, InputError
+from distclass.store import atomic
+from distclass.store.formats import is_stamped, read_json, refuse_newer, stamp
+from distclass.store.location import Location
+
+KIND = "lease"
+DEFAULT_SECONDS = 120.0
+_BEATS_A_TERM = 6
+_TERM = re.compile(r"\d{12}\.json")
+_PROBE = re.compile(r"probe-[0-9a-f]{32}")
+_LITTER_SECONDS = 3600  # a younger probe may belong to a run that is starting
+
+
+class JobBusy(DistclassError):
+    """Another run holds the job."""
+
+    exit_status = 75
+
+
+class Lease:
+    def __init__(self, folder: Location, number: int, seconds: float) -> None:
+        self._folder, self._name = folder, f"{number:012d}.json"
+        self._content = {**stamp(KIND), **_this_process(), "token": uuid.uuid4().hex, "seconds": seconds}
+        self._writing = threading.Lock()
+
+    @classmethod
+    def take(cls, folder: Location, seconds: float = DEFAULT_SECONDS) -> "Lease":
+        folder.make_dir()
+        now, newest = _probe(folder), _newest(folder)
+        if newest is not None:
+            _refuse_if_held(folder / newest, now, seconds)
+        lease = cls(folder, 1 if newest is None else int(newest.removesuffix(".json")) + 1, seconds)
+        # A request that is retried can be refused though it was carried out, so the file decides who won.
+        atomic.create_new(folder / lease._name, json.dumps(lease._content).encode())
+        if not lease.is_held():
+            raise JobBusy(f"Another run has just taken {folder.parent!r}. Try again when it has ended.")
+        lease._tidy(now)
+        return lease
+
+    def is_held(self) -> bool:
+        stored = read_json(self._folder / self._name)
+        is_ours = isinstance(stored, dict) and stored.get("token") == self._content["token"]
+        return is_ours and _newest(self._folder) == self._name
+
+    def require(self) -> None:
+        if not self.is_held():
+            raise JobBusy(
+                f"This run lost its lease on {self._folder.parent!r} to another, so it publishes nothing. "
+                "If it was only slow, give the job a longer `lease`."
+            )
+
+    def renew(self) -> None:
+        with self._writing:
+            if self.is_held():
+                atomic.replace_whole(self._folder / self._name, json.dumps(self._content).encode())
+
+    def release(self) -> None:
+        """The file stays, so that numbers never repeat; unless the disk is too full to rewrite it."""
+        self._content["released"] = True
+        try:
+            self.renew()
+        except OSError:
+            with contextlib.suppress(OSError):  # then it expires
+                if self.is_held():
+                    atomic.remove_file(self._folder / self._name)
+
+    def _tidy(self, now: float) -> None:
+        for name in atomic.names_in(self._folder):
+            is_litter = _PROBE.fullmatch(name) or atomic.TEMPORARY.fullmatch(name)
+            with contextlib.suppress(FileNotFoundError):
+                is_old = is_litter and now - _modified(self._folder / name) > _LITTER_SECONDS
+                if is_old or (_TERM.fullmatch(name) and name < self._name):
+                    atomic.remove_file(self._folder / name)
+
+
+@contextlib.contextmanager
+def holding(folder: Location, seconds: float = DEFAULT_SECONDS) -> Iterator[Lease]:
+    """The lease, renewed from a thread until the block ends."""
+    lease, ended = Lease.take(folder, seconds), threading.Event()
+
+    def beat() -> None:
+        while not ended.wait(seconds / _BEATS_A_TERM):
+            with contextlib.suppress(
+                Exception
+            ):  # the next beat may get through, and `require` has the last word
+                lease.renew()
+
+    threading.Thread(target=beat, name="distclass-lease", daemon=True).start()
+    try:
+        yield lease
+    finally:
+        ended.set()
+        lease.release()
+
+
+def _newest(folder: Location) -> str | None:
+    return max(filter(_TERM.fullmatch, atomic.names_in(folder)), default=None)
+
+
+def _refuse_if_held(term: Location, now: float, own_seconds: float) -> None:
+    stored = read_json(term)
+    holder = stored if is_stamped(stored, KIND) else {}  # a damaged file still has an age
+    if holder:
+        refuse_newer(holder, term)
+    if holder.get("released") or _has_died_here(holder):
+        return
+    seconds = holder["seconds"] if isinstance(holder.get("seconds"), int | float) else own_seconds
+    with contextlib.suppress(FileNotFoundError):  # a successor removed it, and will win the next number too
+        if (left := _modified(term) + seconds - now) > 0:
+            raise JobBusy(
+                f"Another run holds {term.parent.parent!r} (process {holder.get('pid', 'unknown')} on "
+                f"{holder.get('host', 'an unknown host')}). If it has died, its lease expires in {left:.0f} s."
+            )
+
+
+def _probe(folder: Location) -> float:
+    """Check that the storage can keep a second writer out, and return the time by its clock."""
+    probe = folder / f"probe-{uuid.uuid4().hex}"
+    try:
+        atomic.create_new(probe, b"first")
+        now = _modified(probe)
+        ignored = atomic.create_new(probe, b"second") or (
+            atomic.has_etags(probe) and atomic.replace_version(probe, b"third", f'"{"0" * 32}"')
+        )
+    finally:
+        atomic.remove_file(probe)
+    if ignored:
+        raise InputError(
+            f"The storage at {folder.parent!r} ignores conditional writes, so two runs could publish at once. "
+            "Put the output on a file system, or on a server that honours If-None-Match and If-Match."
+        )
+    return now
+
+
+def _modified(location: Location) -> float:
+    return float(location.fs.modified(location.path).timestamp())
+
+
+def _this_process() -> dict[str, Any]:
+    started = _started(psutil.Process())
+    return {"host": socket.gethostname(), "pids": _process_table(), "pid": os.getpid(), "started": started}
+
+
+def _process_table() -> str:
+    """What a process id refers to. Machines and containers can share a host name."""
+    try:
+        return f"{Path('/proc/sys/kernel/random/boot_id').read_text().strip()} {os.readlink('/proc/self/ns/pid')}"
+    except OSError:
+        return f"{uuid.getnode():x}"
+
+
+def _started(process: psutil.Process) -> float:
+    """Seconds after boot, which tell a process from a later one with the same id."""
+    return round(float(process.create_time() - psutil.boot_time()), 2)
+
+
+def _has_died_here(holder: dict[str, Any]) -> bool:
+    if (holder.get("host"), holder.get("pids")) != (socket.gethostname(), _process_table()):
+        return False
+    try:
+        process = psutil.Process(holder["pid"])
+        return bool(
+            process.status() == psutil.STATUS_ZOMBIE or abs(_started(process) - holder["started"]) > 2
+        )
+    except psutil.NoSuchProcess:
+        return True
+    except (psutil.Error, KeyError, TypeError, ValueError):
+        return False

@@ -1,0 +1,163 @@
+"""The folder that a scheduled job writes: its runs, the models they name, and the pointer to the latest."""
+
+import contextlib
+import hashlib
+import json
+import os
+import re
+import uuid
+from collections.abc import Iterator
+from dataclasses import dataclass
+from datetime import UTC, datetime, timedelta
+from typing import Any
+
+from distclass.errors import InputError
+from distclass.store import atomic
+from distclass.store.formats import is_stamped, read_json, refuse_newer, stamp
+from distclass.store.location import Location
+from distclass.store.predictions import Predictions, part_name
+
+KIND, LATEST_KIND, RUN_KIND = "job output", "latest run", "run"
+MARKER, LATEST, METRICS = "distclass.json", "latest.json", "metrics.prom"
+RECORD, CHANGES, REPORT, PREDICTIONS = "run.json", "changes.parquet", "report.html", "predictions"
+RUN_ID = re.compile(r"\d{8}T\d{6}\.\d{3}Z-[0-9a-f]{4}")
+_RUN_TIME = "%Y%m%dT%H%M%S.%f"
+_RUN_FILES = re.compile(rf"{RECORD}|{CHANGES}|{REPORT}|{PREDICTIONS}/(part-\d+\.parquet|_SUCCESS)")
+
+
+def as_json(content: dict[str, Any]) -> bytes:
+    return json.dumps(content, indent=1, allow_nan=False).encode() + b"\n"
+
+
+def read_stamped(location: Location, kind: str) -> dict[str, Any] | None:
+    """The content of a JSON file of this kind, or None if there is none."""
+    stored = read_json(location)
+    if not is_stamped(stored, kind):
+        return None
+    refuse_newer(stored, location)
+    return dict(stored)
+
+
+@dataclass(frozen=True)
+class JobOutput:
+    root: Location
+
+    @classmethod
+    def find(cls, root: Location) -> "JobOutput | None":
+        is_ours = read_stamped(root / MARKER, KIND) or read_stamped(root / LATEST, LATEST_KIND)
+        return cls(root) if is_ours else None
+
+    @classmethod
+    def find_or_vacant(cls, root: Location) -> "JobOutput | None":
+        """The job output at `root`, or None if nothing is there. Anything else is refused."""
+        is_folder = root.is_dir()
+        names = [name for name in atomic.names_in(root) if not name.startswith((".", "lost+found"))]
+        if found := cls.find(root) if is_folder else None:
+            return found
+        if names or (not is_folder and root.fs.isfile(root.path)):
+            raise InputError(
+                f"{root!r} already exists and is not the output of a job, so it is left alone. "
+                "Give [predict] an output that is new or empty."
+            )
+        return None
+
+    @classmethod
+    def claim(cls, root: Location) -> "JobOutput":
+        """The job output at `root`, made if nothing is there. The marker comes before any other file."""
+        if found := cls.find_or_vacant(root):
+            return found
+        try:
+            root.make_dir()
+            atomic.create_new(root / MARKER, as_json(stamp(KIND)))
+        except (PermissionError, NotADirectoryError, FileNotFoundError, FileExistsError) as error:
+            raise InputError(f"Nothing can be written in {root!r}: {error.strerror or error}.") from error
+        return cls(root)
+
+    @property
+    def lease(self) -> Location:
+        return self.root / "lease"
+
+    @property
+    def cache(self) -> Location:
+        return self.root / "cache"
+
+    @property
+    def models(self) -> Location:
+        return self.root / "models"
+
+    def run(self, run_id: str) -> Location:
+        return self.root / "runs" / run_id
+
+    def latest(self) -> dict[str, Any] | None:
+        latest = read_stamped(self.root / LATEST, LATEST_KIND)
+        if latest is not None and RUN_ID.fullmatch(str(latest.get("run_id"))):
+            return latest
+        if latest is None and not (self.root / LATEST).exists():
+            return None
+        raise InputError(
+            f"{self.root / LATEST!r} is damaged. Write it anew with `distclass run JOB --accept RUN_ID`, or remove it."
+        )
+
+    def run_ids(self) -> list[str]:
+        """Oldest first. A run with no record never ended, or is half removed."""
+        return list(filter(RUN_ID.fullmatch, atomic.names_in(self.root / "runs")))
+
+    def records(self) -> dict[str, dict[str, Any]]:
+        found = {run_id: read_record(self.run(run_id)) for run_id in self.run_ids()}
+        return {run_id: record for run_id, record in found.items() if record is not None}
+
+    def new_run_id(self) -> str:
+        """It sorts after every run here, even one from a host whose clock is ahead."""
+        moment = datetime.now(UTC).replace(tzinfo=None)
+        for newest in self.run_ids()[-1:]:
+            with contextlib.suppress(ValueError, OverflowError):
+                made = datetime.strptime(newest.partition("Z")[0], _RUN_TIME)
+                moment = max(moment, made + timedelta(milliseconds=1))
+        return f"{moment.strftime(_RUN_TIME)[:-3]}Z-{uuid.uuid4().hex[:4]}"
+
+    def remove_run(self, run_id: str) -> None:
+        if not (self.root.is_local and os.path.islink(self.run(run_id).path)):
+            atomic.remove_file(self.run(run_id) / RECORD)  # first, so that what is left never looks whole
+            atomic.remove_ours(self.run(run_id), _RUN_FILES)
+
+
+def read_record(run: Location) -> dict[str, Any] | None:
+    return read_stamped(run / RECORD, RUN_KIND)
+
+
+def checksum(location: Location) -> dict[str, Any]:
+    content = location.read_bytes()
+    return {"bytes": len(content), "sha256": hashlib.sha256(content).hexdigest()}
+
+
+def checksums(run: Location, parts: int) -> dict[str, dict[str, Any]]:
+    """Of a run's tables as the storage returns them, by their paths within the run."""
+    names = [*(f"{PREDICTIONS}/{part_name(number)}" for number in range(parts)), CHANGES]
+    return {name: checksum(run / name) for name in names}
+
+
+def verify_run(run: Location, record: dict[str, Any]) -> None:
+    recorded = record.get("files", {})
+    try:
+        found = checksums(run, Predictions.open(run / PREDICTIONS).parts)
+    except FileNotFoundError as error:
+        raise InputError(f"{run!r} has lost a file ({error}). Restore it, or make a new run.") from error
+    for name in sorted(found.keys() | recorded.keys()):
+        if found.get(name) != recorded.get(name):
+            raise InputError(
+                f"{run / name!r} does not match its checksum in {RECORD}. Restore it, or make a new run."
+            )
+
+
+@contextlib.contextmanager
+def building(target: Location, work: Location) -> Iterator[Location]:
+    """A folder to fill. On a file system it becomes `target` by one rename; elsewhere it is `target` itself."""
+    if not target.is_local:
+        yield target
+        return
+    staging = work / f"building-{uuid.uuid4().hex[:8]}"
+    os.mkdir(staging.path)
+    yield staging
+    atomic.flush_tree(staging)
+    target.parent.make_dir()
+    os.rename(staging.path, target.path)

@@ -1,0 +1,169 @@
+"""Every option, declared once. Flags, keywords, the keys of job files and their help all derive from here."""
+
+from collections.abc import Mapping
+from typing import Annotated as A
+from typing import Any, TypedDict
+
+from distclass.options.parsing import (
+    Count,
+    Globs,
+    Name,
+    Names,
+    Option,
+    Path,
+    Seconds,
+    Share,
+    Switch,
+    Values,
+    Word,
+    Words,
+    one_of,
+    whole,
+)
+
+
+class Reading(TypedDict, total=False):
+    """How DATA is read."""
+
+    label: A[Name | None, Option("COL", "The column of classes. Default: one named label.")]
+    id: A[Name | None, Option("COL", "The column that names each row. Default: one named id.")]
+    group: A[Name | None, Option("COL", "The column of patients or other groups, which folds never part.")]
+    drop: A[Globs, Option("GLOB", "Columns that are no features. May be repeated.", (), repeats=True)]
+    label_file: A[Path | None, Option("SHEET", "A table of labels and groups, joined on --id.", is_path=True)]
+    label_pattern: A[Name | None, Option("REGEX", "Take the class from the label's text: the first group.")]
+    format: A[Word | None, Option("NAME", "The file's format, where it cannot be detected.")]
+    encoding: A[Word | None, Option("NAME", "The encoding of text files, where it cannot be detected.")]
+    sheet: A[Name | None, Option("NAME", "The sheet of a workbook.")]
+    columns: A[Names, Option("A,B", "The column names of a table that has no header.", ())]
+    categorical: A[Names, Option("A,B", "Columns whose values are categories, though they look numeric.", ())]
+    extractor: A[Name | None, Option("NAME", "For images: pixels, texture (default), mammogram or fundus.")]
+    settings: A[
+        Mapping[Any, Any] | None,
+        Option("KEY=VALUE", "Settings, such as scale=minmax. For a member a list is a grid: svm.C=[1,10]."),
+    ]
+    y: A[Any, Option("ARRAY", "One label a row, in place of any that the data has.", python_only=True)]
+    groups: A[Any, Option("ARRAY", "One group a row, in place of any that the data has.", python_only=True)]
+
+
+class Training(TypedDict, total=False):
+    """How a model is fitted."""
+
+    members: A[Words | None, Option("A,B", "Some of knn, svm, nb, bn, c45. Default: all.")]
+    fusion: A[Word, Option("RULE", "How the members are fused: learned or bayes.", "learned")]
+    classes: A[Values | None, Option("A,B,C", "The order of ordinal classes. Default: sorted.")]
+    positive: A[Any, Option("CLASS", "The class that sensitivity is about.")]
+    folds: A[int, whole(2), Option("N", "Folds for choosing settings.", 5)]
+    seed: A[int, whole(0), Option("N", "Seeds the folds and samples.", 0)]
+
+
+class Cluster(TypedDict, total=False):
+    """Where the work runs."""
+
+    client: A[Any, Option("CLIENT", "Use this Dask client.", python_only=True)]
+    scheduler: A[Name | None, Option("ADDR", "Use this Dask scheduler. Default: a private local cluster.")]
+    scheduler_file: A[
+        Path | None, Option("FILE", "Use the Dask scheduler that this file names.", is_path=True)
+    ]
+    workers: A[Count | None, Option("N", "Start a local cluster of N processes.")]
+    threads: A[Count | None, Option("N", "Threads for each local worker.")]
+    memory_limit: A[str | int | float | None, Option("SIZE", "Memory for each local worker, such as 2GB.")]
+    min_workers: A[Count, Option("N", "Wait for this many workers before starting.", 1)]
+    timeout: A[
+        Seconds, Option("TIME", "How long to bear a cluster with no workers: seconds, or as in 5m.", 300)
+    ]
+    scratch: A[Path | None, Option("URL", "A place for temporary stores that all workers see.", is_path=True)]
+
+
+class Talking(TypedDict, total=False):
+    quiet: A[Switch, Option(None, "Say nothing but warnings and errors.", False)]
+
+
+class Planning(TypedDict, total=False):
+    dry_run: A[Switch, Option(None, "Only give the plan: tasks, memory a task, a rough time.", False)]
+
+
+class Replacing(TypedDict, total=False):
+    overwrite: A[Switch, Option(None, "Replace an earlier output of this command.", False)]
+
+
+class Memberships(TypedDict, total=False):
+    memberships: A[Switch, Option(None, "Add each member's memberships to the predictions.", False)]
+
+
+class Scoring(Memberships, total=False):
+    per_group: A[
+        str | None,
+        one_of("mean", "max"),
+        Option("mean|max", "Add one verdict for each patient or other group."),
+    ]
+
+
+class Running(Cluster, Replacing, Planning, Talking):
+    """What the caller decides, and a job file's steps do not."""
+
+
+class CommonOptions(Reading, Running):
+    """What every verb takes that reads DATA and writes an output."""
+
+
+class IngestOptions(CommonOptions, total=False):
+    preview: A[
+        Path | None,
+        Option("FILE.png", "Draw some of the images, with the part that was measured.", is_path=True),
+    ]
+
+
+class TrainOptions(Training, CommonOptions):
+    pass
+
+
+class PredictOptions(Scoring, CommonOptions):
+    pass
+
+
+class EvaluateOptions(Scoring, TrainOptions, total=False):
+    outer_folds: A[
+        int | None,
+        whole(2),
+        Option("N", "Folds held out in turn. Default: 10. As many as there are groups leaves one group out."),
+    ]
+    repeats: A[Count, Option("N", "Average N runs with other folds.", 1)]
+    test: A[
+        Any, Option("DATA", "Train on all of DATA and test on this, instead of outer folds.", is_path=True)
+    ]
+    test_y: A[Any, Option("ARRAY", "One label for each row of the test data.", python_only=True)]
+    test_groups: A[Any, Option("ARRAY", "One group for each row of the test data.", python_only=True)]
+
+
+class RunOptions(Cluster, Planning, Talking, total=False):
+    accept: A[Name | None, Option("RUN_ID", "Publish a run that was held back, or go back to an old one.")]
+    no_publish: A[Switch, Option(None, "Make and keep the run, but leave latest.json alone.", False)]
+
+
+class DiffOptions(Replacing, Talking, total=False):
+    out: A[Path | None, Option("FILE", "Write every change to this Parquet file.")]
+
+
+class InspectOptions(Talking, total=False):
+    verify: A[Switch, Option(None, "Read every byte, and check it.", False)]
+    explain: A[Names, Option("A,B", "Show what these members learnt: c45's tree, bn's edges.", ())]
+
+
+class DemoOptions(Cluster, Talking):
+    pass
+
+
+class Rescoring(Reading, Memberships, total=False):
+    """The [predict] table of a job file."""
+
+    keep_runs: A[Count, Option("N", "How many runs are kept.", 30)]
+    lease: A[Seconds, Option("TIME", "How long a run that has stopped answering holds the job.", 120.0)]
+    metrics_file: A[Path | None, Option("FILE", "A file or folder for a copy of metrics.prom.", is_path=True)]
+
+
+class Gates(TypedDict, total=False):
+    """The [gates] table of a job file: the limits that a run must keep to if it is to be published."""
+
+    max_failed: A[Share, Option("SHARE", "The most rows without a prediction.", 0.05)]
+    max_removed: A[Share, Option("SHARE", "The most rows of the last run that are gone.", 0.5)]
+    max_changed: A[Share, Option("SHARE", "The most rows whose label changed.")]

@@ -1,0 +1,150 @@
+"""What a declared option is, the types of its value, and how given values are checked."""
+
+import os
+from collections.abc import Callable, Mapping, Sequence
+from dataclasses import dataclass, replace
+from functools import cache
+from typing import Annotated, Any, TypeVar, cast, get_type_hints
+
+from pydantic import BeforeValidator, Field, PlainValidator, TypeAdapter, ValidationError
+
+from distclass.errors import suggestion
+from distclass.options.settings import invalid, listed, unboxed
+
+Group = TypeVar("Group")  # a TypedDict of options
+PathLike = str | os.PathLike[str]
+
+
+@dataclass(frozen=True)
+class Option:
+    """One option, as a flag, a keyword and a job file's key."""
+
+    metavar: str | None  # how help names the value; None for a switch
+    help: str
+    default: Any = None
+    is_path: bool = False  # in a job file it is relative to that file
+    repeats: bool = False  # its flag may be given several times
+    python_only: bool = False
+    hint: Any = None  # the declared type, which `options_of` fills in
+
+
+@cache
+def options_of(group: Any) -> dict[str, Option]:
+    """List the options that a TypedDict declares, by name."""
+    hints = get_type_hints(group, include_extras=True)
+    return {name: replace(hint.__metadata__[-1], hint=hint) for name, hint in hints.items()}
+
+
+def flag(name: str) -> str:
+    """Spell an option as the command line does."""
+    return "--set" if name == "settings" else f"--{name.replace('_', '-')}"
+
+
+def checked(group: type[Group], given: Mapping[str, Any], spell: Callable[[str], str] = flag) -> Group:
+    """Convert each given value to its declared type. None stands for an option that is not given."""
+    options, values = options_of(group), {}
+    for name, value in given.items():
+        if name not in options:
+            raise TypeError(f"There is no keyword {name!r}. {suggestion(name, options)}")
+        if value is not None:
+            values[name] = converted(options[name].hint, value, spell(name))
+    return cast(Group, values)
+
+
+def parse(group: type[Group], given: Mapping[str, Any]) -> Group:
+    """Check the given options, and add the defaults of all others."""
+    defaults = {name: option.default for name, option in options_of(group).items()}
+    return cast(Group, defaults | cast(Any, checked(group, given)))
+
+
+def pick(group: type[Group], options: Mapping[str, Any]) -> Group:
+    """Take the options of one group from among others."""
+    return cast(Group, {name: options[name] for name in options_of(group) if name in options})
+
+
+def converted(hint: Any, value: Any, name: str) -> Any:
+    try:
+        return TypeAdapter(hint).validate_python(value)
+    except ValidationError as error:
+        raise invalid(name, error) from None
+
+
+def whole(least: int) -> PlainValidator:
+    def check(value: Any) -> int:
+        try:
+            if least <= (number := TypeAdapter(int).validate_python(_no_switch(value))) < 2**32:
+                return number
+        except ValueError:
+            pass
+        raise ValueError(f"it should be a whole number from {least} to {2**32 - 1}")
+
+    return PlainValidator(check)
+
+
+def one_of(*choices: str) -> PlainValidator:
+    def check(value: Any) -> str:
+        if (word := str(value).strip().lower()) not in choices:
+            raise ValueError(suggestion(word, choices))
+        return word
+
+    return PlainValidator(check)
+
+
+def _no_switch(value: Any) -> Any:
+    if isinstance(unboxed(value), bool):
+        raise ValueError("true and false are not accepted")
+    return unboxed(value)
+
+
+def _name(value: Any) -> str:
+    """A column or sheet may be named by a number."""
+    if isinstance(_no_switch(value), list | dict):
+        raise ValueError("it should be one name")
+    return str(value)
+
+
+def _several(value: Any) -> list[Any]:
+    return [value] if isinstance(value, int | float | dict) else listed(value)
+
+
+def _path(value: Any) -> Any:
+    if not isinstance(value, str | os.PathLike):
+        raise ValueError("it should be a path")
+    if "\0" in os.fspath(value):
+        raise ValueError("a path cannot hold a null character")
+    return value
+
+
+def _seconds(value: Any) -> float:
+    from dask.utils import parse_timedelta  # here, so that --help does not wait for Dask
+
+    try:
+        seconds = float(parse_timedelta(value.lower() if isinstance(value, str) else _no_switch(value)))
+    except (ValueError, KeyError, IndexError, TypeError):
+        seconds = 0
+    if not 0 < seconds < 1e9:
+        raise ValueError("it should be a time such as 30s or 5m")
+    return seconds
+
+
+def _share(value: Any) -> Any:
+    text = str(value).strip().lower()
+    if text in ("false", "off", "none"):
+        return None
+    return float(text[:-1]) / 100 if text.endswith("%") else _no_switch(value)
+
+
+Name = Annotated[str, BeforeValidator(_name)]
+Word = Annotated[str, BeforeValidator(lambda value: _name(value).strip().lower())]
+# A text is a sequence of texts too, so type checkers accept both "a,b" and ["a", "b"].
+Names = Annotated[Sequence[Name], BeforeValidator(_several)]
+Words = Annotated[Sequence[Word], BeforeValidator(_several)]
+Values = Annotated[Sequence[Any], BeforeValidator(_several)]
+Globs = Annotated[
+    Sequence[Name], BeforeValidator(lambda value: _several([value] if type(value) is str else value))
+]
+Path = Annotated[PathLike, PlainValidator(_path)]
+Seconds = Annotated[str | float, PlainValidator(_seconds)]
+Switch = Annotated[bool, BeforeValidator(unboxed)]
+Count = Annotated[int, whole(1)]
+Share = Annotated[Annotated[float, Field(ge=0, le=1)] | None, BeforeValidator(_share)]

@@ -1,0 +1,132 @@
+"""The columns of predictions: one schema, declared before any row is scored."""
+
+from collections import Counter
+from dataclasses import dataclass
+from typing import Any
+
+import numpy as np
+import pyarrow as pa
+
+from distclass.errors import quoted
+from distclass.members.protocol import Arrays
+from distclass.messages import warn
+from distclass.model.cases import class_position
+from distclass.model.fused import Model, Scores
+from distclass.store.columns import from_numpy
+from distclass.store.feature_store import Dataset
+
+
+@dataclass(frozen=True)
+class PredictionTable:
+    schema: pa.Schema
+    classes: tuple[Any, ...]
+    truth_of: dict[Any, Any]  # each label of the data, as it is written in `truth`
+    model_id: str | None
+
+    @classmethod
+    def declare(cls, model: Model, dataset: Dataset, memberships: bool) -> "PredictionTable":
+        _warn_of_case_twins(model.classes)
+        label = pa.array(model.classes).type
+        truth, truth_of = _truth(model.classes, list(dataset.value_counts("label")))
+        per_class = [(f"p_{name}", pa.float64()) for name in model.classes]
+        fields = [
+            ("id", dataset.columns["id"].type),
+            ("group", dataset.columns["group"].type if "group" in dataset.columns else pa.string()),
+            ("label", label),
+            ("confidence", pa.float64()),
+            *per_class,
+            *((f"{member}_label", label) for member in model.members),
+        ]
+        if memberships:
+            fields += [(f"{member}_{name}", kind) for member in model.members for name, kind in per_class]
+        if model.case_ids is not None:
+            fields += [("nearest", pa.list_(from_numpy(model.case_ids[:1]).type)), ("novelty", pa.float64())]
+        fields += [("truth", truth), ("error", pa.string()), ("model_id", pa.string())]
+        return cls(pa.schema(fields), model.classes, truth_of, model.model_id)
+
+    def build(
+        self,
+        scores: Scores,
+        source: dict[str, pa.Array],
+        case_ids: Arrays,
+        errors: dict[int, str] | None = None,
+    ) -> pa.Table:
+        """`source` holds these rows of the data set's columns; `errors` adds to those that it has."""
+        rows = len(scores.posteriors)
+        error = _errors(source.get("error"), errors or {}, rows)
+        answers = self._answers(scores, case_ids)
+        if error.null_count < rows:
+            scored = pa.array(np.arange(rows), mask=error.is_valid().to_numpy(zero_copy_only=False))
+            answers = {name: column.take(scored) for name, column in answers.items()}
+        columns = {
+            **answers,
+            "id": source["id"],
+            "group": source.get("group", pa.nulls(rows, pa.string())),
+            "truth": self._truth_column(source.get("label"), rows),
+            "error": error,
+            "model_id": pa.repeat(pa.scalar(self.model_id, pa.string()), rows),
+        }
+        return pa.table([columns[name] for name in self.schema.names], schema=self.schema)
+
+    def _answers(self, scores: Scores, case_ids: Arrays) -> dict[str, pa.Array]:
+        classes = pa.array(self.classes)
+        answers = {
+            "label": classes.take(scores.labels),
+            "confidence": pa.array(scores.posteriors.max(axis=1)),
+        }
+        answers |= self._per_class("", scores.posteriors)
+        for member, verdict in scores.verdicts.items():
+            answers[f"{member}_label"] = classes.take(verdict.labels)
+            if f"{member}_p_{self.classes[0]}" in self.schema.names:
+                answers |= self._per_class(f"{member}_", verdict.memberships)
+            if "nearest" in verdict.extras:
+                nearest = verdict.extras["nearest"]
+                offsets = np.arange(len(nearest) + 1, dtype=np.int32) * nearest.shape[1]
+                answers["nearest"] = pa.ListArray.from_arrays(
+                    offsets, from_numpy(case_ids["id"][nearest.ravel()])
+                )
+                answers["novelty"] = pa.array(verdict.extras["novelty"])
+        return answers
+
+    def _per_class(self, prefix: str, values: np.ndarray) -> dict[str, pa.Array]:
+        return {f"{prefix}p_{name}": pa.array(values[:, place]) for place, name in enumerate(self.classes)}
+
+    def _truth_column(self, labels: pa.Array | None, rows: int) -> pa.Array:
+        kind = self.schema.field("truth").type
+        if labels is None:
+            return pa.nulls(rows, kind)
+        encoded = labels.dictionary_encode()
+        return pa.array([self.truth_of[label] for label in encoded.dictionary.to_pylist()], kind).take(
+            encoded.indices
+        )
+
+
+def _errors(stored: pa.Array | None, added: dict[int, str], rows: int) -> pa.Array:
+    column = pa.nulls(rows, pa.string()) if stored is None else stored
+    if not added:
+        return column
+    return pa.array([text or added.get(row) for row, text in enumerate(column.to_pylist())], pa.string())
+
+
+def _truth(classes: tuple[Any, ...], labels: list[Any]) -> tuple[pa.DataType, dict[Any, Any]]:
+    """Known labels are written in the classes' type; as text if one of them has no such form."""
+    known = {name: place for place, name in enumerate(classes)}
+    places = {label: known[label] if label in known else class_position(label, classes) for label in labels}
+    truth_of = {label: label if place < 0 else classes[place] for label, place in places.items()}
+    unknown = [label for label, place in places.items() if place < 0]
+    if unknown:
+        warn(
+            f"The data has labels that are not classes of the model, and they count as wrong: {quoted(unknown)}."
+        )
+    kind = type(classes[0])
+    if all(type(label) is kind or (kind, type(label)) == (float, int) for label in unknown):
+        return pa.array(classes).type, {label: kind(value) for label, value in truth_of.items()}
+    return pa.string(), {label: str(value) for label, value in truth_of.items()}
+
+
+def _warn_of_case_twins(classes: tuple[Any, ...]) -> None:
+    uses = Counter(str(name).casefold() for name in classes)
+    if twins := [name for name in classes if uses[str(name).casefold()] > 1]:
+        warn(
+            f"The classes {quoted(twins)} differ only by case, so DuckDB and Spark will confuse their p_ columns."
+        )

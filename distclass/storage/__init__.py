@@ -1,1 +1,0 @@
-"""Table readers, feature stores, model files and predictions."""

@@ -1,0 +1,1 @@
+"""The formats that distclass writes, and how an output is published."""

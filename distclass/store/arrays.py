@@ -1,0 +1,152 @@
+"""zarr arrays, chunked by rows. Every chunk is written, so an absent one is an error and never zeros."""
+
+import hashlib
+import json
+import uuid
+from collections.abc import Callable, Iterator
+from dataclasses import dataclass, field
+from typing import Any
+
+import numpy as np
+
+from distclass.errors import InputError
+from distclass.store import chunks
+from distclass.store.cache import cache
+from distclass.store.formats import read_json
+from distclass.store.location import Location
+
+CHUNK_BYTES = 8 * 2**20
+_MOST_CHUNK_ROWS = 2**17
+_METADATA = "zarr.json"
+ARRAY_FILE = r"(zarr\.json|c(\.\d+)+)"  # a regular expression
+
+ChunkReader = Callable[
+    [int, slice | np.ndarray, np.ndarray], None
+]  # chunk number, rows within it, where to put them
+
+
+def default_chunk_rows(row_bytes: int) -> int:
+    return int(np.clip(CHUNK_BYTES // max(1, row_bytes), 1, _MOST_CHUNK_ROWS))
+
+
+def digest(values: np.ndarray) -> str:
+    """A hash of the type, shape and uncompressed content."""
+    if values.dtype.kind in "OTU":
+        kind, content = "text", "".join(f"{len(text)}:{text}" for text in values.tolist()).encode()
+    else:
+        plain = np.ascontiguousarray(values, values.dtype.newbyteorder("<"))
+        kind, content = plain.dtype.str, plain.reshape(-1).view(np.uint8)  # type: ignore[assignment]
+    found = hashlib.sha256(f"{kind}{values.shape}".encode())
+    found.update(content)
+    return found.hexdigest()
+
+
+@dataclass(frozen=True)
+class StoredArray:
+    """A small handle by which any worker reads or writes rows."""
+
+    location: Location
+    shape: tuple[int, ...]
+    dtype: np.dtype
+    chunk_rows: int
+    # New each time the array is opened, so a worker's cache never answers for content that was replaced.
+    token: str = field(default_factory=lambda: uuid.uuid4().hex)
+
+    @classmethod
+    def create(cls, location: Location, shape: tuple[int, ...], dtype: Any, chunk_rows: int) -> "StoredArray":
+        """Write the metadata, in place of any that is there. Chunks that are there stay."""
+        dtype = chunks.TEXT if np.dtype(dtype).kind in "OTU" else np.dtype(dtype).newbyteorder("=")
+        shape, chunk_rows = tuple(map(int, shape)), max(1, int(chunk_rows))
+        if not chunks.fits_a_chunk(shape, dtype, chunk_rows):
+            raise InputError(
+                f"chunk_rows={chunk_rows} makes chunks of over 2 GB. Lower it, or leave it unset."
+            )
+        location.make_dir()
+        (location / _METADATA).write_bytes(json.dumps(chunks.metadata(shape, dtype, chunk_rows)).encode())
+        return cls(location, shape, dtype, chunk_rows)
+
+    @classmethod
+    def save(cls, location: Location, values: np.ndarray) -> "StoredArray":
+        chunk_rows = min(len(values), default_chunk_rows(values.nbytes // max(1, len(values))))
+        array = cls.create(location, values.shape, values.dtype, chunk_rows)
+        array.write(0, values)
+        return array
+
+    @classmethod
+    def open(cls, location: Location) -> "StoredArray":
+        try:
+            return cls(location, *chunks.layout(read_json(location / _METADATA)))
+        except ValueError as error:
+            raise InputError(
+                f"{location!r} is damaged: {error}. Restore it from a copy, or make it again."
+            ) from None
+
+    @property
+    def chunks(self) -> list[range]:
+        rows = self.shape[0]
+        return [range(start, min(rows, start + self.chunk_rows)) for start in range(0, rows, self.chunk_rows)]
+
+    def write(self, start: int, values: np.ndarray) -> None:
+        """Write whole chunks. Two writers to one chunk would lose rows without an error."""
+        stop = start + len(values)
+        if start % self.chunk_rows or (stop % self.chunk_rows and stop != self.shape[0]):
+            raise ValueError(f"rows {start} to {stop} are not whole chunks of {self.chunk_rows}")
+        for first in range(0, len(values), self.chunk_rows) if values.size else ():
+            content = chunks.encode(
+                np.asarray(values[first : first + self.chunk_rows], self.dtype), self.chunk_rows
+            )
+            self._chunk((start + first) // self.chunk_rows).write_bytes(content)
+
+    def read(self, rows: range | np.ndarray | None = None) -> np.ndarray:
+        """A range of rows, rows by ascending number, or all."""
+        rows = range(self.shape[0]) if rows is None else rows
+        out = np.empty((len(rows), *self.shape[1:]), self.dtype)
+        if out.size:
+            read_chunk = self._chunk_reader()
+            for number, picked, place in self._pieces(rows):
+                read_chunk(number, picked, out[place])
+        return out
+
+    def read_cached(self, rows: range) -> np.ndarray:
+        return cache.get((self.token, rows), lambda: self.read(rows), lambda values: values.nbytes)
+
+    def _pieces(self, rows: range | np.ndarray) -> Iterator[tuple[int, slice | np.ndarray, slice]]:
+        """For each chunk touched: its number, the rows wanted from it, and their place among `rows`."""
+        done = 0
+        while done < len(rows):
+            number, first = divmod(int(rows[done]), self.chunk_rows)
+            picked: slice | np.ndarray
+            if isinstance(rows, range):
+                count = min(self.chunk_rows - first, len(rows) - done)
+                picked = slice(first, first + count)
+            else:
+                count = int(np.searchsorted(rows[done:], (number + 1) * self.chunk_rows))
+                picked = rows[done : done + count] - number * self.chunk_rows
+            yield number, picked, slice(done, done + count)
+            done += count
+
+    def _chunk(self, number: int) -> Location:
+        return self.location / chunks.key(number, len(self.shape))
+
+    def _chunk_reader(self) -> ChunkReader:
+        return self._read_chunk
+
+    def _read_chunk(self, number: int, picked: slice | np.ndarray, out: np.ndarray) -> None:
+        chunk, shape = self._chunk(number), (self.chunk_rows, *self.shape[1:])
+        try:
+            if out.shape == shape and isinstance(picked, slice):
+                chunks.decode(chunk.read_bytes(), shape, self.dtype, out)
+            else:
+                out[:] = chunks.decode(chunk.read_bytes(), shape, self.dtype)[picked]
+        except (FileNotFoundError, ValueError) as error:
+            reason = "it is missing" if isinstance(error, FileNotFoundError) else error
+            raise InputError(
+                f"Chunk {chunk.name} of {self.location!r} is damaged: {reason}. "
+                "Restore it from a copy, or make it again."
+            ) from error
+
+
+def create_group(location: Location, attributes: dict[str, Any] | None = None) -> None:
+    location.make_dir()
+    group = {"zarr_format": 3, "node_type": "group", "attributes": attributes or {}}
+    (location / _METADATA).write_bytes(json.dumps(group).encode())

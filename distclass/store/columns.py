@@ -1,0 +1,83 @@
+"""The ids, labels, groups and errors that lie beside a feature matrix."""
+
+from dataclasses import dataclass
+from typing import Protocol
+
+import numpy as np
+import pyarrow as pa
+
+from distclass.store.arrays import StoredArray
+from distclass.store.location import Location
+
+_CHUNK_ROWS = {True: 2**14, False: 2**18}  # by whether the values are text
+
+
+class Column(Protocol):
+    @property
+    def type(self) -> pa.DataType: ...
+
+    def read(self, rows: range | np.ndarray | None = None) -> pa.Array: ...
+
+
+@dataclass(frozen=True)
+class RowNumbers:
+    rows: int
+
+    @property
+    def type(self) -> pa.DataType:
+        return pa.int64()
+
+    def read(self, rows: range | np.ndarray | None = None) -> pa.Array:
+        rows = range(self.rows) if rows is None else rows
+        return pa.array(np.arange(rows.start, rows.stop) if isinstance(rows, range) else rows, pa.int64())
+
+
+@dataclass(frozen=True)
+class StoredColumn:
+    """Values in their own type. Where some are unknown, `<name>_missing` says which."""
+
+    values: StoredArray
+    missing: StoredArray | None
+
+    @classmethod
+    def write(cls, folder: Location, name: str, column: pa.Array | RowNumbers) -> "StoredColumn":
+        rows, text = column.rows if isinstance(column, RowNumbers) else len(column), _is_text(column.type)
+        dtype = str if text else column.type.to_pandas_dtype()
+        values = StoredArray.create(folder / name, (rows,), dtype, min(rows, _CHUNK_ROWS[text]))
+        for chunk in values.chunks:
+            part = column.read(chunk) if isinstance(column, RowNumbers) else column[chunk.start : chunk.stop]
+            values.write(chunk.start, to_numpy(part))
+        if isinstance(column, RowNumbers) or not column.null_count:
+            return cls(values, None)
+        return cls(values, StoredArray.save(folder / f"{name}_missing", to_numpy(column.is_null())))
+
+    @classmethod
+    def open(cls, folder: Location, name: str, has_missing: bool) -> "StoredColumn":
+        return cls(
+            StoredArray.open(folder / name),
+            StoredArray.open(folder / f"{name}_missing") if has_missing else None,
+        )
+
+    @property
+    def type(self) -> pa.DataType:
+        return pa.string() if self.values.dtype.kind == "T" else pa.from_numpy_dtype(self.values.dtype)
+
+    def read(self, rows: range | np.ndarray | None = None) -> pa.Array:
+        return from_numpy(self.values.read(rows), None if self.missing is None else self.missing.read(rows))
+
+
+def to_numpy(column: pa.Array) -> np.ndarray:
+    """The values, with "" or 0 for the unknown."""
+    blank = pa.scalar("" if _is_text(column.type) else 0).cast(column.type)
+    values = np.asarray(column.fill_null(blank).to_numpy(zero_copy_only=False))
+    return values.astype(np.dtypes.StringDType()) if _is_text(column.type) else values
+
+
+def from_numpy(values: np.ndarray, missing: np.ndarray | None = None) -> pa.Array:
+    if values.dtype.kind == "T":
+        return pa.array(values.astype(object), pa.string(), mask=missing)
+    return pa.array(values, mask=missing)
+
+
+def _is_text(kind: pa.DataType) -> bool:
+    return bool(pa.types.is_string(kind) or pa.types.is_large_string(kind))

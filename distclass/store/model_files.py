@@ -1,0 +1,148 @@
+"""A model folder: model.json, and its arrays in zarr. Nothing in it is ever run."""
+
+import hashlib
+import json
+import re
+from dataclasses import dataclass
+from typing import Any
+
+import numpy as np
+
+from distclass.errors import InputError
+from distclass.store.arrays import ARRAY_FILE, StoredArray, create_group, digest
+from distclass.store.cache import cache
+from distclass.store.formats import is_stamped, read_json, refuse_newer, stamp
+from distclass.store.location import Location
+from distclass.store.publish import Output
+
+KIND = "model"
+_DESCRIPTION, _ARRAYS = "model.json", "arrays.zarr"
+_PLAIN_NAME = re.compile(r"\w+(\.\w+)*", re.ASCII)
+
+
+def is_model(location: Location) -> bool:
+    return is_stamped(read_json(location / _DESCRIPTION), KIND)
+
+
+_OWN_FILES = rf"model\.json|arrays\.zarr/(zarr\.json|[\w.]+/{ARRAY_FILE})"
+OUTPUT = Output("a model", lambda at: is_model(at) and at.holds_only(_OWN_FILES), _DESCRIPTION)
+
+
+def model_id(definition: dict[str, Any], digests: dict[str, list[str]]) -> str:
+    canonical = json.dumps([definition, digests], sort_keys=True, separators=(",", ":"), allow_nan=False)
+    return hashlib.sha256(canonical.encode()).hexdigest()[:16]
+
+
+class ModelWriter:
+    def __init__(self, folder: Location) -> None:
+        self._folder = folder
+        self.digests: dict[str, list[str]] = {}  # of each array, chunk by chunk
+        create_group(folder / _ARRAYS)
+
+    def save(self, prefix: str, arrays: dict[str, np.ndarray]) -> None:
+        for name, values in arrays.items():
+            stored = StoredArray.save(self._folder / _ARRAYS / f"{prefix}.{name}", values)
+            self.digests[f"{prefix}.{name}"] = [
+                digest(values[rows.start : rows.stop]) for rows in stored.chunks
+            ]
+
+    def declare(self, name: str, shape: tuple[int, int], dtype: np.dtype, chunk_rows: int) -> StoredArray:
+        """An array for tasks to fill. The caller puts their digests in `digests`."""
+        return StoredArray.create(self._folder / _ARRAYS / name, shape, dtype, min(shape[0], chunk_rows))
+
+    def finish(self, definition: dict[str, Any], training: dict[str, Any]) -> str:
+        identity = model_id(definition, self.digests)
+        content = {
+            **stamp(KIND),
+            "model_id": identity,
+            "definition": definition,
+            "digests": self.digests,
+            "training": training,
+        }
+        (self._folder / _DESCRIPTION).write_bytes(json.dumps(content, indent=1, allow_nan=False).encode())
+        return identity
+
+
+def write_chunk(array: StoredArray, start: int, values: np.ndarray) -> str:
+    array.write(start, values)
+    return digest(values)
+
+
+@dataclass(frozen=True)
+class _ModelArray(StoredArray):
+    """Each chunk is held to the digest in the model's id whenever it is read."""
+
+    digests: tuple[str, ...] = ()
+
+    def _read_chunk(self, number: int, picked: slice | np.ndarray, out: np.ndarray) -> None:
+        rows = min(self.chunk_rows, self.shape[0] - number * self.chunk_rows)
+        whole = out if len(out) == rows else np.empty((rows, *self.shape[1:]), self.dtype)
+        super()._read_chunk(number, slice(0, rows), whole)
+        if digest(whole) != self.digests[number]:
+            raise _not_as_saved(self.location)
+        if whole is not out:
+            out[:] = whole[picked]
+
+
+@dataclass(frozen=True)
+class ArraySet:
+    """Some arrays of a stored model, which any worker can read."""
+
+    parts: dict[str, StoredArray]
+
+    def __call__(self) -> dict[str, np.ndarray]:
+        key = tuple(array.token for array in self.parts.values())
+        return cache.get(key, self.read, lambda arrays: sum(values.nbytes for values in arrays.values()))
+
+    def read(self) -> dict[str, np.ndarray]:
+        return {name: array.read() for name, array in self.parts.items()}
+
+
+@dataclass(frozen=True)
+class ModelFiles:
+    location: Location
+    model_id: str
+    definition: dict[str, Any]  # everything but arrays that prediction reads
+    digests: dict[str, list[str]]
+    training: dict[str, Any]  # scores, versions: for people, and outside the hash
+
+    @classmethod
+    def open(cls, location: Location) -> "ModelFiles":
+        if not location.exists():
+            raise InputError(f"There is no model at {location!r}. Make one with `distclass train`.")
+        stored = read_json(location / _DESCRIPTION)
+        if not is_stamped(stored, KIND):
+            raise InputError(
+                f"{location!r} is not a model of distclass: its {_DESCRIPTION} is missing or damaged."
+            )
+        refuse_newer(stored, location)
+        try:
+            files = cls(location, *(stored[key] for key in ("model_id", "definition", "digests", "training")))
+            whole = model_id(files.definition, files.digests) == files.model_id
+            whole = whole and all(map(_PLAIN_NAME.fullmatch, files.digests))
+        except (KeyError, TypeError, ValueError):
+            whole = False
+        if not whole:
+            raise InputError(
+                f"{location / _DESCRIPTION!r} was changed or damaged: it does not match its model_id."
+            )
+        return files
+
+    def array(self, name: str) -> StoredArray:
+        array = StoredArray.open(self.location / _ARRAYS / name)
+        if -(-array.shape[0] // array.chunk_rows) != len(self.digests[name]):
+            raise _not_as_saved(array.location)
+        return _ModelArray(**vars(array), digests=tuple(self.digests[name]))
+
+    def arrays(self, prefix: str) -> ArraySet:
+        names = [name for name in self.digests if name.startswith(f"{prefix}.")]
+        return ArraySet({name.removeprefix(f"{prefix}."): self.array(name) for name in names})
+
+    def verify(self) -> None:
+        for array in map(self.array, self.digests):
+            for rows in array.chunks:
+                array.read(rows)
+
+
+def _not_as_saved(array: Location) -> InputError:
+    return InputError(f"{array!r} is not the array that this model was saved with. Restore the model.")

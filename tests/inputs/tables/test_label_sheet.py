@@ -1,0 +1,77 @@
+import numpy as np
+import pyarrow as pa
+import pytest
+
+from distclass.errors import DistclassWarning, InputError
+from distclass.inputs.tables import join_label_sheet
+from distclass.inputs.tables.source import read_options
+
+pytestmark = pytest.mark.filterwarnings("error::distclass.errors.DistclassWarning")
+
+
+@pytest.fixture
+def join(write):
+    def join(ids, sheet, **options):
+        joined = join_label_sheet(
+            pa.array(ids), read_options(label_file=str(write(sheet, "s.csv")), **options)
+        )
+        return [None if values is None else values.to_pylist() for values in joined]
+
+    return join
+
+
+def test_by_path_then_without_extension_then_by_stem(join):
+    ids = ["a/1.png", "b/1.png", "b/2.dcm.gz", "c/007.png", "d/1.2.5.dcm"]
+    sheet = "file,label,who\n1.2.5,v,9\n007,w,9\nb/2,x,8\nb\\1.jpg,y,7\n./a/1.png,z,\n"
+    assert join(ids, sheet, group="who") == [list("zyxwv"), [None, 7, 8, 9, 9]]
+
+
+def test_what_is_unmatched_on_either_side_is_reported(join):
+    with pytest.warns(DistclassWarning) as caught:
+        labels, groups = join(["a/1.png", "b/1.png", "b/2.png"], "id,label\n1,0\n2,1\n")
+    assert (labels, groups) == ([None, None, 1], None)  # the stem 1 is not unique
+    first, second = (str(warning.message) for warning in caught)
+    assert "2 of 3 ids" in first and "'a/1.png'" in first and "1 of 2 rows" in second
+
+
+def test_rows_that_agree_are_one(join):
+    assert join(["a"], "id,label\na,\na,x\na,x\n") == [["x"], None]
+
+
+@pytest.mark.parametrize(
+    ("sheet", "message"),
+    [
+        ("id,label\na,x\na,y\n", "'a.png' the label 'x' in row 1 and 'y' in row 2"),
+        ("id,label\nb,x\n", r"Nothing in column 'id'.*\('b'\).*\('a.png'\)"),
+        ("name,label\na,x\n", "--id"),
+        ("id,class\na,x\n", "--label"),
+    ],
+)
+def test_refusals(join, sheet, message):
+    with pytest.raises(InputError, match=message):
+        join(["a.png"], sheet)
+
+
+def test_a_table_takes_only_label_and_group_from_the_sheet(read_text, write):
+    sheet = str(write("Case;age;class;who\n2;50;bad (1);p\n1;60;good (2);q\n", "sheet.csv"))
+    options = {"label_file": sheet, "id": "case", "label": "class", "group": "who", "label_pattern": r"\w+"}
+    found = read_text("case,a,class\n1,0.5,old\n2,1.5,old\n", **options)
+    assert found.content == ({"a": [0.5, 1.5]}, [1, 2], ["good", "bad"], ["q", "p"])
+    assert (found.label, found.group, found.label_pattern) == ("class", "who", r"\w+")
+    assert read_text("case,a\n2,1\n1,1\n", model_schema=found.schema, label_file=sheet).labels == [
+        "bad",
+        "good",
+    ]
+
+
+def test_the_group_may_be_in_the_table(read_text, write):
+    sheet = str(write("id,label\n1,x\n", "sheet.csv"))
+    assert read_text("id,a,who\n1,0.5,p\n", label_file=sheet, group="who").groups == ["p"]
+    with pytest.raises(InputError, match="--label-file needs --id"):
+        read_text("a,b\n1,0.5\n", label_file=sheet)
+
+
+def test_an_array_is_joined_by_row_number(read, write, tmp_path):
+    np.save(tmp_path / "x.npy", np.eye(2))
+    sheet = str(write("row,label\n1,y\n0,x\n"))
+    assert read(tmp_path / "x.npy", label_file=sheet, id="row").labels == ["x", "y"]
