@@ -27,6 +27,11 @@ def quoted(values: Iterable[object], most: int = 5) -> str:
     return shown if len(listed) <= most else f"{shown} and {len(listed) - most:,} more"
 
 
+def missing_extra(what: str, extra: str) -> str:
+    """A sentence that says how to install an extra. No index has distclass, so it gives a path, not the name."""
+    return f'{what} needs a package that is not installed. In a clone of distclass, run: pip install ".[{extra}]"'
+
+
 def suggestion(wrong: str, valid: Iterable[str]) -> str:
     """A sentence that offers the nearest valid name, or else lists some."""
     by_folded = {name.casefold(): name for name in valid}
