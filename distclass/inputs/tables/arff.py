@@ -12,7 +12,7 @@ import pyarrow.compute as pc
 from distclass.errors import InputError, quoted
 from distclass.inputs.tables import cells
 from distclass.inputs.tables.limits import block_rows, check_width
-from distclass.inputs.tables.source import Batch, Request, Source, rows_on_lines, shortened, text_batch
+from distclass.inputs.tables.source import Batch, Columns, Request, rows_on_lines, shortened, text_batch
 from distclass.inputs.tables.streams import numbered_lines
 from distclass.store.location import Location
 
@@ -37,10 +37,10 @@ class _Attribute:
         return "0" if self.kind in _NUMERIC else next(iter(self.categories), None)
 
 
-def open_arff(location: Location) -> Source:
+def open_arff(location: Location) -> Columns:
     attributes, data_line = _read_header(location)
     names = [attribute.name for attribute in attributes]
-    return Source(
+    return Columns(
         str(location),
         names,
         partial(_batches, location, attributes, data_line),

@@ -18,7 +18,7 @@ from distclass.inputs.tables.limits import block_rows
 from distclass.inputs.tables.names import Names
 from distclass.inputs.tables.npy import NpyArray
 from distclass.inputs.tables.role_typing import labels_by_pattern, python_vector, typed_role
-from distclass.inputs.tables.source import ROLES, Matrix, ReadOptions, Role
+from distclass.inputs.tables.source import ROLES, Numbers, ReadOptions, Role
 from distclass.inputs.tables.streams import open_bytes, refusing_damage
 from distclass.store.location import Location
 
@@ -30,15 +30,15 @@ _USUAL_NAMES = {
 }
 
 
-def open_npy(location: Location) -> Matrix:
+def open_npy(location: Location) -> Numbers:
     return _matrix(str(location), NpyArray(str(location), partial(open_bytes, location)), {})
 
 
-def open_sparse(matrix: Any) -> Matrix:
+def open_sparse(matrix: Any) -> Numbers:
     return _matrix("The sparse matrix", matrix, {})
 
 
-def open_npz(location: Location, options: ReadOptions) -> Matrix:
+def open_npz(location: Location, options: ReadOptions) -> Numbers:
     @contextmanager
     def member(name: str) -> Iterator[Any]:
         with _open_archive(location) as archive, archive.open(name) as stream:
@@ -71,7 +71,7 @@ def _load_sparse(location: Location) -> Any:
         return sparse.load_npz(stream)  # it does not unpickle
 
 
-def open_matlab(location: Location, options: ReadOptions) -> Matrix:
+def open_matlab(location: Location, options: ReadOptions) -> Numbers:
     from scipy.io import loadmat
 
     with open_bytes(location) as stream:
@@ -95,7 +95,7 @@ def _check_loadable(location: Location, content: bytes) -> None:
         raise InputError(f"{location} cannot be read; it is damaged or too large for memory. Save it again.")
 
 
-def _from_variables(source: str, arrays: Mapping[str, Any], options: ReadOptions) -> Matrix:
+def _from_variables(source: str, arrays: Mapping[str, Any], options: ReadOptions) -> Numbers:
     names = Names(source, arrays, "array")
     roles = {role: name for role in ROLES if (name := _role_array(names, role, options)) is not None}
     others = {name: array for name, array in arrays.items() if name not in roles.values()}
@@ -155,7 +155,7 @@ def _matlab_vector(array: Any) -> np.ndarray:
     return np.asarray(values)
 
 
-def _matrix(source: str, array: Any, vectors: Mapping[Role, tuple[str, pa.Array]]) -> Matrix:
+def _matrix(source: str, array: Any, vectors: Mapping[Role, tuple[str, pa.Array]]) -> Numbers:
     if array.dtype.hasobject:
         raise InputError(
             f"{source} holds Python objects or cells, which are never loaded. Save the features as numbers."
@@ -170,7 +170,7 @@ def _matrix(source: str, array: Any, vectors: Mapping[Role, tuple[str, pa.Array]
             raise InputError(
                 f"{source} has {array.shape[0]} rows, but {name!r} has {len(values)} values. {hint}"
             )
-    return Matrix(source, array.shape[1], partial(_blocks, source, array), vectors)
+    return Numbers(source, array.shape[1], partial(_blocks, source, array), vectors)
 
 
 def _blocks(source: str, array: Any) -> Iterator[np.ndarray]:

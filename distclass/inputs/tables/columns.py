@@ -9,24 +9,24 @@ import pyarrow as pa
 from distclass import messages
 from distclass.errors import InputError
 from distclass.inputs.tables import guards, kinds
-from distclass.inputs.tables.encoders import Categories, Encoder, Numbers
+from distclass.inputs.tables.encoders import CategoryEncoder, Encoder, NumberEncoder
 from distclass.inputs.tables.limits import block_rows
 from distclass.inputs.tables.names import warn_of_twins
 from distclass.inputs.tables.roles import RoleColumns, Roles, find_roles
 from distclass.inputs.tables.selection import Selection, select_features
 from distclass.inputs.tables.source import (
     Batch,
+    Columns,
     ReadOptions,
     Request,
     Sink,
-    Source,
     Table,
     one_line,
 )
 from distclass.store.schema import Schema
 
 
-def read_columns(source: Source, options: ReadOptions, sink: Sink) -> Table:
+def read_columns(source: Columns, options: ReadOptions, sink: Sink) -> Table:
     if (
         not source.names
         and options["model_schema"]
@@ -51,7 +51,7 @@ def read_columns(source: Source, options: ReadOptions, sink: Sink) -> Table:
 
 def _request(encoders: Sequence[Encoder], role_columns: list[str]) -> Request:
     """Let the source parse the columns that are in the commonest plain notation: it is much faster."""
-    numeric = [e for e in encoders if isinstance(e, Numbers) and e.column not in role_columns]
+    numeric = [e for e in encoders if isinstance(e, NumberEncoder) and e.column not in role_columns]
     plain = [e for e in numeric if not (e.notation.grouped or e.notation.truth)]
     marks = Counter(encoder.notation.decimal for encoder in plain)
     decimal = "," if marks[","] > marks["."] else "."
@@ -74,9 +74,9 @@ def _emit(batch: Batch, encoders: Sequence[Encoder], sink: Sink) -> None:
         sink(np.ascontiguousarray(by_column[:, start : start + step].T))
 
 
-def _review(source: Source, encoders: Sequence[Encoder]) -> None:
+def _review(source: Columns, encoders: Sequence[Encoder]) -> None:
     for encoder in encoders:
-        if isinstance(encoder, Categories) and encoder.guessed:
+        if isinstance(encoder, CategoryEncoder) and encoder.guessed:
             categories = encoder.feature.categories or ()
             kinds.review_categories(source.name, encoder.name, categories)
             warn_of_twins(categories, f"In column {encoder.name!r}, the categories")

@@ -25,16 +25,16 @@ from distclass.inputs.tables.limits import MAX_LINE
 from distclass.inputs.tables.source import (
     UNNAMED,
     Batch,
+    Columns,
     ReadOptions,
     Request,
-    Source,
     shortened,
     text_batch,
 )
 from distclass.inputs.tables.streams import open_text, read_line
 from distclass.store.location import Location
 
-Columns = dict[str, pa.Array]
+_Cells = dict[str, pa.Array]
 
 BLOCK_CHARACTERS = 8 << 20
 _HEAD_CHARACTERS = 1 << 18
@@ -43,7 +43,7 @@ _LONG_ROW = "Put quotes around a cell that holds the separator."
 _SHORT_ROW = "Complete or remove the line; the file may be cut short."
 
 
-def open_delimited(location: Location, options: ReadOptions, separator: str | None = None) -> Source:
+def open_delimited(location: Location, options: ReadOptions, separator: str | None = None) -> Columns:
     name = str(location)
     head = _read_head(location)
     dialect, declared = find_dialect(head, separator)
@@ -53,7 +53,7 @@ def open_delimited(location: Location, options: ReadOptions, separator: str | No
         messages.note(f"{name}: the table starts on line {rows[header.titles][0]}; what is above is skipped.")
     skipped = rows[header.first_row - 1][1] if header.first_row else declared
     reader = _Reader(location, dialect, header.names, skipped)
-    return Source(name, header.names, reader.batches, spelled=True, semicolons=dialect.separator == ";")
+    return Columns(name, header.names, reader.batches, spelled=True, semicolons=dialect.separator == ";")
 
 
 def _read_head(location: Location) -> str:
@@ -90,9 +90,9 @@ class _Reader:
             yield self._without_total(batch) if block.is_last else batch
             done += batch.rows
 
-    def _parsed_ahead(self, request: Request) -> Iterator[tuple[_Block, Columns | None]]:
+    def _parsed_ahead(self, request: Request) -> Iterator[tuple[_Block, _Cells | None]]:
         """pyarrow parses one block while the one before is stored and the one after is read."""
-        waiting: deque[tuple[_Block, Future[Columns | None]]] = deque()
+        waiting: deque[tuple[_Block, Future[_Cells | None]]] = deque()
         with ThreadPoolExecutor(1) as parser:
             for block in self._blocks():
                 waiting.append((block, parser.submit(self._parse_quickly, block, request)))
@@ -134,7 +134,7 @@ class _Reader:
             "is never closed. Close or remove it."
         )
 
-    def _parse_quickly(self, block: _Block, request: Request) -> Columns | None:
+    def _parse_quickly(self, block: _Block, request: Request) -> _Cells | None:
         separator, has_quotes = self.dialect.separator, '"' in block.text
         if separator == SPACES or not separator.isascii() or len(self.names) == 1:
             return None

@@ -19,7 +19,7 @@ _NUMBER = re.compile(r"[+-]?(0|[1-9][0-9]*)([.,][0-9]+)?(e[+-][0-9]{1,3})?")  # 
 
 
 @dataclass(frozen=True)
-class Numbers:
+class NumberEncoder:
     column: str
     name: str
     notation: Notation
@@ -53,7 +53,7 @@ class Numbers:
         )
 
 
-class Categories:
+class CategoryEncoder:
     """A vocabulary that starts with `known` and grows in order of first appearance."""
 
     def __init__(self, column: str, name: str, known: Sequence[str] = (), guessed: bool = False) -> None:
@@ -105,4 +105,4 @@ def _value_of(text: str) -> object:
     return text.lower() if text.lower() in ("true", "false") else text
 
 
-Encoder = Numbers | Categories
+Encoder = NumberEncoder | CategoryEncoder

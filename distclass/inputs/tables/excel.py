@@ -9,9 +9,9 @@ from distclass.inputs.tables.limits import block_rows
 from distclass.inputs.tables.names import folded
 from distclass.inputs.tables.source import (
     Batch,
+    Columns,
     ReadOptions,
     Request,
-    Source,
     rows_on_lines,
     shortened,
     text_batch,
@@ -20,7 +20,7 @@ from distclass.inputs.tables.workbook import Sheet, read_sheets
 from distclass.store.location import Location
 
 
-def open_excel(location: Location, options: ReadOptions) -> Source:
+def open_excel(location: Location, options: ReadOptions) -> Columns:
     sheets = read_sheets(location, options["sheet"])
     title = _choose_sheet(location, sheets, options)
     name, sheet = f"{location}, sheet {title!r}", sheets[title]
@@ -40,7 +40,7 @@ def open_excel(location: Location, options: ReadOptions) -> Source:
             yield text_batch(header.names, rows[part], rows_on_lines(name, start, lines[part]))
 
     pointed = frozenset(header.names[column] for column in sheet.fractional)
-    return Source(name, header.names, batches, spelled=True, is_workbook=True, pointed=pointed)
+    return Columns(name, header.names, batches, spelled=True, is_workbook=True, pointed=pointed)
 
 
 def _choose_sheet(location: Location, sheets: dict[str, Sheet], options: ReadOptions) -> str:

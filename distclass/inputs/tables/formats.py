@@ -15,7 +15,7 @@ from distclass.inputs.tables.dialect import SPACES
 from distclass.inputs.tables.excel import open_excel
 from distclass.inputs.tables.libsvm import open_libsvm
 from distclass.inputs.tables.parts import list_parts, open_parts
-from distclass.inputs.tables.source import Matrix, ReadOptions, Source
+from distclass.inputs.tables.source import Columns, Numbers, ReadOptions
 from distclass.inputs.tables.streams import encoding_of, read_head, refusing_damage, suffix
 from distclass.store.location import Location
 
@@ -96,7 +96,7 @@ def _text_format(text: str, named: str | None) -> str:
     return "csv"
 
 
-def open_data(data: Any, options: ReadOptions) -> Source | Matrix:
+def open_table(data: Any, options: ReadOptions) -> Columns | Numbers:
     if isinstance(data, Location):
         return _open_location(data, options)
     if isinstance(data, pa.Table | pa.RecordBatch):
@@ -112,14 +112,18 @@ def open_data(data: Any, options: ReadOptions) -> Source | Matrix:
     raise InputError(f"A {type(data).__name__} is not a table. Give a path, a DataFrame or a 2-D array.")
 
 
-def open_columns(location: Location, options: ReadOptions) -> Source:
-    source = _open_location(location, options)
-    if isinstance(source, Matrix):
-        raise InputError(f"{location} has no named columns. Give a table, such as a CSV file.")
+open_data = open_table  # until all callers use the new name
+
+
+def open_columns(data: Any, options: ReadOptions) -> Columns:
+    """Open a Location or a frame, and refuse it unless its columns have names."""
+    source = open_table(data, options)
+    if isinstance(source, Numbers):
+        raise InputError(f"{source.name} has no named columns. Give a table, such as a CSV file.")
     return source
 
 
-def _open_location(location: Location, options: ReadOptions) -> Source | Matrix:
+def _open_location(location: Location, options: ReadOptions) -> Columns | Numbers:
     with refusing_damage(location):
         if not location.exists():
             raise InputError(f"{location} does not exist.")
@@ -128,7 +132,7 @@ def _open_location(location: Location, options: ReadOptions) -> Source | Matrix:
     chosen = _chosen_format(options["format"])
     if chosen in _DECIMALS:
         source = _open_file(location, detect_format(location), options)
-        return replace(source, decimal=_DECIMALS[chosen]) if isinstance(source, Source) else source
+        return replace(source, decimal=_DECIMALS[chosen]) if isinstance(source, Columns) else source
     return _open_file(location, chosen or detect_format(location), options)
 
 
@@ -142,7 +146,7 @@ def _chosen_format(given: str | None) -> str | None:
     return name
 
 
-def _open_file(location: Location, name: str, options: ReadOptions) -> Source | Matrix:
+def _open_file(location: Location, name: str, options: ReadOptions) -> Columns | Numbers:
     if options["columns"] and name in ("parquet", "feather", "arff") and options["model_schema"] is None:
         raise InputError(f"{location} names its own columns. Leave out --columns.")
     match name:

@@ -10,14 +10,14 @@ import pyarrow as pa
 from distclass.errors import InputError
 from distclass.inputs.tables.limits import block_rows
 from distclass.inputs.tables.role_typing import arrow_column
-from distclass.inputs.tables.source import UNNAMED, Batch, Request, Source, header_names, rows_after
+from distclass.inputs.tables.source import UNNAMED, Batch, Columns, Request, header_names, rows_after
 from distclass.inputs.tables.streams import open_bytes, refusing_damage
 from distclass.store.location import Location
 
 _INDEX = "__index_level_0__"  # as Arrow names an index that has no name
 
 
-def open_parquet(location: Location) -> Source:
+def open_parquet(location: Location) -> Columns:
     from pyarrow import parquet
 
     def batches(request: Request) -> Iterator[Batch]:
@@ -34,7 +34,7 @@ def open_parquet(location: Location) -> Source:
         return _arrow_source(str(location), schema, batches)
 
 
-def open_feather(location: Location) -> Source:
+def open_feather(location: Location) -> Columns:
     def batches(request: Request) -> Iterator[Batch]:
         with open_bytes(location) as stream:
             file = pa.ipc.open_file(stream)
@@ -45,12 +45,12 @@ def open_feather(location: Location) -> Source:
         return _arrow_source(str(location), pa.ipc.open_file(stream).schema, batches)
 
 
-def open_arrow(table: pa.Table) -> Source:
+def open_arrow(table: pa.Table) -> Columns:
     name, names = "The Arrow table", header_names(table.column_names)
     return _arrow_source(name, table.schema, lambda _: _numbered(name, table.to_batches(), names))
 
 
-def _arrow_source(name: str, schema: pa.Schema, batches: Any) -> Source:
+def _arrow_source(name: str, schema: pa.Schema, batches: Any) -> Columns:
     names = header_names(schema.names)
     written = schema.pandas_metadata or {}
     index = [column for column in written.get("index_columns", []) if column in names]
@@ -60,7 +60,7 @@ def _arrow_source(name: str, schema: pa.Schema, batches: Any) -> Source:
     }
     categorical |= {n for n, kind in zip(names, schema.types, strict=True) if pa.types.is_dictionary(kind)}
     row_names = index[0] if len(index) == 1 else None
-    return Source(name, names, batches, categorical=frozenset(categorical), row_names=row_names)
+    return Columns(name, names, batches, categorical=frozenset(categorical), row_names=row_names)
 
 
 def _numbered(source: str, pieces: Iterable[pa.RecordBatch], names: Sequence[str]) -> Iterator[Batch]:
@@ -73,14 +73,14 @@ def _numbered(source: str, pieces: Iterable[pa.RecordBatch], names: Sequence[str
             done += part.num_rows
 
 
-def open_pandas(frame: Any) -> Source:
+def open_pandas(frame: Any) -> Columns:
     import pandas as pd
 
     counts_rows = frame.index.name is None and frame.index.equals(pd.RangeIndex(len(frame)))
     return _frame_source("The DataFrame", frame, lambda: [frame], with_index=not counts_rows)
 
 
-def open_dask(frame: Any) -> Source:
+def open_dask(frame: Any) -> Columns:
     def partitions() -> Iterator[Any]:
         return (frame.get_partition(number).compute() for number in range(frame.npartitions))
 
@@ -88,7 +88,7 @@ def open_dask(frame: Any) -> Source:
     return _frame_source("The Dask DataFrame", frame, partitions, with_index=frame.index.name is not None)
 
 
-def _frame_source(name: str, frame: Any, partitions: Any, with_index: bool) -> Source:
+def _frame_source(name: str, frame: Any, partitions: Any, with_index: bool) -> Columns:
     columns = header_names(frame.columns)
     levels = _index_names(frame, columns) if with_index else {}
     positions = {column: position for position, column in enumerate(columns)}
@@ -109,7 +109,7 @@ def _frame_source(name: str, frame: Any, partitions: Any, with_index: bool) -> S
                 yield Batch(columns_of(part, request.columns), len(part), rows_after(name, done))
                 done += len(part)
 
-    return Source(
+    return Columns(
         name, [*columns, *levels], batches, row_names=next(iter(levels)) if len(levels) == 1 else None
     )
 

@@ -9,7 +9,7 @@ from distclass import messages
 from distclass.errors import InputError, quoted
 from distclass.inputs.tables import cells
 from distclass.inputs.tables.cells import Notation
-from distclass.inputs.tables.source import Source, shortened
+from distclass.inputs.tables.source import Columns, shortened
 
 MOST_NUMBERED_CATEGORIES = 30  # grades, stages and chromosomes mix numbers and words; more are measurements
 _POINT, _COMMA = Notation(".", grouped=True), Notation(",", grouped=True)
@@ -19,7 +19,7 @@ _DECORATED = r"^(\([\d.,]+\)|[\d.,]+-|[<>≤≥~]=? ?[\d.,]+)$"  # accountants' 
 _MOST_BANDS = 12  # 1, 2, 3, >3 are categories
 
 
-def find_notations(source: Source, texts: Mapping[str, pa.Array]) -> dict[str, Notation]:
+def find_notations(source: Columns, texts: Mapping[str, pa.Array]) -> dict[str, Notation]:
     """The notation of each column. Where a column's own cells leave it open, the other columns decide."""
     texts = {name: cells.without(text, cells.MISSING_NUMBER).drop_null() for name, text in texts.items()}
     marks = {
@@ -51,7 +51,7 @@ def _evident_mark(text: pa.Array) -> str | None:
     return None if for_point == for_comma == 0 else "." if for_point >= for_comma else ","
 
 
-def _presumed_mark(source: Source, name: str, text: pa.Array, evident: set[str]) -> str:
+def _presumed_mark(source: Columns, name: str, text: pa.Array, evident: set[str]) -> str:
     """The mark of a column whose own cells allow either, given the marks that other columns need."""
     if len(evident) == 1:
         return next(iter(evident))

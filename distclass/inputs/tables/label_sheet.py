@@ -15,7 +15,7 @@ from distclass.inputs.tables import cells
 from distclass.inputs.tables.formats import open_columns
 from distclass.inputs.tables.names import Names
 from distclass.inputs.tables.roles import RoleColumns, Roles, find_roles
-from distclass.inputs.tables.source import ReadOptions, Request, Role, Source, shortened
+from distclass.inputs.tables.source import Columns, ReadOptions, Request, Role, shortened
 from distclass.store.location import Location
 
 _EXTENSION = re.compile(r"(\.[a-z][a-z0-9]{1,4})(\.gz)?$", re.IGNORECASE)  # the .5 of 1.2.5 is none
@@ -52,7 +52,7 @@ class LabelSheet:
         return labels, _agreed(self._groups, "group", names, matches, self._name)
 
 
-def _sheet_roles(source: Source, options: ReadOptions) -> Roles:
+def _sheet_roles(source: Columns, options: ReadOptions) -> Roles:
     like = options["model_schema"] and replace(options["model_schema"], features=(), named=False)
     roles = find_roles(source, (options | {"categorical": (), "model_schema": like}))
     usual = next((name for name in source.names if name.casefold() in _USUAL_KEYS), None)

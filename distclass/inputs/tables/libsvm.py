@@ -13,7 +13,7 @@ from distclass.errors import InputError
 from distclass.inputs.tables import cells
 from distclass.inputs.tables.limits import block_rows, check_width
 from distclass.inputs.tables.role_typing import role_piece, typed_role
-from distclass.inputs.tables.source import Matrix, Role, shortened
+from distclass.inputs.tables.source import Numbers, Role, shortened
 from distclass.inputs.tables.streams import numbered_lines
 from distclass.store.location import Location
 from distclass.store.schema import Schema
@@ -31,7 +31,7 @@ class _Block:
     values: np.ndarray
 
 
-def open_libsvm(location: Location, like: Schema | None) -> Matrix:
+def open_libsvm(location: Location, like: Schema | None) -> Numbers:
     """The width is known only at the end, so the file is read twice."""
     labels, groups, lowest, highest = [], [], 1, 0
     for block in _blocks(location):
@@ -46,7 +46,7 @@ def open_libsvm(location: Location, like: Schema | None) -> Matrix:
     if any(piece.null_count < len(piece) for piece in groups):
         vectors["group"] = "qid", typed_role(groups, "group", str(location), spelled=True)
     names = [str(index) for index in indexes]
-    return Matrix(str(location), len(names), partial(_dense_blocks, location, indexes), vectors, names)
+    return Numbers(str(location), len(names), partial(_dense_blocks, location, indexes), vectors, names)
 
 
 def _wanted_indexes(location: Location, lowest: int, highest: int, like: Schema | None) -> Sequence[int]:

@@ -12,11 +12,11 @@ from distclass.inputs.tables.role_typing import check_ids
 from distclass.inputs.tables.source import (
     ROLES,
     Batch,
-    Matrix,
+    Columns,
+    Numbers,
     ReadOptions,
     Request,
     Sink,
-    Source,
     Table,
     header_names,
     rows_after,
@@ -24,7 +24,7 @@ from distclass.inputs.tables.source import (
 from distclass.store.schema import Feature, Schema
 
 
-def read_matrix(matrix: Matrix, options: ReadOptions, sink: Sink) -> Table:
+def read_matrix(matrix: Numbers, options: ReadOptions, sink: Sink) -> Table:
     if (names := _column_names(matrix, options)) is not None:
         return _read_as_columns(matrix, names, options, sink)
     _refuse_column_options(matrix, options)
@@ -39,7 +39,7 @@ def read_matrix(matrix: Matrix, options: ReadOptions, sink: Sink) -> Table:
     return _with_vectors(Table(replace(schema, label_pattern=options["label_pattern"]), rows), matrix)
 
 
-def _column_names(matrix: Matrix, options: ReadOptions) -> Sequence[str] | None:
+def _column_names(matrix: Numbers, options: ReadOptions) -> Sequence[str] | None:
     """The names to read the matrix under, if its numbers cannot just be passed on."""
     like = options["model_schema"]
     if options["columns"]:
@@ -55,7 +55,7 @@ def _column_names(matrix: Matrix, options: ReadOptions) -> Sequence[str] | None:
     return matrix.names if like is None and (options["drop"] or options["categorical"]) else None
 
 
-def _refuse_column_options(matrix: Matrix, options: ReadOptions) -> None:
+def _refuse_column_options(matrix: Numbers, options: ReadOptions) -> None:
     asked: dict[str, str | None] = {role: options[role] for role in ROLES}
     for role, (name, _) in matrix.vectors.items():
         if Names(matrix.name, [name]).find(asked[role] or name):
@@ -73,7 +73,7 @@ def _refuse_column_options(matrix: Matrix, options: ReadOptions) -> None:
             )
 
 
-def _read_as_columns(matrix: Matrix, names: Sequence[str], options: ReadOptions, sink: Sink) -> Table:
+def _read_as_columns(matrix: Numbers, names: Sequence[str], options: ReadOptions, sink: Sink) -> Table:
     def batches(_: Request) -> Iterator[Batch]:
         done = 0
         for block in matrix.blocks():
@@ -84,11 +84,11 @@ def _read_as_columns(matrix: Matrix, names: Sequence[str], options: ReadOptions,
     given: dict = dict.fromkeys(matrix.vectors) | (
         {"label_pattern": None} if "label" in matrix.vectors else {}
     )
-    table = read_columns(Source(matrix.name, names, batches), (options | {**given}), sink)
+    table = read_columns(Columns(matrix.name, names, batches), (options | {**given}), sink)
     return _with_vectors(table, matrix)
 
 
-def _with_vectors(table: Table, matrix: Matrix) -> Table:
+def _with_vectors(table: Table, matrix: Numbers) -> Table:
     names: dict = {role: name for role, (name, _) in matrix.vectors.items()}
     values: dict = {f"{role}s": vector for role, (_, vector) in matrix.vectors.items()}
     return replace(table, schema=replace(table.schema, **names), **values)

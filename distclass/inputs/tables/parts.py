@@ -10,7 +10,7 @@ import pyarrow as pa
 from distclass import messages
 from distclass.errors import InputError, quoted
 from distclass.inputs.tables.names import Names
-from distclass.inputs.tables.source import Batch, Request, Source
+from distclass.inputs.tables.source import Batch, Columns, Request
 from distclass.inputs.tables.streams import suffix
 from distclass.store.location import Location
 
@@ -58,16 +58,16 @@ def _natural(name: str) -> list[str | int]:
     return [int(piece) if at % 2 else piece for at, piece in enumerate(re.split(r"([0-9]+)", name))]
 
 
-def open_parts(folder: Location, open_file: Callable[[Location], Source]) -> Source:
+def open_parts(folder: Location, open_file: Callable[[Location], Columns]) -> Columns:
     parts = list_parts(folder)
     if not parts:
         raise InputError(f"{folder} is not a folder of only CSV or Parquet parts. Name the table's file.")
     if len({suffix(part.location.name) in _PARQUET for part in parts}) > 1:
         raise InputError(f"{folder} holds both CSV and Parquet files. Name one file, or keep one kind there.")
     parts = [part for part in parts if part.location.fs.size(part.location.path)] or parts[:1]
-    opened: dict[int, Source] = {}
+    opened: dict[int, Columns] = {}
 
-    def source_of(number: int) -> Source:
+    def source_of(number: int) -> Columns:
         if number not in opened:
             opened[number] = _with_keys(open_file(parts[number].location), parts[number].keys)
         return opened[number]
@@ -83,7 +83,7 @@ def open_parts(folder: Location, open_file: Callable[[Location], Source]) -> Sou
     return replace(source_of(0), name=str(folder), batches=batches)
 
 
-def _with_keys(source: Source, keys: dict[str, str]) -> Source:
+def _with_keys(source: Columns, keys: dict[str, str]) -> Columns:
     keys = {key: value for key, value in keys.items() if key not in source.names}
 
     def batches(request: Request) -> Iterator[Batch]:
@@ -95,13 +95,13 @@ def _with_keys(source: Source, keys: dict[str, str]) -> Source:
     return replace(source, names=[*source.names, *keys], batches=batches) if keys else source
 
 
-def _key_value(text: str, source: Source) -> pa.Scalar:
+def _key_value(text: str, source: Columns) -> pa.Scalar:
     if not source.spelled and re.fullmatch(r"0|-?[1-9][0-9]{0,17}", text):
         return pa.scalar(int(text))
     return pa.scalar(None if text == _HIVE_NULL else text, pa.string())
 
 
-def _aligned(part: Source, first: Source, request: Request) -> Iterator[Batch]:
+def _aligned(part: Columns, first: Columns, request: Request) -> Iterator[Batch]:
     """A part's batches under the first part's names, whatever its order and letter case."""
     names = Names(part.name, part.names)
     own = {name: found for name in first.names if (found := names.find(name)) is not None}

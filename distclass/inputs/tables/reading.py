@@ -9,11 +9,11 @@ import pyarrow as pa
 from distclass.errors import InputError
 from distclass.inputs.tables import cells
 from distclass.inputs.tables.columns import read_columns
-from distclass.inputs.tables.formats import open_columns, open_data
+from distclass.inputs.tables.formats import open_columns, open_table
 from distclass.inputs.tables.label_sheet import LabelSheet
 from distclass.inputs.tables.matrices import read_matrix
 from distclass.inputs.tables.names import Names
-from distclass.inputs.tables.source import Matrix, ReadOptions, Request, Sink, Source, Table
+from distclass.inputs.tables.source import Columns, Numbers, ReadOptions, Request, Sink, Table
 from distclass.store.location import Location
 
 
@@ -24,25 +24,25 @@ def read_table(data: Any, options: ReadOptions, sink: Sink) -> Table:
     is NaN. A fault may be found after `sink` has been called.
     """
     if options["label_file"] is None:
-        return _read(open_data(data, options), options, sink)
+        return _read(open_table(data, options), options, sink)
     return _read_with_sheet(data, options, sink)
 
 
-def _read(source: Source | Matrix, options: ReadOptions, sink: Sink) -> Table:
+def _read(source: Columns | Numbers, options: ReadOptions, sink: Sink) -> Table:
     return (
         read_matrix(source, options, sink)
-        if isinstance(source, Matrix)
+        if isinstance(source, Numbers)
         else read_columns(source, options, sink)
     )
 
 
 def _read_with_sheet(data: Any, options: ReadOptions, sink: Sink) -> Table:
     own = options | {"label": None, "group": None, "label_pattern": None}
-    source = open_data(data, own)
+    source = open_table(data, own)
     # --format and --columns describe the data; --sheet applies to the first file that is a workbook.
-    in_workbook = isinstance(source, Source) and source.is_workbook
+    in_workbook = isinstance(source, Columns) and source.is_workbook
     of_sheet = options | {"format": None, "columns": (), "sheet": None if in_workbook else options["sheet"]}
-    if isinstance(source, Source):
+    if isinstance(source, Columns):
         # A copy of the sheet's label or group in the table must not become a feature.
         names = Names(source.name, source.names)
         own = own | {"label": names.first([options["label"]]), "group": names.first([options["group"]])}
@@ -50,7 +50,7 @@ def _read_with_sheet(data: Any, options: ReadOptions, sink: Sink) -> Table:
         own = own | {"id": None}  # the sheet's ids are row numbers
     sheet = LabelSheet(of_sheet, needs_group=own["group"] is None)
     table = _read(source, own, sink)
-    if table.ids is None and isinstance(source, Source):
+    if table.ids is None and isinstance(source, Columns):
         raise InputError(f"--label-file needs --id, to name the column that it shares with {source.name}.")
     labels, groups = sheet.join(pa.array(range(table.rows), pa.int64()) if table.ids is None else table.ids)
     schema = replace(

@@ -8,7 +8,7 @@ from distclass.errors import InputError
 from distclass.inputs.tables import role_typing
 from distclass.inputs.tables.names import Names
 from distclass.inputs.tables.repeats import Repeats
-from distclass.inputs.tables.source import ROLES, UNNAMED, Batch, ReadOptions, Role, Source
+from distclass.inputs.tables.source import ROLES, UNNAMED, Batch, Columns, ReadOptions, Role
 from distclass.store.schema import Schema
 
 _ROW_NAMES = (f"{UNNAMED}0", "__index_level_0__", "__null_dask_index__", "rownames", "row.names")
@@ -22,7 +22,7 @@ class Roles:
     row_names: str | None = None  # no feature; the id, if there is no other and they are unique
 
 
-def find_roles(source: Source, options: ReadOptions) -> Roles:
+def find_roles(source: Columns, options: ReadOptions) -> Roles:
     names = Names(source.name, source.names)
     columns: dict[Role, str] = {
         role: names.require(wanted, f"--{role}") for role in ROLES if (wanted := options[role]) is not None
@@ -47,7 +47,7 @@ def find_roles(source: Source, options: ReadOptions) -> Roles:
     return Roles(columns, pattern, options["label_pattern"] is not None, row_names)
 
 
-def _unasked(role: Role, source: Source, names: Names, like: Schema | None) -> str | None:
+def _unasked(role: Role, source: Columns, names: Names, like: Schema | None) -> str | None:
     """The column that has a role although no option says so."""
     trained = getattr(like, role, None)
     if trained is not None and (name := names.find(trained)) is not None:
@@ -69,7 +69,7 @@ def _pattern(label: str | None, names: Names, options: ReadOptions) -> str | Non
 class RoleColumns:
     """The roles' values, batch by batch."""
 
-    def __init__(self, source: Source, roles: Roles) -> None:
+    def __init__(self, source: Columns, roles: Roles) -> None:
         self._source = source
         self._roles = roles
         self.names = dict(roles.columns)

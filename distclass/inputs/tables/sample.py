@@ -7,7 +7,7 @@ import pyarrow as pa
 
 from distclass.inputs.tables import cells
 from distclass.inputs.tables.limits import block_rows
-from distclass.inputs.tables.source import Batch, Request, Source
+from distclass.inputs.tables.source import Batch, Columns, Request
 
 MOST_ROWS = 10_000
 FEWEST_ROWS = 200
@@ -16,7 +16,7 @@ FEWEST_ROWS = 200
 class Sample:
     """A fixed number of rows, so that no judgement depends on how the source is cut into batches."""
 
-    def __init__(self, source: Source, columns: Sequence[str]) -> None:
+    def __init__(self, source: Columns, columns: Sequence[str]) -> None:
         self._source = source
         self._size = min(MOST_ROWS, max(FEWEST_ROWS, block_rows(len(columns))))
         self._batches: list[Batch] = []

@@ -7,11 +7,11 @@ import pyarrow as pa
 from distclass.errors import InputError, quoted
 from distclass.inputs.tables import cells, guards, kinds
 from distclass.inputs.tables.cells import Notation
-from distclass.inputs.tables.encoders import Categories, Encoder, Numbers
+from distclass.inputs.tables.encoders import CategoryEncoder, Encoder, NumberEncoder
 from distclass.inputs.tables.names import Names
 from distclass.inputs.tables.roles import Roles
 from distclass.inputs.tables.sample import Sample
-from distclass.inputs.tables.source import UNNAMED, ReadOptions, Source
+from distclass.inputs.tables.source import UNNAMED, Columns, ReadOptions
 from distclass.store.schema import Feature
 
 
@@ -22,7 +22,7 @@ class Selection:
     set_aside: dict[str, str]
 
 
-def select_features(source: Source, roles: Roles, options: ReadOptions) -> Selection:
+def select_features(source: Columns, roles: Roles, options: ReadOptions) -> Selection:
     names = Names(source.name, source.names)
     if options["model_schema"] is not None and options["model_schema"].named:
         return _select_known(source, roles, _located(names, options["model_schema"].features))
@@ -41,7 +41,7 @@ def select_features(source: Source, roles: Roles, options: ReadOptions) -> Selec
     return _select_new(source, roles, candidates, categorical, set_aside)
 
 
-def _free_columns(source: Source, roles: Roles) -> list[str]:
+def _free_columns(source: Columns, roles: Roles) -> list[str]:
     taken = {*roles.columns.values(), roles.row_names}
     return [name for name in source.names if name not in taken]
 
@@ -65,7 +65,7 @@ def _located(names: Names, features: tuple[Feature, ...]) -> dict[str, Feature]:
     return located
 
 
-def _sampled(source: Source, roles: Roles, columns: list[str]) -> tuple[Sample, dict[str, pa.Array]]:
+def _sampled(source: Columns, roles: Roles, columns: list[str]) -> tuple[Sample, dict[str, pa.Array]]:
     others = [name for name in (*roles.columns.values(), roles.row_names) if name is not None]
     sample = Sample(source, list(dict.fromkeys(columns + others)))
     values = {name: sample.values(name) for name in columns}
@@ -74,25 +74,27 @@ def _sampled(source: Source, roles: Roles, columns: list[str]) -> tuple[Sample, 
     return sample, values | {name: sample.values(name) for name in empty}
 
 
-def _notations(source: Source, values: dict[str, pa.Array]) -> dict[str, Notation]:
+def _notations(source: Columns, values: dict[str, pa.Array]) -> dict[str, Notation]:
     texts = {name: found for name, found in values.items() if cells.is_text(found.type)}
     return dict.fromkeys(values, Notation(source.decimal or ".")) | kinds.find_notations(source, texts)
 
 
-def _select_known(source: Source, roles: Roles, features: dict[str, Feature]) -> Selection:
+def _select_known(source: Columns, roles: Roles, features: dict[str, Feature]) -> Selection:
     sample, values = _sampled(source, roles, list(features))
     notations = _notations(source, {n: values[n] for n, f in features.items() if f.categories is None})
     encoders: list[Encoder] = [
-        Numbers(column, feature.name, notations[column], "The model needs a number there, or an empty cell.")
+        NumberEncoder(
+            column, feature.name, notations[column], "The model needs a number there, or an empty cell."
+        )
         if feature.categories is None
-        else Categories(column, feature.name, feature.categories)
+        else CategoryEncoder(column, feature.name, feature.categories)
         for column, feature in features.items()
     ]
     return Selection(encoders, sample, {})
 
 
 def _select_new(
-    source: Source, roles: Roles, columns: list[str], categorical: set[str], set_aside: dict[str, str]
+    source: Columns, roles: Roles, columns: list[str], categorical: set[str], set_aside: dict[str, str]
 ) -> Selection:
     sample, values = _sampled(source, roles, columns)
     undeclared = {n: values[n] for n in columns if n not in categorical and not sample.declares_categories(n)}
@@ -100,7 +102,7 @@ def _select_new(
     verdicts = {
         name: _judge(source, sample, name, values[name], notations[name])
         if name in undeclared
-        else Categories(name, name)
+        else CategoryEncoder(name, name)
         for name in columns
     }
     encoders = [verdict for verdict in verdicts.values() if not isinstance(verdict, str)]
@@ -114,7 +116,7 @@ def _select_new(
         raise InputError(
             f"{source.name} has no column left for a feature. {reasons or 'Add the measurements'}."
         )
-    guards.warn_of_codes({e.column: values[e.column] for e in encoders if isinstance(e, Numbers)})
+    guards.warn_of_codes({e.column: values[e.column] for e in encoders if isinstance(e, NumberEncoder)})
     return Selection(encoders, sample, set_aside)
 
 
@@ -123,10 +125,10 @@ def _plain_counters(set_aside: dict[str, str], notations: dict[str, Notation]) -
     names = [
         name for name, why in set_aside.items() if why == guards.COUNTER and not guards.is_named_counter(name)
     ]
-    return [Numbers(name, name, notations[name], "Correct or empty the cell.") for name in names]
+    return [NumberEncoder(name, name, notations[name], "Correct or empty the cell.") for name in names]
 
 
-def _judge(source: Source, sample: Sample, name: str, values: pa.Array, notation: Notation) -> Encoder | str:
+def _judge(source: Columns, sample: Sample, name: str, values: pa.Array, notation: Notation) -> Encoder | str:
     """How to read a column, or why not to."""
     if len(values) == 0 and (sample.rows or name.startswith(UNNAMED)):
         return guards.EMPTY
@@ -134,11 +136,11 @@ def _judge(source: Source, sample: Sample, name: str, values: pa.Array, notation
         return guards.DATES
     if cells.is_text(values.type):
         if name not in source.numeric and not kinds.holds_numbers(values, notation):
-            return guards.of_text(values) or Categories(name, name, guessed=True)
+            return guards.of_text(values) or CategoryEncoder(name, name, guessed=True)
     elif len(values) and not cells.is_number(values.type):
         raise InputError(
             f"{source.name}, column {name!r} holds {values.type}, which cannot be a feature. "
             f"Give one column for each number, or --drop {name!r}."
         )
     way_out = f"Correct or empty the cell, or give --categorical {name!r} or --drop {name!r}."
-    return guards.of_numbers(name, values, sample) or Numbers(name, name, notation, way_out)
+    return guards.of_numbers(name, values, sample) or NumberEncoder(name, name, notation, way_out)

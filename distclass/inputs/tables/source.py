@@ -61,7 +61,7 @@ class Request:
 
 
 @dataclass(frozen=True)
-class Source:
+class Columns:
     """Named columns that can be read, from the start, any number of times."""
 
     name: str
@@ -85,7 +85,7 @@ class Source:
 
 
 @dataclass(frozen=True)
-class Matrix:
+class Numbers:
     """Rows of numbers without a header, and the vectors that came with them."""
 
     name: str
@@ -133,3 +133,6 @@ def shortened(value: object, most: int = 60) -> str:
 
 def one_line(error: BaseException) -> str:
     return " ".join(str(error).split())[:160] or type(error).__name__
+
+
+Source, Matrix = Columns, Numbers  # until all callers use the new names
