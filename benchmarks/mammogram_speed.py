@@ -17,11 +17,11 @@ from scipy import ndimage, stats
 from skimage.feature import graycomatrix, graycoprops, local_binary_pattern
 from threadpoolctl import threadpool_limits
 
-from distclass.images.breast import Breast, posed_breast
 from distclass.images.decode import decode, is_image
 from distclass.images.extractors import get_extractor, mammogram
+from distclass.images.extractors.mammogram import Breast, posed_breast
+from distclass.images.geometry import resized_mask
 from distclass.images.measures import ANGLES
-from distclass.images.resample import resized_mask
 from distclass.kernels.texture_structure import FLOOR
 
 TARGET = 5

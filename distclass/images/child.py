@@ -12,9 +12,9 @@ import time
 from typing import IO
 
 from distclass.errors import DistclassError
+from distclass.images.children import Answer, Order, Refusal, Request, receive, send
 from distclass.images.decode import ImageError, decode
 from distclass.images.extractors import Extractor, restore
-from distclass.images.orders import Answer, Order, Refusal, Request, receive, send
 
 _IDLE_SECONDS = 120  # a client that was killed cannot tell the workers that its job is over
 _ORPHAN_POLL_SECONDS = 0.5

@@ -1,7 +1,12 @@
-"""A worker's decoding processes: started on demand, lent to one task at a time, and stopped with their job."""
+"""A worker's decoding processes, and the messages that it exchanges with them.
+
+They are started on demand, lent to one task at a time, and stopped with their job. `child.py` is their side.
+Jobs on tables import this module too, so it must import no decoder.
+"""
 
 import atexit
 import os
+import pickle
 import signal
 import subprocess
 import sys
@@ -9,10 +14,10 @@ import threading
 from collections import defaultdict, deque
 from collections.abc import Iterator
 from contextlib import contextmanager, suppress
-from typing import Any
+from dataclasses import dataclass
+from typing import IO, Any, NamedTuple
 
 from distclass.errors import DistclassError
-from distclass.images.orders import Answer, Order, Refusal, Request, receive, send
 
 _ONE_THREAD = dict.fromkeys(
     (
@@ -25,6 +30,50 @@ _ONE_THREAD = dict.fromkeys(
     "1",
 )
 _REMEMBERED_JOBS = 256
+
+
+@dataclass(frozen=True)
+class Order:
+    """How every file of a job is treated."""
+
+    extractor: dict[str, Any]  # as `describe` gives it
+    max_pixels: int
+    timeout: float  # seconds for one file
+    tag: str | None = None  # the one DICOM field to report
+
+
+class Request(NamedTuple):
+    """Many files at once. Each is answered as soon as it is done, so silence names the one at fault."""
+
+    order: Order
+    contents: list[bytes]
+    thumbnails: bool = False
+
+
+class Answer(NamedTuple):
+    value: Any = None  # the features' bytes, or a thumbnail
+    error: str | None = None
+    tag: str | None = None
+    seconds: float = 0.0
+
+
+class Refusal(NamedTuple):
+    """No file can be measured: the fault is the extractor's or the installation's."""
+
+    reason: str
+
+
+def send(stream: IO[bytes], message: object) -> None:
+    pickle.dump(message, stream, pickle.HIGHEST_PROTOCOL)
+    stream.flush()
+
+
+def receive(stream: IO[bytes]) -> Any:
+    """The next message, or None if the other side has gone."""
+    try:
+        return pickle.load(stream)
+    except (EOFError, pickle.UnpicklingError):
+        return None
 
 
 class Decoder:

@@ -20,6 +20,7 @@ from distclass.images.picture import (
     Tone,
     check_size,
     linear,
+    stack_error,
     to_pixels,
     unstated_range,
 )
@@ -44,7 +45,7 @@ def read_dicom(content: bytes, max_pixels: int, tags: Sequence[str]) -> Picture:
         raise ImageError("The DICOM file has no pixel data: it is cut short, or not an image.")
     check_size(dataset.Columns, dataset.Rows, max_pixels)
     if (frames := int(dataset.get("NumberOfFrames") or 1)) > 1:
-        raise ImageError(f"The file is a stack of {frames} frames. Save each as a file of its own.")
+        raise stack_error(frames)
     return Picture(_displayed(_stored_values(dataset), dataset), _tag_values(dataset, tags))
 
 

@@ -17,7 +17,19 @@ _STRIP_VALUES = 1 << 16
 
 
 class ImageError(DistclassError):
-    """One image cannot be used. The message gives the cause, and leaves naming the file to the caller."""
+    """One image cannot be used. The message gives the cause, and leaves naming the file to the caller.
+
+    Raise it from `Extractor.compute`. The job goes on, and the message becomes that file's `error`.
+
+    Examples
+    --------
+    >>> from distclass.images.decode import ImageError, decode
+    >>> try:
+    ...     decode(b"")
+    ... except ImageError as error:
+    ...     print(error)
+    The file is empty.
+    """
 
 
 class MissingDecoderError(ImageError):
@@ -38,6 +50,10 @@ def check_size(width: int, height: int, max_pixels: int) -> None:
             f"The image has {width:,} x {height:,} pixels, over the limit of {max_pixels:,}. "
             "Raise images.max_pixels to read it."
         )
+
+
+def stack_error(frames: int) -> ImageError:
+    return ImageError(f"The file is a stack of {frames} frames. Save each as a file of its own.")
 
 
 def linear(black: float, white: float) -> Tone:

@@ -9,8 +9,8 @@ from numpy.typing import NDArray
 from PIL import Image, ImageDraw, ImageFont
 from scipy import ndimage
 
+from distclass.images.geometry import as_colour, resized, resized_mask, scaled_shape
 from distclass.images.picture import Mask, Pixels
-from distclass.images.resample import as_colour, resized, resized_mask, scaled_shape
 
 Thumbnail = NDArray[np.uint8]  # height x width x 3
 

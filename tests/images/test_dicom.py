@@ -129,7 +129,7 @@ def test_a_file_is_read_once_the_package_is_there(monkeypatch):
     content = dicom(RAMP, 12)
     with monkeypatch.context() as without:
         without.setitem(sys.modules, "distclass.images.dicom", None)
-        with pytest.raises(MissingDecoderError, match=r"distclass\[dicom\]"):
+        with pytest.raises(MissingDecoderError, match=r'pip install "\.\[dicom\]"'):
             decode(content)
     assert decode(content).pixels.shape == RAMP.shape
 

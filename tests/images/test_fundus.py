@@ -4,7 +4,7 @@ from numpy.testing import assert_allclose
 
 from distclass.images.decode import ImageError
 from distclass.images.extractors import get_extractor
-from distclass.images.retina import posed_retina, without_vessels
+from distclass.images.extractors.fundus import posed_retina, without_vessels
 from tests.images.samples import fundus
 
 FUNDUS = get_extractor("fundus")

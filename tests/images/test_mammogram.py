@@ -7,10 +7,9 @@ import numpy as np
 import pytest
 from numpy.testing import assert_allclose
 
-from distclass.images.breast import posed_breast
 from distclass.images.decode import ImageError
 from distclass.images.extractors import get_extractor
-from distclass.images.extractors.mammogram import fuzzy_centres
+from distclass.images.extractors.mammogram import fuzzy_centres, posed_breast
 from tests.images.samples import mammogram
 
 DEFAULT = get_extractor("mammogram")

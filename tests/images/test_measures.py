@@ -5,9 +5,9 @@ from PIL import Image
 from scipy import ndimage, stats
 from skimage.feature import graycomatrix, graycoprops, local_binary_pattern
 
-from distclass.images import measures, shapes
-from distclass.images.resample import resized
-from distclass.images.structure import BLOBS, STRUCTURE, Structure
+from distclass.images import geometry, measures
+from distclass.images.geometry import resized
+from distclass.images.measures import BLOBS, STRUCTURE, Structure
 from distclass.kernels.filters import blurred, curvature
 from distclass.kernels.texture import COOCCURRENCE_STATISTICS, edge_histograms
 from tests.images.samples import noise
@@ -54,14 +54,14 @@ def test_patterns_match_scikit_image():
     levels = np.random.default_rng(0).permutation(GREY.size).reshape(GREY.shape)
     codes = local_binary_pattern(levels, 8, 1, "uniform")[1:-1, 1:-1].astype(int)
     assert_allclose(
-        measures.patterns(levels.astype(np.float32), EVERYWHERE, 1)[0],
+        measures.patterns(levels.astype(np.float32), EVERYWHERE == 1),
         np.bincount(codes.ravel()) / codes.size,
     )
 
 
 def test_a_flat_picture_has_one_pattern_at_any_brightness():
     for level in np.linspace(0, 1, 23, dtype=np.float32):
-        assert measures.patterns(resized(np.full((7, 9), level), GREY.shape), EVERYWHERE, 1)[0, 8] == 1
+        assert measures.patterns(resized(np.full((7, 9), level), GREY.shape), EVERYWHERE == 1)[8] == 1
 
 
 def test_edges_are_counted_where_they_lie_and_the_way_they_face():
@@ -92,9 +92,9 @@ def test_resizing_matches_pillow(shape):
 @pytest.mark.parametrize("radius", [1, 2, 5])
 def test_mask_operations_match_scipy(radius):
     mask, square = noise((50, 60), 4) > -0.7, np.ones((2 * radius + 1,) * 2)
-    assert_array_equal(shapes.grown(mask, radius), ndimage.binary_dilation(mask, square))
-    assert_array_equal(shapes.eroded(mask, radius), ndimage.binary_erosion(mask, square))
-    assert_array_equal(shapes.filled(mask), ndimage.binary_fill_holes(mask))
+    assert_array_equal(geometry.grown(mask, radius), ndimage.binary_dilation(mask, square))
+    assert_array_equal(geometry.eroded(mask, radius), ndimage.binary_erosion(mask, square))
+    assert_array_equal(geometry.filled(mask), ndimage.binary_fill_holes(mask))
 
 
 def test_curvature_of_a_quadratic():

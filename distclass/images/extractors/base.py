@@ -12,13 +12,54 @@ from distclass.images.picture import ImageError, Mask, Pixels
 
 
 class Settings(BaseModel):
-    """An extractor's settings. Subclasses declare fields, each with a default."""
+    """Declares an extractor's settings, as a frozen pydantic model that refuses unknown keys.
+
+    Give every field of a subclass a default, and name the subclass in `Extractor.settings_type`.
+    Users then set a field with ``--set NAME.FIELD=VALUE``, and models record its value.
+
+    Examples
+    --------
+    >>> class BrightSettings(Settings):
+    ...     level: float = 0.5
+    >>> BrightSettings(level="0.8").level
+    0.8
+    """
 
     model_config = ConfigDict(frozen=True, extra="forbid")
 
 
 class Extractor(ABC):
-    """Subclasses give `name`, `version`, `feature_names` and `compute`."""
+    """Turns a picture into a row of named features.
+
+    A subclass gives `name`, `version`, `feature_names` and `compute`. Register it under its name in the
+    entry point group ``distclass.extractors``, and install its package on every node.
+
+    Parameters
+    ----------
+    **settings
+        Values for the fields of `settings_type`. An unknown key or a bad value raises an InputError.
+
+    Attributes
+    ----------
+    settings : dict
+        The value of every setting, defaults included.
+
+    Examples
+    --------
+    >>> import numpy as np
+    >>> class BrightSettings(Settings):
+    ...     level: float = 0.5
+    >>> class Bright(Extractor):
+    ...     name = "bright"
+    ...     version = 1
+    ...     settings_type = BrightSettings
+    ...     feature_names = ["bright_share"]
+    ...
+    ...     def compute(self, pixels):
+    ...         return [(pixels > self.settings["level"]).mean()]
+    >>> Bright(level=0.8).measure(np.array([[0.1, 0.6], [0.7, 0.9]], np.float32))
+    array([0.25], dtype=float32)
+    """
 
     name: ClassVar[str]
     version: ClassVar[int]  # raised with any change that moves a feature's value
@@ -46,10 +87,21 @@ class Extractor(ABC):
 
     @abstractmethod
     def compute(self, pixels: Pixels) -> ArrayLike:
-        """The features of a grey or colour picture of any size, or an ImageError that says why not."""
+        """Compute the features of one picture, or raise an ImageError that says why it has none.
+
+        Parameters
+        ----------
+        pixels : ndarray of float32
+            From 0 (black) to 1 (white), of any size: height x width, or height x width x 3.
+
+        Returns
+        -------
+        array-like
+            One number for each of `feature_names`.
+        """
 
     def measure(self, pixels: Pixels) -> NDArray[Any]:
-        """One finite value for each feature name, as `dtype`."""
+        """Call `compute`, and return one finite value for each feature name, as `dtype`."""
         values = np.asarray(self.compute(pixels), self.dtype)
         names = self.feature_names
         if values.shape != (len(names),):
@@ -61,7 +113,7 @@ class Extractor(ABC):
         return values
 
     def mask(self, pixels: Pixels) -> Mask:
-        """Which pixels are measured: height x width, as the picture."""
+        """Mark the pixels that are measured, for the preview: booleans, height x width. By default, all."""
         return np.ones(pixels.shape[:2], bool)
 
     def __repr__(self) -> str:

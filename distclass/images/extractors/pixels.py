@@ -5,8 +5,8 @@ from functools import cached_property
 from pydantic import Field
 
 from distclass.images.extractors.base import Extractor, Settings
+from distclass.images.geometry import as_colour, as_grey, resized
 from distclass.images.picture import Pixels
-from distclass.images.resample import as_colour, as_grey, resized
 
 
 class PixelsSettings(Settings):

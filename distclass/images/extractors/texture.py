@@ -3,12 +3,12 @@
 from functools import cached_property
 
 import numpy as np
-from numpy.typing import NDArray
 
 from distclass.images import measures
 from distclass.images.extractors.base import Extractor
+from distclass.images.geometry import as_colour, as_grey, resized, shrunk
+from distclass.images.measures import Values
 from distclass.images.picture import Pixels
-from distclass.images.resample import as_colour, as_grey, resized, shrunk
 from distclass.kernels.texture import COOCCURRENCE_STATISTICS, PATTERNS, edge_histograms
 
 _LONGEST_SIDE = 256
@@ -29,17 +29,18 @@ class TextureExtractor(Extractor):
     @cached_property
     def feature_names(self) -> list[str]:
         edges = np.ndindex(_EDGE_CELLS, _EDGE_CELLS, _EDGE_DIRECTIONS)
+        of_colour = ["mean", "sd", *(f"bin{index}" for index in range(_COLOUR_BINS))]
         return [
             *(f"grey_{moment}" for moment in measures.MOMENTS),
             *(f"grey_bin{index}" for index in range(_GREY_BINS)),
-            *(f"{axis}_{part}" for axis in _COLOUR_AXES for part in ["mean", "sd", *_colour_bin_names()]),
+            *(f"{axis}_{part}" for axis in _COLOUR_AXES for part in of_colour),
             *(f"{statistic}_d{distance}" for distance in _DISTANCES for statistic in COOCCURRENCE_STATISTICS),
             *(f"lbp_s{scale}_{code}" for scale in _PATTERN_SCALES for code in range(PATTERNS)),
             *(f"layout_{row}_{column}" for row, column in np.ndindex(_LAYOUT_SIDE, _LAYOUT_SIDE)),
             *(f"edges_{row}_{column}_{360 * turn // _EDGE_DIRECTIONS}deg" for row, column, turn in edges),
         ]
 
-    def compute(self, pixels: Pixels) -> NDArray[np.float64]:
+    def compute(self, pixels: Pixels) -> Values:
         small = shrunk(pixels, _LONGEST_SIDE)
         grey = as_grey(small)
         return np.concatenate(
@@ -55,11 +56,7 @@ class TextureExtractor(Extractor):
         )
 
 
-def _colour_bin_names() -> list[str]:
-    return [f"bin{index}" for index in range(_COLOUR_BINS)]
-
-
-def _colours(pixels: Pixels) -> list[NDArray[np.float64]]:
+def _colours(pixels: Pixels) -> list[Values]:
     """Opponent axes: on grey pictures they are constant, where red, green and blue would repeat the grey."""
     red, green, blue = np.moveaxis(as_colour(pixels), 2, 0)
     return [
@@ -70,17 +67,17 @@ def _colours(pixels: Pixels) -> list[NDArray[np.float64]]:
     ]
 
 
-def _cooccurrence(grey: Pixels) -> NDArray[np.float64]:
+def _cooccurrence(grey: Pixels) -> Values:
     by_angle = measures.cooccurrence(grey, np.ones(grey.shape, np.uint8), 1, _LEVELS, _DISTANCES)
     return by_angle.mean(axis=2).ravel()
 
 
-def _patterns(grey: Pixels, scale: int) -> NDArray[np.float64]:
+def _patterns(grey: Pixels, scale: int) -> Values:
     scaled = shrunk(grey, max(grey.shape) // scale)
-    return measures.patterns(scaled, np.ones(scaled.shape, np.uint8), 1)[0]
+    return measures.patterns(scaled, np.ones(scaled.shape, bool))
 
 
-def _edges(grey: Pixels) -> NDArray[np.float64]:
+def _edges(grey: Pixels) -> Values:
     """Where edges lie and which way they face, whatever the contrast. This is what tells shapes apart."""
     strength = edge_histograms(resized(grey, (_EDGE_SIDE, _EDGE_SIDE)), _EDGE_CELLS, _EDGE_DIRECTIONS)
     # The constant keeps the rounding noise of a flat picture from counting as edges.

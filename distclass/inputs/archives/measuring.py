@@ -11,8 +11,7 @@ from weakref import WeakKeyDictionary
 import numpy as np
 import pyarrow as pa
 
-from distclass.images.children import borrowed_decoder, dismiss_decoders
-from distclass.images.orders import Answer, Order, Request
+from distclass.images.children import Answer, Order, Request, borrowed_decoder, dismiss_decoders
 from distclass.inputs.archives.contents import Archive
 from distclass.inputs.listing import UnreadableFileError, read_file, side_by_side
 from distclass.pipeline.job import Job
