@@ -12,24 +12,27 @@ from distclass.kernels.svm.decide import class_pairs, decision_sums, vote
 from distclass.kernels.svm.functions import Kernel, product_dtype
 from distclass.kernels.svm.probability import couple
 from distclass.members.protocol import Arrays, Fitted, Member, Params, State, TrainingSet, Tuned, Verdict
-from distclass.members.svm import search, sizing
+from distclass.members.svm import sizing
 from distclass.members.svm.grid import Path, SVMSettings, describe, overflow_error, paths
-from distclass.members.svm.pairs import (
+from distclass.members.svm.tasks import (
     CONVERGED,
     UNSOLVED,
     Geometry,
     Layout,
     Machines,
     PairFit,
+    calibrate,
+    choose,
+    held_out_answers,
+    held_out_decisions,
     joined,
     solve_pair,
 )
 from distclass.messages import quietly
 from distclass.store.schema import Schema
 
-_ROUNDS_OF_PAIRS = (
-    8  # pairs differ widely in cost, so a few large batches would leave threads idle at the end
-)
+# Pairs differ widely in cost, so a few large batches would leave threads idle at the end.
+_ROUNDS_OF_PAIRS = 8
 
 
 class SVM(Member):
@@ -49,14 +52,10 @@ class SVM(Member):
             machines = graph.add("svm-gather", Machines.gather, fits, layout, grid, fold)
             rows = np.flatnonzero(data.folds == fold)
             blocks += [(dense, rows[as_index(part)], machines, layout) for part in spans(len(rows), 2048)]
-        answers = [
-            graph.add("svm-held-out", search.held_out_answers, *block, grid, dtype) for block in blocks
-        ]
-        winner = graph.add("svm-choose", search.choose, each(answers), layout, grid)
-        decisions = [
-            graph.add("svm-decide", search.held_out_decisions, *block, winner, dtype) for block in blocks
-        ]
-        return graph.add("svm-calibrate", search.calibrate, each(decisions), layout, winner)
+        answers = [graph.add("svm-held-out", held_out_answers, *block, grid, dtype) for block in blocks]
+        winner = graph.add("svm-choose", choose, each(answers), layout, grid)
+        decisions = [graph.add("svm-decide", held_out_decisions, *block, winner, dtype) for block in blocks]
+        return graph.add("svm-calibrate", calibrate, each(decisions), layout, winner)
 
     def fit(self, graph: Graph, data: TrainingSet, tuned: Node) -> Node:
         data = data.at_most(self.settings.max_rows, "svm.max_rows")
