@@ -1,8 +1,7 @@
 """scikit-learn classifiers that run on the active Dask scheduler. docs/estimators.md is their manual."""
 
 from distclass.estimators.combined import CombinedBayesClassifier
-from distclass.estimators.knn import KNNClassifier
-from distclass.estimators.svm import SVMClassifier
+from distclass.estimators.dense import KNNClassifier, SVMClassifier
 from distclass.estimators.tabular import BayesNetClassifier, C45Classifier, NaiveBayesClassifier
 
 __all__ = [

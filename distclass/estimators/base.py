@@ -1,6 +1,7 @@
 """What the estimators share: scikit-learn's conventions around a fit graph and a prediction graph."""
 
 from abc import ABC, abstractmethod
+from dataclasses import dataclass, replace
 from functools import partial
 from operator import attrgetter
 from typing import Any, ClassVar, Self
@@ -11,9 +12,12 @@ from sklearn.base import BaseEstimator, ClassifierMixin
 from sklearn.utils import Tags
 from sklearn.utils.validation import check_is_fitted, validate_data
 
-from distclass.compute.in_memory import active_runner, computed
+from distclass.compute.graph import Graph, Node
+from distclass.compute.in_memory import InThisThread, active_runner, computed
 from distclass.compute.matrix import InMemory, Lazy, Mapped, Matrix
-from distclass.errors import InputError
+from distclass.compute.plan import logical_blocks
+from distclass.compute.runner import Runner
+from distclass.errors import InputError, quoted
 from distclass.estimators.inputs import (
     BlockCheck,
     as_numbers,
@@ -22,22 +26,103 @@ from distclass.estimators.inputs import (
     encode_labels,
     with_known_chunks,
 )
-from distclass.estimators.training import Training
 from distclass.kernels.dense import LARGEST_SCALED, LARGEST_VALUE
-from distclass.members.protocol import Fitted, Member
+from distclass.members.folds import units_per_class
+from distclass.members.protocol import Fitted, Member, State, TrainingSet
+from distclass.messages import warn
 from distclass.model.preprocess import working_dtype
 from distclass.scoring.arrays import Encoder, Output, Scorer, answer_lazily, answer_now
+
+
+@dataclass(frozen=True, eq=False)
+class Training:
+    """The rows that an estimator is fitted on, and the runner that fits it."""
+
+    table: Matrix
+    is_lazy: bool
+    classes: np.ndarray
+    labels: np.ndarray
+    groups: np.ndarray | None
+    runner: Runner
+
+    def __post_init__(self) -> None:
+        for name, values in (("y", self.labels), ("groups", self.groups)):
+            if values is not None and len(values) != self.table.rows:
+                raise InputError(
+                    f"Found inconsistent numbers of samples: X has {self.table.rows:,} and {name} has {len(values):,}."
+                )
+
+    @property
+    def reader(self) -> Runner:
+        """Runs a light pass over the rows where they are: sending them would cost more than the pass."""
+        return self.runner if self.is_lazy else InThisThread()
+
+    def for_member(self, levels: np.ndarray) -> TrainingSet:
+        """The rows as they are: unscaled, unweighted and in one fold."""
+        return TrainingSet(
+            table=self.table,
+            dense=self.table,
+            levels=levels,
+            spread=float("nan"),  # only the SVM needs it, and measures it
+            labels=self.labels,
+            class_weights=np.ones(len(self.classes)),
+            groups=self.groups,
+            folds=np.zeros(self.table.rows, np.int32),
+            seed=0,
+            budget=self.runner.budget,
+        )
+
+    def fit_member(self, member: Member, data: TrainingSet, graph: Graph, tuned: Node) -> State:
+        nodes = [graph.add("warnings", getattr, tuned, "warnings"), member.fit(graph, data, tuned)]
+        of_tuning, state = self.runner.compute(graph, nodes)
+        for text in (*of_tuning, *state.warnings):
+            warn(text)
+        return state
+
+    def own_copy(self, matrix: Matrix) -> np.ndarray:
+        """These rows in the estimator's own memory, where neither the caller nor a cluster can change them."""
+        graph = Graph()
+        blocks = [matrix.take(graph, rows) for rows in logical_blocks(matrix.rows, matrix.width)]
+        return np.concatenate(self.reader.compute(graph, blocks))
+
+    def detached(self, fitted: Fitted) -> Fitted:
+        return fitted if fitted.kept is None else replace(fitted, kept=InMemory(self.own_copy(fitted.kept)))
+
+    def review_folds(self, count: int) -> None:
+        """Unlike `train`, go on with a class too small for the folds: an outer search may have thinned it."""
+        if self.groups is not None and not self.groups.any():
+            raise InputError(
+                "All rows are in one group, so none can be held out. Pass other groups, or none."
+            )
+        units = units_per_class(self.labels, self.groups, len(self.classes))
+        if rare := self.classes[units < count].tolist():
+            warn(
+                f"Class {quoted(rare)} has fewer {'rows' if self.groups is None else 'groups'} than the "
+                f"{count} folds, so its probabilities rest on very few cases."
+            )
 
 
 class Classifier(ClassifierMixin, BaseEstimator, ABC):
     """A subclass gives `_fit`, and a `_scorer` whose answers have `labels` and `memberships`."""
 
-    _measures_raw_rows: ClassVar[bool] = (
-        False  # it takes distances between rows that nothing imputes or scales
-    )
+    # Whether it takes distances between rows that nothing imputes or scales.
+    _measures_raw_rows: ClassVar[bool] = False
 
     def fit(self, X: Any, y: Any, groups: Any = None) -> Self:
-        """Fit now, on the active scheduler. Inner folds, where there are any, never part one of the `groups`."""
+        """Fit now, on the active Dask scheduler.
+
+        Parameters
+        ----------
+        X : array-like, DataFrame or Dask array of shape (n_samples, n_features)
+        y : array-like of shape (n_samples,)
+            The classes: whole numbers or text.
+        groups : array-like of shape (n_samples,), default=None
+            The patient of each row. Inner folds, where there are any, never part a group.
+
+        Returns
+        -------
+        self
+        """
         self.__dict__.pop("classes_", None)  # a fit that fails must not leave half of the last one in use
         X = as_rows(X)
         is_lazy = isinstance(X, da.Array)
@@ -55,7 +140,17 @@ class Classifier(ClassifierMixin, BaseEstimator, ABC):
         return self
 
     def predict(self, X: Any) -> Any:
-        """The class of each row: a lazy Dask array if X is one, else a NumPy array."""
+        """Predict the class of each row.
+
+        Parameters
+        ----------
+        X : array-like, DataFrame or Dask array of shape (n_samples, n_features)
+
+        Returns
+        -------
+        ndarray or Dask array of shape (n_samples,)
+            Values of `classes_`. It is lazy if X is a Dask array.
+        """
         check_is_fitted(self)
         [positions] = self._answer(X, self._scorer(), Output(self._pick_labels(), np.int32))
         if isinstance(positions, da.Array):
@@ -63,7 +158,17 @@ class Classifier(ClassifierMixin, BaseEstimator, ABC):
         return self.classes_[positions]
 
     def predict_proba(self, X: Any) -> Any:
-        """Rows × `classes_`, each row summing to 1: a lazy Dask array if X is one, else a NumPy array."""
+        """Estimate the probability of each class for each row.
+
+        Parameters
+        ----------
+        X : array-like, DataFrame or Dask array of shape (n_samples, n_features)
+
+        Returns
+        -------
+        ndarray or Dask array of shape (n_samples, n_classes)
+            In the order of `classes_`; each row sums to 1. It is lazy if X is a Dask array.
+        """
         check_is_fitted(self)
         output = Output(self._pick_probabilities(), np.float64, self.classes_.shape)
         return self._answer(X, self._scorer(), output)[0]

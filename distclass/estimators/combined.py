@@ -12,10 +12,8 @@ from sklearn.utils.validation import check_is_fitted
 
 from distclass.compute.in_memory import InThisThread
 from distclass.errors import InputError
-from distclass.estimators.base import Classifier
-from distclass.estimators.columns import BySchema, read_frame
-from distclass.estimators.inputs import encode_groups, weights_of_classes
-from distclass.estimators.training import Training
+from distclass.estimators.base import Classifier, Training
+from distclass.estimators.inputs import BySchema, encode_groups, read_frame, weights_of_classes
 from distclass.inputs.tables import Table, role_values
 from distclass.model.cases import MAX_CLASSES, Cases
 from distclass.model.files import save_model
@@ -40,6 +38,7 @@ class CombinedBayesClassifier(Classifier):
     members : list of {"knn", "svm", "nb", "bn", "c45"}, default=None
         None takes all five.
     fusion : {"learned", "bayes"}, default="learned"
+        "learned" fits a weight for each member and an offset for each class. "bayes" is the plain product.
     settings : dict, default=None
         The keys of `--set`, as in ``{"svm.C": [1, 10]}``.
     cv : int, default=5
@@ -53,6 +52,16 @@ class CombinedBayesClassifier(Classifier):
     ----------
     members_ : dict
         For each member its chosen `params`, `cv_accuracy`, fusion `weight` and the `grid` that was tried.
+
+    Examples
+    --------
+    >>> from sklearn.datasets import load_iris
+    >>> X, y = load_iris(return_X_y=True)
+    >>> model = CombinedBayesClassifier(["knn", "nb"], settings={"knn.k": [5, 9]}).fit(X, y)
+    >>> model.predict(X[::50]).tolist()
+    [0, 1, 2]
+    >>> list(model.members_)
+    ['knn', 'nb']
     """
 
     def __init__(
@@ -73,7 +82,20 @@ class CombinedBayesClassifier(Classifier):
         self.random_state = random_state
 
     def save(self, path: PathLike, *, overwrite: bool = False) -> str:
-        """Write a model folder that the commands accept, and return its `model_id`."""
+        """Write a model folder that the commands accept.
+
+        Parameters
+        ----------
+        path : str or path
+            A local folder or a URL.
+        overwrite : bool, default=False
+            Replace a model that is already there.
+
+        Returns
+        -------
+        str
+            The `model_id`.
+        """
         check_is_fitted(self)
         with publishing(Location.of(path), model_files.OUTPUT, overwrite) as folder:
             return save_model(self._model, folder, InThisThread())

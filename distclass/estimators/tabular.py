@@ -4,9 +4,8 @@ from abc import abstractmethod
 from typing import Any, ClassVar
 
 from distclass.compute.graph import Graph
-from distclass.estimators.base import Classifier, encoded, member_scorer, member_setting
-from distclass.estimators.columns import ByPosition
-from distclass.estimators.training import Training
+from distclass.estimators.base import Classifier, Training, encoded, member_scorer, member_setting
+from distclass.estimators.inputs import ByPosition
 from distclass.members import C45, BayesNet, NaiveBayes
 from distclass.members.protocol import Fitted, Member, Params, Tuned
 from distclass.scoring.arrays import Encoder, Scorer
@@ -49,6 +48,13 @@ class NaiveBayesClassifier(_TableClassifier):
         What is added to the count of every category.
     categorical_features : positions, names or a mask of columns, default=None
         None takes a DataFrame's categorical and text columns.
+
+    Examples
+    --------
+    >>> import pandas as pd
+    >>> X = pd.DataFrame({"size": [1, 2, None, 8, 9], "edge": ["even", "even", "even", "rough", "rough"]})
+    >>> NaiveBayesClassifier().fit(X, [0, 0, 0, 1, 1]).predict(X).tolist()
+    [0, 0, 0, 1, 1]
     """
 
     _member = NaiveBayes
@@ -75,6 +81,13 @@ class BayesNetClassifier(_TableClassifier):
         The strength of the tables' smoothing, in rows.
     categorical_features : positions, names or a mask of columns, default=None
         None takes a DataFrame's categorical and text columns.
+
+    Examples
+    --------
+    >>> from sklearn.datasets import load_iris
+    >>> X, y = load_iris(return_X_y=True)
+    >>> BayesNetClassifier(n_bins=4).fit(X, y).predict(X[::50]).tolist()
+    [0, 1, 2]
     """
 
     _member = BayesNet
@@ -101,6 +114,13 @@ class C45Classifier(_TableClassifier):
         Of the pruning, up to 0.5. Lower values prune more.
     categorical_features : positions, names or a mask of columns, default=None
         None takes a DataFrame's categorical and text columns.
+
+    Examples
+    --------
+    >>> from sklearn.datasets import load_iris
+    >>> X, y = load_iris(return_X_y=True)
+    >>> C45Classifier(n_estimators=1).fit(X, y).score(X, y)
+    0.98
     """
 
     _member = C45
