@@ -6,9 +6,7 @@ from typing import Any
 import numpy as np
 import pyarrow as pa
 
-from distclass.report import evaluation_figures as figures
-from distclass.report import wording
-from distclass.report.grids import grid_figures, settings_text
+from distclass.report import figures, wording
 from distclass.report.page import figure_text, render
 
 Result = dict[str, Any]
@@ -45,7 +43,7 @@ def evaluation_page(result: Result, evidence: Evidence) -> bytes:
         headline=headline,
         metrics=[name for name in wording.METRICS if name in result["fused"]],
         focus=None if focus is None else names[focus],
-        settings_text=settings_text,
+        settings_text=figures.settings_text,
         shortened=figure_text,
         comparison=figures.comparison(result, headline),
         confusion=figures.confusion(result["fused"]["confusion"], names),
@@ -54,7 +52,7 @@ def evaluation_page(result: Result, evidence: Evidence) -> bytes:
         precision=_precision(np.array(result["fused"]["confusion"]), names),
         roc=figures.roc_of_classes(*pooled["fused"], names) if focus is None else figures.roc(pooled, focus),
         calibration=figures.calibration(*pooled["fused"], focus),
-        grids=grid_figures(result["members"]),
+        grids=figures.grid_figures(result["members"]),
         mistakes=mistakes,
         wrong_cases=wrong_cases,
     )

@@ -6,9 +6,8 @@ import matplotlib
 import numpy as np
 import pytest
 
-from distclass.report import evaluation_figures as figures
-from distclass.report import wording
-from distclass.report.grids import grid_figures
+from distclass.report import figures, wording
+from distclass.report.figures import grid_figures
 from tests.samples import run_python
 
 HOSTILE = ["<script>alert(1)</script", "$x^$", "$\\alpha$", "_hidden & 密度"]
@@ -86,7 +85,7 @@ def test_matplotlib_is_imported_only_to_draw_and_pyplot_never():
     script = (
         "import sys, distclass.pipeline.evaluate, distclass.cli.evaluation\n"
         "print('matplotlib' in sys.modules)\n"
-        "distclass.report.evaluation_figures.confusion([[1, 0], [0, 1]], ['a', 'b'])\n"
+        "distclass.report.figures.confusion([[1, 0], [0, 1]], ['a', 'b'])\n"
         "print('matplotlib' in sys.modules, 'matplotlib.pyplot' in sys.modules)"
     )
     assert run_python("-c", script).stdout.split() == ["False", "True", "False"]

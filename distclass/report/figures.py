@@ -1,5 +1,6 @@
-"""The figures of an evaluation. Each is an <img>, or None where the cases cannot give it."""
+"""Draw the figures of an evaluation. Each is an <img>, or None where the cases cannot give it."""
 
+from collections import defaultdict
 from typing import TYPE_CHECKING, Any
 
 import numpy as np
@@ -18,6 +19,10 @@ _COLOURS = ("#e69f00", "#009e73", "#cc79a7", "#56b4e9", "#d55e00", "#0072b2", "#
 _MOST_CLASSES_DRAWN, _WEAKEST_NAMED, _MOST_GREY_CURVES = 40, 4, 60
 _CURVE_POINTS = 400
 _BINS, _CASES_A_BIN = 10, 15
+Entry = dict[str, Any]  # {params, cv_accuracy}
+_ACROSS = ("C", "k")  # the keys that read best from left to right
+_MOST_ROWS, _MOST_COLUMNS = 24, 14
+_SHADED_RANGE = 0.1  # below the best score. Hopeless settings would otherwise wash out all that matters
 
 
 def comparison(result: dict[str, Any], metric: str) -> Markup:
@@ -48,11 +53,11 @@ def confusion(counts: list[list[float]], names: list[str]) -> Markup | None:
     upright = widest < side / len(names)
     with drawing(side + widest + 0.6, side + 0.6 + (0.1 if upright else 0.75 * widest)) as figure:
         axes = figure.subplots()
-        shade(axes, shares, 0, 1)
+        _shade(axes, shares, 0, 1)
         for row, column in np.argwhere((matrix > 0) | (len(names) <= 10)):
             share = f"\n{shares[row, column]:.0%}" if len(names) <= 10 else ""
             size = 9 if len(names) <= 14 else 7 if len(names) <= 28 else 5.5
-            write_cell(axes, row, column, count_text(matrix[row, column]) + share, shares[row, column], size)
+            _write_cell(axes, row, column, count_text(matrix[row, column]) + share, shares[row, column], size)
         slant: Any = {} if upright else {"rotation": 45, "ha": "right", "rotation_mode": "anchor"}
         axes.set_xticks(range(len(names)), labels, **slant)
         axes.set_yticks(range(len(names)), labels)
@@ -121,7 +126,7 @@ def reliability(stated: np.ndarray, came_true: np.ndarray) -> tuple[list[float],
     return [float(stated[rows].mean()) for rows in bins], [float(came_true[rows].mean()) for rows in bins]
 
 
-def shade(axes: "Axes", values: np.ndarray, low: float, high: float) -> None:
+def _shade(axes: "Axes", values: np.ndarray, low: float, high: float) -> None:
     """A heat map whose cell (row, column) is centred on those coordinates, with the first row on top."""
     rows, columns = (np.arange(size + 1) - 0.5 for size in values.shape)
     axes.pcolormesh(
@@ -132,7 +137,7 @@ def shade(axes: "Axes", values: np.ndarray, low: float, high: float) -> None:
     axes.spines[:].set_visible(False)
 
 
-def write_cell(axes: "Axes", row: int, column: int, text: str, depth: float, size: float = 9) -> None:
+def _write_cell(axes: "Axes", row: int, column: int, text: str, depth: float, size: float = 9) -> None:
     """`depth` is how dark the cell is, from 0 to 1."""
     axes.text(column, row, text, ha="center", va="center", size=size, color="white" if depth > 0.6 else INK)
 
@@ -168,3 +173,78 @@ def _curve(hits: np.ndarray, scores: np.ndarray) -> tuple[np.ndarray, np.ndarray
     kept = np.unique(np.searchsorted(x + y, np.linspace(0, 2, _CURVE_POINTS)))
     kept = np.union1d(kept, np.maximum(kept - 1, 0))
     return x[kept], y[kept], float(auc(x, y))
+
+
+def settings_text(params: dict[str, Any]) -> str:
+    return ", ".join(f"{key} {_value_text(value)}" for key, value in params.items())
+
+
+def grid_figures(members: dict[str, dict[str, Any]]) -> list[Markup]:
+    """One for each member that had a choice; for the SVM one for each kernel, as their keys differ."""
+    found = []
+    for name, member in members.items():
+        scores = [entry["cv_accuracy"] for entry in member["grid"] if entry["cv_accuracy"] is not None]
+        panels = defaultdict(list)
+        for entry in member["grid"] if scores and len(member["grid"]) > 1 else ():
+            kernel = entry["params"].get("kernel")
+            panels[f"{name}, {kernel} kernel" if kernel else name].append(entry)
+        for title, entries in panels.items():
+            found.append(_heat_map(title, entries, min(scores), max(scores)))
+    return found
+
+
+def _heat_map(title: str, entries: list[Entry], worst: float, best: float) -> Markup:
+    from matplotlib.patches import Rectangle
+
+    across, columns, rows, scores = _laid_out(entries)
+    low = min(max(worst, best - _SHADED_RANGE), best - 0.01)
+    width = 0.3 + 0.07 * max(map(len, rows)) + 0.58 * len(columns)
+    with drawing(max(2.4, width), 0.85 + 0.28 * len(rows)) as figure:
+        axes = figure.subplots()
+        _shade(axes, scores, low, best)
+        for row, column in np.ndindex(scores.shape):
+            score = scores[row, column]
+            text = "–" if np.isnan(score) else f"{100 * score:.1f}"
+            _write_cell(axes, row, column, text, (score - low) / (best - low))
+            if score == best:
+                outline: Any = {"fill": False, "edgecolor": "#e69f00", "linewidth": 2, "clip_on": False}
+                axes.add_patch(Rectangle((column - 0.5, row - 0.5), 1, 1, **outline))
+        axes.set_xticks(range(len(columns)), list(map(_value_text, columns)), size=8)
+        axes.set_yticks(range(len(rows)), rows, size=8)
+        axes.set_xlabel(across)
+        axes.set_title(title, loc="left", weight="bold", color=INK)
+        return inline_image(figure, f"Heat map of the tuning scores of {title}")
+
+
+def _laid_out(entries: list[Entry]) -> tuple[str, list[Any], list[str], np.ndarray]:
+    """The key that runs across, its values, the other settings of each row, and the scores."""
+    tried = [entry["params"] for entry in entries]
+    keys = [key for key in tried[0] if key != "kernel"]
+    varied = [key for key in keys if len({str(params.get(key)) for params in tried}) > 1] or keys[:1]
+    across = next((key for key in _ACROSS if key in varied), varied[0])
+    places = [
+        (settings_text({key: params.get(key) for key in varied if key != across}), params.get(across))
+        for params in tried
+    ]
+    rows = list(dict.fromkeys(row for row, _ in places))
+    columns = list(dict.fromkeys(column for _, column in places))
+    if all(isinstance(value, int | float) for value in columns):
+        columns.sort()
+    scores = np.full((len(rows), len(columns)), np.nan)
+    for (row, column), entry in zip(places, entries, strict=True):
+        scores[rows.index(row), columns.index(column)] = entry["cv_accuracy"]
+    best_row, best_column = np.unravel_index(np.nan_to_num(scores).argmax(), scores.shape)
+    down, along = (
+        _around(int(best_row), len(rows), _MOST_ROWS),
+        _around(int(best_column), len(columns), _MOST_COLUMNS),
+    )
+    return across, columns[along], rows[down], scores[down, along]
+
+
+def _around(centre: int, size: int, most: int) -> slice:
+    start = max(0, min(centre - most // 2, size - most))
+    return slice(start, start + most)
+
+
+def _value_text(value: Any) -> str:
+    return f"{value:.3g}" if isinstance(value, float) and abs(value) < 1000 else str(value).removesuffix(".0")
