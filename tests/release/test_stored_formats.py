@@ -1,9 +1,11 @@
 """What earlier releases stored still opens, whole. The fixtures are never made again: they are what users have.
 
 Format 1 holds 60 seeded rows of `samples.cases` with a `group` column; its model has all five members.
+The two `job-` folders are of release 0.1.0 too: each is a job with its inputs, after its first night.
 """
 
 import json
+import os
 import shutil
 from pathlib import Path
 
@@ -15,8 +17,12 @@ import zarr
 import distclass
 from tests.samples import read
 
-FORMATS = sorted((Path(__file__).resolve().parents[1] / "fixtures").glob("format-*"))
-pytestmark = pytest.mark.parametrize("stored", FORMATS, ids=lambda path: path.name)
+FIXTURES = Path(__file__).resolve().parents[1] / "fixtures"
+
+
+@pytest.fixture(params=sorted(FIXTURES.glob("format-*")), ids=lambda path: path.name)
+def stored(request):
+    return request.param
 
 
 def test_everything_opens_and_verifies(stored):
@@ -50,9 +56,41 @@ def test_the_model_gives_the_predictions_that_it_gave(stored, data, client, tmp_
     pd.testing.assert_frame_equal(read(tmp_path / "out")[then.columns], then, atol=1e-5, rtol=0)
 
 
-def test_a_job_goes_on_from_its_output(stored, client, tmp_path):
-    copy = shutil.copytree(stored, tmp_path / "copy")
-    last = json.loads((copy / "scores" / "latest.json").read_text())
+def next_night(job, client, tmp_path):
+    """Runs a copy of the job, and checks that it repeats no work and changes no answer."""
+    copy = shutil.copytree(job, tmp_path / "copy")
+    if (job / "mtimes.json").exists():  # a file's version holds its time, which git does not keep
+        for name, time in json.loads((job / "mtimes.json").read_text()).items():
+            os.utime(copy / name, ns=(time, time))
+    last = json.loads((job / "scores" / "latest.json").read_text())
     result = distclass.run(copy / "job.toml", client=client)
-    assert result["previous"]["run_id"] == last["run_id"]
-    assert [result[key] for key in ("rows", "changed", "added")] == [60, 0, 0]
+    assert result["published"]
+    assert (result["previous"]["run_id"], result["model_id"]) == (last["run_id"], last["model_id"])
+    counts = ("extracted", "scored", "changed", "added", "removed", "replaced")
+    assert {key: result[key] for key in counts} == dict.fromkeys(counts, 0)
+    then = read(job / "scores" / last["predictions"])
+    pd.testing.assert_frame_equal(read(result["predictions"])[then.columns], then, check_exact=True)
+    return result
+
+
+def test_a_job_goes_on_from_its_output(stored, client, tmp_path):
+    assert next_night(stored, client, tmp_path)["rows"] == 60
+
+
+def test_a_job_on_images_goes_on_from_its_output(client, tmp_path):
+    assert next_night(FIXTURES / "job-on-images", client, tmp_path)["rows"] == 10
+
+
+def test_a_job_finds_its_steps_up_to_date(client, tmp_path):
+    steps = next_night(FIXTURES / "job-with-steps", client, tmp_path)["steps"]
+    skipped = {name: step["skipped"] for name, step in steps.items()}
+    assert skipped == {"ingest": True, "train": True, "evaluate": True}
+
+
+@pytest.mark.parametrize(("name", "data"), [("job-on-images", "archive"), ("job-with-steps", "new.csv")])
+def test_a_jobs_model_gives_the_answers_that_are_cached(name, data, client, tmp_path):
+    job = FIXTURES / name
+    last = json.loads((job / "scores" / "latest.json").read_text())
+    distclass.predict(job / "model", job / data, tmp_path / "out", memberships=True, client=client)
+    then = read(job / "scores" / last["predictions"]).drop(columns="source_version")
+    pd.testing.assert_frame_equal(read(tmp_path / "out")[then.columns], then, atol=1e-5, rtol=0)
