@@ -13,8 +13,7 @@ from distclass.errors import InputError, quoted
 from distclass.inputs.tables import cells
 from distclass.inputs.tables.limits import block_rows, check_width
 from distclass.inputs.tables.source import Batch, Columns, Request, rows_on_lines, shortened, text_batch
-from distclass.inputs.tables.streams import numbered_lines
-from distclass.store.location import Location
+from distclass.inputs.tables.streams import TextFile
 
 _QUOTED = r"""'(?:[^'\\]|\\.)*+'|"(?:[^"\\]|\\.)*+\""""
 _ATTRIBUTE = re.compile(rf"@attribute\s+({_QUOTED}|[^\s{{]++)\s*+(.+)", re.IGNORECASE)
@@ -37,13 +36,13 @@ class _Attribute:
         return "0" if self.kind in _NUMERIC else next(iter(self.categories), None)
 
 
-def open_arff(location: Location) -> Columns:
-    attributes, data_line = _read_header(location)
+def open_arff(file: TextFile) -> Columns:
+    attributes, data_line = _read_header(file)
     names = [attribute.name for attribute in attributes]
     return Columns(
-        str(location),
+        file.name,
         names,
-        partial(_batches, location, attributes, data_line),
+        partial(_batches, file, attributes, data_line),
         spelled=True,
         decimal=".",
         numeric=frozenset(a.name for a in attributes if a.kind in _NUMERIC),
@@ -52,20 +51,20 @@ def open_arff(location: Location) -> Columns:
     )
 
 
-def _content(location: Location) -> Iterator[tuple[int, str]]:
-    return ((number, line) for number, line in numbered_lines(location) if not line.startswith("%"))
+def _content(file: TextFile) -> Iterator[tuple[int, str]]:
+    return ((number, line) for number, line in file.lines() if not line.startswith("%"))
 
 
-def _read_header(location: Location) -> tuple[list[_Attribute], int]:
+def _read_header(file: TextFile) -> tuple[list[_Attribute], int]:
     attributes: list[_Attribute] = []
-    lines = _content(location)
+    lines = _content(file)
     for number, line in lines:
         if line.lower().startswith("@data") and attributes:
             return attributes, number
         if not line.lower().startswith("@relation"):
-            attributes.append(_attribute(line, f"{location}, line {number}"))
-            check_width(str(location), len(attributes))
-    raise InputError(f"{location} has no @data line, so it is cut short or is not ARFF.")
+            attributes.append(_attribute(line, f"{file.name}, line {number}"))
+            check_width(file.name, len(attributes))
+    raise InputError(f"{file.name} has no @data line, so it is cut short or is not ARFF.")
 
 
 def _attribute(line: str, where: str) -> _Attribute:
@@ -137,10 +136,10 @@ def _sparse_row(line: str, omitted: list[str | None], where: str) -> list[str | 
     return row
 
 
-def _batches(location: Location, attributes: list[_Attribute], data_line: int, _: Request) -> Iterator[Batch]:
-    name, names = str(location), [attribute.name for attribute in attributes]
+def _batches(file: TextFile, attributes: list[_Attribute], data_line: int, _: Request) -> Iterator[Batch]:
+    name, names = file.name, [attribute.name for attribute in attributes]
     omitted = [attribute.omitted for attribute in attributes]
-    lines = dropwhile(lambda entry: entry[0] <= data_line, _content(location))
+    lines = dropwhile(lambda entry: entry[0] <= data_line, _content(file))
     done = 0
     while True:
         numbered = list(islice(lines, block_rows(4 * len(names))))  # Python's strings are large

@@ -31,8 +31,7 @@ from distclass.inputs.tables.source import (
     shortened,
     text_batch,
 )
-from distclass.inputs.tables.streams import open_text, read_line
-from distclass.store.location import Location
+from distclass.inputs.tables.streams import TextFile
 
 _Cells = dict[str, pa.Array]
 
@@ -43,23 +42,22 @@ _LONG_ROW = "Put quotes around a cell that holds the separator."
 _SHORT_ROW = "Complete or remove the line; the file may be cut short."
 
 
-def open_delimited(location: Location, options: ReadOptions, separator: str | None = None) -> Columns:
-    name = str(location)
-    head = _read_head(location)
+def open_delimited(file: TextFile, options: ReadOptions, separator: str | None = None) -> Columns:
+    name, head = file.name, _read_head(file)
     dialect, declared = find_dialect(head, separator)
     rows = list(islice(dialect.rows(head, name), declared, HEAD_ROWS))
     header = find_header(name, [row for _, _, row in rows], options)
     if header.titles:
         messages.note(f"{name}: the table starts on line {rows[header.titles][0]}; what is above is skipped.")
     skipped = rows[header.first_row - 1][1] if header.first_row else declared
-    reader = _Reader(location, dialect, header.names, skipped)
+    reader = _Reader(file, dialect, header.names, skipped)
     return Columns(name, header.names, reader.batches, spelled=True, semicolons=dialect.separator == ";")
 
 
-def _read_head(location: Location) -> str:
-    with open_text(location) as text:
-        head = text.read(_HEAD_CHARACTERS) + read_line(text, location)
-        while head.count("\n") < _FEWEST_HEAD_LINES and (line := read_line(text, location)):
+def _read_head(file: TextFile) -> str:
+    with file.open() as text:
+        head = text.read(_HEAD_CHARACTERS) + file.read_line(text)
+        while head.count("\n") < _FEWEST_HEAD_LINES and (line := file.read_line(text)):
             head += line
     return head
 
@@ -73,11 +71,10 @@ class _Block:
 
 @dataclass
 class _Reader:
-    location: Location
+    file: TextFile
     dialect: Dialect
     names: list[str]
     skipped_lines: int
-    _told_of_total: bool = False  # a file is read more than once
 
     def batches(self, request: Request) -> Iterator[Batch]:
         done = 0
@@ -102,9 +99,9 @@ class _Reader:
                     yield oldest, parsed.result()
 
     def _blocks(self) -> Iterator[_Block]:
-        with open_text(self.location) as text:
+        with self.file.open() as text:
             for _ in range(self.skipped_lines):
-                read_line(text, self.location)
+                self.file.read_line(text)
             lines, ahead = self.skipped_lines, text.read(1)
             while ahead:
                 content = self._whole_rows(text, ahead, lines)
@@ -113,13 +110,13 @@ class _Reader:
                 lines += content.count("\n")
 
     def _whole_rows(self, text: TextIO, first: str, lines_before: int) -> str:
-        content = "".join([first, text.read(BLOCK_CHARACTERS), read_line(text, self.location)])
+        content = "".join([first, text.read(BLOCK_CHARACTERS), self.file.read_line(text)])
         opened = self.dialect.open_quote(content)
         if opened is None:
             return content
         # The block ends inside a quoted cell: add lines until one ends outside.
         pieces, length = [content], 0
-        while length < MAX_LINE and (line := read_line(text, self.location)):
+        while length < MAX_LINE and (line := self.file.read_line(text)):
             pieces.append(line)
             length += len(line)
             if '"' in line and self.dialect.open_quote('"' + line) is None:
@@ -130,7 +127,7 @@ class _Reader:
             return content
         number = lines_before + content.count("\n", 0, opened) + 1
         raise InputError(
-            f"{self.location}, line {number}: the quote in {shortened(content[opened : opened + 30])} "
+            f"{self.file.name}, line {number}: the quote in {shortened(content[opened : opened + 30])} "
             "is never closed. Close or remove it."
         )
 
@@ -160,14 +157,14 @@ class _Reader:
 
     def _rows(self, block: _Block) -> Iterator[tuple[int, list[str]]]:
         width = len(self.names)
-        for line, _, row in self.dialect.rows(block.text, str(self.location), block.lines_before):
+        for line, _, row in self.dialect.rows(block.text, self.file.name, block.lines_before):
             if len(row) >= width and is_blank(row[width:]):
                 yield line, row[:width]
             elif len(row) == width - 1 and self._ends_in_separator:
                 yield line, [*row, ""]
             elif not row[0].startswith("#"):
                 raise InputError(
-                    f"{self.location}, line {line} does not have the table's {width} cells, but {len(row)}: "
+                    f"{self.file.name}, line {line} does not have the table's {width} cells, but {len(row)}: "
                     f"{shortened(self.dialect.separator.join(row))}. "
                     + (_LONG_ROW if len(row) > width else _SHORT_ROW)
                 )
@@ -178,7 +175,7 @@ class _Reader:
 
     def _place(self, block: _Block, rows_before: int, row: int) -> str:
         line, _ = next(islice(self._rows(block), row, None))
-        return f"{self.location}, row {rows_before + row + 1} (line {line})"
+        return f"{self.file.name}, row {rows_before + row + 1} (line {line})"
 
     def _without_total(self, batch: Batch) -> Batch:
         first = batch.columns[self.names[0]]
@@ -186,11 +183,7 @@ class _Reader:
             return batch
         if pc.equal(first, first[-1]).true_count > 1:
             return batch
-        if not self._told_of_total:
-            self._told_of_total = True
-            messages.warn(
-                f"{batch.place(batch.rows - 1)} starts with {shortened(first[-1])} and is left out."
-            )
+        self.file.warn(f"{batch.place(batch.rows - 1)} starts with {shortened(first[-1])} and is left out.")
         return Batch(
             {name: column[:-1] for name, column in batch.columns.items()}, batch.rows - 1, batch.place
         )

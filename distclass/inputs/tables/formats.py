@@ -1,5 +1,6 @@
 """Telling what a file or object is, and opening it with the right reader."""
 
+import codecs
 import re
 from dataclasses import replace
 from typing import Any
@@ -16,7 +17,14 @@ from distclass.inputs.tables.excel import open_excel
 from distclass.inputs.tables.libsvm import open_libsvm
 from distclass.inputs.tables.parts import list_parts, open_parts
 from distclass.inputs.tables.source import Columns, Numbers, ReadOptions
-from distclass.inputs.tables.streams import encoding_of, read_head, refusing_damage, suffix
+from distclass.inputs.tables.streams import (
+    TextFile,
+    check_encoding,
+    detect_encoding,
+    read_head,
+    refusing_damage,
+    suffix,
+)
 from distclass.store.location import Location
 
 _SEPARATORS = {"comma": ",", "semicolon": ";", "tsv": "\t", "pipe": "|", "spaces": SPACES}
@@ -62,23 +70,23 @@ def is_table(location: Location) -> bool:
     return True
 
 
-def detect_format(location: Location) -> str:
+def detect_format(location: Location, encoding: str | None = None) -> str:
     """Content decides before the extension, which is often wrong or absent."""
-    head = read_head(location)
+    head = read_head(location).removeprefix(codecs.BOM_UTF8)
     named = _BY_SUFFIX.get(suffix(location.name))
     for magic, name in _BY_MAGIC.items():
         if head.startswith(magic) and (name != "mat" or b"MAT-file" in head[:30]):
             return name
     if head.startswith((b"PK\x03\x04", _OLD_EXCEL)):
         return "npz" if named == "npz" or b".npy" in head[:300] else "excel"
-    text = head.decode(encoding_of(head), errors="replace")
+    text = head.decode(encoding or detect_encoding(head) or "ascii", "replace").removeprefix("\ufeff")
     is_text = len(re.findall(r"[\x00-\x08\x0e-\x19]", text)) <= max(1, len(text) // 200)
     if named in ("parquet", "feather", "npy", "npz", "mat") or (named == "excel" and not is_text):
         return str(named)
     if not is_text or _NOT_A_TABLE.match(text):
         raise InputError(
             f"{location} is not a table that distclass reads. Save it as CSV, Parquet, Excel, ARFF, LIBSVM, "
-            ".npy, .npz or .mat, or give its --format."
+            ".npy, .npz or .mat, or give its --format or --encoding."
         )
     return _text_format(text, named)
 
@@ -97,6 +105,7 @@ def _text_format(text: str, named: str | None) -> str:
 
 
 def open_table(data: Any, options: ReadOptions) -> Columns | Numbers:
+    check_encoding(options["encoding"])
     if isinstance(data, Location):
         return _open_location(data, options)
     if isinstance(data, pa.Table | pa.RecordBatch):
@@ -131,9 +140,9 @@ def _open_location(location: Location, options: ReadOptions) -> Columns | Number
             return open_parts(location, lambda part: open_columns(part, options))
     chosen = _chosen_format(options["format"])
     if chosen in _DECIMALS:
-        source = _open_file(location, detect_format(location), options)
+        source = _open_file(location, detect_format(location, options["encoding"]), options)
         return replace(source, decimal=_DECIMALS[chosen]) if isinstance(source, Columns) else source
-    return _open_file(location, chosen or detect_format(location), options)
+    return _open_file(location, chosen or detect_format(location, options["encoding"]), options)
 
 
 def _chosen_format(given: str | None) -> str | None:
@@ -149,15 +158,16 @@ def _chosen_format(given: str | None) -> str | None:
 def _open_file(location: Location, name: str, options: ReadOptions) -> Columns | Numbers:
     if options["columns"] and name in ("parquet", "feather", "arff") and options["model_schema"] is None:
         raise InputError(f"{location} names its own columns. Leave out --columns.")
+    text = TextFile(location, options["encoding"])
     match name:
         case "parquet":
             return frames.open_parquet(location)
         case "feather":
             return frames.open_feather(location)
         case "arff":
-            return open_arff(location)
+            return open_arff(text)
         case "libsvm":
-            return open_libsvm(location, options["model_schema"])
+            return open_libsvm(text, options["model_schema"])
         case "excel":
             return open_excel(location, options)
         case "npy":
@@ -166,4 +176,4 @@ def _open_file(location: Location, name: str, options: ReadOptions) -> Columns |
             return arrays.open_npz(location, options)
         case "mat":
             return arrays.open_matlab(location, options)
-    return open_delimited(location, options, _SEPARATORS.get(name))
+    return open_delimited(text, options, _SEPARATORS.get(name))

@@ -14,8 +14,7 @@ from distclass.inputs.tables import cells
 from distclass.inputs.tables.limits import block_rows, check_width
 from distclass.inputs.tables.role_typing import role_piece, typed_role
 from distclass.inputs.tables.source import Numbers, Role, shortened
-from distclass.inputs.tables.streams import numbered_lines
-from distclass.store.location import Location
+from distclass.inputs.tables.streams import TextFile
 from distclass.store.schema import Schema
 
 BLOCK_CHARACTERS = 4 << 20
@@ -31,53 +30,53 @@ class _Block:
     values: np.ndarray
 
 
-def open_libsvm(location: Location, like: Schema | None) -> Numbers:
+def open_libsvm(file: TextFile, like: Schema | None) -> Numbers:
     """The width is known only at the end, so the file is read twice."""
     labels, groups, lowest, highest = [], [], 1, 0
-    for block in _blocks(location):
+    for block in _blocks(file):
         labels.append(block.labels)
         groups.append(block.groups)
         lowest, highest = int(block.indexes.min(initial=lowest)), int(block.indexes.max(initial=highest))
-        check_width(str(location), highest)
-    indexes = _wanted_indexes(location, lowest, highest, like)
+        check_width(file.name, highest)
+    indexes = _wanted_indexes(file, lowest, highest, like)
     vectors: dict[Role, tuple[str, pa.Array]] = {}
     if any(piece.null_count < len(piece) for piece in labels):
-        vectors["label"] = "label", typed_role(labels, "label", str(location), spelled=True)
+        vectors["label"] = "label", typed_role(labels, "label", file.name, spelled=True)
     if any(piece.null_count < len(piece) for piece in groups):
-        vectors["group"] = "qid", typed_role(groups, "group", str(location), spelled=True)
+        vectors["group"] = "qid", typed_role(groups, "group", file.name, spelled=True)
     names = [str(index) for index in indexes]
-    return Numbers(str(location), len(names), partial(_dense_blocks, location, indexes), vectors, names)
+    return Numbers(file.name, len(names), partial(_dense_blocks, file, indexes), vectors, names)
 
 
-def _wanted_indexes(location: Location, lowest: int, highest: int, like: Schema | None) -> Sequence[int]:
+def _wanted_indexes(file: TextFile, lowest: int, highest: int, like: Schema | None) -> Sequence[int]:
     """Indexes start at 1, unless the file uses 0 as scikit-learn's writer does."""
     if like is None:
         if highest < lowest:
-            raise InputError(f"{location} has no index:value entries, so no features.")
+            raise InputError(f"{file.name} has no index:value entries, so no features.")
         return range(lowest, highest + 1)
     if not (like.named and all(name.isdecimal() and len(name) < 8 for name in like.names)):
         return range(lowest, max(highest + 1, lowest + len(like.features)))
     indexes = [int(name) for name in like.names]
     if lowest == 0 and 0 not in indexes and "0" not in like.set_aside:
         raise InputError(
-            f"{location} counts its features from 0, but the model's start at 1. Write it so too."
+            f"{file.name} counts its features from 0, but the model's start at 1. Write it so too."
         )
     if lowest == 1 and 0 in indexes and highest == max(indexes) + 1 and str(highest) not in like.set_aside:
         raise InputError(
-            f"{location} counts its features from 1, but the model's start at 0. Write it so too."
+            f"{file.name} counts its features from 1, but the model's start at 0. Write it so too."
         )
     if highest > max(indexes) and str(highest) not in like.set_aside:
         messages.warn(
-            f"{location} has features up to {highest}; those past the model's {max(indexes)} are ignored."
+            f"{file.name} has features up to {highest}; those past the model's {max(indexes)} are ignored."
         )
     return indexes
 
 
-def _dense_blocks(location: Location, indexes: Sequence[int]) -> Iterator[np.ndarray]:
+def _dense_blocks(file: TextFile, indexes: Sequence[int]) -> Iterator[np.ndarray]:
     position = np.full(max(indexes) + 2, -1)  # the last stands for every higher index
     position[np.asarray(indexes)] = np.arange(len(indexes))
     step = block_rows(len(indexes))
-    for block in _blocks(location):
+    for block in _blocks(file):
         columns = position[np.minimum(block.indexes, len(position) - 1)]
         kept = columns >= 0
         rows, columns, values = block.rows[kept], columns[kept], block.values[kept]
@@ -88,25 +87,25 @@ def _dense_blocks(location: Location, indexes: Sequence[int]) -> Iterator[np.nda
             yield dense
 
 
-def _blocks(location: Location) -> Iterator[_Block]:
+def _blocks(file: TextFile) -> Iterator[_Block]:
     numbers: list[int] = []
     lines: list[str] = []
     size = 0
-    for number, line in numbered_lines(location):
+    for number, line in file.lines():
         if content := line.partition("#")[0].rstrip():
             numbers.append(number)
             lines.append(content)
             size += len(content)
         if size >= BLOCK_CHARACTERS:
-            yield _parse(location, numbers, lines)
+            yield _parse(file, numbers, lines)
             numbers, lines, size = [], [], 0
     if lines:
-        yield _parse(location, numbers, lines)
+        yield _parse(file, numbers, lines)
 
 
-def _parse(location: Location, numbers: list[int], lines: list[str]) -> _Block:
+def _parse(file: TextFile, numbers: list[int], lines: list[str]) -> _Block:
     def refuse(row: int, fault: str) -> InputError:
-        return InputError(f"{location}, line {numbers[row]}: {fault}")
+        return InputError(f"{file.name}, line {numbers[row]}: {fault}")
 
     labels, groups, rests = zip(*map(_split_line, lines), strict=True)
     for row, label in enumerate(labels):

@@ -1,43 +1,37 @@
-"""The bytes and the text of a file, whatever its compression and encoding."""
+"""Open a file as bytes or as text, whatever its compression and encoding."""
 
 import bz2
 import codecs
 import gzip
 import io
 import lzma
+import math
 import posixpath
+import re
 import zipfile
 import zlib
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator
 from contextlib import ExitStack, contextmanager
-from typing import Any, TextIO
+from dataclasses import dataclass
+from functools import cache, partial
+from typing import Any, BinaryIO, TextIO, cast
 
 import pyarrow as pa
 
+from distclass import messages
 from distclass.errors import InputError
 from distclass.inputs.tables.limits import MAX_LINE
 from distclass.inputs.tables.source import one_line
 from distclass.store.location import Location
 
 COMPRESSED = (".gz", ".bz2", ".xz", ".zst", ".zip")
-HEAD_BYTES = 1 << 16
+CHUNK_BYTES = 1 << 16
 _DAMAGE = (OSError, EOFError, UnicodeError, zlib.error, lzma.LZMAError, zipfile.BadZipFile, pa.ArrowException)
-_MARKS = (
-    (codecs.BOM_UTF32_LE, "utf-32"),  # before UTF-16, whose mark it starts with
-    (codecs.BOM_UTF32_BE, "utf-32"),
-    (codecs.BOM_UTF16_LE, "utf-16"),
-    (codecs.BOM_UTF16_BE, "utf-16"),
-)
-
-
-def _as_windows_1252(error: UnicodeError) -> tuple[str, int]:
-    assert isinstance(error, UnicodeDecodeError)
-    stray = error.object[error.start : error.end]
-    return "".join(bytes([byte]).decode("cp1252", "ignore") or chr(byte) for byte in stray), error.end
-
-
-# The first byte that is not UTF-8 may come after gigabytes of ASCII, so the choice is made byte by byte.
-codecs.register_error("distclass.cp1252", _as_windows_1252)
+_ENCODINGS = ["ascii", "utf_8", "utf_16", "utf_32", "cp1252"]
+_UNMARKED = ["utf_16_le", "utf_16_be", "utf_32_le", "utf_32_be"]  # without a byte-order mark
+_NOT_ASCII = bytes(range(128, 256))
+# Windows-1252 that is valid UTF-8 by chance: a word's last letter before a mark, as in „sehr groß“ or « café ».
+_UTF8_BY_CHANCE = re.compile("[ÉÍÓ-ßàáèéí][\xa0‘’“”«»…–—®°²³½]+")
 
 
 def suffix(name: str) -> str:
@@ -94,38 +88,150 @@ def _only_member(location: Location, stream: Any) -> Any:
 
 def read_head(location: Location) -> bytes:
     with open_bytes(location) as stream:
-        return bytes(stream.read(HEAD_BYTES))
+        return bytes(stream.read(CHUNK_BYTES))
 
 
-def encoding_of(head: bytes) -> str:
-    for mark, encoding in _MARKS:
-        if head.startswith(mark):
-            return encoding
-    even, odd = head[0::2].count(0), head[1::2].count(0)
-    if max(even, odd) > 0.4 * len(head) and min(even, odd) < 0.02 * len(head):
-        return "utf-16-be" if even > odd else "utf-16-le"
-    return "utf-8-sig"
+def check_encoding(name: str | None) -> None:
+    try:
+        b"text".decode(name or "ascii", "replace")
+    except (LookupError, ValueError) as error:
+        raise InputError(
+            f"--encoding {name!r} is not a text encoding. Give one such as utf-8, utf-16-le or cp1250."
+        ) from error
+
+
+def detect_encoding(sample: bytes, is_start: bool = True) -> str | None:
+    """Ask charset-normalizer for the encoding of some bytes. Return None if none of ours fits."""
+    from charset_normalizer import from_bytes
+
+    # Nearly any bytes are valid UTF-16, but there the separators and line ends of real text hold zero bytes.
+    may_be_wide = is_start and sample.count(0) > 1
+    if may_be_wide:
+        end = len(sample) // 4 * 4
+        while end and not sample[end - 2 : end].isascii():  # end between two characters
+            end -= 4
+        sample = sample[:end] or sample
+    # A table is no prose: by the default threshold, many a one is too chaotic for any encoding.
+    candidates = _ENCODINGS + _UNMARKED * may_be_wide
+    matches = from_bytes(sample, threshold=math.inf, cp_isolation=candidates, preemptive_behaviour=False)
+    ranked = [match.encoding for match in matches]
+    # In a few symbols it may find "Âµ" tidier than "µ".
+    return "utf_8" if ranked[:1] == ["cp1252"] and "utf_8" in ranked else next(iter(ranked), None)
 
 
 @contextmanager
-def open_text(location: Location) -> Iterator[TextIO]:
-    """The file as text in which every line ends in a line feed."""
-    encoding = encoding_of(read_head(location))
-    errors = "distclass.cp1252" if encoding == "utf-8-sig" else "strict"
+def open_text(
+    location: Location,
+    encoding: str | None = None,
+    cure: str = "save it as UTF-8",
+    warn: Callable[[str], None] = messages.warn,
+) -> Iterator[TextIO]:
+    """Open a file as text with line feeds and no byte-order mark. `cure` ends a message about the encoding."""
+    check_encoding(encoding)
     with open_bytes(location) as stream:
-        yield io.TextIOWrapper(stream, encoding, errors)
+        decoder = _Decoder(location, stream, encoding, cure, cache(warn))
+        yield io.TextIOWrapper(cast(BinaryIO, decoder), "utf-8-sig")
 
 
-def read_line(text: TextIO, name: object) -> str:
-    line = text.readline(MAX_LINE + 1)
-    if len(line) > MAX_LINE:
-        raise InputError(f"{name} has a line of over {MAX_LINE:,} characters, the limit. Is it a table?")
-    return line
+@dataclass(eq=False)
+class _Decoder(io.BufferedIOBase):
+    """Turns a stream into UTF-8. The first chunk that is not ASCII, however late, settles the encoding."""
+
+    location: Location
+    stream: Any
+    given: str | None
+    cure: str
+    warn: Callable[[str], None]
+
+    def __post_init__(self) -> None:
+        self._pieces = self._decoded()
+
+    def readable(self) -> bool:
+        return True
+
+    def read(self, size: int | None = -1) -> bytes:
+        return b"".join(self._pieces)  # a TextIOWrapper calls this only for all the rest
+
+    def read1(self, size: int = -1) -> bytes:
+        return next(filter(None, self._pieces), b"")  # and takes a piece of any size from this
+
+    def _chunks(self) -> Iterator[tuple[int, bytes, bool]]:
+        """Yield (offset, chunk, is_last). A chunk ends in an ASCII byte, so no character of UTF-8 is cut."""
+        start, held = 0, self.stream.read(CHUNK_BYTES)
+        while more := self.stream.read(CHUNK_BYTES):
+            chunk = held.rstrip(_NOT_ASCII) or held
+            yield start, chunk, False
+            start, held = start + len(chunk), held[len(chunk) :] + more
+        yield start, held, True
+
+    def _decoded(self) -> Iterator[bytes]:
+        encoding = self.given or "ascii"
+        decoder = codecs.getincrementaldecoder(encoding)()
+        for start, chunk, is_last in self._chunks():
+            if self.given:
+                chunk = chunk if start else chunk.removeprefix(codecs.BOM_UTF8)
+            elif encoding in ("ascii", "utf_8", "cp1252") and chunk.isascii() and (start or 0 not in chunk):
+                yield chunk
+                continue
+            elif encoding == "ascii":
+                encoding = (
+                    detect_encoding(chunk, is_start=not start) or "utf_8"
+                )  # whose error finds the place
+                decoder = codecs.getincrementaldecoder(encoding)()
+            try:
+                piece = decoder.decode(chunk, is_last).encode()
+            except UnicodeError as error:
+                fault = (
+                    f"is not valid {self.given}"
+                    if self.given
+                    else "mixes encodings, has a rare one or is cut short"
+                )
+                raise self._refusal(fault, start, chunk, getattr(error, "start", 0)) from error
+            if encoding == "cp1252" and not self.given:
+                if stray := _utf8_within(chunk):
+                    raise self._refusal("mixes UTF-8 with Windows-1252", start, chunk, chunk.find(stray))
+                self.warn(
+                    f"{self.location} is not UTF-8, so it is read as Windows-1252. If that is wrong, {self.cure}."
+                )
+            yield piece
+
+    def _refusal(self, fault: str, start: int, chunk: bytes, at: int) -> InputError:
+        with open_bytes(self.location) as stream:  # lines are counted only now, to keep good files fast
+            sizes = (min(CHUNK_BYTES, start + at - done) for done in range(0, start + at, CHUNK_BYTES))
+            line = 1 + sum(stream.read(size).count(b"\n") for size in sizes)
+        near = chunk[max(0, at - 20) : at + 20].replace(b"\0", b"").decode(errors="replace")
+        return InputError(
+            f"{self.location} {fault}: see line {line}, near {near!r}. To read it, {self.cure}."
+        )
 
 
-def numbered_lines(location: Location) -> Iterator[tuple[int, str]]:
-    """The lines that are not blank, without padding, each with its number."""
-    with open_text(location) as text:
-        for number, line in enumerate(iter(lambda: read_line(text, location), ""), start=1):
-            if stripped := line.strip():
-                yield number, stripped
+def _utf8_within(chunk: bytes) -> bytes | None:
+    """Find text in UTF-8 among bytes of Windows-1252, in which it would turn into "Ã©" and the like."""
+    valid = chunk.decode(errors="ignore")
+    runs = () if valid.isascii() else (run.encode() for run in re.findall(r"[^\x00-\x7f]+", valid))
+    return next((run for run in runs if not _UTF8_BY_CHANCE.fullmatch(run.decode("cp1252"))), None)
+
+
+class TextFile:
+    """A table's file of text, which is opened several times but gives each warning once."""
+
+    def __init__(self, location: Location, encoding: str | None) -> None:
+        self.name = str(location)
+        self.warn = cache(messages.warn)
+        cure = "name its encoding with --encoding, or save it as UTF-8"
+        self.open = partial(open_text, location, encoding, cure, self.warn)
+
+    def read_line(self, text: TextIO) -> str:
+        line = text.readline(MAX_LINE + 1)
+        if len(line) > MAX_LINE:
+            raise InputError(
+                f"{self.name} has a line of over {MAX_LINE:,} characters, the limit. Is it a table?"
+            )
+        return line
+
+    def lines(self) -> Iterator[tuple[int, str]]:
+        """Yield the lines that are not blank, without padding, each after its number."""
+        with self.open() as text:
+            for number, line in enumerate(iter(partial(self.read_line, text), ""), start=1):
+                if stripped := line.strip():
+                    yield number, stripped

@@ -9,7 +9,7 @@ from dataclasses import dataclass
 from itertools import compress
 from typing import IO, Any
 
-from distclass.errors import InputError
+from distclass.errors import InputError, missing_extra
 from distclass.inputs.tables.header import is_blank
 from distclass.inputs.tables.limits import MAX_SHEET_CELLS
 from distclass.inputs.tables.names import Names
@@ -31,7 +31,7 @@ def read_sheets(location: Location, wanted: str | None) -> dict[str, Sheet]:
     try:
         import python_calamine as calamine
     except ImportError as error:
-        raise InputError(f"{location} is a workbook, which needs: pip install 'distclass[excel]'") from error
+        raise InputError(missing_extra(f"The workbook {location}", "excel")) from error
     with open_bytes(location) as stream, refusing_damage(location, Exception), _panics_as_errors():
         content = stream.read()
         _check_extent(location, content)

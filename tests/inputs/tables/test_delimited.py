@@ -47,7 +47,6 @@ TWINS = {
     "byte-order mark": CLEAN.encode("utf-8-sig"),
     "utf-16": CLEAN.encode("utf-16"),
     "utf-16 unmarked": CLEAN.encode("utf-16-le"),
-    "windows-1252": CLEAN.encode("cp1252"),
     "crlf": CLEAN.replace("\n", "\r\n"),
     "cr": CLEAN.replace("\n", "\r"),
     "no last newline": CLEAN.rstrip(),
@@ -121,9 +120,15 @@ def test_a_late_change_of_decimal_mark_is_refused(read_text, small_blocks):
         read_text(text)
 
 
+def test_windows_1252_reads_as_its_clean_twin(read_text):
+    with pytest.warns(DistclassWarning, match="read as Windows-1252"):
+        assert read_text(CLEAN.encode("cp1252")).content == CONTENT
+
+
 def test_a_late_byte_of_windows_1252(read_text):
     text = "\n".join([*long_table(8000), "1,2,bénin"])
-    assert read_text(text.encode("cp1252")).labels[-1] == "bénin"
+    with pytest.warns(DistclassWarning, match="read as Windows-1252"):
+        assert read_text(text.encode("cp1252")).labels[-1] == "bénin"
 
 
 @pytest.mark.parametrize(

@@ -59,5 +59,5 @@ def test_a_vast_sheet_is_refused_before_it_is_allocated(read, workbook):
 
 def test_the_missing_extra_is_named(read, workbook, monkeypatch):
     monkeypatch.setitem(sys.modules, "python_calamine", None)
-    with pytest.raises(InputError, match=r"pip install 'distclass\[excel\]'"):
+    with pytest.raises(InputError, match=r'pip install "\.\[excel\]"'):
         read(workbook(Data=CASES))
