@@ -1,15 +1,13 @@
 """The one way that kernels are compiled: serial, without the GIL, and cached where that is possible."""
 
-import os
-import zlib
 from collections.abc import Callable
-from functools import cache
 from pathlib import Path
 from typing import Any, TypeVar, cast
 
-import llvmlite.binding as llvm
 import numba
 import numpy as np
+
+from distclass.kernels.cache_folder import cache_folder
 
 F = TypeVar("F", bound=Callable[..., Any])
 
@@ -41,21 +39,11 @@ def _compile(function: F, fastmath: bool) -> F:
     options: dict[str, Any] = {"nogil": True, "fastmath": fastmath, "error_model": "numpy"}
     config: Any = numba.config  # numba makes its settings at run time
     chosen = config.CACHE_DIR
-    config.CACHE_DIR = _cache_folder(chosen)  # read as a function is decorated, and only then
+    folder = cache_folder(chosen)  # None in a read-only install with no home folder
+    config.CACHE_DIR = folder or chosen  # read as a function is decorated, and only then
     try:
-        return cast(F, numba.njit(cache=True, **options)(function))
-    except RuntimeError:  # nowhere to write: a read-only install with no home folder
+        return cast(F, numba.njit(cache=folder is not None, **options)(function))
+    except RuntimeError:  # numba could not write there after all
         return cast(F, numba.njit(**options)(function))
     finally:
         config.CACHE_DIR = chosen
-
-
-@cache
-def _cache_folder(chosen: str) -> str:
-    """One for each kind of processor: nodes that fill a shared cache at once can get each other's code."""
-    here = Path(__file__).parent
-    beside = (
-        here / "__pycache__" if os.access(here, os.W_OK) else Path(os.path.expanduser("~/.cache/distclass"))
-    )
-    processor = llvm.get_host_cpu_name() + llvm.get_host_cpu_features().flatten()
-    return os.path.join(chosen or beside, f"cpu-{zlib.crc32(processor.encode()):08x}")
