@@ -3,18 +3,16 @@
 from distclass.inputs.tables.cells import as_text, is_text, tidy
 from distclass.inputs.tables.formats import FORMATS, is_table, open_columns, open_table
 from distclass.inputs.tables.guards import COUNTER, DROPPED, EMPTY, NEAR_UNIQUE
-from distclass.inputs.tables.label_sheet import LabelSheet, join_label_sheet
-from distclass.inputs.tables.limits import MAX_CATEGORIES
+from distclass.inputs.tables.label_sheet import LabelSheet
 from distclass.inputs.tables.names import Names, folded
-from distclass.inputs.tables.reading import column_names, read_table, read_text_columns
-from distclass.inputs.tables.role_typing import labels_by_pattern, role_values, typed_role
-from distclass.inputs.tables.roles import RoleColumns, find_roles
+from distclass.inputs.tables.reading import Table, join_label_sheet, read_table, warn_of_idle_options
+from distclass.inputs.tables.roles import RoleColumns, find_roles, labels_by_pattern, role_values, typed_role
 from distclass.inputs.tables.source import (
+    MAX_CATEGORIES,
     Columns,
     Numbers,
     ReadOptions,
     Request,
-    Table,
     header_names,
     read_options,
 )
@@ -36,7 +34,6 @@ __all__ = [
     "RoleColumns",
     "Table",
     "as_text",
-    "column_names",
     "find_roles",
     "folded",
     "header_names",
@@ -49,8 +46,8 @@ __all__ = [
     "open_text",
     "read_options",
     "read_table",
-    "read_text_columns",
     "role_values",
     "tidy",
     "typed_role",
+    "warn_of_idle_options",
 ]

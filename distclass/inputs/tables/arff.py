@@ -1,4 +1,4 @@
-"""Weka's ARFF, dense and sparse."""
+"""Read Weka's ARFF, dense and sparse."""
 
 import re
 from collections.abc import Iterator
@@ -11,9 +11,19 @@ import pyarrow.compute as pc
 
 from distclass.errors import InputError, quoted
 from distclass.inputs.tables import cells
-from distclass.inputs.tables.limits import block_rows, check_width
-from distclass.inputs.tables.source import Batch, Columns, Request, rows_on_lines, shortened, text_batch
+from distclass.inputs.tables.source import (
+    Batch,
+    Columns,
+    ReadOptions,
+    Request,
+    block_rows,
+    check_width,
+    rows_after,
+    shortened,
+    text_batch,
+)
 from distclass.inputs.tables.streams import TextFile
+from distclass.store.location import Location
 
 _QUOTED = r"""'(?:[^'\\]|\\.)*+'|"(?:[^"\\]|\\.)*+\""""
 _ATTRIBUTE = re.compile(rf"@attribute\s+({_QUOTED}|[^\s{{]++)\s*+(.+)", re.IGNORECASE)
@@ -36,13 +46,15 @@ class _Attribute:
         return "0" if self.kind in _NUMERIC else next(iter(self.categories), None)
 
 
-def open_arff(file: TextFile) -> Columns:
+def open_arff(location: Location, options: ReadOptions) -> Columns:
+    file = TextFile(location, options["encoding"])
     attributes, data_line = _read_header(file)
     names = [attribute.name for attribute in attributes]
     return Columns(
         file.name,
         names,
         partial(_batches, file, attributes, data_line),
+        "arff",
         spelled=True,
         decimal=".",
         numeric=frozenset(a.name for a in attributes if a.kind in _NUMERIC),
@@ -91,7 +103,7 @@ def _unquoted(field: str) -> str:
 
 
 def _fields(text: str, where: str) -> list[str]:
-    """What lies between the commas, still in its quotes, up to any comment."""
+    """Split at the commas, up to any comment. Fields keep their quotes."""
     if not any(mark in text for mark in "'\"%"):
         return [field.strip() for field in text.split(",")]
     fields, at = [], 0
@@ -145,7 +157,7 @@ def _batches(file: TextFile, attributes: list[_Attribute], data_line: int, _: Re
         numbered = list(islice(lines, block_rows(4 * len(names))))  # Python's strings are large
         if done and not numbered:
             return
-        place = rows_on_lines(name, done, [number for number, _ in numbered])
+        place = rows_after(name, done, [number for number, _ in numbered])
         rows = [
             _sparse_row(line, omitted, place(row))
             if line[0] == "{"

@@ -1,27 +1,29 @@
-"""Array files (.npy, .npz, MATLAB) and sparse matrices."""
+"""Read array files (.npy, .npz, MATLAB) and sparse matrices. Nothing is ever unpickled."""
 
 import io
+import math
 import subprocess
 import sys
+import tokenize
 import zipfile
-from collections.abc import Iterator, Mapping
-from contextlib import contextmanager
+from collections.abc import Callable, Iterator, Mapping
+from contextlib import AbstractContextManager, contextmanager
 from functools import partial
 from typing import Any
 
 import numpy as np
 import pyarrow as pa
+from numpy.lib import format as npy_format
 
 from distclass import messages
 from distclass.errors import InputError, quoted
-from distclass.inputs.tables.limits import block_rows
 from distclass.inputs.tables.names import Names
-from distclass.inputs.tables.npy import NpyArray
-from distclass.inputs.tables.role_typing import labels_by_pattern, python_vector, typed_role
-from distclass.inputs.tables.source import ROLES, Numbers, ReadOptions, Role
+from distclass.inputs.tables.roles import labels_by_pattern, python_vector, typed_role
+from distclass.inputs.tables.source import ROLES, Numbers, ReadOptions, Role, block_rows
 from distclass.inputs.tables.streams import open_bytes, refusing_damage
 from distclass.store.location import Location
 
+_READ_BYTES = 16 << 20
 _USUAL_NAMES = {
     "features": ("X", "features", "data", "fea"),
     "label": ("y", "label", "labels", "target", "gnd"),
@@ -30,12 +32,70 @@ _USUAL_NAMES = {
 }
 
 
-def open_npy(location: Location) -> Numbers:
-    return _matrix(str(location), NpyArray(str(location), partial(open_bytes, location)), {})
+class NpyArray:
+    """Streams one array in NumPy's .npy format."""
+
+    def __init__(self, name: str, opener: Callable[[], AbstractContextManager[Any]]) -> None:
+        self.name = name
+        self._open = opener
+        with (
+            opener() as stream,
+            refusing_damage(name, ValueError, SyntaxError, TypeError, tokenize.TokenError),
+        ):
+            old = npy_format.read_magic(stream) == (1, 0)
+            read_header = npy_format.read_array_header_1_0 if old else npy_format.read_array_header_2_0
+            self.shape, self._by_column, self.dtype = read_header(stream)
+            self._offset = stream.tell()
+        if min(self.shape, default=0) < 0:
+            raise InputError(f"{name} is damaged: its shape is {self.shape}.")
+
+    def whole(self) -> np.ndarray:
+        with self._open() as stream:
+            stream.read(self._offset)
+            values = self._read(stream, math.prod(self.shape))
+        return values.reshape(self.shape, order="F" if self._by_column else "C")
+
+    def blocks(self) -> Iterator[np.ndarray]:
+        rows, width = self.shape
+        step = block_rows(width)
+        with self._open() as stream:
+            stream.read(self._offset)
+            for start in range(0, rows, step):
+                count = min(step, rows - start)
+                if self._by_column:
+                    yield np.stack([self._column(stream, c, start, count) for c in range(width)], axis=1)
+                else:
+                    yield self._read(stream, count * width).reshape(count, width)
+
+    def _column(self, stream: Any, column: int, start: int, count: int) -> np.ndarray:
+        with refusing_damage(self.name, OverflowError, ValueError):
+            stream.seek(self._offset + (column * self.shape[0] + start) * self.dtype.itemsize)
+        return self._read(stream, count)
+
+    def _read(self, stream: Any, count: int) -> np.ndarray:
+        if self.dtype.hasobject or self.dtype.itemsize == 0:
+            raise InputError(
+                f"{self.name} holds Python objects, which could run code when loaded. "
+                "Save it again after .astype(float) or .astype(str)."
+            )
+        # Memory grows with the bytes that are really there, not with what the header claims.
+        content, size = bytearray(), count * self.dtype.itemsize
+        while len(content) < size:
+            piece = stream.read(min(_READ_BYTES, size - len(content)))
+            if not piece:
+                raise InputError(
+                    f"{self.name} is cut short: it should hold {self.shape}. Copy or save it again."
+                )
+            content += piece
+        return np.frombuffer(content, self.dtype)
+
+
+def open_npy(location: Location, _: ReadOptions) -> Numbers:
+    return _matrix(str(location), NpyArray(str(location), partial(open_bytes, location)), "npy", {})
 
 
 def open_sparse(matrix: Any) -> Numbers:
-    return _matrix("The sparse matrix", matrix, {})
+    return _matrix("The sparse matrix", matrix, "memory", {})
 
 
 def open_npz(location: Location, options: ReadOptions) -> Numbers:
@@ -47,11 +107,14 @@ def open_npz(location: Location, options: ReadOptions) -> Numbers:
     with _open_archive(location) as archive:
         files = [name for name in archive.namelist() if name.endswith(".npy")]
     if {"format.npy", "shape.npy", "data.npy"} <= set(files):
-        return _matrix(str(location), _load_sparse(location), {})
+        from scipy import sparse
+
+        with open_bytes(location) as stream, refusing_damage(location, Exception):
+            return _matrix(str(location), sparse.load_npz(stream), "npz", {})  # it does not unpickle
     arrays = {
         file[:-4]: NpyArray(f"{location}, array {file[:-4]!r}", partial(member, file)) for file in files
     }
-    return _from_variables(str(location), arrays, options)
+    return _from_variables(str(location), arrays, "npz", options)
 
 
 @contextmanager
@@ -62,13 +125,6 @@ def _open_archive(location: Location) -> Iterator[zipfile.ZipFile]:
         zipfile.ZipFile(stream) as archive,
     ):
         yield archive
-
-
-def _load_sparse(location: Location) -> Any:
-    from scipy import sparse
-
-    with open_bytes(location) as stream, refusing_damage(location, Exception):
-        return sparse.load_npz(stream)  # it does not unpickle
 
 
 def open_matlab(location: Location, options: ReadOptions) -> Numbers:
@@ -84,7 +140,7 @@ def open_matlab(location: Location, options: ReadOptions) -> Numbers:
     arrays = {
         name: value for name, value in variables.items() if hasattr(value, "shape") and name[:2] != "__"
     }
-    return _from_variables(str(location), arrays, options)
+    return _from_variables(str(location), arrays, "mat", options)
 
 
 def _check_loadable(location: Location, content: bytes) -> None:
@@ -95,7 +151,7 @@ def _check_loadable(location: Location, content: bytes) -> None:
         raise InputError(f"{location} cannot be read; it is damaged or too large for memory. Save it again.")
 
 
-def _from_variables(source: str, arrays: Mapping[str, Any], options: ReadOptions) -> Numbers:
+def _from_variables(source: str, arrays: Mapping[str, Any], format: str, options: ReadOptions) -> Numbers:
     names = Names(source, arrays, "array")
     roles = {role: name for role in ROLES if (name := _role_array(names, role, options)) is not None}
     others = {name: array for name, array in arrays.items() if name not in roles.values()}
@@ -106,7 +162,7 @@ def _from_variables(source: str, arrays: Mapping[str, Any], options: ReadOptions
         role: (name, _vector(f"{source}, array {name!r}", arrays[name], role, options))
         for role, name in roles.items()
     }
-    return _matrix(source, arrays[features], vectors)
+    return _matrix(source, arrays[features], format, vectors)
 
 
 def _role_array(names: Names, role: Role, options: ReadOptions) -> str | None:
@@ -134,16 +190,11 @@ def _vector(where: str, array: Any, role: Role, options: ReadOptions) -> pa.Arra
     values = array.whole().reshape(-1) if isinstance(array, NpyArray) else _matlab_vector(array)
     with refusing_damage(where, ValueError, SystemError):
         pieces = [python_vector(values, where)]
-    pattern = _label_pattern(options)
+    trained = None if options["label"] else options["model_schema"]
+    pattern = options["label_pattern"] or (trained.label_pattern if trained else None)
     if role == "label" and pattern is not None:
         return labels_by_pattern(pieces, pattern, where, required=options["label_pattern"] is not None)
     return typed_role(pieces, role, where)
-
-
-def _label_pattern(options: ReadOptions) -> str | None:
-    return options["label_pattern"] or (
-        options["model_schema"].label_pattern if options["model_schema"] and not options["label"] else None
-    )
 
 
 def _matlab_vector(array: Any) -> np.ndarray:
@@ -155,7 +206,7 @@ def _matlab_vector(array: Any) -> np.ndarray:
     return np.asarray(values)
 
 
-def _matrix(source: str, array: Any, vectors: Mapping[Role, tuple[str, pa.Array]]) -> Numbers:
+def _matrix(source: str, array: Any, format: str, vectors: Mapping[Role, tuple[str, pa.Array]]) -> Numbers:
     if array.dtype.hasobject:
         raise InputError(
             f"{source} holds Python objects or cells, which are never loaded. Save the features as numbers."
@@ -170,7 +221,7 @@ def _matrix(source: str, array: Any, vectors: Mapping[Role, tuple[str, pa.Array]
             raise InputError(
                 f"{source} has {array.shape[0]} rows, but {name!r} has {len(values)} values. {hint}"
             )
-    return Numbers(source, array.shape[1], partial(_blocks, source, array), vectors)
+    return Numbers(source, array.shape[1], partial(_blocks, source, array), format, vectors)
 
 
 def _blocks(source: str, array: Any) -> Iterator[np.ndarray]:

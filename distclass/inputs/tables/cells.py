@@ -1,7 +1,7 @@
-"""What the text in a cell means: nothing, a number in some notation, or a word."""
+"""Tell what the text in a cell means: nothing, a number in some notation, or a word."""
 
 import re
-from collections.abc import Sequence
+from collections.abc import Mapping, Sequence
 from dataclasses import dataclass
 from functools import lru_cache
 
@@ -9,12 +9,21 @@ import numpy as np
 import pyarrow as pa
 import pyarrow.compute as pc
 
+from distclass import messages
+from distclass.errors import InputError, quoted
+from distclass.inputs.tables.source import Columns, shortened
+
 MISSING = ("", "?", "NA", "N/A", "n/a", "NaN", "nan", "#N/A", "<NA>", "NULL")
 # Among numbers these can only mean "missing". Among words they may be a class.
 MISSING_NUMBER = (*MISSING, "na", "Na", "NAN", "-nan", "N/a", "n.a.", "null", "Null", "None", ".", "\\N")
 
 _SPACES = " \u00a0\u202f'’"  # these group thousands beside either decimal mark
 _ANY_NUMBER = re.compile(r"[+\-−]?((\d[\d.,]*|[.,]\d+)(e[+-]?\d+)?|inf|infinity)", re.IGNORECASE)
+MOST_NUMBERED_CATEGORIES = 30  # grades, stages and chromosomes mix numbers and words; more are measurements
+_EITHER_WAY = r"^[+\-−]?[1-9]\d{0,2}[.,]\d{3}$"
+_DECISIVE_CELLS = 20
+_DECORATED = r"^(\([\d.,]+\)|[\d.,]+-|[<>≤≥~]=? ?[\d.,]+)$"  # accountants' negatives, and detection limits
+_MOST_BANDS = 12  # 1, 2, 3, >3 are categories
 
 
 @dataclass(frozen=True)
@@ -37,8 +46,11 @@ class Notation:
         return rf"(?i)^[+\-−]?(({whole}({mark}\d*)?|{mark}\d+)(e[+-]?\d+)?|inf|infinity)$"
 
 
+_POINT, _COMMA = Notation(".", grouped=True), Notation(",", grouped=True)
+
+
 def looks_numeric(cell: str) -> bool:
-    """Whether this could be a number in any notation."""
+    """Tell whether this could be a number in any notation."""
     return _ANY_NUMBER.fullmatch(cell) is not None
 
 
@@ -56,7 +68,7 @@ def decoded(values: pa.Array) -> pa.Array:
 
 
 def as_text(values: pa.Array) -> pa.Array:
-    """Any plain values as text; NaN is null."""
+    """Turn any plain values into text, and NaN into null."""
     values = decoded(values)
     if values.type == pa.string():
         return values
@@ -79,7 +91,7 @@ def without(text: pa.Array, tokens: Sequence[str]) -> pa.Array:
 
 
 def tidy(values: pa.Array, missing: Sequence[str] = MISSING) -> pa.Array:
-    """The values as text without padding, null where they spell "missing"."""
+    """Turn values into text without padding, and into null where they spell "missing"."""
     return without(pc.utf8_trim_whitespace(as_text(values)), missing)
 
 
@@ -96,7 +108,7 @@ def first_true(mask: pa.Array) -> int | None:
 
 
 def plain_numbers(text: pa.Array) -> pa.Array | None:
-    """The numbers, if every cell is one as a program would write it."""
+    """Parse the cells, if every one is a number as a program would write it."""
     try:
         return text.cast(pa.float64())
     except pa.ArrowInvalid:
@@ -104,7 +116,7 @@ def plain_numbers(text: pa.Array) -> pa.Array | None:
 
 
 def parse_numbers(text: pa.Array, notation: Notation) -> tuple[pa.Array, int | None]:
-    """Tidy text as float64, and the position of the first cell that is no number, if there is one."""
+    """Parse tidy text as float64. Also return the position of the first cell that is no number, if any."""
     if notation.truth:
         spellings = pa.array(["false", "true", "0", "1"])
         numbers = pc.bit_wise_and(pc.index_in(pc.utf8_lower(text), spellings), 1).cast(pa.float64())
@@ -119,7 +131,7 @@ def parse_numbers(text: pa.Array, notation: Notation) -> tuple[pa.Array, int | N
 
 
 def as_floats(numbers: pa.Array) -> np.ndarray:
-    """Typed numbers as float64, with NaN for null."""
+    """Convert typed numbers to float64, with NaN for null."""
     if pa.types.is_decimal(numbers.type):
         numbers = numbers.cast(pa.string())  # the direct cast does not round to the nearest
     if numbers.type != pa.float64():
@@ -128,7 +140,7 @@ def as_floats(numbers: pa.Array) -> np.ndarray:
 
 
 def joined(pieces: Sequence[pa.Array]) -> pa.Array:
-    """The pieces of a column as one array. The parts of a folder need not agree on its type."""
+    """Join the pieces of a column. The parts of a folder need not agree on its type."""
     pieces = [decoded(piece) for piece in pieces]
     if len(pieces) == 1:
         return pieces[0]
@@ -148,3 +160,99 @@ def _converted(piece: pa.Array, kind: pa.DataType) -> pa.Array:
     if piece.null_count == len(piece):
         return pa.nulls(len(piece), kind)
     return as_text(piece) if kind == pa.string() else piece.cast(kind, safe=False)
+
+
+def find_notations(source: Columns, columns: Mapping[str, pa.Array]) -> dict[str, Notation]:
+    """Find each column's notation. Where its own cells leave that open, the other columns decide."""
+    texts = {name: without(c, MISSING_NUMBER).drop_null() for name, c in columns.items() if is_text(c.type)}
+    marks = {
+        name: "." if name in source.pointed else source.decimal or _evident_mark(text)
+        for name, text in texts.items()
+    }
+    evident = {mark for name, mark in marks.items() if mark and name not in source.pointed}
+    notations = {
+        name: _notation(text, marks[name] or _presumed_mark(source, name, text, evident))
+        for name, text in texts.items()
+    }
+    if "," in marks.values() and source.decimal is None:
+        messages.note(f"{source.name} is read with decimal commas.")
+    return dict.fromkeys(columns, Notation(source.decimal or ".")) | notations
+
+
+def _evident_mark(text: pa.Array) -> str | None:
+    """Find the decimal mark that most cells need, if any cell is a number in only one way."""
+    if plain_numbers(text[:_DECISIVE_CELLS]) is not None and plain_numbers(text) is not None:
+        pointed = text.filter(pc.match_substring(text, "."))
+        decisive = any(not all_match(part, _EITHER_WAY) for part in (pointed[:_DECISIVE_CELLS], pointed))
+        return "." if decisive else None
+    point, comma = matches(text, _POINT.pattern), matches(text, _COMMA.pattern)
+    if 2 * pc.or_(point, comma).true_count <= len(text):
+        return None
+    for_point, for_comma = pc.and_not(point, comma).true_count, pc.and_not(comma, point).true_count
+    return None if for_point == for_comma == 0 else "." if for_point >= for_comma else ","
+
+
+def _presumed_mark(source: Columns, name: str, text: pa.Array, evident: set[str]) -> str:
+    """Choose the mark of a column whose own cells allow either, given the marks that other columns need."""
+    if len(evident) == 1:
+        return next(iter(evident))
+    open_cells = text.filter(matches(text, _EITHER_WAY))
+    with_comma = open_cells.filter(pc.match_substring(open_cells, ","))
+    if len(open_cells) == 0 or 2 * matches(text, _POINT.pattern).true_count <= len(text):
+        return "."
+    example = (with_comma or open_cells)[0]
+    doubt = f"{source.name}, column {name!r}: {shortened(example)} may have decimals or thousands."
+    if with_comma and not source.semicolons:
+        raise InputError(
+            f"{doubt} Say which mark is decimal: --format decimal-comma or --format decimal-point."
+        )
+    if source.semicolons or evident:
+        other = "decimal-point" if with_comma else "decimal-comma"
+        messages.warn(f"{doubt} It is read as decimals; for thousands, give --format {other}.")
+    return "," if with_comma else "."
+
+
+def _notation(text: pa.Array, mark: str) -> Notation:
+    if mark == "." and plain_numbers(text) is not None:
+        return Notation()
+    if len(text) and all_match(text, "(?i)^(true|false)$"):
+        return Notation(truth=True)
+    plain, grouped = Notation(mark), Notation(mark, grouped=True)
+    with_groups = text.filter(pc.and_not(matches(text, grouped.pattern), matches(text, plain.pattern)))
+    # A lone 1,234 among 0.5 and 1.7 is more likely a slip than a thousand.
+    doubtful = all_match(with_groups, _EITHER_WAY) and pc.match_substring(text, mark).true_count
+    return grouped if len(with_groups) and not doubtful else plain
+
+
+def holds_numbers(text: pa.Array, notation: Notation) -> bool:
+    """Tell whether the column is meant as numbers, in which case any word in it is a mistake."""
+    if plain_numbers(text) is not None:
+        return True
+    filled = without(text, MISSING_NUMBER)
+    parsed, first_word = parse_numbers(filled, notation)
+    numbers = parsed.drop_null()
+    if first_word is None or len(numbers) == 0:
+        return len(numbers) > 0 or len(text) == 0
+    words = filled.filter(parsed.is_null()).drop_null()
+    if len(pc.unique(numbers)) > max(MOST_NUMBERED_CATEGORIES, len(pc.unique(words))):
+        return True
+    if all_match(words, _DECORATED) and len(pc.unique(filled)) > _MOST_BANDS:
+        return True
+    has_fractions = pc.not_equal(numbers, pc.floor(numbers)).true_count > 0
+    return len(numbers) > len(words) and (has_fractions or len(words) <= max(2, 0.02 * len(text)))
+
+
+def review_categories(source: str, name: str, categories: Sequence[str]) -> None:
+    """Object, once all rows are read, to guessed categories that look like damaged numbers."""
+    words = [category for category in categories if not looks_numeric(category)]
+    numbers = len(categories) - len(words)
+    if words and numbers > max(MOST_NUMBERED_CATEGORIES, len(words)):
+        raise InputError(
+            f"{source}, column {name!r} starts with words such as {shortened(words[0])}, but holds "
+            f"{numbers:,} different numbers. Empty those cells, or give --categorical or --drop."
+        )
+    if words and numbers:
+        messages.warn(
+            f"Column {name!r} mixes numbers with {quoted(words, most=3)}, so it is read as "
+            f"{len(categories)} categories. --categorical {name!r} confirms that."
+        )

@@ -1,9 +1,12 @@
-"""CSV and its relatives, streamed in blocks of whole rows.
+"""Read CSV and its relatives, in blocks of whole rows.
 
 pyarrow parses each block. One that it rejects, or might read differently, goes through Python's csv module,
 which forgives more and knows the line of a fault.
 """
 
+import csv
+import io
+import re
 from collections import deque
 from collections.abc import Iterator
 from concurrent.futures import Future, ThreadPoolExecutor
@@ -16,12 +19,9 @@ import pyarrow as pa
 import pyarrow.compute as pc
 from pyarrow import csv as arrow_csv
 
-from distclass import messages
 from distclass.errors import InputError
 from distclass.inputs.tables import cells
-from distclass.inputs.tables.dialect import SPACES, Dialect, find_dialect
-from distclass.inputs.tables.header import HEAD_ROWS, find_header, is_blank, is_total
-from distclass.inputs.tables.limits import MAX_LINE
+from distclass.inputs.tables.header import HEAD_ROWS, find_header, is_blank, is_total, usual_width
 from distclass.inputs.tables.source import (
     UNNAMED,
     Batch,
@@ -31,35 +31,37 @@ from distclass.inputs.tables.source import (
     shortened,
     text_batch,
 )
-from distclass.inputs.tables.streams import TextFile
+from distclass.inputs.tables.streams import MAX_LINE, TextFile
+from distclass.store.location import Location
 
-_Cells = dict[str, pa.Array]
-
+SPACES = " "  # any run of spaces and tabs
+_SEPARATORS = "\t;|,"  # the comma is last, because it also occurs inside numbers
+_SEP_LINE = re.compile(r'"?sep=([^"\n])"?[,;\t]*\n', re.IGNORECASE)
+_SPACED_CELL = re.compile(r'"((?:[^"]|"")*+)"(?!\S)|(\S+)')
 BLOCK_CHARACTERS = 8 << 20
 _HEAD_CHARACTERS = 1 << 18
 _FEWEST_HEAD_LINES = 12
 _LONG_ROW = "Put quotes around a cell that holds the separator."
 _SHORT_ROW = "Complete or remove the line; the file may be cut short."
 
-
-def open_delimited(file: TextFile, options: ReadOptions, separator: str | None = None) -> Columns:
-    name, head = file.name, _read_head(file)
-    dialect, declared = find_dialect(head, separator)
-    rows = list(islice(dialect.rows(head, name), declared, HEAD_ROWS))
-    header = find_header(name, [row for _, _, row in rows], options)
-    if header.titles:
-        messages.note(f"{name}: the table starts on line {rows[header.titles][0]}; what is above is skipped.")
-    skipped = rows[header.first_row - 1][1] if header.first_row else declared
-    reader = _Reader(file, dialect, header.names, skipped)
-    return Columns(name, header.names, reader.batches, spelled=True, semicolons=dialect.separator == ";")
+_Cells = dict[str, pa.Array]
 
 
-def _read_head(file: TextFile) -> str:
+def open_delimited(location: Location, options: ReadOptions, separator: str | None = None) -> Columns:
+    """Find the separator and the header in a file's first lines."""
+    file = TextFile(location, options["encoding"])
     with file.open() as text:
         head = text.read(_HEAD_CHARACTERS) + file.read_line(text)
         while head.count("\n") < _FEWEST_HEAD_LINES and (line := file.read_line(text)):
             head += line
-    return head
+    declared = _SEP_LINE.match(head)  # by Excel
+    separator = separator or (declared.group(1) if declared else _likeliest_separator(head))
+    rows = list(islice(_rows(head, separator, file.name), bool(declared), HEAD_ROWS))
+    header = find_header(file.name, [row for _, _, row in rows], options)
+    header.note_titles(file.name, [line for line, _, _ in rows])
+    skipped = rows[header.first_row - 1][1] if header.first_row else int(bool(declared))
+    reader = _Reader(file, separator, header.names, skipped)
+    return Columns(file.name, header.names, reader.batches, "csv", spelled=True, semicolons=separator == ";")
 
 
 @dataclass(frozen=True)
@@ -72,7 +74,7 @@ class _Block:
 @dataclass
 class _Reader:
     file: TextFile
-    dialect: Dialect
+    separator: str
     names: list[str]
     skipped_lines: int
 
@@ -81,7 +83,7 @@ class _Reader:
         for block, columns in self._parsed_ahead(request):
             place = partial(self._place, block, done)
             if columns is None:
-                batch = text_batch(self.names, [row for _, row in self._rows(block)], place)
+                batch = text_batch(self.names, [row for _, row in self._checked_rows(block)], place)
             else:
                 batch = Batch(columns, len(columns[self.names[0]]), place)
             yield self._without_total(batch) if block.is_last else batch
@@ -111,7 +113,7 @@ class _Reader:
 
     def _whole_rows(self, text: TextIO, first: str, lines_before: int) -> str:
         content = "".join([first, text.read(BLOCK_CHARACTERS), self.file.read_line(text)])
-        opened = self.dialect.open_quote(content)
+        opened = _open_quote(content, self.separator)
         if opened is None:
             return content
         # The block ends inside a quoted cell: add lines until one ends outside.
@@ -119,10 +121,10 @@ class _Reader:
         while length < MAX_LINE and (line := self.file.read_line(text)):
             pieces.append(line)
             length += len(line)
-            if '"' in line and self.dialect.open_quote('"' + line) is None:
+            if '"' in line and _open_quote('"' + line, self.separator) is None:
                 break
         content = "".join(pieces)
-        opened = self.dialect.open_quote(content, opened)
+        opened = _open_quote(content, self.separator, opened)
         if opened is None:
             return content
         number = lines_before + content.count("\n", 0, opened) + 1
@@ -132,7 +134,7 @@ class _Reader:
         )
 
     def _parse_quickly(self, block: _Block, request: Request) -> _Cells | None:
-        separator, has_quotes = self.dialect.separator, '"' in block.text
+        separator, has_quotes = self.separator, '"' in block.text
         if separator == SPACES or not separator.isascii() or len(self.names) == 1:
             return None
         if has_quotes and _has_padded_quote(block.text, separator):
@@ -155,26 +157,24 @@ class _Reader:
         }
         return None if _may_have_blank_rows(list(columns.values())) else columns
 
-    def _rows(self, block: _Block) -> Iterator[tuple[int, list[str]]]:
+    def _checked_rows(self, block: _Block) -> Iterator[tuple[int, list[str]]]:
         width = len(self.names)
-        for line, _, row in self.dialect.rows(block.text, self.file.name, block.lines_before):
+        for line, _, row in _rows(block.text, self.separator, self.file.name, block.lines_before):
             if len(row) >= width and is_blank(row[width:]):
                 yield line, row[:width]
-            elif len(row) == width - 1 and self._ends_in_separator:
+            elif len(row) == width - 1 and self.names[-1].startswith(
+                UNNAMED
+            ):  # the header ends in a separator
                 yield line, [*row, ""]
             elif not row[0].startswith("#"):
                 raise InputError(
                     f"{self.file.name}, line {line} does not have the table's {width} cells, but {len(row)}: "
-                    f"{shortened(self.dialect.separator.join(row))}. "
+                    f"{shortened(self.separator.join(row))}. "
                     + (_LONG_ROW if len(row) > width else _SHORT_ROW)
                 )
 
-    @property
-    def _ends_in_separator(self) -> bool:
-        return self.names[-1].startswith(UNNAMED)
-
     def _place(self, block: _Block, rows_before: int, row: int) -> str:
-        line, _ = next(islice(self._rows(block), row, None))
+        line, _ = next(islice(self._checked_rows(block), row, None))
         return f"{self.file.name}, row {rows_before + row + 1} (line {line})"
 
     def _without_total(self, batch: Batch) -> Batch:
@@ -184,9 +184,8 @@ class _Reader:
         if pc.equal(first, first[-1]).true_count > 1:
             return batch
         self.file.warn(f"{batch.place(batch.rows - 1)} starts with {shortened(first[-1])} and is left out.")
-        return Batch(
-            {name: column[:-1] for name, column in batch.columns.items()}, batch.rows - 1, batch.place
-        )
+        kept = {name: column[:-1] for name, column in batch.columns.items()}
+        return Batch(kept, batch.rows - 1, batch.place)
 
 
 def _has_padded_quote(text: str, separator: str) -> bool:
@@ -196,7 +195,7 @@ def _has_padded_quote(text: str, separator: str) -> bool:
 
 
 def _arrow_reader(text: str) -> pa.BufferReader:
-    """The text in Arrow's own memory, which its threads can release without the interpreter."""
+    """Put the text in Arrow's own memory, which its threads can release without the interpreter."""
     stream = pa.BufferOutputStream()
     stream.write(text.encode())
     return pa.BufferReader(stream.getvalue())
@@ -212,3 +211,75 @@ def _may_have_blank_rows(columns: list[pa.Array]) -> bool:
         if not blank.true_count:
             return False
     return True
+
+
+def _rows(
+    text: str, separator: str, source: str = "", lines_before: int = 0
+) -> Iterator[tuple[int, int, list[str]]]:
+    """Yield the rows that are not blank, each after the numbers of its first and last line."""
+    if separator == SPACES:
+        for number, line in enumerate(io.StringIO(text), start=lines_before + 1):
+            if not is_blank(row := _split_at_spaces(line)):
+                yield number, number, row
+        return
+    reader = csv.reader(io.StringIO(text), delimiter=separator, skipinitialspace=True)
+    first = lines_before + 1
+    try:
+        for row in reader:
+            if not is_blank(row):
+                yield first, lines_before + reader.line_num, row
+            first = lines_before + reader.line_num + 1
+    except csv.Error as error:
+        raise InputError(f"{source}, line {first}: {error}. Is a closing quote missing?") from error
+
+
+def _open_quote(text: str, separator: str, start: int = 0) -> int | None:
+    """Find where the first cell starts whose quote is not closed.
+
+    A cell of several lines must end at its closing quote: otherwise two stray quotes would swallow rows.
+    """
+    if separator == SPACES or text.find('"', start) < 0:
+        return None
+    edge = re.escape(separator) + r"\n"
+    plain = f"[^{edge}]*+"
+    quoted = rf'"(?:[^"\n]++|"")*+"{plain}|"(?:[^"]++|"")*+" *+'
+    # Whole runs without a quote are skipped at once; a quote opens a cell only at the cell's start.
+    cell = rf'(?<![^{edge}]) *+(?:{quoted}|(?!"){plain})(?:[{edge}]|\Z)'
+    match = re.compile(rf'(?:[^"]*[{edge}]|{cell})*+').match(text, start)
+    return match.end() if match and match.end() < len(text) else None
+
+
+def _split_at_spaces(line: str) -> list[str]:
+    if '"' not in line:
+        return line.split()
+    return [plain or quoted.replace('""', '"') for quoted, plain in _SPACED_CELL.findall(line)]
+
+
+def _likeliest_separator(head: str) -> str:
+    split = {separator: _first_rows(head, separator) for separator in _SEPARATORS if separator in head}
+    shares = {separator: _regular_share(rows) for separator, rows in split.items()}
+    best = max(shares, key=shares.__getitem__, default=",")
+    share = shares.get(best, 0.0)
+    if share == 1:
+        return best
+    spaced = _first_rows(head, SPACES)
+    if not spaced or any(cell.endswith(tuple(_SEPARATORS)) for cell in spaced[-1]):
+        return best
+    spaced_share = _regular_share(spaced)
+    numbers = sum(map(cells.looks_numeric, spaced[-1]))
+    if spaced_share > share and (share < 0.5 or numbers > 1) and (numbers or spaced_share == 1):
+        return SPACES
+    return best
+
+
+def _first_rows(head: str, separator: str) -> list[list[str]]:
+    try:
+        return [row for _, _, row in islice(_rows(head, separator), HEAD_ROWS)]
+    except InputError:
+        return []
+
+
+def _regular_share(rows: list[list[str]]) -> float:
+    """Return the share of rows that have the usual number of cells; none if that is one."""
+    width = usual_width(rows) if rows else 0
+    return sum(len(row) == width for row in rows) / len(rows) if width > 1 else 0.0

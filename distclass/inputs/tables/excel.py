@@ -1,34 +1,48 @@
-"""The table in a workbook: which sheet holds it, and where. From there on it is treated as CSV is."""
+"""Read the table in an Excel or OpenDocument workbook. Once it is found, it is treated as CSV is."""
 
+import io
+import re
+import zipfile
 from collections.abc import Iterator
+from contextlib import contextmanager
+from dataclasses import dataclass
+from itertools import compress
+from typing import IO, Any
 
 from distclass import messages
-from distclass.errors import InputError, quoted
-from distclass.inputs.tables.header import HEAD_ROWS, expected_names, find_header, is_total
-from distclass.inputs.tables.limits import block_rows
-from distclass.inputs.tables.names import folded
+from distclass.errors import InputError, missing_extra, quoted
+from distclass.inputs.tables.header import HEAD_ROWS, expected_names, find_header, is_blank, is_total
+from distclass.inputs.tables.names import Names, folded
 from distclass.inputs.tables.source import (
     Batch,
     Columns,
     ReadOptions,
     Request,
-    rows_on_lines,
+    block_rows,
+    rows_after,
     shortened,
     text_batch,
 )
-from distclass.inputs.tables.workbook import Sheet, read_sheets
+from distclass.inputs.tables.streams import open_bytes, refusing_damage
 from distclass.store.location import Location
+
+MAX_SHEET_CELLS = 50_000_000  # a workbook is held whole, gaps included
+_FILLED_CELL = re.compile(rb'<(?:\w+:)?c [^<>]*?\br="([A-Z]{1,7})(\d{1,10})"[^<>/]*>')
+
+
+@dataclass(frozen=True)
+class Sheet:
+    lines: list[int]  # the number that the spreadsheet shows beside each row
+    rows: list[list[str]]  # those that are not blank, as text
+    fractional: set[int]  # the columns with a number cell that is not whole
 
 
 def open_excel(location: Location, options: ReadOptions) -> Columns:
-    sheets = read_sheets(location, options["sheet"])
+    sheets = _read_sheets(location, options["sheet"])
     title = _choose_sheet(location, sheets, options)
     name, sheet = f"{location}, sheet {title!r}", sheets[title]
     header = find_header(name, sheet.rows[:HEAD_ROWS], options)
-    if header.titles:
-        messages.note(
-            f"{name}: the table starts on line {sheet.lines[header.titles]}; what is above is skipped."
-        )
+    header.note_titles(name, sheet.lines)
     lines, rows = sheet.lines[header.first_row :], sheet.rows[header.first_row :]
     if len(rows) > 1 and is_total(rows[-1][0]) and all(row[0] != rows[-1][0] for row in rows[:-1]):
         messages.warn(f"{name}, line {lines[-1]} starts with {shortened(rows.pop()[0])} and is left out.")
@@ -37,14 +51,14 @@ def open_excel(location: Location, options: ReadOptions) -> Columns:
         step = block_rows(len(header.names))
         for start in range(0, len(rows), step):
             part = slice(start, start + step)
-            yield text_batch(header.names, rows[part], rows_on_lines(name, start, lines[part]))
+            yield text_batch(header.names, rows[part], rows_after(name, start, lines[part]))
 
     pointed = frozenset(header.names[column] for column in sheet.fractional)
-    return Columns(name, header.names, batches, spelled=True, is_workbook=True, pointed=pointed)
+    return Columns(name, header.names, batches, "excel", spelled=True, pointed=pointed)
 
 
 def _choose_sheet(location: Location, sheets: dict[str, Sheet], options: ReadOptions) -> str:
-    """The one sheet that has most of the columns asked for, or else the one that holds a table."""
+    """Choose the one sheet that has most of the columns asked for, or else the one that holds a table."""
     if not sheets:
         raise InputError(f"{location} has no visible sheet. Name one with --sheet.")
     if len(sheets) == 1:
@@ -64,3 +78,79 @@ def _score(sheet: Sheet, options: ReadOptions) -> tuple[int, bool]:
         return 0, bool(sheet.rows)
     known = expected_names(options) & {folded(name) for name in header.names}
     return len(known), len(header.names) > 1 and len(sheet.rows) > header.first_row
+
+
+def _read_sheets(location: Location, wanted: str | None) -> dict[str, Sheet]:
+    """Read the wanted sheet, or else all that are visible."""
+    try:
+        import python_calamine as calamine
+    except ImportError as error:
+        raise InputError(missing_extra(f"The workbook {location}", "excel")) from error
+    with open_bytes(location) as stream, refusing_damage(location, Exception), _panics_as_errors():
+        content = stream.read()
+        _check_extent(location, content)
+        try:
+            book = calamine.CalamineWorkbook.from_filelike(io.BytesIO(content))
+        except calamine.PasswordError as error:
+            raise InputError(f"{location} is protected by a password. Save a copy without one.") from error
+        if wanted is not None:
+            titles = [Names(str(location), book.sheet_names, "sheet").require(wanted, "--sheet")]
+        else:
+            titles = [s.name for s in book.sheets_metadata if s.visible == calamine.SheetVisibleEnum.Visible]
+        return {title: _sheet(book.get_sheet_by_name(title)) for title in titles}
+
+
+@contextmanager
+def _panics_as_errors() -> Iterator[None]:
+    """A panic in the reader's Rust code arrives as a BaseException whose class cannot be imported."""
+    try:
+        yield
+    except BaseException as error:
+        if type(error).__name__ == "PanicException":
+            raise ValueError(str(error)) from error
+        raise
+
+
+def _check_extent(location: Location, content: bytes) -> None:
+    """The reader allocates the whole rectangle, so one stray cell far away could exhaust the memory."""
+    if not content.startswith(b"PK"):
+        return
+    with zipfile.ZipFile(io.BytesIO(content)) as archive:
+        for name in archive.namelist():
+            if re.fullmatch(r"xl/worksheets/[^/]+\.xml", name):
+                with archive.open(name) as xml:
+                    rows, columns = _extent(xml)
+                if rows * columns > MAX_SHEET_CELLS:
+                    raise InputError(
+                        f"{location} has a sheet of {rows:,} rows by {columns:,} columns, and the limit is "
+                        f"{MAX_SHEET_CELLS:,} cells. Delete stray cells, or save the table as CSV."
+                    )
+
+
+def _extent(xml: IO[bytes]) -> tuple[int, int]:
+    letters: set[bytes] = set()
+    rows, tail = 0, b""
+    while piece := xml.read(1 << 20):
+        found = _FILLED_CELL.findall(tail + piece)
+        rows = max([rows, *(int(row) for _, row in found)])
+        letters.update(column for column, _ in found)
+        tail = piece[-200:]
+    columns = (sum((letter - 64) * 26**at for at, letter in enumerate(reversed(name))) for name in letters)
+    return rows, max(columns, default=0)
+
+
+def _sheet(stored: Any) -> Sheet:
+    sheet = Sheet([], [], set())
+    first = stored.start[0] + 1 if stored.start else 1
+    grid = stored.to_python(skip_empty_area=True)
+    # One stray cell far to the right would otherwise add thousands of columns.
+    filled = [column.count("") < len(column) for column in zip(*grid, strict=True)]
+    for line, cells in enumerate((list(compress(row, filled)) for row in grid), start=first):
+        row = [repr(cell).removesuffix(".0") if isinstance(cell, float) else str(cell) for cell in cells]
+        if not is_blank(row):
+            sheet.lines.append(line)
+            sheet.rows.append(row)
+            sheet.fractional.update(
+                at for at, cell in enumerate(cells) if isinstance(cell, float) and cell % 1
+            )
+    return sheet

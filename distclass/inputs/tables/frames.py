@@ -1,57 +1,75 @@
-"""Sources whose columns have types: Parquet and Feather files, and pandas, Dask and Arrow tables."""
+"""Read columns that have types: Parquet and Feather files, and pandas, Dask and Arrow tables."""
 
 from collections import defaultdict
-from collections.abc import Iterable, Iterator, Sequence
+from collections.abc import Callable, Iterable, Iterator, Sequence
 from typing import Any
 
 import numpy as np
 import pyarrow as pa
 
 from distclass.errors import InputError
-from distclass.inputs.tables.limits import block_rows
-from distclass.inputs.tables.role_typing import arrow_column
-from distclass.inputs.tables.source import UNNAMED, Batch, Columns, Request, header_names, rows_after
+from distclass.inputs.tables.roles import arrow_column
+from distclass.inputs.tables.source import (
+    UNNAMED,
+    Batch,
+    Columns,
+    ReadOptions,
+    Request,
+    block_rows,
+    header_names,
+    rows_after,
+)
 from distclass.inputs.tables.streams import open_bytes, refusing_damage
 from distclass.store.location import Location
 
 _INDEX = "__index_level_0__"  # as Arrow names an index that has no name
 
 
-def open_parquet(location: Location) -> Columns:
+def open_parquet(location: Location, _: ReadOptions) -> Columns:
     from pyarrow import parquet
 
-    def batches(request: Request) -> Iterator[Batch]:
-        with open_bytes(location) as stream, refusing_damage(location, ValueError):
+    def pieces(wanted: list[str]) -> Iterator[pa.RecordBatch]:
+        with open_bytes(location) as stream:
             # Without a buffer size a whole row group is held, however large.
             file = parquet.ParquetFile(stream, buffer_size=1 << 16, pre_buffer=False)
-            wanted = [stored[name] for name in request.columns]
-            pieces = file.iter_batches(block_rows(len(wanted)), columns=wanted, use_threads=False)
-            yield from _numbered(str(location), (piece.select(wanted) for piece in pieces), request.columns)
+            yield from file.iter_batches(block_rows(len(wanted)), columns=wanted, use_threads=False)
 
     with open_bytes(location) as stream, refusing_damage(location, ValueError):
-        schema = parquet.ParquetFile(stream).schema_arrow
-        stored = dict(zip(header_names(schema.names), schema.names, strict=True))
-        return _arrow_source(str(location), schema, batches)
+        return _open_batches(str(location), "parquet", parquet.ParquetFile(stream).schema_arrow, pieces)
 
 
-def open_feather(location: Location) -> Columns:
-    def batches(request: Request) -> Iterator[Batch]:
+def open_feather(location: Location, _: ReadOptions) -> Columns:
+    def pieces(_: list[str]) -> Iterator[pa.RecordBatch]:
         with open_bytes(location) as stream:
             file = pa.ipc.open_file(stream)
-            pieces = (file.get_batch(number) for number in range(file.num_record_batches))
-            yield from _numbered(str(location), pieces, header_names(file.schema.names))
+            yield from map(file.get_batch, range(file.num_record_batches))
 
     with open_bytes(location) as stream, refusing_damage(location, ValueError):
-        return _arrow_source(str(location), pa.ipc.open_file(stream).schema, batches)
+        return _open_batches(str(location), "feather", pa.ipc.open_file(stream).schema, pieces)
 
 
 def open_arrow(table: pa.Table) -> Columns:
-    name, names = "The Arrow table", header_names(table.column_names)
-    return _arrow_source(name, table.schema, lambda _: _numbered(name, table.to_batches(), names))
+    return _open_batches("The Arrow table", "memory", table.schema, lambda _: table.to_batches())
 
 
-def _arrow_source(name: str, schema: pa.Schema, batches: Any) -> Columns:
+def _open_batches(
+    name: str, format: str, schema: pa.Schema, pieces: Callable[[list[str]], Iterable[pa.RecordBatch]]
+) -> Columns:
     names = header_names(schema.names)
+    stored = dict(zip(names, schema.names, strict=True))
+
+    def batches(request: Request) -> Iterator[Batch]:
+        wanted = [stored[column] for column in request.columns]
+        done, step = 0, block_rows(len(wanted))
+        with refusing_damage(name, ValueError):
+            for piece in (piece.select(wanted) for piece in pieces(wanted)):
+                piece.validate(full=True)  # a damaged file can hold offsets and codes that point anywhere
+                for start in range(0, max(1, piece.num_rows), step):
+                    part = piece.slice(start, step)
+                    columns = dict(zip(request.columns, part.columns, strict=True))
+                    yield Batch(columns, part.num_rows, rows_after(name, done))
+                    done += part.num_rows
+
     written = schema.pandas_metadata or {}
     index = [column for column in written.get("index_columns", []) if column in names]
     # Parquet keeps a pandas categorical of numbers as plain numbers.
@@ -60,24 +78,14 @@ def _arrow_source(name: str, schema: pa.Schema, batches: Any) -> Columns:
     }
     categorical |= {n for n, kind in zip(names, schema.types, strict=True) if pa.types.is_dictionary(kind)}
     row_names = index[0] if len(index) == 1 else None
-    return Columns(name, names, batches, categorical=frozenset(categorical), row_names=row_names)
-
-
-def _numbered(source: str, pieces: Iterable[pa.RecordBatch], names: Sequence[str]) -> Iterator[Batch]:
-    done, step = 0, block_rows(len(names))
-    for piece in pieces:
-        piece.validate(full=True)  # a damaged file can hold offsets and codes that point anywhere
-        for start in range(0, max(1, piece.num_rows), step):
-            part = piece.slice(start, step)
-            yield Batch(dict(zip(names, part.columns, strict=True)), part.num_rows, rows_after(source, done))
-            done += part.num_rows
+    return Columns(name, names, batches, format, categorical=frozenset(categorical), row_names=row_names)
 
 
 def open_pandas(frame: Any) -> Columns:
     import pandas as pd
 
     counts_rows = frame.index.name is None and frame.index.equals(pd.RangeIndex(len(frame)))
-    return _frame_source("The DataFrame", frame, lambda: [frame], with_index=not counts_rows)
+    return _open_partitions("The DataFrame", frame, lambda: [frame], with_index=not counts_rows)
 
 
 def open_dask(frame: Any) -> Columns:
@@ -85,10 +93,10 @@ def open_dask(frame: Any) -> Columns:
         return (frame.get_partition(number).compute() for number in range(frame.npartitions))
 
     # An index without a name usually starts again in each partition.
-    return _frame_source("The Dask DataFrame", frame, partitions, with_index=frame.index.name is not None)
+    return _open_partitions("The Dask DataFrame", frame, partitions, with_index=frame.index.name is not None)
 
 
-def _frame_source(name: str, frame: Any, partitions: Any, with_index: bool) -> Columns:
+def _open_partitions(name: str, frame: Any, partitions: Any, with_index: bool) -> Columns:
     columns = header_names(frame.columns)
     levels = _index_names(frame, columns) if with_index else {}
     positions = {column: position for position, column in enumerate(columns)}
@@ -109,9 +117,8 @@ def _frame_source(name: str, frame: Any, partitions: Any, with_index: bool) -> C
                 yield Batch(columns_of(part, request.columns), len(part), rows_after(name, done))
                 done += len(part)
 
-    return Columns(
-        name, [*columns, *levels], batches, row_names=next(iter(levels)) if len(levels) == 1 else None
-    )
+    row_names = next(iter(levels)) if len(levels) == 1 else None
+    return Columns(name, [*columns, *levels], batches, "memory", row_names=row_names)
 
 
 def _arrow_columns(part: Any, positions: dict[str, int]) -> dict[str, pa.Array]:
@@ -131,7 +138,7 @@ def _arrow_columns(part: Any, positions: dict[str, int]) -> dict[str, pa.Array]:
 
 
 def _index_names(frame: Any, columns: list[str]) -> dict[str, int]:
-    """The levels of the index that can serve as columns."""
+    """Find the levels of the index that can serve as columns."""
     names = list(getattr(frame.index, "names", None) or [frame.index.name])
     if names == [None]:
         return {} if _INDEX in columns or f"{UNNAMED}0" in columns else {_INDEX: 0}

@@ -1,8 +1,8 @@
-"""Columns that would leak the label or cannot be learned from, and why."""
+"""Judge from a table's first rows which columns would leak the label or cannot be learned from."""
 
 import re
 from collections import defaultdict
-from collections.abc import Mapping
+from collections.abc import Iterable, Iterator, Mapping, Sequence
 
 import numpy as np
 import pyarrow as pa
@@ -11,7 +11,10 @@ import pyarrow.compute as pc
 from distclass import messages
 from distclass.errors import quoted
 from distclass.inputs.tables import cells
-from distclass.inputs.tables.sample import Sample
+from distclass.inputs.tables.source import Batch, Columns, Request, block_rows
+
+MOST_ROWS = 10_000
+FEWEST_ROWS = 200
 
 DROPPED = "named by --drop"
 ROW_NAMES = "row names"
@@ -35,6 +38,71 @@ _ID_NAME = re.compile(r"([\W_](id|ID)|[a-z]I[Dd])$")  # not the texture feature 
 _DATE = r"^(\d{4}[-/]\d\d?[-/]\d\d?|\d\d?[-/.]\d\d?[-/.]\d{4})([ T]\d\d?:\d\d.*)?$"
 _WITH_UNIT = r"^([$€£] ?-?\d[\d.,]*|-?\d[\d.,]* ?(%|€|[\pL°][\pL/²³]{0,5})|\(\d[\d.,]*\))$"
 _FEWEST_TO_JUDGE = 10
+
+
+class Sample:
+    """A fixed number of rows, so that no judgement depends on how the source is cut into batches."""
+
+    def __init__(self, source: Columns, features: Sequence[str], roles: Iterable[str | None]) -> None:
+        columns = list(dict.fromkeys([*features, *filter(None, roles)]))
+        self._source = source
+        self._size = min(MOST_ROWS, max(FEWEST_ROWS, block_rows(len(columns))))
+        self._batches: list[Batch] = []
+        self.rows = 0
+        for batch in source.batches(Request(columns)):
+            self._batches.append(batch)
+            self.rows += batch.rows
+            if self.rows > self._size:
+                break
+        self.is_whole = self.rows <= self._size
+        # Each feature's values that are not missing; text is without padding.
+        self.values = {name: self._first([b.columns[name] for b in self._batches]) for name in features}
+        if not self.is_whole and (empty := [name for name in features if not len(self.values[name])]):
+            self._look_further(empty)
+
+    def batches(self, request: Request) -> Iterator[Batch]:
+        """Yield all of the source, which is not read again if the sample holds it."""
+        return iter(self._batches) if self.is_whole else self._source.batches(request)
+
+    def declares_categories(self, name: str) -> bool:
+        return name in self._source.categorical or any(
+            pa.types.is_dictionary(batch.columns[name].type) for batch in self._batches
+        )
+
+    def _first(self, pieces: list[pa.Array]) -> pa.Array:
+        return _present(cells.joined(pieces)[: self._size])
+
+    def _look_further(self, empty: Sequence[str]) -> None:
+        """Find the first values of columns that start with a long gap."""
+        found: dict[str, list[pa.Array]] = {name: [] for name in empty}
+        for batch in self._source.batches(Request(empty)):
+            for name in empty:
+                found[name].append(_present(cells.decoded(batch.columns[name])))
+            if not (empty := [name for name in empty if sum(map(len, found[name])) < self._size]):
+                break
+        self.values |= {name: self._first(pieces) for name, pieces in found.items()}
+
+    def counts_to_the_end(self, name: str) -> bool:
+        """Tell whether a column goes up by one in every row, also after the sample."""
+        last = np.empty(0)
+        for batch in self.batches(Request([name], frozenset([name]))):
+            values = cells.decoded(batch.columns[name])
+            numbers = values if cells.is_number(values.type) else cells.plain_numbers(cells.tidy(values))
+            if numbers is None:
+                return False
+            run = np.concatenate([last, cells.as_floats(numbers)])
+            if not np.array_equal(run[1:], run[:-1] + 1):
+                return False
+            last = run[-1:]
+        return True
+
+
+def _present(values: pa.Array) -> pa.Array:
+    if cells.is_text(values.type):
+        return cells.tidy(values).drop_null()
+    if pa.types.is_floating(values.type):
+        return values.filter(pa.array(~np.isnan(cells.as_floats(values))))
+    return values.drop_null()
 
 
 def by_name(name: str) -> str | None:
@@ -75,7 +143,7 @@ def of_numbers(name: str, values: pa.Array, sample: Sample) -> str | None:
 
 
 def warn_of_codes(numeric: Mapping[str, pa.Array]) -> None:
-    """Numbers that are kept as features although they look like names."""
+    """Warn of numbers that are kept as features although they look like names."""
     codes = [name for name, values in numeric.items() if _ID_NAME.search(name) or _is_zero_padded(values)]
     if codes:
         messages.warn(

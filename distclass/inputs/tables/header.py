@@ -1,4 +1,4 @@
-"""Where a table starts in rows of cells, and what its columns are called. Text and Excel share this."""
+"""Find where a table starts in rows of cells, and what its columns are called. Text and Excel share this."""
 
 import re
 from collections import Counter
@@ -6,11 +6,11 @@ from collections.abc import Sequence
 from dataclasses import dataclass
 from itertools import islice, pairwise
 
+from distclass import messages
 from distclass.errors import InputError
 from distclass.inputs.tables.cells import MISSING_NUMBER, looks_numeric
-from distclass.inputs.tables.limits import check_width
 from distclass.inputs.tables.names import folded
-from distclass.inputs.tables.source import ReadOptions, header_names, shortened
+from distclass.inputs.tables.source import ReadOptions, check_width, header_names, shortened
 from distclass.store.schema import Schema
 
 Row = Sequence[str]
@@ -25,18 +25,24 @@ class Header:
     titles: int  # rows above the header
     first_row: int  # the first row of data
 
+    def note_titles(self, source: str, lines: Sequence[int]) -> None:
+        if self.titles:
+            messages.note(
+                f"{source}: the table starts on line {lines[self.titles]}; what is above is skipped."
+            )
+
 
 def is_blank(row: Row) -> bool:
     return not any(cell.strip() for cell in row)
 
 
 def is_total(first_cell: str) -> bool:
-    """Whether a last row that starts so sums up the others."""
+    """Tell whether a last row that starts so sums up the others."""
     return _TOTAL.fullmatch(first_cell.strip()) is not None
 
 
 def find_header(source: str, rows: Sequence[Row], options: ReadOptions) -> Header:
-    """`rows` are the first rows that are not blank."""
+    """Find the header among the first rows that are not blank, or take it from --columns."""
     rows = [[cell.strip() for cell in row] for row in rows]
     if not rows:
         if options["columns"]:
@@ -69,7 +75,7 @@ def find_header(source: str, rows: Sequence[Row], options: ReadOptions) -> Heade
 
 
 def usual_width(rows: Sequence[Row]) -> int:
-    """The commonest number of cells. Titles are often single cells, so those count only if all are."""
+    """Return the commonest number of cells. Titles are often single cells, so those count only if all are."""
     widths = Counter(len(row) for row in reversed(rows) if len(row) > 1 and not _is_comment(row))
     return widths.most_common(1)[0][0] if widths else max(map(len, rows))
 
@@ -83,7 +89,7 @@ def _filled(row: Row) -> int:
 
 
 def _header_row(rows: Sequence[Row], width: int, expected: set[str]) -> int:
-    """The first row that fills most columns, unless it is a title with a better header below it."""
+    """Find the first row that fills most columns, unless it is a title with a better header below it."""
     body = [row for row in rows if len(row) == width]
     lower = list(zip(*body[len(body) // 2 :], strict=True))
     used = sum(map(any, lower))
@@ -121,15 +127,15 @@ def _header_row(rows: Sequence[Row], width: int, expected: set[str]) -> int:
 
 
 def _has_row_names(body: Sequence[Row]) -> bool:
-    """Whether rows with one cell more than the header start with a name, and not with half of 1,5."""
+    """Tell whether rows with one cell more than the header start with a name, and not with half of 1,5."""
     firsts = [row[0] for row in body]
     if all(row[0].removeprefix("-").isdecimal() and row[1].isdecimal() for row in body):
         return all(float(one) < float(other) for one, other in pairwise(firsts))
     return len(set(firsts)) == len(firsts)
 
 
-def _is_data(cells: Row, body: Sequence[Row], expected: set[str], like: Schema | None) -> bool:
-    """Whether the supposed header is like the rows under it."""
+def _is_data(cells: Row, body: Sequence[Row], expected: set[str], model_schema: Schema | None) -> bool:
+    """Tell whether the supposed header is like the rows under it."""
     body = [row for row in body if row != cells]
     columns = list(zip(*body, strict=True)) or [()] * len(cells)
     words = [
@@ -141,7 +147,7 @@ def _is_data(cells: Row, body: Sequence[Row], expected: set[str], like: Schema |
         cell not in column and (folded(cell) in expected or _is_numeric(column)) for cell, column in words
     ):
         return False
-    if like and like.named and set(like.names) <= set(cells):
+    if model_schema and model_schema.named and set(model_schema.names) <= set(cells):
         return False
     recurring = sum(cell in column for cell, column in words)
     numbers = [cell for cell in cells if looks_numeric(cell)]
@@ -157,16 +163,16 @@ def _is_numeric(column: Sequence[str]) -> bool:
 
 
 def _counts_up(numbers: list[str]) -> bool:
-    """Whether these are names like those that pandas gives to the columns of an array."""
+    """Tell whether these are names like those that pandas gives to the columns of an array."""
     first = 0 if numbers[0] == "0" else 1
     return len(numbers) > 2 + first and numbers == [str(first + step) for step in range(len(numbers))]
 
 
 def expected_names(options: ReadOptions) -> set[str]:
-    """The names, folded, that a header is likely to hold."""
-    like = options["model_schema"]
+    """Return the names, folded, that a header is likely to hold."""
     names = [options["label"], options["id"], options["group"], "label", "id", "group"]
-    names += [like.label, like.id, like.group, *like.names] if like else []
+    if trained := options["model_schema"]:
+        names += [trained.label, trained.id, trained.group, *trained.names]
     return {folded(name) for name in names if name}
 
 

@@ -1,4 +1,4 @@
-"""--label-file: a table that gives images or rows their label and group."""
+"""Join a label sheet (--label-file), which gives images or rows their label and group."""
 
 import posixpath
 import re
@@ -22,39 +22,34 @@ _EXTENSION = re.compile(r"(\.[a-z][a-z0-9]{1,4})(\.gz)?$", re.IGNORECASE)  # the
 _USUAL_KEYS = ("file", "filename", "file_name", "file name", "path", "image", "image_id")
 
 
-def join_label_sheet(ids: pa.Array, options: ReadOptions) -> tuple[pa.Array, pa.Array | None]:
-    """The label and the group that the sheet gives each id; null where it gives none."""
-    return LabelSheet(options).join(ids)
-
-
 class LabelSheet:
-    """The sheet, read at once, so that its faults show before the data is read."""
+    """Reads the sheet at once, so that its faults show before the data is read."""
 
     def __init__(self, options: ReadOptions, needs_group: bool = True) -> None:
-        source = open_columns(Location.of(options["label_file"] or ""), options)
+        self.source = source = open_columns(Location.of(options["label_file"] or ""), options)
         if not needs_group:
             options = options | {"group": Names(source.name, source.names).first([options["group"]])}
         self.roles = _sheet_roles(source, options)
         columns = RoleColumns(source, self.roles)
         for batch in source.batches(Request(list(dict.fromkeys(columns.names.values())))):
             columns.add(batch)
-        self._name = source.name
         self._keys = _spellings(columns.values("id"))
         self._labels, self._groups = columns.values("label"), columns.values("group")
 
     def join(self, ids: pa.Array) -> tuple[pa.Array, pa.Array | None]:
+        """Return the label and the group that the sheet gives each id, or null where it gives none."""
         names = _spellings(ids)
         matches = _match(names, self._keys)
-        _report(self._name, self.roles.columns["id"], names, self._keys, matches)
-        labels = _agreed(self._labels, "label", names, matches, self._name)
+        _report(self.source.name, self.roles.columns["id"], names, self._keys, matches)
+        labels = _agreed(self._labels, "label", names, matches, self.source.name)
         if self._groups is None:
             return labels, None
-        return labels, _agreed(self._groups, "group", names, matches, self._name)
+        return labels, _agreed(self._groups, "group", names, matches, self.source.name)
 
 
 def _sheet_roles(source: Columns, options: ReadOptions) -> Roles:
-    like = options["model_schema"] and replace(options["model_schema"], features=(), named=False)
-    roles = find_roles(source, (options | {"categorical": (), "model_schema": like}))
+    model_schema = options["model_schema"] and replace(options["model_schema"], features=(), named=False)
+    roles = find_roles(source, options | {"categorical": (), "model_schema": model_schema})
     usual = next((name for name in source.names if name.casefold() in _USUAL_KEYS), None)
     key = roles.columns.get("id") or usual or roles.row_names
     if key is None or "label" not in roles.columns:
@@ -82,7 +77,7 @@ def _stem(name: str) -> str:
 
 
 def _match(names: Sequence[str], keys: Sequence[str]) -> list[list[int]]:
-    """For each name the rows of the sheet that mean it. A row that found its name is not offered again."""
+    """Find for each name the rows of the sheet that mean it. A row that found its name is not offered again."""
     matches: list[list[int]] = [[] for _ in names]
     free = {row for row, key in enumerate(keys) if key}
     forms: tuple[Callable[[str], str], ...] = (str, _path, _without_extension, _stem)
@@ -127,7 +122,7 @@ def _report(sheet: str, column: str, names: list[str], keys: list[str], matches:
 
 
 def _agreed(values: pa.Array, role: Role, names: list[str], matches: list[list[int]], sheet: str) -> pa.Array:
-    """One value for each name. The rows that mean it must agree, though some may be blank."""
+    """Take one value for each name. The rows that mean it must agree, though some may be blank."""
     listed = values.to_pylist()
     chosen = []
     for name, rows in zip(names, matches, strict=True):

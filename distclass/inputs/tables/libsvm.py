@@ -1,4 +1,4 @@
-"""LIBSVM text: a label, then index:value for the features that are not zero."""
+"""Read LIBSVM text: a label, then index:value for the features that are not zero."""
 
 from collections.abc import Iterator, Sequence
 from dataclasses import dataclass
@@ -11,10 +11,10 @@ import pyarrow.compute as pc
 from distclass import messages
 from distclass.errors import InputError
 from distclass.inputs.tables import cells
-from distclass.inputs.tables.limits import block_rows, check_width
-from distclass.inputs.tables.role_typing import role_piece, typed_role
-from distclass.inputs.tables.source import Numbers, Role, shortened
+from distclass.inputs.tables.roles import role_piece, typed_role
+from distclass.inputs.tables.source import Numbers, ReadOptions, Role, block_rows, check_width, shortened
 from distclass.inputs.tables.streams import TextFile
+from distclass.store.location import Location
 from distclass.store.schema import Schema
 
 BLOCK_CHARACTERS = 4 << 20
@@ -30,42 +30,48 @@ class _Block:
     values: np.ndarray
 
 
-def open_libsvm(file: TextFile, like: Schema | None) -> Numbers:
-    """The width is known only at the end, so the file is read twice."""
+def open_libsvm(location: Location, options: ReadOptions) -> Numbers:
+    """Read the file once for its labels and its width, which is known only at the end."""
+    file = TextFile(location, options["encoding"])
     labels, groups, lowest, highest = [], [], 1, 0
     for block in _blocks(file):
         labels.append(block.labels)
         groups.append(block.groups)
         lowest, highest = int(block.indexes.min(initial=lowest)), int(block.indexes.max(initial=highest))
         check_width(file.name, highest)
-    indexes = _wanted_indexes(file, lowest, highest, like)
+    indexes = _wanted_indexes(file, lowest, highest, options["model_schema"])
     vectors: dict[Role, tuple[str, pa.Array]] = {}
     if any(piece.null_count < len(piece) for piece in labels):
         vectors["label"] = "label", typed_role(labels, "label", file.name, spelled=True)
     if any(piece.null_count < len(piece) for piece in groups):
         vectors["group"] = "qid", typed_role(groups, "group", file.name, spelled=True)
     names = [str(index) for index in indexes]
-    return Numbers(file.name, len(names), partial(_dense_blocks, file, indexes), vectors, names)
+    return Numbers(file.name, len(names), partial(_dense_blocks, file, indexes), "libsvm", vectors, names)
 
 
-def _wanted_indexes(file: TextFile, lowest: int, highest: int, like: Schema | None) -> Sequence[int]:
+def _wanted_indexes(file: TextFile, lowest: int, highest: int, model_schema: Schema | None) -> Sequence[int]:
     """Indexes start at 1, unless the file uses 0 as scikit-learn's writer does."""
-    if like is None:
+    if model_schema is None:
         if highest < lowest:
             raise InputError(f"{file.name} has no index:value entries, so no features.")
         return range(lowest, highest + 1)
-    if not (like.named and all(name.isdecimal() and len(name) < 8 for name in like.names)):
-        return range(lowest, max(highest + 1, lowest + len(like.features)))
-    indexes = [int(name) for name in like.names]
-    if lowest == 0 and 0 not in indexes and "0" not in like.set_aside:
+    if not (model_schema.named and all(name.isdecimal() and len(name) < 8 for name in model_schema.names)):
+        return range(lowest, max(highest + 1, lowest + len(model_schema.features)))
+    indexes = [int(name) for name in model_schema.names]
+    if lowest == 0 and 0 not in indexes and "0" not in model_schema.set_aside:
         raise InputError(
             f"{file.name} counts its features from 0, but the model's start at 1. Write it so too."
         )
-    if lowest == 1 and 0 in indexes and highest == max(indexes) + 1 and str(highest) not in like.set_aside:
+    if (
+        lowest == 1
+        and 0 in indexes
+        and highest == max(indexes) + 1
+        and str(highest) not in model_schema.set_aside
+    ):
         raise InputError(
             f"{file.name} counts its features from 1, but the model's start at 0. Write it so too."
         )
-    if highest > max(indexes) and str(highest) not in like.set_aside:
+    if highest > max(indexes) and str(highest) not in model_schema.set_aside:
         messages.warn(
             f"{file.name} has features up to {highest}; those past the model's {max(indexes)} are ignored."
         )
@@ -129,7 +135,7 @@ def _parse(file: TextFile, numbers: list[int], lines: list[str]) -> _Block:
 
 
 def _split_line(line: str) -> tuple[str | None, str | None, str | None]:
-    """The label, the qid and the entries, any of which may be absent."""
+    """Split off the label, the qid and the entries, any of which may be absent."""
     label = group = None
     first, *rest = line.split(maxsplit=1)
     if ":" not in first:

@@ -1,4 +1,4 @@
-"""Finding columns by the names that people type."""
+"""Find columns by the names that people type."""
 
 import unicodedata
 from collections import defaultdict
@@ -11,7 +11,7 @@ from distclass.errors import InputError, quoted, suggestion
 
 
 def folded(name: str) -> str:
-    """What is left of a name without its letter case and padding."""
+    """Strip a name of its letter case and padding."""
     return " ".join(unicodedata.normalize("NFKC", name).casefold().split())
 
 
@@ -52,10 +52,10 @@ class Names:
         return name
 
     def dropped(self, globs: Sequence[str], strict: bool) -> set[str]:
-        """The names that --drop matches. A mistyped one would leave a leak in place, hence `strict`."""
+        """Find the names that --drop matches. A mistyped one would leave a leak in place, hence `strict`."""
         dropped: set[str] = set()
         for glob in globs:
-            found = self._matching(glob)
+            found = self.matching(glob)
             dropped.update(found)
             if strict and not found and not set(glob) & set("*?["):
                 self.require(glob, "--drop")
@@ -63,7 +63,7 @@ class Names:
                 messages.warn(f"--drop {glob!r} matches no column of {self.source}.")
         return dropped
 
-    def _matching(self, glob: str) -> list[str]:
+    def matching(self, glob: str) -> list[str]:
         if glob in self._names:
             return [glob]
         key = folded(glob)
@@ -71,7 +71,7 @@ class Names:
 
 
 def warn_of_twins(values: Iterable[str], what: str) -> None:
-    """Values that differ only by case or spaces are nearly always one value, mistyped."""
+    """Warn of values that differ only by case or spaces: they are nearly always one value, mistyped."""
     spellings = defaultdict(list)
     for value in values:
         spellings[folded(value).replace(" ", "")].append(value)

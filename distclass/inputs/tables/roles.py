@@ -1,17 +1,220 @@
-"""Which columns are the label, the id and the group, and gathering them while a table streams by."""
+"""Find a table's label, id and group, gather them while it streams by, and give them their types."""
 
+import re
+from collections.abc import Callable, Sequence
 from dataclasses import dataclass
+from typing import Any
 
+import numpy as np
 import pyarrow as pa
+import pyarrow.compute as pc
 
 from distclass.errors import InputError
-from distclass.inputs.tables import role_typing
-from distclass.inputs.tables.names import Names
-from distclass.inputs.tables.repeats import Repeats
-from distclass.inputs.tables.source import ROLES, UNNAMED, Batch, Columns, ReadOptions, Role
+from distclass.inputs.tables import cells
+from distclass.inputs.tables.names import Names, warn_of_twins
+from distclass.inputs.tables.source import (
+    ROLES,
+    UNNAMED,
+    Batch,
+    Columns,
+    ReadOptions,
+    Role,
+    one_line,
+    shortened,
+)
 from distclass.store.schema import Schema
 
+_WHOLE = {
+    "id": r"^(0|-?[1-9]\d*)$",
+    "group": r"^-?(0|[1-9]\d*)([.,]0{1,2})?$",
+    "label": r"^[+-]?(0|[1-9]\d*)([.,]0+)?$",
+}
+_DECIMAL = r"^[+-]?((0|[1-9]\d*)(\.\d*)?|\.\d+)([eE][+-]\d+)?$"  # not 007, and not the well 1E5
 _ROW_NAMES = (f"{UNNAMED}0", "__index_level_0__", "__null_dask_index__", "rownames", "row.names")
+_ARGUMENT = {"label": "y", "group": "groups", "id": "ids"}
+
+Expand = Callable[[pa.Array], pa.Array]  # where the pieces hold only distinct values: from those to all rows
+
+
+def role_values(values: Any, role: Role) -> pa.Array:
+    """Type labels, groups or ids from Python as those of a table are typed. Text stays text."""
+    return typed_role([python_vector(values, _ARGUMENT[role])], role, _ARGUMENT[role])
+
+
+def python_vector(values: Any, name: str) -> pa.Array:
+    if isinstance(values, pa.ChunkedArray):
+        return cells.joined(values.chunks)
+    if isinstance(values, pa.Array):
+        return values
+    if hasattr(values, "compute"):
+        values = values.compute()
+    if hasattr(values, "iloc") and values.shape[1:] in ((), (1,)):
+        return arrow_column(values if values.ndim == 1 else values.iloc[:, 0])
+    if isinstance(values, np.ma.MaskedArray):
+        values = values.tolist()
+    # NumPy would turn a list's NaN into the text "nan".
+    array = np.array(values, dtype=object) if isinstance(values, list | tuple) else np.asarray(values)
+    if array.ndim == 0 or array.shape[1:] not in ((), (1,)):
+        raise InputError(f"{name} has shape {array.shape}. It must hold one value for each row.")
+    array = array.reshape(-1)
+    if array.dtype.kind in "ST":
+        array = np.char.decode(array, errors="replace") if array.dtype.kind == "S" else array.astype(object)
+    return arrow_column(array if array.dtype.isnative else array.astype(array.dtype.newbyteorder("=")))
+
+
+def arrow_column(values: Any) -> pa.Array:
+    """Convert a NumPy vector or pandas Series to Arrow. One that mixes types becomes text."""
+    if str(getattr(values.dtype, "categories", values).dtype).startswith(("interval", "period")):
+        values = values.astype("category").cat.rename_categories(str)  # the bins of pd.cut, by their names
+    try:
+        column = pa.array(values, from_pandas=True)
+    except (pa.ArrowException, OverflowError, TypeError, UnicodeError):
+        import pandas as pd
+
+        if isinstance(values.dtype, pd.SparseDtype):
+            return arrow_column(np.asarray(values))
+        items = np.asarray(values, dtype=object)
+        spelled = [str(item).encode(errors="backslashreplace") for item in items]
+        return pa.array(spelled, pa.string(), mask=np.asarray(pd.isna(items)))
+    return column.combine_chunks() if isinstance(column, pa.ChunkedArray) else column
+
+
+def role_piece(values: pa.Array, role: Role, spelled: bool) -> pa.Array:
+    """Put null into a piece of a role's column where a text file spells "missing"."""
+    if not spelled or not cells.is_text(values.type):
+        return values
+    return cells.tidy(values, ("",) if role == "id" else cells.MISSING)
+
+
+def typed_role(
+    pieces: Sequence[pa.Array], role: Role, where: str, spelled: bool = False, expand: Expand | None = None
+) -> pa.Array:
+    """Join a role's pieces. They become numbers by their type or, if `spelled`, by their spelling."""
+    try:
+        values = cells.joined(pieces)
+        values = _from_spelling(cells.as_text(values), role) if spelled else _from_type(values, role)
+    except pa.ArrowException as error:
+        raise InputError(
+            f"{where} cannot be the {role}: it needs numbers or text ({one_line(error)})."
+        ) from error
+    if role == "label" and values.type == pa.string():
+        warn_of_twins(pc.unique(values).drop_null().to_pylist(), "The labels")
+    if expand is not None:
+        values = expand(values)
+    if role == "label" and values.type == pa.float64():
+        row = cells.first_true(pc.is_inf(values))
+        if row is not None:
+            raise InputError(f"{where}, row {row + 1}: the label is {values[row]}. Correct or empty it.")
+    return values
+
+
+def _from_type(values: pa.Array, role: Role) -> pa.Array:
+    kind = values.type
+    if pa.types.is_boolean(kind):
+        return values if role == "label" else values.cast(pa.int64())
+    if pa.types.is_null(kind):
+        return values.cast(pa.int64())
+    if not cells.is_number(kind):
+        text = cells.as_text(values)
+        return cells.nulled(text, pc.equal(pc.utf8_trim_whitespace(text), ""))
+    if not pa.types.is_integer(kind):
+        values = pa.array(cells.as_floats(values), from_pandas=True)
+    try:
+        return values.cast(pa.int64())
+    except pa.ArrowInvalid:
+        return values if role == "label" and values.type == pa.float64() else cells.as_text(values)
+
+
+def _from_spelling(text: pa.Array, role: Role) -> pa.Array:
+    spellings = pc.unique(text) if role != "id" else text
+    numbers = _spelled_numbers(spellings if role == "id" else cells.without(spellings, ["null"]), role)
+    if numbers is None or numbers.null_count == len(numbers) > spellings.null_count:
+        return text
+    return numbers if role == "id" else numbers.take(pc.index_in(text, spellings))
+
+
+def _spelled_numbers(text: pa.Array, role: Role) -> pa.Array | None:
+    if cells.all_match(text, _WHOLE[role]):
+        try:
+            digits = text if role == "id" else pc.replace_substring_regex(text, r"^\+|[.,]0+$", "")
+            return digits.cast(pa.int64())
+        except pa.ArrowInvalid:  # too long for an integer
+            return None
+    if role == "label" and cells.all_match(text, _DECIMAL):
+        return _from_type(text.cast(pa.float64()), role)
+    return None
+
+
+def _compiled(pattern: str) -> re.Pattern[str]:
+    try:
+        return re.compile(pattern)
+    except re.error as error:
+        raise InputError(f"--label-pattern '{pattern}' is not a regular expression: {error}.") from error
+
+
+def labels_by_pattern(
+    pieces: Sequence[pa.Array], pattern: str, where: str, required: bool, expand: Expand | None = None
+) -> pa.Array:
+    """Take as labels what the pattern's first group, or else the whole of it, finds in each cell."""
+    regex = _compiled(pattern)
+    text = cells.as_text(cells.joined(pieces)).to_pylist()
+    found = [regex.search(cell) if cell else None for cell in text]
+    if required and any(text) and not any(found):
+        raise InputError(
+            f"--label-pattern '{pattern}' matches nothing in {where}, "
+            f"which holds values such as {shortened(next(filter(None, text)))}."
+        )
+    labels = pa.array([match and match.group(min(1, regex.groups)) for match in found], pa.string())
+    return typed_role([cells.tidy(labels, ("",))], "label", where, spelled=True, expand=expand)
+
+
+def _are_ids(values: pa.Array) -> bool:
+    if values.null_count:
+        return False
+    if values.type == pa.int64():  # sorting takes a fraction of a hash table's memory
+        return bool(np.diff(np.sort(values.to_numpy())).all())
+    return len(pc.unique(values)) == len(values)
+
+
+def check_ids(ids: pa.Array, where: str) -> None:
+    if _are_ids(ids):
+        return
+    row = cells.first_true(ids.is_null())
+    if row is not None:
+        raise InputError(f"{where}: row {row + 1} has no id. Fill it in, or name another column with --id.")
+    counts = pc.value_counts(ids)
+    repeated = counts.field("values").filter(pc.greater(counts.field("counts"), 1))[0]
+    first, second = pc.indices_nonzero(pc.equal(ids, repeated))[:2].to_pylist()
+    raise InputError(
+        f"{where}: the id {shortened(repeated)} is in rows {first + 1} and {second + 1}. "
+        "Ids must be unique; if the column names a patient or the like, give it as --group."
+    )
+
+
+class Repeats:
+    """Gathers a long column of few values, such as the labels, in about a byte a row."""
+
+    def __init__(self) -> None:
+        self.distinct: list[pa.Array] = []  # of each piece, null among them
+        self._codes: list[np.ndarray] = []
+
+    def append(self, piece: pa.Array) -> None:
+        values = cells.decoded(piece)
+        try:
+            encoded = values.dictionary_encode(null_encoding="encode")
+            values, codes = encoded.dictionary, encoded.indices.to_numpy()
+        except pa.ArrowException:  # a type without a hash, or the type of nothing but nulls
+            codes = np.arange(len(values))
+        self.distinct.append(values)
+        self._codes.append(codes.astype(np.min_scalar_type(len(values))))
+
+    def expand(self, values: pa.Array) -> pa.Array:
+        """Return the whole column, given one value for each of `distinct`, joined."""
+        encoded = values.dictionary_encode(null_encoding="encode")
+        final = encoded.indices.to_numpy().astype(np.min_scalar_type(len(encoded.dictionary)))
+        starts = np.cumsum([0, *map(len, self.distinct)])
+        pieces = (final[start:][codes] for start, codes in zip(starts, self._codes, strict=False))
+        return encoded.dictionary.take(np.concatenate([final[:0], *pieces]))
 
 
 @dataclass(frozen=True)
@@ -23,22 +226,31 @@ class Roles:
 
 
 def find_roles(source: Columns, options: ReadOptions) -> Roles:
+    """Take each role's column from the options, else from the model, else by its usual name."""
     names = Names(source.name, source.names)
     columns: dict[Role, str] = {
         role: names.require(wanted, f"--{role}") for role in ROLES if (wanted := options[role]) is not None
     }
-    like = options["model_schema"]
-    known = {names.find(name) for name in like.names} if like and like.named else set()
+    model_schema = options["model_schema"]
+    known = (
+        {names.find(name) for name in model_schema.names} if model_schema and model_schema.named else set()
+    )
     taken = {*columns.values(), *known}
     # --categorical is how to say that a column named "group" is a feature.
     features = taken | {names.find(name) for name in options["categorical"]}
     for role in ROLES:
         if role not in columns:
-            name = _unasked(role, source, names, like)
+            name = _unasked(role, source, names, model_schema)
             if name is not None and name not in (taken if role == "label" else features):
                 columns[role] = name
 
-    pattern = _pattern(columns.get("label"), names, options)
+    pattern = options["label_pattern"]
+    if pattern is None and model_schema and model_schema.label is not None:
+        pattern = (
+            model_schema.label_pattern if names.find(model_schema.label) == columns.get("label") else None
+        )
+    if pattern is not None:
+        _compiled(pattern)  # fail before reading
     if options["label_pattern"] and "label" not in columns:
         raise InputError(f"--label-pattern needs --label, to say which column of {source.name} it reads.")
     row_names = source.row_names or next((name for name in _ROW_NAMES if name in source.names), None)
@@ -47,27 +259,18 @@ def find_roles(source: Columns, options: ReadOptions) -> Roles:
     return Roles(columns, pattern, options["label_pattern"] is not None, row_names)
 
 
-def _unasked(role: Role, source: Columns, names: Names, like: Schema | None) -> str | None:
-    """The column that has a role although no option says so."""
-    trained = getattr(like, role, None)
+def _unasked(role: Role, source: Columns, names: Names, model_schema: Schema | None) -> str | None:
+    """Find the column that has a role although no option says so."""
+    trained = getattr(model_schema, role, None)
     if trained is not None and (name := names.find(trained)) is not None:
         return None if role == "id" and name in _ROW_NAMES else name
-    if role == "label" and trained is not None and like and like.named:
+    if role == "label" and trained is not None and model_schema and model_schema.named:
         return None  # some other column named "label" need not hold what the model predicts
     return names.first([role, source.default_label if role == "label" else None])
 
 
-def _pattern(label: str | None, names: Names, options: ReadOptions) -> str | None:
-    pattern, like = options["label_pattern"], options["model_schema"]
-    if pattern is None and like and like.label is not None and names.find(like.label) == label:
-        pattern = like.label_pattern
-    if pattern is not None:
-        role_typing.compile_pattern(pattern)  # fail before reading
-    return pattern
-
-
 class RoleColumns:
-    """The roles' values, batch by batch."""
+    """Gathers the roles' values, batch by batch."""
 
     def __init__(self, source: Columns, roles: Roles) -> None:
         self._source = source
@@ -81,27 +284,25 @@ class RoleColumns:
     def add(self, batch: Batch) -> None:
         for role, name in self.names.items():
             pieces = self._labels if role == "label" else self._pieces[role]
-            pieces.append(role_typing.role_piece(batch.columns[name], role, self._source.spelled))
+            pieces.append(role_piece(batch.columns[name], role, self._source.spelled))
 
-    def where(self, role: Role) -> str:
+    def _where(self, role: Role) -> str:
         return f"{self._source.name}, column {self.names[role]!r}"
 
     def values(self, role: Role) -> pa.Array | None:
         if role not in self.names:
             return None
-        where, roles, spelled, labels = self.where(role), self._roles, self._source.spelled, self._labels
+        where, roles, spelled, labels = self._where(role), self._roles, self._source.spelled, self._labels
         if role != "label":
-            return role_typing.typed_role(self._pieces[role], role, where, spelled)
+            return typed_role(self._pieces[role], role, where, spelled)
         if roles.pattern is None:
-            return role_typing.typed_role(labels.distinct, role, where, spelled, labels.expand)
-        return role_typing.labels_by_pattern(
-            labels.distinct, roles.pattern, where, roles.pattern_required, labels.expand
-        )
+            return typed_role(labels.distinct, role, where, spelled, labels.expand)
+        return labels_by_pattern(labels.distinct, roles.pattern, where, roles.pattern_required, labels.expand)
 
     def unique_ids(self) -> pa.Array | None:
         ids = self.values("id")
         if ids is not None and "id" not in self._roles.columns:
-            return ids if role_typing.are_ids(ids) else None
+            return ids if _are_ids(ids) else None
         if ids is not None:
-            role_typing.check_ids(ids, self.where("id"))
+            check_ids(ids, self._where("id"))
         return ids

@@ -1,4 +1,4 @@
-"""What a format hands to the code that all formats share, and what that code returns."""
+"""What every format hands to the shared code: named `Columns`, or `Numbers` without a header."""
 
 from collections import Counter
 from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
@@ -9,12 +9,14 @@ import numpy as np
 import pyarrow as pa
 
 from distclass.errors import InputError
-from distclass.inputs.tables.limits import check_width
 from distclass.options.declared import Reading
 from distclass.options.parsing import parse
 from distclass.store.schema import Schema
 
-Sink = Callable[[np.ndarray], None]
+MAX_COLUMNS = 1_000_000
+MAX_CATEGORIES = 10_000
+BLOCK_CELLS = 2 << 20  # 16 MB of float64
+
 Place = Callable[[int], str]  # a row of a batch -> the file and row, for a message
 
 Role = Literal["label", "group", "id"]
@@ -29,17 +31,6 @@ class ReadOptions(Reading, total=False):
 def read_options(model_schema: Schema | None = None, **given: Any) -> ReadOptions:
     """Complete the given options with the defaults of all others."""
     return {**parse(Reading, given), "model_schema": model_schema}
-
-
-@dataclass(frozen=True)
-class Table:
-    """Everything about a table but its features, which went to the sink."""
-
-    schema: Schema
-    rows: int
-    ids: pa.Array | None = None
-    labels: pa.Array | None = None
-    groups: pa.Array | None = None
 
 
 @dataclass(frozen=True)
@@ -67,9 +58,9 @@ class Columns:
     name: str
     names: Sequence[str]
     batches: Callable[[Request], Iterator[Batch]]
+    format: str  # a name that --format takes, or "memory"
     spelled: bool = False  # every cell is text, so "1" may be a number and "NA" may be missing
     decimal: str | None = None  # the decimal mark, where the format or the user settles it
-    is_workbook: bool = False
     pointed: frozenset[str] = frozenset()  # columns in which a point is surely the decimal mark
     semicolons: bool = False  # a hint at decimal commas
     numeric: frozenset[str] = frozenset()  # columns that the file declares numeric
@@ -91,6 +82,7 @@ class Numbers:
     name: str
     width: int
     blocks: Callable[[], Iterator[np.ndarray]]
+    format: str
     vectors: Mapping[Role, tuple[str, pa.Array]] = field(default_factory=dict)  # role -> its name and values
     names: Sequence[str] | None = None
 
@@ -98,7 +90,20 @@ class Numbers:
         check_width(self.name, self.width)
 
 
+def check_width(source: str, columns: int) -> None:
+    if columns > MAX_COLUMNS:
+        raise InputError(
+            f"{source} has {columns:,} columns, and the limit is {MAX_COLUMNS:,}. "
+            "Check that its rows are the cases, or select features first."
+        )
+
+
+def block_rows(width: int) -> int:
+    return max(1, BLOCK_CELLS // max(1, width))
+
+
 def header_names(cells: Iterable[object]) -> list[str]:
+    """Strip a header's cells, and name the blank ones as pandas does."""
     names = [str(cell).strip() for cell in cells]
     taken = set(names)
     for position, name in enumerate(names):
@@ -110,23 +115,19 @@ def header_names(cells: Iterable[object]) -> list[str]:
     return names
 
 
-def rows_after(name: str, done: int) -> Place:
-    return lambda row: f"{name}, row {done + row + 1}"
-
-
-def rows_on_lines(name: str, done: int, lines: Sequence[int]) -> Place:
-    return lambda row: f"{name}, row {done + row + 1} (line {lines[row]})"
+def rows_after(name: str, done: int, lines: Sequence[int] = ()) -> Place:
+    return lambda row: f"{name}, row {done + row + 1}" + (f" (line {lines[row]})" if lines else "")
 
 
 def text_batch(names: Sequence[str], rows: Sequence[Sequence[str | None]], place: Place) -> Batch:
-    """Rows of equal length as columns of text."""
+    """Turn rows of equal length into columns of text."""
     cells = zip(*rows, strict=True) if rows else [()] * len(names)
     columns = {name: pa.array(column, pa.string()) for name, column in zip(names, cells, strict=True)}
     return Batch(columns, len(rows), place)
 
 
 def shortened(value: object, most: int = 60) -> str:
-    """A value in quotes, cut so that a message stays short."""
+    """Quote a value, cut so that a message stays short."""
     text = str(value)
     return repr(text if len(text) <= most else text[:most] + "…")
 

@@ -20,11 +20,11 @@ import pyarrow as pa
 
 from distclass import messages
 from distclass.errors import InputError
-from distclass.inputs.tables.limits import MAX_LINE
 from distclass.inputs.tables.source import one_line
 from distclass.store.location import Location
 
 COMPRESSED = (".gz", ".bz2", ".xz", ".zst", ".zip")
+MAX_LINE = 32 << 20  # characters
 CHUNK_BYTES = 1 << 16
 _DAMAGE = (OSError, EOFError, UnicodeError, zlib.error, lzma.LZMAError, zipfile.BadZipFile, pa.ArrowException)
 _ENCODINGS = ["ascii", "utf_8", "utf_16", "utf_32", "cp1252"]
@@ -35,13 +35,14 @@ _UTF8_BY_CHANCE = re.compile("[ÉÍÓ-ßàáèéí][\xa0‘’“”«»…–�
 
 
 def suffix(name: str) -> str:
-    """The extension in lower case, under that of any compression."""
+    """Return the extension in lower case, under that of any compression."""
     stem, extension = posixpath.splitext(name.lower())
     return posixpath.splitext(stem)[1] if extension in COMPRESSED else extension
 
 
 @contextmanager
 def refusing_damage(name: object, *also: type[Exception]) -> Iterator[None]:
+    """Turn the errors of a missing or damaged file into messages that name it."""
     try:
         yield
     except InputError:
@@ -59,6 +60,7 @@ def refusing_damage(name: object, *also: type[Exception]) -> Iterator[None]:
 
 @contextmanager
 def open_bytes(location: Location) -> Iterator[Any]:
+    """Open a file, and decompress it if its first bytes say so."""
     with refusing_damage(location), ExitStack() as stack:
         stream = stack.enter_context(location.open())
         magic = stream.read(10)
@@ -86,9 +88,11 @@ def _only_member(location: Location, stream: Any) -> Any:
         return archive.open(files[0])
 
 
-def read_head(location: Location) -> bytes:
+def read_head(location: Location, encoding: str | None) -> tuple[bytes, str]:
+    """Return a file's first bytes, and enough of their text to tell the format by."""
     with open_bytes(location) as stream:
-        return bytes(stream.read(CHUNK_BYTES))
+        head = bytes(stream.read(CHUNK_BYTES)).removeprefix(codecs.BOM_UTF8)
+    return head, head.decode(encoding or _detect(head) or "ascii", "replace").removeprefix("\ufeff")
 
 
 def check_encoding(name: str | None) -> None:
@@ -100,7 +104,7 @@ def check_encoding(name: str | None) -> None:
         ) from error
 
 
-def detect_encoding(sample: bytes, is_start: bool = True) -> str | None:
+def _detect(sample: bytes, is_start: bool = True) -> str | None:
     """Ask charset-normalizer for the encoding of some bytes. Return None if none of ours fits."""
     from charset_normalizer import from_bytes
 
@@ -174,9 +178,7 @@ class _Decoder(io.BufferedIOBase):
                 yield chunk
                 continue
             elif encoding == "ascii":
-                encoding = (
-                    detect_encoding(chunk, is_start=not start) or "utf_8"
-                )  # whose error finds the place
+                encoding = _detect(chunk, is_start=not start) or "utf_8"  # whose error finds the place
                 decoder = codecs.getincrementaldecoder(encoding)()
             try:
                 piece = decoder.decode(chunk, is_last).encode()

@@ -4,8 +4,7 @@ from pathlib import Path
 import numpy as np
 import pytest
 
-from distclass.inputs.tables import Table, delimited, libsvm, limits, read_table, sample
-from distclass.inputs.tables.source import read_options
+from distclass.inputs.tables import Table, delimited, guards, libsvm, read_options, read_table, source
 from distclass.store.location import Location
 
 
@@ -80,5 +79,5 @@ def small_blocks(monkeypatch):
     """Makes a file of a few dozen rows take the paths of a huge one."""
     monkeypatch.setattr(delimited, "BLOCK_CHARACTERS", 150)
     monkeypatch.setattr(libsvm, "BLOCK_CHARACTERS", 20)
-    monkeypatch.setattr(limits, "BLOCK_CELLS", 24)
-    monkeypatch.setattr(sample, "MOST_ROWS", 25)
+    monkeypatch.setattr(source, "BLOCK_CELLS", 24)
+    monkeypatch.setattr(guards, "MOST_ROWS", 25)

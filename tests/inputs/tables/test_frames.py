@@ -7,9 +7,6 @@ import pyarrow as pa
 import pytest
 
 from distclass.errors import DistclassWarning, InputError
-from distclass.inputs.tables import column_names, is_table, read_text_columns
-from distclass.inputs.tables.source import read_options
-from distclass.store.location import Location
 
 
 @pytest.fixture
@@ -84,75 +81,3 @@ def test_awkward_columns(read):
 def test_a_column_of_lists_is_refused(read):
     with pytest.raises(InputError, match=r"'vector' holds list.*--drop"):
         read(pd.DataFrame({"vector": [[1, 2], [3, 4]]}))
-
-
-def test_csv_parts_in_natural_order(read, write, tmp_path):
-    write("a,label\n1.5,x\n", "parts/part-2.csv")
-    write("Label;A\ny;2.5\n", "parts/part-10.csv")
-    write("a,label\n", "parts/part-11.csv")
-    write("", "parts/part-12.csv")
-    write("", "parts/_SUCCESS")
-    assert read(tmp_path / "parts").content == ({"a": [1.5, 2.5]}, None, ["x", "y"], None)
-    write("a,b,label\n1,2,x\n", "parts/part-13.csv")
-    with pytest.raises(InputError, match=r"part-13.csv and .*part-2.csv differ in the columns 'b'"):
-        read(tmp_path / "parts")
-
-
-def test_parts_of_different_types(read, tmp_path):
-    for number, (a, label) in enumerate([(None, None), (1, 1), (2.5, 2.0)]):
-        pd.DataFrame({"a": [a], "label": [label]}).to_parquet(tmp_path / f"{number}.parquet")
-    assert read(tmp_path).content == ({"a": [None, 1, 2.5]}, None, [None, 1, 2], None)
-
-
-def test_folder_keys_are_columns(read, tmp_path):
-    pd.DataFrame({"a": [1.5, 2.5], "site": ["x y", "z"], "label": [0, 1]}).to_parquet(
-        tmp_path, partition_cols=["label", "site"]
-    )
-    assert read(tmp_path).content == ({"a": [1.5, 2.5], "site": ["x y", "z"]}, None, [0, 1], None)
-
-
-@pytest.mark.parametrize(
-    ("files", "expected"),
-    [
-        (["0.csv.gz", "README.md", "_SUCCESS"], True),
-        (["day=1/0.parquet"], True),
-        (["labels.csv", "a.png"], False),
-        (["labels.csv", "benign/a.png"], False),
-        (["labels.csv", "IM0001"], False),
-        (["zarr.json"], False),
-    ],
-)
-def test_which_folders_are_tables(write, tmp_path, files, expected):
-    for name in files:
-        write("", name)
-    assert is_table(Location.of(tmp_path)) is expected
-
-
-@pytest.mark.parametrize(
-    ("content", "expected"),
-    [
-        ("1 1:0.5\n", True),
-        ("a b\n1 2\n", True),
-        ("P2\n2 1\n255\n0 9\n", False),
-        (bytes(128) + b"DICM", False),
-    ],
-)
-def test_which_files_are_tables(write, content, expected):
-    assert is_table(Location.of(write(content, "unknown"))) is expected
-
-
-def test_columns_as_text(write):
-    location = Location.of(write("Path,n,other\n a.png ,007,1\n,,\nNA,,2\n"))
-    assert column_names(location, read_options()) == ["Path", "n", "other"]
-    columns = read_text_columns(location, ["path", "n"], read_options())
-    assert {name: c.to_pylist() for name, c in columns.items()} == {
-        "path": ["a.png", "NA"],
-        "n": ["007", None],
-    }
-
-
-def test_what_is_no_table(read, tmp_path):
-    with pytest.raises(InputError, match=r"absent.csv does not exist"):
-        read(tmp_path / "absent.csv")
-    with pytest.raises(InputError, match="A dict is not a table"):
-        read({"a": [1]})

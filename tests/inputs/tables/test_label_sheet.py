@@ -3,8 +3,7 @@ import pyarrow as pa
 import pytest
 
 from distclass.errors import DistclassWarning, InputError
-from distclass.inputs.tables import join_label_sheet
-from distclass.inputs.tables.source import read_options
+from distclass.inputs.tables import join_label_sheet, read_options
 
 pytestmark = pytest.mark.filterwarnings("error::distclass.errors.DistclassWarning")
 

@@ -11,7 +11,7 @@ from hypothesis import given, settings
 from hypothesis import strategies as st
 
 from distclass.errors import InputError
-from distclass.inputs.tables import delimited, sample
+from distclass.inputs.tables import delimited, guards
 from distclass.store.location import Location
 
 pytestmark = pytest.mark.filterwarnings("ignore::distclass.errors.DistclassWarning")
@@ -98,6 +98,6 @@ def test_csv_round_trip(read, rows, separator, decimal, quoting, block):
     )
     with pytest.MonkeyPatch.context() as patch:
         patch.setattr(delimited, "BLOCK_CHARACTERS", block)
-        patch.setattr(sample, "MOST_ROWS", 2)
+        patch.setattr(guards, "MOST_ROWS", 2)
         found = read(in_memory("trip.csv", text.getvalue().encode()))
     assert list(zip(found.columns["x"], found.columns["word"], found.labels, strict=True)) == rows

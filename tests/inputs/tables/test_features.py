@@ -5,7 +5,7 @@ import pandas as pd
 import pytest
 
 from distclass.errors import DistclassWarning, InputError
-from distclass.inputs.tables import encoders, guards
+from distclass.inputs.tables import features, guards
 from distclass.store.schema import Feature, Schema
 
 pytestmark = pytest.mark.filterwarnings("error::distclass.errors.DistclassWarning")
@@ -105,7 +105,7 @@ def test_true_and_false_are_numbers_in_text_and_in_frames(read, read_text):
 
 
 def test_too_many_categories(read_text, monkeypatch):
-    monkeypatch.setattr(encoders, "MAX_CATEGORIES", 10)
+    monkeypatch.setattr(features, "MAX_CATEGORIES", 10)
     with pytest.raises(InputError, match="'b' has over 10 categories"):
         read_text(with_column("b", range(11)), categorical=("b",))
 

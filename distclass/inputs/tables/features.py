@@ -1,0 +1,261 @@
+"""Choose a table's features, and encode them as float64: numbers as they are, categories as codes."""
+
+import re
+from collections.abc import Collection, Iterator, Sequence
+from dataclasses import dataclass
+from decimal import Decimal
+
+import numpy as np
+import pyarrow as pa
+
+from distclass.errors import InputError, quoted
+from distclass.inputs.tables import cells, guards
+from distclass.inputs.tables.cells import Notation
+from distclass.inputs.tables.guards import Sample
+from distclass.inputs.tables.names import Names, warn_of_twins
+from distclass.inputs.tables.roles import Roles
+from distclass.inputs.tables.source import (
+    MAX_CATEGORIES,
+    UNNAMED,
+    Batch,
+    Columns,
+    ReadOptions,
+    Request,
+    block_rows,
+    one_line,
+    shortened,
+)
+from distclass.store.schema import Feature
+
+_NUMBER = re.compile(r"[+-]?(0|[1-9][0-9]*)([.,][0-9]+)?(e[+-][0-9]{1,3})?")  # 007 is a name
+
+
+@dataclass(frozen=True)
+class NumberEncoder:
+    column: str
+    name: str
+    notation: Notation
+    way_out: str
+    categories = None
+
+    def encode(self, batch: Batch) -> np.ndarray:
+        values = cells.decoded(batch.columns[self.column])
+        if cells.is_number(values.type):
+            return cells.as_floats(values)
+        text = cells.tidy(values, cells.MISSING_NUMBER)
+        numbers, stray = cells.parse_numbers(text, self.notation)
+        if stray is not None:
+            raise InputError(self._complaint(batch.place(stray), text[stray].as_py()))
+        return cells.as_floats(numbers)
+
+    def _complaint(self, place: str, cell: str) -> str:
+        where = f"{place}, column {self.column!r}: {shortened(cell)}"
+        if not cells.looks_numeric(cell) or self.notation.truth:
+            return f"{where} is not a number. {self.way_out}"
+        return (
+            f"{where} does not fit the column's other numbers, "
+            f"whose decimal mark is {self.notation.decimal!r}. "
+            "Spell them alike, or give --format decimal-comma or --format decimal-point."
+        )
+
+
+class CategoryEncoder:
+    """A vocabulary that starts with `known` and grows in order of first appearance."""
+
+    def __init__(self, column: str, name: str, known: Sequence[str] = (), guessed: bool = False) -> None:
+        self.column = column
+        self.name = name
+        self.guessed = guessed
+        self.categories = list(known)
+        self._by_text = {text: code for code, text in enumerate(known)}
+        self._by_value = {_value_of(text): code for code, text in reversed(list(enumerate(known)))}
+        self._limit = len(known) + MAX_CATEGORIES
+        # A declared category may be spelled "NA", and then a model knows it as one.
+        self._missing = [token for token in cells.MISSING if token not in self._by_text]
+
+    def encode(self, batch: Batch) -> np.ndarray:
+        values = batch.columns[self.column]
+        if pa.types.is_dictionary(values.type):
+            texts = cells.tidy(values.dictionary, ("",))
+        else:
+            values = cells.tidy(values, self._missing).dictionary_encode()
+            texts = values.dictionary
+        codes = np.array([*(self._code(text, batch) for text in texts.to_pylist()), np.nan])
+        return codes[values.indices.cast(pa.int64()).fill_null(len(texts)).to_numpy()]
+
+    def _code(self, text: str | None, batch: Batch) -> float:
+        if text is None:
+            return np.nan
+        if text not in self._by_text:
+            code = self._by_text[text] = self._by_value.setdefault(_value_of(text), len(self.categories))
+            if code == self._limit:
+                raise InputError(
+                    f"Column {self.column!r} has over {MAX_CATEGORIES:,} categories, the limit, by "
+                    f"{batch.place(batch.rows - 1) if batch.rows else 'its declaration'}. "
+                    "Give it as --id or --group, or --drop it."
+                )
+            if code == len(self.categories):
+                self.categories.append(text)
+        return self._by_text[text]
+
+
+def _value_of(text: str) -> object:
+    """Return what two spellings of one category share: 1 is 1.0, and TRUE is true."""
+    text = text.strip()
+    if _NUMBER.fullmatch(text):
+        return Decimal(text.replace(",", "."))
+    return text.lower() if text.lower() in ("true", "false") else text
+
+
+Encoder = NumberEncoder | CategoryEncoder
+
+
+@dataclass(frozen=True)
+class Selection:
+    """The columns that become features, and those that were set aside, each with its reason."""
+
+    encoders: list[Encoder]
+    sample: Sample
+    set_aside: dict[str, str]
+
+    def batches(self, role_columns: Collection[str]) -> Iterator[Batch]:
+        """Read the source. It parses the columns in the commonest plain notation itself, which is much faster."""
+        numeric = [e for e in self.encoders if isinstance(e, NumberEncoder) and e.column not in role_columns]
+        marks = {
+            e.column: e.notation.decimal for e in numeric if not (e.notation.grouped or e.notation.truth)
+        }
+        decimal = max(".,", key=list(marks.values()).count)
+        parsed = frozenset(column for column, mark in marks.items() if mark == decimal)
+        columns = dict.fromkeys([*(encoder.column for encoder in self.encoders), *role_columns])
+        return self.sample.batches(Request(list(columns), parsed, decimal))
+
+    def encode(self, batch: Batch) -> Iterator[np.ndarray]:
+        """Yield a batch's features in C-ordered blocks of rows."""
+        by_column = np.empty((len(self.encoders), batch.rows))
+        for position, encoder in enumerate(self.encoders):
+            try:
+                by_column[position] = encoder.encode(batch)
+            except pa.ArrowException as error:
+                raise InputError(
+                    f"{batch.place(0)} onwards: column {encoder.column!r} holds neither numbers nor text "
+                    f"({one_line(error)})."
+                ) from error
+        step = block_rows(len(self.encoders))
+        for start in range(0, batch.rows, step):
+            yield np.ascontiguousarray(by_column[:, start : start + step].T)
+
+    def finish(self, source: str) -> tuple[Feature, ...]:
+        """Review the guessed categories, now that all rows are read, and return the features."""
+        for encoder in self.encoders:
+            if isinstance(encoder, CategoryEncoder) and encoder.guessed:
+                cells.review_categories(source, encoder.name, encoder.categories)
+                warn_of_twins(encoder.categories, f"In column {encoder.name!r}, the categories")
+        return tuple(
+            Feature(e.name, None if e.categories is None else tuple(e.categories)) for e in self.encoders
+        )
+
+
+def select_features(source: Columns, roles: Roles, options: ReadOptions) -> Selection:
+    """Take the model's features if there is a model, and else judge every column that has no role."""
+    names, model_schema = Names(source.name, source.names), options["model_schema"]
+    taken = [*roles.columns.values(), roles.row_names]
+    if model_schema and model_schema.named:
+        return _select_known(source, taken, _located(names, model_schema.features))
+    free = [name for name in source.names if name not in taken]
+    dropped = names.dropped(options["drop"], strict=model_schema is None)
+    if model_schema:
+        kept = [name for name in free if name not in dropped and not name.startswith(UNNAMED)]
+        return _select_known(source, taken, {name: Feature(name) for name in kept})
+    categorical = {names.require(name, "--categorical") for name in options["categorical"]}
+    set_aside = {name: guards.DROPPED for name in free if name in dropped}
+    set_aside |= {
+        n: why for n in free if n not in dropped and n not in categorical and (why := guards.by_name(n))
+    }
+    sample = Sample(source, [name for name in free if name not in set_aside], taken)
+    return _select_new(source, sample, categorical, set_aside)
+
+
+def _located(names: Names, features: tuple[Feature, ...]) -> dict[str, Feature]:
+    """Find the column that holds each of the model's features. No column serves two."""
+    found = [names.find(feature.name) for feature in features]
+    exact = {name for name, feature in zip(found, features, strict=True) if name == feature.name}
+    located: dict[str, Feature] = {}
+    missing = []
+    for name, feature in zip(found, features, strict=True):
+        if name is None or name in located or (name in exact and name != feature.name):
+            missing.append(feature.name)
+        else:
+            located[name] = feature
+    if missing:
+        raise InputError(
+            f"{names.source} lacks {len(missing):,} of the model's {len(features):,} features: "
+            f"{quoted(missing)}. Give it the columns that the model was trained on."
+        )
+    return located
+
+
+def _select_known(source: Columns, taken: list[str | None], features: dict[str, Feature]) -> Selection:
+    sample = Sample(source, list(features), taken)
+    numeric = {column: sample.values[column] for column, f in features.items() if f.categories is None}
+    notations, way_out = (
+        cells.find_notations(source, numeric),
+        "The model needs a number there, or an empty cell.",
+    )
+    encoders: list[Encoder] = [
+        NumberEncoder(column, feature.name, notations[column], way_out)
+        if feature.categories is None
+        else CategoryEncoder(column, feature.name, feature.categories)
+        for column, feature in features.items()
+    ]
+    return Selection(encoders, sample, {})
+
+
+def _select_new(
+    source: Columns, sample: Sample, categorical: set[str], set_aside: dict[str, str]
+) -> Selection:
+    values = sample.values
+    undeclared = {n: values[n] for n in values if n not in categorical and not sample.declares_categories(n)}
+    notations = cells.find_notations(source, undeclared)
+    encoders: list[Encoder] = []
+    for name in values:
+        verdict = (
+            _judge(source, sample, name, notations[name])
+            if name in undeclared
+            else CategoryEncoder(name, name)
+        )
+        if isinstance(verdict, str):
+            set_aside[name] = verdict
+        else:
+            encoders.append(verdict)
+    if not encoders:  # then a column that merely counts up must be the measurement
+        for name, why in list(set_aside.items()):
+            if why == guards.COUNTER and not guards.is_named_counter(name):
+                encoders.append(NumberEncoder(name, name, notations[name], "Correct or empty the cell."))
+                del set_aside[name]
+    guards.announce(set_aside)
+    if not encoders and sample.rows:
+        reasons = "; ".join(f"{name!r} is set aside ({why})" for name, why in list(set_aside.items())[:3])
+        raise InputError(
+            f"{source.name} has no column left for a feature. {reasons or 'Add the measurements'}."
+        )
+    guards.warn_of_codes({e.column: values[e.column] for e in encoders if isinstance(e, NumberEncoder)})
+    return Selection(encoders, sample, set_aside)
+
+
+def _judge(source: Columns, sample: Sample, name: str, notation: Notation) -> Encoder | str:
+    """Return the encoder for a column, or the reason to set it aside."""
+    values = sample.values[name]
+    if len(values) == 0 and (sample.rows or name.startswith(UNNAMED)):
+        return guards.EMPTY
+    if pa.types.is_temporal(values.type):
+        return guards.DATES
+    if cells.is_text(values.type):
+        if name not in source.numeric and not cells.holds_numbers(values, notation):
+            return guards.of_text(values) or CategoryEncoder(name, name, guessed=True)
+    elif len(values) and not cells.is_number(values.type):
+        raise InputError(
+            f"{source.name}, column {name!r} holds {values.type}, which cannot be a feature. "
+            f"Give one column for each number, or --drop {name!r}."
+        )
+    way_out = f"Correct or empty the cell, or give --categorical {name!r} or --drop {name!r}."
+    return guards.of_numbers(name, values, sample) or NumberEncoder(name, name, notation, way_out)
