@@ -5,6 +5,7 @@ import warnings
 from collections.abc import Callable, Iterator
 from contextlib import AbstractContextManager, contextmanager, nullcontext
 from contextvars import ContextVar
+from dataclasses import dataclass, field
 
 from distclass.errors import DistclassWarning
 
@@ -16,13 +17,58 @@ _displays: list[ProgressDisplay] = []
 _quiet = ContextVar("quiet", default=False)
 
 
+@dataclass
+class Journal:
+    """What happened during a call, for its result, its report and its last message."""
+
+    is_silent: bool = False  # whoever opened it says the warnings later
+    warnings: list[str] = field(default_factory=list)
+    published: dict[str, bool] = field(default_factory=dict)  # output -> whether it is surely in place
+
+
+_journals: ContextVar[tuple[Journal, ...]] = ContextVar("journals", default=())  # outermost first
+
+
+@contextmanager
+def gathering(silent: bool = False) -> Iterator[Journal]:
+    """Open a journal for this thread. Those that are open around it go on being written too."""
+    journal = Journal(silent)
+    before = _journals.set((*_journals.get(), journal))
+    try:
+        yield journal
+    finally:
+        _journals.reset(before)
+
+
+def gathered_warnings() -> list[str]:
+    """List the warnings of the verb that is running, so far."""
+    return [text for journal in _journals.get()[-1:] for text in journal.warnings]
+
+
+@contextmanager
+def announcing(output: object) -> Iterator[None]:
+    """Enclose the step that makes an output visible. An interrupt within it leaves the outcome unknown."""
+    for journal in _journals.get():
+        journal.published[str(output)] = False
+    yield
+    for journal in _journals.get():
+        journal.published[str(output)] = True
+
+
 def note(text: str) -> None:
     if not _quiet.get():
         log.info("%s", text)
 
 
 def warn(text: str) -> None:
-    warnings.warn(text, DistclassWarning, stacklevel=2)
+    """Say a warning once in a call, and write it into the open journals."""
+    journals = _journals.get()
+    is_due = not any(journal.is_silent or text in journal.warnings for journal in journals)
+    for journal in journals:
+        if text not in journal.warnings:
+            journal.warnings.append(text)
+    if is_due:
+        warnings.warn(text, DistclassWarning, stacklevel=2)
 
 
 def progress(description: str | None, total: int | None) -> AbstractContextManager[Advance]:

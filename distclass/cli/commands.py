@@ -1,19 +1,23 @@
-"""The commands. Each hands its options to the function of the same name."""
+"""The commands. Their flags derive from the declared options, and go to the function of the same name."""
 
 import sys
-from collections.abc import Iterator
+import tomllib
 from typing import Any
 
 import click
 
 import distclass
-from distclass.cli import evaluation, options, scheduled, summaries
-from distclass.cli.execute import execute
+from distclass.cli import summaries
+from distclass.cli.execute import Summary, execute
+from distclass.options import declared
+from distclass.options.parsing import Option, flag, options_of
+
+_DEBUG: dict[str, Any] = {"is_flag": True, "help": "Show the traceback of an error."}
 
 
 @click.group(context_settings={"help_option_names": ["-h", "--help"], "max_content_width": 110})
 @click.version_option(distclass.__version__, prog_name="distclass")
-@click.option("--debug", is_flag=True, help="Show the traceback of an error.")
+@click.option("--debug", **_DEBUG)
 def cli(debug: bool) -> None:
     """Classify feature tables and image archives in bulk, on Dask.
 
@@ -21,77 +25,113 @@ def cli(debug: bool) -> None:
     """
 
 
-@cli.command()
-@click.argument("folder", metavar="[DIR]", default="demo-output")
-@options.together(options.cluster, options.talk)
-def demo(**given: Any) -> None:
-    """Run every step on bundled handwritten digits, in DIR."""
-    execute("demo", summaries.demo, given)
+def _command(
+    verb: str, arguments: list[str | click.Argument], group: type, summary: Summary, text: str
+) -> None:
+    parameters = [
+        *(click.Argument([each]) if isinstance(each, str) else each for each in arguments),
+        *(_flag(name, option) for name, option in options_of(group).items() if not option.python_only),
+        click.Option(["--json", "as_json"], is_flag=True, help="Print the result as one JSON object."),
+        click.Option(["--debug"], **_DEBUG),
+    ]
+    cli.add_command(
+        click.Command(
+            verb, params=parameters, help=text, callback=lambda **given: execute(verb, summary, given)
+        )
+    )
 
 
-@cli.command()
-@click.argument("data")
-@click.argument("store")
-@click.option(
-    "--preview", metavar="FILE.png", help="Draw some of the images, with the part that was measured."
+def _flag(name: str, option: Option) -> click.Option:
+    """Values are checked later, as keywords and job keys are."""
+    how: dict[str, Any] = (
+        {"multiple": True, "callback": _settings} if name == "settings" else {"multiple": option.repeats}
+    )
+    how |= {"metavar": option.metavar} if option.metavar else {"is_flag": True}
+    how |= {"type": int} if option.metavar == "N" else {}
+    default = f" Default: {option.default}." if option.metavar and option.default not in (None, ()) else ""
+    return click.Option([flag(name), name], help=option.help + default, **how)
+
+
+def _settings(_context: click.Context, _option: click.Parameter, pairs: tuple[str, ...]) -> dict[str, Any]:
+    for pair in pairs:
+        if "=" not in pair:
+            raise click.BadParameter(f"{pair!r} should be KEY=VALUE, as in svm.C=[1,10].")
+    return {key.strip(): _value(text.strip()) for key, _, text in (pair.partition("=") for pair in pairs)}
+
+
+def _value(text: str) -> Any:
+    """TOML, except that a bare word is a string, in a list too."""
+    try:
+        return tomllib.loads(f"value = {text}")["value"]
+    except (tomllib.TOMLDecodeError, RecursionError):
+        if text.startswith("[") and text.endswith("]") and "[" not in text[1:]:
+            return [_value(part.strip()) for part in text[1:-1].split(",") if part.strip()]
+        return text
+
+
+_command(
+    "demo",
+    [click.Argument(["folder"], metavar="[DIR]", default="demo-output")],
+    declared.DemoOptions,
+    summaries.demo,
+    "Run every step on bundled handwritten digits, in DIR.",
 )
-@options.together(options.reading, options.cluster, options.overwrite, options.dry_run, options.talk)
-def ingest(**given: Any) -> None:
-    """Read DATA into the feature store STORE."""
-    execute("ingest", summaries.store, given)
-
-
-@cli.command()
-@click.argument("data")
-@click.argument("model")
-@options.together(
-    options.reading, options.training, options.cluster, options.overwrite, options.dry_run, options.talk
+_command(
+    "ingest",
+    ["data", "store"],
+    declared.IngestOptions,
+    summaries.store,
+    "Read DATA into the feature store STORE.",
 )
-def train(**given: Any) -> None:
-    """Tune, fit and fuse the members on DATA, into MODEL."""
-    execute("train", summaries.model, given)
-
-
-@cli.command()
-@click.argument("model")
-@click.argument("data")
-@click.argument("out")
-@click.option("--memberships", is_flag=True, help="Add each member's memberships as columns.")
-@options.per_group
-@options.together(options.reading, options.cluster, options.overwrite, options.dry_run, options.talk)
-def predict(**given: Any) -> None:
-    """Score DATA with MODEL, into Parquet parts in OUT."""
-    execute("predict", summaries.predictions, given)
-
-
-@cli.command()
-@click.argument("path")
-@click.option("--verify", is_flag=True, help="Read every byte, and check it.")
-@click.option(
-    "--explain", metavar="A,B", default="", help="Show what these members learnt: c45's tree, bn's edges."
+_command(
+    "train",
+    ["data", "model"],
+    declared.TrainOptions,
+    summaries.model,
+    "Tune, fit and fuse the members on DATA, into MODEL.",
 )
-@options.talk
-def inspect(**given: Any) -> None:
-    """Describe a feature store, a model, predictions or a job's output."""
-    execute("inspect", _inspected, given)
+_command(
+    "predict",
+    ["model", "data", "out"],
+    declared.PredictOptions,
+    summaries.predictions,
+    "Score DATA with MODEL, into Parquet parts in OUT.",
+)
+_command(
+    "evaluate",
+    ["data", "report"],
+    declared.EvaluateOptions,
+    summaries.evaluation,
+    "Estimate how well a model of DATA does on new cases, into REPORT.",
+)
+_command(
+    "inspect",
+    ["path"],
+    declared.InspectOptions,
+    summaries.inspected,
+    "Describe a feature store, a model, predictions or a job's output.",
+)
+_command(
+    "run",
+    [click.Argument(["job_file"], metavar="JOB.toml")],
+    declared.RunOptions,
+    summaries.run,
+    """Run the job in JOB.toml, doing only what has changed.
 
+    Exit status: 0 done; 1 failed; 2 bad input; 3 a gate tripped, and nothing was published; 75 another run
+    holds the job.
+    """,
+)
+_command(
+    "diff",
+    ["old", "new"],
+    declared.DiffOptions,
+    summaries.diff,
+    """Tell what changed between two sets of predictions.
 
-def _inspected(result: summaries.Result) -> Iterator[str]:
-    kinds = {
-        "feature store": summaries.store,
-        "model": summaries.model,
-        "predictions": summaries.predictions,
-        "job output": scheduled.output_summary,
-    }
-    yield from kinds[result["kind"]](result)
-    for name, lines in result.get("explained", {}).items():
-        yield from ("", f"{name}:", *lines)
-    if result["verified"]:
-        yield "Verified: every byte was read, and all checksums match."
-
-
-for command in (evaluation.evaluate, scheduled.run, scheduled.diff):
-    cli.add_command(command)
+    OLD and NEW are each a folder of predictions, a run's folder, or a job's output (its latest run).
+    """,
+)
 
 
 def main() -> None:

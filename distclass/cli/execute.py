@@ -1,9 +1,13 @@
-"""Runs a verb for a command: its messages to stderr, its result to stdout, and its errors to an exit status."""
+"""Runs a verb for a command: messages and progress to stderr, the result to stdout, errors to an exit status."""
 
 import json
+import logging
 import signal
+import sys
 import threading
+import time
 import traceback
+import warnings
 from collections.abc import Callable, Iterator
 from contextlib import contextmanager
 from typing import Any, NoReturn
@@ -12,27 +16,29 @@ import click
 
 import distclass
 from distclass.cli import summaries
-from distclass.cli.display import displaying, printable
-from distclass.errors import DistclassError
-from distclass.messages import quietly
+from distclass.errors import DistclassError, DistclassWarning
+from distclass.messages import Advance, Journal, gathering, log, showing_progress
+
+Summary = Callable[[summaries.Result], Iterator[str]]
 
 
 class _Terminated(KeyboardInterrupt):
     """SIGTERM, which unwinds like Ctrl-C so that nothing half-written stays."""
 
 
-def execute(verb: str, summary: Callable[[dict[str, Any]], Iterator[str]], given: dict[str, Any]) -> None:
-    as_json, quiet = given.pop("as_json"), given.pop("quiet")
+def execute(verb: str, summary: Summary, given: dict[str, Any]) -> None:
+    as_json, quiet = given.pop("as_json"), given["quiet"]
     debug = given.pop("debug") or click.get_current_context().find_root().params["debug"]
+    journal = Journal()
     try:
-        with _terminable(), displaying(debug), quietly(quiet):
+        with gathering() as journal, _terminable(), displaying(debug):
             result = getattr(distclass, verb)(**given)
     except DistclassError as error:
         if as_json and (partial := getattr(error, "result", None)):
             click.echo(json.dumps(partial, allow_nan=False))
         _fail(str(error), error.exit_status, debug)
     except KeyboardInterrupt as error:
-        _fail("Interrupted. Nothing was published.", 143 if isinstance(error, _Terminated) else 130, debug)
+        _fail(f"Interrupted. {_outcome(journal)}", 143 if isinstance(error, _Terminated) else 130, debug)
     except (OSError, MemoryError) as error:
         _fail(f"{type(error).__name__}: {error}", 1, debug)
     except Exception as error:
@@ -41,6 +47,14 @@ def execute(verb: str, summary: Callable[[dict[str, Any]], Iterator[str]], given
         click.echo(json.dumps(result, allow_nan=False))
     elif not quiet:
         click.echo("\n".join(map(printable, (summaries.plan if result.get("dry_run") else summary)(result))))
+
+
+def _outcome(journal: Journal) -> str:
+    said = [
+        f"{output} {'was' if is_sure else 'may have been'} published."
+        for output, is_sure in journal.published.items()
+    ]
+    return " ".join(said) or "Nothing was published."
 
 
 def _fail(message: str, status: int, debug: bool) -> NoReturn:
@@ -63,3 +77,75 @@ def _terminable() -> Iterator[None]:
         yield
     finally:
         signal.signal(signal.SIGTERM, before)
+
+
+_SECONDS_BETWEEN_LINES = 15
+
+
+def printable(text: str) -> str:
+    """Labels and file names are the user's text: none of it may steer the terminal."""
+    return "".join(c if c.isprintable() else c.encode("unicode_escape").decode() for c in text)
+
+
+@contextmanager
+def displaying(debug: bool) -> Iterator[None]:
+    def show_warning(message: Any, category: type[Warning], *_where: Any, **_how: Any) -> None:
+        if debug or issubclass(category, DistclassWarning):
+            _say(f"Warning: {message}")
+
+    handler, level = _Notes(), log.level
+    log.addHandler(handler)
+    log.setLevel(logging.INFO)
+    try:
+        with warnings.catch_warnings(), showing_progress(_bar if sys.stderr.isatty() else _lines):
+            warnings.simplefilter("always", DistclassWarning)
+            warnings.showwarning = show_warning
+            yield
+    finally:
+        log.removeHandler(handler)
+        log.setLevel(level)
+
+
+class _Notes(logging.Handler):
+    def emit(self, record: logging.LogRecord) -> None:
+        _say(record.getMessage())
+
+
+def _say(text: str) -> None:
+    print(printable(text), file=sys.stderr, flush=True)  # while a bar is shown, rich puts this above it
+
+
+def _percent(done: float, total: float) -> str:
+    """Rounded down, so that 100% means finished."""
+    return f"{int(100 * done // total)}%"
+
+
+@contextmanager
+def _bar(description: str, total: int | None) -> Iterator[Advance]:
+    from rich import progress
+    from rich.console import Console
+
+    amount = progress.TaskProgressColumn() if total else progress.TextColumn("{task.completed:,.0f}")
+    columns = progress.TextColumn("{task.description}", markup=False), progress.BarColumn(), amount
+    with progress.Progress(
+        *columns, progress.TimeElapsedColumn(), console=Console(stderr=True), redirect_stdout=False
+    ) as bars:
+        task = bars.add_task(description, total=total)
+        yield lambda units: bars.advance(task, units)
+        bars.update(task, total=bars.tasks[0].completed)
+
+
+@contextmanager
+def _lines(description: str, total: int | None) -> Iterator[Advance]:
+    started = last_line = time.monotonic()
+    done = 0
+
+    def advance(units: int) -> None:
+        nonlocal done, last_line
+        done += units
+        if time.monotonic() - last_line >= _SECONDS_BETWEEN_LINES:
+            last_line = time.monotonic()
+            _say(f"{description}: {_percent(done, total)}" if total else f"{description}: {done:,}")
+
+    yield advance
+    _say(f"{description}: done in {time.monotonic() - started:.1f} s")

@@ -103,3 +103,118 @@ def _counts(counts: dict[str, int]) -> str:
 def _some(items: Sequence[str]) -> str:
     more = len(items) - _MOST_LISTED
     return ", ".join(items[:_MOST_LISTED]) + (f" and {more:,} more" if more > 0 else "")
+
+
+def evaluation(result: Result) -> Iterator[str]:
+    from distclass.report import wording  # here, so that --help does not wait for Jinja
+
+    yield f"Evaluated {result['rows']:,} rows by {wording.design(result)}, {wording.grouping(result)}"
+    yield ""
+    metrics = [name for name in wording.METRICS if name in result["fused"]]
+    entries = {**result["members"], "fused": result["fused"], "majority": result["baseline"]}
+    rows = [(name, *(wording.value(key, entry[key]) for key in metrics)) for name, entry in entries.items()]
+    yield from table([("", *(wording.METRICS[name].title for name in metrics)), *rows])
+    yield ""
+    yield from wording.verdict(result)
+    yield from wording.cautions(result)
+    if groups := result.get("per_group"):
+        metric = wording.headline_metric(result)
+        yield (
+            f"Per group ({groups['rule']}, {groups['groups']:,} groups): {wording.METRICS[metric].title.lower()} "
+            f"{wording.estimate(groups['fused'], metric)}."
+        )
+    yield f"Report: {result['report']}/report.html"
+
+
+_CAUSES = {
+    "data": "because the data did",
+    "model": "because the model did",
+    "both": "where data and model both did",
+    "retry": "because the row failed in one run only",
+    "unknown": "for a cause that the predictions do not show",
+}
+
+
+def run(result: Result) -> Iterator[str]:
+    for name, step in result["steps"].items():
+        yield f"[{name}] {'is up to date' if step['skipped'] else 'done'}: {_step_outcome(name, step)}"
+    if "run_id" not in result:
+        return
+    yield f"Run {result['run_id']}: {'published' if result['published'] else 'kept, but not published'}"
+    yield from predictions(result)
+    yield f"Work: {result['extracted']:,} images decoded, {result['scored']:,} rows scored"
+    if result["previous"]:
+        yield from _changes(result)
+    if result["drifted"]:
+        yield f"Features that have drifted from the training rows: {result['drifted']:,}"
+    yield f"Report: {result['report']}"
+
+
+def diff(result: Result) -> Iterator[str]:
+    for name in ("old", "new"):
+        side = result[name]
+        model = f", by model {side['model_id']}" if side["model_id"] else ""
+        yield f"{name.title()}: {side['predictions']}, {side['rows']:,} rows{model}"
+    yield from _changes(result)
+    if result["changed"]:
+        moves = [(_label(t["from"]), _label(t["to"]), f"{t['rows']:,}") for t in result["transitions"]]
+        yield from ("", *table([("from", "to", "rows"), *moves[:_MOST_LISTED]], text_columns=2), "")
+        examples = [
+            (str(row["id"]), _label(row["old_label"]), _label(row["new_label"]), row["cause"])
+            for row in result["examples"]
+        ]
+        yield from table([("id", "from", "to", "cause"), *examples], text_columns=4)
+    if result["changes"]:
+        yield f"Every change is in {result['changes']}"
+    elif result["changed"] > len(result["examples"]):
+        yield f"and {result['changed'] - len(result['examples']):,} more; --out FILE writes them all"
+
+
+def _job_output(result: Result) -> Iterator[str]:
+    runs = result["runs"]
+    yield f"Job output {result['path']}: {len(runs):,} runs, {len(result['models']):,} models"
+    yield f"Published: {result['predictions'] or 'nothing yet'}"
+    words, counts = (
+        ("run_id", "model_id", "status"),
+        ("rows", "failed", "scored", "added", "removed", "changed"),
+    )
+    lines = [
+        (*(each[key] for key in words), *(f"{each[key]:,}" for key in counts)) for each in reversed(runs)
+    ]
+    if lines:
+        yield from ("", *table([("run", "model", "status", *counts), *lines], text_columns=3))
+
+
+def _step_outcome(name: str, step: Result) -> str:
+    if name == "evaluate":
+        return f"accuracy {step['fused']['accuracy']:.1%}, in {step['report']}"
+    if name == "train":
+        return f"model {step['model_id']} in {step['model']}"
+    return f"{step['rows']:,} rows in {step['store']}"
+
+
+def _changes(result: Result) -> Iterator[str]:
+    yield "Changes: " + ", ".join(
+        f"{result[key]:,} {key}" for key in ("added", "removed", "changed", "unchanged")
+    )
+    for cause, rows in result["causes"].items():
+        if rows:
+            yield f"  {rows:,} changed {_CAUSES[cause]}"
+
+
+def _label(label: Any) -> str:
+    return "(failed)" if label is None else str(label)
+
+
+def inspected(result: Result) -> Iterator[str]:
+    kinds = {
+        "feature store": store,
+        "model": model,
+        "predictions": predictions,
+        "job output": _job_output,
+    }
+    yield from kinds[result["kind"]](result)
+    for name, lines in result.get("explained", {}).items():
+        yield from ("", f"{name}:", *lines)
+    if result["verified"]:
+        yield "Verified: every byte was read, and all checksums match."

@@ -6,92 +6,63 @@ import logging
 import os
 import sys
 import traceback
-from collections.abc import Iterator
+from collections.abc import Iterator, Mapping, Sequence
 from concurrent.futures import wait
 from contextlib import AbstractContextManager, ExitStack, contextmanager, nullcontext, suppress
-from dataclasses import dataclass
 from importlib.util import find_spec
 from pathlib import Path
 from typing import Any
 
 import dask
 from dask.system import cpu_count
-from dask.utils import parse_bytes, parse_timedelta
+from dask.utils import parse_bytes
 from distributed import Client, LocalCluster, Nanny, Security, Worker
 from distributed.comm import get_address_host, parse_address
 
 from distclass.compute.runner import DEFAULT_TIMEOUT, ClusterRunner
 from distclass.compute.watchdog import LEAST_SILENCE_SECONDS, in_background
-from distclass.errors import DistclassError, InputError
+from distclass.errors import DistclassError, InputError, missing_extra
 from distclass.messages import note
+from distclass.options.declared import Cluster
+from distclass.options.parsing import PathLike, flag
 
+EXISTING, LOCAL = ("client", "scheduler", "scheduler_file"), ("workers", "threads", "memory_limit")
 _LEAST_MEMORY = 400e6  # the libraries alone take most of this
 
 
-@dataclass(frozen=True)
-class ClusterOptions:
-    client: Any = None
-    scheduler: str | None = None
-    scheduler_file: str | None = None
-    workers: int | None = None
-    threads: int | None = None
-    memory_limit: str | int | None = None
-    min_workers: int | None = None
-    timeout: str | float | None = None
+def check_cluster(options: Cluster) -> None:
+    """Refuse options that cannot go together, before anything is read."""
+    given = _given(options, EXISTING) + _given(options, LOCAL)[:1]
+    if len(given) > 1:
+        first, second = ("client=" if name == "client" else flag(name) for name in given[:2])
+        raise InputError(f"{first} and {second} ask for different clusters. Give only one of them.")
+    if (limit := options["memory_limit"]) is not None and memory_bytes(limit) < _LEAST_MEMORY:
+        raise InputError(f"--memory-limit {limit!r} is too small: a worker needs at least 400MB.")
 
-    def __post_init__(self) -> None:
-        existing = [
-            name for name in ("client", "scheduler", "scheduler_file") if getattr(self, name) is not None
-        ]
-        given = existing + self._local_options[:1]
-        if len(given) > 1:
-            first, second = (
-                f"--{name.replace('_', '-')}".replace("--client", "client=") for name in given[:2]
-            )
-            raise InputError(f"{first} and {second} ask for different clusters. Give only one of them.")
-        for name in ("workers", "threads", "min_workers"):
-            count = getattr(self, name)
-            if count is not None and (not isinstance(count, int) or count < 1):
-                raise InputError(
-                    f"--{name.replace('_', '-')} cannot be {count!r}: it should be a whole number from 1."
-                )
-        if self.memory_limit is not None and memory_bytes(self.memory_limit) < _LEAST_MEMORY:
-            raise InputError(
-                f"--memory-limit {self.memory_limit!r} is too small: a worker needs at least 400MB."
-            )
 
-        if not 0 < self.timeout_seconds < 1e9:
-            raise InputError(f"--timeout cannot be {self.timeout!r}: it should be a time such as 30s or 5m.")
+def _given(options: Mapping[str, Any], names: Sequence[str]) -> list[str]:
+    return [name for name in names if options[name] is not None]
 
-    @property
-    def timeout_seconds(self) -> float:
-        try:
-            return DEFAULT_TIMEOUT if self.timeout is None else float(parse_timedelta(self.timeout))
-        except (ValueError, KeyError, IndexError, TypeError):
-            return 0.0
 
-    @property
-    def _local_options(self) -> list[str]:
-        return [name for name in ("workers", "threads", "memory_limit") if getattr(self, name) is not None]
-
-    def open_client(self) -> AbstractContextManager[Client]:
-        if self.client is not None:
-            return nullcontext(self.client)
-        if self.scheduler or self.scheduler_file:
-            return remote_client(self.scheduler, self.scheduler_file, self.timeout_seconds)
-        if not self._local_options:
-            with suppress(ValueError):
-                return nullcontext(Client.current())
-            if address := dask.config.get("scheduler-address", None):
-                return remote_client(address, None, self.timeout_seconds)
-        return local_client(self.workers, self.threads, self.memory_limit)
+def _open_client(options: Cluster, timeout: float) -> AbstractContextManager[Client]:
+    if options["client"] is not None:
+        return nullcontext(options["client"])
+    if options["scheduler"] or options["scheduler_file"]:
+        return remote_client(options["scheduler"], options["scheduler_file"], timeout)
+    if not _given(options, LOCAL):
+        with suppress(ValueError):
+            return nullcontext(Client.current())
+        if address := dask.config.get("scheduler-address", None):
+            return remote_client(address, None, timeout)
+    return local_client(options["workers"], options["threads"], options["memory_limit"])
 
 
 @contextmanager
-def connect(options: ClusterOptions) -> Iterator[ClusterRunner]:
-    """A runner on a cluster that has its workers, and the right software on every node."""
-    with options.open_client() as client:
-        runner = ClusterRunner(client, options.min_workers or 1, options.timeout_seconds)
+def connect(options: Cluster) -> Iterator[ClusterRunner]:
+    """Give a runner on a cluster that has its workers, and the right software on every node."""
+    timeout = float(options["timeout"] or DEFAULT_TIMEOUT)
+    with _open_client(options, timeout) as client:
+        runner = ClusterRunner(client, options["min_workers"] or 1, timeout)
         if not isinstance(client.cluster, LocalCluster):  # whose nodes share this installation
             runner.check_versions()
         runner.reset_caches()
@@ -115,7 +86,7 @@ _READ_WHILE_RUNNING = {"distributed.deploy.lost-worker-timeout": "24h"}
 
 @contextmanager
 def local_client(
-    workers: int | None = None, threads: int | None = None, memory_limit: str | int | None = None
+    workers: int | None = None, threads: int | None = None, memory_limit: str | float | None = None
 ) -> Iterator[Client]:
     """A cluster on loopback, behind throwaway TLS keys. With no `workers`, its one worker is in this process."""
     dashboard_port = _dashboard_port()
@@ -139,7 +110,7 @@ def refuse_unguarded_script() -> None:
             sys.exit(f"distclass: {_MAIN_GUARD}")
 
 
-def memory_bytes(size: str | int) -> int:
+def memory_bytes(size: str | float) -> int:
     try:
         return int(parse_bytes(size))
     except (ValueError, TypeError) as error:
@@ -153,14 +124,12 @@ def _dashboard_port() -> int | None:
     if not (port.isdecimal() and 0 < int(port) < 2**16):
         raise InputError(f"DISTCLASS_DASHBOARD cannot be {port!r}: it should be a port, such as 8787.")
     if not find_spec("bokeh"):
-        raise InputError(
-            "DISTCLASS_DASHBOARD needs a package that is not installed: pip install 'distclass[dashboard]'"
-        )
+        raise InputError(missing_extra("DISTCLASS_DASHBOARD", "dashboard"))
     return int(port)
 
 
 def _start(
-    workers: int | None, threads: int | None, memory_limit: str | int | None, dashboard_port: int | None
+    workers: int | None, threads: int | None, memory_limit: str | float | None, dashboard_port: int | None
 ) -> LocalCluster:
     processes = workers is not None or memory_limit is not None
     try:
@@ -203,7 +172,7 @@ _TLS_KEYS = (
 
 
 @contextmanager
-def remote_client(address: str | None, scheduler_file: str | None, timeout: float) -> Iterator[Client]:
+def remote_client(address: str | None, scheduler_file: PathLike | None, timeout: float) -> Iterator[Client]:
     """TLS keys come from Dask's own configuration."""
     address = address or _address_in(os.fspath(scheduler_file or ""))
     _refuse_unusable(address)

@@ -1,6 +1,7 @@
 """How work is cut into tasks, and what is refused because no cut would fit."""
 
 from dataclasses import dataclass
+from typing import Any
 
 from distclass.compute.matrix import spans
 from distclass.errors import InputError
@@ -12,6 +13,7 @@ _LOGICAL_BLOCK_CELLS = 2**21
 _LOGICAL_BLOCK_ROWS = 2**16
 _SHORTEST_TASK_SECONDS = 0.05
 _LONGEST_TASK_SECONDS = 4.0
+_SECONDS_A_TASK = 0.002  # the scheduler's share, which more workers do not shorten
 
 
 @dataclass(frozen=True)
@@ -29,6 +31,40 @@ class Step:
     name: str
     tasks: int
     cost: Cost
+
+
+@dataclass(frozen=True)
+class Plan:
+    """The result of a dry run."""
+
+    rows: int
+    features: int
+    threads: int
+    steps: list[Step]
+
+    def to_json(self) -> dict[str, Any]:
+        """Times are for the whole cluster."""
+        lines: list[dict[str, Any]] = [
+            {
+                "name": step.name,
+                "tasks": step.tasks,
+                "memory_per_task": int(step.cost.memory),
+                "seconds": float(
+                    step.cost.seconds / max(1, min(self.threads, step.tasks)) + _SECONDS_A_TASK * step.tasks
+                ),
+            }
+            for step in self.steps
+        ]
+        return {"dry_run": True, **vars(self), **totals(lines), "steps": lines}
+
+
+def totals(lines: list[dict[str, Any]]) -> dict[str, Any]:
+    """Sum up the lines of a plan."""
+    return {
+        "tasks": sum(line["tasks"] for line in lines),
+        "memory_per_task": max((line["memory_per_task"] for line in lines), default=0),
+        "seconds": sum(line["seconds"] for line in lines),
+    }
 
 
 @dataclass(frozen=True)

@@ -19,8 +19,9 @@ from distclass.model.cases import MAX_CLASSES, Cases
 from distclass.model.files import save_model
 from distclass.model.fitting import fit_model
 from distclass.model.fused import Model
-from distclass.model.recipe import SECTIONS, Recipe, whole_number
-from distclass.options.parsing import PathLike
+from distclass.model.recipe import SECTIONS, Recipe
+from distclass.options import declared
+from distclass.options.parsing import PathLike, converted, options_of
 from distclass.options.settings import parse_sections
 from distclass.scoring.arrays import Encoder, Scorer
 from distclass.store import model_files
@@ -28,6 +29,8 @@ from distclass.store.columns import to_numpy
 from distclass.store.location import Location
 from distclass.store.publish import publishing
 from distclass.store.schema import Schema
+
+_OPTIONS = options_of(declared.Training)
 
 
 class CombinedBayesClassifier(Classifier):
@@ -120,7 +123,7 @@ class CombinedBayesClassifier(Classifier):
             model, members={name: training.detached(each) for name, each in model.members.items()}
         )
         self._model = _reweighted(model, weights) if isinstance(self.class_weight, Mapping) else model
-        self.members_ = model.training["members"]
+        self.members_ = model.training.to_json()["members"]
 
     def _recipe(self) -> Recipe:
         if not isinstance(self.settings, Mapping | None):
@@ -129,12 +132,14 @@ class CombinedBayesClassifier(Classifier):
             raise InputError(f"members cannot be {self.members!r}: it should be a list of names.")
         balanced = {"class_weight": "balanced"} if str(self.class_weight) == "balanced" else {}
         sections = parse_sections({**(self.settings or {}), **balanced}, SECTIONS)
-        return Recipe.parse(self.members, self.fusion, sections, whole_number("cv", self.cv, 2), self._seed())
+        folds = converted(_OPTIONS["folds"].hint, self.cv, "cv")
+        given: Any = {"members": self.members, "fusion": self.fusion, "folds": folds, "seed": self._seed()}
+        return Recipe.of(given, sections)
 
     def _seed(self) -> int:
         if isinstance(self.random_state, np.random.RandomState | None):
             return int(check_random_state(self.random_state).randint(2**31 - 1))
-        return whole_number("random_state", self.random_state, 0)
+        return int(converted(_OPTIONS["seed"].hint, self.random_state, "random_state"))
 
     def _scorer(self) -> Scorer:
         return Scorer(self._model.score, self._model.seconds_per_row, self._model.bytes_per_row)

@@ -9,6 +9,7 @@ import pyarrow as pa
 
 from distclass.errors import InputError
 from distclass.model.cases import Cases
+from distclass.model.decision import Decision
 from distclass.scoring.per_group import GroupRule, groups_of, positions_of, posteriors_of
 
 FUSED, BASELINE = "fused", "baseline"
@@ -22,8 +23,8 @@ class Answer:
     posteriors: np.ndarray
 
     @classmethod
-    def likeliest(cls, posteriors: np.ndarray) -> "Answer":
-        return cls(posteriors.argmax(axis=1), posteriors)
+    def decided(cls, decision: Decision, posteriors: np.ndarray) -> "Answer":
+        return cls(decision.decide(posteriors), posteriors)
 
 
 @dataclass(frozen=True, eq=False)
@@ -63,7 +64,7 @@ def exam_of_rows(tables: list[pa.Table], cases: Cases, members: Sequence[str]) -
         rows=rows,
         truth=truth[rows],
         units=np.unique(groups_of(first)[rows], return_inverse=True)[1],
-        answers=answers | {BASELINE: [_majority(cases.counts, len(rows))]},
+        answers=answers | {BASELINE: [_majority(cases.decision, cases.counts, len(rows))]},
     )
 
 
@@ -74,7 +75,9 @@ def exam_of_groups(exam: Exam, tables: list[pa.Table], cases: Cases, rule: Group
     members = [name for name in exam.answers if name not in (FUSED, BASELINE)]
     answers = {
         name: [
-            Answer.likeliest(rule.posteriors(groups, posteriors_of(table, cases.classes, prefix))[judged])
+            Answer.decided(
+                cases.decision, rule.posteriors(groups, posteriors_of(table, cases.classes, prefix))[judged]
+            )
             for table in tables
         ]
         for name, prefix in _prefixes(members).items()
@@ -86,7 +89,7 @@ def exam_of_groups(exam: Exam, tables: list[pa.Table], cases: Cases, rule: Group
         rows=exam.rows[firsts],
         truth=rule.truth(groups, positions_of(tables[0]["truth"], cases.classes)[0])[judged],
         units=np.arange(len(judged)),
-        answers=answers | {BASELINE: [_majority(counts, len(judged))]},
+        answers=answers | {BASELINE: [_majority(cases.decision, counts, len(judged))]},
     )
 
 
@@ -99,6 +102,6 @@ def _answer(table: pa.Table, rows: np.ndarray, classes: Sequence[Any], prefix: s
     return Answer(labels[rows], posteriors_of(table, classes, prefix)[rows])
 
 
-def _majority(counts: np.ndarray, rows: int) -> Answer:
+def _majority(decision: Decision, counts: np.ndarray, rows: int) -> Answer:
     """One answer for all folds: the majority of a training side tends to be the minority of its test side."""
-    return Answer.likeliest(np.broadcast_to(counts / counts.sum(), (rows, len(counts))))
+    return Answer.decided(decision, np.broadcast_to(counts / counts.sum(), (rows, len(counts))))

@@ -1,17 +1,16 @@
 """The folder that `evaluate` writes: report.html, metrics.json and predictions/."""
 
-import json
 from typing import Any
 
 import pyarrow as pa
 
 from distclass.compute.matrix import spans
 from distclass.store import predictions
-from distclass.store.formats import is_stamped, read_json
+from distclass.store.formats import Format, as_json, read_json
 from distclass.store.location import Location
 from distclass.store.publish import Output
 
-KIND = "evaluation"
+FORMAT = Format("evaluation", 1)
 METRICS, PAGE, PREDICTIONS = "metrics.json", "report.html", "predictions"
 _PART_CELLS = 2**23
 
@@ -23,14 +22,14 @@ def write_evaluation(folder: Location, result: dict[str, Any], page: bytes, tabl
         predictions.write_part(parts, number, len(blocks), table.slice(rows.start, len(rows)), None)
     predictions.mark_complete(parts, len(blocks))
     (folder / PAGE).write_bytes(page)
-    (folder / METRICS).write_bytes(json.dumps(result, indent=1, allow_nan=False).encode() + b"\n")
+    (folder / METRICS).write_bytes(as_json(result))
 
 
 def _is_only_an_evaluation(folder: Location) -> bool:
     names = set(folder.children())
     return (
         names <= {METRICS, PAGE, PREDICTIONS}
-        and is_stamped(read_json(folder / METRICS), KIND)
+        and FORMAT.is_on(read_json(folder / METRICS))
         and (PREDICTIONS not in names or predictions.OUTPUT.is_ours(folder / PREDICTIONS))
     )
 

@@ -8,7 +8,7 @@ from typing import Any, TypeVar
 from distclass.compute.graph import Graph, Node
 from distclass.compute.plan import Budget
 from distclass.compute.runner import Runner
-from distclass.messages import progress, quietly
+from distclass.messages import gathering, progress, quietly, warn
 
 Item = TypeVar("Item")
 Result = TypeVar("Result")
@@ -25,9 +25,9 @@ def side_by_side(
     """The result for each item, in order. The first error, or Ctrl-C, abandons all the others."""
     shared = _Abandonable(runner)
 
-    def run(item: Item) -> Result:
-        with quietly():
-            return work(shared, item)
+    def run(item: Item) -> tuple[Result, list[str]]:
+        with quietly(), gathering(silent=True) as journal:
+            return work(shared, item), journal.warnings
 
     pool, futures = ThreadPoolExecutor(at_once, "distclass-fold"), []
     try:
@@ -37,7 +37,9 @@ def side_by_side(
             for future in as_completed(futures):
                 future.result()
                 advance(1)
-        return [future.result() for future in futures]
+        for text in (text for future in futures for text in future.result()[1]):  # in the items' order
+            warn(text)
+        return [future.result()[0] for future in futures]
     finally:
         pool.shutdown(wait=False, cancel_futures=True)
         shared.abandoned.set()

@@ -10,6 +10,7 @@ from distclass.evaluation import bootstrap
 from distclass.evaluation.answers import BASELINE, FUSED, Exam
 from distclass.evaluation.metrics import Measures, confusion, measure
 from distclass.messages import progress
+from distclass.model.fused import TrainingRecord
 
 Json = dict[str, Any]
 
@@ -41,14 +42,14 @@ def scores(exam: Exam, seed: int, description: str) -> Json:
     }
 
 
-def tuning(trainings: list[Json], member: str) -> Json:
+def tuning(trainings: list[TrainingRecord], member: str) -> Json:
     """What the fits made of a member: its mean weight, the settings that won, and the mean score of each tried."""
-    records = [training["members"][member] for training in trainings]
-    wins = Counter(json.dumps(record["params"]) for record in records)
+    records = [training.members[member] for training in trainings]
+    wins = Counter(json.dumps(record.params) for record in records)
     return {
-        "weight": float(np.mean([record["weight"] for record in records])),
+        "weight": float(np.mean([record.weight for record in records])),
         "chosen": [{"params": json.loads(params), "fits": fits} for params, fits in wins.most_common()],
-        "grid": _mean_grid([record["grid"] for record in records]),
+        "grid": _mean_grid([record.grid for record in records]),
     }
 
 

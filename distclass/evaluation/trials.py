@@ -2,19 +2,17 @@
 
 from dataclasses import dataclass, replace
 from functools import partial
-from typing import Any
 
 import numpy as np
 import pyarrow as pa
 
-from distclass.compute.graph import Graph, Node
-from distclass.compute.matrix import as_index
 from distclass.compute.plan import Budget
 from distclass.compute.runner import Runner
 from distclass.evaluation.side_by_side import side_by_side
 from distclass.evaluation.splits import Design, Split
 from distclass.model.cases import Cases
 from distclass.model.fitting import fit_model
+from distclass.model.fused import TrainingRecord
 from distclass.model.recipe import Recipe
 from distclass.scoring.loop import Scoring
 from distclass.scoring.per_group import with_columns
@@ -29,14 +27,14 @@ _BYTES_A_CELL = (
 @dataclass(frozen=True)
 class Trials:
     tables: list[pa.Table]  # for each repeat: the predictions in input order, with memberships
-    trainings: list[dict[str, Any]]  # for each split: what `train` would have reported
+    trainings: list[TrainingRecord]  # for each split: what `train` would have reported
 
 
 @dataclass(frozen=True)
 class _Trial:
     rows: np.ndarray
     table: pa.Table
-    training: dict[str, Any]
+    training: TrainingRecord
 
 
 def run_trials(runner: Runner, design: Design, cases: Cases, tested: Dataset, recipe: Recipe) -> Trials:
@@ -61,11 +59,9 @@ def _trial(runner: Runner, split: Split, cases: Cases, tested: Dataset, recipe: 
     model = fit_model(runner, split.training(cases), replace(recipe, seed=split.seed))
     scoring, rows = Scoring.of(model, tested, memberships=True), split.test_rows(cases, tested.rows)
 
-    def score(graph: Graph, block: range) -> Node:
-        picked = block if len(rows) == tested.rows else rows[as_index(block)]
-        return scoring.block_table(graph, picked, runner.budget)
-
-    table = pa.concat_tables(runner.map(score, model.blocks(len(rows), runner.budget), "Scoring"))
+    table, tally = scoring.collect(runner, recipe.general.chunk_rows, rows)
+    if split.folds is None:  # a test set is new data, with all that can be wrong with that
+        tally.warn()
     place = {"fold": split.fold, "repeat": split.repeat}
     columns = {name: np.full(len(rows), value, np.int32) for name, value in place.items()}
     return _Trial(rows, with_columns(table, columns), model.training)

@@ -1,18 +1,22 @@
 """Other people's zarr, v2 or v3, read in place: an array, or a group with a matrix and its labels."""
 
 import sys
-from typing import Any
+from typing import Any, Literal
 
 import numpy as np
 
 from distclass.errors import InputError, quoted, suggestion
-from distclass.inputs.tables.source import ReadOptions
+from distclass.inputs.tables import Names, ReadOptions
 from distclass.store.arrays import ChunkReader, StoredArray
 from distclass.store.formats import read_json
 from distclass.store.location import Location
 
 _MARKERS = ("zarr.json", ".zarray", ".zgroup")
-_USUAL_NAMES = {"label": ("label", "labels", "y"), "id": ("id", "ids"), "group": ("group", "groups")}
+_USUAL_NAMES: dict[Literal["label", "id", "group"], tuple[str, ...]] = {
+    "label": ("label", "labels", "y"),
+    "id": ("id", "ids"),
+    "group": ("group", "groups"),
+}
 
 
 class ForeignArray(StoredArray):
@@ -90,15 +94,12 @@ def open_foreign(location: Location, options: ReadOptions) -> tuple[StoredArray,
 def _roles(
     location: Location, arrays: dict[str, StoredArray], options: ReadOptions
 ) -> dict[str, StoredArray]:
-    by_folded = {name.casefold(): array for name, array in arrays.items()}
-    roles = {}
+    names, roles = Names(repr(location), arrays, "array"), {}
     for role, usual in _USUAL_NAMES.items():
-        asked = options[role]
-        if asked and asked.casefold() not in by_folded:
+        if (asked := options[role]) and names.find(asked) is None:
             raise InputError(f"{location!r} has no array {asked!r} for --{role}. {suggestion(asked, arrays)}")
-        names = [asked] if asked else [getattr(options["model_schema"], role, None) or usual[0], *usual]
-        if found := [by_folded[name.casefold()] for name in names if name.casefold() in by_folded]:
-            roles[role] = found[0]
+        if name := names.first([asked, getattr(options["model_schema"], role, None), *usual]):
+            roles[str(role)] = arrays[name]
     return roles
 
 

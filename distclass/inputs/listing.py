@@ -1,16 +1,20 @@
 """The files under a folder, with their sizes and versions, as columns; and reading them despite passing faults."""
 
 import errno
+import hashlib
+import json
 import os
 import posixpath
 import stat
 import time
 from collections.abc import Callable, Iterable, Iterator, Sequence
 from concurrent.futures import ThreadPoolExecutor
+from contextlib import suppress
 from itertools import islice
 from typing import Any, TypeVar
 
 import pyarrow as pa
+import pyarrow.compute as pc
 
 from distclass.errors import DistclassError, InputError
 from distclass.store.location import Location
@@ -29,8 +33,9 @@ _SYSTEM_FOLDERS = frozenset(
     {b"__MACOSX", b"@eaDir", b"lost+found", b"$RECYCLE.BIN", b"System Volume Information"}
 )
 _BAD_PATH = {errno.ELOOP, errno.ENAMETOOLONG, errno.ENOTDIR}
+# What the file systems of fsspec call the marks that change with a file's content
 _TAGS = ("ETag", "etag")
-_TIMES = ("mtime", "LastModified", "last_modified", "updated", "created")
+_TIMES = ("mtime", "LastModified", "last_modified", "Last-Modified", "updated", "created")
 
 
 class UnreadableFileError(DistclassError):
@@ -72,6 +77,21 @@ def stat_files(root: Location, paths: Sequence[bytes]) -> pa.Table:
             return path, 0, MISSING
 
     return as_table(side_by_side(root, entry, paths))
+
+
+def fingerprint(location: Location) -> str | None:
+    """Make a digest that changes when a file does, or any file of a folder. A local file counts by its content."""
+    if location.is_local and os.path.isfile(location.path):
+        with open(location.path, "rb") as file:
+            return hashlib.file_digest(file, "sha256").hexdigest()
+    if not location.exists():
+        return None
+    root, found = location.resolved(), hashlib.sha256()
+    listed = sorted(root.fs.find(root.path, detail=True).items())
+    for info in _with_marks(root, (info | {"name": path} for path, info in listed)):
+        entry = [info["name"].removeprefix(root.path), info.get("size"), str(_mark(info))]
+        found.update(json.dumps(entry).encode())
+    return found.hexdigest()
 
 
 def as_table(entries: Iterable[Entry]) -> pa.Table:
@@ -163,11 +183,28 @@ def _local_version(status: os.stat_result) -> tuple[int, str]:
     return status.st_size, f"{status.st_size}-{status.st_mtime_ns}"
 
 
+def _mark(info: dict[str, Any], keys: Sequence[str] = _TAGS + _TIMES) -> Any:
+    return next(filter(None, map(info.get, keys)), None)
+
+
+def _with_marks(root: Location, infos: Iterable[dict[str, Any]]) -> Iterator[dict[str, Any]]:
+    """Complete the entries of a listing that gives only names, as a web server's does, by asking for each."""
+
+    def complete(info: dict[str, Any]) -> dict[str, Any]:
+        with suppress(FileNotFoundError):  # a dead link
+            return info if _mark(info) else root.fs.info(info["name"]) | {"name": info["name"]}
+        return info
+
+    if all(map(_mark, listed := list(infos))):
+        return iter(listed)
+    return side_by_side(root, lambda info: _retried(root, lambda: complete(info)), listed)
+
+
 def _remote_version(info: dict[str, Any]) -> tuple[int, str]:
     size = int(info.get("size") or 0)
-    if tag := next(filter(None, map(info.get, _TAGS)), None):
+    if tag := _mark(info, _TAGS):
         return size, str(tag).strip('"')
-    moment = next(filter(None, map(info.get, _TIMES)), "")
+    moment = _mark(info, _TIMES) or ""
     seconds = moment.timestamp() if hasattr(moment, "timestamp") else moment
     return size, f"{size}-{int(seconds * 1e9) if isinstance(seconds, int | float) else seconds}"
 
@@ -247,8 +284,15 @@ def _all_objects(root: Location) -> Iterator[Entry]:
 
 def _object_entries(root: Location, infos: Iterable[dict[str, Any]]) -> Iterator[Entry]:
     prefix = root.path.strip("/")
-    for info in infos:
+    for info in _with_marks(root, infos):
         path = os.fsencode(info["name"].lstrip("/").removeprefix(prefix).lstrip("/"))
         *folders, name = path.split(b"/")
         if name and all(map(_is_entered, folders)):
             yield path, *_remote_version(info)
+
+
+def row_keys(ids: pa.Array | pa.ChunkedArray, versions: pa.Array | pa.ChunkedArray) -> pa.ChunkedArray:
+    """Join each id and its version into one text."""
+    text = pa.large_string()
+    keys = pc.binary_join_element_wise(ids.cast(text), versions.cast(text), pa.scalar("\0", text))
+    return keys if isinstance(keys, pa.ChunkedArray) else pa.chunked_array([keys])

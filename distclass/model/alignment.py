@@ -6,6 +6,7 @@ from dataclasses import dataclass
 import numpy as np
 
 from distclass.errors import InputError, quoted
+from distclass.inputs.tables import Names
 from distclass.kernels.dense import unusable_cells
 from distclass.messages import warn
 from distclass.store.schema import Feature, Schema
@@ -15,19 +16,16 @@ from distclass.store.schema import Feature, Schema
 class Aligned:
     table: np.ndarray
     errors: dict[int, str]  # by row of the block
-    doubts: Counter[str]  # rows by `empty=<column>`, where the whole block is, and by `unseen=<column>`
+    empty: Counter[str]  # rows, for each column that is empty in the whole block
+    unseen: Counter[str]  # rows, for each column with numbers that are none of the model's categories
 
 
 @dataclass(frozen=True)
 class Alignment:
     names: list[str]
     dtype: np.dtype
-    columns: (
-        np.ndarray | None
-    )  # where each of the model's features is in the source; None if in the same place
-    recodings: dict[
-        int, tuple[np.ndarray, np.ndarray]
-    ]  # feature → (source values, ascending; what each becomes)
+    columns: np.ndarray | None  # where each of the model's features is in the source; None if in place
+    recodings: dict[int, tuple[np.ndarray, np.ndarray]]  # feature → source values, ascending; new values
     from_numbers: list[int]  # features that are categories to the model, and plain numbers in the source
 
     @classmethod
@@ -56,31 +54,25 @@ class Alignment:
             table[:, place] = np.where(
                 np.append(values, np.nan)[at] == source[:, place], np.append(becomes, 0)[at], np.nan
             )
-        doubts, unusable = self._doubts(source, table), unusable_cells(table)
+        gaps, unusable = self._gaps(source, table), unusable_cells(table)
         if not unusable.any():
-            return Aligned(table, {}, doubts)
+            return Aligned(table, {}, *gaps)
         rows = np.flatnonzero(unusable.any(axis=1))
+        too_large = "Column {!r} holds {:g}, which is too large to compute with.".format
         errors = {
-            int(
-                row
-            ): f"Column {self.names[column]!r} holds {source[row, column]:g}, which is too large to compute with."
+            int(row): too_large(self.names[column], source[row, column])
             for row, column in zip(rows, unusable[rows].argmax(axis=1), strict=True)
         }
-        return Aligned(np.where(unusable, np.nan, table), errors, doubts)
+        return Aligned(np.where(unusable, np.nan, table), errors, *gaps)
 
-    def _doubts(self, source: np.ndarray, table: np.ndarray) -> Counter[str]:
+    def _gaps(self, source: np.ndarray, table: np.ndarray) -> tuple[Counter[str], Counter[str]]:
         maybe = np.flatnonzero(np.isnan(source[0])) if len(source) else np.empty(0, int)
-        doubts = Counter(
-            {
-                f"empty={self.names[place]}": len(table)
-                for place in maybe[np.isnan(source[:, maybe]).all(axis=0)]
-            }
-        )
-        for place in self.from_numbers:
-            doubts[f"unseen={self.names[place]}"] = int(
-                (np.isnan(table[:, place]) & ~np.isnan(source[:, place])).sum()
-            )
-        return doubts
+        empty = {self.names[place]: len(table) for place in maybe[np.isnan(source[:, maybe]).all(axis=0)]}
+        unseen = {
+            self.names[place]: int((np.isnan(table[:, place]) & ~np.isnan(source[:, place])).sum())
+            for place in self.from_numbers
+        }
+        return Counter(empty), +Counter(unseen)
 
 
 def _positions(source: Schema, model: Schema, source_name: str) -> list[int]:
@@ -92,19 +84,16 @@ def _positions(source: Schema, model: Schema, source_name: str) -> list[int]:
                 f"{len(model.features):,}. Without names on both sides, they are matched by position."
             )
         return list(range(len(model.features)))
-    exact = {name: column for column, name in enumerate(source.names)}
-    uses = Counter(name.strip().casefold() for name in source.names)
-    loose = {
-        name.strip().casefold(): column
-        for name, column in exact.items()
-        if uses[name.strip().casefold()] == 1
-    }
-    columns = [exact.get(name, loose.get(name.strip().casefold(), -1)) for name in model.names]
-    if absent := [name for name, column in zip(model.names, columns, strict=True) if column < 0]:
+    names, column_of = (
+        Names(repr(source_name), source.names),
+        {name: at for at, name in enumerate(source.names)},
+    )
+    found = [names.find(name) for name in model.names]
+    if absent := [name for name, match in zip(model.names, found, strict=True) if match is None]:
         raise InputError(
             f"{source_name!r} lacks the model's column {quoted(absent)}. It has {quoted(source.names)}."
         )
-    return columns
+    return [column_of[str(name)] for name in found]
 
 
 def _is_undropped(schema: Schema) -> bool:

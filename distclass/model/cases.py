@@ -1,4 +1,4 @@
-"""The labelled rows that a model learns from. Their features stay where they are; the rest is in memory."""
+"""The labelled rows that a model learns from, and their checks. Features stay where they are."""
 
 from collections.abc import Sequence
 from dataclasses import dataclass, replace
@@ -8,10 +8,12 @@ import numpy as np
 import pyarrow as pa
 import pyarrow.compute as pc
 
+from distclass.compute.graph import Graph
 from distclass.compute.matrix import Matrix, Stored
+from distclass.compute.runner import Runner
 from distclass.errors import InputError, quoted
 from distclass.messages import warn
-from distclass.options.settings import listed
+from distclass.model.decision import Decision
 from distclass.store.columns import to_numpy
 from distclass.store.feature_store import Dataset
 from distclass.store.schema import MAX_CLASSES, Schema, class_position
@@ -32,12 +34,12 @@ class Cases:
 
     @classmethod
     def of(
-        cls, dataset: Dataset, classes: str | Sequence[Any] | None = None, positive: Any | None = None
+        cls, dataset: Dataset, classes: Sequence[Any] | None = None, positive: Any | None = None
     ) -> "Cases":
         """The rows that have a label and could be read."""
         rows, labels = _usable_rows(dataset)
         found = _sorted_classes(dataset, labels)
-        order = found if classes is None else _in_given_order(found, listed(classes))
+        order = found if classes is None else _in_given_order(found, classes)
         codes = pc.index_in(labels, pa.array(order, labels.type)).to_numpy()
         groups = dataset.column("group")
         return cls(
@@ -62,6 +64,10 @@ class Cases:
             "rows": self.rows[rows],
         }
         return replace(self, matrix=self.matrix.select(rows), **parts)
+
+    @property
+    def decision(self) -> Decision:
+        return Decision.of(self.classes, self.ordinal, self.positive)
 
     @property
     def counts(self) -> np.ndarray:
@@ -130,3 +136,38 @@ def _in_given_order(found: list[Any], given: Sequence[Any]) -> list[Any]:
     if left_out := [name for name in found if name not in order]:
         raise InputError(f"--classes leaves out {quoted(left_out)}. It must list every class.")
     return order
+
+
+_LEAST_ROWS, _MOST_ROWS, _MOST_CELLS = 20, 2000, 10**6
+_TOLERANCE = 0.02  # of the label changes that chance would give
+
+
+def warn_of_giveaways(runner: Runner, cases: Cases) -> None:
+    """Warn of a column that alone gives the label away: usually a leak, such as the diagnosis under another name."""
+    total, random = len(cases.labels), np.random.default_rng(0)
+    size = min(total, _MOST_ROWS, max(10 * _LEAST_ROWS, _MOST_CELLS // cases.matrix.width))
+    rows, graph = np.sort(random.choice(total, size, replace=False)), Graph()
+    task = graph.add(
+        "giveaways", _giveaways, cases.matrix.take(graph, rows), cases.labels[rows], random.permutation(size)
+    )
+    [columns] = runner.compute(graph, [task])
+    if len(columns):
+        warn(
+            f"Column {quoted(cases.schema.names[column] for column in columns)} alone gives the label away. "
+            "If it would not be known for a new case, leave it out with --drop."
+        )
+
+
+def _giveaways(table: np.ndarray, labels: np.ndarray, shuffle: np.ndarray) -> np.ndarray:
+    """Sorted by such a column, the label changes only between classes, or only where one of few values does."""
+    table, labels = table[shuffle], labels[shuffle]  # or rows sorted by class would stay so among ties
+    shares = np.bincount(labels) / len(labels)
+    if len(labels) * (1 - shares.max()) < _LEAST_ROWS / 2:
+        return np.empty(0, int)
+    allowed = _TOLERANCE * len(labels) * (1 - shares @ shares)
+    order = np.argsort(np.asfortranarray(table), axis=0)
+    values, changes = np.take_along_axis(table, order, 0), np.diff(labels[order], axis=0) != 0
+    ties = (values[1:] == values[:-1]) | (np.isnan(values[1:]) & np.isnan(values[:-1]))
+    by_range = changes.sum(axis=0) <= np.count_nonzero(shares) - 1 + allowed
+    by_value = (ties.mean(axis=0) >= 0.9) & ((changes & ties).sum(axis=0) <= allowed)
+    return np.flatnonzero(by_range | by_value)

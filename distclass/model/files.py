@@ -1,7 +1,6 @@
 """A model to and from its folder."""
 
 from dataclasses import asdict, replace
-from importlib.metadata import version
 from typing import Any
 
 import numpy as np
@@ -13,14 +12,12 @@ from distclass.errors import InputError
 from distclass.kernels.fusion import Fusion
 from distclass.members import MEMBERS
 from distclass.members.protocol import Fitted
-from distclass.model.fused import Model
+from distclass.model.fused import Model, TrainingRecord
 from distclass.model.preprocess import Preprocessor
 from distclass.store.arrays import default_chunk_rows
 from distclass.store.location import Location
 from distclass.store.model_files import ModelFiles, ModelWriter, write_chunk
 from distclass.store.schema import Schema
-
-_LIBRARIES = ("dask", "distributed", "numba", "numpy", "scikit-learn", "scipy", "zarr")
 
 
 def save_model(model: Model, folder: Location, runner: Runner) -> str:
@@ -42,16 +39,14 @@ def save_model(model: Model, folder: Location, runner: Runner) -> str:
         "positive": model.positive,
         "members": [{"name": name, "params": fitted.params} for name, fitted in model.members.items()],
     }
-    return writer.finish(
-        definition, {**model.training, "versions": {name: version(name) for name in _LIBRARIES}}
-    )
+    return writer.finish(definition, model.training.to_json())
 
 
 def open_model(location: Location) -> Model:
     files = ModelFiles.open(location)
     try:
         return _assembled(files)
-    except (KeyError, TypeError) as error:
+    except (KeyError, TypeError, AttributeError) as error:
         raise InputError(f"{location!r} is not a model that this distclass can read ({error!r}).") from error
 
 
@@ -79,7 +74,7 @@ def _assembled(files: ModelFiles) -> Model:
         members={MEMBERS[entry["name"]].name: _member(files, entry) for entry in definition["members"]},
         fusion=Fusion(**files.arrays("fusion").read()),
         case_ids=cases.read().get("id"),
-        training=files.training,
+        training=TrainingRecord.from_json(files.training),
         model_id=files.model_id,
         read_case_ids=cases,
     )

@@ -1,7 +1,8 @@
 """Training: preprocess, tune and fit every member in one graph, then fit the fusion on their held-out answers."""
 
 from dataclasses import dataclass, replace
-from typing import Any
+from functools import cache
+from importlib.metadata import version
 
 import numpy as np
 
@@ -16,7 +17,8 @@ from distclass.members.folds import assign_folds, stratified_sample
 from distclass.members.protocol import Fitted, State, TrainingSet, Tuned, accuracy
 from distclass.messages import note, warn
 from distclass.model.cases import Cases
-from distclass.model.fused import Model
+from distclass.model.decision import Decision
+from distclass.model.fused import MemberRecord, Model, TrainingRecord
 from distclass.model.preprocess import Preprocessor, as_table, suitable_scale, survey
 from distclass.model.recipe import Recipe
 
@@ -59,6 +61,26 @@ def fit_model(runner: Runner, cases: Cases, recipe: Recipe) -> Model:
             f"No held-out row was given the class {quoted(cases.classes[label] for label in ignored)}. "
             "If finding it matters more than accuracy does, use --set class_weight=balanced."
         )
+    record = TrainingRecord(
+        rows=len(cases.labels),
+        features=len(cases.schema.features),
+        classes={str(name): int(count) for name, count in zip(cases.classes, cases.counts, strict=True)},
+        grouped_by=cases.grouped_by,
+        columns=cases.schema.names,
+        set_aside=cases.schema.set_aside,
+        tune_rows=len(sample.labels),
+        folds=sample.n_folds,
+        seed=recipe.seed,
+        class_weight=recipe.general.class_weight,
+        fusion=recipe.fusion,
+        members={
+            name: MemberRecord(state.params, tuned.cv_accuracy, float(weight), tuned.grid)
+            for (name, (tuned, state)), weight in zip(results.items(), fusion.weights, strict=True)
+        },
+        scale=scale,
+        cv_accuracy=fused_accuracy,
+        versions=_library_versions(),
+    )
     return Model(
         schema=cases.schema,
         dtype=data.table.dtype,
@@ -69,13 +91,12 @@ def fit_model(runner: Runner, cases: Cases, recipe: Recipe) -> Model:
         members={name: _fitted(state, data) for name, (_, state) in results.items()},
         fusion=fusion,
         case_ids=cases.ids if "knn" in results else None,
-        training=_record(cases, recipe, sample, results, fusion)
-        | {"scale": scale, "cv_accuracy": fused_accuracy},
+        training=record,
     )
 
 
 def fit_preprocessor(runner: Runner, cases: Cases, recipe: Recipe) -> tuple[Preprocessor, str]:
-    """And the scale that it uses."""
+    """Fit the preprocessing, and return it with the scale that it uses."""
     graph, table, levels = Graph(), as_table(cases.matrix), np.array(cases.schema.levels, np.int64)
     [found] = runner.compute(graph, [survey(graph, table, levels)])
     scale = suitable_scale(found, levels) if recipe.general.scale == "auto" else recipe.general.scale
@@ -89,17 +110,8 @@ def training_graph(cases: Cases, recipe: Recipe, preprocessor: Preprocessor, bud
     mass = cases.counts * data.class_weights
     posteriors = [member.gives_posteriors for member in recipe.members]
     fixed = Fusion.bayes(mass / mass.sum(), posteriors)
-    outputs: list[Node] = [
-        graph.add(
-            "fusion-fit",
-            _fit_fusion,
-            each(searches),
-            fixed,
-            recipe.fusion,
-            sample.labels,
-            sample.class_weights,
-        )
-    ]
+    rule = fixed, recipe.fusion, cases.decision, sample.labels, sample.class_weights
+    outputs: list[Node] = [graph.add("fusion-fit", _fit_fusion, each(searches), *rule)]
     for member, tuned in zip(recipe.members, searches, strict=True):
         outputs += [graph.add("summarise", _without_rows, tuned), member.fit(graph, data, tuned)]
     return TrainingGraph(graph, outputs, data, sample)
@@ -144,12 +156,17 @@ def _default_tune_rows(counts: np.ndarray, row_bytes: int) -> int:
 
 
 def _fit_fusion(
-    searches: list[Tuned], fixed: Fusion, rule: str, labels: np.ndarray, weights: np.ndarray
+    searches: list[Tuned],
+    fixed: Fusion,
+    rule: str,
+    decision: Decision,
+    labels: np.ndarray,
+    weights: np.ndarray,
 ) -> tuple[Fusion, float, np.ndarray]:
     """The fusion, its score, and the classes that it never gave a held-out row."""
     memberships = [np.asarray(tuned.memberships) for tuned in searches]
     fusion = fixed if rule == "bayes" else Fusion.learn(fixed.prior, memberships, labels, weights)
-    answers = fusion.posteriors(memberships).argmax(axis=1)
+    answers = decision.decide(fusion.posteriors(memberships))
     return fusion, accuracy(labels, answers, weights), np.setdiff1d(labels, answers)
 
 
@@ -163,29 +180,9 @@ def _fitted(state: State, data: TrainingSet) -> Fitted:
     )
 
 
-def _record(
-    cases: Cases, recipe: Recipe, sample: TrainingSet, results: dict[str, tuple[Tuned, State]], fusion: Fusion
-) -> dict[str, Any]:
-    members = {
-        name: {
-            "params": state.params,
-            "cv_accuracy": tuned.cv_accuracy,
-            "weight": float(weight),
-            "grid": tuned.grid,
-        }
-        for (name, (tuned, state)), weight in zip(results.items(), fusion.weights, strict=True)
-    }
+@cache
+def _library_versions() -> dict[str, str]:
     return {
-        "rows": len(cases.labels),
-        "features": len(cases.schema.features),
-        "classes": {str(name): int(count) for name, count in zip(cases.classes, cases.counts, strict=True)},
-        "grouped_by": cases.grouped_by,
-        "columns": cases.schema.names,
-        "set_aside": cases.schema.set_aside,
-        "tune_rows": len(sample.labels),
-        "folds": sample.n_folds,
-        "seed": recipe.seed,
-        "class_weight": recipe.general.class_weight,
-        "fusion": recipe.fusion,
-        "members": members,
+        name: version(name)
+        for name in ("dask", "distributed", "numba", "numpy", "scikit-learn", "scipy", "zarr")
     }

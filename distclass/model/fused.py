@@ -1,7 +1,7 @@
 """A fitted model, and the graph that scores a block of rows with it."""
 
 from collections.abc import Callable
-from dataclasses import dataclass
+from dataclasses import asdict, dataclass
 from typing import Any
 
 import numpy as np
@@ -10,7 +10,8 @@ from distclass.compute.graph import Graph, Node, each, inline
 from distclass.compute.plan import Budget
 from distclass.kernels.fusion import Fusion
 from distclass.members import MEMBERS
-from distclass.members.protocol import Arrays, Fitted, Verdict
+from distclass.members.protocol import Arrays, Fitted, Params, Verdict
+from distclass.model.decision import Decision
 from distclass.model.preprocess import Preprocessor
 from distclass.store.schema import Schema
 
@@ -20,11 +21,46 @@ class Scores:
     """The answer for a block of rows."""
 
     posteriors: np.ndarray
+    labels: np.ndarray  # positions among the classes
     verdicts: dict[str, Verdict]
 
-    @property
-    def labels(self) -> np.ndarray:
-        return self.posteriors.argmax(axis=1)
+
+@dataclass(frozen=True)
+class MemberRecord:
+    params: Params
+    cv_accuracy: float
+    weight: float
+    grid: list[Params]
+
+
+@dataclass(frozen=True)
+class TrainingRecord:
+    """What `train` reports. It is for people: prediction never reads it."""
+
+    rows: int
+    features: int
+    classes: dict[str, int]
+    grouped_by: str | None
+    columns: list[str]
+    set_aside: dict[str, str]
+    tune_rows: int
+    folds: int
+    seed: int
+    class_weight: str
+    fusion: str
+    members: dict[str, MemberRecord]
+    scale: str
+    cv_accuracy: float
+    versions: dict[str, str]  # of the libraries
+
+    @classmethod
+    def from_json(cls, stored: dict[str, Any]) -> "TrainingRecord":
+        return cls(
+            **{**stored, "members": {name: MemberRecord(**each) for name, each in stored["members"].items()}}
+        )
+
+    def to_json(self) -> dict[str, Any]:
+        return asdict(self)
 
 
 @dataclass(frozen=True, eq=False)
@@ -38,12 +74,16 @@ class Model:
     members: dict[str, Fitted]
     fusion: Fusion
     case_ids: np.ndarray | None  # of the training rows, where kNN can point to them
-    training: dict[str, Any]  # JSON for people: scores, grids, counts. Prediction never reads it
+    training: TrainingRecord
     model_id: str | None = None  # once it is stored
     read_case_ids: Callable[[], Arrays] | None = None  # for a stored model: lets tasks read them by path
 
+    @property
+    def decision(self) -> Decision:
+        return Decision.of(self.classes, self.ordinal, self.positive)
+
     def score(self, graph: Graph, table: Node, budget: Budget, first_row: int = 0) -> Node:
-        """The `Scores` of table rows that have this model's columns and dtype, and no infinite value."""
+        """Build the `Scores` of table rows that have this model's columns and dtype, and no infinite value."""
         preprocessor = graph.once(
             (self, "preprocessor"), lambda: graph.constant("preprocessing", self.preprocessor)
         )
@@ -52,10 +92,10 @@ class Model:
             MEMBERS[name].predict(graph, fitted, views[MEMBERS[name].view], budget, first_row)
             for name, fitted in self.members.items()
         ]
-        return inline(_fuse, self.fusion, list(self.members), each(verdicts))
+        return inline(_fuse, self.fusion, self.decision, list(self.members), each(verdicts))
 
     def case_ids_node(self, graph: Graph) -> Node:
-        """{"id": the ids of the training rows}"""
+        """Build the node whose result holds the ids of the training rows, under "id"."""
         if self.read_case_ids is not None:
             return inline(self.read_case_ids)
         return graph.once((self, "case ids"), lambda: graph.constant("case-ids", {"id": self.case_ids}))
@@ -84,6 +124,6 @@ class Model:
         return budget.row_blocks(rows, self.seconds_per_row, self.bytes_per_row, least)
 
 
-def _fuse(fusion: Fusion, names: list[str], verdicts: list[Verdict]) -> Scores:
+def _fuse(fusion: Fusion, decision: Decision, names: list[str], verdicts: list[Verdict]) -> Scores:
     posteriors = fusion.posteriors([verdict.memberships for verdict in verdicts])
-    return Scores(posteriors, dict(zip(names, verdicts, strict=True)))
+    return Scores(posteriors, decision.decide(posteriors), dict(zip(names, verdicts, strict=True)))

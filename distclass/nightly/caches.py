@@ -13,7 +13,7 @@ import pyarrow as pa
 from distclass.errors import InputError
 from distclass.nightly.output import JobOutput
 from distclass.nightly.segments import KEY_COLUMNS, SEGMENT, STEM, DamagedSegment, Segments
-from distclass.store import atomic
+from distclass.store import publish
 from distclass.store.feature_store import (
     COLUMNS,
     Dataset,
@@ -29,7 +29,7 @@ _KEY = re.compile(r"[0-9a-f]{16}")
 _STORE = re.compile(rf"{STEM}\.zarr")
 _STORE_FILES = re.compile(rf"((X|({'|'.join(COLUMNS)})(_missing)?)/)?(zarr\.json|c(\.\d+)+)")
 _CACHE_FILES = re.compile(
-    f"{SEGMENT.pattern}|{atomic.TEMPORARY.pattern}|{_STORE.pattern}/{_STORE_FILES.pattern}"
+    f"{SEGMENT.pattern}|{publish.TEMPORARY.pattern}|{_STORE.pattern}/{_STORE_FILES.pattern}"
 )
 
 Selection = list[tuple[Dataset, np.ndarray]]  # some rows, ascending, of each of some data sets
@@ -53,9 +53,9 @@ def cache_name(segments: Segments) -> str:
 def prune_caches(output: JobOutput, named: Collection[str]) -> None:
     """Remove every cache whose `cache_name` is not among these."""
     for kind in _KINDS:
-        for key in filter(_KEY.fullmatch, atomic.names_in(output.cache / kind)):
+        for key in filter(_KEY.fullmatch, publish.names_in(output.cache / kind)):
             if f"{kind}/{key}" not in named:
-                atomic.remove_ours(output.cache / kind / key, _CACHE_FILES)
+                publish.remove_ours(output.cache / kind / key, _CACHE_FILES)
 
 
 @dataclass(frozen=True)
@@ -99,9 +99,9 @@ class FeatureCache:
 
     def remove_unindexed(self) -> None:
         indexed = set(map(_store_name, self.index.names()))
-        for name in filter(_STORE.fullmatch, atomic.names_in(self.index.folder)):
+        for name in filter(_STORE.fullmatch, publish.names_in(self.index.folder)):
             if name not in indexed:
-                atomic.remove_ours(self.index.folder / name, _STORE_FILES)
+                publish.remove_ours(self.index.folder / name, _STORE_FILES)
 
 
 def merge_stores(selection: Selection, store: Location) -> None:

@@ -4,13 +4,7 @@ from typing import Any
 
 from distclass.errors import InputError
 from distclass.messages import progress
-from distclass.nightly.output import (
-    KIND,
-    PREDICTIONS,
-    RECORD,
-    JobOutput,
-    verify_run,
-)
+from distclass.nightly.output import FORMAT, PREDICTIONS, RECORD, JobOutput, verify_run
 from distclass.store.location import Location
 from distclass.store.model_files import ModelFiles
 from distclass.store.predictions import Predictions
@@ -33,7 +27,7 @@ def describe_output(location: Location, verify: bool) -> dict[str, Any] | None:
     if published:
         Predictions.open(output.run(published["run_id"]) / PREDICTIONS)
     return {
-        "kind": KIND,
+        "kind": FORMAT.kind,
         **{key: published.get(key) for key in ("run_id", "model_id", "predictions", "rows", "failed")},
         "runs": runs,
         "models": sorted({run["model_id"] for run in runs}),

@@ -3,7 +3,7 @@
 from typing import Any
 
 from distclass.errors import DistclassError
-from distclass.nightly.job_tables import Gates
+from distclass.options.declared import Gates
 
 _LOST_RUN = "last_run_unreadable"
 _WORDING = {
@@ -36,11 +36,11 @@ def judge(gates: Gates, counts: dict[str, Any], is_last_run_lost: bool = False) 
     """A gate that needs the last run cannot be passed without it."""
     in_both = counts["changed"] + counts["unchanged"]
     judged = {
-        "max_failed": _gate(gates.max_failed, counts["failed"], counts["rows"]),
-        "max_removed": _gate(gates.max_removed, counts["removed"], counts["removed"] + in_both),
-        "max_changed": _gate(gates.max_changed, counts["changed"], in_both),
+        "max_failed": _gate(gates["max_failed"], counts["failed"], counts["rows"]),
+        "max_removed": _gate(gates["max_removed"], counts["removed"], counts["removed"] + in_both),
+        "max_changed": _gate(gates["max_changed"], counts["changed"], in_both),
     }
-    if is_last_run_lost and (gates.max_removed is not None or gates.max_changed is not None):
+    if is_last_run_lost and (gates["max_removed"] is not None or gates["max_changed"] is not None):
         judged[_LOST_RUN] = _gate(None, 0, 0) | {"tripped": True}
     return judged
 

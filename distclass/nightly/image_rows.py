@@ -11,7 +11,9 @@ import pyarrow.compute as pc
 
 from distclass.compute.graph import Graph, Node
 from distclass.errors import InputError
-from distclass.inputs.archives import Archive, extract, list_archive
+from distclass.inputs.archives.extraction import extract
+from distclass.inputs.archives.files import Archive
+from distclass.inputs.source import ArchiveSource
 from distclass.messages import progress, quietly
 from distclass.model.fused import Model
 from distclass.nightly.attempt import Attempt
@@ -19,7 +21,7 @@ from distclass.nightly.caches import FeatureCache, Selection, cache_name, merge_
 from distclass.nightly.redaction import unsigned
 from distclass.nightly.rows import Listing
 from distclass.nightly.segments import LEAST_USED_SHARE, DamagedSegment, Places
-from distclass.pipeline.job import Job
+from distclass.scoring.tally import Tally
 from distclass.store.location import Location
 
 _STORE_BYTES = 256 * 2**20
@@ -30,16 +32,15 @@ _MOST_SMALL_STORES = 16
 
 
 class ImageRows:
-    def __init__(self, job: Job, attempt: Attempt, location: Location, model: Model) -> None:
+    def __init__(self, source: ArchiveSource, attempt: Attempt, model: Model) -> None:
         with progress("Listing the archive", None):
-            archive = _with_paths_in_versions(
-                list_archive(job, location, model.schema, model.classes), location
-            )
-        self._job, self._attempt, self._model = job, attempt, model
+            archive = _with_paths_in_versions(source.archive, source.data)
+        self._workspace, self._settings = source.workspace, source.settings
+        self._attempt, self._model, self.gaps = attempt, model, Tally()
         self._archive = replace(archive, labels=None, groups=None)
         self._handed_out: list[str] = []
         self.listing = Listing(archive.ids, archive.versions, archive.labels, archive.groups)
-        self.made_by: dict[str, Any] = {"extractor": archive.extractor, "group_tag": archive.group_tag}
+        self.made_by: dict[str, Any] = {"extractor": source.extractor, "group_tag": archive.schema.group_tag}
         self._cache = FeatureCache(open_cache(attempt.output, attempt.run_id, "features", self.made_by))
         self._cache.remove_unindexed()
         self.extracted = 0
@@ -60,7 +61,7 @@ class ImageRows:
             return graph.add("check-cache", self._cache.is_whole, name)
 
         names = self._handed_out
-        verdicts = self._job.runner.map(check, names, "Checking the cache")
+        verdicts = self._workspace.runner.map(check, names, "Checking the cache")
         for name in (name for name, is_whole in zip(names, verdicts, strict=True) if not is_whole):
             self._cache.index.discard(DamagedSegment(self._cache.index.folder / name))
         return not all(verdicts)
@@ -84,8 +85,8 @@ class ImageRows:
 
     def _extract(self, rows: np.ndarray) -> None:
         """In batches, each kept as it ends. They grow while they are quick, so that workers seldom wait."""
-        least = _FIRST_BATCH_A_THREAD * self._job.runner.budget.threads
-        fixed = self._job.general.chunk_rows
+        least = _FIRST_BATCH_A_THREAD * self._workspace.runner.budget.threads
+        fixed = self._settings[""].chunk_rows
         size, done = fixed or least, 0
         with progress(f"Measuring {len(rows):,} images", len(rows)) as advance:
             while done < len(rows):
@@ -105,7 +106,7 @@ class ImageRows:
         self._attempt.lease.require()
         store = self._cache.new_store()
         with quietly():
-            extract(self._job, self._archive.take(rows), self._model.schema, store)
+            extract(self._workspace, self._archive.take(rows), self._settings, store)
         self.extracted += self._cache.commit(store)["error"].null_count
         return time.perf_counter() - started
 
@@ -114,7 +115,9 @@ class ImageRows:
         self._handed_out = list(rows_of)
         try:
             selection = [(self._cache.open(name), rows) for name, rows in rows_of.items()]
-            self._job.runner.compute(graph, [graph.add("compact-cache", merge_stores, selection, store)])
+            self._workspace.runner.compute(
+                graph, [graph.add("compact-cache", merge_stores, selection, store)]
+            )
         except (InputError, DamagedSegment):
             if not self.discard_damaged():
                 raise

@@ -10,22 +10,60 @@ from typing import Any
 
 import fsspec.config
 
+from distclass.compute.clusters import EXISTING, LOCAL
 from distclass.errors import InputError, suggestion
 from distclass.images.settings import IMAGE_SECTIONS
-from distclass.inputs.tables.streams import open_text
+from distclass.inputs.tables import open_text
 from distclass.model.recipe import SECTIONS
-from distclass.nightly.job_tables import Cluster, Evaluate, Gates, Ingest, Predict, Step, Table, Train
-from distclass.options.parsing import PathLike
-from distclass.options.settings import General
+from distclass.options import declared
+from distclass.options.parsing import (
+    Option,
+    Path,
+    PathLike,
+    Word,
+    converted,
+    options_of,
+    parse,
+    pick,
+    warn_unused,
+)
+from distclass.options.settings import General, flattened
 from distclass.store.location import Location
 
-_STEPS: dict[str, type[Step]] = {"ingest": Ingest, "train": Train, "evaluate": Evaluate, "predict": Predict}
-_TABLES: dict[str, type[Table]] = {**_STEPS, "gates": Gates, "cluster": Cluster}
+# For each step: the keys that are its function's arguments, of which the last is its output, and its options
+_STEPS: dict[str, tuple[tuple[str, ...], type]] = {
+    "ingest": (("data", "store"), declared.IngestOptions),
+    "train": (("data", "model"), declared.TrainOptions),
+    "evaluate": (("data", "report"), declared.EvaluateOptions),
+    "predict": (("model", "data", "output"), declared.Rescoring),
+}
+_TABLES = _STEPS | {"gates": ((), declared.Gates), "cluster": ((), declared.Cluster)}
 _MOST_CHARACTERS = 2**20
 _SETTING_HEADS = {*General.model_fields, *SECTIONS, *IMAGE_SECTIONS} - {""}
-_WHICH_CLUSTER = {"client", "scheduler", "scheduler_file"}
-_LOCAL_CLUSTER = {"workers", "threads", "memory_limit"}
 _SCHEME = re.compile(r"(\w[\w+.-]*)://")
+
+
+@dataclass(frozen=True)
+class Step:
+    """One of the tables [ingest], [train], [evaluate] and [predict]."""
+
+    name: str
+    given: dict[str, Any]  # its keys, checked, as the keywords of the verb of that name
+
+    @property
+    def target(self) -> Location:
+        return Location.of(self.given[_STEPS[self.name][0][-1]])
+
+    @property
+    def inputs(self) -> dict[str, Location]:
+        keys = (*_STEPS[self.name][0][:-1], "test", "label_file")
+        return {key: Location.of(self.given[key]) for key in keys if key in self.given}
+
+    @property
+    def options(self) -> Any:
+        """All of its options, with their defaults."""
+        group = _STEPS[self.name][1]
+        return parse(group, pick(group, self.given))
 
 
 @dataclass(frozen=True)
@@ -33,34 +71,51 @@ class JobFile:
     """Every path in it is absolute, or a URL."""
 
     location: Location
-    steps: dict[str, Step]  # those before [predict], in the order in which they run
-    predict: Predict | None
-    gates: Gates
-    cluster: Cluster
+    all_steps: dict[str, Step]  # in the order in which they run
+    gates: declared.Gates
+    cluster: dict[str, Any]
     storage: dict[str, Any]
 
     @property
-    def all_steps(self) -> dict[str, Step]:
-        return self.steps | ({"predict": self.predict} if self.predict else {})
+    def steps(self) -> list[Step]:
+        """Those before [predict]."""
+        return [step for name, step in self.all_steps.items() if name != "predict"]
 
-    def cluster_options(self, given: Mapping[str, Any]) -> Any:
-        """[cluster], under the caller's options. A caller who names a cluster replaces the file's."""
+    @property
+    def predict(self) -> Step | None:
+        return self.all_steps.get("predict")
+
+    def cluster_options(self, given: Mapping[str, Any]) -> dict[str, Any]:
+        """Put the caller's options over [cluster]. A caller who names a cluster replaces the file's."""
         given = {name: value for name, value in given.items() if value is not None}
-        replaced = _WHICH_CLUSTER if given.keys() & _LOCAL_CLUSTER else set()
-        if given.keys() & _WHICH_CLUSTER:
-            replaced = _WHICH_CLUSTER | _LOCAL_CLUSTER
-        return self.cluster.given(*replaced) | given
+        replaced: tuple[str, ...] = EXISTING if given.keys() & LOCAL else ()
+        if given.keys() & EXISTING:
+            replaced = EXISTING + LOCAL
+        return {name: value for name, value in self.cluster.items() if name not in replaced} | given
 
     def resolved(self) -> dict[str, Any]:
-        tables = {name: table.given() for name, table in self.all_steps.items()}
-        rest = {"gates": self.gates.model_dump(), "cluster": self.cluster.given(), "storage": self.storage}
-        return {"file": str(self.location), **tables, **rest}
+        """Give the job as a run records it, with the defaults filled in."""
+        tables = {
+            name: {
+                key: option.default for key, option in _keys(name).items() if option.default not in (None, ())
+            }
+            | step.given
+            for name, step in self.all_steps.items()
+        }
+        return {
+            "file": str(self.location),
+            **tables,
+            "gates": self.gates,
+            "cluster": self.cluster,
+            "storage": self.storage,
+        }
 
     @contextmanager
     def storage_configured(self) -> Iterator[None]:
         """File systems made meanwhile have the [storage] options, and carry them to the workers."""
-        paths = [getattr(t, key) for t in (*self.all_steps.values(), self.cluster) for key in t.paths]
-        schemes = {found[1] for path in paths if (found := _SCHEME.match(path or ""))} - {"file", "local"}
+        tables = {name: step.given for name, step in self.all_steps.items()} | {"cluster": self.cluster}
+        paths = [table[key] for name, table in tables.items() for key in _path_keys(name) if key in table]
+        schemes = {found[1] for path in paths if (found := _SCHEME.match(path))} - {"file", "local"}
         own = {key: value for key, value in self.storage.items() if key in fsspec.available_protocols()}
         shared = {key: value for key, value in self.storage.items() if key not in own}
         before = dict(fsspec.config.conf)
@@ -81,18 +136,16 @@ def read_job_file(path: PathLike) -> JobFile:
     with naming(location):
         found = _by_table(_parsed(text))
         _chain(found)
-        tables: dict[str, Any] = {
-            name: _table(name, found.get(name, {}), location.parent)
-            for name in _TABLES
-            if name in found or name not in _STEPS
-        }
+        tables = {name: _table(name, found[name], location.parent) for name in _TABLES if name in found}
         if not tables.keys() & _STEPS.keys():
             raise InputError(
                 "There is nothing to do. Add a [predict], [ingest], [train] or [evaluate] table."
             )
-    steps = {name: tables[name] for name in _STEPS if name in tables}
-    predict = steps.pop("predict", None)
-    return JobFile(location, steps, predict, tables["gates"], tables["cluster"], found.get("storage", {}))
+    if "gates" in tables and "predict" not in tables:
+        warn_unused(["[gates]"], "without a [predict] table")
+    steps = {name: Step(name, tables[name]) for name in _STEPS if name in tables}
+    gates: Any = parse(declared.Gates, {}) | tables.get("gates", {})
+    return JobFile(location, steps, gates, tables.get("cluster", {}), found.get("storage", {}))
 
 
 @contextmanager
@@ -167,20 +220,35 @@ def _chain(tables: dict[str, dict[str, Any]]) -> None:
             tables[name].setdefault(key, tables[earlier][made])
 
 
-def _table(name: str, given: dict[str, Any], folder: Location) -> Table:
-    kind = _TABLES[name]
+def _keys(table: str) -> dict[str, Option]:
+    """List the options of a table. Where and how the steps run is for [cluster] and the caller to say."""
+    elsewhere = options_of(declared.Running) if table in _STEPS else {}
+    options = options_of(_TABLES[table][1])
+    return {key: option for key, option in options.items() if not option.python_only and key not in elsewhere}
+
+
+def _path_keys(table: str) -> list[str]:
+    return [*_TABLES[table][0], *(key for key, option in _keys(table).items() if option.is_path)]
+
+
+def _table(name: str, given: dict[str, Any], folder: Location) -> dict[str, Any]:
+    arguments, options, paths = _TABLES[name][0], _keys(name), _path_keys(name)
     given = _with_settings_gathered(name, given) if name in _STEPS else given
     for key in given:
-        if key not in kind.model_fields:
+        if key not in (*arguments, *options):
             raise InputError(f"[{name}] has no key {key!r}. {_advice(key, name)}")
-    for key, field in kind.model_fields.items():
-        if field.is_required() and key not in given:
+    for key in arguments:
+        if key not in given:
             raise InputError(f'[{name}] needs the key {key!r}, as in {key} = "path/to/{key}".')
-    table = kind.parse(given, f"[{name}] ")
-    paths = {key: _resolved(path, folder) for key in kind.paths if (path := getattr(table, key))}
+    table = {}
+    for key, value in given.items():
+        hint = Path if key in paths else Word if key == "extractor" else options[key].hint
+        table[key] = converted(hint, value, f"[{name}] {key}")
+        if key in paths:
+            table[key] = _resolved(table[key].strip(), folder)
     if str(given.get("metrics_file")).endswith("/"):  # it marks a folder that may not exist yet
-        paths["metrics_file"] = paths["metrics_file"].rstrip("/") + "/"
-    return table.model_copy(update=paths)
+        table["metrics_file"] = table["metrics_file"].rstrip("/") + "/"
+    return table
 
 
 def _with_settings_gathered(name: str, given: dict[str, Any]) -> dict[str, Any]:
@@ -191,29 +259,21 @@ def _with_settings_gathered(name: str, given: dict[str, Any]) -> dict[str, Any]:
         if key in ("settings", "set"):
             if not isinstance(value, dict):
                 raise InputError(f"[{name}] {key} should be a table, as in {key} = {{ svm.C = [1, 10] }}.")
-            settings |= _flat(value)
+            settings |= flattened(value)
         elif key.partition(".")[0] in _SETTING_HEADS:
-            settings |= _flat({key: value})
+            settings |= flattened({key: value})
         else:
             own[key] = value
     return {**own, "settings": settings}
 
 
-def _flat(given: dict[str, Any], prefix: str = "") -> dict[str, Any]:
-    flat: dict[str, Any] = {}
-    for key, value in given.items():
-        flat |= _flat(value, f"{prefix}{key}.") if isinstance(value, dict) else {f"{prefix}{key}": value}
-    return flat
-
-
 def _advice(key: str, table: str) -> str:
-    homes = [f"[{name}]" for name, kind in _TABLES.items() if key in kind.model_fields]
-    kind = _TABLES[table]
-    if issubclass(kind, Step) and key in ("out", "output"):
-        return f"Did you mean {kind.output_key!r}?"
-    if homes:
+    keys = {name: [*arguments, *_keys(name)] for name, (arguments, _) in _TABLES.items()}
+    if table in _STEPS and key in ("out", "output"):
+        return f"Did you mean {_STEPS[table][0][-1]!r}?"
+    if homes := [f"[{name}]" for name in keys if key in keys[name]]:
         return f"It belongs in {' or '.join(homes)}."
-    return suggestion(key, [*kind.model_fields, *(General.model_fields if table in _STEPS else ())])
+    return suggestion(key, [*keys[table], *(General.model_fields if table in _STEPS else ())])
 
 
 def _resolved(path: str, folder: Location) -> str:

@@ -18,12 +18,14 @@ from typing import Any
 import psutil
 
 from distclass.errors import DistclassError, InputError
-from distclass.store import atomic
-from distclass.store.formats import is_stamped, read_json, refuse_newer, stamp
+from distclass.options.declared import Rescoring
+from distclass.options.parsing import options_of
+from distclass.store import publish
+from distclass.store.formats import Format, read_json
 from distclass.store.location import Location
 
-KIND = "lease"
-DEFAULT_SECONDS = 120.0
+FORMAT = Format("lease", 1)
+DEFAULT_SECONDS: float = options_of(Rescoring)["lease"].default
 _BEATS_A_TERM = 6
 _TERM = re.compile(r"\d{12}\.json")
 _PROBE = re.compile(r"probe-[0-9a-f]{32}")
@@ -39,7 +41,7 @@ class JobBusy(DistclassError):
 class Lease:
     def __init__(self, folder: Location, number: int, seconds: float) -> None:
         self._folder, self._name = folder, f"{number:012d}.json"
-        self._content = {**stamp(KIND), **_this_process(), "token": uuid.uuid4().hex, "seconds": seconds}
+        self._content = {**FORMAT.stamped(), **_this_process(), "token": uuid.uuid4().hex, "seconds": seconds}
         self._writing = threading.Lock()
 
     @classmethod
@@ -50,7 +52,7 @@ class Lease:
             _refuse_if_held(folder / newest, now, seconds)
         lease = cls(folder, 1 if newest is None else int(newest.removesuffix(".json")) + 1, seconds)
         # A request that is retried can be refused though it was carried out, so the file decides who won.
-        atomic.create_new(folder / lease._name, json.dumps(lease._content).encode())
+        publish.create_new(folder / lease._name, json.dumps(lease._content).encode())
         if not lease.is_held():
             raise JobBusy(f"Another run has just taken {folder.parent!r}. Try again when it has ended.")
         lease._tidy(now)
@@ -64,14 +66,14 @@ class Lease:
     def require(self) -> None:
         if not self.is_held():
             raise JobBusy(
-                f"This run lost its lease on {self._folder.parent!r} to another, so it publishes nothing. "
+                f"This run lost its lease on {self._folder.parent!r} to another, so it stops. "
                 "If it was only slow, give the job a longer `lease`."
             )
 
     def renew(self) -> None:
         with self._writing:
             if self.is_held():
-                atomic.replace_whole(self._folder / self._name, json.dumps(self._content).encode())
+                publish.publish_file(self._folder / self._name, json.dumps(self._content).encode())
 
     def release(self) -> None:
         """The file stays, so that numbers never repeat; unless the disk is too full to rewrite it."""
@@ -81,15 +83,15 @@ class Lease:
         except OSError:
             with contextlib.suppress(OSError):  # then it expires
                 if self.is_held():
-                    atomic.remove_file(self._folder / self._name)
+                    publish.remove_file(self._folder / self._name)
 
     def _tidy(self, now: float) -> None:
-        for name in atomic.names_in(self._folder):
-            is_litter = _PROBE.fullmatch(name) or atomic.TEMPORARY.fullmatch(name)
+        for name in publish.names_in(self._folder):
+            is_litter = _PROBE.fullmatch(name) or publish.TEMPORARY.fullmatch(name)
             with contextlib.suppress(FileNotFoundError):
                 is_old = is_litter and now - _modified(self._folder / name) > _LITTER_SECONDS
                 if is_old or (_TERM.fullmatch(name) and name < self._name):
-                    atomic.remove_file(self._folder / name)
+                    publish.remove_file(self._folder / name)
 
 
 @contextlib.contextmanager
@@ -113,14 +115,11 @@ def holding(folder: Location, seconds: float = DEFAULT_SECONDS) -> Iterator[Leas
 
 
 def _newest(folder: Location) -> str | None:
-    return max(filter(_TERM.fullmatch, atomic.names_in(folder)), default=None)
+    return max(filter(_TERM.fullmatch, publish.names_in(folder)), default=None)
 
 
 def _refuse_if_held(term: Location, now: float, own_seconds: float) -> None:
-    stored = read_json(term)
-    holder = stored if is_stamped(stored, KIND) else {}  # a damaged file still has an age
-    if holder:
-        refuse_newer(holder, term)
+    holder = FORMAT.read(term) or {}  # a damaged file still has an age
     if holder.get("released") or _has_died_here(holder):
         return
     seconds = holder["seconds"] if isinstance(holder.get("seconds"), int | float) else own_seconds
@@ -136,13 +135,13 @@ def _probe(folder: Location) -> float:
     """Check that the storage can keep a second writer out, and return the time by its clock."""
     probe = folder / f"probe-{uuid.uuid4().hex}"
     try:
-        atomic.create_new(probe, b"first")
+        publish.create_new(probe, b"first")
         now = _modified(probe)
-        ignored = atomic.create_new(probe, b"second") or (
-            atomic.has_etags(probe) and atomic.replace_version(probe, b"third", f'"{"0" * 32}"')
+        ignored = publish.create_new(probe, b"second") or (
+            publish.has_etags(probe) and publish.replace_version(probe, b"third", f'"{"0" * 32}"')
         )
     finally:
-        atomic.remove_file(probe)
+        publish.remove_file(probe)
     if ignored:
         raise InputError(
             f"The storage at {folder.parent!r} ignores conditional writes, so two runs could publish at once. "

@@ -8,11 +8,11 @@ from datetime import datetime
 from typing import Any
 
 from distclass.nightly.attempt import Attempt
-from distclass.nightly.job_tables import Predict
 from distclass.nightly.output import METRICS, JobOutput
 from distclass.nightly.redaction import without_secrets
-from distclass.store.atomic import replace_whole
+from distclass.options.parsing import PathLike
 from distclass.store.location import Location
+from distclass.store.publish import publish_file
 
 _COUNTS = {
     "rows": "Rows in the last run.",
@@ -26,15 +26,15 @@ _COUNTS = {
 
 
 def write_metrics(
-    attempt: Attempt, predict: Predict, status: int, seconds: float, counts: dict[str, Any]
+    attempt: Attempt, copy_to: PathLike | None, status: int, seconds: float, counts: dict[str, Any]
 ) -> None:
     """`counts` is empty for a run that failed before it had any."""
     content = _text(attempt.output, status, seconds, counts)
     attempt.replace(attempt.output.root / METRICS, content)
-    if predict.metrics_file is not None:
-        copy = _copy_at(predict.metrics_file, attempt.output)
+    if copy_to is not None:
+        copy = _copy_at(os.fspath(copy_to), attempt.output)
         copy.parent.make_dir()
-        replace_whole(copy, content)
+        publish_file(copy, content)
 
 
 def _copy_at(given: str, output: JobOutput) -> Location:

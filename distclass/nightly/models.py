@@ -1,31 +1,29 @@
 """A job output's own copies of the models that its runs name."""
 
-import os
 import re
 from collections.abc import Collection
 
 from distclass.errors import InputError
 from distclass.nightly.attempt import Attempt
-from distclass.nightly.output import JobOutput, building
-from distclass.store import atomic
+from distclass.nightly.output import JobOutput
+from distclass.store import publish
 from distclass.store.location import Location
-from distclass.store.model_files import OUTPUT, ModelFiles
+from distclass.store.model_files import OUTPUT, OWN_FILES, ModelFiles
 
 _MODEL_ID = re.compile(r"[0-9a-f]{16}")
-_MODEL_FILES = re.compile(r"model\.json|arrays\.zarr/([\w.]+/)?(zarr\.json|c(\.\d+)+)")
+_MODEL_FILES = re.compile(OWN_FILES)
 
 
 def keep_model(attempt: Attempt, source: Location) -> Location:
     """A verified copy of the model, which stays the same whatever happens to `source` during the run."""
-    if source.is_local:
-        source = Location(source.fs, os.path.realpath(source.path))
+    source = source.resolved()
     files = ModelFiles.open(source)
     kept = attempt.output.models / files.model_id
     if _is_whole(kept, files.model_id):
         return kept
     files.verify()
     _remove(kept)
-    with building(kept, attempt.work) as folder:
+    with publish.publishing(kept, OUTPUT, work=attempt.work) as folder:
         _copy(source, folder)
         if not _is_whole(folder, files.model_id):
             raise InputError(f"{source!r} was replaced while it was being read. Run the job again.")
@@ -41,7 +39,7 @@ def require_model(output: JobOutput, model_id: str) -> None:
 
 
 def prune_models(output: JobOutput, named: Collection[str]) -> None:
-    for model_id in filter(_MODEL_ID.fullmatch, atomic.names_in(output.models)):
+    for model_id in filter(_MODEL_ID.fullmatch, publish.names_in(output.models)):
         if model_id not in named:
             _remove(output.models / model_id)
 
@@ -56,11 +54,12 @@ def _is_whole(location: Location, model_id: str) -> bool:
 
 
 def _copy(source: Location, target: Location) -> None:
-    names = [path.removeprefix(f"{source.path}/") for path in source.fs.find(source.path)]
-    for name in sorted(filter(_MODEL_FILES.fullmatch, names), key=lambda name: name == OUTPUT.marker):
+    for name in sorted(
+        filter(_MODEL_FILES.fullmatch, source.files()), key=lambda name: name == OUTPUT.marker
+    ):
         (target / name).parent.make_dir()
         (target / name).write_bytes((source / name).read_bytes())
 
 
 def _remove(model: Location) -> None:
-    atomic.remove_ours(model, _MODEL_FILES)
+    publish.remove_ours(model, _MODEL_FILES)

@@ -2,40 +2,26 @@
 
 import contextlib
 import hashlib
-import json
 import os
 import re
 import uuid
-from collections.abc import Iterator
 from dataclasses import dataclass
 from datetime import UTC, datetime, timedelta
 from typing import Any
 
 from distclass.errors import InputError
-from distclass.store import atomic
-from distclass.store.formats import is_stamped, read_json, refuse_newer, stamp
+from distclass.store import publish
+from distclass.store.formats import Format, as_json
 from distclass.store.location import Location
 from distclass.store.predictions import Predictions, part_name
 
-KIND, LATEST_KIND, RUN_KIND = "job output", "latest run", "run"
+FORMAT, LATEST_FORMAT, RUN_FORMAT = Format("job output", 1), Format("latest run", 1), Format("run", 1)
 MARKER, LATEST, METRICS = "distclass.json", "latest.json", "metrics.prom"
 RECORD, CHANGES, REPORT, PREDICTIONS = "run.json", "changes.parquet", "report.html", "predictions"
 RUN_ID = re.compile(r"\d{8}T\d{6}\.\d{3}Z-[0-9a-f]{4}")
 _RUN_TIME = "%Y%m%dT%H%M%S.%f"
 _RUN_FILES = re.compile(rf"{RECORD}|{CHANGES}|{REPORT}|{PREDICTIONS}/(part-\d+\.parquet|_SUCCESS)")
-
-
-def as_json(content: dict[str, Any]) -> bytes:
-    return json.dumps(content, indent=1, allow_nan=False).encode() + b"\n"
-
-
-def read_stamped(location: Location, kind: str) -> dict[str, Any] | None:
-    """The content of a JSON file of this kind, or None if there is none."""
-    stored = read_json(location)
-    if not is_stamped(stored, kind):
-        return None
-    refuse_newer(stored, location)
-    return dict(stored)
+RUN_OUTPUT = publish.Output("a run", lambda folder: folder.holds_only(_RUN_FILES.pattern), RECORD)
 
 
 @dataclass(frozen=True)
@@ -44,14 +30,14 @@ class JobOutput:
 
     @classmethod
     def find(cls, root: Location) -> "JobOutput | None":
-        is_ours = read_stamped(root / MARKER, KIND) or read_stamped(root / LATEST, LATEST_KIND)
+        is_ours = FORMAT.read(root / MARKER) or LATEST_FORMAT.read(root / LATEST)
         return cls(root) if is_ours else None
 
     @classmethod
     def find_or_vacant(cls, root: Location) -> "JobOutput | None":
         """The job output at `root`, or None if nothing is there. Anything else is refused."""
         is_folder = root.is_dir()
-        names = [name for name in atomic.names_in(root) if not name.startswith((".", "lost+found"))]
+        names = [name for name in publish.names_in(root) if not name.startswith((".", "lost+found"))]
         if found := cls.find(root) if is_folder else None:
             return found
         if names or (not is_folder and root.fs.isfile(root.path)):
@@ -68,7 +54,7 @@ class JobOutput:
             return found
         try:
             root.make_dir()
-            atomic.create_new(root / MARKER, as_json(stamp(KIND)))
+            publish.create_new(root / MARKER, as_json(FORMAT.stamped()))
         except (PermissionError, NotADirectoryError, FileNotFoundError, FileExistsError) as error:
             raise InputError(f"Nothing can be written in {root!r}: {error.strerror or error}.") from error
         return cls(root)
@@ -89,7 +75,7 @@ class JobOutput:
         return self.root / "runs" / run_id
 
     def latest(self) -> dict[str, Any] | None:
-        latest = read_stamped(self.root / LATEST, LATEST_KIND)
+        latest = LATEST_FORMAT.read(self.root / LATEST)
         if latest is not None and RUN_ID.fullmatch(str(latest.get("run_id"))):
             return latest
         if latest is None and not (self.root / LATEST).exists():
@@ -100,7 +86,7 @@ class JobOutput:
 
     def run_ids(self) -> list[str]:
         """Oldest first. A run with no record never ended, or is half removed."""
-        return list(filter(RUN_ID.fullmatch, atomic.names_in(self.root / "runs")))
+        return list(filter(RUN_ID.fullmatch, publish.names_in(self.root / "runs")))
 
     def records(self) -> dict[str, dict[str, Any]]:
         found = {run_id: read_record(self.run(run_id)) for run_id in self.run_ids()}
@@ -117,12 +103,12 @@ class JobOutput:
 
     def remove_run(self, run_id: str) -> None:
         if not (self.root.is_local and os.path.islink(self.run(run_id).path)):
-            atomic.remove_file(self.run(run_id) / RECORD)  # first, so that what is left never looks whole
-            atomic.remove_ours(self.run(run_id), _RUN_FILES)
+            publish.remove_file(self.run(run_id) / RECORD)  # first, so that what is left never looks whole
+            publish.remove_ours(self.run(run_id), _RUN_FILES)
 
 
 def read_record(run: Location) -> dict[str, Any] | None:
-    return read_stamped(run / RECORD, RUN_KIND)
+    return RUN_FORMAT.read(run / RECORD)
 
 
 def checksum(location: Location) -> dict[str, Any]:
@@ -147,17 +133,3 @@ def verify_run(run: Location, record: dict[str, Any]) -> None:
             raise InputError(
                 f"{run / name!r} does not match its checksum in {RECORD}. Restore it, or make a new run."
             )
-
-
-@contextlib.contextmanager
-def building(target: Location, work: Location) -> Iterator[Location]:
-    """A folder to fill. On a file system it becomes `target` by one rename; elsewhere it is `target` itself."""
-    if not target.is_local:
-        yield target
-        return
-    staging = work / f"building-{uuid.uuid4().hex[:8]}"
-    os.mkdir(staging.path)
-    yield staging
-    atomic.flush_tree(staging)
-    target.parent.make_dir()
-    os.rename(staging.path, target.path)

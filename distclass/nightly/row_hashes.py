@@ -26,7 +26,10 @@ class RowHashes:
         return pa.string()
 
     def read(self, rows: range | np.ndarray | None = None) -> pa.Array:
-        return _as_hex(row_hashes(self.X.read(rows), self.schema))
+        return self.of(self.X.read(rows))
+
+    def of(self, block: np.ndarray) -> pa.Array:
+        return _as_hex(row_hashes(block, self.schema))
 
 
 def row_hashes(block: np.ndarray, schema: Schema) -> np.ndarray:

@@ -8,11 +8,14 @@ import numpy as np
 import pyarrow as pa
 
 from distclass.compute.graph import Graph, Node
+from distclass.compute.runner import Runner
+from distclass.inputs.listing import row_keys
+from distclass.inputs.source import Source
+from distclass.model.alignment import Alignment
+from distclass.model.fused import Model
 from distclass.nightly.caches import Selection
 from distclass.nightly.row_hashes import RowHashes
-from distclass.nightly.segments import row_keys
-from distclass.pipeline.job import Job
-from distclass.store.feature_store import Dataset
+from distclass.scoring.tally import Tally
 
 
 @dataclass(frozen=True)
@@ -35,6 +38,7 @@ class Listing:
 class Rows(Protocol):
     listing: Listing
     made_by: dict[str, Any]  # what decides a row's features, besides its id and version
+    gaps: Tally  # of the features: the columns that are empty, or hold unseen categories
     extracted: int
     caches: list[str]
 
@@ -51,12 +55,24 @@ class Rows(Protocol):
 class TableRows:
     """A table, an array or a feature store: all features are at hand, so only scores are cached."""
 
-    def __init__(self, job: Job, dataset: Dataset) -> None:
+    def __init__(self, runner: Runner, source: Source, model: Model) -> None:
+        dataset = source.dataset
         hashes = RowHashes(dataset.X, dataset.schema)
         own = {name: column for name, column in dataset.columns.items() if name in ("id", "error")}
         self._dataset = replace(dataset, columns={**own, "source_version": hashes})
-        ids, versions = dataset.columns["id"].read(), _hashed(job, hashes)
-        self.listing = Listing(ids, versions, dataset.column("label"), dataset.column("group"))
+        alignment = Alignment.between(dataset.schema, model.schema, model.dtype, dataset.name)
+
+        def survey(graph: Graph, rows: range) -> Node:
+            shared = graph.once("columns", lambda: graph.constant("columns", (hashes, alignment)))
+            return graph.add("hash-rows", _survey, shared, rows)
+
+        runner.require_visible(dataset.X.location)
+        found = runner.map(survey, source.blocks, "Hashing rows")
+        versions = pa.chunked_array([part for part, _ in found], hashes.type).combine_chunks()
+        self.listing = Listing(
+            dataset.columns["id"].read(), versions, dataset.column("label"), dataset.column("group")
+        )
+        self.gaps = sum((gaps for _, gaps in found), Tally())
         # Where columns are matched by position, their order matters, and a row's hash does not show it.
         self.made_by: dict[str, Any] = {"columns": dataset.schema.names}
         self.extracted = 0
@@ -72,12 +88,9 @@ class TableRows:
         pass
 
 
-def _hashed(job: Job, hashes: RowHashes) -> pa.Array:
-    def read(graph: Graph, rows: range) -> Node:
-        shared = graph.once("hashes", lambda: graph.constant("columns", hashes))
-        return graph.add("hash-rows", RowHashes.read, shared, rows)
-
-    job.runner.require_visible(hashes.X.location)
-    return pa.chunked_array(
-        job.runner.map(read, hashes.X.chunks, "Hashing rows"), hashes.type
-    ).combine_chunks()
+def _survey(columns: tuple[RowHashes, Alignment], rows: range) -> tuple[pa.Array, Tally]:
+    """Hash a block's rows and count its gaps, which must be known of cached rows too."""
+    hashes, alignment = columns
+    block = hashes.X.read(rows)
+    aligned = alignment(block)
+    return hashes.of(block), Tally(empty=aligned.empty, unseen=aligned.unseen)

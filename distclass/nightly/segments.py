@@ -4,7 +4,6 @@ Every segment has the columns `id`, `source_version` and `error`. A row answers 
 """
 
 import hashlib
-import json
 import re
 import uuid
 from collections.abc import Iterator
@@ -17,18 +16,18 @@ import pyarrow.compute as pc
 import pyarrow.parquet as pq
 
 from distclass.errors import DistclassError
+from distclass.inputs.listing import row_keys
 from distclass.messages import warn
 from distclass.nightly.output import RUN_ID
-from distclass.store import atomic
-from distclass.store.formats import FORMAT, is_stamped, stamp
+from distclass.store import publish
+from distclass.store.formats import Format, footer_of
 from distclass.store.location import Location
 
-KIND = "cache segment"
+FORMAT = Format("cache segment", 1)
 KEY_COLUMNS = ["id", "source_version", "error"]
 STEM = rf"{RUN_ID.pattern}-[0-9a-f]{{8}}"
 SEGMENT = re.compile(rf"{STEM}-[0-9a-f]{{16}}\.parquet")
 LEAST_USED_SHARE = 0.75  # cache entries with fewer live rows than this are rewritten
-_FOOTER_KEY = b"distclass"
 
 
 class DamagedSegment(DistclassError):
@@ -80,32 +79,29 @@ class Segments:
 
     def names(self) -> list[str]:
         """Newest first."""
-        return sorted(filter(SEGMENT.fullmatch, atomic.names_in(self.folder)), reverse=True)
+        return sorted(filter(SEGMENT.fullmatch, publish.names_in(self.folder)), reverse=True)
 
     def write(self, table: pa.Table, stem: str | None = None, **footer: Any) -> str:
-        buffer = pa.BufferOutputStream()
-        table = table.replace_schema_metadata({_FOOTER_KEY: json.dumps({**stamp(KIND), **footer})})
-        pq.write_table(table, buffer, use_dictionary=False, write_statistics=False)
-        content = buffer.getvalue().to_pybytes()
+        content = FORMAT.parquet(table, footer, use_dictionary=False, write_statistics=False)
         name = f"{stem or self.new_stem()}{_ending(content)}"
-        atomic.replace_whole(self.folder / name, content)
+        publish.publish_file(self.folder / name, content)
         return name
 
     def read(self, name: str, columns: list[str] | None = None) -> pa.Table:
         return self._open(name).read(columns, use_threads=False)
 
     def footer(self, name: str) -> dict[str, Any]:
-        return _footer(self._open(name))
+        return footer_of(self._open(name))
 
     def remove(self, name: str) -> None:
-        atomic.remove_file(self.folder / name)
+        publish.remove_file(self.folder / name)
 
     def discard(self, damage: DamagedSegment) -> None:
         warn(f"{damage} Its rows are computed again.")
-        atomic.remove_file(damage.location)
+        publish.remove_file(damage.location)
 
     def remove_litter(self) -> None:
-        for name in filter(atomic.TEMPORARY.fullmatch, atomic.names_in(self.folder)):
+        for name in filter(publish.TEMPORARY.fullmatch, publish.names_in(self.folder)):
             self.remove(name)
 
     def locate(self, keys: pa.ChunkedArray) -> Places:
@@ -139,21 +135,10 @@ class Segments:
             raise DamagedSegment(location) from None
         if name.endswith(_ending(content)):
             file = pq.ParquetFile(pa.BufferReader(content))
-            if is_stamped(footer := _footer(file), KIND) and footer["format"] <= FORMAT:
+            if FORMAT.is_on(footer := footer_of(file)) and footer["format"] <= FORMAT.version:
                 return file
         raise DamagedSegment(location)
 
 
-def row_keys(ids: pa.Array | pa.ChunkedArray, versions: pa.Array | pa.ChunkedArray) -> pa.ChunkedArray:
-    """One text for an id and its version."""
-    text = pa.large_string()
-    keys = pc.binary_join_element_wise(ids.cast(text), versions.cast(text), pa.scalar("\0", text))
-    return keys if isinstance(keys, pa.ChunkedArray) else pa.chunked_array([keys])
-
-
 def _ending(content: bytes) -> str:
     return f"-{hashlib.sha256(content).hexdigest()[:16]}.parquet"
-
-
-def _footer(file: pq.ParquetFile) -> dict[str, Any]:
-    return dict(json.loads((file.schema_arrow.metadata or {}).get(_FOOTER_KEY, "{}")))

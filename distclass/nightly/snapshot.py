@@ -3,25 +3,21 @@
 The client writes the parts. No task ever writes in a run's folder, so none that outlives its run can harm one.
 """
 
-from collections import Counter
 from dataclasses import dataclass, field
 from functools import partial
 
 import numpy as np
 import pyarrow as pa
-import pyarrow.compute as pc
 
 from distclass.compute.matrix import as_index, spans
 from distclass.messages import progress
 from distclass.model.fused import Model
 from distclass.nightly.rows import Listing
 from distclass.nightly.segments import LEAST_USED_SHARE, Places, Segments
-from distclass.scoring.loop import tally
 from distclass.scoring.table import PredictionTable
+from distclass.scoring.tally import Tally
 from distclass.store import predictions
-from distclass.store.arrays import StoredArray
 from distclass.store.cache import Cache
-from distclass.store.feature_store import Dataset
 from distclass.store.location import Location
 
 _PART_ROWS = 2**17
@@ -34,7 +30,7 @@ _FAILURES_LISTED = 100
 @dataclass
 class Written:
     places: Places
-    counts: Counter[str] = field(default_factory=Counter)
+    tally: Tally = field(default_factory=Tally)
     failures: list[dict[str, object]] = field(default_factory=list)  # the first few
 
 
@@ -46,7 +42,9 @@ class Snapshot:
 
     @classmethod
     def of(cls, model: Model, listing: Listing, memberships: bool, chunk_rows: int | None) -> "Snapshot":
-        table = PredictionTable.declare(model, _without_features(listing, model), memberships)
+        types = {"id": listing.ids.type} | ({} if listing.groups is None else {"group": listing.groups.type})
+        labels = [] if listing.labels is None else listing.labels.drop_null().unique().to_pylist()
+        table = PredictionTable.declare(model, types, labels, memberships)
         part_rows = chunk_rows or min(_PART_ROWS, _PART_CELLS // len(table.schema))
         return cls(listing, table, spans(len(listing), part_rows))
 
@@ -65,7 +63,7 @@ class Snapshot:
                     else self.schema.empty_table()
                 )
                 predictions.write_part(folder, number, len(self.parts), part, self.table.model_id)
-                written.counts.update(tally(part))
+                written.tally += Tally.of(part)
                 failed = part.select(["id", "error"]).filter(part["error"].is_valid())
                 written.failures += failed[: _FAILURES_LISTED - len(written.failures)].to_pylist()
                 advance(1)
@@ -88,15 +86,11 @@ class Snapshot:
         columns = dict(zip(scores.column_names, scores.columns, strict=True))
         if self.listing.groups is not None:
             columns["group"] = self.listing.groups[as_index(rows)]
-        columns["truth"] = self._truth(rows)
+        labels = self.listing.labels
+        columns["truth"] = self.table.truth_column(
+            None if labels is None else labels[as_index(rows)], len(rows)
+        )
         return pa.table([columns[name] for name in self.schema.names], schema=self.schema)
-
-    def _truth(self, rows: range) -> pa.Array:
-        kind, labels, truth_of = self.schema.field("truth").type, self.listing.labels, self.table.truth_of
-        if labels is None:
-            return pa.nulls(len(rows), kind)
-        places = pc.index_in(labels[as_index(rows)], value_set=pa.array(list(truth_of), labels.type))
-        return pa.array(list(truth_of.values()), kind).take(places)
 
 
 def _gathered(segments: Segments, places: Places, rows: range, held: Cache) -> pa.Table:
@@ -106,23 +100,3 @@ def _gathered(segments: Segments, places: Places, rows: range, held: Cache) -> p
         pieces.append(segment.take(stored_rows))
         positions.append(wanted_at)
     return pa.concat_tables(pieces).take(np.argsort(np.concatenate(positions)))
-
-
-@dataclass(frozen=True)
-class _HeldColumn:
-    values: pa.Array
-
-    @property
-    def type(self) -> pa.DataType:
-        return self.values.type
-
-    def read(self, rows: range | np.ndarray | None = None) -> pa.Array:
-        return self.values if rows is None else self.values.take(np.asarray(rows, np.int64))
-
-
-def _without_features(listing: Listing, model: Model) -> Dataset:
-    """The columns of predictions follow from the ids, labels and groups alone."""
-    given = {"id": listing.ids, "label": listing.labels, "group": listing.groups}
-    unread = StoredArray(Location.of("."), (len(listing), 0), model.dtype, 1)
-    columns = {name: _HeldColumn(values) for name, values in given.items() if values is not None}
-    return Dataset("the data", unread, model.schema, dict(columns))

@@ -1,81 +1,151 @@
-"""The steps before [predict]: checked up front, and each run only if its data, settings or seed changed."""
+"""The steps of a job: checked up front, planned, and run only if their data, settings or seed changed."""
 
+import hashlib
+import json
 from collections.abc import Callable
-from importlib import import_module
 from itertools import combinations
-from typing import Any
 
+from distclass.compute.plan import totals
+from distclass.compute.workspace import Workspace
 from distclass.errors import InputError
-from distclass.messages import note
-from distclass.model.recipe import Recipe
-from distclass.nightly.job_file import JobFile, naming
-from distclass.nightly.job_tables import Step, Training
+from distclass.images.settings import chosen_extractor
+from distclass.inputs.listing import fingerprint
+from distclass.inputs.source import open_source
+from distclass.messages import note, quietly
+from distclass.model.recipe import Recipe, parse_settings
+from distclass.nightly.job_file import JobFile, Step, naming
 from distclass.nightly.lease import Lease
-from distclass.nightly.step_inputs import digest_of_inputs, inputs_of
-from distclass.nightly.step_records import record_result, recorded_result
-from distclass.pipeline.job import Job
+from distclass.nightly.output import JobOutput
+from distclass.options.declared import Memberships, Reading
+from distclass.options.parsing import pick
+from distclass.store.formats import Format, Json, as_json
 from distclass.store.location import Location
+from distclass.store.publish import publish_file
+
+FORMAT = Format("step", 1)
+Verbs = Callable[[str], Callable[..., Json]]  # finds a verb by its name; they lie above this package
 
 
-def check_steps(job_file: JobFile, cluster: Any) -> None:
+def check_steps(job_file: JobFile, cluster: Json) -> None:
     """Refuse now what would otherwise stop a late step after hours of the early ones."""
     made: list[Location] = []
-    for name, step in job_file.all_steps.items():
-        with naming(job_file.location, name):
+    for step in job_file.all_steps.values():
+        with naming(job_file.location, step.name):
             _check_options(step, cluster)
             _check_paths(step, made)
-        made.append(Location.of(step.target))
-    for (one, first), (other, second) in combinations(zip(job_file.all_steps, made, strict=True), 2):
-        if is_within(first, second) or is_within(second, first):
+        made.append(step.target)
+    for one, other in combinations(job_file.all_steps.values(), 2):
+        if one.target.is_within(other.target) or other.target.is_within(one.target):
             raise InputError(
-                f"{job_file.location}: [{one}] writes {first!r} and [{other}] writes {second!r}. "
+                f"{job_file.location}: [{one.name}] writes {one.target!r} and [{other.name}] writes {other.target!r}. "
                 "Give each a folder outside the other's."
             )
 
 
-def run_steps(job_file: JobFile, job: Job, lease: Lease) -> dict[str, dict[str, Any]]:
-    """Each step's result, as its command gives it, and whether it was `skipped`."""
-    results = {}
-    for name, step in job_file.steps.items():
-        lease.require()
-        with naming(job_file.location, name):
-            results[name] = _run_step(name, step, job)
-    return results
-
-
-def verb_of(name: str) -> Callable[..., dict[str, Any]]:
-    return getattr(import_module(f"distclass.pipeline.{name}"), name)
-
-
-def _run_step(name: str, step: Step, job: Job) -> dict[str, Any]:
-    target, inputs = Location.of(step.target), digest_of_inputs(step)
-    if (result := recorded_result(target, inputs)) is not None:
-        note(f"[{name}] is up to date.")
-        return {**result, "skipped": True}
-    note(f"[{name}] into {target}")
-    result = verb_of(name)(**step.given(), **job.for_steps(), overwrite=True)
-    record_result(target, inputs, result)
-    return {**result, "skipped": False}
-
-
-def _check_options(step: Step, cluster: Any) -> None:
-    sections = Job(step.target, step.options | cluster).sections
-    if isinstance(step, Training):
-        Recipe.parse(step.members, step.fusion, sections, step.folds, step.seed)
-    if step.extractor is not None:
-        from distclass.images.extractors import get_extractor  # which a job on tables need not load
-
-        get_extractor(step.extractor)
+def _check_options(step: Step, cluster: Json) -> None:
+    Workspace(step.target, cluster)
+    options, trains = step.options, step.name in ("train", "evaluate")
+    settings = parse_settings(options, trains)
+    if trains:
+        Recipe.of(options, settings)
+    if options["extractor"] is not None:
+        chosen_extractor(options["extractor"], settings)
 
 
 def _check_paths(step: Step, made: list[Location]) -> None:
-    target = Location.of(step.target)
-    for key, location in inputs_of(step):
-        if not any(is_within(location, folder) for folder in made) and not location.exists():
+    for key, location in step.inputs.items():
+        if not any(map(location.is_within, made)) and not location.exists():
             raise InputError(f"{key} is {location!r}, and there is no such file or folder.")
-        if is_within(target, location):
-            raise InputError(f"{target!r} lies within {key}, and would be read as input. Write it elsewhere.")
+        if step.target.is_within(location):
+            raise InputError(
+                f"{step.target!r} lies within {key}, and would be read as input. Write it elsewhere."
+            )
 
 
-def is_within(inner: Location, outer: Location) -> bool:
-    return f"{inner}/".startswith(f"{str(outer).rstrip('/')}/")
+def run_steps(job_file: JobFile, verbs: Verbs, workspace: Workspace, lease: Lease) -> dict[str, Json]:
+    """Run the steps before [predict]. Each gives its command's result, and whether it was `skipped`."""
+    results = {}
+    for step in job_file.steps:
+        lease.require()
+        with naming(job_file.location, step.name):
+            results[step.name] = _run_step(step, verbs, workspace)
+    return results
+
+
+def _run_step(step: Step, verbs: Verbs, workspace: Workspace) -> Json:
+    inputs, file = digest_of_inputs(step, workspace), beside(step.target, "step.json")
+    record = FORMAT.read(file) or {}
+    if (
+        record.get("inputs") == inputs
+        and record.get("output") == fingerprint(step.target)
+        and "result" in record
+    ):
+        note(f"[{step.name}] is up to date.")
+        return {**record["result"], "skipped": True}
+    note(f"[{step.name}] into {step.target}")
+    result = verbs(step.name)(**step.given, **workspace.shared(), overwrite=True)
+    publish_file(file, as_json(FORMAT.stamped(inputs=inputs, output=fingerprint(step.target), result=result)))
+    return {**result, "skipped": False}
+
+
+def beside(output: Location, purpose: str) -> Location:
+    """Name a hidden place for what a job keeps about an output that has no room for it."""
+    return output.parent / f".{output.name}.distclass-{purpose}"
+
+
+def digest_of_inputs(step: Step, workspace: Workspace) -> str:
+    """Hash all that decides a step's result. A change to what is hashed makes every user's steps run again."""
+    inputs, options = step.inputs, step.options
+    settings = parse_settings(options)
+    with quietly():
+        sources = {"data": open_source(workspace, inputs["data"], options, settings)}
+        if "test" in inputs:  # only the training data can tell that a test table names images
+            schema = sources["data"].schema if sources["data"].extractor else None
+            sources["test"] = open_source(workspace, inputs["test"], options, settings, schema)
+        content = {
+            key: sources[key].version if key in sources else fingerprint(path) for key, path in inputs.items()
+        }
+    chosen = {key: options[key] for key in ("fusion", "folds", "seed") if key in options}
+    chosen |= {key: value for key, value in step.given.items() if key in options and key not in inputs}
+    return hashlib.sha256(json.dumps([chosen, content], sort_keys=True, default=str).encode()).hexdigest()
+
+
+def plan_job(job_file: JobFile, verbs: Verbs, cluster: Json) -> Json:
+    """Join the plans of a job's steps, as if nothing were cached or up to date."""
+    if job_file.predict is not None:
+        JobOutput.find_or_vacant(job_file.predict.target)
+    plans: dict[str, Json] = {}
+    earlier: list[Step] = []
+    with Workspace(next(iter(job_file.all_steps.values())).target, cluster) as workspace:
+        for step in job_file.all_steps.values():
+            if awaited := _awaited(step, earlier):
+                note(f"[{step.name}] is not in the plan: [{awaited}] has yet to make its input.")
+            else:
+                with naming(job_file.location, step.name):
+                    plans[step.name] = verbs(step.name)(
+                        **_keywords(step), **workspace.shared(), overwrite=True, dry_run=True
+                    )
+            earlier.append(step)
+    lines = [
+        line | {"name": f"[{name}] {line['name']}"} for name, plan in plans.items() for line in plan["steps"]
+    ]
+    largest = max(plans.values(), key=lambda plan: plan["rows"])  # which gives `rows` and `features`
+    unplanned = [name for name in job_file.all_steps if name not in plans]
+    return largest | totals(lines) | {"steps": lines, "unplanned": unplanned}
+
+
+def _awaited(step: Step, earlier: list[Step]) -> str | None:
+    """Name the earlier step whose output this one needs, if that is not there yet."""
+    for other in earlier:
+        is_needed = any(location.is_within(other.target) for location in step.inputs.values())
+        if is_needed and not (other.target.is_dir() and other.target.children()):
+            return other.name
+    return None
+
+
+def _keywords(step: Step) -> Json:
+    if step.name != "predict":
+        return step.given
+    # `predict` would refuse a job's output, and knows nothing of runs.
+    paths = {"model": step.given["model"], "data": step.given["data"], "out": beside(step.target, "plan")}
+    return {**paths, **pick(Reading, step.given), **pick(Memberships, step.given)}

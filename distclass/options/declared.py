@@ -57,7 +57,7 @@ class Training(TypedDict, total=False):
 
 
 class Cluster(TypedDict, total=False):
-    """Where the work runs."""
+    """Where the work runs. None has a default, which would take the place of a job file's key."""
 
     client: A[Any, Option("CLIENT", "Use this Dask client.", python_only=True)]
     scheduler: A[Name | None, Option("ADDR", "Use this Dask scheduler. Default: a private local cluster.")]
@@ -67,10 +67,8 @@ class Cluster(TypedDict, total=False):
     workers: A[Count | None, Option("N", "Start a local cluster of N processes.")]
     threads: A[Count | None, Option("N", "Threads for each local worker.")]
     memory_limit: A[str | int | float | None, Option("SIZE", "Memory for each local worker, such as 2GB.")]
-    min_workers: A[Count, Option("N", "Wait for this many workers before starting.", 1)]
-    timeout: A[
-        Seconds, Option("TIME", "How long to bear a cluster with no workers: seconds, or as in 5m.", 300)
-    ]
+    min_workers: A[Count | None, Option("N", "Wait for this many workers before starting.")]
+    timeout: A[Seconds | None, Option("TIME", "How long to bear a cluster with no workers. Default: 5m.")]
     scratch: A[Path | None, Option("URL", "A place for temporary stores that all workers see.", is_path=True)]
 
 

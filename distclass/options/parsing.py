@@ -1,14 +1,14 @@
 """What a declared option is, the types of its value, and how given values are checked."""
 
 import os
-from collections.abc import Callable, Mapping, Sequence
+from collections.abc import Callable, Iterable, Mapping, Sequence
 from dataclasses import dataclass, replace
-from functools import cache
 from typing import Annotated, Any, TypeVar, cast, get_type_hints
 
 from pydantic import BeforeValidator, Field, PlainValidator, TypeAdapter, ValidationError
 
 from distclass.errors import suggestion
+from distclass.messages import warn
 from distclass.options.settings import invalid, listed, unboxed
 
 Group = TypeVar("Group")  # a TypedDict of options
@@ -28,7 +28,6 @@ class Option:
     hint: Any = None  # the declared type, which `options_of` fills in
 
 
-@cache
 def options_of(group: Any) -> dict[str, Option]:
     """List the options that a TypedDict declares, by name."""
     hints = get_type_hints(group, include_extras=True)
@@ -60,6 +59,17 @@ def parse(group: type[Group], given: Mapping[str, Any]) -> Group:
 def pick(group: type[Group], options: Mapping[str, Any]) -> Group:
     """Take the options of one group from among others."""
     return cast(Group, {name: options[name] for name in options_of(group) if name in options})
+
+
+def given_as(name: str, value: Any) -> str:
+    """Spell an option with its value, for a message."""
+    return f"{flag(name)} {','.join(map(str, value)) if isinstance(value, list | tuple) else value!r}"
+
+
+def warn_unused(what: Iterable[str], where: str) -> None:
+    """Name the options or settings that were given and do nothing. None is ever ignored in silence."""
+    for option in what:
+        warn(f"{option} has no effect {where}.")
 
 
 def converted(hint: Any, value: Any, name: str) -> Any:
@@ -104,11 +114,11 @@ def _name(value: Any) -> str:
 
 
 def _several(value: Any) -> list[Any]:
-    return [value] if isinstance(value, int | float | dict) else listed(value)
+    return listed(value) if isinstance(value, Iterable) and not isinstance(value, dict) else [value]
 
 
 def _path(value: Any) -> Any:
-    if not isinstance(value, str | os.PathLike):
+    if not isinstance(value, str | os.PathLike) or not os.fspath(value).strip():
         raise ValueError("it should be a path")
     if "\0" in os.fspath(value):
         raise ValueError("a path cannot hold a null character")
@@ -120,7 +130,7 @@ def _seconds(value: Any) -> float:
 
     try:
         seconds = float(parse_timedelta(value.lower() if isinstance(value, str) else _no_switch(value)))
-    except (ValueError, KeyError, IndexError, TypeError):
+    except (ValueError, LookupError, TypeError, AttributeError):
         seconds = 0
     if not 0 < seconds < 1e9:
         raise ValueError("it should be a time such as 30s or 5m")

@@ -62,6 +62,16 @@ class Section(BaseModel):
             raise invalid(f"{prefix}{error.errors()[0]['loc'][0]}", error) from None
 
 
+Settings = dict[str, Any]  # each `Section` by its prefix; the general one is under ""
+
+
+def given_keys(settings: Settings, *prefixes: str) -> list[str]:
+    """List the keys of these sections that were set."""
+    return sorted(
+        f"{prefix}.{key}".lstrip(".") for prefix in prefixes for key in settings[prefix].model_fields_set
+    )
+
+
 class General(Section):
     scale: Single[Literal["auto", "standard", "minmax", "none"]] = "auto"
     class_weight: Single[Literal["none", "balanced"]] = "none"
@@ -69,8 +79,8 @@ class General(Section):
     tune_rows: Single[Count] | None = None
 
 
-def parse_sections(given: Mapping[str, Any], kinds: Mapping[str, type[Section]]) -> dict[str, Any]:
-    """Each section's settings, by its prefix. Keys without a prefix belong to the section named ''."""
+def parse_sections(given: Mapping[str, Any], kinds: Mapping[str, type[Section]]) -> Settings:
+    """Check the given keys and values, and sort them into their sections."""
     known = {
         f"{prefix}.{name}".lstrip("."): (prefix, name)
         for prefix in kinds

@@ -6,12 +6,14 @@ from typing import Any, Unpack
 
 import numpy as np
 
+from distclass.compute.workspace import Workspace
 from distclass.evaluation import files as evaluation_files
 from distclass.messages import note
-from distclass.options.parsing import PathLike
+from distclass.options.declared import Cluster, CommonOptions, Reading
+from distclass.options.keywords import verb
+from distclass.options.parsing import PathLike, options_of, pick, warn_unused
 from distclass.pipeline.evaluate import evaluate
 from distclass.pipeline.ingest import ingest
-from distclass.pipeline.job import Job, Options
 from distclass.pipeline.predict import predict
 from distclass.pipeline.train import train
 from distclass.store import feature_store, model_files, predictions
@@ -29,11 +31,6 @@ _STEP_OUTPUTS = {
 }
 
 
-def _files_in(folder: Location) -> list[str]:
-    """Hidden ones too, which the listing of an archive leaves out."""
-    return [path.removeprefix(f"{folder.path}/") for path in folder.fs.find(folder.path)]
-
-
 def _is_only_a_demo(folder: Location) -> bool:
     """Whatever a user has added, at any depth, makes the folder theirs."""
     images = read_json(folder / _MARKER)
@@ -42,7 +39,7 @@ def _is_only_a_demo(folder: Location) -> bool:
 
 def _is_own(entry: Location, images: list[str]) -> bool:
     if entry.name == "images":
-        return entry.is_dir() and set(_files_in(entry)) <= set(images)
+        return entry.is_dir() and set(entry.files()) <= set(images)
     if entry.name in _STEP_OUTPUTS:
         return entry.is_dir() and _STEP_OUTPUTS[entry.name].is_ours(entry)
     return entry.name.startswith(".distclass-")  # the marker, or what a killed step left
@@ -51,23 +48,53 @@ def _is_own(entry: Location, images: list[str]) -> bool:
 _OUTPUT = Output("a demo", _is_only_a_demo, _MARKER)
 
 
-def demo(folder: PathLike = "demo-output", **options: Unpack[Options]) -> dict[str, Any]:
-    """Write the digits to `folder` and run every step there. Returns each step's result, and the `report`."""
-    with Job(folder, options) as job:
+@verb
+def demo(folder: PathLike = "demo-output", **options: Unpack[CommonOptions]) -> dict[str, Any]:
+    """Write scikit-learn's handwritten digits as images, and run every step on them.
+
+    Parameters
+    ----------
+    folder : path
+        Where everything is written. An earlier demo there is replaced.
+    **options
+        The options of the cluster, and `quiet`. The demo chooses all others itself.
+
+    Returns
+    -------
+    dict
+        The result of each step under its name, and the path of the `report`.
+
+    Examples
+    --------
+    >>> import distclass
+    >>> distclass.demo("digits")["predict"]["accuracy"] > 0.95
+    True
+    """
+    given = [
+        name
+        for name, value in pick(Reading, options).items()
+        if value is not options_of(Reading)[name].default
+    ]
+    warn_unused([f"{name}=" for name in given + ["dry_run"] * options["dry_run"]], "on the demo")
+    with Workspace(folder, pick(Cluster, options)) as workspace:
         # Only the images are staged: the steps run in place, so that the report names paths that last.
-        with publishing(job.output, _OUTPUT, overwrite=True) as staging:
-            shared = job.for_steps()
+        with publishing(workspace.output, _OUTPUT, overwrite=True) as staging:
+            shared = workspace.shared()
             _write_digits(staging / "images")
-            (staging / _MARKER).write_bytes(json.dumps(_files_in(staging / "images")).encode())
-        return {**_run_steps(job.output, shared), "report": str(job.output / "report" / "report.html")}
+            (staging / _MARKER).write_bytes(json.dumps((staging / "images").files()).encode())
+        return {
+            **_run_steps(workspace.output, shared),
+            "report": str(workspace.output / "report" / "report.html"),
+        }
 
 
-def _run_steps(folder: Location, shared: Options) -> dict[str, Any]:
+def _run_steps(folder: Location, shared: Any) -> dict[str, Any]:
     store, model, test = folder / "store", folder / "model", folder / "images" / "test"
-    as_pixels: Options = {**shared, "extractor": "pixels", "settings": {"pixels.size": 8}}
     steps = {}
     note("1/4 ingest: images/train holds three quarters of the digits, in a folder for each class.")
-    steps["ingest"] = ingest(folder / "images" / "train", store, **as_pixels)
+    steps["ingest"] = ingest(
+        folder / "images" / "train", store, extractor="pixels", settings={"pixels.size": 8}, **shared
+    )
     note("2/4 train: tune the five members on them, and fuse them.")
     steps["train"] = train(store, model, **shared)
     note("3/4 predict: score the other quarter, in images/test.")

@@ -1,29 +1,58 @@
 """`diff`: what changed between two sets of predictions."""
 
-from typing import Any
+from typing import Any, Unpack
 
 from distclass.errors import InputError, quoted
-from distclass.messages import progress, quietly
-from distclass.nightly.changes import check_changes_target, write_changes
+from distclass.messages import progress
 from distclass.nightly.comparison import Comparison, Side
 from distclass.nightly.output import LATEST, PREDICTIONS, JobOutput
-from distclass.options.parsing import PathLike
+from distclass.options.declared import DiffOptions
+from distclass.options.keywords import verb
+from distclass.options.parsing import PathLike, warn_unused
 from distclass.store.location import Location
-from distclass.store.predictions import SUCCESS, Predictions, part_name
+from distclass.store.predictions import (
+    CHANGES_OUTPUT,
+    Predictions,
+    looks_like_predictions,
+    write_changes,
+)
+from distclass.store.publish import check_target
 
 
-def diff(
-    old: PathLike, new: PathLike, *, out: PathLike | None = None, overwrite: bool = False, quiet: bool = False
-) -> dict[str, Any]:
-    """Compare by id, and return what `distclass diff --json` prints. `out` is a Parquet file for every change.
+@verb
+def diff(old: PathLike, new: PathLike, **options: Unpack[DiffOptions]) -> dict[str, Any]:
+    """Compare two sets of predictions by id.
 
-    Each side is a folder of predictions, a run's folder, or a job's output, which stands for its latest run.
+    Parameters
+    ----------
+    old, new : path
+        Each a folder of predictions, a run's folder, or a job's output, which stands for its latest run.
+    **options
+        `out` is a Parquet file for every change, and `overwrite` replaces an earlier one.
+
+    Returns
+    -------
+    dict
+        What `--json` prints: the rows `added`, `removed`, `changed` and `unchanged`, with `causes` and `examples`.
+
+    Examples
+    --------
+    >>> import distclass
+    >>> from sklearn.datasets import load_wine
+    >>> X, y = load_wine(return_X_y=True)
+    >>> _ = distclass.train(X, "model", y=y, members="nb")
+    >>> _ = distclass.predict("model", X[:100], "monday"), distclass.predict("model", X, "tuesday")
+    >>> changes = distclass.diff("monday", "tuesday")
+    >>> changes["added"], changes["changed"]
+    (78, 0)
     """
     found = [Predictions.open(_predictions_at(Location.of(path))) for path in (old, new)]
-    target = None if out is None else Location.of(out)
+    target = None if options["out"] is None else Location.of(options["out"])
     if target is not None:
-        _check_target(target, found, overwrite)
-    with quietly(quiet), progress("Comparing", None):
+        _check_target(target, found, options["overwrite"])
+    elif options["overwrite"]:
+        warn_unused(["--overwrite"], "without --out")
+    with progress("Comparing", None):
         sides = [_side_of(predictions) for predictions in found]
         comparison = Comparison.between(*sides)
     if target is not None:
@@ -60,7 +89,7 @@ def _predictions_at(location: Location) -> Location:
             raise InputError(f"{folder!r} has no published run. Name one of the folders in its runs/.")
         return output.run(latest["run_id"]) / PREDICTIONS
     for candidate in (location, location / PREDICTIONS):
-        if (candidate / SUCCESS).exists() or (candidate / part_name(0)).exists():
+        if looks_like_predictions(candidate):
             return candidate
     raise InputError(f"{location!r} is not a folder of predictions, a run or the output of a job.")
 
@@ -70,4 +99,4 @@ def _check_target(target: Location, compared: list[Predictions], overwrite: bool
         raise InputError(
             f"{target!r} would lie among the parts, and be read as predictions. Choose another path."
         )
-    check_changes_target(target, overwrite)
+    check_target(target, CHANGES_OUTPUT, overwrite)

@@ -1,103 +1,108 @@
 """`evaluate`: estimate how a model trained on this data does on new cases, and write a report."""
 
-from collections.abc import Sequence
 from dataclasses import dataclass
 from typing import Any, Unpack
 
 import pyarrow as pa
 
+from distclass.compute.workspace import Workspace
 from distclass.errors import InputError
 from distclass.evaluation import files, leaks, splits, summary
 from distclass.evaluation.answers import BASELINE, Exam, exam_of_groups, exam_of_rows
 from distclass.evaluation.trials import Trials, run_trials
-from distclass.inputs.source import open_data
+from distclass.inputs.source import open_source
 from distclass.members.folds import check_folds
-from distclass.messages import warn
+from distclass.messages import gathered_warnings, warn
 from distclass.model.alignment import Alignment
-from distclass.model.cases import Cases
-from distclass.model.giveaways import warn_of_giveaways
+from distclass.model.cases import Cases, warn_of_giveaways
 from distclass.model.projection import training_steps
-from distclass.model.recipe import Recipe, whole_number
+from distclass.model.recipe import Recipe, parse_settings
+from distclass.options.declared import EvaluateOptions
+from distclass.options.keywords import verb
 from distclass.options.parsing import PathLike
-from distclass.pipeline.dry_run import plan
-from distclass.pipeline.job import Job, Options
 from distclass.report.evaluation import Evidence, evaluation_page
-from distclass.scoring.loop import tally, warn_about
 from distclass.scoring.per_group import (
     GroupRule,
     groups_of,
     mixed_groups,
-    parse_rule,
     positions_of,
     posteriors_of,
     with_columns,
 )
 from distclass.store.feature_store import Dataset
-from distclass.store.formats import stamp
 
 
-def evaluate(
-    data: Any,
-    report: PathLike,
-    *,
-    outer_folds: int | None = None,
-    test: Any = None,
-    test_y: Any = None,
-    test_groups: Any = None,
-    repeats: int = 1,
-    per_group: str | None = None,
-    memberships: bool = False,
-    members: str | Sequence[str] | None = None,
-    fusion: str = "learned",
-    classes: str | Sequence[Any] | None = None,
-    positive: Any | None = None,
-    folds: int = 5,
-    seed: int = 0,
-    **options: Unpack[Options],
-) -> dict[str, Any]:
-    """Run all of `train` in each outer fold of `data`, or once against `test`, and write the folder `report`.
+@verb
+def evaluate(data: Any, report: PathLike, **options: Unpack[EvaluateOptions]) -> dict[str, Any]:
+    """Estimate how a model of `data` does on new cases: run all of `train` in each outer fold, or against `test`.
 
-    Returns what `distclass evaluate --json` prints. `test_y` and `test_groups` are to `test` what `y` and
-    `groups` are to `data`.
+    Parameters
+    ----------
+    data : path, DataFrame or array
+        Labelled cases, in any form that `ingest` reads.
+    report : path
+        The folder to write: report.html, metrics.json and the held-out predictions.
+    **options
+        The options of `distclass evaluate`, such as `group`, `outer_folds`, `test` and those of `train`.
+
+    Returns
+    -------
+    dict
+        What `--json` prints: the metrics with their intervals under `fused`, `members` and `baseline`.
+
+    Examples
+    --------
+    >>> import distclass
+    >>> from sklearn.datasets import load_wine
+    >>> X, y = load_wine(return_X_y=True)
+    >>> result = distclass.evaluate(X, "report", y=y, members="nb", outer_folds=3)
+    >>> result["rows"], result["fused"]["accuracy"] > 0.9
+    (178, True)
     """
-    with Job(report, options) as job:
-        recipe = Recipe.parse(members, fusion, job.sections, folds, seed)
-        repeats, rule_name = whole_number("--repeats", repeats, 1), parse_rule(per_group)
-        outer_folds = None if outer_folds is None else whole_number("--outer-folds", outer_folds, 2)
-        _refuse_mixed_designs(outer_folds, test, test_y, test_groups)
-        folder = job.publishing(files.OUTPUT)
-        dataset = open_data(job, data)
-        cases = Cases.of(dataset, classes, positive)
+    with Workspace(report, options) as workspace:
+        settings, test = parse_settings(options), options["test"]
+        recipe = Recipe.of(options, settings)
+        _refuse_mixed_designs(options["outer_folds"], test, options["test_y"], options["test_groups"])
+        folder = workspace.publishing(files.OUTPUT, options["overwrite"])
+        dataset = open_source(workspace, data, options, settings).dataset
+        cases = Cases.of(dataset, options["classes"], options["positive"])
         if test is None:
-            design = splits.cross_validation(cases, outer_folds, repeats, recipe.seed)
+            design = splits.cross_validation(cases, options["outer_folds"], options["repeats"], recipe.seed)
             tested, cautions = dataset, leaks.ungrouped_warnings(cases)
         else:
             check_folds(cases.labels, cases.groups, cases.classes, recipe.folds)
-            design = splits.separate_test(repeats, recipe.seed)
-            tested = _open_test(job, cases, test, test_y, test_groups)
+            design = splits.separate_test(options["repeats"], recipe.seed)
+            of_test = options | {"y": options["test_y"], "groups": options["test_groups"]}
+            tested = open_source(workspace, test, of_test, settings, cases.schema, cases.classes).dataset
+            _check_test(cases, tested)
             cautions = leaks.check_test_set(dataset, cases, tested) or leaks.ungrouped_warnings(cases)
-        rule = None if rule_name is None else GroupRule.of(rule_name, cases, tested)
-        for text in cautions:
-            warn(text)
-        job.runner.require_visible(dataset.X.location, tested.X.location)
-        if job.dry_run:
-            return plan(job, dataset, training_steps(cases, recipe, job.runner.budget, len(design.splits)))
-        warn_of_giveaways(job.runner, cases)
-        study = _Study(dataset, tested, cases, recipe, design, rule)
-        trials = run_trials(job.runner, design, cases, tested, recipe)
-        if test is not None:
-            warn_about(tally(trials.tables[0]))
-        exam = exam_of_rows(trials.tables, cases, study.members)
+        rule = (
+            None
+            if options["per_group"] is None
+            else GroupRule.of(options["per_group"], cases.decision, tested)
+        )
         ungrouped = leaks.rows_without_group(dataset, cases, tested)
-        result = {
-            **stamp(files.KIND),
-            "report": str(job.output),
+        for text in cautions + leaks.missing_group_warnings(ungrouped):
+            warn(text)
+        runner = workspace.runner
+        runner.require_visible(dataset.X.location, tested.X.location)
+        if workspace.dry_run:
+            return workspace.plan(
+                dataset, training_steps(cases, recipe, runner.budget, len(design.splits))
+            ).to_json()
+
+        warn_of_giveaways(runner, cases)
+        study = _Study(dataset, tested, cases, recipe, design, rule)
+        trials = run_trials(runner, design, cases, tested, recipe)
+        exam = exam_of_rows(trials.tables, cases, study.members)
+        result = files.FORMAT.stamped(
+            report=str(workspace.output),
             **study.result(trials, exam),
-            "rows_without_group": ungrouped,
-            "warnings": cautions + leaks.missing_group_warnings(ungrouped),
-        }
+            rows_without_group=ungrouped,
+            warnings=gathered_warnings(),
+        )
         page = evaluation_page(result, _evidence(exam, trials.tables[0]))
-        files.write_evaluation(folder, result, page, study.predictions(trials, memberships))
+        files.write_evaluation(folder, result, page, study.predictions(trials, options["memberships"]))
         return result
 
 
@@ -110,17 +115,14 @@ def _refuse_mixed_designs(outer_folds: int | None, test: Any, test_y: Any, test_
         raise InputError("test_y= and test_groups= describe a test set, and there is none. Pass test= too.")
 
 
-def _open_test(job: Job, cases: Cases, test: Any, y: Any, groups: Any) -> Dataset:
-    """Read as `predict` would, and checked now, so that a wrong file does not cost the training."""
-    job.options = {**job.options, "y": y, "groups": groups}
-    dataset = open_data(job, test, like=cases.schema, classes=cases.classes)
+def _check_test(cases: Cases, dataset: Dataset) -> None:
+    """Check the test set now, so that a wrong file does not cost the training."""
     Alignment.between(dataset.schema, cases.schema, cases.matrix.dtype, dataset.name)
     if not dataset.value_counts("label"):
         raise InputError(
             f"The test set {dataset.name!r} has no labelled rows. Give it the label column of the training data "
             "(from Python, or pass test_y=); to score it without labels, use `predict`."
         )
-    return dataset
 
 
 def _evidence(exam: Exam, table: pa.Table) -> Evidence:
@@ -176,12 +178,12 @@ class _Study:
         }
 
     def _method(self, trials: Trials) -> dict[str, Any]:
-        sampled = [each["tune_rows"] for each in trials.trainings if each["tune_rows"] < each["rows"]]
+        sampled = [each.tune_rows for each in trials.trainings if each.tune_rows < each.rows]
         return {
             "method": self.design.method,
             "outer_folds": self.design.outer_folds,
             "repeats": self.design.repeats,
-            "folds": max(each["folds"] for each in trials.trainings),
+            "folds": max(each.folds for each in trials.trainings),
             "tune_rows": max(sampled, default=None),
             "seed": self.recipe.seed,
             "scale": self.recipe.general.scale,
@@ -194,7 +196,7 @@ class _Study:
         return {
             "rule": rule.name,
             "groups": len(groups.truth),
-            "mixed": mixed_groups(groups_of(first), positions_of(first["truth"], rule.classes)[0]),
+            "mixed": mixed_groups(groups_of(first), positions_of(first["truth"], rule.decision.classes)[0]),
             **summary.scores(groups, self.recipe.seed, "Drawing intervals for the groups"),
         }
 
@@ -202,5 +204,5 @@ class _Study:
         if self.rule is None:
             return table
         groups = groups_of(table)
-        posteriors = self.rule.posteriors(groups, posteriors_of(table, self.rule.classes))
-        return with_columns(table, self.rule.row_columns(groups, posteriors))
+        posteriors = self.rule.posteriors(groups, posteriors_of(table, self.rule.decision.classes))
+        return with_columns(table, self.rule.decision.columns(posteriors[groups], "group_"))

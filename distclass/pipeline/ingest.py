@@ -1,78 +1,92 @@
 """`ingest`: anything that can be read, into a feature store."""
 
-import os
 from typing import Any, Unpack
 
 import pyarrow.compute as pc
 
+from distclass.compute.workspace import Workspace
 from distclass.errors import InputError
-from distclass.inputs.archives import extract, is_archive, list_archive
-from distclass.inputs.archives.preview import check_preview, draw_preview
-from distclass.inputs.source import open_data
+from distclass.inputs.archives.extraction import draw_preview
+from distclass.inputs.source import ArchiveSource, Source, open_source
 from distclass.messages import warn
+from distclass.model.recipe import parse_settings
+from distclass.options.declared import IngestOptions
+from distclass.options.keywords import verb
 from distclass.options.parsing import PathLike
-from distclass.pipeline.dry_run import plan
-from distclass.pipeline.job import Job, Options
 from distclass.store import feature_store
 from distclass.store.feature_store import Dataset
 from distclass.store.location import Location
+from distclass.store.publish import Output, check_target, publish_file
+
+_PREVIEW = Output("a picture", lambda _file: True)
 
 
-def ingest(
-    data: Any, store: PathLike, *, preview: PathLike | None = None, **options: Unpack[Options]
-) -> dict[str, Any]:
-    """Read `data` into a new feature store, and return what `distclass ingest --json` prints.
+@verb
+def ingest(data: Any, store: PathLike, **options: Unpack[IngestOptions]) -> dict[str, Any]:
+    """Read `data` once into a feature store, which every other verb then reads in place.
 
-    `preview` is a PNG file to write: some of the images, with the part of each that was measured.
+    Parameters
+    ----------
+    data : path, DataFrame or array
+        A table, an array file, zarr, or an archive of images; or a NumPy, Dask, pandas, Arrow or sparse object.
+    store : path
+        The folder to write.
+    **options
+        The options of `distclass ingest`, such as `label`, `group`, `extractor` and `preview`.
+
+    Returns
+    -------
+    dict
+        What `--json` prints: `rows`, `columns`, `classes`, and what was `set_aside` or `failed`.
+
+    Examples
+    --------
+    >>> import distclass
+    >>> from sklearn.datasets import load_wine
+    >>> X, y = load_wine(return_X_y=True)
+    >>> distclass.ingest(X, "store", y=y)["classes"]
+    {'0': 59, '1': 71, '2': 48}
     """
-    with Job(store, options) as job:
-        job.warn_of_training_settings()
-        folder = job.publishing(feature_store.OUTPUT)
-        location = Location.of(data) if isinstance(data, str | os.PathLike) else None
-        if location is not None and is_archive(job, location, None):
-            return _ingest_images(job, location, folder, None if preview is None else Location.of(preview))
-        if preview is not None and (location is None or location.exists()):
-            raise InputError(
-                f"--preview {os.fspath(preview)!r} shows images, and the data has none. Leave it out."
-            )
-        dataset = open_data(job, data, into=folder)
-        return (
-            plan(job, dataset)
-            if job.dry_run
-            else {"store": str(job.output), **summarise(dataset), "skipped": 0}
-        )
+    with Workspace(store, options) as workspace:
+        settings = parse_settings(options, trains=False)
+        folder = workspace.publishing(feature_store.OUTPUT, options["overwrite"])
+        source = open_source(workspace, data, options, settings)
+        preview = None if options["preview"] is None else Location.of(options["preview"])
+        if preview:
+            _check_preview(preview, source, options["overwrite"])
+        dataset = source.write_store(folder)
+        if workspace.dry_run:
+            return workspace.plan(dataset).to_json()
+        result = {"store": str(workspace.output), **dataset.summary(), "skipped": 0}
+        _warn_of_failures(dataset, result["failed"])
+        if isinstance(source, ArchiveSource):
+            result["skipped"] = source.archive.skipped
+            if preview:
+                publish_file(preview, draw_preview(workspace, source.archive, settings))
+                result["preview"] = str(preview)
+        return result
 
 
-def _ingest_images(job: Job, location: Location, folder: Location, sheet: Location | None) -> dict[str, Any]:
-    if sheet is not None:
-        check_preview(job, sheet, location)
-    archive = list_archive(job, location, None)
-    dataset = extract(job, archive, None, folder)
-    if job.dry_run:
-        return plan(job, dataset)
-    result = {"store": str(job.output), **summarise(dataset), "skipped": archive.skipped}
-    if result["failed"]:
+def _check_preview(file: Location, source: Source, overwrite: bool) -> None:
+    if not isinstance(source, ArchiveSource):
+        raise InputError(f"--preview {file!r} shows images, and the data has none. Leave it out.")
+    if not file.name.lower().endswith(".png"):
+        raise InputError(f"--preview {file!r} should be a file whose name ends in .png.")
+    inside = {"the archive, and would be read as an image": source.data, "the store": source.workspace.output}
+    for what, folder in inside.items():
+        if isinstance(folder, Location) and file.is_within(folder):
+            raise InputError(f"--preview {file!r} is inside {what}. Choose another path.")
+    check_target(file, _PREVIEW, overwrite)
+    if file.is_local and not file.parent.is_dir():
+        raise InputError(f"--preview {file!r} is in a folder that does not exist. Make it first.")
+
+
+def _warn_of_failures(dataset: Dataset, failed: int) -> None:
+    if failed:
         errors = dataset.columns["error"].read()
         row = pc.index(errors.is_valid(), True).as_py()
+        [first] = dataset.columns["id"].read(range(row, row + 1)).to_pylist()
         warn(
-            f"{result['failed']:,} of the {dataset.rows:,} images could not be measured; the store's `error` "
-            f"column says why. The first is {archive.ids[row].as_py()!r}: {errors[row]}"
+            f"{failed:,} of the {dataset.rows:,} images could not be measured; the store's `error` "
+            f"column says why. The first is {first!r}: {errors[row]}"
         )
-    if sheet is None:
-        return result
-    sheet.write_bytes(draw_preview(job, archive))
-    return {**result, "preview": str(sheet)}
-
-
-def summarise(dataset: Dataset) -> dict[str, Any]:
-    classes, errors = dataset.value_counts("label"), dataset.value_counts("error")
-    return {
-        "rows": dataset.rows,
-        "features": len(dataset.schema.features),
-        "failed": sum(errors.values()),
-        "classes": {str(name): classes[name] for name in sorted(classes)},
-        "unlabelled": dataset.rows - sum(classes.values()),
-        "grouped_by": dataset.grouped_by,
-        "columns": dataset.schema.names,
-        "set_aside": dataset.schema.set_aside,
-    }

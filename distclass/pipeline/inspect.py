@@ -1,25 +1,48 @@
 """`inspect`: describe a feature store, a model, predictions or a job's output, and check every byte on request."""
 
-from collections import Counter
 from collections.abc import Sequence
-from typing import Any
+from typing import Any, Unpack
 
 from distclass.errors import InputError, suggestion
 from distclass.members import MEMBERS
 from distclass.messages import progress
 from distclass.model.files import open_model
 from distclass.nightly.describe import describe_output
+from distclass.options.declared import InspectOptions
+from distclass.options.keywords import verb
 from distclass.options.parsing import PathLike
-from distclass.options.settings import listed
-from distclass.pipeline.ingest import summarise
-from distclass.scoring.loop import counted, tally
+from distclass.scoring.tally import Tally
 from distclass.store import feature_store, model_files, predictions
 from distclass.store.location import Location
 
 
-def inspect(path: PathLike, *, verify: bool = False, explain: str | Sequence[str] = ()) -> dict[str, Any]:
-    """What `distclass inspect --json` prints. `explain` names members of a model whose workings to show."""
-    location, members = Location.of(path), listed(explain)
+@verb
+def inspect(path: PathLike, **options: Unpack[InspectOptions]) -> dict[str, Any]:
+    """Describe a feature store, a model, predictions or a job's output.
+
+    Parameters
+    ----------
+    path : path
+        The folder to describe.
+    **options
+        `verify` reads every byte, and `explain` names members of a model whose workings to show.
+
+    Returns
+    -------
+    dict
+        What `--json` prints: the `kind`, and the counts and settings that the writing verb gave.
+
+    Examples
+    --------
+    >>> import distclass
+    >>> from sklearn.datasets import load_wine
+    >>> X, y = load_wine(return_X_y=True)
+    >>> _ = distclass.ingest(X, "store", y=y)
+    >>> found = distclass.inspect("store", verify=True)
+    >>> found["kind"], found["rows"]
+    ('feature store', 178)
+    """
+    location, verify, members = Location.of(path), options["verify"], options["explain"]
     if not location.exists():
         raise InputError(f"There is no such file or folder: {location!r}.")
     if model_files.is_model(location):
@@ -28,7 +51,7 @@ def inspect(path: PathLike, *, verify: bool = False, explain: str | Sequence[str
         raise InputError(f"--explain is for models, and {location!r} is not one.")
     elif feature_store.read_manifest(location) is not None:
         found = _store(location, verify)
-    elif (location / predictions.SUCCESS).exists() or (location / predictions.part_name(0)).exists():
+    elif predictions.looks_like_predictions(location):
         found = _predictions(location, verify)
     elif described := describe_output(location, verify):
         found = described
@@ -52,10 +75,10 @@ def _store(location: Location, verify: bool) -> dict[str, Any]:
         "chunk_rows": dataset.X.chunk_rows,
         "extractor": dataset.schema.extractor,
     }
-    return {"kind": feature_store.KIND, **summarise(dataset), **layout}
+    return {"kind": feature_store.FORMAT.kind, **dataset.summary(), **layout}
 
 
-def _model(location: Location, verify: bool, members: list[str]) -> dict[str, Any]:
+def _model(location: Location, verify: bool, members: Sequence[str]) -> dict[str, Any]:
     model = open_model(location)
     if verify:
         model_files.ModelFiles.open(location).verify()
@@ -65,27 +88,27 @@ def _model(location: Location, verify: bool, members: list[str]) -> dict[str, An
     explained = {
         name: MEMBERS[name].explain(model.members[name], model.schema, model.classes) for name in members
     }
-    described = {"model_id": model.model_id, **model.training, "extractor": model.schema.extractor}
-    return {"kind": model_files.KIND, **described, **({"explained": explained} if explained else {})}
+    described = {"model_id": model.model_id, **model.training.to_json(), "extractor": model.schema.extractor}
+    return {"kind": model_files.FORMAT.kind, **described, **({"explained": explained} if explained else {})}
 
 
 def _predictions(location: Location, verify: bool) -> dict[str, Any]:
     stored = predictions.Predictions.open(location)
     first = predictions.read_part(location, 0, stored.parts)
-    counts: Counter[str] = Counter()
+    tally = Tally()
     with progress("Verifying" if verify else None, stored.parts) as advance:
         for table in stored.tables(None if verify else ["label", "truth", "error"]):
             if verify and not table.schema.equals(first.schema):
                 raise InputError(
                     f"The parts of {location!r} do not share one schema: they come from different runs."
                 )
-            counts += tally(table)
+            tally += Tally.of(table)
             advance(1)
     classes = [name.removeprefix("p_") for name in first.column_names if name.startswith("p_")]
     return {
-        "kind": predictions.KIND,
+        "kind": predictions.FORMAT.kind,
         "model_id": stored.model_id,
         "parts": stored.parts,
         "columns": first.column_names,
-        **counted(counts, classes),
+        **tally.to_json(classes),
     }

@@ -7,14 +7,16 @@ from typing import Any, Unpack
 import numpy as np
 import pyarrow as pa
 
+from distclass.compute.workspace import Workspace
 from distclass.errors import InputError
+from distclass.inputs.source import open_source
 from distclass.model.files import open_model
-from distclass.options.parsing import PathLike
-from distclass.pipeline.job import Options
-from distclass.pipeline.predict import predict
+from distclass.model.recipe import parse_settings
+from distclass.options.declared import PredictOptions
+from distclass.options.keywords import with_keywords
+from distclass.options.parsing import PathLike, warn_unused
+from distclass.scoring.loop import Scoring
 from distclass.store.location import Location
-from distclass.store.predictions import Predictions
-from distclass.store.publish import temporary_folder
 
 
 class StoredModel(os.PathLike[str]):
@@ -26,7 +28,7 @@ class StoredModel(os.PathLike[str]):
         self.model_id: str = str(model.model_id)
         self.classes: list[Any] = list(model.classes)
         self.features: list[str] = model.schema.names
-        self.members: dict[str, dict[str, Any]] = model.training["members"]
+        self.members: dict[str, dict[str, Any]] = model.training.to_json()["members"]
 
     def __fspath__(self) -> str:
         return str(self._location)
@@ -34,28 +36,97 @@ class StoredModel(os.PathLike[str]):
     def __repr__(self) -> str:
         return f"<distclass model {self.model_id} at {self._location!r}>"
 
-    def predict(self, data: Any, **options: Unpack[Options]) -> np.ndarray:
-        """The fused class of each row. Takes the data and the keywords of `distclass.predict`."""
+    @with_keywords
+    def predict(self, data: Any, **options: Unpack[PredictOptions]) -> np.ndarray:
+        """Give the fused class of each row.
+
+        Parameters
+        ----------
+        data : path, DataFrame or array
+            The cases to score, with the model's columns.
+        **options
+            How to read them and where to work, as for `distclass.predict`.
+
+        Returns
+        -------
+        ndarray
+            One class a row; None for a row that has no prediction.
+
+        Examples
+        --------
+        >>> import distclass
+        >>> _ = distclass.train([[n % 2 * 9 + n / 9] for n in range(20)], "model", y=["low", "high"] * 10, members="nb")
+        >>> distclass.load_model("model").predict([[1], [10]]).tolist()
+        ['low', 'high']
+        """
         labels = self._columns(data, ["label"], options)["label"]
         return np.array(labels.to_pylist(), object) if labels.null_count else np.asarray(labels.to_numpy())
 
-    def predict_proba(self, data: Any, **options: Unpack[Options]) -> np.ndarray:
-        """The posteriors, rows × `classes`; NaN for a row that has none."""
+    @with_keywords
+    def predict_proba(self, data: Any, **options: Unpack[PredictOptions]) -> np.ndarray:
+        """Give the posteriors of each row.
+
+        Parameters
+        ----------
+        data : path, DataFrame or array
+            The cases to score, with the model's columns.
+        **options
+            How to read them and where to work, as for `distclass.predict`.
+
+        Returns
+        -------
+        ndarray
+            Rows × `classes`; NaN for a row that has no prediction.
+
+        Examples
+        --------
+        >>> import distclass
+        >>> _ = distclass.train([[n % 2 * 9 + n / 9] for n in range(20)], "model", y=[0, 1] * 10, members="nb")
+        >>> distclass.load_model("model").predict_proba([[10]]).round().tolist()
+        [[0.0, 1.0]]
+        """
         table = self._columns(data, [f"p_{name}" for name in self.classes], options)
         return np.column_stack([column.to_numpy() for column in table.columns])
 
-    def _columns(self, data: Any, names: list[str], options: Options) -> pa.Table:
-        parent = Location.of(options.get("scratch") or tempfile.gettempdir())
-        with temporary_folder(parent, "scratch") as folder:
-            if options.get("dry_run"):
-                raise InputError("dry_run= gives no answers. Use distclass.predict for a plan.")
-            if predict(self, data, folder / "predictions", **options)["model_id"] != self.model_id:
-                raise InputError(
-                    f"The model at {self._location!r} was replaced after it was loaded. Load it again."
-                )
-            return pa.concat_tables(Predictions.open(folder / "predictions").tables(names))
+    def _columns(self, data: Any, names: list[str], options: PredictOptions) -> pa.Table:
+        if options["dry_run"]:
+            raise InputError("dry_run= gives no answers. Use distclass.predict for a plan.")
+        of_an_output = [f"{name}=" for name in ("memberships", "per_group", "overwrite") if options.get(name)]
+        warn_unused(of_an_output, "on an array. Use distclass.predict for a table")
+        settings, model = parse_settings(options, trains=False), open_model(self._location)
+        if model.model_id != self.model_id:
+            raise InputError(
+                f"The model at {self._location!r} was replaced after it was loaded. Load it again."
+            )
+        with Workspace(Location.of(tempfile.gettempdir()) / "predictions", options) as workspace:
+            dataset = open_source(workspace, data, options, settings, model.schema, model.classes).dataset
+            scoring = Scoring.of(model, dataset)
+            workspace.runner.require_visible(self._location, dataset.X.location)
+            table, tally = scoring.collect(workspace.runner, settings[""].chunk_rows, names=names)
+        tally.warn()
+        return table
 
 
 def load_model(path: PathLike) -> StoredModel:
-    """Open and check a model folder. No code in it is run."""
+    """Open and check a model folder. No code in it is run.
+
+    Parameters
+    ----------
+    path : path
+        A folder that `train` wrote.
+
+    Returns
+    -------
+    StoredModel
+        It has `model_id`, `classes`, `features`, `members`, `predict` and `predict_proba`.
+
+    Examples
+    --------
+    >>> import distclass
+    >>> from sklearn.datasets import load_wine
+    >>> X, y = load_wine(return_X_y=True)
+    >>> _ = distclass.train(X, "model", y=y, members="nb")
+    >>> distclass.load_model("model").classes
+    [0, 1, 2]
+    """
     return StoredModel(Location.of(path))

@@ -1,48 +1,60 @@
 """`train`: tune, fit and fuse the members, and store the model."""
 
-from collections.abc import Sequence
 from typing import Any, Unpack
 
-from distclass.inputs.source import open_data
+from distclass.compute.workspace import Workspace
+from distclass.inputs.source import open_source
 from distclass.members.folds import check_folds
-from distclass.model.cases import Cases
+from distclass.model.cases import Cases, warn_of_giveaways
 from distclass.model.files import save_model
 from distclass.model.fitting import fit_model
-from distclass.model.giveaways import warn_of_giveaways
 from distclass.model.projection import training_steps
-from distclass.model.recipe import Recipe
+from distclass.model.recipe import Recipe, parse_settings
+from distclass.options.declared import TrainOptions
+from distclass.options.keywords import verb
 from distclass.options.parsing import PathLike
-from distclass.pipeline.dry_run import plan
-from distclass.pipeline.job import Job, Options
 from distclass.store import model_files
 
 
-def train(
-    data: Any,
-    model: PathLike,
-    *,
-    members: str | Sequence[str] | None = None,
-    fusion: str = "learned",
-    classes: str | Sequence[Any] | None = None,
-    positive: Any | None = None,
-    folds: int = 5,
-    seed: int = 0,
-    **options: Unpack[Options],
-) -> dict[str, Any]:
-    """Train on `data`, write the folder `model`, and return what `distclass train --json` prints."""
-    with Job(model, options) as job:
-        recipe = Recipe.parse(members, fusion, job.sections, folds, seed)
-        folder = job.publishing(model_files.OUTPUT)
-        dataset = open_data(job, data)
-        cases = Cases.of(dataset, classes, positive)
+@verb
+def train(data: Any, model: PathLike, **options: Unpack[TrainOptions]) -> dict[str, Any]:
+    """Tune, fit and fuse the members on `data`, and store the model.
+
+    Parameters
+    ----------
+    data : path, DataFrame or array
+        Labelled cases, in any form that `ingest` reads.
+    model : path
+        The folder to write.
+    **options
+        The options of `distclass train`, such as `label`, `group`, `members` and `settings`.
+
+    Returns
+    -------
+    dict
+        What `--json` prints: `model_id`, and under `members` the settings that won.
+
+    Examples
+    --------
+    >>> import distclass
+    >>> from sklearn.datasets import load_wine
+    >>> X, y = load_wine(return_X_y=True)
+    >>> result = distclass.train(X, "model", y=y, members=["knn", "nb"], settings={"knn.k": 3})
+    >>> result["members"]["knn"]["params"]["k"]
+    3
+    """
+    with Workspace(model, options) as workspace:
+        settings = parse_settings(options)
+        recipe = Recipe.of(options, settings)
+        folder = workspace.publishing(model_files.OUTPUT, options["overwrite"])
+        dataset = open_source(workspace, data, options, settings).dataset
+        cases = Cases.of(dataset, options["classes"], options["positive"])
         check_folds(cases.labels, cases.groups, cases.classes, recipe.folds)
-        job.runner.require_visible(dataset.X.location)
-        if job.dry_run:
-            return plan(job, dataset, training_steps(cases, recipe, job.runner.budget))
-        warn_of_giveaways(job.runner, cases)
-        fitted = fit_model(job.runner, cases, recipe)
-        return {
-            "model": str(job.output),
-            "model_id": save_model(fitted, folder, job.runner),
-            **fitted.training,
-        }
+        runner = workspace.runner
+        runner.require_visible(dataset.X.location)
+        if workspace.dry_run:
+            return workspace.plan(dataset, training_steps(cases, recipe, runner.budget)).to_json()
+        warn_of_giveaways(runner, cases)
+        fitted = fit_model(runner, cases, recipe)
+        model_id = save_model(fitted, folder, runner)
+        return {"model": str(workspace.output), "model_id": model_id, **fitted.training.to_json()}

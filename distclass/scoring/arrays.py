@@ -3,6 +3,7 @@
 import uuid
 from collections.abc import Callable, Sequence
 from dataclasses import dataclass
+from functools import partial
 from typing import Any
 
 import dask.array as da
@@ -12,9 +13,9 @@ from dask.task_spec import Task, TaskRef
 
 from distclass.compute.graph import Graph, Node, each, inline
 from distclass.compute.in_memory import active_runner, for_later
-from distclass.compute.matrix import InMemory
+from distclass.compute.matrix import InMemory, Mapped, Matrix, Rows
 from distclass.compute.plan import Budget
-from distclass.estimators.inputs import BlockCheck
+from distclass.scoring.loop import score_blocks
 
 Encoder = Callable[[Any], np.ndarray]
 
@@ -37,21 +38,31 @@ class Output:
     row_shape: tuple[int, ...] = ()
 
 
-def answer_now(values: np.ndarray, check: BlockCheck, scorer: Scorer, outputs: Sequence[Output]) -> list[Any]:
-    runner, graph, matrix = active_runner(), Graph(), InMemory(values)
-    row_bytes = matrix.width * check.dtype.itemsize + scorer.bytes_per_row
-    picked: list[Node] = []
-    for rows in runner.budget.row_blocks(matrix.rows, scorer.seconds_per_row, row_bytes):
-        answer = scorer.build(graph, graph.add("check", check, matrix.take(graph, rows)), runner.budget)
-        picked += [graph.add("answer", _pick, output, answer) for output in outputs]
-    found = runner.compute(graph, picked)
-    return [np.concatenate(found[place :: len(outputs)]) for place in range(len(outputs))]
+@dataclass(frozen=True)
+class _MatrixScoring:
+    matrix: Matrix
+    scorer: Scorer
+
+    def answer(self, graph: Graph, rows: Rows, budget: Budget) -> Node:
+        return self.scorer.build(graph, self.matrix.take(graph, rows), budget)
+
+
+def answer_now(values: np.ndarray, check: Any, scorer: Scorer, outputs: Sequence[Output]) -> list[Any]:
+    """Score rows in memory, once `check` has brought each block to its `dtype`."""
+    runner, width = active_runner(), values.shape[1]
+    scoring = _MatrixScoring(Mapped(InMemory(values), "check", check, width, check.dtype), scorer)
+    row_bytes = width * check.dtype.itemsize + scorer.bytes_per_row
+    blocks = [
+        (scoring, rows) for rows in runner.budget.row_blocks(len(values), scorer.seconds_per_row, row_bytes)
+    ]
+    found = score_blocks(runner, blocks, partial(_pick_all, outputs))
+    return [np.concatenate(parts) for parts in zip(*found, strict=True)]
 
 
 def answer_lazily(
-    X: Any, encode: Encoder, check: BlockCheck, scorer: Scorer, outputs: Sequence[Output]
+    X: Any, encode: Encoder, check: Encoder, scorer: Scorer, outputs: Sequence[Output]
 ) -> list[Any]:
-    """Arrays with the row chunks of X, whose sizes need not be known. They share one graph."""
+    """Build arrays with the row chunks of X, whose sizes need not be known. They share one graph."""
     runner, graph = active_runner(), Graph()
     encoder = graph.constant("encoder", encode)
     names = [f"answer-{uuid.uuid4().hex}" for _ in outputs]
@@ -82,3 +93,7 @@ def _encoded(encode: Encoder, chunks: list[Any]) -> np.ndarray:
 
 def _pick(output: Output, answer: Any) -> np.ndarray:
     return np.asarray(output.pick(answer), output.dtype)
+
+
+def _pick_all(outputs: Sequence[Output], _number: int, answer: Any) -> list[np.ndarray]:
+    return [_pick(output, answer) for output in outputs]

@@ -1,31 +1,59 @@
-"""Scores a data set block by block, each block into one Parquet part."""
+"""The one scoring loop. Its callers differ only in the sink: a Parquet part, a cache, or the caller itself."""
 
-from collections import Counter
-from collections.abc import Sequence
-from dataclasses import dataclass
+from collections.abc import Callable, Sequence
+from dataclasses import dataclass, replace
+from functools import partial
 from operator import attrgetter
-from typing import Any
+from typing import Any, Protocol, TypeVar
 
 import numpy as np
 import pyarrow as pa
-import pyarrow.compute as pc
 
 from distclass.compute.graph import Graph, Node, inline
+from distclass.compute.matrix import Rows, as_index
 from distclass.compute.plan import Budget
 from distclass.compute.runner import Runner
-from distclass.errors import quoted
 from distclass.members.protocol import Arrays
-from distclass.messages import warn
 from distclass.model.alignment import Aligned, Alignment
 from distclass.model.fused import Model, Scores
 from distclass.scoring.table import PredictionTable
+from distclass.scoring.tally import Tally
 from distclass.store import predictions
 from distclass.store.columns import Column
 from distclass.store.feature_store import Dataset
 from distclass.store.location import Location
 
-_NOVEL_PERCENTILE = 99
-_NOVEL_SHARE, _NOVEL_ROWS = 0.2, 5
+T = TypeVar("T")
+
+
+class Answering(Protocol):
+    def answer(self, graph: Graph, rows: Rows, budget: Budget) -> Node:
+        """Add the tasks that answer for these rows."""
+
+
+Block = tuple[Answering, Rows]
+
+
+def score_blocks(
+    runner: Runner, blocks: Sequence[Block], sink: Callable[[int, Any], T], description: str | None = None
+) -> list[T]:
+    """Answer each block and return what `sink` makes of its number and its answer. The sink runs on a worker."""
+
+    def task(graph: Graph, number: int) -> Node:
+        scoring, rows = blocks[number]
+        return graph.add("fuse-and-deliver", sink, number, scoring.answer(graph, rows, runner.budget))
+
+    return runner.map(task, range(len(blocks)), description)
+
+
+@dataclass(frozen=True)
+class Scored:
+    """The answer of a `Scoring` for one block."""
+
+    table: pa.Table
+    tally: Tally
+    features: np.ndarray  # in the model's columns
+    columns: dict[str, pa.Array]  # these rows of the data set's ids, labels and so on
 
 
 @dataclass(frozen=True)
@@ -40,130 +68,84 @@ class Scoring:
     @classmethod
     def of(cls, model: Model, dataset: Dataset, memberships: bool = False) -> "Scoring":
         alignment = Alignment.between(dataset.schema, model.schema, model.dtype, dataset.name)
-        return cls(model, dataset, alignment, PredictionTable.declare(model, dataset, memberships))
+        types = {name: column.type for name, column in dataset.columns.items()}
+        table = PredictionTable.declare(model, types, list(dataset.value_counts("label")), memberships)
+        return cls(model, dataset, alignment, table)
 
-    def blocks(self, budget: Budget, chunk_rows: int | None = None) -> list[range]:
-        rows = self.dataset.rows
+    def spans(self, budget: Budget, chunk_rows: int | None, rows: int) -> list[range]:
+        """Cut this many rows into blocks: by their cost, unless `chunk_rows` is set."""
         if chunk_rows is None or not rows:
             return self.model.blocks(rows, budget)
-        budget.require(
-            min(rows, chunk_rows) * self.model.bytes_per_row,
-            f"Scoring {chunk_rows:,} rows",
-            "lower chunk_rows",
-        )
+        needed = min(rows, chunk_rows) * self.model.bytes_per_row
+        budget.require(needed, f"Scoring {chunk_rows:,} rows", "lower chunk_rows")
         return [range(start, min(rows, start + chunk_rows)) for start in range(0, rows, chunk_rows)]
 
-    def block_table(self, graph: Graph, rows: range | np.ndarray, budget: Budget) -> Node:
-        """The predictions for these rows of the data set, as an Arrow table."""
-        return self._table_and_input(graph, rows, budget)[0]
+    def blocks(
+        self, budget: Budget, chunk_rows: int | None = None, rows: np.ndarray | None = None
+    ) -> list[Block]:
+        """Cut all rows, or these ascending ones, into blocks."""
+        spans = self.spans(budget, chunk_rows, self.dataset.rows if rows is None else len(rows))
+        return [(self, span if rows is None else _as_range(rows[as_index(span)])) for span in spans]
 
-    def _table_and_input(self, graph: Graph, rows: range | np.ndarray, budget: Budget) -> tuple[Node, Node]:
+    def answer(self, graph: Graph, rows: Rows, budget: Budget) -> Node:
+        """Add the tasks whose result is the `Scored` of these rows."""
+        parts = self.alignment, self.table, self.dataset.columns
         alignment, table, columns = graph.once(
-            id(self),
-            lambda: [
-                graph.constant("scoring", part) for part in (self.alignment, self.table, self.dataset.columns)
-            ],
+            id(self), lambda: [graph.constant("scoring", part) for part in parts]
         )
         aligned = graph.add("align", Alignment.__call__, alignment, inline(self.dataset.X.read, rows))
-        scores = self.model.score(
-            graph, inline(attrgetter("table"), aligned), budget, int(rows[0]) if len(rows) else 0
-        )
-        return inline(
-            _block_table, table, scores, aligned, columns, rows, self.model.case_ids_node(graph)
-        ), aligned
+        first_row = int(rows[0]) if len(rows) else 0
+        scores = self.model.score(graph, inline(attrgetter("table"), aligned), budget, first_row)
+        return inline(_scored, table, scores, aligned, columns, rows, self.model.case_ids_node(graph))
 
-    def write(self, runner: Runner, folder: Location, chunk_rows: int | None = None) -> Counter[str]:
-        """Fill an empty folder with the parts, and return the `tally` of them all with the number of `parts`."""
+    def write(self, runner: Runner, folder: Location, chunk_rows: int | None = None) -> Tally:
+        """Fill an empty folder with the predictions, one part a block."""
         blocks = self.blocks(runner.budget, chunk_rows)
+        sink = partial(_write_part, folder, len(blocks), self.model.model_id)
+        tallies = score_blocks(runner, blocks, sink, "Scoring")
+        predictions.mark_complete(folder, len(blocks))
+        return sum(tallies, Tally())
 
-        def part(graph: Graph, number: int) -> Node:
-            table, aligned = self._table_and_input(graph, blocks[number], runner.budget)
-            return graph.add(
-                "fuse-and-write",
-                _write_part,
-                folder,
-                number,
-                len(blocks),
-                table,
-                aligned,
-                self.model.model_id,
-            )
-
-        return sum(runner.map(part, range(len(blocks)), "Scoring"), Counter(parts=len(blocks)))
-
-
-def tally(table: pa.Table) -> Counter[str]:
-    """Counts of rows: all, failed, judged (scored, with a known label), right, novel, and `label=<class>`."""
-    label, truth = table["label"], table["truth"]
-    same = pc.equal(label, truth) if label.type == truth.type else pc.equal(_as_text(label), truth)
-    counts = Counter(rows=len(table), failed=len(table) - table["error"].null_count)
-    counts.update(judged=len(same) - same.null_count, right=pc.sum(same, min_count=0).as_py())
-    if "novelty" in table.column_names:
-        counts["novel"] = pc.sum(pc.greater(table["novelty"], _NOVEL_PERCENTILE), min_count=0).as_py()
-    counts.update(
-        {
-            f"label={entry['values']}": entry["counts"]
-            for entry in pc.value_counts(label.drop_null()).to_pylist()
-        }
-    )
-    return counts
-
-
-def counted(counts: Counter[str], classes: Sequence[Any]) -> dict[str, Any]:
-    """A tally as the keys of a result."""
-    judged = (
-        {"accuracy": counts["right"] / counts["judged"], "labelled": counts["judged"]}
-        if counts["judged"]
-        else {}
-    )
-    predicted = {str(name): counts[f"label={name}"] for name in classes}
-    return {"rows": counts["rows"], "failed": counts["failed"], "predicted": predicted, **judged}
-
-
-def warn_about(counts: Counter[str]) -> None:
-    if counts["failed"]:
-        warn(
-            f"{counts['failed']:,} of the {counts['rows']:,} rows have no prediction. Their `error` column says why."
+    def collect(
+        self,
+        runner: Runner,
+        chunk_rows: int | None = None,
+        rows: np.ndarray | None = None,
+        names: list[str] | None = None,
+    ) -> tuple[pa.Table, Tally]:
+        """Bring the predictions, or the columns of these `names`, to the caller."""
+        blocks = self.blocks(runner.budget, chunk_rows, rows)
+        tables, tallies = zip(
+            *score_blocks(runner, blocks, partial(_hand_over, names), "Scoring"), strict=True
         )
-    scored = counts["rows"] - counts["failed"]
-    if scored and (
-        empty := [
-            key.partition("=")[2]
-            for key in counts
-            if key.startswith("empty=") and counts[key] == counts["rows"]
-        ]
-    ):
-        warn(f"Column {quoted(empty)} is empty in every row, so the predictions are made without it.")
-    if unseen := [key.partition("=")[2] for key in counts if key.startswith("unseen=") and counts[key]]:
-        warn(f"Column {quoted(unseen)} has categories that the model never saw, which count as missing.")
-    if counts["novel"] >= max(_NOVEL_ROWS, _NOVEL_SHARE * scored):
-        warn(
-            f"{counts['novel'] / scored:.0%} of the rows lie outside what the model has seen (`novelty` over "
-            f"{_NOVEL_PERCENTILE}), so their predictions may be wrong. Check the units and the source of the data."
-        )
+        return pa.concat_tables(tables), sum(tallies, Tally())
 
 
-def _as_text(column: pa.ChunkedArray) -> pa.Array:
-    return pa.array([None if value is None else str(value) for value in column.to_pylist()], pa.string())
+def _as_range(rows: np.ndarray) -> Rows:
+    """Make successive rows a range, which keeps the graph small."""
+    is_run = len(rows) and rows[-1] - rows[0] == len(rows) - 1
+    return range(int(rows[0]), int(rows[-1]) + 1) if is_run else rows
 
 
-def _block_table(
-    table: PredictionTable,
+def _scored(
+    layout: PredictionTable,
     scores: Scores,
     aligned: Aligned,
     columns: dict[str, Column],
-    rows: range | np.ndarray,
+    rows: Rows,
     case_ids: Arrays,
-) -> pa.Table:
-    return table.build(
-        scores, {name: column.read(rows) for name, column in columns.items()}, case_ids, aligned.errors
+) -> Scored:
+    read = {name: column.read(rows) for name, column in columns.items()}
+    table = layout.build(scores, read, case_ids, aligned.errors)
+    return Scored(
+        table, replace(Tally.of(table), empty=aligned.empty, unseen=aligned.unseen), aligned.table, read
     )
 
 
-def _write_part(
-    folder: Location, number: int, count: int, table: pa.Table, aligned: Aligned, model_id: str | None
-) -> Counter[str]:
-    predictions.write_part(folder, number, count, table, model_id)
-    counts = tally(table)
-    counts.update(aligned.doubts)
-    return counts
+def _write_part(folder: Location, count: int, model_id: str | None, number: int, block: Scored) -> Tally:
+    predictions.write_part(folder, number, count, block.table, model_id)
+    return block.tally
+
+
+def _hand_over(names: list[str] | None, _number: int, block: Scored) -> tuple[pa.Table, Tally]:
+    return block.table if names is None else block.table.select(names), block.tally

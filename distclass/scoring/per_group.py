@@ -11,24 +11,18 @@ import pyarrow as pa
 from pandas.util import hash_array
 
 from distclass.compute.runner import Runner
-from distclass.errors import InputError, suggestion
-from distclass.model.cases import Cases, class_position, group_codes
-from distclass.model.fused import Model
+from distclass.errors import InputError
+from distclass.model.cases import group_codes
+from distclass.model.decision import Decision
+from distclass.scoring.tally import Tally
 from distclass.store import predictions
 from distclass.store.columns import to_numpy
 from distclass.store.feature_store import Dataset
 from distclass.store.location import Location
 from distclass.store.predictions import Predictions
+from distclass.store.schema import class_position
 
-RULES = ("mean", "max")
 _BUCKET_COPIES = 8  # of its rows, which the task that judges a bucket holds at worst
-
-
-def parse_rule(given: str | None) -> str | None:
-    rule = None if given is None else str(given).strip().lower()
-    if rule is not None and rule not in RULES:
-        raise InputError(f"--per-group cannot be {given!r}. {suggestion(rule, RULES)}")
-    return rule
 
 
 @dataclass(frozen=True)
@@ -36,19 +30,16 @@ class GroupRule:
     """Its methods take each row's group as a code from 0, and answer for each group."""
 
     name: str
-    classes: tuple[Any, ...]
-    positive: int | None  # a position among the classes
-    ordinal: bool
+    decision: Decision
 
     @classmethod
-    def of(cls, name: str, model: Model | Cases, dataset: Dataset) -> "GroupRule":
+    def of(cls, name: str, decision: Decision, dataset: Dataset) -> "GroupRule":
         if dataset.grouped_by is None:
             raise InputError(
                 f"--per-group {name} needs groups, and {dataset.name!r} has none. "
                 "Name their column with --group (from Python, or pass groups=)."
             )
-        positive = None if model.positive is None else model.classes.index(model.positive)
-        return cls(name, model.classes, positive, model.ordinal)
+        return cls(name, decision)
 
     def posteriors(self, groups: np.ndarray, rows: np.ndarray) -> np.ndarray:
         """Rows that have no prediction are NaN, and take no part. A group with only such rows is NaN."""
@@ -68,25 +59,17 @@ class GroupRule:
         """Positive if any row is; else the highest ordinal class; else the commonest. -1 is not known."""
         found = np.full(groups.max(initial=-1) + 1, -1)
         group, label, count = _labels_by_group(groups, labels)
-        order = np.lexsort((-label if self.ordinal else -count, label != self.positive, group))
+        order = np.lexsort(
+            (-label if self.decision.ordinal else -count, label != self.decision.positive, group)
+        )
         present, firsts = np.unique(group[order], return_index=True)
         found[present] = label[order[firsts]]
         return found
 
-    def row_columns(self, groups: np.ndarray, posteriors: np.ndarray) -> dict[str, pa.Array]:
-        """The groups' `posteriors` as the columns that each of their rows gets."""
-        rows = posteriors[groups]
-        absent = np.isnan(rows[:, 0])
-        return {
-            "group_label": pa.array(self.classes).take(pa.array(rows.argmax(axis=1), mask=absent)),
-            "group_confidence": pa.array(rows.max(axis=1), mask=absent),
-            **{f"group_p_{name}": pa.array(rows[:, at], mask=absent) for at, name in enumerate(self.classes)},
-        }
-
     def _urgency(self, rows: np.ndarray) -> np.ndarray:
-        if self.positive is not None:
-            return rows[:, self.positive]
-        return rows[:, -1] if self.ordinal else rows.max(axis=1)
+        if self.decision.positive is not None:
+            return rows[:, self.decision.positive]
+        return rows[:, -1] if self.decision.ordinal else rows.max(axis=1)
 
 
 def groups_of(table: pa.Table) -> np.ndarray:
@@ -106,9 +89,9 @@ def positions_of(column: pa.ChunkedArray, classes: Sequence[Any]) -> tuple[np.nd
     """Each label's position, or -1 for null; and the labels that are no class, which follow the classes."""
     encoded = column.combine_chunks().dictionary_encode()
     places = {label: class_position(label, classes) for label in encoded.dictionary.to_pylist()}
-    strangers = sorted(label for label, place in places.items() if place < 0)
-    places |= {label: len(classes) + place for place, label in enumerate(strangers)}
-    return np.array([*places.values(), -1])[encoded.indices.fill_null(-1).to_numpy()], strangers
+    unknown = sorted(label for label, place in places.items() if place < 0)
+    places |= {label: len(classes) + place for place, label in enumerate(unknown)}
+    return np.array([*places.values(), -1])[encoded.indices.fill_null(-1).to_numpy()], unknown
 
 
 def mixed_groups(groups: np.ndarray, labels: np.ndarray) -> int:
@@ -127,15 +110,34 @@ def _labels_by_group(groups: np.ndarray, labels: np.ndarray) -> tuple[np.ndarray
     return pairs // width, pairs % width, counts
 
 
+@dataclass(frozen=True)
+class GroupTally:
+    rule: GroupRule
+    tally: Tally  # whose rows are groups
+    mixed: int
+
+    def to_json(self) -> dict[str, Any]:
+        counts = self.tally.to_json(self.rule.decision.classes)
+        known: dict[str, Any] = {key: counts[key] for key in ("accuracy", "labelled") if key in counts}
+        mixed = {"mixed": self.mixed} if known else {}
+        return {
+            "rule": self.rule.name,
+            "groups": self.tally.rows,
+            "predicted": counts["predicted"],
+            **known,
+            **mixed,
+        }
+
+
 def add_verdicts(
     runner: Runner, rule: GroupRule, scored: Location, rows: int, scratch: Location, out: Location
-) -> dict[str, Any]:
-    """Copy the parts in `scored` to `out` with their groups' verdicts, and return the result's `per_group`.
+) -> GroupTally:
+    """Copy the parts in `scored` to `out` with their groups' verdicts, and count those.
 
     A group's rows may lie in any parts, so workers deal the rows into buckets by group, judge each bucket, and
     send the verdicts back. All of it passes through `scratch`; the client sees only counts.
     """
-    row_bytes = _BUCKET_COPIES * (8 * len(rule.classes) + 64)
+    row_bytes = _BUCKET_COPIES * (8 * len(rule.decision.classes) + 64)
     buckets = max(1, -(-rows * row_bytes // runner.budget.task_memory))
     shuffle = _Shuffle(rule, Predictions.open(scored), scratch, out, buckets)
 
@@ -143,15 +145,10 @@ def add_verdicts(
         return runner.map(lambda graph, at: graph.add("per-group", step, at), range(count), description)
 
     for_each(shuffle.deal, shuffle.parts, "Gathering groups")
-    total: Counter[str] = sum(for_each(shuffle.judge, buckets, "Judging groups"), Counter())
+    judged = for_each(shuffle.judge, buckets, "Judging groups")
     for_each(shuffle.join, shuffle.parts, "Adding the groups' verdicts")
     predictions.mark_complete(out, shuffle.parts)
-    judged = total["labelled"]
-    known = (
-        {"accuracy": total["right"] / judged, "labelled": judged, "mixed": total["mixed"]} if judged else {}
-    )
-    predicted = {str(name): total[f"label={at}"] for at, name in enumerate(rule.classes)}
-    return {"rule": rule.name, "groups": total["groups"], "predicted": predicted, **known}
+    return GroupTally(rule, sum((tally for tally, _ in judged), Tally()), sum(mixed for _, mixed in judged))
 
 
 @dataclass(frozen=True)
@@ -167,7 +164,7 @@ class _Shuffle:
         return self.scored.parts
 
     def deal(self, part: int) -> None:
-        names = ["group", "truth", *(f"p_{name}" for name in self.rule.classes)]
+        names = ["group", "truth", *(f"p_{name}" for name in self.rule.decision.classes)]
         table = predictions.read_part(self.scored.location, part, self.parts, names)
         rows, group = np.arange(len(table)), table["group"].combine_chunks()
         hashes = (hash_array(to_numpy(group).astype(object)) % self.buckets).astype(np.int64)
@@ -175,19 +172,20 @@ class _Shuffle:
         table = with_columns(table, {"row": rows}).take(np.argsort(buckets, kind="stable"))
         _write_pieces(self.scratch / f"rows-{part}", table, np.bincount(buckets, minlength=self.buckets))
 
-    def judge(self, bucket: int) -> Counter[str]:
+    def judge(self, bucket: int) -> tuple[Tally, int]:
         pieces = [_read_piece(self.scratch / f"rows-{part}", bucket) for part in range(self.parts)]
         table, rule = pa.Table.from_batches(pieces), self.rule
-        groups, (labels, _) = groups_of(table), positions_of(table["truth"], rule.classes)
-        posteriors = rule.posteriors(groups, posteriors_of(table, rule.classes))
-        verdicts = pa.table({"row": table["row"], **rule.row_columns(groups, posteriors)})
+        groups, (labels, _) = groups_of(table), positions_of(table["truth"], rule.decision.classes)
+        posteriors = rule.posteriors(groups, posteriors_of(table, rule.decision.classes))
+        verdicts = pa.table({"row": table["row"], **rule.decision.columns(posteriors[groups], "group_")})
         _write_pieces(self.scratch / f"verdicts-{bucket}", verdicts, np.array(list(map(len, pieces))))
         scored = ~np.isnan(posteriors[:, 0])
-        answers, truth = posteriors[scored].argmax(axis=1), rule.truth(groups, labels)[scored]
-        counts = Counter({f"label={at}": int(count) for at, count in enumerate(np.bincount(answers))})
-        counts.update(groups=len(posteriors), mixed=mixed_groups(groups, labels))
-        counts.update(labelled=int((truth >= 0).sum()), right=int((truth == answers).sum()))
-        return counts
+        answers, truth = rule.decision.decide(posteriors[scored]), rule.truth(groups, labels)[scored]
+        predicted = Counter(
+            {str(rule.decision.classes[at]): int(n) for at, n in enumerate(np.bincount(answers))}
+        )
+        labelled, right = int((truth >= 0).sum()), int((truth == answers).sum())
+        return Tally(len(posteriors), 0, labelled, right, predicted=predicted), mixed_groups(groups, labels)
 
     def join(self, part: int) -> None:
         pieces = [_read_piece(self.scratch / f"verdicts-{bucket}", part) for bucket in range(self.buckets)]

@@ -11,30 +11,34 @@ from distclass.errors import quoted
 from distclass.members.protocol import Arrays
 from distclass.messages import warn
 from distclass.model.cases import class_position
+from distclass.model.decision import Decision
 from distclass.model.fused import Model, Scores
 from distclass.store.columns import from_numpy
-from distclass.store.feature_store import Dataset
 
 
 @dataclass(frozen=True)
 class PredictionTable:
     schema: pa.Schema
-    classes: tuple[Any, ...]
+    decision: Decision
     truth_of: dict[Any, Any]  # each label of the data, as it is written in `truth`
     model_id: str | None
 
     @classmethod
-    def declare(cls, model: Model, dataset: Dataset, memberships: bool) -> "PredictionTable":
+    def declare(
+        cls, model: Model, types: dict[str, pa.DataType], labels: list[Any], memberships: bool
+    ) -> "PredictionTable":
+        """Derive the columns from the `types` of the data's ids and groups, and from its distinct `labels`."""
         _warn_of_case_twins(model.classes)
-        label = pa.array(model.classes).type
-        truth, truth_of = _truth(model.classes, list(dataset.value_counts("label")))
+        label, decision = pa.array(model.classes).type, model.decision
+        truth, truth_of = _truth(model.classes, labels)
         per_class = [(f"p_{name}", pa.float64()) for name in model.classes]
         fields = [
-            ("id", dataset.columns["id"].type),
-            ("group", dataset.columns["group"].type if "group" in dataset.columns else pa.string()),
-            ("label", label),
-            ("confidence", pa.float64()),
-            *per_class,
+            ("id", types["id"]),
+            ("group", types.get("group", pa.string())),
+            *(
+                (name, column.type)
+                for name, column in decision.columns(np.empty((0, len(model.classes)))).items()
+            ),
             *((f"{member}_label", label) for member in model.members),
         ]
         if memberships:
@@ -42,18 +46,14 @@ class PredictionTable:
         if model.case_ids is not None:
             fields += [("nearest", pa.list_(from_numpy(model.case_ids[:1]).type)), ("novelty", pa.float64())]
         fields += [("truth", truth), ("error", pa.string()), ("model_id", pa.string())]
-        return cls(pa.schema(fields), model.classes, truth_of, model.model_id)
+        return cls(pa.schema(fields), decision, truth_of, model.model_id)
 
     def build(
-        self,
-        scores: Scores,
-        source: dict[str, pa.Array],
-        case_ids: Arrays,
-        errors: dict[int, str] | None = None,
+        self, scores: Scores, source: dict[str, pa.Array], case_ids: Arrays, errors: dict[int, str]
     ) -> pa.Table:
-        """`source` holds these rows of the data set's columns; `errors` adds to those that it has."""
+        """Make the table of a block. `source` holds these rows of the data set's columns; `errors` adds to its own."""
         rows = len(scores.posteriors)
-        error = _errors(source.get("error"), errors or {}, rows)
+        error = _errors(source.get("error"), errors, rows)
         answers = self._answers(scores, case_ids)
         if error.null_count < rows:
             scored = pa.array(np.arange(rows), mask=error.is_valid().to_numpy(zero_copy_only=False))
@@ -62,23 +62,18 @@ class PredictionTable:
             **answers,
             "id": source["id"],
             "group": source.get("group", pa.nulls(rows, pa.string())),
-            "truth": self._truth_column(source.get("label"), rows),
+            "truth": self.truth_column(source.get("label"), rows),
             "error": error,
             "model_id": pa.repeat(pa.scalar(self.model_id, pa.string()), rows),
         }
         return pa.table([columns[name] for name in self.schema.names], schema=self.schema)
 
     def _answers(self, scores: Scores, case_ids: Arrays) -> dict[str, pa.Array]:
-        classes = pa.array(self.classes)
-        answers = {
-            "label": classes.take(scores.labels),
-            "confidence": pa.array(scores.posteriors.max(axis=1)),
-        }
-        answers |= self._per_class("", scores.posteriors)
+        classes, answers = pa.array(self.decision.classes), self.decision.columns(scores.posteriors)
         for member, verdict in scores.verdicts.items():
             answers[f"{member}_label"] = classes.take(verdict.labels)
-            if f"{member}_p_{self.classes[0]}" in self.schema.names:
-                answers |= self._per_class(f"{member}_", verdict.memberships)
+            if f"{member}_p_{self.decision.classes[0]}" in self.schema.names:
+                answers |= self.decision.per_class(verdict.memberships, f"{member}_")
             if "nearest" in verdict.extras:
                 nearest = verdict.extras["nearest"]
                 offsets = np.arange(len(nearest) + 1, dtype=np.int32) * nearest.shape[1]
@@ -88,10 +83,7 @@ class PredictionTable:
                 answers["novelty"] = pa.array(verdict.extras["novelty"])
         return answers
 
-    def _per_class(self, prefix: str, values: np.ndarray) -> dict[str, pa.Array]:
-        return {f"{prefix}p_{name}": pa.array(values[:, place]) for place, name in enumerate(self.classes)}
-
-    def _truth_column(self, labels: pa.Array | None, rows: int) -> pa.Array:
+    def truth_column(self, labels: pa.Array | None, rows: int) -> pa.Array:
         kind = self.schema.field("truth").type
         if labels is None:
             return pa.nulls(rows, kind)

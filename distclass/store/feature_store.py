@@ -10,12 +10,12 @@ import pyarrow as pa
 from distclass.errors import InputError
 from distclass.store.arrays import ARRAY_FILE, StoredArray, create_group, default_chunk_rows
 from distclass.store.columns import Column, RowNumbers, StoredColumn
-from distclass.store.formats import is_stamped, read_json, refuse_newer, stamp
+from distclass.store.formats import Format, read_json
 from distclass.store.location import Location
 from distclass.store.publish import Output
 from distclass.store.schema import Schema
 
-KIND = "feature store"
+FORMAT = Format("feature store", 1)
 COLUMNS = ("id", "label", "group", "error", "source_version")
 _SLICE_ROWS = 2**20
 _OPEN_ENDED = 2**48  # rows declared while their number is not yet known
@@ -48,6 +48,20 @@ class Dataset:
             values = self.columns[name].read(range(start, min(self.rows, start + _SLICE_ROWS))).drop_null()
             counts.update({entry["values"]: entry["counts"] for entry in values.value_counts().to_pylist()})
         return counts
+
+    def summary(self) -> dict[str, Any]:
+        """Describe the rows as `ingest` and `inspect` report them."""
+        classes, errors = self.value_counts("label"), self.value_counts("error")
+        return {
+            "rows": self.rows,
+            "features": len(self.schema.features),
+            "failed": sum(errors.values()),
+            "classes": {str(name): classes[name] for name in sorted(classes)},
+            "unlabelled": self.rows - sum(classes.values()),
+            "grouped_by": self.grouped_by,
+            "columns": self.schema.names,
+            "set_aside": self.schema.set_aside,
+        }
 
     def with_columns(self, folder: Location, columns: dict[str, pa.Array | None]) -> "Dataset":
         """The same rows with these columns, which are written to `folder`."""
@@ -100,7 +114,7 @@ def finish_store(
     }
     stored = {key: StoredColumn.write(store, key, values) for key, values in given.items()}
     manifest = {
-        **stamp(KIND),
+        **FORMAT.stamped(),
         "rows": X.shape[0],
         "schema": schema.to_json(),
         "columns": {key: {"has_missing": column.missing is not None} for key, column in stored.items()},
@@ -113,7 +127,7 @@ def read_manifest(location: Location) -> dict[str, Any] | None:
     group = read_json(location / "zarr.json")
     attributes = group.get("attributes") if isinstance(group, dict) else None
     manifest = attributes.get("distclass") if isinstance(attributes, dict) else None
-    return manifest if is_stamped(manifest, KIND) else None
+    return manifest if FORMAT.is_on(manifest) else None
 
 
 def _is_only_a_store(location: Location) -> bool:
@@ -125,10 +139,9 @@ OUTPUT = Output("a feature store", _is_only_a_store, "zarr.json")
 
 
 def open_store(location: Location) -> Dataset:
-    manifest = read_manifest(location)
+    manifest = FORMAT.accept(read_manifest(location), location)
     if manifest is None:
         raise InputError(f"{location!r} is not a feature store: it has no manifest.")
-    refuse_newer(manifest, location)
     try:
         schema, rows = Schema.from_json(manifest["schema"]), manifest["rows"]
         listed = manifest["columns"]

@@ -9,7 +9,7 @@ from typing import Any
 import fsspec
 from fsspec.implementations.local import LocalFileSystem
 
-from distclass.errors import InputError
+from distclass.errors import InputError, missing_extra
 from distclass.options.parsing import PathLike
 
 
@@ -27,13 +27,15 @@ class Location:
             raise InputError("An empty path was given.")
         if "://" not in text:
             return cls(LocalFileSystem(), os.path.abspath(os.path.expanduser(text)))
-        # A cached listing would hide what other processes wrote.
-        options = {"use_listings_cache": False} if text.startswith(("s3:", "gs:", "gcs:", "abfs:")) else {}
+        # A cached listing would hide what others wrote. SSH keeps none, and would pass the option to its client.
+        schemes = set(re.findall(r"([a-z][a-z0-9+.-]*)://", text)) - {"sftp", "ssh"}
+        options = {scheme: {"use_listings_cache": False} for scheme in schemes}
         try:
             fs, path = fsspec.core.url_to_fs(text, **options)
         except ImportError as error:
-            cure = "pip install 'distclass[s3]'" if text.startswith("s3:") else str(error)
-            raise InputError(f"{text!r} needs a package that is not installed: {cure}") from error
+            if text.startswith(("s3:", "s3a:")):
+                raise InputError(missing_extra(repr(text), "s3")) from error
+            raise InputError(f"{text!r} needs a package that is not installed: {error}") from error
         except ValueError as error:
             raise InputError(f"{text!r} is not a URL that can be opened: {error}") from error
         return cls(fs, path.rstrip("/") or path)
@@ -62,6 +64,13 @@ class Location:
     def parent(self) -> "Location":
         return Location(self.fs, posixpath.dirname(self.path))
 
+    def resolved(self) -> "Location":
+        """Follow local links, which may come to point elsewhere during a job."""
+        return Location(self.fs, os.path.realpath(self.path)) if self.is_local else self
+
+    def is_within(self, folder: "Location") -> bool:
+        return f"{self}/".startswith(f"{str(folder).rstrip('/')}/")
+
     def exists(self) -> bool:
         return bool(self.fs.exists(self.path))
 
@@ -71,6 +80,10 @@ class Location:
     def children(self) -> list[str]:
         entries = (entry.rstrip("/") for entry in self.fs.ls(self.path, detail=False))
         return sorted(posixpath.basename(entry) for entry in entries if entry != self.path)
+
+    def files(self) -> list[str]:
+        """List the relative path of every file at any depth, hidden ones too."""
+        return [path.removeprefix(f"{self.path}/") for path in self.fs.find(self.path)]
 
     def open(self) -> Any:
         return self.fs.open(self.path, "rb")
@@ -100,7 +113,7 @@ class Location:
 
     def holds_only(self, pattern: str) -> bool:
         """Whether the relative path of every file, at any depth, matches this regular expression."""
-        return all(re.fullmatch(pattern, path[len(self.path) + 1 :]) for path in self.fs.find(self.path))
+        return all(re.fullmatch(pattern, path) for path in self.files())
 
 
 def is_pattern(path: str) -> bool:

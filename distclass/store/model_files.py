@@ -11,21 +11,21 @@ import numpy as np
 from distclass.errors import InputError
 from distclass.store.arrays import ARRAY_FILE, StoredArray, create_group, digest
 from distclass.store.cache import cache
-from distclass.store.formats import is_stamped, read_json, refuse_newer, stamp
+from distclass.store.formats import Format, as_json, read_json
 from distclass.store.location import Location
 from distclass.store.publish import Output
 
-KIND = "model"
+FORMAT = Format("model", 1)
 _DESCRIPTION, _ARRAYS = "model.json", "arrays.zarr"
 _PLAIN_NAME = re.compile(r"\w+(\.\w+)*", re.ASCII)
 
 
 def is_model(location: Location) -> bool:
-    return is_stamped(read_json(location / _DESCRIPTION), KIND)
+    return FORMAT.is_on(read_json(location / _DESCRIPTION))
 
 
-_OWN_FILES = rf"model\.json|arrays\.zarr/(zarr\.json|[\w.]+/{ARRAY_FILE})"
-OUTPUT = Output("a model", lambda at: is_model(at) and at.holds_only(_OWN_FILES), _DESCRIPTION)
+OWN_FILES = rf"model\.json|arrays\.zarr/(zarr\.json|[\w.]+/{ARRAY_FILE})"
+OUTPUT = Output("a model", lambda at: is_model(at) and at.holds_only(OWN_FILES), _DESCRIPTION)
 
 
 def model_id(definition: dict[str, Any], digests: dict[str, list[str]]) -> str:
@@ -53,13 +53,13 @@ class ModelWriter:
     def finish(self, definition: dict[str, Any], training: dict[str, Any]) -> str:
         identity = model_id(definition, self.digests)
         content = {
-            **stamp(KIND),
+            **FORMAT.stamped(),
             "model_id": identity,
             "definition": definition,
             "digests": self.digests,
             "training": training,
         }
-        (self._folder / _DESCRIPTION).write_bytes(json.dumps(content, indent=1, allow_nan=False).encode())
+        (self._folder / _DESCRIPTION).write_bytes(as_json(content))
         return identity
 
 
@@ -110,12 +110,11 @@ class ModelFiles:
     def open(cls, location: Location) -> "ModelFiles":
         if not location.exists():
             raise InputError(f"There is no model at {location!r}. Make one with `distclass train`.")
-        stored = read_json(location / _DESCRIPTION)
-        if not is_stamped(stored, KIND):
+        stored = FORMAT.accept(read_json(location / _DESCRIPTION), location)
+        if stored is None:
             raise InputError(
                 f"{location!r} is not a model of distclass: its {_DESCRIPTION} is missing or damaged."
             )
-        refuse_newer(stored, location)
         try:
             files = cls(location, *(stored[key] for key in ("model_id", "definition", "digests", "training")))
             whole = model_id(files.definition, files.digests) == files.model_id

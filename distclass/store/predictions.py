@@ -1,23 +1,21 @@
-"""A folder of predictions: numbered Parquet parts with one schema, and an empty _SUCCESS."""
+"""A folder of predictions: numbered Parquet parts with one schema, and an empty _SUCCESS; and their changes."""
 
-import json
 import re
 from collections.abc import Iterator, Sequence
 from dataclasses import dataclass
-from typing import Any
 
 import pyarrow as pa
 import pyarrow.parquet as pq
 
 from distclass.errors import InputError
-from distclass.store.formats import is_stamped, refuse_newer, stamp
+from distclass.store.formats import Format, footer_of, read_footer
 from distclass.store.location import Location
-from distclass.store.publish import Output
+from distclass.store.publish import Output, publish_file
 
-KIND = "predictions"
+FORMAT = Format("predictions", 1)
+CHANGES_FORMAT = Format("changes", 1)
 SUCCESS = "_SUCCESS"
 _PART = re.compile(r"part-\d{8,}\.parquet")
-_FOOTER_KEY = b"distclass"
 
 
 def part_name(number: int) -> str:
@@ -25,15 +23,21 @@ def part_name(number: int) -> str:
 
 
 def write_part(folder: Location, number: int, count: int, table: pa.Table, model_id: str | None) -> None:
-    """Built in memory and written in one piece: a streamed upload that fails would leave a cut part."""
-    footer = json.dumps({**stamp(KIND), "part": number, "parts": count, "model_id": model_id})
+    footer = {"part": number, "parts": count, "model_id": model_id}
     repetitive = [
         field.name for field in table.schema if not pa.types.is_floating(field.type) and field.name != "id"
     ]
-    buffer = pa.BufferOutputStream()
-    table = table.replace_schema_metadata({_FOOTER_KEY: footer})
-    pq.write_table(table, buffer, use_dictionary=repetitive, write_page_checksum=True)
-    (folder / part_name(number)).write_bytes(buffer.getvalue().to_pybytes())
+    content = FORMAT.parquet(table, footer, use_dictionary=repetitive, write_page_checksum=True)
+    (folder / part_name(number)).write_bytes(content)
+
+
+def write_changes(target: Location, table: pa.Table) -> None:
+    publish_file(target, CHANGES_FORMAT.parquet(table, {}, write_page_checksum=True))
+
+
+def looks_like_predictions(folder: Location) -> bool:
+    """Tell whether a folder is meant to be predictions, though they may be damaged."""
+    return (folder / SUCCESS).exists() or (folder / part_name(0)).exists()
 
 
 def mark_complete(folder: Location, count: int) -> None:
@@ -41,20 +45,20 @@ def mark_complete(folder: Location, count: int) -> None:
     (folder / SUCCESS).write_bytes(b"")
 
 
-def is_predictions(location: Location) -> bool:
+def _bears(kind: Format, file: Location) -> bool:
     try:
-        return is_stamped(_footer(location / part_name(0)), KIND)
+        return kind.is_on(read_footer(file))
     except InputError:
         return False
 
 
-def _is_only_predictions(location: Location) -> bool:
-    return all(name == SUCCESS or _PART.fullmatch(name) for name in location.children()) and is_predictions(
-        location
-    )
+def _is_only_predictions(folder: Location) -> bool:
+    only_parts = all(name == SUCCESS or _PART.fullmatch(name) for name in folder.children())
+    return only_parts and _bears(FORMAT, folder / part_name(0))
 
 
 OUTPUT = Output("predictions", _is_only_predictions, SUCCESS)
+CHANGES_OUTPUT = Output("a file of changes", lambda file: _bears(CHANGES_FORMAT, file))
 
 
 @dataclass(frozen=True)
@@ -65,10 +69,9 @@ class Predictions:
 
     @classmethod
     def open(cls, location: Location) -> "Predictions":
-        footer = _footer(location / part_name(0))
-        if not is_stamped(footer, KIND) or not isinstance(footer.get("parts"), int):
+        footer = FORMAT.accept(read_footer(location / part_name(0)), location)
+        if footer is None or not isinstance(footer.get("parts"), int):
             raise InputError(f"{location!r} is not a folder of predictions from distclass.")
-        refuse_newer(footer, location)
         if not (location / SUCCESS).exists():
             raise InputError(f"{location!r} is incomplete: it has no {SUCCESS}. Run the prediction again.")
         _require_parts(location, footer["parts"])
@@ -84,7 +87,7 @@ def read_part(folder: Location, number: int, count: int, columns: Sequence[str] 
     try:
         with location.open() as file:
             part = pq.ParquetFile(file, page_checksum_verification=True)
-            footer = _parsed_footer(part)
+            footer = footer_of(part)
             names = None if columns is None else [name for name in columns if name in part.schema_arrow.names]
             table = part.read(names, use_threads=False)
     except (pa.ArrowException, OSError, ValueError) as error:
@@ -100,16 +103,3 @@ def _require_parts(folder: Location, count: int) -> None:
         raise InputError(f"{folder!r} lacks {absent[0]}, one of its {count:,} parts.")
     if stray := sorted(name for name in found - expected if name.endswith(".parquet")):
         raise InputError(f"{folder!r} holds {stray[0]!r}, which is not one of its {count:,} parts.")
-
-
-def _footer(part: Location) -> dict[str, Any]:
-    try:
-        with part.open() as file:
-            return _parsed_footer(pq.ParquetFile(file))
-    except (pa.ArrowException, OSError, ValueError) as error:
-        raise InputError(f"{part!r} cannot be read: {error}") from error
-
-
-def _parsed_footer(part: pq.ParquetFile) -> dict[str, Any]:
-    footer = json.loads((part.schema_arrow.metadata or {}).get(_FOOTER_KEY, "{}"))
-    return footer if isinstance(footer, dict) else {}

@@ -74,10 +74,10 @@ def test_projected_memory_covers_the_measured_peak_and_is_near_it(rows, width, c
     distclass.ingest(X.astype(dtype), tmp_path / "store", y=y)
     dataset, folder = open_store(Location.of(tmp_path / "store")), Location.of(tmp_path / "model")
     settings = {"tune_rows": 2500, "svm.C": [1, 4], "c45.rounds": 2}
-    recipe, labelled = Recipe.parse(sections=parse_sections(settings, SECTIONS)), Cases.of(dataset)
+    recipe, labelled = Recipe.of({}, parse_sections(settings, SECTIONS)), Cases.of(dataset)
     warm = fit_model(Runner(), labelled.select(np.arange(400)), recipe)  # compiling takes memory too
     graph = Graph()
-    Runner().compute(graph, [Scoring.of(warm, dataset).block_table(graph, range(9), Budget())])
+    Runner().compute(graph, [Scoring.of(warm, dataset).answer(graph, range(9), Budget())])
 
     training, scoring = Measuring(), Measuring()
     save_model(fit_model(training, labelled, recipe), folder, training)

@@ -3,8 +3,10 @@
 import dask
 import pytest
 
-from distclass.compute.clusters import ClusterOptions, connect
+from distclass.compute.clusters import connect
 from distclass.errors import InputError
+from distclass.options.declared import Cluster
+from distclass.options.parsing import parse
 
 NO_SUCH_KEYS = {
     "distributed.comm.tls.ca-file": "absent/ca.pem",
@@ -24,7 +26,7 @@ NO_SUCH_KEYS = {
     ],
 )
 def test_an_unusable_address(address, config, message):
-    options = ClusterOptions(scheduler=address)
+    options = parse(Cluster, {"scheduler": address})
     with dask.config.set(config), pytest.raises(InputError, match=message), connect(options):
         pass
 
@@ -36,5 +38,8 @@ def test_an_unusable_address(address, config, message):
 def test_an_unusable_scheduler_file(tmp_path, content, message):
     if content is not None:
         (tmp_path / "file").write_text(content)
-    with pytest.raises(InputError, match=message), connect(ClusterOptions(scheduler_file=tmp_path / "file")):
+    with (
+        pytest.raises(InputError, match=message),
+        connect(parse(Cluster, {"scheduler_file": tmp_path / "file"})),
+    ):
         pass

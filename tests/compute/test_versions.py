@@ -6,9 +6,11 @@ import time
 import pytest
 
 import distclass
-from distclass.compute.clusters import ClusterOptions, connect
+from distclass.compute.clusters import connect
 from distclass.compute.graph import Graph
 from distclass.errors import DistclassError
+from distclass.options.declared import Cluster
+from distclass.options.parsing import parse
 from tests.compute.nodes import HANG_GUARD, Nodes, kill_tree
 
 pytestmark = pytest.mark.slow
@@ -43,7 +45,7 @@ def test_the_sixth_of_six_workers(five_workers, undisturbed, work, tmp_path):
 
 def test_a_worker_that_joins_during_the_job(five_workers, tmp_path):
     graph = Graph()
-    with connect(ClusterOptions(scheduler=five_workers.address)) as runner:
+    with connect(parse(Cluster, {"scheduler": five_workers.address})) as runner:
         five_workers.start_worker("late", **claiming(tmp_path, "scikit_learn", "1.2.0"))
         with pytest.raises(DistclassError, match=r"Worker .* has scikit-learn 1\.2\.0"):
             runner.compute(graph, [graph.add("wait", time.sleep, HANG_GUARD)])

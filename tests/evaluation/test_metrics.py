@@ -1,6 +1,7 @@
 """The bootstrap's weighted counts, held against scikit-learn on the same resamples written out row by row."""
 
 from dataclasses import replace
+from types import SimpleNamespace
 
 import numpy as np
 import pytest
@@ -8,18 +9,20 @@ import pytest
 from distclass.evaluation import bootstrap, summary
 from distclass.evaluation.answers import Answer, Exam
 from distclass.evaluation.metrics import measure
+from distclass.model.decision import Decision
+from distclass.model.fused import MemberRecord
 
 
 def exam_of(truth, units, n_classes, **answers):
     names = [str(label) for label in range(max(n_classes, truth.max() + 1))]
-    majority = Answer.likeliest(np.full((len(truth), n_classes), 1 / n_classes))
+    majority = Answer.decided(Decision(()), np.full((len(truth), n_classes), 1 / n_classes))
     answers = {name: [answer] for name, answer in {**answers, "baseline": majority}.items()}
     return Exam(names, n_classes, 1, True, np.arange(len(truth)), truth, units, answers)
 
 
 def guesses(truth, right):
     """Of two classes: confident, and right where told to be."""
-    return Answer.likeliest(0.1 + 0.8 * np.eye(2)[np.where(right, truth, 1 - truth)])
+    return Answer.decided(Decision(()), 0.1 + 0.8 * np.eye(2)[np.where(right, truth, 1 - truth)])
 
 
 @pytest.mark.parametrize(("n_classes", "n_labels"), [(2, 2), (5, 5), (4, 3), (2, 3)])
@@ -80,7 +83,7 @@ def test_what_one_class_or_one_group_cannot_define_is_null():
 def test_grids_are_averaged_only_over_fits_that_tried_the_same():
     def training(cost, score, converged=True):
         grid = [{"params": {"C": cost}, "cv_accuracy": score, "converged": converged}]
-        return {"members": {"svm": {"params": {"C": cost}, "weight": score, "grid": grid}}}
+        return SimpleNamespace(members={"svm": MemberRecord({"C": cost}, score, score, grid)})
 
     found = summary.tuning([training(2, 0.1), training(1, 0.5), training(1, 0.75)], "svm")
     assert found["grid"] == [{"params": {"C": 1}, "cv_accuracy": 0.625}]

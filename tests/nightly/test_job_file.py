@@ -11,9 +11,10 @@ from hypothesis import strategies as st
 
 import distclass
 from distclass import InputError
-from distclass.nightly import step_inputs
-from distclass.nightly.job_file import read_job_file
-from distclass.nightly.job_tables import Evaluate, Ingest
+from distclass.compute.workspace import Workspace
+from distclass.inputs.archives import files
+from distclass.nightly.job_file import Step, read_job_file
+from distclass.nightly.steps import digest_of_inputs
 from distclass.pipeline.run import run
 from tests.nightly.nights import files_under, png, put, work
 
@@ -158,6 +159,10 @@ def test_storage_options_hold_only_while_the_job_runs(tmp_path):
     assert fsspec.config.conf == before
 
 
+def digest(step):
+    return digest_of_inputs(step, Workspace("unused", {}))
+
+
 def skipped(result):
     return [name for name, step in result["steps"].items() if step["skipped"]]
 
@@ -199,21 +204,24 @@ def test_the_images_of_a_test_table_are_among_a_steps_inputs(site, data):
     if data == "store":
         distclass.ingest(site.archive, site.folder / "store", extractor="pixels", client=site.client)
     (table := site.folder / "test.csv").write_text("path,label\nnew.png,dark\n")
-    step = Evaluate(data=str(site.folder / data), test=str(table), report=str(site.folder / "report"))
+    step = Step(
+        "evaluate",
+        {"data": str(site.folder / data), "test": str(table), "report": str(site.folder / "report")},
+    )
     put(site.folder / "new.png", png(70, 0))
-    before = step_inputs.digest_of_inputs(step)
-    assert step_inputs.digest_of_inputs(step) == before
+    before = digest(step)
+    assert digest(step) == before
     put(site.folder / "new.png", png(170, 0))
-    assert step_inputs.digest_of_inputs(step) != before
+    assert digest(step) != before
 
 
 @pytest.mark.parametrize("cure", ["version", "os.access"])
 def test_what_could_cure_a_failed_image_is_among_a_steps_inputs(tmp_path, monkeypatch, cure):
     put(tmp_path / "images/a.png", png(70, 0))
-    step = Ingest(data=str(tmp_path / "images"), store=str(tmp_path / "store"))
-    cured = step_inputs.digest_of_inputs(step)
-    monkeypatch.setattr(f"{step_inputs.__name__}.{cure}", lambda *_: False)
-    assert step_inputs.digest_of_inputs(step) != cured
+    step = Step("ingest", {"data": str(tmp_path / "images"), "store": str(tmp_path / "store")})
+    cured = digest(step)
+    monkeypatch.setattr(f"{files.__name__}.{cure}", lambda *_: False)
+    assert digest(step) != cured
 
 
 def test_a_dry_run_plans_each_table_whose_input_exists_and_writes_nothing(desk, cases):

@@ -12,7 +12,7 @@ from fsspec.implementations.memory import MemoryFileSystem
 
 from distclass import InputError
 from distclass.nightly.lease import JobBusy, Lease, holding
-from distclass.store import atomic
+from distclass.store import publish
 from distclass.store.location import Location
 
 
@@ -127,7 +127,7 @@ def test_a_full_disk_does_not_keep_the_lease_held(folder, monkeypatch):
         raise OSError(errno.ENOSPC, "No space left on device")
 
     with holding(folder):
-        monkeypatch.setattr(atomic, "replace_whole", fail)
+        monkeypatch.setattr(publish, "publish_file", fail)
     assert Lease.take(folder).is_held()
 
 

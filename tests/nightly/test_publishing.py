@@ -239,16 +239,16 @@ def test_a_passing_fault_in_reading_the_last_run_does_not_open_the_gates(desk, c
 
 
 def test_the_model_is_the_one_that_was_there_at_the_start(desk, monkeypatch):
-    model, open_data = desk.folder / "model", rescore.open_data
+    model, open_source = desk.folder / "model", rescore.open_source
     shutil.copytree(desk.models / "usual", model)
     desk.configure(model="model")
 
     def swap_then_read(*arguments, **options):
         shutil.rmtree(model)
         shutil.copytree(desk.models / "strict", model)
-        return open_data(*arguments, **options)
+        return open_source(*arguments, **options)
 
-    monkeypatch.setattr(rescore, "open_data", swap_then_read)
+    monkeypatch.setattr(rescore, "open_source", swap_then_read)
     first, second = desk.run(), desk.run()
     assert (first["predicted"]["large"], second["predicted"]["large"]) == (10, 5)
 

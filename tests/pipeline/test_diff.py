@@ -3,7 +3,7 @@ import pyarrow.parquet as pq
 import pytest
 
 from distclass import InputError
-from distclass.cli.scheduled import diff_summary
+from distclass.cli.summaries import diff as diff_summary
 from distclass.nightly.attempt import attempting
 from distclass.nightly.output import JobOutput
 from distclass.pipeline.diff import diff

@@ -10,7 +10,7 @@ from click.testing import CliRunner
 from sklearn import metrics
 
 import distclass
-from distclass.cli.evaluation import evaluate as command
+from distclass.cli.commands import cli
 from distclass.errors import DistclassWarning, InputError
 from distclass.evaluation import trials
 from distclass.pipeline import evaluate as verb
@@ -245,7 +245,7 @@ def test_the_command_says_not_grouped_and_warns_of_a_patient_column(tmp_path, cl
         "--outer-folds",
         "2",
     ]
-    ran = CliRunner().invoke(command, arguments)
+    ran = CliRunner().invoke(cli, ["evaluate", *arguments])
     assert ran.exit_code == 0, ran.output
     assert "nested 2-fold cross-validation, not grouped" in ran.stdout
     assert "--group 'patient'" in ran.stderr

@@ -83,7 +83,7 @@ def test_the_verdict_claims_only_what_the_interval_shows(interval, words):
 @pytest.mark.slow
 def test_matplotlib_is_imported_only_to_draw_and_pyplot_never():
     script = (
-        "import sys, distclass.pipeline.evaluate, distclass.cli.evaluation\n"
+        "import sys, distclass.pipeline.evaluate, distclass.cli.summaries\n"
         "print('matplotlib' in sys.modules)\n"
         "distclass.report.figures.confusion([[1, 0], [0, 1]], ['a', 'b'])\n"
         "print('matplotlib' in sys.modules, 'matplotlib.pyplot' in sys.modules)"

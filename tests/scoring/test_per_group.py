@@ -4,6 +4,7 @@ import pytest
 
 import distclass
 from distclass.errors import DistclassWarning, InputError
+from distclass.model.decision import Decision
 from distclass.scoring import per_group
 from distclass.scoring.per_group import GroupRule, mixed_groups
 from tests.samples import blobs, read
@@ -24,7 +25,7 @@ GROUPS = np.array([0, 0, 0, 0, 1])
     ],
 )
 def test_a_verdict_comes_from_the_rows_that_were_scored(name, positive, ordinal, expected):
-    found = GroupRule(name, CLASSES, positive, ordinal).posteriors(GROUPS, ROWS)
+    found = GroupRule(name, Decision(CLASSES, ordinal, positive)).posteriors(GROUPS, ROWS)
     np.testing.assert_allclose(found, [expected, [np.nan] * 3])
 
 
@@ -40,7 +41,7 @@ def test_a_verdict_comes_from_the_rows_that_were_scored(name, positive, ordinal,
 def test_the_truth_of_a_group_whose_rows_disagree(positive, ordinal, expected):
     groups = np.array([0, 0, 0, 0, 1, 1, 2, 3, 3, 3, 3])
     labels = np.array([2, 0, 1, 0, 2, 1, -1, 0, 2, 0, -1])
-    assert GroupRule("mean", CLASSES, positive, ordinal).truth(groups, labels).tolist() == expected
+    assert GroupRule("mean", Decision(CLASSES, ordinal, positive)).truth(groups, labels).tolist() == expected
     assert mixed_groups(groups, labels) == 3
 
 

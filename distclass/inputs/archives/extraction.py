@@ -1,8 +1,6 @@
-"""Extracts the features of a listed archive into a feature store."""
+"""Extracts the features of a listed archive into a feature store, and draws a preview of what is measured."""
 
-from dataclasses import replace
 from itertools import islice
-from typing import Any
 
 import numpy as np
 import pyarrow as pa
@@ -10,79 +8,76 @@ import pyarrow.compute as pc
 
 from distclass.compute.graph import Graph, Node, each, inline
 from distclass.compute.plan import Cost, Step
-from distclass.errors import InputError
-from distclass.inputs.archives.contents import Archive
+from distclass.compute.runner import Runner
+from distclass.compute.workspace import Workspace
+from distclass.inputs.archives.files import Archive
 from distclass.inputs.archives.measuring import Answers, Measurer, Written, files_at, write_rows
 from distclass.inputs.archives.pacing import Pace, estimated_seconds, rounds, trial_rows
 from distclass.inputs.listing import MISSING, locate
-from distclass.pipeline.job import Job
+from distclass.options.settings import Settings
 from distclass.store.arrays import StoredArray
 from distclass.store.feature_store import Dataset, finish_store
 from distclass.store.location import Location
-from distclass.store.schema import Feature, Schema
+
+_MOST_PREVIEWED = 48
+_PREVIEWS_A_TASK = 4
+_FAILED = np.full((48, 48, 3), (170, 30, 30), np.uint8)
 
 
-def extract(job: Job, archive: Archive, like: Schema | None, into: Location) -> Dataset:
+def extract(workspace: Workspace, archive: Archive, settings: Settings, into: Location) -> Dataset:
     """Fill the empty folder `into`. An image that cannot be measured gets an `error`, and NaN for features."""
     from distclass.images.extractors import restore
 
-    extractor = restore(archive.extractor)
-    features = tuple(map(Feature, extractor.feature_names))
+    dtype, width = restore(archive.schema.extractor or {}).dtype, len(archive.schema.features)
+    row_bytes, groups = width * dtype.itemsize, archive.groups
     written: list[Written] = []
-    if len(archive) and job.dry_run:
-        X = _plan_features(job, archive, into / "X", len(features), extractor.dtype)
-        archive = replace(archive, group_tag=None)
-    elif len(archive):
-        X, written = _write_features(job, archive, into / "X", len(features), extractor.dtype)
+    if not len(archive):
+        X = StoredArray.create(into / "X", (0, width), dtype, 1)
     else:
-        X = StoredArray.create(into / "X", (0, len(features)), extractor.dtype, 1)
+        runner, measurer = workspace.runner, Measurer.of(workspace, archive, settings["images"])
+        tried, pace = _trial(runner, archive, measurer, row_bytes, settings[""].chunk_rows)
+        X = StoredArray.create(into / "X", (len(archive), width), dtype, pace.chunk_rows)
+        if workspace.dry_run:
+            workspace.planned.append(_planned(pace, row_bytes))
+        else:
+            written = _write_features(runner, archive, measurer, tried, pace, X)
+    if archive.schema.group_tag and (written or not len(archive)):
+        groups = pa.chunked_array([part.tags for part in written], pa.string()).combine_chunks()
     columns = {
         "id": archive.ids,
         "label": archive.labels,
-        "group": _tag_groups(written) if archive.group_tag else archive.groups,
+        "group": groups,
         "error": _errors(len(archive), written),
-        "source_version": archive.versions,
     }
-    if like is None:
-        _refuse_absent_tag(archive, columns)
-    schema = replace(archive.roles, features=features, extractor=archive.extractor)
-    return finish_store(into, archive.name, X, schema, columns)
+    return finish_store(into, archive.name, X, archive.schema, columns | {"source_version": archive.versions})
 
 
-def _paced(job: Job, archive: Archive, row_bytes: int) -> tuple[Measurer, Answers, Pace]:
-    job.runner.require_visible(*_sources(archive))
-    measurer, sizes = Measurer.of(job, archive), archive.sizes.to_numpy()
-    tried = _trial(job, archive, measurer, sizes)
+def _trial(
+    runner: Runner, archive: Archive, measurer: Measurer, row_bytes: int, chunk_rows: int | None
+) -> tuple[Answers, Pace]:
+    """Measure a few files, to learn what one costs. Their features are kept."""
+
+    def measure(graph: Graph, rows: np.ndarray) -> Node:
+        return graph.add("extract-first", Measurer.measure, measurer, files_at(archive, rows))
+
+    runner.require_visible(*_sources(archive))
+    sizes = archive.sizes.to_numpy()
+    parts = runner.map(measure, trial_rows(sizes, runner.budget), "Starting the decoders")
+    tried = {row: answer for part in parts for row, answer in part.items()}
     timed = {row: answer.seconds for row, answer in tried.items() if answer.error is None}
-    return (
-        measurer,
-        tried,
-        Pace.of(estimated_seconds(sizes, timed), row_bytes, job.runner.budget, job.general.chunk_rows),
-    )
+    return tried, Pace.of(estimated_seconds(sizes, timed), row_bytes, runner.budget, chunk_rows)
 
 
-def _plan_features(
-    job: Job, archive: Archive, location: Location, width: int, dtype: np.dtype
-) -> StoredArray:
-    """For a dry run. Pictures are decoded in child processes, so a task holds only features."""
-    row_bytes = width * dtype.itemsize
-    pace = _paced(job, archive, row_bytes)[2]
+def _planned(pace: Pace, row_bytes: int) -> Step:
+    """Pictures are decoded in child processes, so a task holds only features."""
     blocks = pace.blocks(row_bytes)
     tasks = sum(len(pace.tasks(np.arange(rows.start, rows.stop))) for rows in blocks)
-    job.planned.append(
-        Step("extract", tasks, Cost(float(pace.seconds.sum()), 4 * max(map(len, blocks)) * row_bytes))
-    )
-    return StoredArray.create(location, (len(archive), width), dtype, pace.chunk_rows)
+    return Step("extract", tasks, Cost(float(pace.seconds.sum()), 4 * max(map(len, blocks)) * row_bytes))
 
 
 def _write_features(
-    job: Job, archive: Archive, location: Location, width: int, dtype: np.dtype
-) -> tuple[StoredArray, list[Written]]:
-    runner, row_bytes = job.runner, width * dtype.itemsize
-    measurer, tried, pace = _paced(job, archive, row_bytes)
-    X = StoredArray.create(location, (len(archive), width), dtype, pace.chunk_rows)
-    runner.require_writable(X.location)
-
+    runner: Runner, archive: Archive, measurer: Measurer, tried: Answers, pace: Pace, X: StoredArray
+) -> list[Written]:
     def write(graph: Graph, rows: range) -> Node:
         shared = graph.once("measurer", lambda: graph.constant("measurer", measurer))
         known = {row: answer for row, answer in tried.items() if row in rows}
@@ -91,28 +86,19 @@ def _write_features(
         parts = [graph.add("extract", *task) if len(tasks) > 1 else inline(*task) for task in tasks]
         return graph.add("extract-and-write", write_rows, X, rows, known, each(parts))
 
-    written = []
+    runner.require_writable(X.location)
+    written, row_bytes = [], X.shape[1] * X.dtype.itemsize
     for blocks in rounds(pace.blocks(row_bytes), pc.binary_length(archive.paths).to_numpy()):
         first, last = blocks[0].start + 1, blocks[-1].stop
         written += runner.map(write, blocks, f"Measuring images {first:,} to {last:,} of {len(archive):,}")
-    return X, written
+    return written
 
 
 def _sources(archive: Archive) -> list[Location]:
-    """The root, and one file: a table's paths may lead elsewhere, and a mount point may be empty on a worker."""
+    """Name the root, and one file: a table's paths may lead elsewhere, and a mount point may be empty on a worker."""
     present = (row for row in range(len(archive)) if archive.versions[row].as_py() != MISSING)
     files = (locate(archive.root, archive.paths[row].as_py()) for row in present)
     return [archive.root, *islice(filter(Location.exists, files), 1)]
-
-
-def _trial(job: Job, archive: Archive, measurer: Measurer, sizes: np.ndarray) -> Answers:
-    """Measure a few files, to learn what one costs. Their features are kept."""
-
-    def measure(graph: Graph, rows: np.ndarray) -> Node:
-        return graph.add("extract-first", Measurer.measure, measurer, files_at(archive, rows))
-
-    parts = job.runner.map(measure, trial_rows(sizes, job.runner.budget), "Starting the decoders")
-    return {row: answer for part in parts for row, answer in part.items()}
 
 
 def _errors(rows: int, written: list[Written]) -> pa.Array:
@@ -122,15 +108,21 @@ def _errors(rows: int, written: list[Written]) -> pa.Array:
     return pa.array(list(errors.values()), pa.string()).take(pa.array(places, mask=places < 0))
 
 
-def _tag_groups(written: list[Written]) -> pa.Array:
-    return pa.chunked_array([part.tags for part in written], pa.string()).combine_chunks()
+def draw_preview(workspace: Workspace, archive: Archive, settings: Settings) -> bytes:
+    """Draw images from all over the archive as a PNG. One that cannot be measured is a red square."""
+    from distclass.images.preview import contact_sheet
 
+    rows = np.linspace(0, len(archive) - 1, min(len(archive), _MOST_PREVIEWED)).round().astype(int)
+    measurer = Measurer.of(workspace, archive, settings["images"])
 
-def _refuse_absent_tag(archive: Archive, columns: dict[str, Any]) -> None:
-    """To train as if grouped, when no group was found, would give a flattering estimate."""
-    measured = columns["error"].null_count
-    if archive.group_tag and measured and columns["group"].null_count == len(archive):
-        raise InputError(
-            f"No image of {archive.name!r} has a value for the DICOM tag {archive.group_tag!r}. "
-            "Name another tag with --group, or give the groups in --label-file."
-        )
+    def draw(graph: Graph, start: int) -> Node:
+        files = files_at(archive, rows[start : start + _PREVIEWS_A_TASK])
+        return graph.add("preview", Measurer.measure, measurer, files, True)
+
+    parts = workspace.runner.map(draw, range(0, len(rows), _PREVIEWS_A_TASK), "Drawing the preview")
+    entries = [
+        (f"{archive.ids[row]} (failed)", _FAILED) if answer.error else (str(archive.ids[row]), answer.value)
+        for part in parts
+        for row, answer in sorted(part.items())
+    ]
+    return contact_sheet(entries)

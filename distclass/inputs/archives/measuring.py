@@ -11,10 +11,11 @@ from weakref import WeakKeyDictionary
 import numpy as np
 import pyarrow as pa
 
+from distclass.compute.workspace import Workspace
 from distclass.images.children import Answer, Order, Request, borrowed_decoder, dismiss_decoders
-from distclass.inputs.archives.contents import Archive
+from distclass.images.settings import Images
+from distclass.inputs.archives.files import Archive
 from distclass.inputs.listing import UnreadableFileError, read_file, side_by_side
-from distclass.pipeline.job import Job
 from distclass.store.arrays import StoredArray
 from distclass.store.location import Location
 
@@ -22,7 +23,7 @@ _TRIP_FILES = 256
 _TRIP_BYTES = 4 * 2**20
 _BYTES_A_PIXEL = 8  # four channels of 16 bits, uncompressed
 _HEADER_BYTES = 16 * 2**20
-_tokens: WeakKeyDictionary[Job, str] = WeakKeyDictionary()
+_tokens: WeakKeyDictionary[Workspace, str] = WeakKeyDictionary()
 
 
 class File(NamedTuple):
@@ -48,14 +49,12 @@ class Measurer:
     order: Order
 
     @classmethod
-    def of(cls, job: Job, archive: Archive) -> "Measurer":
+    def of(cls, workspace: Workspace, archive: Archive, images: Images) -> "Measurer":
         from distclass.images.decode import DEFAULT_MAX_PIXELS
 
-        images = job.sections["images"]
-        order = Order(
-            archive.extractor, images.max_pixels or DEFAULT_MAX_PIXELS, images.timeout, archive.group_tag
-        )
-        return cls(_token(job), archive.root, order)
+        extractor, tag = archive.schema.extractor or {}, archive.schema.group_tag
+        order = Order(extractor, images.max_pixels or DEFAULT_MAX_PIXELS, images.timeout, tag)
+        return cls(_token(workspace), archive.root, order)
 
     def measure(self, files: Sequence[File], thumbnails: bool = False) -> Answers:
         answers: Answers = {}
@@ -105,18 +104,18 @@ def _trips(files: Sequence[File]) -> Iterator[list[File]]:
         yield trip
 
 
-def _token(job: Job) -> str:
-    """Names the job's child processes on the workers, and has them stopped when it ends."""
-    if job not in _tokens:
-        runner, token = job.runner, uuid.uuid4().hex
-        _tokens[job] = token
+def _token(workspace: Workspace) -> str:
+    """Name the job's child processes on the workers, and have them stopped when it ends."""
+    if workspace not in _tokens:
+        runner, token = workspace.runner, uuid.uuid4().hex
+        _tokens[workspace] = token
 
-        @job.callback
+        @workspace.callback
         def dismiss() -> None:
             with suppress(Exception):  # with the cluster lost, they end by themselves
                 runner.on_each_worker(dismiss_decoders, token)
 
-    return _tokens[job]
+    return _tokens[workspace]
 
 
 class Written(NamedTuple):

@@ -4,8 +4,9 @@ import numpy as np
 import pyarrow as pa
 from PIL import Image
 
-from distclass.inputs.archives import list_archive
-from distclass.pipeline.job import Job
+from distclass.compute.workspace import Workspace
+from distclass.inputs.source import open_source
+from distclass.model.recipe import parse_settings
 from distclass.store.feature_store import open_store
 from distclass.store.location import Location
 
@@ -38,9 +39,13 @@ def write_dicom(path, grey, **fields):
     return path
 
 
-def listed(data, like=None, classes=None, **options):
-    with Job("unused", options) as job:
-        return list_archive(job, Location.of(data), like, classes)
+def source_of(data, model_schema=None, classes=None, workspace=None, **options):
+    workspace = workspace or Workspace("unused", options)
+    return open_source(workspace, data, options, parse_settings(options), model_schema, classes)
+
+
+def listed(*arguments, **options):
+    return source_of(*arguments, **options).archive
 
 
 def stored(store):

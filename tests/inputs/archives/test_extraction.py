@@ -14,13 +14,13 @@ from fsspec.implementations.memory import MemoryFileSystem
 from PIL import Image
 
 import distclass
+from distclass.compute.workspace import Workspace
 from distclass.errors import DistclassError, DistclassWarning, InputError
 from distclass.inputs import listing
-from distclass.inputs.archives import extract, list_archive
-from distclass.pipeline.job import Job
+from distclass.inputs.archives.extraction import extract
 from distclass.store.location import Location
 from tests.inputs.archives import moody_extractor as moods
-from tests.inputs.archives.pictures import SMALL, stored, write_classes, write_dicom, write_png
+from tests.inputs.archives.pictures import SMALL, source_of, stored, write_classes, write_dicom, write_png
 
 QUICK = {"members": "nb", "folds": 2}
 
@@ -125,10 +125,10 @@ def test_hangs_exits_and_deaths_by_chance(tmp_path, client, moody):
 def test_children_serve_a_whole_job_and_chunks_change_nothing(tmp_path, client, moody, monkeypatch):
     images = Location.of(write_greys(tmp_path / "images", range(50)))
     options = {"extractor": "moody", "settings": {"moody.gain": 2, "chunk_rows": 7}, "client": client}
-    with Job(tmp_path / "out", options) as job:
-        archive = list_archive(job, images, None)
-        whole = extract(job, archive, None, job.scratch()).X.read()
-        part = extract(job, archive.take([40, 3]), None, job.scratch()).X.read()
+    with Workspace(tmp_path / "out", options) as workspace:
+        source = source_of(images, workspace=workspace, **options)
+        whole = source.dataset.X.read()
+        part = extract(workspace, source.archive.take([40, 3]), source.settings, workspace.scratch()).X.read()
         children = {pid for _, pid in moody()}
         assert len(children) <= 2 and all(map(is_running, children))
     assert whole[:, 0].tolist() == list(range(0, 100, 2)) and part[:, 0].tolist() == [80, 6]

@@ -9,24 +9,22 @@ import pytest
 from distclass.errors import DistclassWarning, InputError
 from distclass.images.extractors import describe, extractor_names, get_extractor
 from distclass.images.settings import IMAGE_SECTIONS
-from distclass.inputs.archives import is_archive, recognition
-from distclass.pipeline.job import Job
-from distclass.store.location import Location
+from distclass.inputs.archives import files
+from distclass.inputs.source import ArchiveSource
 from distclass.store.schema import Feature, Schema
-from tests.inputs.archives.pictures import listed, write_classes, write_dicom, write_png
+from tests.inputs.archives.pictures import listed, source_of, write_classes, write_dicom, write_png
 
 TABLE_MODEL = Schema((Feature("age"),))
 IMAGE_MODEL = Schema((Feature("pixel_0_0"),), extractor=describe(get_extractor("pixels", {"size": 1})))
 PATHS = {"images.column": "path"}
 
 
-def recognised(data, like=None, **options):
-    with Job("unused", options) as job:
-        return is_archive(job, Location.of(data), like)
+def recognised(*arguments, **options):
+    return isinstance(source_of(*arguments, **options), ArchiveSource)
 
 
 def trained_on(archive):
-    return Schema(**{**vars(archive.roles), "features": IMAGE_MODEL.features, "extractor": archive.extractor})
+    return Schema(**{**vars(archive.schema), "features": IMAGE_MODEL.features})
 
 
 def test_what_is_an_archive(tmp_path):
@@ -38,7 +36,9 @@ def test_what_is_an_archive(tmp_path):
     assert recognised(write_dicom(tmp_path / "1.2.840", 9))
     assert recognised(tmp_path / "empty", IMAGE_MODEL) and not recognised(tmp_path / "empty", TABLE_MODEL)
     assert recognised(table, settings=PATHS) and recognised(table.parent, settings=PATHS)
-    assert not recognised(table) and not recognised(table.parent) and not recognised(tmp_path / "absent")
+    assert not recognised(table) and not recognised(table.parent)
+    with pytest.raises(InputError, match="no such file"):
+        recognised(tmp_path / "absent")
     assert not recognised(table, IMAGE_MODEL), "it holds the model's features"
 
 
@@ -61,9 +61,9 @@ def test_order_versions_and_skipped_files(tmp_path, monkeypatch):
     (tmp_path / "notes.txt").write_text("notes")
     (tmp_path / "CHANGES").write_text("changes")
     os.mkfifo(tmp_path / "pipe")
-    opened, read_file = [], recognition.read_file
-    monkeypatch.setattr(recognition, "read_file", lambda *given: opened.append(given[1]) or read_file(*given))
-    archive = listed(tmp_path)
+    source, opened, read_file = source_of(tmp_path), [], files.read_file
+    monkeypatch.setattr(files, "read_file", lambda *given: opened.append(given[1]) or read_file(*given))
+    archive = source.archive
     assert archive.ids.to_pylist() == ["a/1.png", "a/z.jpeg", "b/1.2.840.5", "b/2.PNG"]
     assert archive.skipped == 4
     assert sorted(opened) == [b"CHANGES", b"b/1.2.840.5", b"pipe"]
@@ -158,22 +158,22 @@ def test_a_sheet_gives_labels_and_groups(tmp_path):
         archive = listed(images, label_file=sheet, id="name", label="tissue", group="patient")
     assert (archive.labels.to_pylist(), archive.groups.to_pylist()) == (["F", None], ["p1", None])
     assert "light0.png" in str(caught[0].message) and "lost" in str(caught[1].message)
-    assert listed(images, trained_on(archive)).group_tag is None
+    assert listed(images, trained_on(archive)).schema.group_tag is None
 
 
 def test_a_tag_wins_over_a_column_that_was_not_asked_for(tmp_path):
     write_dicom(tmp_path / "images/1.dcm", 1)
     (sheet := tmp_path / "labels.csv").write_text("id,label,group\n1.dcm,F,ward\n")
     archive = listed(tmp_path / "images", label_file=sheet, group="patientid")
-    assert (archive.group_tag, archive.groups) == ("PatientID", None)
+    assert (archive.schema.group_tag, archive.groups) == ("PatientID", None)
 
 
 def test_a_column_named_like_a_tag_is_not_inherited_as_the_tag(tmp_path):
     images = write_dicom(tmp_path / "images/1.dcm", 1, PatientID="real").parent
     (sheet := tmp_path / "labels.csv").write_text("id,label,PatientID\n1.dcm,F,pseudonym\n")
     by_column, by_tag = listed(images, label_file=sheet, group="PatientID"), listed(images, group="PatientID")
-    assert listed(images, trained_on(by_column)).group_tag is None
-    assert listed(images, trained_on(by_tag)).group_tag == "PatientID"
+    assert listed(images, trained_on(by_column)).schema.group_tag is None
+    assert listed(images, trained_on(by_tag)).schema.group_tag == "PatientID"
 
 
 def test_a_table_of_paths(tmp_path):
