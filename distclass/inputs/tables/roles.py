@@ -232,10 +232,8 @@ def find_roles(source: Columns, options: ReadOptions) -> Roles:
         role: names.require(wanted, f"--{role}") for role in ROLES if (wanted := options[role]) is not None
     }
     model_schema = options["model_schema"]
-    known = (
-        {names.find(name) for name in model_schema.names} if model_schema and model_schema.named else set()
-    )
-    taken = {*columns.values(), *known}
+    known = model_schema.names if model_schema and model_schema.named else []
+    taken = {*columns.values(), *map(names.find, known)}
     # --categorical is how to say that a column named "group" is a feature.
     features = taken | {names.find(name) for name in options["categorical"]}
     for role in ROLES:
@@ -244,11 +242,9 @@ def find_roles(source: Columns, options: ReadOptions) -> Roles:
             if name is not None and name not in (taken if role == "label" else features):
                 columns[role] = name
 
-    pattern = options["label_pattern"]
-    if pattern is None and model_schema and model_schema.label is not None:
-        pattern = (
-            model_schema.label_pattern if names.find(model_schema.label) == columns.get("label") else None
-        )
+    pattern, trained = options["label_pattern"], model_schema and model_schema.label
+    if pattern is None and model_schema and trained and names.find(trained) == columns.get("label"):
+        pattern = model_schema.label_pattern
     if pattern is not None:
         _compiled(pattern)  # fail before reading
     if options["label_pattern"] and "label" not in columns:

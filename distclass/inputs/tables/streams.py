@@ -110,7 +110,7 @@ def _detect(sample: bytes, is_start: bool = True) -> str | None:
 
     # Nearly any bytes are valid UTF-16, but there the separators and line ends of real text hold zero bytes.
     may_be_wide = is_start and sample.count(0) > 1
-    if may_be_wide:
+    if may_be_wide and (len(sample) % 2 or len(sample) > CHUNK_BYTES // 2):  # it may have been cut
         end = len(sample) // 4 * 4
         while end and not sample[end - 2 : end].isascii():  # end between two characters
             end -= 4

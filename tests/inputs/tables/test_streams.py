@@ -73,6 +73,12 @@ def test_a_character_across_two_chunks(monkeypatch, encoding, shift):
     assert text_of(text.encode(encoding)) == text
 
 
+@pytest.mark.parametrize("encoding", UNICODE)
+@pytest.mark.parametrize("text", ["ID\nµm", "ID\nØ", "a,b\n1,€"])
+def test_a_tiny_file(text, encoding):
+    assert text_of(text.encode(encoding)) == text
+
+
 @pytest.mark.parametrize("word", ["„sehr groß“", "«\xa0café\xa0»", "Ø\xa05", "NESTLÉ®"])
 def test_windows_1252_that_is_partly_utf8_by_chance(word):
     with pytest.warns(DistclassWarning):
