@@ -15,9 +15,7 @@ from sklearn.utils.multiclass import check_classification_targets
 
 from distclass.compute.in_memory import computed
 from distclass.errors import InputError
-from distclass.inputs.tables import Table, read_table, role_values
-from distclass.inputs.tables.limits import MAX_CATEGORIES
-from distclass.inputs.tables.source import header_names, read_options
+from distclass.inputs.tables import MAX_CATEGORIES, Table, header_names, read_options, read_table, role_values
 from distclass.model.alignment import Alignment
 from distclass.model.cases import group_codes
 from distclass.store.schema import Schema

@@ -11,7 +11,7 @@ import pyarrow.compute as pc
 
 from distclass.errors import InputError, quoted
 from distclass.inputs.tables import cells
-from distclass.inputs.tables.source import (
+from distclass.inputs.tables.columns import (
     Batch,
     Columns,
     ReadOptions,

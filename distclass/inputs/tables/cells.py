@@ -11,7 +11,7 @@ import pyarrow.compute as pc
 
 from distclass import messages
 from distclass.errors import InputError, quoted
-from distclass.inputs.tables.source import Columns, shortened
+from distclass.inputs.tables.columns import Columns, shortened
 
 MISSING = ("", "?", "NA", "N/A", "n/a", "NaN", "nan", "#N/A", "<NA>", "NULL")
 # Among numbers these can only mean "missing". Among words they may be a class.

@@ -21,8 +21,7 @@ from pyarrow import csv as arrow_csv
 
 from distclass.errors import InputError
 from distclass.inputs.tables import cells
-from distclass.inputs.tables.header import HEAD_ROWS, find_header, is_blank, is_total, usual_width
-from distclass.inputs.tables.source import (
+from distclass.inputs.tables.columns import (
     UNNAMED,
     Batch,
     Columns,
@@ -31,6 +30,7 @@ from distclass.inputs.tables.source import (
     shortened,
     text_batch,
 )
+from distclass.inputs.tables.header import HEAD_ROWS, find_header, is_blank, is_total, usual_width
 from distclass.inputs.tables.streams import MAX_LINE, TextFile
 from distclass.store.location import Location
 

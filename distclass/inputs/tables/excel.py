@@ -11,18 +11,19 @@ from typing import IO, Any
 
 from distclass import messages
 from distclass.errors import InputError, missing_extra, quoted
-from distclass.inputs.tables.header import HEAD_ROWS, expected_names, find_header, is_blank, is_total
-from distclass.inputs.tables.names import Names, folded
-from distclass.inputs.tables.source import (
+from distclass.inputs.tables.columns import (
     Batch,
     Columns,
+    Names,
     ReadOptions,
     Request,
     block_rows,
+    folded,
     rows_after,
     shortened,
     text_batch,
 )
+from distclass.inputs.tables.header import HEAD_ROWS, expected_names, find_header, is_blank, is_total
 from distclass.inputs.tables.streams import open_bytes, refusing_damage
 from distclass.store.location import Location
 

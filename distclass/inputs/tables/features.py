@@ -11,20 +11,21 @@ import pyarrow as pa
 from distclass.errors import InputError, quoted
 from distclass.inputs.tables import cells, guards
 from distclass.inputs.tables.cells import Notation
-from distclass.inputs.tables.guards import Sample
-from distclass.inputs.tables.names import Names, warn_of_twins
-from distclass.inputs.tables.roles import Roles
-from distclass.inputs.tables.source import (
+from distclass.inputs.tables.columns import (
     MAX_CATEGORIES,
     UNNAMED,
     Batch,
     Columns,
+    Names,
     ReadOptions,
     Request,
     block_rows,
     one_line,
     shortened,
+    warn_of_twins,
 )
+from distclass.inputs.tables.guards import Sample
+from distclass.inputs.tables.roles import Roles
 from distclass.store.schema import Feature
 
 _NUMBER = re.compile(r"[+-]?(0|[1-9][0-9]*)([.,][0-9]+)?(e[+-][0-9]{1,3})?")  # 007 is a name

@@ -14,11 +14,10 @@ from distclass.errors import InputError, quoted, suggestion
 from distclass.inputs.tables import arrays, frames
 from distclass.inputs.tables.arff import open_arff
 from distclass.inputs.tables.cells import looks_numeric
+from distclass.inputs.tables.columns import Batch, Columns, Names, Numbers, ReadOptions, Request
 from distclass.inputs.tables.delimited import SPACES, open_delimited
 from distclass.inputs.tables.excel import open_excel
 from distclass.inputs.tables.libsvm import open_libsvm
-from distclass.inputs.tables.names import Names
-from distclass.inputs.tables.source import Batch, Columns, Numbers, ReadOptions, Request
 from distclass.inputs.tables.streams import check_encoding, read_head, refusing_damage, suffix
 from distclass.store.location import Location
 
@@ -35,7 +34,7 @@ _READERS: dict[str, Callable[[Location, ReadOptions], Columns | Numbers]] = {
     "mat": arrays.open_matlab,
 }
 _DECIMALS = {"decimal-comma": ",", "decimal-point": "."}
-FORMATS = (*_SEPARATORS, *_DECIMALS, *(name for name in _READERS if name not in _SEPARATORS))
+_FORMATS = (*_SEPARATORS, *_DECIMALS, *(name for name in _READERS if name not in _SEPARATORS))
 SELF_NAMED = ("parquet", "feather", "arff")
 _BY_SUFFIX = {
     **dict.fromkeys((".csv", ".tsv", ".tab", ".data"), "csv"),
@@ -112,9 +111,6 @@ def open_table(data: Any, options: ReadOptions) -> Columns | Numbers:
     return replace(source, decimal=mark) if mark and isinstance(source, Columns) else source
 
 
-open_data = open_table  # until all callers use the new name
-
-
 def open_columns(data: Any, options: ReadOptions) -> Columns:
     """Open a Location or a frame, and refuse it unless its columns have names."""
     source = open_table(data, options)
@@ -156,7 +152,7 @@ def _open_location(location: Location, options: ReadOptions) -> Columns | Number
         name = "mat" if _tidied(given) == "matlab" else _tidied(given)
         name = name if name in _READERS else _BY_SUFFIX.get(f".{name}", "")
         if not name:
-            raise InputError(f"--format {given!r} is not known. {suggestion(given, FORMATS)}")
+            raise InputError(f"--format {given!r} is not known. {suggestion(given, _FORMATS)}")
     if options["columns"] and name in SELF_NAMED and options["model_schema"] is None:
         raise InputError(f"{location} names its own columns. Leave out --columns.")
     return _READERS[name](location, options)

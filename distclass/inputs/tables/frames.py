@@ -8,8 +8,7 @@ import numpy as np
 import pyarrow as pa
 
 from distclass.errors import InputError
-from distclass.inputs.tables.roles import arrow_column
-from distclass.inputs.tables.source import (
+from distclass.inputs.tables.columns import (
     UNNAMED,
     Batch,
     Columns,
@@ -19,6 +18,7 @@ from distclass.inputs.tables.source import (
     header_names,
     rows_after,
 )
+from distclass.inputs.tables.roles import arrow_column
 from distclass.inputs.tables.streams import open_bytes, refusing_damage
 from distclass.store.location import Location
 

@@ -11,7 +11,7 @@ import pyarrow.compute as pc
 from distclass import messages
 from distclass.errors import quoted
 from distclass.inputs.tables import cells
-from distclass.inputs.tables.source import Batch, Columns, Request, block_rows
+from distclass.inputs.tables.columns import Batch, Columns, Request, block_rows
 
 MOST_ROWS = 10_000
 FEWEST_ROWS = 200

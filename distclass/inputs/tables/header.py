@@ -9,8 +9,7 @@ from itertools import islice, pairwise
 from distclass import messages
 from distclass.errors import InputError
 from distclass.inputs.tables.cells import MISSING_NUMBER, looks_numeric
-from distclass.inputs.tables.names import folded
-from distclass.inputs.tables.source import ReadOptions, check_width, header_names, shortened
+from distclass.inputs.tables.columns import ReadOptions, check_width, folded, header_names, shortened
 from distclass.store.schema import Schema
 
 Row = Sequence[str]

@@ -12,10 +12,9 @@ import pyarrow as pa
 from distclass import messages
 from distclass.errors import InputError, quoted
 from distclass.inputs.tables import cells
+from distclass.inputs.tables.columns import Columns, Names, ReadOptions, Request, Role, shortened
 from distclass.inputs.tables.formats import open_columns
-from distclass.inputs.tables.names import Names
 from distclass.inputs.tables.roles import RoleColumns, Roles, find_roles
-from distclass.inputs.tables.source import Columns, ReadOptions, Request, Role, shortened
 from distclass.store.location import Location
 
 _EXTENSION = re.compile(r"(\.[a-z][a-z0-9]{1,4})(\.gz)?$", re.IGNORECASE)  # the .5 of 1.2.5 is none

@@ -10,22 +10,24 @@ import pyarrow as pa
 from distclass import messages
 from distclass.errors import InputError
 from distclass.inputs.tables import guards
-from distclass.inputs.tables.features import select_features
-from distclass.inputs.tables.formats import SELF_NAMED, decimal_mark, open_table
-from distclass.inputs.tables.label_sheet import LabelSheet
-from distclass.inputs.tables.names import Names, folded
-from distclass.inputs.tables.roles import RoleColumns, check_ids, find_roles
-from distclass.inputs.tables.source import (
+from distclass.inputs.tables.columns import (
     ROLES,
     Batch,
     Columns,
+    Names,
     Numbers,
     ReadOptions,
     Request,
     Role,
+    folded,
     header_names,
     rows_after,
 )
+from distclass.inputs.tables.features import select_features
+from distclass.inputs.tables.formats import SELF_NAMED, decimal_mark, open_table
+from distclass.inputs.tables.label_sheet import LabelSheet
+from distclass.inputs.tables.roles import RoleColumns, check_ids, find_roles
+from distclass.options.parsing import given_as, warn_unused
 from distclass.store.schema import Feature, Schema
 
 Sink = Callable[[np.ndarray], None]
@@ -77,9 +79,8 @@ def _read_with_sheet(data: Any, options: ReadOptions, sink: Sink) -> Table:
     warn_of_idle_options(own, source, sheet.source)
     group = sheet.roles.columns.get("group")
     if group and own["group"] and folded(group) != folded(own["group"]):
-        _warn_idle(
-            "group", options["group"], f"{source.name}: the groups are {group!r} of {sheet.source.name}"
-        )
+        where = f"on {source.name}: the groups are {group!r} of {sheet.source.name}"
+        warn_unused([given_as("group", options["group"])], where)
     table = _read(source, own, sink)
     if table.ids is None and isinstance(source, Columns):
         raise InputError(f"--label-file needs --id, to name the column that it shares with {source.name}.")
@@ -209,9 +210,8 @@ def warn_of_idle_options(options: ReadOptions, data: Columns | Numbers, sheet: C
         idle |= {role: _unmet(role, data, options) for role in data.vectors}
     if columns is not None or model_schema:
         idle |= _idle_names(Names(data.name, columns or ()), options)
-    for option, value in idle.items():
-        if value:
-            _warn_idle(option, value, data.name)
+    where = f"on {data.name}".replace("on The ", "on the ", 1)
+    warn_unused((given_as(option, value) for option, value in idle.items() if value), where)
 
 
 def _idle_names(columns: Names, options: ReadOptions) -> dict[str, list[str]]:
@@ -230,9 +230,3 @@ def _idle_names(columns: Names, options: ReadOptions) -> dict[str, list[str]]:
         ],
         "categorical": [name for name in names if folded(name) not in categorical],
     }
-
-
-def _warn_idle(option: str, value: Any, name: str) -> None:
-    shown = value if isinstance(value, str) else ",".join(value)
-    name = name.replace("The ", "the ", 1) if name.startswith("The ") else name
-    messages.warn(f"--{option.replace('_', '-')} {shown!r} has no effect on {name}.")

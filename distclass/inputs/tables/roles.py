@@ -11,16 +11,17 @@ import pyarrow.compute as pc
 
 from distclass.errors import InputError
 from distclass.inputs.tables import cells
-from distclass.inputs.tables.names import Names, warn_of_twins
-from distclass.inputs.tables.source import (
+from distclass.inputs.tables.columns import (
     ROLES,
     UNNAMED,
     Batch,
     Columns,
+    Names,
     ReadOptions,
     Role,
     one_line,
     shortened,
+    warn_of_twins,
 )
 from distclass.store.schema import Schema
 

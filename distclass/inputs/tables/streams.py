@@ -20,7 +20,7 @@ import pyarrow as pa
 
 from distclass import messages
 from distclass.errors import InputError
-from distclass.inputs.tables.source import one_line
+from distclass.inputs.tables.columns import one_line
 from distclass.store.location import Location
 
 COMPRESSED = (".gz", ".bz2", ".xz", ".zst", ".zip")
@@ -191,7 +191,9 @@ class _Decoder(io.BufferedIOBase):
                 raise self._refusal(fault, start, chunk, getattr(error, "start", 0)) from error
             if encoding == "cp1252" and not self.given:
                 if stray := _utf8_within(chunk):
-                    raise self._refusal("mixes UTF-8 with Windows-1252", start, chunk, chunk.find(stray))
+                    raise self._refusal(
+                        "mixes UTF-8 with Windows-1252", start, chunk, max(0, chunk.find(stray))
+                    )
                 self.warn(
                     f"{self.location} is not UTF-8, so it is read as Windows-1252. If that is wrong, {self.cure}."
                 )

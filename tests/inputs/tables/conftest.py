@@ -4,7 +4,7 @@ from pathlib import Path
 import numpy as np
 import pytest
 
-from distclass.inputs.tables import Table, delimited, guards, libsvm, read_options, read_table, source
+from distclass.inputs.tables import Table, columns, delimited, guards, libsvm, read_options, read_table
 from distclass.store.location import Location
 
 
@@ -79,5 +79,5 @@ def small_blocks(monkeypatch):
     """Makes a file of a few dozen rows take the paths of a huge one."""
     monkeypatch.setattr(delimited, "BLOCK_CHARACTERS", 150)
     monkeypatch.setattr(libsvm, "BLOCK_CHARACTERS", 20)
-    monkeypatch.setattr(source, "BLOCK_CELLS", 24)
+    monkeypatch.setattr(columns, "BLOCK_CELLS", 24)
     monkeypatch.setattr(guards, "MOST_ROWS", 25)
