@@ -47,6 +47,7 @@ from distclass.inputs.tables import (
     join_label_sheet,
     read_options,
     read_table,
+    warn_of_idle_options,
 )
 from distclass.messages import progress, warn
 from distclass.options.declared import Reading
@@ -419,11 +420,12 @@ class ArchiveSource(Source):
         # --format and --columns describe a table of paths, if there is one.
         of_sheet = options if self.column is None else options | {"format": None, "columns": ()}
         sheet = None if options["label_file"] is None else LabelSheet(of_sheet, needs_group=False)
-        found = (
-            list_images(self.data)
-            if self.column is None
-            else read_paths(self.data, self.name, self.column, options)
-        )
+        if self.column is not None:
+            found = read_paths(self.data, self.name, self.column, options, sheet)
+        else:
+            found = list_images(self.data)
+            if sheet is not None:
+                warn_of_idle_options(options, sheet.source)
         if options["model_schema"] is None and not len(found):
             raise InputError(
                 f"{self.name!r} holds no images. distclass reads PNG, JPEG, TIFF, PGM/PPM, BMP and DICOM."

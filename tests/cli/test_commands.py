@@ -11,6 +11,7 @@ import numpy as np
 import pytest
 
 from distclass.cli import main
+from distclass.store.location import Location
 from tests.samples import cases, read, run_command, run_python
 
 FAST = [
@@ -182,3 +183,35 @@ def test_the_installed_command_draws_bars_on_a_terminal(tmp_path):
     os.close(screen)
     assert process.returncode == 0
     assert all(part in shown.decode() for part in ("Tuning and fitting", "━", "100%"))
+
+
+@pytest.mark.parametrize(
+    ("stop", "is_after", "outcome"),
+    [
+        ("run.json", False, "Nothing was published."),
+        ("latest.json", True, "may have been published."),
+        ("metrics.prom", False, "was published."),
+    ],
+)
+def test_an_interrupt_says_truly_whether_the_run_was_published(
+    command, cases_model, stop, is_after, outcome, monkeypatch
+):
+    Path("job.toml").write_text(
+        f"[predict]\nmodel = '{cases_model}'\ndata = 'cases.csv'\noutput = 'scores'\n"
+    )
+
+    def interrupting(write):
+        def interrupted(*arguments):
+            is_due = any(str(each).endswith(stop) for each in arguments[:2])
+            if is_after or not is_due:
+                write(*arguments)
+            if is_due:
+                raise KeyboardInterrupt
+
+        return interrupted
+
+    monkeypatch.setattr(os, "replace", interrupting(os.replace))
+    monkeypatch.setattr(Location, "write_bytes", interrupting(Location.write_bytes))
+    status, _, said = command("run", "job.toml")
+    assert status == 130 and said.strip().endswith(outcome)
+    assert Path("scores/latest.json").exists() == ("Nothing was published" not in said)

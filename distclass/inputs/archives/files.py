@@ -28,6 +28,7 @@ from distclass.inputs.listing import (
 )
 from distclass.inputs.tables import (
     Columns,
+    LabelSheet,
     Names,
     Numbers,
     ReadOptions,
@@ -39,6 +40,7 @@ from distclass.inputs.tables import (
     open_columns,
     open_table,
     tidy,
+    warn_of_idle_options,
 )
 from distclass.messages import note
 from distclass.store.location import Location
@@ -226,9 +228,10 @@ def _as_paths(root: Location, values: pa.Array) -> list[bytes]:
     ]
 
 
-def read_paths(table: Any, name: str, column: str, options: ReadOptions) -> Archive:
+def read_paths(table: Any, name: str, column: str, options: ReadOptions, sheet: LabelSheet | None) -> Archive:
     """List the images that a table names. Without a column of ids, the paths are the ids."""
     source, root = open_columns(table, options), _root_of(table)
+    warn_of_idle_options(options, source, sheet and sheet.source)
     roles = find_roles(source, _own_options(source, options))
     roles = replace(roles, columns={"id": column, **roles.columns}, row_names=None)
     columns, paths = RoleColumns(source, roles), []
