@@ -71,7 +71,8 @@ def spanning_forest(first: np.ndarray, second: np.ndarray, weights: np.ndarray, 
     order = np.argsort(-weights, kind="stable")[: np.count_nonzero(weights > 0)]
     # One more node, joined to every feature by the costliest edges, makes the forest a single tree.
     ends = np.append(first[order], np.full(width, width)), np.append(second[order], np.arange(width))
-    costs = sparse.csr_array((np.arange(1.0, len(order) + width + 1), ends), (width + 1, width + 1))
+    places = np.array(ends, np.int32)  # all that SciPy 1.16's spanning tree takes
+    costs = sparse.csr_array((np.arange(1.0, len(order) + width + 1), tuple(places)), (width + 1, width + 1))
     _, parent = csgraph.breadth_first_order(csgraph.minimum_spanning_tree(costs), width, directed=False)
     return np.where(parent[:width] == width, NOTHING, parent[:width]).astype(np.int64)
 
