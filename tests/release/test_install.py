@@ -84,4 +84,4 @@ def test_a_missing_extra_is_named_with_its_install_command(data, extra, environm
     variables = os.environ | {"FSSPEC_S3_ENDPOINT_URL": "http://127.0.0.1:9"}
     command = [environment / "bin/distclass", "ingest", data, "store"]
     done = subprocess.run(command, cwd=tmp_path, env=variables, capture_output=True, text=True)
-    assert f"pip install 'distclass[{extra}]'" in done.stderr
+    assert f'In a clone of distclass, run: pip install ".[{extra}]"' in done.stderr
