@@ -2,8 +2,9 @@ PYTHON ?= python3
 VENV ?= .venv
 BIN := $(VENV)/bin
 PYTEST := $(BIN)/python -m pytest --numprocesses auto --maxprocesses 4 --dist loadfile
+INSTALL := $(BIN)/python -m pip install --quiet $(if $(PINS),--constraint $(PINS))
 
-.PHONY: demo test test-slow lint bench
+.PHONY: demo test test-slow test-oldest lint bench
 
 demo: $(VENV)/.has-distclass
 	$(BIN)/distclass demo
@@ -13,6 +14,12 @@ test: $(VENV)/.has-test
 
 test-slow: $(VENV)/.has-test
 	$(PYTEST) -m slow
+
+# The quick tests, with each dependency at its lower bound.
+test-oldest:
+	mkdir -p $(VENV)-oldest
+	$(PYTHON) .ci/oldest.py > $(VENV)-oldest/pins.txt
+	$(MAKE) test VENV=$(VENV)-oldest PINS=$(VENV)-oldest/pins.txt
 
 lint: $(VENV)/.has-test $(VENV)/.has-lint
 	$(BIN)/ruff check .
@@ -29,9 +36,9 @@ $(BIN)/python:
 	$(BIN)/python -m pip install --quiet "pip>=25.1"
 
 $(VENV)/.has-distclass: pyproject.toml | $(BIN)/python
-	$(BIN)/python -m pip install --quiet --editable .
+	$(INSTALL) --editable .
 	@touch $@
 
 $(VENV)/.has-%: $(VENV)/.has-distclass
-	$(BIN)/python -m pip install --quiet --editable ".[dicom,excel,s3]" --group $*
+	$(INSTALL) --editable ".[dicom,excel,s3]" --group $*
 	@touch $@
