@@ -116,7 +116,6 @@ def evaluation(result: Result) -> Iterator[str]:
     yield from table([("", *(wording.METRICS[name].title for name in metrics)), *rows])
     yield ""
     yield from wording.verdict(result)
-    yield from wording.cautions(result)
     if groups := result.get("per_group"):
         metric = wording.headline_metric(result)
         yield (

@@ -24,6 +24,7 @@ from distclass.members.protocol import Arrays, Fitted, Params, Tuned, Verdict
 from distclass.members.svm.grid import paths
 from distclass.members.svm.member import SVM, decisions
 from distclass.members.svm.sizing import MAX_CLASSES
+from distclass.model.decision import Decision
 from distclass.model.preprocess import survey
 from distclass.scoring.arrays import Output, Scorer, answer_now
 
@@ -284,7 +285,9 @@ class SVMClassifier(Classifier):
         )
 
     def _pick_labels(self) -> Any:
-        return _most_probable if self._is_calibrated else partial(_winners, len(self.classes_))
+        if self._is_calibrated:
+            return partial(_decided, Decision(tuple(self.classes_)))
+        return partial(_winners, len(self.classes_))
 
 
 def _column_moments(training: Training, levels: np.ndarray) -> Moments:
@@ -304,8 +307,8 @@ def _gamma(given: Any, moments: Moments) -> Any:
     return 1 / (moments.mean.size * of_all_cells) if of_all_cells > 0 else 1.0
 
 
-def _most_probable(verdict: Verdict) -> np.ndarray:
-    return verdict.memberships.argmax(axis=1)
+def _decided(decision: Decision, verdict: Verdict) -> np.ndarray:
+    return decision.decide(verdict.memberships)
 
 
 def _winners(n_classes: int, values: np.ndarray) -> np.ndarray:

@@ -1,15 +1,20 @@
-"""All of `train` on the training side of each split, then `predict` on its test side."""
+"""Run all of `train` on the training side of each split, then `predict` on its test side, several at once."""
 
+import threading
+from collections.abc import Callable, Sequence
+from concurrent.futures import CancelledError, ThreadPoolExecutor, as_completed, wait
 from dataclasses import dataclass, replace
 from functools import partial
+from typing import Any, TypeVar
 
 import numpy as np
 import pyarrow as pa
 
+from distclass.compute.graph import Graph, Node
 from distclass.compute.plan import Budget
 from distclass.compute.runner import Runner
-from distclass.evaluation.side_by_side import side_by_side
 from distclass.evaluation.splits import Design, Split
+from distclass.messages import gathering, progress, quietly, warn
 from distclass.model.cases import Cases
 from distclass.model.fitting import fit_model
 from distclass.model.fused import TrainingRecord
@@ -19,9 +24,11 @@ from distclass.scoring.per_group import with_columns
 from distclass.store.feature_store import Dataset
 
 _MOST_AT_ONCE = 16
-_BYTES_A_CELL = (
-    32  # that a fit keeps on the cluster: the rows as read, as scaled, and what members make of them
-)
+# A fit keeps this much on the cluster: the rows as read, as scaled, and what members make of them.
+_BYTES_A_CELL = 32
+Item = TypeVar("Item")
+Result = TypeVar("Result")
+_SECONDS_TO_WITHDRAW = 2  # for the threads to take their tasks off the cluster, before the client may close
 
 
 @dataclass(frozen=True)
@@ -50,7 +57,7 @@ def run_trials(runner: Runner, design: Design, cases: Cases, tested: Dataset, re
 
 
 def _at_once(cases: Cases, budget: Budget) -> int:
-    """Enough fits to keep every thread busy while one waits for the client, as far as memory goes."""
+    """Count enough fits to keep every thread busy while one waits for the client, as far as memory goes."""
     room = budget.threads * budget.task_memory // (cases.matrix.rows * cases.matrix.width * _BYTES_A_CELL)
     return max(1, min(_MOST_AT_ONCE, budget.threads + 1, room))
 
@@ -70,3 +77,58 @@ def _trial(runner: Runner, split: Split, cases: Cases, tested: Dataset, recipe: 
 def _in_input_order(trials: list[_Trial]) -> pa.Table:
     order = np.argsort(np.concatenate([trial.rows for trial in trials]))
     return pa.concat_tables(trial.table for trial in trials).take(order)
+
+
+def side_by_side(
+    runner: Runner,
+    work: Callable[[Runner, Item], Result],
+    items: Sequence[Item],
+    at_once: int,
+    description: str,
+) -> list[Result]:
+    """Work on several items on one cluster, each from a thread of the client, and return the results in order.
+
+    The first error, or Ctrl-C, abandons all the others.
+    """
+    shared = _Abandonable(runner)
+
+    def run(item: Item) -> tuple[Result, list[str]]:
+        with quietly(), gathering(silent=True) as journal:
+            return work(shared, item), journal.warnings
+
+    pool, futures = ThreadPoolExecutor(at_once, "distclass-fold"), []
+    try:
+        with progress(description, len(items)) as advance:
+            for item in items:
+                futures.append(pool.submit(run, item))
+            for future in as_completed(futures):
+                future.result()
+                advance(1)
+        for text in (text for future in futures for text in future.result()[1]):  # in the items' order
+            warn(text)
+        return [future.result()[0] for future in futures]
+    finally:
+        pool.shutdown(wait=False, cancel_futures=True)
+        shared.abandoned.set()
+        wait([future for future in futures if future.running()], _SECONDS_TO_WITHDRAW)
+
+
+class _Abandonable(Runner):
+    """A runner cancels its graph when the report of its progress raises, which is how another thread stops it."""
+
+    def __init__(self, runner: Runner) -> None:
+        self._runner = runner
+        self.abandoned = threading.Event()
+
+    @property
+    def budget(self) -> Budget:
+        return self._runner.budget
+
+    def _compute(self, graph: Graph, nodes: Sequence[Node], reached: Callable[[float], None]) -> list[Any]:
+        def go_on(share: float) -> None:
+            if self.abandoned.is_set():
+                raise CancelledError
+            reached(share)
+
+        go_on(0)
+        return self._runner._compute(graph, nodes, go_on)

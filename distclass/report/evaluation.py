@@ -1,41 +1,33 @@
 """The page of an evaluation, from its result and the answers behind it."""
 
-from dataclasses import dataclass
 from typing import Any
 
 import numpy as np
 import pyarrow as pa
 
+from distclass.evaluation.metrics import BASELINE, FUSED, LabelledPredictions
+from distclass.evaluation.study import Evaluation
 from distclass.report import figures, wording
 from distclass.report.page import figure_text, render
 
-Result = dict[str, Any]
 _MISTAKES, _CONFUSIONS = 20, 10
 
 
-@dataclass(frozen=True)
-class Evidence:
-    """The judged cases. Labels are positions among the result's `classes`."""
-
-    truth: np.ndarray
-    posteriors: dict[str, list[np.ndarray]]  # for "fused" and each member: one array a repeat
-    cases: pa.Table  # id and group
-
-    def pooled(self, classifier: str) -> tuple[np.ndarray, np.ndarray]:
-        """The truth and the posteriors of all repeats, end to end."""
-        repeats = self.posteriors[classifier]
-        return np.tile(self.truth, len(repeats)), np.concatenate(repeats)
-
-
-def evaluation_page(result: Result, evidence: Evidence) -> bytes:
-    names, headline, groups = (
-        list(result["classes"]),
-        wording.headline_metric(result),
-        result.get("per_group"),
-    )
-    pooled = {name: evidence.pooled(name) for name in evidence.posteriors}
-    focus = _focus(result, pooled["fused"][1].shape[1])
-    mistakes, wrong_cases = _mistakes(evidence, names)
+def evaluation_page(result: wording.Result, evaluation: Evaluation) -> bytes:
+    """Render report.html. `result` is the evaluation's JSON, so that both state the same figures."""
+    labelled, headline, groups = evaluation.labelled, wording.headline_metric(result), result.get("per_group")
+    names, matrix = labelled.names, np.array(evaluation.scores.confusion)
+    # The curves pool the repeats.
+    truth = np.tile(labelled.truth, len(labelled.answers[FUSED]))
+    labels = np.concatenate([answer.labels for answer in labelled.answers[FUSED]])
+    pooled = {
+        name: (truth, np.concatenate([answer.posteriors for answer in answers]))
+        for name, answers in labelled.answers.items()
+        if name != BASELINE
+    }
+    # The one class that the curves are about, if there is one.
+    focus = 1 if labelled.positive is None and labelled.n_classes == 2 else labelled.positive
+    mistakes, wrong_cases = _mistakes(labelled, evaluation.table.select(["id", "group"]))
     return render(
         "evaluation.html",
         result=result,
@@ -48,21 +40,14 @@ def evaluation_page(result: Result, evidence: Evidence) -> bytes:
         comparison=figures.comparison(result, headline),
         confusion=figures.confusion(result["fused"]["confusion"], names),
         group_confusion=groups and figures.confusion(groups["fused"]["confusion"], names),
-        confusions=_commonest_confusions(np.array(result["fused"]["confusion"]), names),
-        precision=_precision(np.array(result["fused"]["confusion"]), names),
-        roc=figures.roc_of_classes(*pooled["fused"], names) if focus is None else figures.roc(pooled, focus),
-        calibration=figures.calibration(*pooled["fused"], focus),
+        confusions=_commonest_confusions(matrix, names),
+        precision=_precision(matrix, names),
+        roc=figures.roc_of_classes(*pooled[FUSED], names) if focus is None else figures.roc(pooled, focus),
+        calibration=figures.calibration(*pooled[FUSED], labels, focus),
         grids=figures.grid_figures(result["members"]),
         mistakes=mistakes,
         wrong_cases=wrong_cases,
     )
-
-
-def _focus(result: Result, n_classes: int) -> int | None:
-    """The one class that the curves are about, if there is one."""
-    if result["positive"] is not None:
-        return list(result["classes"]).index(result["positive"])
-    return 1 if n_classes == 2 else None
 
 
 def _precision(matrix: np.ndarray, names: list[str]) -> dict[str, float | None]:
@@ -84,19 +69,20 @@ def _commonest_confusions(matrix: np.ndarray, names: list[str]) -> list[dict[str
     ]
 
 
-def _mistakes(evidence: Evidence, names: list[str]) -> tuple[list[dict[str, Any]], int]:
-    """The worst cases, each once with its most confident wrong answer; and how many were ever wrong."""
-    posteriors = np.stack(evidence.posteriors["fused"])
-    labels = posteriors.argmax(axis=2)
-    wrong = labels != evidence.truth
-    boldness = np.where(wrong, posteriors.max(axis=2), 0)
+def _mistakes(labelled: LabelledPredictions, cases: pa.Table) -> tuple[list[dict[str, Any]], int]:
+    """List the worst cases, each once with its most confident wrong answer, and count those ever wrong."""
+    answers, names = labelled.answers[FUSED], labelled.names
+    labels = np.stack([answer.labels for answer in answers])
+    posteriors = np.stack([answer.posteriors for answer in answers])
+    wrong = labels != labelled.truth
+    boldness = np.where(wrong, np.take_along_axis(posteriors, labels[..., None], 2)[..., 0], -1)
     count = int(wrong.any(axis=0).sum())
     found = []
     for case in np.argsort(-boldness.max(axis=0), kind="stable")[: min(_MISTAKES, count)]:
-        repeat, truth = boldness[:, case].argmax(), evidence.truth[case]
+        repeat, truth = boldness[:, case].argmax(), labelled.truth[case]
         found.append(
             {
-                **evidence.cases.slice(case, 1).to_pylist()[0],
+                **cases.slice(labelled.rows[case], 1).to_pylist()[0],
                 "truth": names[truth],
                 "label": names[labels[repeat, case]],
                 "confidence": boldness[repeat, case],

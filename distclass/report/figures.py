@@ -97,10 +97,10 @@ def roc_of_classes(truth: np.ndarray, posteriors: np.ndarray, names: list[str]) 
         return inline_image(figure, "ROC curve of each class against the rest")
 
 
-def calibration(truth: np.ndarray, posteriors: np.ndarray, focus: int | None) -> Markup:
-    """Of one class's posterior, or else of the confidence in whichever class was answered."""
+def calibration(truth: np.ndarray, posteriors: np.ndarray, labels: np.ndarray, focus: int | None) -> Markup:
+    """Draw the calibration of one class's posterior, or else of the confidence in the decided `labels`."""
     if focus is None:
-        stated, came_true = posteriors.max(axis=1), posteriors.argmax(axis=1) == truth
+        stated, came_true = posteriors[np.arange(len(labels)), labels], labels == truth
     else:
         stated, came_true = posteriors[:, focus], truth == focus
     with drawing(4.8, 4.8) as figure:

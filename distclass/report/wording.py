@@ -3,10 +3,10 @@
 from collections.abc import Iterator
 from typing import Any, NamedTuple
 
+from distclass.evaluation.study import counted
 from distclass.report.page import decimal, percent
 
 Result = dict[str, Any]
-_POOR_RECALL, _RARE_SHARE, _FEW_UNITS = 0.5, 0.5, 20
 
 
 class Metric(NamedTuple):
@@ -40,7 +40,7 @@ _SCALES = {
 
 
 def headline_metric(result: Result) -> str:
-    """The one that the settings were chosen for."""
+    """Name the metric that the settings were chosen for."""
     return "balanced_accuracy" if result["class_weight"] == "balanced" else "accuracy"
 
 
@@ -55,7 +55,7 @@ def span(metric: str, interval: list[float] | None) -> str:
 
 
 def change(metric: str, number: float | None) -> str:
-    """A difference, in points where the metric is a rate."""
+    """Format a difference, in points where the metric is a rate."""
     if number is None:
         return decimal(None)
     return (f"{100 * number:+z.1f}" if METRICS[metric].is_rate else f"{number:+z.3f}").replace("-", "−")
@@ -102,21 +102,6 @@ def verdict(result: Result) -> Iterator[str]:
         )
 
 
-def cautions(result: Result) -> Iterator[str]:
-    """What the headline figure hides."""
-    counts, recall = result["classes"], result["fused"]["recall"]
-    rare = [name for name, count in counts.items() if 0 < count < _RARE_SHARE * result["rows"] / len(counts)]
-    missed = min(rare, key=recall.get, default=None)
-    if missed is not None and recall[missed] < _POOR_RECALL:
-        cure = " --set class_weight=balanced trades accuracy for the recall of rare classes."
-        yield (
-            f"The recall of “{missed}” is only {percent(recall[missed])}, on {_counted(counts[missed], 'case')}."
-            + (cure if result["class_weight"] == "none" else "")
-        )
-    if (units := result["groups"] or result["rows"]) < _FEW_UNITS:
-        yield f"With only {_counted(units, 'group' if result['groups'] else 'case')}, the intervals are rough."
-
-
 def group_rule(result: Result) -> str:
     positive = result["positive"]
     if result["per_group"]["rule"] == "mean":
@@ -131,11 +116,11 @@ def group_rule(result: Result) -> str:
     truth = "the highest of its labels" if result["ordinal"] else "its commonest label"
     if positive is not None:
         truth = f"“{positive}” if any row is" + (f", else {truth}" if len(result["classes"]) > 2 else "")
-    return f"{verdict} In {_counted(mixed, 'group')} the rows' labels disagree; such a group's true class is {truth}."
+    return f"{verdict} In {counted(mixed, 'group')} the rows' labels disagree; such a group's true class is {truth}."
 
 
 def method(result: Result) -> str:
-    """A paragraph that could stand in a paper."""
+    """Describe the method in a paragraph that could stand in a paper."""
     parts = (_holding_out, _without_group, _training, _fusing, _measuring)
     return " ".join(filter(None, (part(result) for part in parts)))
 
@@ -148,10 +133,10 @@ def _standing(other: Result, metric: str) -> str:
 
 
 def _holding_out(result: Result) -> str:
-    groups = f" in {_counted(result['groups'], 'group')}" if result["groups"] else ""
-    cases = f"{_counted(result['rows'], 'case')}{groups}"
+    groups = f" in {counted(result['groups'], 'group')}" if result["groups"] else ""
+    cases = f"{counted(result['rows'], 'case')}{groups}"
     measured = f" from the {result['extractor']['name']} extractor" if result["extractor"] else ""
-    features = _counted(result["features"], "feature") + measured
+    features = counted(result["features"], "feature") + measured
     if result["test"]:
         times = f", {result['repeats']} times with different seeds," if result["repeats"] > 1 else ""
         return (
@@ -170,7 +155,7 @@ def _without_group(result: Result) -> str:
     if not (rows := result.get("rows_without_group")):
         return ""
     return (
-        f"The group of {_counted(rows, 'case')} was unknown; each such case counted as a group of its own, "
+        f"The group of {counted(rows, 'case')} was unknown; each such case counted as a group of its own, "
         "and may share a patient with the other side of a split."
     )
 
@@ -210,7 +195,3 @@ def _measuring(result: Result) -> str:
         "they are exact binomial bounds. "
         f"Software: {result['written_by']}, seed {result['seed']}."
     )
-
-
-def _counted(count: int, noun: str) -> str:
-    return f"{count:,} {noun}{'' if count == 1 else 's'}"

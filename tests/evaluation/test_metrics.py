@@ -1,23 +1,25 @@
 """The bootstrap's weighted counts, held against scikit-learn on the same resamples written out row by row."""
 
 from dataclasses import replace
-from types import SimpleNamespace
 
 import numpy as np
 import pytest
 
-from distclass.evaluation import bootstrap, summary
-from distclass.evaluation.answers import Answer, Exam
-from distclass.evaluation.metrics import measure
+from distclass.evaluation.metrics import Answer, LabelledPredictions, WeightedMeasure, measure
+from distclass.evaluation.scores import Scorecard, Tuning
 from distclass.model.decision import Decision
 from distclass.model.fused import MemberRecord
 
 
-def exam_of(truth, units, n_classes, **answers):
+def labelled_of(truth, units, n_classes, **answers):
     names = [str(label) for label in range(max(n_classes, truth.max() + 1))]
     majority = Answer.decided(Decision(()), np.full((len(truth), n_classes), 1 / n_classes))
     answers = {name: [answer] for name, answer in {**answers, "baseline": majority}.items()}
-    return Exam(names, n_classes, 1, True, np.arange(len(truth)), truth, units, answers)
+    return LabelledPredictions(names, n_classes, 1, True, np.arange(len(truth)), truth, units, answers)
+
+
+def scores_of(*given, **answers):
+    return Scorecard.of(labelled_of(*given, **answers), 0, "").to_json()
 
 
 def guesses(truth, right):
@@ -31,11 +33,14 @@ def test_weighted_counts_equal_scikit_learn(n_classes, n_labels):
     truth, units = random.integers(n_labels, size=80), np.arange(80) % 30
     votes = random.multinomial(4, np.ones(n_classes) / n_classes, size=80) / 4  # many ties, and zeros
     answer = Answer(random.integers(n_classes, size=80), votes)
-    exam, weights = exam_of(truth, units, n_classes), random.multinomial(30, np.ones(30) / 30, size=4).T
-    found = bootstrap.WeightedMeasure(exam, answer)(weights.astype(float))
+    labelled, weights = (
+        labelled_of(truth, units, n_classes),
+        random.multinomial(30, np.ones(30) / 30, size=4).T,
+    )
+    found = WeightedMeasure(labelled, answer)(weights.astype(float))
     for draw in range(4):
         rows = np.repeat(np.arange(80), weights[units, draw])
-        expected = measure(replace(exam, truth=truth[rows]), Answer(answer.labels[rows], votes[rows]))
+        expected = measure(replace(labelled, truth=truth[rows]), Answer(answer.labels[rows], votes[rows]))
         assert found.keys() == expected.keys()
         for name, value in expected.items():
             np.testing.assert_allclose(found[name][draw], value, atol=1e-12, err_msg=name)
@@ -46,7 +51,7 @@ def test_copies_within_a_group_do_not_narrow_the_interval():
     truth, answer = groups % 2, guesses(groups % 2, groups < 70)
 
     def width(units):
-        scores = summary.scores(exam_of(truth, units, 2, fused=answer), 0, "")
+        scores = scores_of(truth, units, 2, fused=answer)
         return np.ptp(scores["fused"]["intervals"]["accuracy"])
 
     binomial = 2 * 1.96 * np.sqrt(0.7 * 0.3 / 100)
@@ -57,7 +62,7 @@ def test_copies_within_a_group_do_not_narrow_the_interval():
 def test_differences_are_paired():
     rows = np.arange(200)
     fused, worse = guesses(rows % 2, rows < 140), guesses(rows % 2, rows < 132)
-    scores = summary.scores(exam_of(rows % 2, rows, 2, fused=fused, same=fused, worse=worse), 0, "")
+    scores = scores_of(rows % 2, rows, 2, fused=fused, same=fused, worse=worse)
     same, worse = scores["members"]["same"], scores["members"]["worse"]
     assert same["fused_minus"]["intervals"]["accuracy"] == [0, 0]
     assert worse["intervals"]["accuracy"][1] > scores["fused"]["accuracy"]
@@ -66,14 +71,14 @@ def test_differences_are_paired():
 
 def test_a_perfect_rate_still_has_an_interval():
     truth = np.repeat([0, 1], 20)
-    scores = summary.scores(exam_of(truth, np.arange(40) // 2, 2, fused=guesses(truth, truth == 0)), 0, "")
+    scores = scores_of(truth, np.arange(40) // 2, 2, fused=guesses(truth, truth == 0))
     assert scores["fused"]["intervals"]["specificity"] == pytest.approx([0.6915, 1], abs=1e-4)
     assert scores["fused"]["intervals"]["recall"]["1"] == pytest.approx([0, 0.3085], abs=1e-4)
 
 
 def test_what_one_class_or_one_group_cannot_define_is_null():
     truth = np.zeros(10, int)
-    fused = summary.scores(exam_of(truth, truth, 2, fused=guesses(truth, np.arange(10) < 8)), 0, "")["fused"]
+    fused = scores_of(truth, truth, 2, fused=guesses(truth, np.arange(10) < 8))["fused"]
     assert fused["accuracy"] == 0.8
     assert [fused["auc"], fused["sensitivity"], fused["recall"]["1"], fused["intervals"]["accuracy"]] == [
         None
@@ -83,9 +88,9 @@ def test_what_one_class_or_one_group_cannot_define_is_null():
 def test_grids_are_averaged_only_over_fits_that_tried_the_same():
     def training(cost, score, converged=True):
         grid = [{"params": {"C": cost}, "cv_accuracy": score, "converged": converged}]
-        return SimpleNamespace(members={"svm": MemberRecord({"C": cost}, score, score, grid)})
+        return MemberRecord({"C": cost}, score, score, grid)
 
-    found = summary.tuning([training(2, 0.1), training(1, 0.5), training(1, 0.75)], "svm")
+    found = Tuning.of([training(2, 0.1), training(1, 0.5), training(1, 0.75)]).to_json()
     assert found["grid"] == [{"params": {"C": 1}, "cv_accuracy": 0.625}]
     assert found["chosen"] == [{"params": {"C": 1}, "fits": 2}, {"params": {"C": 2}, "fits": 1}]
-    assert summary.tuning([training(1, 0.9, converged=False)], "svm")["grid"][0]["cv_accuracy"] is None
+    assert Tuning.of([training(1, 0.9, converged=False)]).to_json()["grid"][0]["cv_accuracy"] is None

@@ -13,8 +13,8 @@ from distclass.compute.matrix import InMemory
 from distclass.compute.runner import ClusterRunner, Runner
 from distclass.errors import InputError
 from distclass.evaluation import splits
-from distclass.evaluation.leaks import ungrouped_warnings
-from distclass.evaluation.side_by_side import side_by_side
+from distclass.evaluation.splits import ungrouped_warnings
+from distclass.evaluation.trials import side_by_side
 from distclass.inputs.tables import guards
 from distclass.messages import note
 from distclass.model.cases import Cases

@@ -28,7 +28,7 @@ def patients(rows=90, seed=0, prefix="P"):
 @pytest.fixture(scope="module", autouse=True)
 def no_page():
     with pytest.MonkeyPatch.context() as patch:
-        patch.setattr(verb, "evaluation_page", lambda result, evidence: b"page")
+        patch.setattr(verb, "evaluation_page", lambda result, evaluation: b"page")
         yield
 
 

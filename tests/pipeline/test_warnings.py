@@ -77,6 +77,17 @@ def test_what_the_outer_folds_warn_of_is_said_once_and_reported(client, tmp_path
     assert_reported(result, tmp_path / "report")
 
 
+def test_what_the_headline_figure_hides_is_a_warning_like_any_other(client, tmp_path):
+    X, y = np.random.default_rng(0).normal(size=(120, 2)), np.arange(120) % 12 == 0
+    how = {"members": "knn", "settings": {"knn.k": 31}, "outer_folds": 3, "client": client}
+    result = heard(distclass.evaluate, X, tmp_path / "report", y=y, groups=np.arange(120) // 8, **how)
+    recall, few = result["warnings"][-2:]
+    assert recall.startswith("The recall of “True” is only 0.0%, on 10 cases. --set class_weight=balanced")
+    assert few == "With only 15 groups, the intervals are rough."
+    assert_reported(result, tmp_path / "report")
+    assert (tmp_path / "report/report.html").read_text().count(few) == 1
+
+
 @pytest.mark.filterwarnings("ignore::distclass.DistclassWarning")
 def test_a_filter_hides_no_warning_from_the_result(tmp_path):
     result = distclass.ingest(cases(), tmp_path / "store", settings={"svm.C": 1})

@@ -89,3 +89,10 @@ def test_matplotlib_is_imported_only_to_draw_and_pyplot_never():
         "print('matplotlib' in sys.modules, 'matplotlib.pyplot' in sys.modules)"
     )
     assert run_python("-c", script).stdout.split() == ["False", "True", "False"]
+
+
+def test_calibration_follows_the_decided_labels_not_the_likeliest(monkeypatch):
+    seen = []
+    monkeypatch.setattr(figures, "reliability", lambda *given: seen.extend(given) or ([0], [0]))
+    figures.calibration(np.array([1, 0]), np.array([[0.7, 0.3], [0.6, 0.4]]), np.array([1, 1]), None)
+    assert [each.tolist() for each in seen] == [[0.3, 0.4], [True, False]]
