@@ -14,8 +14,9 @@ from distclass.errors import InputError
 from distclass.nightly.output import JobOutput
 from distclass.nightly.segments import KEY_COLUMNS, SEGMENT, STEM, DamagedSegment, Segments
 from distclass.store import publish
+from distclass.store.arrays import verify_arrays
 from distclass.store.feature_store import (
-    COLUMNS,
+    OWN_FILES,
     Dataset,
     MatrixWriter,
     finish_store,
@@ -27,10 +28,8 @@ from distclass.store.location import Location
 _KINDS = ("features", "scores")
 _KEY = re.compile(r"[0-9a-f]{16}")
 _STORE = re.compile(rf"{STEM}\.zarr")
-_STORE_FILES = re.compile(rf"((X|({'|'.join(COLUMNS)})(_missing)?)/)?(zarr\.json|c(\.\d+)+)")
-_CACHE_FILES = re.compile(
-    f"{SEGMENT.pattern}|{publish.TEMPORARY.pattern}|{_STORE.pattern}/{_STORE_FILES.pattern}"
-)
+_STORE_FILES = re.compile(OWN_FILES)
+_CACHE_FILES = re.compile(f"{SEGMENT.pattern}|{publish.TEMPORARY.pattern}|{_STORE.pattern}/({OWN_FILES})")
 
 Selection = list[tuple[Dataset, np.ndarray]]  # some rows, ascending, of each of some data sets
 
@@ -90,9 +89,7 @@ class FeatureCache:
 
     def is_whole(self, name: str) -> bool:
         try:
-            for array in stored_arrays(self.open(name)):
-                for rows in array.chunks:
-                    array.read(rows)
+            verify_arrays(stored_arrays(self.open(name)))
         except (InputError, DamagedSegment):
             return False
         return True

@@ -24,7 +24,7 @@ def keep_model(attempt: Attempt, source: Location) -> Location:
     files.verify()
     _remove(kept)
     with publish.publishing(kept, OUTPUT, work=attempt.work) as folder:
-        _copy(source, folder)
+        publish.copy_files(source, folder, filter(_MODEL_FILES.fullmatch, source.files()), OUTPUT)
         if not _is_whole(folder, files.model_id):
             raise InputError(f"{source!r} was replaced while it was being read. Run the job again.")
     return kept
@@ -51,14 +51,6 @@ def _is_whole(location: Location, model_id: str) -> bool:
     except InputError:
         return False
     return files.model_id == model_id
-
-
-def _copy(source: Location, target: Location) -> None:
-    for name in sorted(
-        filter(_MODEL_FILES.fullmatch, source.files()), key=lambda name: name == OUTPUT.marker
-    ):
-        (target / name).parent.make_dir()
-        (target / name).write_bytes((source / name).read_bytes())
 
 
 def _remove(model: Location) -> None:

@@ -13,6 +13,7 @@ from distclass.options.keywords import verb
 from distclass.options.parsing import PathLike
 from distclass.scoring.tally import Tally
 from distclass.store import feature_store, model_files, predictions
+from distclass.store.arrays import verify_arrays
 from distclass.store.location import Location
 
 
@@ -65,11 +66,7 @@ def inspect(path: PathLike, **options: Unpack[InspectOptions]) -> dict[str, Any]
 def _store(location: Location, verify: bool) -> dict[str, Any]:
     dataset = feature_store.open_store(location)
     if verify:
-        chunks = [(array, rows) for array in feature_store.stored_arrays(dataset) for rows in array.chunks]
-        with progress("Verifying", len(chunks)) as advance:
-            for array, rows in chunks:
-                array.read(rows)
-                advance(1)
+        verify_arrays(feature_store.stored_arrays(dataset), "Verifying")
     layout = {
         "dtype": dataset.X.dtype.name,
         "chunk_rows": dataset.X.chunk_rows,

@@ -9,7 +9,7 @@ import hashlib
 import json
 import math
 import uuid
-from collections.abc import Callable, Iterator
+from collections.abc import Callable, Iterable, Iterator
 from dataclasses import dataclass, field
 from typing import Any
 
@@ -17,6 +17,7 @@ import numpy as np
 from numcodecs import CRC32C, Blosc, VLenUTF8
 
 from distclass.errors import InputError
+from distclass.messages import progress
 from distclass.store.cache import cache
 from distclass.store.formats import read_json
 from distclass.store.location import Location
@@ -148,6 +149,15 @@ class StoredArray:
                 f"Chunk {chunk.name} of {self.location!r} is damaged: {reason}. "
                 "Restore it from a copy, or make it again."
             ) from error
+
+
+def verify_arrays(arrays: Iterable[StoredArray], description: str | None = None) -> None:
+    """Read every chunk, which checks it against its checksum."""
+    chunks = [(array, rows) for array in arrays for rows in array.chunks]
+    with progress(description, len(chunks)) as advance:
+        for array, rows in chunks:
+            array.read(rows)
+            advance(1)
 
 
 def create_group(location: Location, attributes: dict[str, Any] | None = None) -> None:

@@ -17,6 +17,7 @@ from distclass.store.schema import Schema
 
 FORMAT = Format("feature store", 1)
 COLUMNS = ("id", "label", "group", "error", "source_version")
+OWN_FILES = rf"zarr\.json|(X|{'|'.join(COLUMNS)})(_missing)?/{ARRAY_FILE}"
 _SLICE_ROWS = 2**20
 _OPEN_ENDED = 2**48  # rows declared while their number is not yet known
 
@@ -131,8 +132,7 @@ def read_manifest(location: Location) -> dict[str, Any] | None:
 
 
 def _is_only_a_store(location: Location) -> bool:
-    own = rf"zarr\.json|(X|{'|'.join(COLUMNS)})(_missing)?/{ARRAY_FILE}"
-    return read_manifest(location) is not None and location.holds_only(own)
+    return read_manifest(location) is not None and location.holds_only(OWN_FILES)
 
 
 OUTPUT = Output("a feature store", _is_only_a_store, "zarr.json")

@@ -9,7 +9,7 @@ from typing import Any
 import numpy as np
 
 from distclass.errors import InputError
-from distclass.store.arrays import ARRAY_FILE, StoredArray, create_group, digest
+from distclass.store.arrays import ARRAY_FILE, StoredArray, create_group, digest, verify_arrays
 from distclass.store.cache import cache
 from distclass.store.formats import Format, as_json, read_json
 from distclass.store.location import Location
@@ -138,9 +138,7 @@ class ModelFiles:
         return ArraySet({name.removeprefix(f"{prefix}."): self.array(name) for name in names})
 
     def verify(self) -> None:
-        for array in map(self.array, self.digests):
-            for rows in array.chunks:
-                array.read(rows)
+        verify_arrays(map(self.array, self.digests))
 
 
 def _not_as_saved(array: Location) -> InputError:

@@ -11,7 +11,7 @@ import shutil
 import socket
 import uuid
 import zlib
-from collections.abc import Callable, Iterator
+from collections.abc import Callable, Iterable, Iterator
 from dataclasses import dataclass
 
 from distclass.errors import DistclassError, InputError
@@ -127,9 +127,17 @@ def _move_into_place(staging: Location, target: Location, kind: Output) -> None:
     """Object stores cannot rename. The marker is the first to go and the last to come."""
     (target / kind.marker).remove()
     target.remove()
-    for name in sorted(staging.files(), key=lambda name: name == kind.marker):
+    copy_files(staging, target, staging.files(), kind)
+
+
+def copy_files(source: Location, target: Location, names: Iterable[str], kind: Output) -> None:
+    """Copy these files of a folder, the marker last."""
+    for name in sorted(names, key=lambda name: name == kind.marker):
         (target / name).parent.make_dir()
-        staging.fs.cp_file((staging / name).path, (target / name).path)
+        if source.fs is target.fs:
+            source.fs.cp_file((source / name).path, (target / name).path)
+        else:
+            (target / name).write_bytes((source / name).read_bytes())
 
 
 def discard(folder: Location) -> None:
