@@ -1,104 +1,215 @@
-"""The caches of a job output: scores, which are segments, and features, which are stores that segments index."""
+"""The caches of a job output. Each is a folder of segments: Parquet files that are named after their checksums.
+
+Every segment has the columns `id`, `source_version` and `error`, and a row answers for its id and version.
+Segments of scores hold the predictions; segments of features are each the index of a feature store beside them.
+"""
 
 import hashlib
 import json
 import re
-from collections.abc import Collection
+import uuid
+from collections.abc import Callable, Collection, Iterator
 from dataclasses import dataclass
-from typing import Any
+from typing import Any, Self
 
 import numpy as np
 import pyarrow as pa
+import pyarrow.compute as pc
+import pyarrow.parquet as pq
 
-from distclass.errors import InputError
-from distclass.nightly.output import JobOutput
-from distclass.nightly.segments import KEY_COLUMNS, SEGMENT, STEM, DamagedSegment, Segments
-from distclass.store import publish
+from distclass.errors import DistclassError, InputError
+from distclass.inputs.listing import row_keys
+from distclass.messages import warn
+from distclass.nightly.record import RUN_ID
+from distclass.store import feature_store, publish
 from distclass.store.arrays import verify_arrays
-from distclass.store.feature_store import (
-    OWN_FILES,
-    Dataset,
-    MatrixWriter,
-    finish_store,
-    open_store,
-    stored_arrays,
-)
+from distclass.store.feature_store import Dataset, MatrixWriter, finish_store, open_store, stored_arrays
+from distclass.store.formats import Format, Json, footer_of
 from distclass.store.location import Location
 
-_KINDS = ("features", "scores")
-_KEY = re.compile(r"[0-9a-f]{16}")
-_STORE = re.compile(rf"{STEM}\.zarr")
-_STORE_FILES = re.compile(OWN_FILES)
-_CACHE_FILES = re.compile(f"{SEGMENT.pattern}|{publish.TEMPORARY.pattern}|{_STORE.pattern}/({OWN_FILES})")
+FORMAT = Format("cache segment", 1)
+LEAST_USED_SHARE = 0.75  # cache entries with fewer live rows than this are rewritten
+_KEY_COLUMNS = ["id", "source_version", "error"]
+_CACHE_KEY = re.compile(r"[0-9a-f]{16}")
+_STEM = rf"{RUN_ID.pattern}-[0-9a-f]{{8}}"
+_SEGMENT = re.compile(rf"{_STEM}-[0-9a-f]{{16}}\.parquet")
+_STORE, _STORE_FILES = re.compile(rf"{_STEM}\.zarr"), re.compile(feature_store.OWN_FILES)
+_CACHE_FILES = re.compile(
+    f"{_SEGMENT.pattern}|{publish.TEMPORARY.pattern}|{_STORE.pattern}/({_STORE_FILES.pattern})"
+)
 
 Selection = list[tuple[Dataset, np.ndarray]]  # some rows, ascending, of each of some data sets
 
 
-def open_cache(output: JobOutput, run_id: str, kind: str, made_by: dict[str, Any]) -> Segments:
-    """The cache whose entries follow from `made_by`, their id and their source version, and from nothing else."""
-    folder = (
-        output.cache / kind / hashlib.sha256(json.dumps(made_by, sort_keys=True).encode()).hexdigest()[:16]
-    )
-    folder.make_dir()
-    segments = Segments(folder, run_id)
-    segments.remove_litter()
-    return segments
+class DamagedSegment(DistclassError):
+    """A segment is gone or not as it was written. Its rows can be computed again."""
 
+    def __init__(self, location: Location) -> None:
+        super().__init__(location)
+        self.location = location
 
-def cache_name(segments: Segments) -> str:
-    return f"{segments.folder.parent.name}/{segments.folder.name}"
+    def __str__(self) -> str:
+        return f"The cache entry {self.location!r} is missing or damaged."
 
-
-def prune_caches(output: JobOutput, named: Collection[str]) -> None:
-    """Remove every cache whose `cache_name` is not among these."""
-    for kind in _KINDS:
-        for key in filter(_KEY.fullmatch, publish.names_in(output.cache / kind)):
-            if f"{kind}/{key}" not in named:
-                publish.remove_ours(output.cache / kind / key, _CACHE_FILES)
+    def discard(self) -> None:
+        warn(f"{self} Its rows are computed again.")
+        publish.remove_file(self.location)
 
 
 @dataclass(frozen=True)
-class FeatureCache:
-    """A store is written in place under a new name, and counts once its index segment exists."""
+class Places:
+    """Says where each of some rows is cached."""
 
-    index: Segments
+    names: list[str]  # of all segments, also those that hold none of the rows
+    sizes: np.ndarray
+    segment: np.ndarray  # for each row: its place in `names`, or -1
+    row: np.ndarray
+
+    @property
+    def missing(self) -> np.ndarray:
+        return np.flatnonzero(self.segment < 0)
+
+    @property
+    def used(self) -> np.ndarray:
+        """Count the rows that each segment holds."""
+        return np.bincount(self.segment[self.segment >= 0], minlength=len(self.names))
+
+    def by_segment(self, span: slice = slice(None)) -> Iterator[tuple[str, np.ndarray, np.ndarray]]:
+        """Yield each segment in use: its name, its rows in ascending order, and their positions within `span`."""
+        segment, row = self.segment[span], self.row[span]
+        order = np.lexsort((row, segment))
+        edges = np.searchsorted(segment[order], np.arange(len(self.names) + 1))
+        for number in np.flatnonzero(np.diff(edges)):
+            positions = order[edges[number] : edges[number + 1]]
+            yield self.names[number], row[positions].astype(np.int64), positions
+
+
+@dataclass(frozen=True)
+class Segments:
+    folder: Location
+    run_id: str  # of the run that reads and writes
+
+    @classmethod
+    def open(cls, parent: Location, run_id: str, made_by: Json) -> Self:
+        """Open the cache whose entries follow from `made_by`, their id and their version, and from nothing else."""
+        key = hashlib.sha256(json.dumps(made_by, sort_keys=True).encode()).hexdigest()[:16]
+        cache = cls(parent / key, run_id)
+        cache.folder.make_dir()
+        for name in filter(publish.TEMPORARY.fullmatch, publish.names_in(cache.folder)):
+            cache.remove(name)
+        return cache
+
+    @property
+    def name(self) -> str:
+        """Name the cache as a run's record does."""
+        return f"{self.folder.parent.name}/{self.folder.name}"
+
+    def names(self) -> list[str]:
+        """List the segments, newest first."""
+        return sorted(filter(_SEGMENT.fullmatch, publish.names_in(self.folder)), reverse=True)
+
+    def write(self, table: pa.Table, stem: str | None = None, **footer: Any) -> None:
+        content = FORMAT.parquet(table, footer, use_dictionary=False, write_statistics=False)
+        publish.publish_file(self.folder / f"{stem or self._new_stem()}{_ending(content)}", content)
+
+    def read(self, name: str, columns: list[str] | None = None) -> pa.Table:
+        return self._open(name).read(columns, use_threads=False)
+
+    def remove(self, name: str) -> None:
+        publish.remove_file(self.folder / name)
+
+    def locate(self, keys: pa.ChunkedArray) -> Places:
+        """Find the newest entry for each of these `row_keys`. A failure counts only in the run that met it."""
+        stored = dict(self._stored_keys())
+        sizes = np.array([len(found) for found in stored.values()], np.int64)
+        known = pa.chunked_array([part for found in stored.values() for part in found.chunks], keys.type)
+        at = np.asarray(pc.index_in(keys, value_set=known, skip_nulls=True).fill_null(-1))
+        starts = np.append(0, np.cumsum(sizes))
+        segment = (np.searchsorted(starts, at, side="right") - 1).astype(np.int32)
+        return Places(list(stored), sizes, segment, (at - starts[segment]).astype(np.int32))
+
+    def complete(self, keys: pa.ChunkedArray, compute: Callable[[np.ndarray], None]) -> Places:
+        """Locate these keys, after `compute` has added those at the positions that the cache lacks."""
+        places = self.locate(keys)
+        if not len(places.missing):
+            return places
+        compute(places.missing)
+        return self.locate(keys)
+
+    def _new_stem(self) -> str:
+        return f"{self.run_id}-{uuid.uuid4().hex[:8]}"
+
+    def _stored_keys(self) -> Iterator[tuple[str, pa.ChunkedArray]]:
+        for name in self.names():
+            try:
+                table = self.read(name, _KEY_COLUMNS)
+            except DamagedSegment as damage:
+                damage.discard()
+                continue
+            keys = row_keys(table["id"], table["source_version"])
+            is_own = name.startswith(self.run_id)
+            yield name, keys if is_own else pc.if_else(table["error"].is_null(), keys, None)
+
+    def _open(self, name: str) -> pq.ParquetFile:
+        location = self.folder / name
+        try:
+            content = location.read_bytes()
+        except FileNotFoundError:
+            raise DamagedSegment(location) from None
+        if name.endswith(_ending(content)):
+            file = pq.ParquetFile(pa.BufferReader(content))
+            if FORMAT.is_on(footer := footer_of(file)) and footer["format"] <= FORMAT.version:
+                return file
+        raise DamagedSegment(location)
+
+
+class FeatureCache(Segments):
+    """Keeps the features of images. A store is written in place, and counts once its segment exists."""
 
     def new_store(self) -> Location:
-        store = self.index.folder / f"{self.index.new_stem()}.zarr"
+        store = self.folder / f"{self._new_stem()}.zarr"
         store.make_dir()
         return store
 
     def commit(self, store: Location) -> pa.Table:
         """Make a finished store part of the cache, and return its index."""
         dataset = open_store(store)
-        columns = {name: dataset.column(name) for name in KEY_COLUMNS}
+        columns = {name: dataset.column(name) for name in _KEY_COLUMNS}
         unknown = pa.nulls(dataset.rows, pa.string())
         index = pa.table({name: unknown if values is None else values for name, values in columns.items()})
-        self.index.write(index, store.name.removesuffix(".zarr"), metadata=_metadata_digest(dataset, store))
+        self.write(index, store.name.removesuffix(".zarr"), metadata=_metadata_digest(dataset, store))
         return index
 
-    def open(self, name: str) -> Dataset:
-        store = self.index.folder / _store_name(name)
+    def dataset(self, name: str) -> Dataset:
+        store = self.folder / _store_name(name)
         try:
             dataset = open_store(store)
-            if _metadata_digest(dataset, store) == self.index.footer(name).get("metadata"):
+            if _metadata_digest(dataset, store) == footer_of(self._open(name)).get("metadata"):
                 return dataset
         except (InputError, FileNotFoundError):
             pass
-        raise DamagedSegment(self.index.folder / name)
+        raise DamagedSegment(self.folder / name)
 
     def is_whole(self, name: str) -> bool:
         try:
-            verify_arrays(stored_arrays(self.open(name)))
+            verify_arrays(stored_arrays(self.dataset(name)))
         except (InputError, DamagedSegment):
             return False
         return True
 
     def remove_unindexed(self) -> None:
-        indexed = set(map(_store_name, self.index.names()))
-        for name in filter(_STORE.fullmatch, publish.names_in(self.index.folder)):
+        indexed = set(map(_store_name, self.names()))
+        for name in filter(_STORE.fullmatch, publish.names_in(self.folder)):
             if name not in indexed:
-                publish.remove_ours(self.index.folder / name, _STORE_FILES)
+                publish.remove_ours(self.folder / name, _STORE_FILES)
+
+
+def prune_caches(root: Location, named: Collection[str]) -> None:
+    """Remove every cache whose name is not among these."""
+    for kind in ("features", "scores"):
+        for key in filter(_CACHE_KEY.fullmatch, publish.names_in(root / kind)):
+            if f"{kind}/{key}" not in named:
+                publish.remove_ours(root / kind / key, _CACHE_FILES)
 
 
 def merge_stores(selection: Selection, store: Location) -> None:
@@ -120,11 +231,15 @@ def _merged_column(selection: Selection, name: str) -> pa.Array:
     )
 
 
+def _ending(content: bytes) -> str:
+    return f"-{hashlib.sha256(content).hexdigest()[:16]}.parquet"
+
+
 def _store_name(segment: str) -> str:
     return f"{segment.rpartition('-')[0]}.zarr"
 
 
 def _metadata_digest(dataset: Dataset, store: Location) -> str:
-    """Chunks have checksums of their own, but what says how to read them has none."""
+    """Hash the files that say how to read the chunks. Unlike the chunks, they have no checksums of their own."""
     folders = [store, *(array.location for array in stored_arrays(dataset))]
     return hashlib.sha256(b"".join((folder / "zarr.json").read_bytes() for folder in folders)).hexdigest()

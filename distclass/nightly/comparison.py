@@ -1,4 +1,4 @@
-"""What changed between two sets of predictions, and why."""
+"""Finds what changed between two sets of predictions and why, and whether a run's gates allow that."""
 
 from dataclasses import dataclass
 from typing import Any
@@ -7,16 +7,26 @@ import numpy as np
 import pyarrow as pa
 import pyarrow.compute as pc
 
+from distclass.errors import DistclassError, InputError, quoted
+from distclass.nightly.record import Changes, Counts, Gate
+from distclass.options.declared import Gates
+from distclass.store.formats import Json
 from distclass.store.predictions import Predictions
 
-CAUSES = ("data", "model", "both", "retry", "unknown")
+_CAUSES = ("data", "model", "both", "retry", "unknown")
 _COMPARED = ("label", "confidence", "source_version")
 _EXAMPLES = 10
+_LOST_RUN = "last_run_unreadable"
+_WORDING = {
+    "max_failed": "rows failed",
+    "max_removed": "rows of the last run are gone",
+    "max_changed": "rows changed their label",
+}
 
 
 @dataclass(frozen=True)
 class Side:
-    """The columns of predictions that a comparison reads."""
+    """Holds the columns of predictions that a comparison reads."""
 
     table: pa.Table
     model_id: str | None
@@ -28,19 +38,23 @@ class Side:
             table = table.append_column("source_version", pa.nulls(len(table), pa.string()))
         return cls(table, predictions.model_id)
 
-    @property
-    def empty(self) -> "Side":
-        return Side(self.table[:0], self.model_id)
-
-    def repeated_ids(self) -> list[Any]:
-        counted = pc.value_counts(_joinable(self.table["id"]))
-        return list(counted.field("values").filter(pc.greater(counted.field("counts"), 1)).to_pylist())
+    @classmethod
+    def with_unique_ids(cls, predictions: Predictions) -> "Side":
+        """Read predictions that no job has checked, and refuse them if an id is repeated."""
+        side = cls.of(predictions)
+        counted = pc.value_counts(_joinable(side.table["id"]))
+        if repeated := counted.field("values").filter(pc.greater(counted.field("counts"), 1)).to_pylist():
+            raise InputError(
+                f"{predictions.location!r} has several rows for the ids {quoted(repeated, most=3)}, and rows are "
+                "compared by id. If it is an evaluation, make it without --repeats."
+            )
+        return side
 
 
 @dataclass(frozen=True)
 class Comparison:
-    changes: pa.Table  # changed, then added, in the new order; then removed, in the old
-    counts: dict[str, Any]
+    table: pa.Table  # changed, then added, in the new order; then removed, in the old
+    counts: Changes
 
     @classmethod
     def between(cls, old: Side, new: Side) -> "Comparison":
@@ -53,31 +67,26 @@ class Comparison:
         is_changed = is_known & _differs(was["label"], after["label"])
         same_model = None if None in (old.model_id, new.model_id) else old.model_id == new.model_id
         changed = _changed(was.filter(is_changed), after.filter(is_changed), same_model)
-        added, removed = (
-            _one_sided("added", after.filter(~is_known)),
-            _one_sided("removed", before.filter(is_gone)),
+        added = _one_sided("added", after.filter(~is_known))
+        removed = _one_sided("removed", before.filter(is_gone))
+        counts = Changes(
+            added=len(added),
+            removed=len(removed),
+            changed=len(changed),
+            unchanged=int(is_known.sum()) - len(changed),
+            replaced=_count(pc.not_equal(was["source_version"], after["source_version"])),
+            causes={cause: _count(pc.equal(changed["cause"], cause)) for cause in _CAUSES},
+            transitions=_transitions(changed),
         )
-        is_replaced = pc.not_equal(was["source_version"], after["source_version"])
-        counts = {
-            "added": len(added),
-            "removed": len(removed),
-            "changed": len(changed),
-            "unchanged": int(is_known.sum()) - len(changed),
-            "replaced": pc.sum(is_replaced, min_count=0).as_py(),
-            "causes": {
-                cause: pc.sum(pc.equal(changed["cause"], cause), min_count=0).as_py() for cause in CAUSES
-            },
-            "transitions": _transitions(changed),
-        }
         return cls(pa.concat_tables([changed, added, removed]), counts)
 
     @property
-    def examples(self) -> list[dict[str, Any]]:
-        return list(self.changes[: min(_EXAMPLES, self.counts["changed"])].to_pylist())
+    def examples(self) -> list[Json]:
+        return list(self.table[: min(_EXAMPLES, self.counts.changed)].to_pylist())
 
 
 def _in_common_types(old: pa.Table, new: pa.Table) -> tuple[pa.Table, pa.Table]:
-    """Ids or labels that are numbers on one side and text on the other are compared as text."""
+    """Make text of ids or labels that are numbers on one side and text on the other."""
     for name in ("id", "label"):
         if old[name].type != new[name].type:
             old, new = (
@@ -88,8 +97,12 @@ def _in_common_types(old: pa.Table, new: pa.Table) -> tuple[pa.Table, pa.Table]:
 
 
 def _joinable(ids: pa.ChunkedArray) -> pa.ChunkedArray:
-    """All ids go into one hash table, which plain strings would limit to 2 GB."""
+    """Widen text ids: all go into one hash table, which plain strings would limit to 2 GB."""
     return ids.cast(pa.large_string()) if pa.types.is_string(ids.type) else ids
+
+
+def _count(is_true: pa.ChunkedArray) -> int:
+    return int(pc.sum(is_true, min_count=0).as_py())
 
 
 def _differs(old: pa.ChunkedArray, new: pa.ChunkedArray) -> np.ndarray:
@@ -97,7 +110,7 @@ def _differs(old: pa.ChunkedArray, new: pa.ChunkedArray) -> np.ndarray:
 
 
 def _changed(old: pa.Table, new: pa.Table, same_model: bool | None) -> pa.Table:
-    """A row that has no version on one side can be explained only by ruling out the model."""
+    """Give each changed row its cause. One with no version on a side is explained only by ruling out the model."""
     other_data = pc.not_equal(old["source_version"], new["source_version"])
     one_failed = pc.xor(old["label"].is_null(), new["label"].is_null())
     if same_model is None:  # an evaluation keeps no model
@@ -122,10 +135,53 @@ def _changes(change: str, ids: pa.ChunkedArray, causes: Any, old: pa.Table, new:
     return pa.table({"id": ids, "change": pa.repeat(change, len(ids)), "cause": causes, **sides})
 
 
-def _transitions(changed: pa.Table) -> list[dict[str, Any]]:
-    """Commonest first. None is a row without a prediction."""
+def _transitions(changed: pa.Table) -> list[Json]:
+    """Count the moves between labels, commonest first. None is a row without a prediction."""
     counted = changed.group_by(["old_label", "new_label"], use_threads=False).aggregate([([], "count_all")])
     return [
         {"from": entry["old_label"], "to": entry["new_label"], "rows": entry["count_all"]}
         for entry in counted.sort_by([("count_all", "descending")]).to_pylist()
     ]
+
+
+def judge(limits: Gates, counts: Counts, is_last_run_lost: bool = False) -> dict[str, Gate]:
+    """Hold a run's counts to its limits. A gate that needs the last run cannot be passed without it."""
+    changes = counts.changes
+    in_both = changes.changed + changes.unchanged
+    gates = {
+        "max_failed": _gate(limits["max_failed"], counts.failed, counts.rows),
+        "max_removed": _gate(limits["max_removed"], changes.removed, changes.removed + in_both),
+        "max_changed": _gate(limits["max_changed"], changes.changed, in_both),
+    }
+    if is_last_run_lost and (limits["max_removed"] is not None or limits["max_changed"] is not None):
+        gates[_LOST_RUN] = Gate(None, 0, 0, 0.0, tripped=True)
+    return gates
+
+
+def _gate(limit: float | None, rows: int, of: int) -> Gate:
+    share = rows / of if of else 0.0
+    return Gate(limit, rows, of, share, tripped=limit is not None and share > limit)
+
+
+class GateTripped(DistclassError):
+    """A run finished, and was kept but not published. `result` is what `run` would have returned."""
+
+    exit_status = 3
+
+    def __init__(self, result: Json) -> None:
+        super().__init__(result)
+        self.result = result
+
+    def __str__(self) -> str:
+        gates = {name: Gate(**gate) for name, gate in self.result["gates"].items()}
+        reasons = "; ".join(_reason(name, gate) for name, gate in gates.items() if gate.tripped)
+        return (
+            f"Nothing was published: {reasons}.\n"
+            f"See {self.result['report']}; `distclass run JOB --accept {self.result['run_id']}` publishes the run."
+        )
+
+
+def _reason(name: str, gate: Gate) -> str:
+    if name == _LOST_RUN:
+        return "the last run cannot be read, so what was removed or changed is unknown"
+    return f"{gate.rows:,} of {gate.of:,} {_WORDING[name]} ({gate.share:.1%}, and {name} is {gate.limit:g})"

@@ -45,7 +45,7 @@ _SCHEME = re.compile(r"(\w[\w+.-]*)://")
 
 @dataclass(frozen=True)
 class Step:
-    """One of the tables [ingest], [train], [evaluate] and [predict]."""
+    """Holds one of the tables [ingest], [train], [evaluate] and [predict]."""
 
     name: str
     given: dict[str, Any]  # its keys, checked, as the keywords of the verb of that name
@@ -61,14 +61,14 @@ class Step:
 
     @property
     def options(self) -> Any:
-        """All of its options, with their defaults."""
+        """Give all of its options, with their defaults."""
         group = _STEPS[self.name][1]
         return parse(group, pick(group, self.given))
 
 
 @dataclass(frozen=True)
 class JobFile:
-    """Every path in it is absolute, or a URL."""
+    """Holds a checked job file, in which every path is absolute or a URL."""
 
     location: Location
     all_steps: dict[str, Step]  # in the order in which they run
@@ -78,7 +78,7 @@ class JobFile:
 
     @property
     def steps(self) -> list[Step]:
-        """Those before [predict]."""
+        """List the steps before [predict]."""
         return [step for name, step in self.all_steps.items() if name != "predict"]
 
     @property
@@ -112,7 +112,7 @@ class JobFile:
 
     @contextmanager
     def storage_configured(self) -> Iterator[None]:
-        """File systems made meanwhile have the [storage] options, and carry them to the workers."""
+        """Give the [storage] options to the file systems made meanwhile, which carry them to the workers."""
         tables = {name: step.given for name, step in self.all_steps.items()} | {"cluster": self.cluster}
         paths = [table[key] for name, table in tables.items() for key in _path_keys(name) if key in table]
         schemes = {found[1] for path in paths if (found := _SCHEME.match(path))} - {"file", "local"}
@@ -150,7 +150,7 @@ def read_job_file(path: PathLike) -> JobFile:
 
 @contextmanager
 def naming(location: Location, table: str | None = None) -> Iterator[None]:
-    """Errors of input say in which file, and table, the fault lies."""
+    """Make errors of input say in which file, and table, the fault lies."""
     try:
         yield
     except InputError as error:
@@ -189,7 +189,7 @@ def _syntax_advice(line: str) -> str:
 
 
 def _plain(given: Mapping[str, Any]) -> dict[str, Any]:
-    """Keys may be spelt as options are, and in any letter case."""
+    """Normalise keys, which may be spelt as options are, and in any letter case."""
     plain: dict[str, Any] = {}
     for key, value in given.items():
         name = key.strip().lower().replace("-", "_")
@@ -210,7 +210,7 @@ def _by_table(parsed: dict[str, Any]) -> dict[str, dict[str, Any]]:
 
 
 def _chain(tables: dict[str, dict[str, Any]]) -> None:
-    """A step that names no input takes what an earlier one makes."""
+    """Give a step that names no input what an earlier one makes."""
     for name, key, earlier, made in (
         ("train", "data", "ingest", "store"),
         ("evaluate", "data", "ingest", "store"),
@@ -252,7 +252,7 @@ def _table(name: str, given: dict[str, Any], folder: Location) -> dict[str, Any]
 
 
 def _with_settings_gathered(name: str, given: dict[str, Any]) -> dict[str, Any]:
-    """The keys of --set may stand in a table `settings` or `set`, or among the step's own."""
+    """Gather the keys of --set, which may stand in a table `settings` or `set`, or among the step's own."""
     own: dict[str, Any] = {}
     settings: dict[str, Any] = {}
     for key, value in given.items():

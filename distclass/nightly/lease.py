@@ -76,7 +76,7 @@ class Lease:
                 publish.publish_file(self._folder / self._name, json.dumps(self._content).encode())
 
     def release(self) -> None:
-        """The file stays, so that numbers never repeat; unless the disk is too full to rewrite it."""
+        """Free the lease. The file stays, so that numbers never repeat; unless the disk is too full to rewrite it."""
         self._content["released"] = True
         try:
             self.renew()
@@ -96,14 +96,13 @@ class Lease:
 
 @contextlib.contextmanager
 def holding(folder: Location, seconds: float = DEFAULT_SECONDS) -> Iterator[Lease]:
-    """The lease, renewed from a thread until the block ends."""
+    """Take the lease, and renew it from a thread until the block ends."""
     lease, ended = Lease.take(folder, seconds), threading.Event()
 
     def beat() -> None:
         while not ended.wait(seconds / _BEATS_A_TERM):
-            with contextlib.suppress(
-                Exception
-            ):  # the next beat may get through, and `require` has the last word
+            # The next beat may get through, and `require` has the last word.
+            with contextlib.suppress(Exception):
                 lease.renew()
 
     threading.Thread(target=beat, name="distclass-lease", daemon=True).start()
@@ -160,7 +159,7 @@ def _this_process() -> dict[str, Any]:
 
 
 def _process_table() -> str:
-    """What a process id refers to. Machines and containers can share a host name."""
+    """Name the table that process ids refer to. Machines and containers can share a host name."""
     try:
         return f"{Path('/proc/sys/kernel/random/boot_id').read_text().strip()} {os.readlink('/proc/self/ns/pid')}"
     except OSError:
@@ -168,7 +167,7 @@ def _process_table() -> str:
 
 
 def _started(process: psutil.Process) -> float:
-    """Seconds after boot, which tell a process from a later one with the same id."""
+    """Give its start in seconds after boot, which tells a process from a later one with the same id."""
     return round(float(process.create_time() - psutil.boot_time()), 2)
 
 
@@ -177,8 +176,8 @@ def _has_died_here(holder: dict[str, Any]) -> bool:
         return False
     try:
         process = psutil.Process(holder["pid"])
-        return bool(
-            process.status() == psutil.STATUS_ZOMBIE or abs(_started(process) - holder["started"]) > 2
+        return process.status() == psutil.STATUS_ZOMBIE or bool(
+            abs(_started(process) - holder["started"]) > 2
         )
     except psutil.NoSuchProcess:
         return True

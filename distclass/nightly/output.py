@@ -1,27 +1,40 @@
-"""The folder that a scheduled job writes: its runs, the models they name, and the pointer to the latest."""
+"""The folder that a job writes: its runs, their models, the pointer to the latest, and who may change them."""
 
 import contextlib
-import hashlib
 import os
 import re
+import time
 import uuid
-from dataclasses import dataclass
+from collections.abc import Iterator
+from dataclasses import dataclass, field
 from datetime import UTC, datetime, timedelta
-from typing import Any
 
-from distclass.errors import InputError
-from distclass.store import publish
+from distclass.errors import DistclassError, InputError
+from distclass.messages import announcing, warn
+from distclass.nightly.caches import prune_caches
+from distclass.nightly.lease import JobBusy, Lease, holding
+from distclass.nightly.record import CHANGES, PREDICTIONS, RECORD, REPORT, RUN_ID, Record, now
+from distclass.store import model_files, publish
 from distclass.store.formats import Format, as_json
 from distclass.store.location import Location
-from distclass.store.predictions import Predictions, part_name
+from distclass.store.model_files import ModelFiles
+from distclass.store.predictions import looks_like_predictions
 
-FORMAT, LATEST_FORMAT, RUN_FORMAT = Format("job output", 1), Format("latest run", 1), Format("run", 1)
-MARKER, LATEST, METRICS = "distclass.json", "latest.json", "metrics.prom"
-RECORD, CHANGES, REPORT, PREDICTIONS = "run.json", "changes.parquet", "report.html", "predictions"
-RUN_ID = re.compile(r"\d{8}T\d{6}\.\d{3}Z-[0-9a-f]{4}")
+FORMAT, LATEST_FORMAT = Format("job output", 1), Format("latest run", 1)
+MARKER, LATEST = "distclass.json", "latest.json"
 _RUN_TIME = "%Y%m%dT%H%M%S.%f"
 _RUN_FILES = re.compile(rf"{RECORD}|{CHANGES}|{REPORT}|{PREDICTIONS}/(part-\d+\.parquet|_SUCCESS)")
+_MODEL_ID, _MODEL_FILES = re.compile(r"[0-9a-f]{16}"), re.compile(model_files.OWN_FILES)
 RUN_OUTPUT = publish.Output("a run", lambda folder: folder.holds_only(_RUN_FILES.pattern), RECORD)
+
+
+@dataclass(frozen=True)
+class Latest:
+    """Names the published run, as latest.json does."""
+
+    run_id: str
+    model_id: str
+    published: str | None  # the time
 
 
 @dataclass(frozen=True)
@@ -35,7 +48,7 @@ class JobOutput:
 
     @classmethod
     def find_or_vacant(cls, root: Location) -> "JobOutput | None":
-        """The job output at `root`, or None if nothing is there. Anything else is refused."""
+        """Return the job output at `root`, or None if nothing is there. Anything else is refused."""
         is_folder = root.is_dir()
         names = [name for name in publish.names_in(root) if not name.startswith((".", "lost+found"))]
         if found := cls.find(root) if is_folder else None:
@@ -49,7 +62,7 @@ class JobOutput:
 
     @classmethod
     def claim(cls, root: Location) -> "JobOutput":
-        """The job output at `root`, made if nothing is there. The marker comes before any other file."""
+        """Find the job output at `root`, or make one. The marker comes before any other file."""
         if found := cls.find_or_vacant(root):
             return found
         try:
@@ -58,10 +71,6 @@ class JobOutput:
         except (PermissionError, NotADirectoryError, FileNotFoundError, FileExistsError) as error:
             raise InputError(f"Nothing can be written in {root!r}: {error.strerror or error}.") from error
         return cls(root)
-
-    @property
-    def lease(self) -> Location:
-        return self.root / "lease"
 
     @property
     def cache(self) -> Location:
@@ -74,26 +83,25 @@ class JobOutput:
     def run(self, run_id: str) -> Location:
         return self.root / "runs" / run_id
 
-    def latest(self) -> dict[str, Any] | None:
-        latest = LATEST_FORMAT.read(self.root / LATEST)
-        if latest is not None and RUN_ID.fullmatch(str(latest.get("run_id"))):
-            return latest
-        if latest is None and not (self.root / LATEST).exists():
+    def latest(self) -> Latest | None:
+        stored = LATEST_FORMAT.read(self.root / LATEST)
+        if stored is not None and RUN_ID.fullmatch(str(stored.get("run_id"))):
+            return Latest(stored["run_id"], stored.get("model_id", ""), stored.get("published"))
+        if stored is None and not (self.root / LATEST).exists():
             return None
         raise InputError(
             f"{self.root / LATEST!r} is damaged. Write it anew with `distclass run JOB --accept RUN_ID`, or remove it."
         )
 
     def run_ids(self) -> list[str]:
-        """Oldest first. A run with no record never ended, or is half removed."""
+        """List the runs, oldest first. One with no record never ended, or is half removed."""
         return list(filter(RUN_ID.fullmatch, publish.names_in(self.root / "runs")))
 
-    def records(self) -> dict[str, dict[str, Any]]:
-        found = {run_id: read_record(self.run(run_id)) for run_id in self.run_ids()}
-        return {run_id: record for run_id, record in found.items() if record is not None}
+    def records(self) -> dict[str, Record]:
+        return {run_id: record for run_id in self.run_ids() if (record := Record.read(self.run(run_id)))}
 
     def new_run_id(self) -> str:
-        """It sorts after every run here, even one from a host whose clock is ahead."""
+        """Make an id that sorts after every run here, even one from a host whose clock is ahead."""
         moment = datetime.now(UTC).replace(tzinfo=None)
         for newest in self.run_ids()[-1:]:
             with contextlib.suppress(ValueError, OverflowError):
@@ -106,30 +114,154 @@ class JobOutput:
             publish.remove_file(self.run(run_id) / RECORD)  # first, so that what is left never looks whole
             publish.remove_ours(self.run(run_id), _RUN_FILES)
 
-
-def read_record(run: Location) -> dict[str, Any] | None:
-    return RUN_FORMAT.read(run / RECORD)
-
-
-def checksum(location: Location) -> dict[str, Any]:
-    content = location.read_bytes()
-    return {"bytes": len(content), "sha256": hashlib.sha256(content).hexdigest()}
-
-
-def checksums(run: Location, parts: int) -> dict[str, dict[str, Any]]:
-    """Of a run's tables as the storage returns them, by their paths within the run."""
-    names = [*(f"{PREDICTIONS}/{part_name(number)}" for number in range(parts)), CHANGES]
-    return {name: checksum(run / name) for name in names}
-
-
-def verify_run(run: Location, record: dict[str, Any]) -> None:
-    recorded = record.get("files", {})
-    try:
-        found = checksums(run, Predictions.open(run / PREDICTIONS).parts)
-    except FileNotFoundError as error:
-        raise InputError(f"{run!r} has lost a file ({error}). Restore it, or make a new run.") from error
-    for name in sorted(found.keys() | recorded.keys()):
-        if found.get(name) != recorded.get(name):
+    def require_model(self, model_id: str) -> None:
+        """Refuse a run whose model is lost: a published run can always be traced to its model."""
+        if not _is_whole_model(self.models / model_id, model_id):
             raise InputError(
-                f"{run / name!r} does not match its checksum in {RECORD}. Restore it, or make a new run."
+                f"The run's model, {self.models / model_id!r}, is gone or damaged. Restore it, or make a new run."
             )
+
+
+def find_predictions(location: Location) -> Location:
+    """Find the predictions that a path stands for: itself, a run's, or those of a job's published run."""
+    if not location.exists():
+        raise InputError(f"There is no such file or folder: {location!r}.")
+    folder = location.parent if location.name == LATEST else location
+    if output := JobOutput.find(folder):
+        if (latest := output.latest()) is None:
+            raise InputError(f"{folder!r} has no published run. Name one of the folders in its runs/.")
+        return output.run(latest.run_id) / PREDICTIONS
+    for candidate in (location, location / PREDICTIONS):
+        if looks_like_predictions(candidate):
+            return candidate
+    raise InputError(f"{location!r} is not a folder of predictions, a run or the output of a job.")
+
+
+@dataclass(frozen=True)
+class Attempt:
+    """Holds a job output for one run: it has the lease, a folder to work in, and the right to publish."""
+
+    output: JobOutput
+    lease: Lease
+    run_id: str
+    latest_etag: str | None  # on S3, of the latest.json that this attempt started from
+    started: str = field(default_factory=now)
+    clock: float = field(default_factory=time.monotonic)
+
+    @property
+    def work(self) -> Location:
+        return self.output.root / ".work" / self.run_id
+
+    @property
+    def seconds(self) -> float:
+        return time.monotonic() - self.clock
+
+    def replace(self, target: Location, content: bytes) -> None:
+        """Write a file of the output. It passes through `work`, which a successor takes away."""
+        self.lease.require()
+        publish.publish_file(target, content, self.work)
+
+    def keep_model(self, source: Location) -> Location:
+        """Keep a verified copy of the model, which stays the same whatever happens to `source` during the run."""
+        source = source.resolved()
+        files = ModelFiles.open(source)
+        kept = self.output.models / files.model_id
+        if _is_whole_model(kept, files.model_id):
+            return kept
+        files.verify()
+        publish.remove_ours(kept, _MODEL_FILES)
+        with publish.publishing(kept, model_files.OUTPUT, work=self.work) as copy:
+            names = filter(_MODEL_FILES.fullmatch, source.files())
+            publish.copy_files(source, copy, names, model_files.OUTPUT)
+            if not _is_whole_model(copy, files.model_id):
+                raise InputError(f"{source!r} was replaced while it was being read. Run the job again.")
+        return kept
+
+    def publish(self, run_id: str, model_id: str) -> None:
+        """Point latest.json to a finished run. A holder that stalls after its last check is still stopped."""
+        root, target = self.output.root, self.output.root / LATEST
+        pointer = {"run_id": run_id, "model_id": model_id, "predictions": f"runs/{run_id}/{PREDICTIONS}"}
+        content = as_json(LATEST_FORMAT.stamped(**pointer, published=now()))
+        self.lease.require()
+        with announcing(self.output.run(run_id)):
+            if not publish.has_etags(target):
+                publish.publish_file(target, content, self.work)
+            elif not (
+                publish.replace_version(target, content, self.latest_etag) or target.read_bytes() == content
+            ):
+                raise JobBusy(f"Another run published to {root!r} meanwhile, so this one does not.")
+
+    def clear_away_others(self) -> None:
+        """Remove what killed runs left, which also leaves a run that is only stalled nowhere to write."""
+        abandoned = [name for name in publish.names_in(self.work.parent) if RUN_ID.fullmatch(name)]
+        unfinished = [name for name in self.output.run_ids() if not (self.output.run(name) / RECORD).exists()]
+        self.lease.require()  # after looking, so that nothing seen can be a successor's
+        for name in abandoned:
+            with contextlib.suppress(OSError):  # the next run tries again
+                publish.discard(self.work.parent / name)
+        pointer = self.output.root / LATEST
+        published = pointer.read_bytes() if unfinished and pointer.exists() else b""
+        for name in unfinished:
+            if name.encode() not in published:
+                self.output.remove_run(name)
+
+    @contextlib.contextmanager
+    def tidying(self) -> Iterator[None]:
+        """Turn a failure into a warning, because the run's outcome is settled by now."""
+        try:
+            yield
+        except (OSError, DistclassError) as error:
+            warn(f"{self.output.root!r} could not be tidied, and the next run will try again: {error}")
+
+    def prune(self, keep_runs: int, earlier: Latest | None) -> None:
+        """Remove old runs, and the models and caches that only they named.
+
+        `earlier` was the published run when this one began, so a reader may still be in it.
+        """
+        output = self.output
+        records, latest = output.records(), output.latest()
+        kept = {*list(records)[-keep_runs:], *_once_published(records)[-keep_runs:], self.run_id}
+        kept |= {pointer.run_id for pointer in (latest, earlier) if pointer}
+        self.lease.require()
+        for run_id in records.keys() - kept:
+            output.remove_run(run_id)
+        left = [records[run_id] for run_id in records.keys() & kept]
+        models = [each.model_id for each in (latest, *left) if each]
+        for model_id in filter(_MODEL_ID.fullmatch, publish.names_in(output.models)):
+            if model_id not in models:
+                publish.remove_ours(output.models / model_id, _MODEL_FILES)
+        prune_caches(output.cache, {name for record in left for name in record.caches})
+
+
+@contextlib.contextmanager
+def attempting(output: JobOutput, lease_seconds: float) -> Iterator[Attempt]:
+    """Take the lease, clear away what killed runs left, and hold the output until the block ends."""
+    with holding(output.root / "lease", lease_seconds) as lease:
+        etag = publish.etag(output.root / LATEST) if publish.has_etags(output.root) else None
+        attempt = Attempt(output, lease, output.new_run_id(), etag)
+        attempt.clear_away_others()
+        attempt.work.make_dir()
+        try:
+            yield attempt
+        except Exception:
+            with contextlib.suppress(OSError):
+                lease.require()  # a successor removes this run's files, and then that is the cause to name
+            raise
+        finally:
+            with contextlib.suppress(OSError):
+                publish.discard(attempt.work)
+
+
+def _once_published(records: dict[str, Record]) -> list[str]:
+    """List the runs to roll back to, in the order in which they were last published."""
+    found = [record for record in records.values() if record.accepted or record.held_back is None]
+    return [each.run_id for each in sorted(found, key=lambda each: (each.accepted or [each.finished])[-1])]
+
+
+def _is_whole_model(location: Location, model_id: str) -> bool:
+    try:
+        files = ModelFiles.open(location)
+        files.verify()
+    except InputError:
+        return False
+    return files.model_id == model_id

@@ -1,4 +1,4 @@
-"""The steps of a job: checked up front, planned, and run only if their data, settings or seed changed."""
+"""Checks and plans the steps of a job, and runs those whose data, settings or seed changed."""
 
 import hashlib
 import json

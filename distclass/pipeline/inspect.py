@@ -7,7 +7,7 @@ from distclass.errors import InputError, suggestion
 from distclass.members import MEMBERS
 from distclass.messages import progress
 from distclass.model.files import open_model
-from distclass.nightly.describe import describe_output
+from distclass.nightly.monitoring import describe_output
 from distclass.options.declared import InspectOptions
 from distclass.options.keywords import verb
 from distclass.options.parsing import PathLike

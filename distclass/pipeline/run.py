@@ -5,12 +5,10 @@ from typing import Any, Unpack
 
 import distclass
 from distclass.compute.clusters import refuse_unguarded_script
-from distclass.compute.workspace import Workspace
 from distclass.errors import InputError
 from distclass.nightly.job_file import JobFile, read_job_file
-from distclass.nightly.lease import holding
-from distclass.nightly.rescore import accept, rescore
-from distclass.nightly.steps import beside, check_steps, plan_job, run_steps
+from distclass.nightly.runs import accept, run_job
+from distclass.nightly.steps import check_steps, plan_job
 from distclass.options.declared import Cluster, RunOptions
 from distclass.options.keywords import verb
 from distclass.options.parsing import PathLike, pick
@@ -60,11 +58,7 @@ def run(job_file: PathLike, **options: Unpack[RunOptions]) -> dict[str, Any]:
         verbs = partial(getattr, distclass)  # each is imported when a step needs it
         if options["dry_run"]:
             return plan_job(job, verbs, cluster)
-        if job.predict is not None:
-            return rescore(job, job.predict, verbs, cluster, not options["no_publish"])
-        first = job.steps[0].target
-        with holding(beside(first, "lease")) as lease, Workspace(first, cluster) as workspace:
-            return {"steps": run_steps(job, verbs, workspace, lease)}
+        return run_job(job, verbs, cluster, publish=not options["no_publish"])
 
 
 def _refuse_idle_options(job: JobFile, accepted: str | None, no_publish: bool, dry_run: bool) -> None:

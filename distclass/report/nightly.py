@@ -7,20 +7,20 @@ from distclass.report.page import render
 _TRANSITIONS_LISTED = 30
 
 
-def nightly_page(record: dict[str, Any], earlier_counts: dict[str, Any] | None) -> bytes:
-    """`record` is the run's run.json, and `earlier_counts` the `counts` of the run that it is compared with."""
+def nightly_page(record: dict[str, Any], earlier: dict[str, int] | None) -> bytes:
+    """Render a run's run.json. `earlier` has the rows by class of the run that it is compared with."""
     counts = record["counts"]
     return render(
         "nightly.html",
         run=record,
         counts=counts,
-        shares=_class_shares(counts["predicted"], (earlier_counts or {}).get("predicted")),
+        shares=_class_shares(counts["predicted"], earlier),
         transitions=counts["transitions"][:_TRANSITIONS_LISTED],
     )
 
 
 def _class_shares(now: dict[str, int], before: dict[str, int] | None) -> list[dict[str, Any]]:
-    """Of the rows that have a prediction. A class that only the last run's model had is listed too."""
+    """List each class's share of the predicted rows, also a class that only the last run's model had."""
     classes = []
     for name in {**now, **(before or {})}:
         share, earlier = _share(now, name), None if before is None else _share(before, name)

@@ -8,7 +8,7 @@ import pytest
 
 import distclass
 from distclass import DistclassError, DistclassWarning
-from distclass.nightly import image_rows, snapshot
+from distclass.nightly import rows, snapshot
 from tests.inputs.archives.pictures import write_dicom
 from tests.nightly.nights import assert_same, png, put, read, work
 
@@ -120,7 +120,7 @@ def test_an_empty_archive_has_the_usual_columns_and_one_that_empties_is_held_bac
 
 @pytest.mark.slow
 def test_a_run_that_stops_resumes_from_its_finished_batches(site, monkeypatch):
-    extract, batches = image_rows.extract, iter([True, True, False])
+    extract, batches = rows.extract, iter([True, True, False])
 
     def extract_twice(*arguments):
         if not next(batches):
@@ -129,7 +129,7 @@ def test_a_run_that_stops_resumes_from_its_finished_batches(site, monkeypatch):
 
     site.configure(chunk_rows=3)
     with monkeypatch.context() as patch, pytest.raises(KeyboardInterrupt):
-        patch.setattr(image_rows, "extract", extract_twice)
+        patch.setattr(rows, "extract", extract_twice)
         site.run()
     assert not (site.output / "latest.json").exists()
     assert work(site.run()) == (4, 10)
@@ -193,7 +193,7 @@ def test_the_caches_shrink_with_the_archive_and_may_be_deleted(site):
 
 @pytest.mark.slow
 def test_a_segment_a_night_does_not_pile_up(site, monkeypatch):
-    monkeypatch.setattr(image_rows, "_MOST_SMALL_STORES", 3)
+    monkeypatch.setattr(rows, "_MOST_SMALL_STORES", 3)
     monkeypatch.setattr(snapshot, "_SPARE_SEGMENTS", 1)
     site.configure(keep_runs=2)
     for night in range(6):

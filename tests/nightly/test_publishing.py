@@ -8,12 +8,11 @@ import threading
 import pytest
 
 from distclass import DistclassError, DistclassWarning, InputError
-from distclass.nightly import lease, rescore
-from distclass.nightly.attempt import attempting
-from distclass.nightly.describe import describe_output
-from distclass.nightly.gates import GateTripped
+from distclass.nightly import lease, runs
+from distclass.nightly.comparison import GateTripped
 from distclass.nightly.lease import JobBusy, holding
-from distclass.nightly.output import JobOutput
+from distclass.nightly.monitoring import describe_output
+from distclass.nightly.output import JobOutput, attempting
 from distclass.store.location import Location
 from tests.nightly.nights import assert_same, files_under, read, work
 
@@ -239,7 +238,7 @@ def test_a_passing_fault_in_reading_the_last_run_does_not_open_the_gates(desk, c
 
 
 def test_the_model_is_the_one_that_was_there_at_the_start(desk, monkeypatch):
-    model, open_source = desk.folder / "model", rescore.open_source
+    model, open_source = desk.folder / "model", runs.open_source
     shutil.copytree(desk.models / "usual", model)
     desk.configure(model="model")
 
@@ -248,7 +247,7 @@ def test_the_model_is_the_one_that_was_there_at_the_start(desk, monkeypatch):
         shutil.copytree(desk.models / "strict", model)
         return open_source(*arguments, **options)
 
-    monkeypatch.setattr(rescore, "open_source", swap_then_read)
+    monkeypatch.setattr(runs, "open_source", swap_then_read)
     first, second = desk.run(), desk.run()
     assert (first["predicted"]["large"], second["predicted"]["large"]) == (10, 5)
 
@@ -267,7 +266,7 @@ def test_a_second_run_is_turned_away_and_changes_nothing(desk):
 
 
 def test_a_run_that_stalls_and_is_evicted_publishes_nothing(desk, monkeypatch):
-    stalled, resume, judge, outcome = threading.Event(), threading.Event(), rescore.judge, []
+    stalled, resume, judge, outcome = threading.Event(), threading.Event(), runs.judge, []
 
     def judge_after_a_stall(*arguments, **keywords):
         if not stalled.is_set():
@@ -280,7 +279,7 @@ def test_a_run_that_stalls_and_is_evicted_publishes_nothing(desk, monkeypatch):
             desk.run()
         outcome.append(lost.value.exit_status)
 
-    monkeypatch.setattr(rescore, "judge", judge_after_a_stall)
+    monkeypatch.setattr(runs, "judge", judge_after_a_stall)
     thread = threading.Thread(target=first_run)
     thread.start()
     assert stalled.wait(60)

@@ -8,8 +8,8 @@ import pytest
 
 import distclass
 from distclass import DistclassWarning
-from distclass.nightly.row_hashes import row_hashes
-from distclass.nightly.segments import Segments
+from distclass.nightly.caches import Segments
+from distclass.nightly.rows import row_hashes
 from distclass.store.schema import Feature, Schema
 from tests.nightly.nights import assert_same, read, work
 

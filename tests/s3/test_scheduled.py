@@ -10,10 +10,9 @@ import pytest
 
 import distclass
 from distclass import DistclassError, InputError
-from distclass.nightly.attempt import attempting
-from distclass.nightly.describe import describe_output
 from distclass.nightly.lease import JobBusy, Lease
-from distclass.nightly.output import JobOutput
+from distclass.nightly.monitoring import describe_output
+from distclass.nightly.output import JobOutput, attempting
 from distclass.pipeline.diff import diff
 from distclass.pipeline.run import run
 from distclass.store.location import Location
@@ -135,7 +134,7 @@ def test_a_holder_that_stalls_after_its_last_check_cannot_undo_its_successor(s3,
         monkeypatch.setattr(stalled.lease, "require", lambda: None)
         with pytest.raises(JobBusy, match="Another run published"):
             stalled.publish(stalled.run_id, "stalled")
-    assert output.latest()["model_id"] == "successor"
+    assert output.latest().model_id == "successor"
 
 
 @pytest.mark.parametrize("ignored", ["mode", "IfMatch"])

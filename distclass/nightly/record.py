@@ -1,0 +1,174 @@
+"""The record of a run, which is its run.json: what it holds, its checksums, and the secrets kept out of it."""
+
+import hashlib
+import re
+from contextlib import suppress
+from dataclasses import asdict, dataclass, field, fields, replace
+from datetime import UTC, datetime
+from typing import Any, TypeVar
+
+from distclass.errors import InputError
+from distclass.store.formats import Format, Json
+from distclass.store.location import Location
+from distclass.store.predictions import Predictions, part_name
+
+T = TypeVar("T")
+FORMAT = Format("run", 1)
+RECORD, CHANGES, REPORT, PREDICTIONS = "run.json", "changes.parquet", "report.html", "predictions"
+RUN_ID = re.compile(r"\d{8}T\d{6}\.\d{3}Z-[0-9a-f]{4}")
+_HIDDEN = "***"
+_USER = re.compile(r"(?<=://)[^/\s]*@")
+_QUERY = re.compile(r"(://[^\s?'\"]*\?)[^\s'\"]+")
+_HARMLESS = {"endpoint_url", "region_name", "profile", "anon", "use_ssl", "verify", "requester_pays"}
+
+
+@dataclass(frozen=True)
+class Changes:
+    """Counts the ids of one set of predictions against those of an earlier one."""
+
+    added: int
+    removed: int
+    changed: int
+    unchanged: int
+    replaced: int  # with another source version, whatever their label
+    causes: dict[str, int]
+    transitions: list[Json]
+
+
+@dataclass(frozen=True, kw_only=True)
+class Counts:
+    """Counts a run's rows, its work and its changes."""
+
+    rows: int
+    failed: int
+    predicted: dict[str, int]
+    accuracy: float | None = None  # these two are absent unless some rows have labels
+    labelled: int | None = None
+    extracted: int
+    scored: int
+    changes: Changes
+
+    def to_json(self) -> Json:
+        own = {key: value for key, value in vars(self).items() if key != "changes" and value is not None}
+        return own | asdict(self.changes)
+
+
+@dataclass(frozen=True)
+class Gate:
+    limit: float | None  # None if the gate is off
+    rows: int
+    of: int
+    share: float
+    tripped: bool
+
+
+@dataclass(frozen=True)
+class Drift:
+    run_id: str  # of the run that measured it; a run that scores nothing repeats the last
+    rows: int
+    features: int
+    drifted: int
+    largest: list[Json]
+
+
+@dataclass(frozen=True)
+class Record:
+    """The defaults stand for what an earlier release did not write, or what damage took away."""
+
+    run_id: str
+    model_id: str = ""
+    previous: Json | None = None
+    started: str = ""
+    finished: str = ""
+    seconds: float = 0
+    host: str = ""
+    versions: dict[str, str] = field(default_factory=dict)
+    job: Json = field(default_factory=dict)
+    steps: dict[str, str] = field(default_factory=dict)
+    accepted: list[str] = field(default_factory=list)  # the times
+    held_back: str | None = None  # "gates" or "no_publish"
+    counts: Counts | None = None
+    gates: dict[str, Gate] = field(default_factory=dict)
+    drift: Drift | None = None
+    failures: list[Json] = field(default_factory=list)
+    warnings: list[str] = field(default_factory=list)
+    caches: list[str] = field(default_factory=list)
+    files: dict[str, Json] = field(default_factory=dict)
+
+    @classmethod
+    def read(cls, run: Location) -> "Record | None":
+        """Read the record in a run's folder. Return None if it is absent, or is no record."""
+        if (stored := FORMAT.read(run / RECORD)) is None:
+            return None
+        record = _from_json(cls, stored, run_id=run.name, counts=None, gates={}, drift=None)
+        with suppress(KeyError, TypeError, AttributeError):  # the rest still tells what pruning must spare
+            counts = _from_json(Counts, stored["counts"], changes=_from_json(Changes, stored["counts"]))
+            record = replace(record, counts=counts)
+            gates = {name: _from_json(Gate, gate) for name, gate in stored.get("gates", {}).items()}
+            record = replace(
+                record, gates=gates, drift=stored.get("drift") and _from_json(Drift, stored["drift"])
+            )
+        return record
+
+    def to_json(self) -> Json:
+        """Give the content of run.json, which has no secrets."""
+        counts = self.counts.to_json() if self.counts else {}
+        return FORMAT.stamped(**without_secrets(asdict(self) | {"counts": counts}))
+
+    def verify(self, run: Location) -> None:
+        """Check the run's tables against the recorded checksums."""
+        cure = "Restore it, or make a new run."
+        if self.counts is None:
+            raise InputError(f"{run / RECORD!r} is damaged. {cure}")
+        try:
+            found = checksums(run)
+        except FileNotFoundError as error:
+            raise InputError(f"{run!r} has lost a file ({error}). {cure}") from error
+        for name in sorted(found.keys() | self.files.keys()):
+            if found.get(name) != self.files.get(name):
+                raise InputError(f"{run / name!r} does not match its checksum in {RECORD}. {cure}")
+
+
+def _from_json(kind: type[T], stored: Json, **converted: Any) -> T:
+    """Build a dataclass from the keys that it knows. A later release may have written more."""
+    names = [each.name for each in fields(kind)]  # type: ignore[arg-type]
+    return kind(**{name: stored[name] for name in names if name in stored} | converted)
+
+
+def now() -> str:
+    return datetime.now(UTC).isoformat(timespec="milliseconds").replace("+00:00", "Z")
+
+
+def checksums(run: Location) -> dict[str, Json]:
+    """Hash a run's tables as the storage returns them, by their paths within the run."""
+    parts = map(part_name, range(Predictions.open(run / PREDICTIONS).parts))
+    found = {}
+    for name in [*(f"{PREDICTIONS}/{part}" for part in parts), CHANGES]:
+        content = (run / name).read_bytes()
+        found[name] = {"bytes": len(content), "sha256": hashlib.sha256(content).hexdigest()}
+    return found
+
+
+def without_secrets(value: Any) -> Any:
+    """Hide the user, password and query of every URL within a value."""
+    if isinstance(value, dict):
+        return {key: without_secrets(entry) for key, entry in value.items()}
+    if isinstance(value, list | tuple):
+        return [without_secrets(entry) for entry in value]
+    return _QUERY.sub(rf"\1{_HIDDEN}", _USER.sub(f"{_HIDDEN}@", value)) if isinstance(value, str) else value
+
+
+def unsigned(path: str) -> str:
+    """Hide a URL's secrets. A query may also say which file is meant, so a digest takes its place."""
+    if "://" not in path:
+        return path
+    address, _, query = path.partition("?")
+    digest = f"?{hashlib.sha256(query.encode()).hexdigest()[:16]}" if query else ""
+    return _USER.sub(f"{_HIDDEN}@", address) + digest
+
+
+def harmless_option(key: str, value: Any) -> Any:
+    """Hide a storage option unless it is known to be harmless: each file system has its own names for secrets."""
+    if isinstance(value, dict):
+        return {name: harmless_option(name, entry) for name, entry in value.items()}
+    return value if key in _HARMLESS and isinstance(value, str | bool) else _HIDDEN

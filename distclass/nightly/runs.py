@@ -1,0 +1,202 @@
+"""Runs a job under its lease, from the first step to publishing the snapshot; or publishes a run that was kept."""
+
+import platform
+import socket
+from contextlib import suppress
+from dataclasses import dataclass
+from importlib.metadata import version
+
+from distclass._version import __version__
+from distclass.compute.workspace import Workspace
+from distclass.errors import DistclassError, InputError, suggestion
+from distclass.inputs.source import ArchiveSource, open_source
+from distclass.messages import gathered_warnings, note, warn
+from distclass.model.files import open_model
+from distclass.model.recipe import parse_settings
+from distclass.nightly.comparison import Comparison, GateTripped, Side, judge
+from distclass.nightly.job_file import JobFile, Step
+from distclass.nightly.lease import holding
+from distclass.nightly.monitoring import write_metrics
+from distclass.nightly.output import RUN_OUTPUT, Attempt, JobOutput, Latest, attempting
+from distclass.nightly.record import (
+    CHANGES,
+    PREDICTIONS,
+    RECORD,
+    REPORT,
+    Changes,
+    Counts,
+    Record,
+    checksums,
+    harmless_option,
+    now,
+)
+from distclass.nightly.rows import ImageRows, TableRows
+from distclass.nightly.snapshot import Snapshot
+from distclass.nightly.steps import Verbs, beside, run_steps
+from distclass.report.nightly import nightly_page
+from distclass.store.formats import Json, as_json, read_json
+from distclass.store.location import Location
+from distclass.store.predictions import Predictions, write_changes
+from distclass.store.publish import publishing
+
+_LIBRARIES = ("dask", "distributed", "numba", "numpy", "pillow", "pyarrow", "scikit-image", "scipy", "zarr")
+
+
+@dataclass(frozen=True)
+class Previous:
+    """Holds the run that latest.json named at the start."""
+
+    record: Record
+    side: Side
+
+    @classmethod
+    def read(cls, output: JobOutput, latest: Latest) -> "Previous | None":
+        folder = output.run(latest.run_id)
+        record = Record.read(folder) or Record(latest.run_id, latest.model_id)
+        try:
+            return cls(record, Side.of(Predictions.open(folder / PREDICTIONS)))
+        except InputError as error:
+            if _is_storage_fault(error.__cause__):  # it may pass, so nobody need accept a run
+                raise DistclassError(f"The last run cannot be read: {error.__cause__}. Try again.") from error
+            warn(f"The last run cannot be read, so this one is compared with nothing. {error}")
+            return None
+
+
+def run_job(job: JobFile, verbs: Verbs, cluster: Json, publish: bool) -> Json:
+    """Run a job's steps and then its [predict] table, if it has one, and return the result of `run`."""
+    if (predict := job.predict) is None:
+        first = job.steps[0].target
+        with holding(beside(first, "lease")) as lease, Workspace(first, cluster) as workspace:
+            return {"steps": run_steps(job, verbs, workspace, lease)}
+    metrics_file = predict.options["metrics_file"]
+    with attempting(JobOutput.claim(predict.target), predict.options["lease"]) as attempt:
+        try:
+            with Workspace(predict.target, {"scratch": attempt.work, **cluster}) as workspace:
+                steps = run_steps(job, verbs, workspace, attempt.lease)
+                record = _rescore(job, predict, attempt, workspace, steps, publish)
+        except Exception as error:
+            with suppress(OSError, DistclassError):  # the first error is the one to report
+                write_metrics(attempt, metrics_file, getattr(error, "exit_status", 1), attempt.seconds, None)
+            raise
+        status = GateTripped.exit_status if record.held_back == "gates" else 0
+        with attempt.tidying():
+            write_metrics(attempt, metrics_file, status, attempt.seconds, record.counts)
+    result = _result(attempt.output, record, record.held_back is None, steps)
+    if status:
+        raise GateTripped(result | {"warnings": gathered_warnings()})
+    return result
+
+
+def _rescore(
+    job: JobFile, predict: Step, attempt: Attempt, workspace: Workspace, steps: Json, publish: bool
+) -> Record:
+    """Make the run, publish it if asked to and the gates allow, and return its record."""
+    output, options, data = attempt.output, predict.options, predict.inputs["data"]
+    model = open_model(attempt.keep_model(predict.inputs["model"]))
+    note(f"Run {attempt.run_id}, with model {model.model_id}")
+    latest = output.latest()
+    previous = Previous.read(output, latest) if latest else None
+    settings = parse_settings(options)
+    source = open_source(workspace, data, options, settings, model.schema, model.classes)
+    rows = (
+        ImageRows(source, model, attempt) if isinstance(source, ArchiveSource) else TableRows(source, model)
+    )
+    snapshot = Snapshot(workspace, attempt, model, rows, options["memberships"], settings[""].chunk_rows)
+    with publishing(output.run(attempt.run_id), RUN_OUTPUT, work=attempt.work) as folder:
+        snapshot.write(folder / PREDICTIONS)
+        tallied, changes = snapshot.tally.to_json(model.classes), _compare(previous, folder)
+        counts = Counts(**tallied, extracted=rows.extracted, scored=snapshot.scored, changes=changes)
+        (snapshot.tally + rows.gaps).warn()
+        if previous is None and not counts.rows:  # no gate has a last run to miss them from
+            warn(f"{data!r} has no rows. Check that it is mounted, and the right path.")
+        gates = judge(job.gates, counts, is_last_run_lost=bool(latest and not previous))
+        is_gated = any(gate.tripped for gate in gates.values())
+        last = previous.record if previous else None
+        last_drift = previous.record.drift if previous and previous.side.model_id == model.model_id else None
+        versions = {name: version(name) for name in _LIBRARIES}
+        record = Record(
+            run_id=attempt.run_id,
+            model_id=str(model.model_id),
+            previous={"run_id": last.run_id, "model_id": last.model_id} if last else None,
+            started=attempt.started,
+            finished=now(),
+            seconds=round(attempt.seconds, 3),
+            host=socket.gethostname(),
+            versions={"distclass": __version__, "python": platform.python_version(), **versions},
+            job=job.resolved() | {"storage": harmless_option("storage", job.storage)},
+            steps={name: "skipped" if result["skipped"] else "run" for name, result in steps.items()},
+            held_back="gates" if is_gated else None if publish else "no_publish",
+            counts=counts,
+            gates=gates,
+            drift=snapshot.drift() or last_drift,
+            failures=snapshot.failures,
+            warnings=gathered_warnings(),
+            caches=[*rows.caches, snapshot.cache.name],
+            files=checksums(folder),
+        )
+        content, earlier = record.to_json(), last.counts if last else None
+        (folder / REPORT).write_bytes(nightly_page(content, earlier.predicted if earlier else None))
+        attempt.lease.require()
+        # The record comes last: on an object store it is what says that the run is whole.
+        (folder / RECORD).write_bytes(as_json(content))
+    if record.held_back is None:
+        attempt.publish(record.run_id, record.model_id)
+    with attempt.tidying():
+        attempt.prune(options["keep_runs"], latest)
+        if not is_gated:  # the rows that seem gone may be back tomorrow
+            snapshot.compact()
+            rows.compact()
+    return record
+
+
+def accept(predict: Step, run_id: str) -> Json:
+    """Publish a run that was kept. Any will do, so this also rolls back."""
+    output = JobOutput.find(predict.target)
+    if output is None:
+        raise InputError(f"There is no run to accept in {predict.target!r}. Run the job first.")
+    with attempting(output, predict.options["lease"]) as attempt:
+        records = output.records()
+        if run_id not in records:
+            advice = suggestion(run_id, reversed(records)) if records else "Run the job first."
+            raise InputError(f"There is no run {run_id!r} in {output.root!r}. {advice}")
+        record, file = records[run_id], output.run(run_id) / RECORD
+        record.verify(output.run(run_id))
+        output.require_model(record.model_id)
+        # The rest of the file stays as it was written, perhaps by another release.
+        attempt.replace(file, as_json(read_json(file) | {"accepted": [*record.accepted, now()]}))
+        attempt.publish(run_id, record.model_id)
+        with attempt.tidying():
+            write_metrics(attempt, predict.options["metrics_file"], 0, record.seconds, record.counts)
+    return _result(output, record, True, {})
+
+
+def _is_storage_fault(cause: BaseException | None) -> bool:
+    """Tell a fault of the storage from a file that is gone, and from damage, which Arrow reports as a bare OSError."""
+    is_bare = type(cause) is OSError and cause.errno is None
+    return isinstance(cause, OSError) and not isinstance(cause, FileNotFoundError) and not is_bare
+
+
+def _compare(previous: Previous | None, folder: Location) -> Changes:
+    """Write the changes, from the predictions as they read back, so that nothing unreadable is ever published."""
+    new = Side.of(Predictions.open(folder / PREDICTIONS))
+    comparison = Comparison.between(previous.side if previous else Side(new.table[:0], new.model_id), new)
+    write_changes(folder / CHANGES, comparison.table)
+    return comparison.counts
+
+
+def _result(output: JobOutput, record: Record, published: bool, steps: Json) -> Json:
+    folder, recorded = output.run(record.run_id), record.to_json()
+    return {
+        "run_id": record.run_id,
+        "model_id": record.model_id,
+        "published": published,
+        "predictions": str(folder / PREDICTIONS),
+        "changes": str(folder / CHANGES),
+        "report": str(folder / REPORT),
+        "previous": record.previous,
+        **recorded["counts"],
+        "drifted": record.drift and record.drift.drifted,
+        "gates": recorded["gates"],
+        "seconds": record.seconds,
+        "steps": steps,
+    }
