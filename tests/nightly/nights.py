@@ -130,3 +130,12 @@ def work(result):
 
 def files_under(folder):
     return {str(path.relative_to(folder)): path.read_bytes() for path in folder.rglob("*") if path.is_file()}
+
+
+def metrics(path):
+    lines = [line for line in path.read_text().splitlines() if not line.startswith("#")]
+    return {line.partition("{")[0].removeprefix("distclass_"): float(line.split()[-1]) for line in lines}
+
+
+def record(desk, run_id):
+    return json.loads((desk.output / "runs" / run_id / "run.json").read_text())

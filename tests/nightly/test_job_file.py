@@ -1,22 +1,16 @@
-"""Job files are read as people save them, and all that is wrong is found before any work."""
+"""Reading a job file, and what is said of a faulty one."""
 
 import contextlib
 import re
 
 import fsspec.config
-import numpy as np
 import pytest
 from hypothesis import given, settings
 from hypothesis import strategies as st
 
-import distclass
 from distclass import InputError
-from distclass.compute.workspace import Workspace
-from distclass.inputs.archives import files
-from distclass.nightly.job_file import Step, read_job_file
-from distclass.nightly.steps import digest_of_inputs
+from distclass.nightly.job_file import read_job_file
 from distclass.pipeline.run import run
-from tests.nightly.nights import files_under, png, put, work
 
 JOB = """\
 [ingest]
@@ -42,7 +36,11 @@ max_changed = 0.2
 scheduler = "tcp://127.0.0.1:1"
 timeout = "5m"
 """
+
+
 PREDICT = '[predict]\nmodel = "model"\ndata = "data"\noutput = "scores"\n'
+
+
 TRAIN = '[train]\ndata = "data"\nmodel = "new"\n'
 
 
@@ -157,88 +155,3 @@ def test_storage_options_hold_only_while_the_job_runs(tmp_path):
     with job.storage_configured():
         assert fsspec.config.conf["s3"] == {"endpoint_url": "http://127.0.0.1:1", "anon": True}
     assert fsspec.config.conf == before
-
-
-def digest(step):
-    return digest_of_inputs(step, Workspace("unused", {}))
-
-
-def skipped(result):
-    return [name for name, step in result["steps"].items() if step["skipped"]]
-
-
-def test_a_step_runs_again_only_if_its_data_settings_seed_or_output_changed(desk, cases):
-    labelled = cases.assign(label=np.repeat(["small", "large"], 10))
-    labelled.to_csv(desk.folder / "known.csv", index=False)
-    del desk.tables["predict"]["model"]
-    desk.configure("ingest", data="known.csv", store="store")
-    desk.configure("train", model="model", members="nb", folds=2)
-    first = desk.run()
-    assert (skipped(first), first["model_id"]) == ([], first["steps"]["train"]["model_id"])
-
-    labelled.to_csv(desk.folder / "known.csv", index=False)
-    again = desk.run()
-    assert (skipped(again), work(again)) == (["ingest", "train"], (0, 0))
-
-    del desk.tables["predict"]
-    desk.configure("train", seed=1)
-    assert skipped(desk.run()) == ["ingest"]
-    next((desk.folder / "model").rglob("c.0")).unlink()
-    assert skipped(desk.run()) == ["ingest"]
-    labelled[1:].to_csv(desk.folder / "known.csv", index=False)
-    assert skipped(desk.run()) == []
-
-
-@pytest.mark.slow
-def test_a_step_on_a_table_of_paths_notices_a_replaced_image(site):
-    (site.folder / "paths.csv").write_text("path\narchive/dark/0.png\narchive/light/0.png\n")
-    del site.tables["predict"]
-    site.configure("ingest", data="paths.csv", store="store", extractor="pixels", **{"images.column": "path"})
-    assert (skipped(site.run()), skipped(site.run())) == ([], ["ingest"])
-    put(site.archive / "dark/0.png", png(90, 0))
-    assert skipped(site.run()) == []
-
-
-@pytest.mark.parametrize("data", ["archive", "store"])
-def test_the_images_of_a_test_table_are_among_a_steps_inputs(site, data):
-    if data == "store":
-        distclass.ingest(site.archive, site.folder / "store", extractor="pixels", client=site.client)
-    (table := site.folder / "test.csv").write_text("path,label\nnew.png,dark\n")
-    step = Step(
-        "evaluate",
-        {"data": str(site.folder / data), "test": str(table), "report": str(site.folder / "report")},
-    )
-    put(site.folder / "new.png", png(70, 0))
-    before = digest(step)
-    assert digest(step) == before
-    put(site.folder / "new.png", png(170, 0))
-    assert digest(step) != before
-
-
-@pytest.mark.parametrize("cure", ["version", "os.access"])
-def test_what_could_cure_a_failed_image_is_among_a_steps_inputs(tmp_path, monkeypatch, cure):
-    put(tmp_path / "images/a.png", png(70, 0))
-    step = Step("ingest", {"data": str(tmp_path / "images"), "store": str(tmp_path / "store")})
-    cured = digest(step)
-    monkeypatch.setattr(f"{files.__name__}.{cure}", lambda *_: False)
-    assert digest(step) != cured
-
-
-def test_a_dry_run_plans_each_table_whose_input_exists_and_writes_nothing(desk, cases):
-    desk.save(cases.assign(label=np.repeat(["small", "large"], 10)))
-    del desk.tables["predict"]["model"]
-    desk.configure("train", data="cases.csv", model="model", members="nb", folds=2)
-
-    def planned():
-        before = files_under(desk.folder), set(desk.folder.rglob("*"))
-        plan = desk.run(dry_run=True)
-        assert (files_under(desk.folder), set(desk.folder.rglob("*"))) == before
-        assert (plan["dry_run"], plan["rows"]) == (True, 20)
-        assert plan["tasks"] == sum(step["tasks"] for step in plan["steps"])
-        return {step["name"].split()[0] for step in plan["steps"]}, plan["unplanned"]
-
-    assert planned() == ({"[train]"}, ["predict"])
-    run_id = desk.run()["run_id"]
-    assert planned() == ({"[train]", "[predict]"}, [])
-    with pytest.raises(InputError, match="--dry-run does not"):
-        desk.run(dry_run=True, accept=run_id)
