@@ -26,7 +26,8 @@ def cache_folder(chosen: str) -> str | None:
     processor = _digest((llvm.get_host_cpu_name() + llvm.get_host_cpu_features().flatten()).encode())
     install = _digest(os.fsencode(_SOURCES))
     sources = _digest(b"\0".join(path.read_bytes() for path in sorted(_SOURCES.rglob("[!.]*.py"))))
-    for root in filter(None, (chosen, _SOURCES / "__pycache__", os.path.expanduser("~/.cache/distclass"))):
+    roots = chosen, str(_SOURCES / "__pycache__"), os.path.expanduser("~/.cache/distclass")
+    for root in filter(None, roots):
         folder = Path(root, f"cpu-{processor}", f"{install}-{sources}").absolute()
         try:
             _use(folder)
