@@ -14,11 +14,11 @@ from distclass.evaluation import splits
 from distclass.evaluation.metrics import BASELINE, FUSED, Answer, LabelledPredictions
 from distclass.evaluation.scores import Scorecard, Tuning
 from distclass.evaluation.trials import run_trials
-from distclass.inputs.source import open_source
+from distclass.inputs.opening import open_source
 from distclass.members.folds import check_folds
 from distclass.messages import gathered_warnings, warn
 from distclass.model.alignment import Alignment
-from distclass.model.cases import Cases, warn_of_giveaways
+from distclass.model.cases import Cases, warn_of_giveaways, warn_of_ungrouped
 from distclass.model.fused import TrainingRecord
 from distclass.model.recipe import Recipe
 from distclass.options.declared import EvaluateOptions
@@ -86,10 +86,7 @@ class Study:
         for text in leaks or splits.ungrouped_warnings(cases):
             warn(text)
         if ungrouped := splits.rows_without_group(dataset, cases, tested):
-            warn(
-                f"{ungrouped:,} of the rows have no group, so each counts as a group of its own. "
-                "If they share a patient with other rows, every figure is flattered."
-            )
+            warn_of_ungrouped(ungrouped)
         return cls(dataset, tested, cases, recipe, design, rule, ungrouped)
 
     def run(self, runner: Runner, memberships: bool) -> "Evaluation":

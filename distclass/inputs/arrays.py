@@ -1,49 +1,215 @@
-"""Checks of the matrices and vectors that no table reader has seen."""
+"""DATA that is a matrix already: an array in memory, a feature store, or someone else's zarr."""
 
-from typing import Any
+from abc import abstractmethod
+from collections.abc import Sequence
+from dataclasses import replace
+from functools import cached_property, partial
+from typing import Any, cast
 
 import numpy as np
-import pyarrow as pa
-import pyarrow.compute as pc
+from dask.base import is_dask_collection
 
+from distclass.compute.graph import Graph, Node
+from distclass.compute.matrix import Lazy, Mapped, Matrix, Stored
+from distclass.compute.plan import Cost, Step
 from distclass.errors import InputError
-from distclass.inputs.tables import role_values
-from distclass.kernels.dense import unusable_cells
+from distclass.inputs import foreign_zarr
+from distclass.inputs.source import Roles, Source, checked_role, first_unusable, refuse_unusable
+from distclass.inputs.tables import (
+    Names,
+    folded,
+    join_label_sheet,
+    read_options,
+)
+from distclass.messages import warn
+from distclass.options.parsing import warn_unused
+from distclass.store import feature_store
+from distclass.store.arrays import StoredArray
+from distclass.store.columns import RowNumbers
+from distclass.store.feature_store import Dataset, finish_store
+from distclass.store.location import Location
 from distclass.store.schema import Schema
 
-
-def first_unusable(block: np.ndarray, first_row: int) -> tuple[int, int, float] | None:
-    """Find the row, column and value of the first cell that is too large to compute with."""
-    if block.dtype.kind != "f" or not (unusable := unusable_cells(block)).any():
-        return None
-    row, column = np.argwhere(unusable)[0]
-    return first_row + int(row), int(column), float(block[row, column])
+_COPY_SECONDS_A_BYTE = 2e-9
+_OF_A_SHEET = ("label", "id", "group", "label_pattern", "sheet")
 
 
-def refuse_unusable(cell: tuple[int, int, float] | None, name: str, schema: Schema) -> None:
-    if cell:
-        row, column, value = cell
-        raise InputError(
-            f"Column {schema.names[column]!r} of {name!r} holds {value:g} in data row {row + 1:,}, which is too "
-            "large to compute with. Leave such cells empty, or leave the column out with --drop."
+class _MatrixSource(Source):
+    """Rows of numbers that no table reader sees."""
+
+    def _check_options(
+        self, honoured: Sequence[str] = (), cure: str = "Pass y= and groups=, or a table"
+    ) -> None:
+        super()._check_options()
+        for name, given in self._given(*_OF_A_SHEET, "drop", "columns", "categorical", "label_file").items():
+            if name not in honoured:
+                raise InputError(f"{given} cannot be applied to {self.name!r}. {cure}.")
+        if self.options["label_file"] is None:
+            warn_unused(self._given("format", "encoding").values(), f"on {self.name!r}")
+
+    def _copy(self, store: Location, matrix: Matrix, schema: Schema, roles: Roles) -> Dataset:
+        """Have the workers write the store, each chunk by one task."""
+        X, runner = self._declare(store, matrix.rows, matrix.width, matrix.dtype), self.workspace.runner
+        runner.require_writable(X.location)
+
+        def write(graph: Graph, rows: range) -> Node:
+            checked = graph.once("columns", lambda: graph.constant("columns", self._checked_as(schema)))
+            return graph.add("ingest", _write_chunk, X, rows.start, matrix.take(graph, rows), checked)
+
+        if self.workspace.dry_run:
+            cost = Cost(
+                _COPY_SECONDS_A_BYTE * matrix.rows * matrix.row_bytes, 4 * X.chunk_rows * matrix.row_bytes
+            )
+            self.workspace.planned.append(Step("ingest", 2 * len(X.chunks), cost))
+        else:
+            runner.map(write, X.chunks, "Writing the feature store")
+        return finish_store(store, self.name, X, schema, roles)
+
+    def _checked_as(self, schema: Schema) -> tuple[str, Schema] | None:
+        return None if self.options["model_schema"] else (self.name, schema)
+
+
+def _write_chunk(X: StoredArray, start: int, block: np.ndarray, checked: tuple[str, Schema] | None) -> None:
+    if checked:
+        refuse_unusable(first_unusable(block, start), *checked)
+    X.write(start, block)
+
+
+class ArraySource(_MatrixSource):
+    """A NumPy or Dask array, or whatever NumPy can make one of."""
+
+    name = "the array"
+
+    def write_store(self, store: Location) -> Dataset:
+        array = self.data
+        if not hasattr(array, "dtype") or not hasattr(array, "shape") or array.dtype == object:
+            array = _as_numbers(array)
+        _check_matrix(self.name, array.shape, array.dtype)
+        schema = Schema.positional(array.shape[1])
+        if is_dask_collection(array):
+            matrix = self._lazy(array)
+            return self._copy(store, matrix, schema, self._given_roles(matrix.rows))
+        roles, (rows, width) = self._given_roles(array.shape[0]), array.shape
+        X = self._declare(store, rows, width, _unmasked(array[:0]).dtype)
+        for chunk in () if self.workspace.dry_run else X.chunks:
+            _write_chunk(X, chunk.start, _unmasked(array[chunk.start : chunk.stop]), self._checked_as(schema))
+        return finish_store(store, self.name, X, schema, roles)
+
+    def _lazy(self, array: Any) -> Lazy:
+        from dask.array.utils import meta_from_array
+
+        if isinstance(meta_from_array(array), np.ma.MaskedArray):
+            array = array.map_blocks(_unmasked, meta=_unmasked(meta_from_array(array)))
+        if np.isnan(array.shape).any():
+            with self.workspace.runner.as_scheduler():
+                array = array.copy().compute_chunk_sizes()
+        return Lazy(array)
+
+
+class _InPlaceSource(_MatrixSource):
+    """zarr, which workers read where it lies."""
+
+    @abstractmethod
+    def _open(self) -> tuple[Dataset, Roles]:
+        """Open the rows, and read the roles that are not in our own format."""
+
+    @property
+    def _sheet_options(self) -> tuple[str, ...]:
+        return ("label_file", *_OF_A_SHEET) if self.options["label_file"] else ()
+
+    @cached_property
+    def _with_roles(self) -> tuple[Dataset, Roles]:
+        (dataset, roles), options = self._open(), self.options
+        schema = dataset.schema
+        if options["label_file"]:
+            ids = roles["id"] if "id" in roles else dataset.column("id")
+            roles["label"], groups = join_label_sheet(ids, options)
+            roles |= {} if groups is None else {"group": groups}
+            label, group = options["label"] or "label", options["group"] or schema.group
+            schema = replace(schema, label=label, group=group, label_pattern=options["label_pattern"])
+        return replace(dataset, schema=self._regrouped(schema)), roles | self._given_roles(dataset.rows)
+
+    @cached_property
+    def schema(self) -> Schema:
+        whole = self._with_roles[0].schema
+        names, dropped = Names(self.name, whole.names), set[str]()
+        for glob in self.options["drop"]:
+            if not (matches := names.matching(glob)):
+                warn(f"--drop {glob!r} matches no column of {self.name!r}.")
+            dropped.update(matches)
+        if dropped and dropped.issuperset(whole.names):
+            raise InputError(f"--drop leaves no feature of {self.name!r}.")
+        return replace(whole, features=tuple(each for each in whole.features if each.name not in dropped))
+
+    @cached_property
+    def dataset(self) -> Dataset:
+        dataset, roles = self._with_roles
+        if self.schema != dataset.schema:
+            return self.write_store(self.workspace.scratch())
+        return dataset.with_columns(self.workspace.scratch(), roles) if roles else dataset
+
+    def write_store(self, store: Location) -> Dataset:
+        dataset, roles = self._with_roles
+        wanted = set(self.schema.names)
+        kept = [column for column, name in enumerate(dataset.schema.names) if name in wanted]
+        self.workspace.runner.require_visible(dataset.X.location)
+        matrix = Mapped(
+            Stored(dataset.X), "drop", partial(np.take, indices=kept, axis=1), len(kept), dataset.X.dtype
+        )
+        return self._copy(
+            store, matrix, self.schema, {name: dataset.column(name) for name in dataset.columns} | roles
         )
 
 
-def checked_role(values: Any, role: Any, rows: int, origin: str) -> pa.Array:
-    column = role_values(values, role)
-    if len(column) != rows:
-        raise InputError(f"{origin} has {len(column):,} values, and the data has {rows:,} rows.")
-    if role == "id" and pc.count_distinct(column).as_py() < rows:
-        repeated = next(
-            entry["values"]
-            for entry in pc.value_counts(column).to_pylist()
-            if entry["counts"] > 1 or entry["values"] is None
+class StoreSource(_InPlaceSource):
+    """A feature store."""
+
+    @cached_property
+    def _stored(self) -> Dataset:
+        return feature_store.open_store(self.data)
+
+    @property
+    def extractor(self) -> dict[str, Any] | None:
+        return self._stored.schema.extractor
+
+    def _open(self) -> tuple[Dataset, Roles]:
+        return self._stored, {}
+
+    def _check_options(self, *_: Any) -> None:
+        """An option may repeat what the store says already."""
+        options: Any = self.options
+        settled = [
+            name
+            for name in self._given(*_OF_A_SHEET)
+            if folded(options[name]) == folded(getattr(self._stored.schema, name, None) or "")
+            or (folded(options[name]) == name and name in self._stored.columns)
+        ]
+        super()._check_options(
+            ("drop", *settled, *self._sheet_options), "Give it to `ingest`, with the source"
         )
-        raise InputError(f"{origin} holds {repeated!r} as an id. Every row needs an id of its own.")
-    return column
 
 
-def as_numbers(values: Any) -> np.ndarray:
+class ZarrSource(_InPlaceSource):
+    """Someone else's zarr array or group."""
+
+    def _open(self) -> tuple[Dataset, Roles]:
+        X, beside = foreign_zarr.open_foreign(
+            self.data, read_options() if self.options["label_file"] else self.options
+        )
+        _check_matrix(self.name, X.shape, X.dtype)
+        rows, names = X.shape[0], {role: array.location.name for role, array in beside.items()}
+        schema = replace(Schema.positional(X.shape[1]), **cast(Any, names))
+        roles = {
+            role: checked_role(array.read(), role, rows, repr(array.location))
+            for role, array in beside.items()
+        }
+        return Dataset(self.name, X, schema, {"id": RowNumbers(rows)}), roles
+
+    def _check_options(self, *_: Any) -> None:
+        super()._check_options(("label", "id", "group", *self._sheet_options))
+
+
+def _as_numbers(values: Any) -> np.ndarray:
     try:
         return np.asarray(values, np.float64)
     except (ValueError, TypeError) as error:
@@ -52,7 +218,7 @@ def as_numbers(values: Any) -> np.ndarray:
         ) from error
 
 
-def check_matrix(name: str, shape: tuple[int, ...], dtype: np.dtype) -> None:
+def _check_matrix(name: str, shape: tuple[int, ...], dtype: np.dtype) -> None:
     if len(shape) != 2 or shape[1] == 0:
         raise InputError(f"{name!r} has the shape {tuple(shape)}, and should be rows × features. Reshape it.")
     if np.dtype(dtype).kind not in "biuf" or np.dtype(dtype).itemsize > 8:
@@ -61,7 +227,7 @@ def check_matrix(name: str, shape: tuple[int, ...], dtype: np.dtype) -> None:
         )
 
 
-def unmasked(block: Any) -> np.ndarray:
+def _unmasked(block: Any) -> np.ndarray:
     if isinstance(block, np.ma.MaskedArray):
         return np.asarray(np.ma.filled(block.astype(np.result_type(block.dtype, np.float32)), np.nan))
     return np.asarray(block)

@@ -84,16 +84,13 @@ def _positions(source: Schema, model: Schema, source_name: str) -> list[int]:
                 f"{len(model.features):,}. Without names on both sides, they are matched by position."
             )
         return list(range(len(model.features)))
-    names, column_of = (
-        Names(repr(source_name), source.names),
-        {name: at for at, name in enumerate(source.names)},
-    )
-    found = [names.find(name) for name in model.names]
-    if absent := [name for name, match in zip(model.names, found, strict=True) if match is None]:
+    found = Names(repr(source_name), source.names).one_each(model.names)
+    if absent := [name for name in model.names if name not in found]:
         raise InputError(
             f"{source_name!r} lacks the model's column {quoted(absent)}. It has {quoted(source.names)}."
         )
-    return [column_of[str(name)] for name in found]
+    column_of = {name: column for column, name in enumerate(source.names)}
+    return [column_of[found[name]] for name in model.names]
 
 
 def _is_undropped(schema: Schema) -> bool:

@@ -83,12 +83,19 @@ def find_class(given: Any, classes: Sequence[Any], option: str) -> Any:
     )
 
 
+def warn_of_ungrouped(rows: int) -> None:
+    warn(
+        f"{rows:,} of the rows have no group, so each counts as a group of its own. "
+        "If they share a patient with other rows, every figure is flattered."
+    )
+
+
 def group_codes(groups: pa.Array) -> np.ndarray:
     """Codes in order of first appearance. A row without a group is a group of its own."""
     encoded = groups.dictionary_encode()
     codes = np.array(encoded.indices.fill_null(-1).to_numpy(), np.int32)
     if groups.null_count:
-        warn(f"{groups.null_count:,} of the rows have no group, so each counts as a group of its own.")
+        warn_of_ungrouped(groups.null_count)
         codes[codes < 0] = len(encoded.dictionary) + np.arange(groups.null_count)
     return codes
 

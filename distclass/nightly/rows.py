@@ -15,8 +15,9 @@ from distclass.compute.graph import Graph, Node
 from distclass.errors import InputError
 from distclass.inputs.archives.extraction import extract
 from distclass.inputs.archives.files import Archive
+from distclass.inputs.archives.source import ArchiveSource
 from distclass.inputs.listing import row_keys
-from distclass.inputs.source import ArchiveSource, Source
+from distclass.inputs.source import Source
 from distclass.messages import progress, quietly
 from distclass.model.alignment import Alignment
 from distclass.model.fused import Model

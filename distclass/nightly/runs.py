@@ -9,7 +9,8 @@ from importlib.metadata import version
 from distclass._version import __version__
 from distclass.compute.workspace import Workspace
 from distclass.errors import DistclassError, InputError, suggestion
-from distclass.inputs.source import ArchiveSource, open_source
+from distclass.inputs.archives.source import ArchiveSource
+from distclass.inputs.opening import open_source
 from distclass.messages import gathered_warnings, note, warn
 from distclass.model.files import open_model
 from distclass.model.recipe import parse_settings

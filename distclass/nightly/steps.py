@@ -10,7 +10,7 @@ from distclass.compute.workspace import Workspace
 from distclass.errors import InputError
 from distclass.images.settings import chosen_extractor
 from distclass.inputs.listing import fingerprint
-from distclass.inputs.source import open_source
+from distclass.inputs.opening import open_source
 from distclass.messages import note, quietly
 from distclass.model.recipe import Recipe, parse_settings
 from distclass.nightly.job_file import JobFile, Step, naming

@@ -7,7 +7,9 @@ import pyarrow.compute as pc
 from distclass.compute.workspace import Workspace
 from distclass.errors import InputError
 from distclass.inputs.archives.extraction import draw_preview
-from distclass.inputs.source import ArchiveSource, Source, open_source
+from distclass.inputs.archives.source import ArchiveSource
+from distclass.inputs.opening import open_source
+from distclass.inputs.source import Source
 from distclass.messages import warn
 from distclass.model.recipe import parse_settings
 from distclass.options.declared import IngestOptions

@@ -9,7 +9,7 @@ import pyarrow as pa
 
 from distclass.compute.workspace import Workspace
 from distclass.errors import InputError
-from distclass.inputs.source import open_source
+from distclass.inputs.opening import open_source
 from distclass.model.files import open_model
 from distclass.model.recipe import parse_settings
 from distclass.options.declared import PredictOptions

@@ -3,7 +3,7 @@
 from typing import Any, Unpack
 
 from distclass.compute.workspace import Workspace
-from distclass.inputs.source import open_source
+from distclass.inputs.opening import open_source
 from distclass.model.files import open_model
 from distclass.model.projection import scoring_steps
 from distclass.model.recipe import parse_settings

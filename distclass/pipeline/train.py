@@ -3,7 +3,7 @@
 from typing import Any, Unpack
 
 from distclass.compute.workspace import Workspace
-from distclass.inputs.source import open_source
+from distclass.inputs.opening import open_source
 from distclass.members.folds import check_folds
 from distclass.model.cases import Cases, warn_of_giveaways
 from distclass.model.files import save_model

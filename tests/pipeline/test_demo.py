@@ -11,7 +11,7 @@ from distclass.errors import InputError
 def test_the_demo_runs_every_step_and_runs_again(tmp_path, client):
     folder = tmp_path / "demo"
     first = distclass.demo(folder, client=client)
-    assert list(first) == ["ingest", "train", "predict", "evaluate", "report"]
+    assert list(first) == ["ingest", "train", "predict", "evaluate", "report", "warnings"]
     assert first["report"] == str(folder / "report/report.html")
     assert "<html" in (folder / "report/report.html").read_text()
     assert first["ingest"]["rows"] + first["predict"]["rows"] == len(list(folder.rglob("*.png"))) == 1797

@@ -1,11 +1,9 @@
 """Finds the images of an archive: under a folder, or named by a table's column of paths. Nothing is decoded."""
 
-import hashlib
 import os
 from contextlib import suppress
 from dataclasses import dataclass, field, replace
 from functools import cache
-from importlib.metadata import PackageNotFoundError, version
 from itertools import compress
 from operator import not_
 from typing import Any
@@ -21,7 +19,6 @@ from distclass.inputs.listing import (
     is_hidden,
     list_files,
     read_file,
-    row_keys,
     side_by_side,
     stat_files,
     walk,
@@ -55,7 +52,6 @@ _OTHER_ENDINGS = frozenset(
 )
 _OTHER_NAMES = frozenset({b"_success", b"_metadata", b"_common_metadata", b"dicomdir", b"readme", b"license"})
 _ROWS_LOOKED_AT = 20
-_DECODERS = "distclass pillow pydicom pyjpegls pylibjpeg pylibjpeg-libjpeg pylibjpeg-openjpeg pylibjpeg-rle python-gdcm"
 
 
 @dataclass(frozen=True, eq=False)
@@ -231,7 +227,7 @@ def _as_paths(root: Location, values: pa.Array) -> list[bytes]:
 def read_paths(table: Any, name: str, column: str, options: ReadOptions, sheet: LabelSheet | None) -> Archive:
     """List the images that a table names. Without a column of ids, the paths are the ids."""
     source, root = open_columns(table, options), _root_of(table)
-    warn_of_idle_options(options, source, sheet and sheet.source)
+    warn_of_idle_options(options, source, sheet.source if sheet else None)
     roles = find_roles(source, _own_options(source, options))
     roles = replace(roles, columns={"id": column, **roles.columns}, row_names=None)
     columns, paths = RoleColumns(source, roles), []
@@ -261,38 +257,3 @@ def _own_options(source: Columns, options: ReadOptions) -> ReadOptions:
     if options["label_file"] is None:
         return own
     return own | {"id": names.first([options["id"]]), "label": None, "label_pattern": None}
-
-
-def archive_version(archive: Archive, table: str | None) -> list[Any]:
-    """Sum up all that decides an archive's features. A `table` of paths stays the same when an image is replaced."""
-    files, keys = hashlib.sha256(), row_keys(archive.ids, archive.versions).combine_chunks()
-    for start in range(0, len(keys), 2**16):
-        files.update("\n".join(keys[start : start + 2**16].to_pylist()).encode())
-    # The last two can cure an image that failed, and leave its version as it was.
-    return [
-        archive.schema.extractor,
-        files.hexdigest(),
-        table,
-        _installed_decoders(),
-        _unreadable_rows(archive),
-    ]
-
-
-def _installed_decoders() -> dict[str, str]:
-    """distclass is among them because it sets the default limits."""
-    found = {}
-    for name in _DECODERS.split():
-        with suppress(PackageNotFoundError):
-            found[name] = version(name)
-    return found
-
-
-def _unreadable_rows(archive: Archive) -> list[int]:
-    if not archive.root.is_local:  # there a refusal fails the step, and not the row
-        return []
-    root, paths = os.fsencode(archive.root.path), (path.as_py() for path in archive.paths)
-    return [
-        row
-        for row, path in enumerate(paths)
-        if b"\0" in path or not os.access(os.path.join(root, path), os.R_OK)
-    ]

@@ -172,6 +172,14 @@ class Names:
         found = (self.find(candidate) for candidate in candidates if candidate is not None)
         return next((name for name in found if name is not None), None)
 
+    def one_each(self, wanted: Sequence[str]) -> dict[str, str]:
+        """Match each wanted name that can be matched. No name here serves two, and an exact match comes first."""
+        served = {name: name for name in wanted if name in self._names}
+        for name in wanted:
+            if (match := self.find(name)) is not None:
+                served.setdefault(match, name)
+        return {name: match for match, name in served.items()}
+
     def require(self, wanted: str, option: str = "") -> str:
         name = self.find(wanted)
         if name is None:

@@ -32,6 +32,7 @@ from distclass.inputs.tables.columns import (
 )
 from distclass.inputs.tables.header import HEAD_ROWS, find_header, is_blank, is_total, usual_width
 from distclass.inputs.tables.streams import MAX_LINE, TextFile
+from distclass.messages import warn
 from distclass.store.location import Location
 
 SPACES = " "  # any run of spaces and tabs
@@ -183,7 +184,7 @@ class _Reader:
             return batch
         if pc.equal(first, first[-1]).true_count > 1:
             return batch
-        self.file.warn(f"{batch.place(batch.rows - 1)} starts with {shortened(first[-1])} and is left out.")
+        warn(f"{batch.place(batch.rows - 1)} starts with {shortened(first[-1])} and is left out.")
         kept = {name: column[:-1] for name, column in batch.columns.items()}
         return Batch(kept, batch.rows - 1, batch.place)
 

@@ -177,22 +177,13 @@ def select_features(source: Columns, roles: Roles, options: ReadOptions) -> Sele
 
 
 def _located(names: Names, features: tuple[Feature, ...]) -> dict[str, Feature]:
-    """Find the column that holds each of the model's features. No column serves two."""
-    found = [names.find(feature.name) for feature in features]
-    exact = {name for name, feature in zip(found, features, strict=True) if name == feature.name}
-    located: dict[str, Feature] = {}
-    missing = []
-    for name, feature in zip(found, features, strict=True):
-        if name is None or name in located or (name in exact and name != feature.name):
-            missing.append(feature.name)
-        else:
-            located[name] = feature
-    if missing:
+    found = names.one_each([feature.name for feature in features])
+    if missing := [feature.name for feature in features if feature.name not in found]:
         raise InputError(
             f"{names.source} lacks {len(missing):,} of the model's {len(features):,} features: "
             f"{quoted(missing)}. Give it the columns that the model was trained on."
         )
-    return located
+    return {found[feature.name]: feature for feature in features}
 
 
 def _select_known(source: Columns, taken: list[str | None], features: dict[str, Feature]) -> Selection:

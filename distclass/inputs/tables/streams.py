@@ -10,10 +10,10 @@ import posixpath
 import re
 import zipfile
 import zlib
-from collections.abc import Callable, Iterator
+from collections.abc import Iterator
 from contextlib import ExitStack, contextmanager
 from dataclasses import dataclass
-from functools import cache, partial
+from functools import partial
 from typing import Any, BinaryIO, TextIO, cast
 
 import pyarrow as pa
@@ -125,15 +125,12 @@ def _detect(sample: bytes, is_start: bool = True) -> str | None:
 
 @contextmanager
 def open_text(
-    location: Location,
-    encoding: str | None = None,
-    cure: str = "save it as UTF-8",
-    warn: Callable[[str], None] = messages.warn,
+    location: Location, encoding: str | None = None, cure: str = "save it as UTF-8"
 ) -> Iterator[TextIO]:
     """Open a file as text with line feeds and no byte-order mark. `cure` ends a message about the encoding."""
     check_encoding(encoding)
     with open_bytes(location) as stream:
-        decoder = _Decoder(location, stream, encoding, cure, cache(warn))
+        decoder = _Decoder(location, stream, encoding, cure)
         yield io.TextIOWrapper(cast(BinaryIO, decoder), "utf-8-sig")
 
 
@@ -145,7 +142,6 @@ class _Decoder(io.BufferedIOBase):
     stream: Any
     given: str | None
     cure: str
-    warn: Callable[[str], None]
 
     def __post_init__(self) -> None:
         self._pieces = self._decoded()
@@ -194,7 +190,7 @@ class _Decoder(io.BufferedIOBase):
                     raise self._refusal(
                         "mixes UTF-8 with Windows-1252", start, chunk, max(0, chunk.find(stray))
                     )
-                self.warn(
+                messages.warn(
                     f"{self.location} is not UTF-8, so it is read as Windows-1252. If that is wrong, {self.cure}."
                 )
             yield piece
@@ -217,13 +213,12 @@ def _utf8_within(chunk: bytes) -> bytes | None:
 
 
 class TextFile:
-    """A table's file of text, which is opened several times but gives each warning once."""
+    """A table's file of text, which can be opened any number of times."""
 
     def __init__(self, location: Location, encoding: str | None) -> None:
         self.name = str(location)
-        self.warn = cache(messages.warn)
         cure = "name its encoding with --encoding, or save it as UTF-8"
-        self.open = partial(open_text, location, encoding, cure, self.warn)
+        self.open = partial(open_text, location, encoding, cure)
 
     def read_line(self, text: TextIO) -> str:
         line = text.readline(MAX_LINE + 1)

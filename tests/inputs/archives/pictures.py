@@ -5,7 +5,7 @@ import pyarrow as pa
 from PIL import Image
 
 from distclass.compute.workspace import Workspace
-from distclass.inputs.source import open_source
+from distclass.inputs.opening import open_source
 from distclass.model.recipe import parse_settings
 from distclass.store.feature_store import open_store
 from distclass.store.location import Location

@@ -10,7 +10,7 @@ from distclass.errors import DistclassWarning, InputError
 from distclass.images.extractors import describe, extractor_names, get_extractor
 from distclass.images.settings import IMAGE_SECTIONS
 from distclass.inputs.archives import files
-from distclass.inputs.source import ArchiveSource
+from distclass.inputs.archives.source import ArchiveSource
 from distclass.store.schema import Feature, Schema
 from tests.inputs.archives.pictures import listed, source_of, write_classes, write_dicom, write_png
 

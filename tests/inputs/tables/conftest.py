@@ -5,6 +5,7 @@ import numpy as np
 import pytest
 
 from distclass.inputs.tables import Table, columns, delimited, guards, libsvm, read_options, read_table
+from distclass.messages import gathering
 from distclass.store.location import Location
 
 
@@ -46,7 +47,8 @@ def read():
     def read(data, **options):
         blocks = []
         data = Location.of(data) if isinstance(data, Path | str) else data
-        table = read_table(data, read_options(**options), blocks.append)
+        with gathering():  # as within a verb
+            table = read_table(data, read_options(**options), blocks.append)
         assert sum(map(len, blocks)) == table.rows
         assert len({block.dtype for block in blocks}) <= 1
         for block in blocks:

@@ -9,6 +9,7 @@ from hypothesis import strategies as st
 
 from distclass.errors import DistclassWarning, InputError
 from distclass.inputs.tables import open_text, streams
+from distclass.messages import gathering
 from distclass.store.location import Location
 
 pytestmark = pytest.mark.filterwarnings("error::distclass.errors.DistclassWarning")
@@ -29,7 +30,7 @@ FORMATS = {
 def text_of(content, encoding=None):
     location = Location.of("memory://streams/file")
     location.write_bytes(content)
-    with open_text(location, encoding) as text:
+    with gathering(), open_text(location, encoding) as text:
         return text.read()
 
 

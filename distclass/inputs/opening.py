@@ -1,0 +1,65 @@
+"""Decides what DATA is. No other module does."""
+
+import os
+from collections.abc import Sequence
+from typing import Any
+
+from distclass.compute.workspace import Workspace
+from distclass.errors import InputError
+from distclass.inputs import foreign_zarr
+from distclass.inputs.archives.files import (
+    holds_images,
+    is_image_file,
+    path_column,
+)
+from distclass.inputs.archives.source import ArchiveSource
+from distclass.inputs.arrays import ArraySource, StoreSource, ZarrSource
+from distclass.inputs.source import Source, TableSource
+from distclass.inputs.tables import (
+    ReadOptions,
+    is_table,
+)
+from distclass.options.declared import Reading
+from distclass.options.parsing import parse, pick
+from distclass.options.settings import Settings
+from distclass.store import feature_store
+from distclass.store.location import Location
+from distclass.store.schema import Schema
+
+
+def open_source(
+    workspace: Workspace,
+    data: Any,
+    options: Reading,
+    settings: Settings,
+    model_schema: Schema | None = None,
+    classes: Sequence[Any] | None = None,
+) -> Source:
+    """Tell what DATA is and return its source, once the options are known to suit it. No row is read yet.
+
+    With a model's schema, its columns and roles are looked for, and infinite values are left for it to report.
+    Folder names are then labels only if they are among its `classes`.
+    """
+    reading: ReadOptions = {**parse(Reading, pick(Reading, options)), "model_schema": model_schema}
+    place = Location.of(data) if isinstance(data, str | os.PathLike) else foreign_zarr.location_of(data)
+    given = workspace, data if place is None else place, reading, settings
+    if place is None:
+        if not hasattr(data, "columns") and not hasattr(data, "nnz"):
+            return ArraySource(*given)
+    elif not place.exists():
+        raise InputError(f"There is no such file or folder: {place!r}.")
+    elif not place.is_dir():
+        if is_image_file(place.parent, os.fsencode(place.name)):
+            return ArchiveSource(*given, None, classes)
+    elif feature_store.read_manifest(place) is not None:
+        return StoreSource(*given)
+    elif foreign_zarr.is_zarr(place):
+        return ZarrSource(*given)
+    elif holds_images(place) or (_expects_images(reading) and not is_table(place)):
+        return ArchiveSource(*given, None, classes)
+    column = path_column(given[1], settings["images"].column, reading)
+    return TableSource(*given) if column is None else ArchiveSource(*given, column, classes)
+
+
+def _expects_images(options: ReadOptions) -> bool:
+    return bool(model.extractor if (model := options["model_schema"]) else options["extractor"])
