@@ -16,7 +16,7 @@ from typing import Any
 import dask
 from dask.system import cpu_count
 from dask.utils import parse_bytes
-from distributed import Client, LocalCluster, Nanny, Security, Worker
+from distributed import Client, LocalCluster, Nanny, Security, Status, Worker
 from distributed.comm import get_address_host, parse_address
 
 from distclass.compute.runner import DEFAULT_TIMEOUT, ClusterRunner
@@ -128,6 +128,14 @@ def _dashboard_port() -> int | None:
     return int(port)
 
 
+class _Nanny(Nanny):
+    async def instantiate(self) -> Status:
+        """Older releases of distributed never stop restarting a worker that dies as it first starts."""
+        if self.process is not None and self.status in (Status.init, Status.starting):
+            return Status.failed
+        return await super().instantiate()
+
+
 def _start(
     workers: int | None, threads: int | None, memory_limit: str | float | None, dashboard_port: int | None
 ) -> LocalCluster:
@@ -143,6 +151,7 @@ def _start(
                 threads_per_worker=threads or max(1, cpu_count() // (workers or 1)),
                 memory_limit="auto" if memory_limit is None else memory_bytes(memory_limit),
                 processes=processes,
+                worker_class=_Nanny if processes else Worker,
                 host=_LOOPBACK,
                 protocol="tls://",
                 security=Security.temporary(),

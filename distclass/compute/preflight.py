@@ -42,10 +42,14 @@ def check_versions(versions: dict[str, Any]) -> None:
             has = found["packages"].get(package)
             if has is None or has.split(".")[:parts] != wanted.split(".")[:parts]:
                 what = f"lacks {package}" if has is None else f"has {package} {has}"
-                origin = " from the same clone or git URL as here" if package == "distclass" else ""
+                # distclass is on no index, where its name could fetch a stranger's package.
+                cure = (
+                    "it from this client's clone or git URL"
+                    if package == "distclass"
+                    else f"{package}=={wanted}"
+                )
                 raise DistclassError(
-                    f"{node} {what}, and this client has {wanted}. "
-                    f"Install {package}=={wanted} there{origin}, and restart it."
+                    f"{node} {what}, and this client has {wanted}. Install {cure} there, and restart it."
                 )
 
 

@@ -19,7 +19,8 @@ def versions(**on_the_worker):
 )
 def test_how_far_a_version_may_differ(package, borne, refused):
     preflight.check_versions(versions(**{package: borne}))
-    with pytest.raises(DistclassError, match=f"Worker w has {package} {refused}.* {package}==3.1.4"):
+    cure = "3.1.4. Install it from this client's clone" if package == "distclass" else f"{package}==3.1.4"
+    with pytest.raises(DistclassError, match=f"Worker w has {package} {refused}.* {cure}"):
         preflight.check_versions(versions(**{package: refused}))
 
 
