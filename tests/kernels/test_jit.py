@@ -1,8 +1,5 @@
-import os
 import re
 import shutil
-import subprocess
-import sys
 from pathlib import Path
 
 import pytest
@@ -39,7 +36,7 @@ def caller():
 CALLEE = "from distclass.kernels.jit import kernel\ncallee = kernel(lambda: {})\n"
 CALL = """
 from distclass.kernels.caller import caller
-print(caller(), len(caller.stats.cache_hits), caller.stats.cache_path, flush=True)
+print(caller(), len(caller.stats.cache_hits))
 """
 
 
@@ -50,8 +47,7 @@ class Install:
         self.folder, self.kernels = folder, folder / "distclass" / "kernels"
         (self.kernels / "inner").mkdir(parents=True)
         (folder / "distclass" / "__init__.py").touch()
-        for name in ("jit.py", "cache_folder.py"):
-            shutil.copy(PACKAGE / "kernels" / name, self.kernels)
+        shutil.copy(PACKAGE / "kernels" / "jit.py", self.kernels)
         (self.kernels / "caller.py").write_text(CALLER)
         self.upgrade(1)
 
@@ -59,11 +55,11 @@ class Install:
         (self.kernels / "inner" / "callee.py").write_text(CALLEE.format(answer))
 
     def call(self):
-        """The answer, whether it came from the cache, and the cache's folder."""
+        """The answer, and whether it came from the cache."""
         done = run_python("-B", "-c", CALL, cwd=self.folder)
         assert done.returncode == 0, done.stderr
-        answer, hits, path = done.stdout.split()
-        return int(answer), hits == "1", Path(path).parent
+        answer, hits = done.stdout.split()
+        return int(answer), hits == "1"
 
 
 @pytest.mark.parametrize("chosen", ["", "cache", "a-file/cache"], ids=["beside", "chosen", "unwritable"])
@@ -71,28 +67,10 @@ def test_a_changed_callee_in_another_file_is_compiled_anew(chosen, tmp_path, mon
     (tmp_path / "a-file").touch()
     monkeypatch.setenv("NUMBA_CACHE_DIR", chosen and str(tmp_path / chosen))
     install = Install(tmp_path)
-    assert install.call()[:2] == (1, False)
+    assert install.call() == (1, False)
     install.upgrade(2)
-    assert install.call()[:2] == (2, False)
-    assert install.call()[:2] == (2, True)
-
-
-def test_only_this_installs_old_and_unused_folders_are_removed(tmp_path, monkeypatch):
-    monkeypatch.setenv("NUMBA_CACHE_DIR", str(tmp_path / "cache"))
-    install, folders = Install(tmp_path / "ours"), {"another's": Install(tmp_path / "other").call()[2]}
-    command = [sys.executable, "-B", "-c", CALL + "input()"]
-    pipes = {"stdin": subprocess.PIPE, "stdout": subprocess.PIPE}
-    with subprocess.Popen(command, cwd=install.folder, text=True, **pipes) as running:
-        folders["running"] = Path(running.stdout.readline().split()[2]).parent
-        for answer, name in enumerate(("old", "recent"), 2):
-            install.upgrade(answer)
-            folders[name] = install.call()[2]
-        for name in ("another's", "running", "old"):
-            os.utime(folders[name] / "in-use", (0, 0))
-        install.upgrade(4)
-        install.call()
-        running.communicate("\n")
-    assert [name for name, folder in folders.items() if not folder.exists()] == ["old"]
+    assert install.call() == (2, False)
+    assert install.call() == (2, True)
 
 
 def test_all_that_can_be_compiled_into_a_kernel_lies_in_the_sources_that_name_the_cache():
