@@ -173,10 +173,8 @@ def _job_output(result: Result) -> Iterator[str]:
     runs = result["runs"]
     yield f"Job output {result['path']}: {len(runs):,} runs, {len(result['models']):,} models"
     yield f"Published: {result['predictions'] or 'nothing yet'}"
-    words, counts = (
-        ("run_id", "model_id", "status"),
-        ("rows", "failed", "scored", "added", "removed", "changed"),
-    )
+    words = ("run_id", "model_id", "status")
+    counts = ("rows", "failed", "scored", "added", "removed", "changed")
     lines = [
         (*(each[key] for key in words), *(f"{each[key]:,}" for key in counts)) for each in reversed(runs)
     ]
@@ -206,12 +204,7 @@ def _label(label: Any) -> str:
 
 
 def inspected(result: Result) -> Iterator[str]:
-    kinds = {
-        "feature store": store,
-        "model": model,
-        "predictions": predictions,
-        "job output": _job_output,
-    }
+    kinds = {"feature store": store, "model": model, "predictions": predictions, "job output": _job_output}
     yield from kinds[result["kind"]](result)
     for name, lines in result.get("explained", {}).items():
         yield from ("", f"{name}:", *lines)

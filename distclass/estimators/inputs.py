@@ -15,7 +15,9 @@ from sklearn.utils.multiclass import check_classification_targets
 
 from distclass.compute.in_memory import computed
 from distclass.errors import InputError
-from distclass.inputs.tables import MAX_CATEGORIES, Table, header_names, read_options, read_table, role_values
+from distclass.inputs.tables.columns import MAX_CATEGORIES, header_names, read_options
+from distclass.inputs.tables.reading import Table, read_table
+from distclass.inputs.tables.roles import role_values
 from distclass.model.alignment import Alignment
 from distclass.model.cases import group_codes
 from distclass.store.schema import Schema
@@ -165,7 +167,7 @@ class BySchema:
         if not len(frame):
             return np.empty(frame.shape)
         named = frame.set_axis(self.schema.names, axis=1).reset_index(drop=True)
-        values, table = read_frame(named, like=self.schema)
+        values, table = read_frame(named, self.schema)
         if table.schema.features == self.schema.features:
             return values
         aligned = Alignment.between(table.schema, self.schema, values.dtype, "X")(values)
@@ -174,11 +176,11 @@ class BySchema:
         return aligned.table
 
 
-def read_frame(frame: pd.DataFrame, like: Schema | None = None) -> tuple[np.ndarray, Table]:
+def read_frame(frame: pd.DataFrame, model_schema: Schema | None = None) -> tuple[np.ndarray, Table]:
     if frame.index.nlevels > 1:  # the reader would take its levels for features
         frame = frame.reset_index(drop=True)
     blocks: list[np.ndarray] = []
-    table = read_table(frame, read_options(model_schema=like), blocks.append)
+    table = read_table(frame, read_options(model_schema), blocks.append)
     return np.concatenate(blocks), table
 
 

@@ -177,10 +177,8 @@ class WeightedMeasure:
         ]
 
     def __call__(self, weights: np.ndarray) -> Measures:
-        labelled, counts = (
-            self._labelled,
-            {name: counter @ weights for name, counter in self._counters.items()},
-        )
+        labelled = self._labelled
+        counts = {name: counter @ weights for name, counter in self._counters.items()}
         true, said, right = counts["true"], counts["said"], counts["right"]
         total = true.sum(axis=0)
         with np.errstate(divide="ignore", invalid="ignore"):

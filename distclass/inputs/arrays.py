@@ -15,12 +15,8 @@ from distclass.compute.plan import Cost, Step
 from distclass.errors import InputError
 from distclass.inputs import foreign_zarr
 from distclass.inputs.source import Roles, Source, checked_role, first_unusable, refuse_unusable
-from distclass.inputs.tables import (
-    Names,
-    folded,
-    join_label_sheet,
-    read_options,
-)
+from distclass.inputs.tables.columns import Names, folded, read_options
+from distclass.inputs.tables.reading import join_label_sheet
 from distclass.messages import warn
 from distclass.options.parsing import warn_unused
 from distclass.store import feature_store

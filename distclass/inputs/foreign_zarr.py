@@ -6,7 +6,7 @@ from typing import Any, Literal
 import numpy as np
 
 from distclass.errors import InputError, quoted, suggestion
-from distclass.inputs.tables import Names, ReadOptions
+from distclass.inputs.tables.columns import Names, ReadOptions
 from distclass.store.arrays import ChunkReader, StoredArray
 from distclass.store.formats import read_json
 from distclass.store.location import Location

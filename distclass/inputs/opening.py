@@ -7,18 +7,12 @@ from typing import Any
 from distclass.compute.workspace import Workspace
 from distclass.errors import InputError
 from distclass.inputs import foreign_zarr
-from distclass.inputs.archives.files import (
-    holds_images,
-    is_image_file,
-    path_column,
-)
+from distclass.inputs.archives.files import holds_images, is_image_file, path_column
 from distclass.inputs.archives.source import ArchiveSource
 from distclass.inputs.arrays import ArraySource, StoreSource, ZarrSource
 from distclass.inputs.source import Source, TableSource
-from distclass.inputs.tables import (
-    ReadOptions,
-    is_table,
-)
+from distclass.inputs.tables.columns import ReadOptions
+from distclass.inputs.tables.formats import is_table
 from distclass.options.declared import Reading
 from distclass.options.parsing import parse, pick
 from distclass.options.settings import Settings

@@ -14,11 +14,9 @@ from distclass.compute.workspace import Workspace
 from distclass.errors import InputError
 from distclass.images.settings import image_keys, require_extractor
 from distclass.inputs.listing import fingerprint
-from distclass.inputs.tables import (
-    ReadOptions,
-    read_table,
-    role_values,
-)
+from distclass.inputs.tables.columns import ReadOptions
+from distclass.inputs.tables.reading import read_table
+from distclass.inputs.tables.roles import role_values
 from distclass.kernels.dense import unusable_cells
 from distclass.messages import progress
 from distclass.options.parsing import given_as, warn_unused

@@ -11,9 +11,8 @@ from distclass.errors import InputError, quoted
 from distclass.messages import warn
 
 _ATTEMPTS = 8
-_filters_lock = (
-    threading.Lock()
-)  # warning filters belong to the process, and outer folds are fitted on threads
+# Warning filters belong to the process, and outer folds are fitted on threads.
+_filters_lock = threading.Lock()
 _LEAST_SAMPLED_UNITS = 10
 
 

@@ -6,7 +6,7 @@ from dataclasses import dataclass
 import numpy as np
 
 from distclass.errors import InputError, quoted
-from distclass.inputs.tables import Names
+from distclass.inputs.tables.columns import Names
 from distclass.kernels.dense import unusable_cells
 from distclass.messages import warn
 from distclass.store.schema import Feature, Schema

@@ -13,7 +13,7 @@ import fsspec.config
 from distclass.compute.clusters import EXISTING, LOCAL
 from distclass.errors import InputError, suggestion
 from distclass.images.settings import IMAGE_SECTIONS
-from distclass.inputs.tables import open_text
+from distclass.inputs.tables.streams import open_text
 from distclass.model.recipe import SECTIONS
 from distclass.options import declared
 from distclass.options.parsing import (

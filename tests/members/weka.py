@@ -8,7 +8,8 @@ from typing import NamedTuple
 
 import numpy as np
 
-from distclass.inputs.tables import read_options, read_table
+from distclass.inputs.tables.columns import read_options
+from distclass.inputs.tables.reading import read_table
 from distclass.store.location import Location
 from distclass.store.schema import Schema
 

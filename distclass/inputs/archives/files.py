@@ -23,22 +23,12 @@ from distclass.inputs.listing import (
     stat_files,
     walk,
 )
-from distclass.inputs.tables import (
-    Columns,
-    LabelSheet,
-    Names,
-    Numbers,
-    ReadOptions,
-    Request,
-    RoleColumns,
-    as_text,
-    find_roles,
-    is_text,
-    open_columns,
-    open_table,
-    tidy,
-    warn_of_idle_options,
-)
+from distclass.inputs.tables.cells import as_text, is_text, tidy
+from distclass.inputs.tables.columns import Columns, Names, Numbers, ReadOptions, Request
+from distclass.inputs.tables.formats import open_columns, open_table
+from distclass.inputs.tables.label_sheet import LabelSheet
+from distclass.inputs.tables.reading import warn_of_idle_options
+from distclass.inputs.tables.roles import RoleColumns, find_roles
 from distclass.messages import note
 from distclass.store.location import Location
 from distclass.store.schema import Schema

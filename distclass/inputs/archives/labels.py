@@ -11,7 +11,9 @@ import pyarrow.compute as pc
 
 from distclass.errors import InputError, missing_extra
 from distclass.inputs.archives.files import Archive
-from distclass.inputs.tables import LabelSheet, ReadOptions, folded, labels_by_pattern, typed_role
+from distclass.inputs.tables.columns import ReadOptions, folded
+from distclass.inputs.tables.label_sheet import LabelSheet
+from distclass.inputs.tables.roles import labels_by_pattern, typed_role
 from distclass.store.schema import MAX_CLASSES, class_position
 
 _FOLDER_START = "(?:^|/)("

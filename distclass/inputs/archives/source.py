@@ -12,18 +12,12 @@ from typing import Any
 from distclass.errors import InputError
 from distclass.images.settings import chosen_extractor, require_extractor
 from distclass.inputs.archives.extraction import extract
-from distclass.inputs.archives.files import (
-    Archive,
-    list_images,
-    read_paths,
-)
+from distclass.inputs.archives.files import Archive, list_images, read_paths
 from distclass.inputs.archives.labels import labelled
 from distclass.inputs.listing import row_keys
 from distclass.inputs.source import Source
-from distclass.inputs.tables import (
-    LabelSheet,
-    warn_of_idle_options,
-)
+from distclass.inputs.tables.label_sheet import LabelSheet
+from distclass.inputs.tables.reading import warn_of_idle_options
 from distclass.store.feature_store import Dataset
 from distclass.store.location import Location
 from distclass.store.schema import Feature, Schema

@@ -189,10 +189,8 @@ def _located(names: Names, features: tuple[Feature, ...]) -> dict[str, Feature]:
 def _select_known(source: Columns, taken: list[str | None], features: dict[str, Feature]) -> Selection:
     sample = Sample(source, list(features), taken)
     numeric = {column: sample.values[column] for column, f in features.items() if f.categories is None}
-    notations, way_out = (
-        cells.find_notations(source, numeric),
-        "The model needs a number there, or an empty cell.",
-    )
+    notations = cells.find_notations(source, numeric)
+    way_out = "The model needs a number there, or an empty cell."
     encoders: list[Encoder] = [
         NumberEncoder(column, feature.name, notations[column], way_out)
         if feature.categories is None

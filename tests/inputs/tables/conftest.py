@@ -4,7 +4,9 @@ from pathlib import Path
 import numpy as np
 import pytest
 
-from distclass.inputs.tables import Table, columns, delimited, guards, libsvm, read_options, read_table
+from distclass.inputs.tables import columns, delimited, guards, libsvm
+from distclass.inputs.tables.columns import read_options
+from distclass.inputs.tables.reading import Table, read_table
 from distclass.messages import gathering
 from distclass.store.location import Location
 

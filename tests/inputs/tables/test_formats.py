@@ -2,7 +2,8 @@ import pandas as pd
 import pytest
 
 from distclass.errors import InputError
-from distclass.inputs.tables import Request, is_table, open_columns, read_options
+from distclass.inputs.tables.columns import Request, read_options
+from distclass.inputs.tables.formats import is_table, open_columns
 from distclass.store.location import Location
 
 

@@ -3,7 +3,8 @@ import pyarrow as pa
 import pytest
 
 from distclass.errors import DistclassWarning, InputError
-from distclass.inputs.tables import join_label_sheet, read_options
+from distclass.inputs.tables.columns import read_options
+from distclass.inputs.tables.reading import join_label_sheet
 
 pytestmark = pytest.mark.filterwarnings("error::distclass.errors.DistclassWarning")
 

@@ -11,7 +11,8 @@ from scipy import sparse
 from scipy.io import savemat
 
 from distclass.errors import InputError
-from distclass.inputs.tables import join_label_sheet, read_options
+from distclass.inputs.tables.columns import read_options
+from distclass.inputs.tables.reading import join_label_sheet
 from distclass.store.schema import Schema
 
 FRAME = pd.DataFrame({"id": [0, 1], "a": [0.5, 7.5], "b": [4, 2], "label": [1, 0]})

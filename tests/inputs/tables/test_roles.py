@@ -10,8 +10,7 @@ from hypothesis import given
 from hypothesis import strategies as st
 
 from distclass.errors import DistclassWarning, InputError
-from distclass.inputs.tables import role_values
-from distclass.inputs.tables.roles import Repeats, typed_role
+from distclass.inputs.tables.roles import Repeats, role_values, typed_role
 
 
 def table(role, cells):

@@ -8,7 +8,8 @@ from hypothesis import given, settings
 from hypothesis import strategies as st
 
 from distclass.errors import DistclassWarning, InputError
-from distclass.inputs.tables import open_text, streams
+from distclass.inputs.tables import streams
+from distclass.inputs.tables.streams import open_text
 from distclass.messages import gathering
 from distclass.store.location import Location
 
