@@ -20,6 +20,7 @@ from distclass.errors import DistclassError, DistclassWarning
 from distclass.messages import Advance, Journal, gathering, log, showing_progress
 
 Summary = Callable[[summaries.Result], Iterator[str]]
+_SECONDS_BETWEEN_LINES = 15
 
 
 class _Terminated(KeyboardInterrupt):
@@ -77,9 +78,6 @@ def _terminable() -> Iterator[None]:
         yield
     finally:
         signal.signal(signal.SIGTERM, before)
-
-
-_SECONDS_BETWEEN_LINES = 15
 
 
 def printable(text: str) -> str:

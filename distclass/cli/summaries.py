@@ -5,6 +5,13 @@ from typing import Any
 
 Result = dict[str, Any]
 _MOST_LISTED = 12
+_CAUSES = {
+    "data": "because the data did",
+    "model": "because the model did",
+    "both": "where data and model both did",
+    "retry": "because the row failed in one run only",
+    "unknown": "for a cause that the predictions do not show",
+}
 
 
 def store(result: Result) -> Iterator[str]:
@@ -123,15 +130,6 @@ def evaluation(result: Result) -> Iterator[str]:
             f"{wording.estimate(groups['fused'], metric)}."
         )
     yield f"Report: {result['report']}/report.html"
-
-
-_CAUSES = {
-    "data": "because the data did",
-    "model": "because the model did",
-    "both": "where data and model both did",
-    "retry": "because the row failed in one run only",
-    "unknown": "for a cause that the predictions do not show",
-}
 
 
 def run(result: Result) -> Iterator[str]:

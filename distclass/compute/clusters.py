@@ -28,6 +28,23 @@ from distclass.options.parsing import PathLike, flag
 
 EXISTING, LOCAL = ("client", "scheduler", "scheduler_file"), ("workers", "threads", "memory_limit")
 _LEAST_MEMORY = 400e6  # the libraries alone take most of this
+_LOOPBACK = "127.0.0.1"
+_MAIN_GUARD = (
+    'Worker processes import the calling script, so put its work under `if __name__ == "__main__":`.'
+)
+_READ_AT_START = {
+    "distributed.scheduler.http.routes": [],  # HTTP has no TLS keys to keep other local users out
+    "distributed.worker.http.routes": [],
+    "distributed.worker.profile.enabled": False,
+}
+# By default a worker that takes 15 s to restart is dropped for good. Dask reads this when the worker dies.
+_READ_WHILE_RUNNING = {"distributed.deploy.lost-worker-timeout": "24h"}
+_CONNECT_SECONDS, _CLOSE_SECONDS = 30, 2
+_LOGGERS = ("distributed", "distributed.client", "tornado", "asyncio")
+_SILENT = logging.CRITICAL + 1
+_TLS_KEYS = (
+    "Name their files in DASK_DISTRIBUTED__COMM__TLS__CA_FILE and DASK_DISTRIBUTED__COMM__TLS__CLIENT__CERT."
+)
 
 
 def check_cluster(options: Cluster) -> None:
@@ -38,6 +55,12 @@ def check_cluster(options: Cluster) -> None:
         raise InputError(f"{first} and {second} ask for different clusters. Give only one of them.")
     if (limit := options["memory_limit"]) is not None and memory_bytes(limit) < _LEAST_MEMORY:
         raise InputError(f"--memory-limit {limit!r} is too small: a worker needs at least 400MB.")
+
+
+def note_idle_cluster(options: Cluster) -> None:
+    """Say that a cluster was asked for and not needed. The result is the same, so this is no warning."""
+    if given := _given(options, (*EXISTING[1:], *LOCAL, "min_workers", "timeout")):
+        note(f"This work needs no cluster, so {', '.join(map(flag, given))} had no effect.")
 
 
 def _given(options: Mapping[str, Any], names: Sequence[str]) -> list[str]:
@@ -69,19 +92,6 @@ def connect(options: Cluster) -> Iterator[ClusterRunner]:
         yield runner
         with suppress(DistclassError):  # the work is done, whatever happens to the cluster now
             runner.reset_caches()
-
-
-_LOOPBACK = "127.0.0.1"
-_MAIN_GUARD = (
-    'Worker processes import the calling script, so put its work under `if __name__ == "__main__":`.'
-)
-_READ_AT_START = {
-    "distributed.scheduler.http.routes": [],  # HTTP has no TLS keys to keep other local users out
-    "distributed.worker.http.routes": [],
-    "distributed.worker.profile.enabled": False,
-}
-# By default a worker that takes 15 s to restart is dropped for good. Dask reads this when the worker dies.
-_READ_WHILE_RUNNING = {"distributed.deploy.lost-worker-timeout": "24h"}
 
 
 @contextmanager
@@ -170,14 +180,6 @@ async def _stop_workers(workers: list[Worker | Nanny]) -> None:
     """Left to itself the cluster would wait half a minute for each task whose result nobody wants any more."""
     in_process = [worker for worker in workers if isinstance(worker, Worker)]
     await asyncio.gather(*(worker.close(executor_wait=False) for worker in in_process))
-
-
-_CONNECT_SECONDS, _CLOSE_SECONDS = 30, 2
-_LOGGERS = ("distributed", "distributed.client", "tornado", "asyncio")
-_SILENT = logging.CRITICAL + 1
-_TLS_KEYS = (
-    "Name their files in DASK_DISTRIBUTED__COMM__TLS__CA_FILE and DASK_DISTRIBUTED__COMM__TLS__CLIENT__CERT."
-)
 
 
 @contextmanager

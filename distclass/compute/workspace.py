@@ -6,7 +6,7 @@ from functools import cached_property
 from itertools import count
 from typing import Any
 
-from distclass.compute.clusters import check_cluster, connect, refuse_unguarded_script
+from distclass.compute.clusters import check_cluster, connect, note_idle_cluster, refuse_unguarded_script
 from distclass.compute.plan import Plan, Step
 from distclass.compute.runner import ClusterRunner
 from distclass.options.declared import Cluster
@@ -27,6 +27,11 @@ class Workspace(ExitStack):
         self.planned: list[Step] = []  # in a dry run: the work that was left out so far
         self._cluster, self._folders = parse(Cluster, pick(Cluster, options)), count(1)
         check_cluster(self._cluster)
+
+    def __exit__(self, error: Any, *details: Any) -> bool | None:
+        if error is None and "runner" not in vars(self):
+            note_idle_cluster(self._cluster)
+        return super().__exit__(error, *details)
 
     @cached_property
     def runner(self) -> ClusterRunner:

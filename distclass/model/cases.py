@@ -18,6 +18,9 @@ from distclass.store.columns import to_numpy
 from distclass.store.feature_store import Dataset
 from distclass.store.schema import MAX_CLASSES, Schema, class_position
 
+_LEAST_ROWS, _MOST_ROWS, _MOST_CELLS = 20, 2000, 10**6  # of the sample that is searched for giveaways
+_TOLERANCE = 0.02  # of the label changes that chance would give
+
 
 @dataclass(frozen=True, eq=False)
 class Cases:
@@ -143,10 +146,6 @@ def _in_given_order(found: list[Any], given: Sequence[Any]) -> list[Any]:
     if left_out := [name for name in found if name not in order]:
         raise InputError(f"--classes leaves out {quoted(left_out)}. It must list every class.")
     return order
-
-
-_LEAST_ROWS, _MOST_ROWS, _MOST_CELLS = 20, 2000, 10**6
-_TOLERANCE = 0.02  # of the label changes that chance would give
 
 
 def warn_of_giveaways(runner: Runner, cases: Cases) -> None:

@@ -35,7 +35,7 @@ _STEM = rf"{RUN_ID.pattern}-[0-9a-f]{{8}}"
 _SEGMENT = re.compile(rf"{_STEM}-[0-9a-f]{{16}}\.parquet")
 _STORE, _STORE_FILES = re.compile(rf"{_STEM}\.zarr"), re.compile(feature_store.OWN_FILES)
 _CACHE_FILES = re.compile(
-    f"{_SEGMENT.pattern}|{publish.TEMPORARY.pattern}|{_STORE.pattern}/({_STORE_FILES.pattern})"
+    f"{_SEGMENT.pattern}|{publish.TEMPORARY_FILE.pattern}|{_STORE.pattern}/({_STORE_FILES.pattern})"
 )
 
 Selection = list[tuple[Dataset, np.ndarray]]  # some rows, ascending, of each of some data sets
@@ -95,7 +95,7 @@ class Segments:
         key = hashlib.sha256(json.dumps(made_by, sort_keys=True).encode()).hexdigest()[:16]
         cache = cls(parent / key, run_id)
         cache.folder.make_dir()
-        for name in filter(publish.TEMPORARY.fullmatch, publish.names_in(cache.folder)):
+        for name in filter(publish.TEMPORARY_FILE.fullmatch, publish.names_in(cache.folder)):
             cache.remove(name)
         return cache
 

@@ -87,7 +87,7 @@ class Lease:
 
     def _tidy(self, now: float) -> None:
         for name in publish.names_in(self._folder):
-            is_litter = _PROBE.fullmatch(name) or publish.TEMPORARY.fullmatch(name)
+            is_litter = _PROBE.fullmatch(name) or publish.TEMPORARY_FILE.fullmatch(name)
             with contextlib.suppress(FileNotFoundError):
                 is_old = is_litter and now - _modified(self._folder / name) > _LITTER_SECONDS
                 if is_old or (_TERM.fullmatch(name) and name < self._name):

@@ -4,7 +4,7 @@ from functools import partial
 from typing import Any, Unpack
 
 import distclass
-from distclass.compute.clusters import refuse_unguarded_script
+from distclass.compute.clusters import note_idle_cluster, refuse_unguarded_script
 from distclass.errors import InputError
 from distclass.nightly.job_file import JobFile, read_job_file
 from distclass.nightly.runs import accept, run_job
@@ -52,6 +52,7 @@ def run(job_file: PathLike, **options: Unpack[RunOptions]) -> dict[str, Any]:
     _refuse_idle_options(job, options["accept"], options["no_publish"], options["dry_run"])
     with job.storage_configured():
         if job.predict is not None and options["accept"] is not None:
+            note_idle_cluster(options)
             return accept(job.predict, options["accept"].strip())
         cluster = job.cluster_options(pick(Cluster, options))
         check_steps(job, cluster)

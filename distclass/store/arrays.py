@@ -27,9 +27,12 @@ _MOST_CHUNK_ROWS = 2**17
 _METADATA = "zarr.json"
 ARRAY_FILE = r"(zarr\.json|c(\.\d+)+)"  # a regular expression
 
-ChunkReader = Callable[
-    [int, slice | np.ndarray, np.ndarray], None
-]  # chunk number, rows within it, where to put them
+# Takes a chunk's number, the rows within it, and where to put them
+ChunkReader = Callable[[int, slice | np.ndarray, np.ndarray], None]
+TEXT = np.dtypes.StringDType()
+LARGEST_CHUNK_BYTES = 2**31 - 64  # Blosc's limit
+_NUMERIC = {np.dtype(code).name for code in "?bhilBHILefd"} | {"int64", "uint64"}
+_BLOSC = {"cname": "lz4", "clevel": 1, "blocksize": 0}
 
 
 def default_chunk_rows(row_bytes: int) -> int:
@@ -164,12 +167,6 @@ def create_group(location: Location, attributes: dict[str, Any] | None = None) -
     location.make_dir()
     group = {"zarr_format": 3, "node_type": "group", "attributes": attributes or {}}
     (location / _METADATA).write_bytes(json.dumps(group).encode())
-
-
-TEXT = np.dtypes.StringDType()
-LARGEST_CHUNK_BYTES = 2**31 - 64  # Blosc's limit
-_NUMERIC = {np.dtype(code).name for code in "?bhilBHILefd"} | {"int64", "uint64"}
-_BLOSC = {"cname": "lz4", "clevel": 1, "blocksize": 0}
 
 
 def metadata(shape: tuple[int, ...], dtype: np.dtype, chunk_rows: int) -> dict[str, Any]:

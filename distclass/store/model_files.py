@@ -18,13 +18,13 @@ from distclass.store.publish import Output
 FORMAT = Format("model", 1)
 _DESCRIPTION, _ARRAYS = "model.json", "arrays.zarr"
 _PLAIN_NAME = re.compile(r"\w+(\.\w+)*", re.ASCII)
+OWN_FILES = rf"model\.json|arrays\.zarr/(zarr\.json|[\w.]+/{ARRAY_FILE})"
 
 
 def is_model(location: Location) -> bool:
     return FORMAT.is_on(read_json(location / _DESCRIPTION))
 
 
-OWN_FILES = rf"model\.json|arrays\.zarr/(zarr\.json|[\w.]+/{ARRAY_FILE})"
 OUTPUT = Output("a model", lambda at: is_model(at) and at.holds_only(OWN_FILES), _DESCRIPTION)
 
 

@@ -19,7 +19,12 @@ from distclass.messages import announcing
 from distclass.store.location import Location, is_pattern
 
 _HOST = f"{zlib.crc32(socket.gethostname().encode()):08x}"
-_TEMPORARY = re.compile(rf"\.distclass-(?:partial|scratch)-{_HOST}-(?P<space>\d+)-(?P<pid>\d+)-[0-9a-f]{{8}}")
+_TEMPORARY_FOLDER = re.compile(
+    rf"\.distclass-(?:partial|scratch)-{_HOST}-(?P<space>\d+)-(?P<pid>\d+)-[0-9a-f]{{8}}"
+)
+TEMPORARY_FILE = re.compile(r"\.distclass-[0-9a-f]{16}\.tmp")
+_NO_HARD_LINKS = (errno.EPERM, errno.ENOTSUP, errno.ENOSYS)
+_REFUSALS = ("PreconditionFailed", "ConditionalRequestConflict", "NoSuchKey")
 
 
 @dataclass(frozen=True)
@@ -73,9 +78,10 @@ def publishing(
             _flush(staging)
             target.parent.make_dir()
         with announcing(target) if work is None else contextlib.nullcontext():
-            _rename_into_place(staging, target) if target.is_local else _move_into_place(
-                staging, target, kind
-            )
+            if target.is_local:
+                _rename_into_place(staging, target)
+            else:
+                _move_into_place(staging, target, kind)
 
 
 def _folder_in(work: Location) -> contextlib.AbstractContextManager[Location]:
@@ -170,15 +176,10 @@ def _remove_abandoned(parent: Location) -> None:
     import psutil
 
     for name in parent.children() if parent.is_local else ():
-        found = _TEMPORARY.fullmatch(name)
+        found = _TEMPORARY_FOLDER.fullmatch(name)
         if found and int(found["space"]) == _pid_space() and not psutil.pid_exists(int(found["pid"])):
             with contextlib.suppress(OSError):
                 (parent / name).remove()
-
-
-TEMPORARY = re.compile(r"\.distclass-[0-9a-f]{16}\.tmp")
-_NO_HARD_LINKS = (errno.EPERM, errno.ENOTSUP, errno.ENOSYS)
-_REFUSALS = ("PreconditionFailed", "ConditionalRequestConflict", "NoSuchKey")
 
 
 def publish_file(target: Location, content: bytes, work: Location | None = None) -> None:

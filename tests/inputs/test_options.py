@@ -106,3 +106,12 @@ def test_a_column_name_matches_alike_in_a_file_and_in_a_store(spelling, client, 
     assert len(read("store-out")) == 90
     np.testing.assert_array_equal(posteriors("store-out"), posteriors("new.csv-out"))
     assert spelling not in distclass.ingest("store", "less", drop="mass size", client=client)["columns"]
+
+
+def test_a_cluster_that_is_not_needed_is_noted(tmp_path, client, caplog):
+    caplog.set_level("INFO", "distclass")
+    distclass.ingest(cases(), tmp_path / "store", workers=2, threads=1)
+    assert "no cluster, so --workers, --threads had no effect" in caplog.text
+    caplog.clear()
+    distclass.ingest(tmp_path / "store", tmp_path / "copy", client=client, timeout=60)
+    assert "no cluster" not in caplog.text
