@@ -12,10 +12,11 @@ from distclass.cli.execute import Summary, execute
 from distclass.options import declared
 from distclass.options.parsing import Option, flag, options_of
 
+_CONTEXT = {"help_option_names": ["-h", "--help"], "max_content_width": 110}
 _DEBUG: dict[str, Any] = {"is_flag": True, "help": "Show the traceback of an error."}
 
 
-@click.group(context_settings={"help_option_names": ["-h", "--help"], "max_content_width": 110})
+@click.group(context_settings=_CONTEXT)
 @click.version_option(distclass.__version__, prog_name="distclass")
 @click.option("--debug", **_DEBUG)
 def cli(debug: bool) -> None:
@@ -35,9 +36,7 @@ def _command(
         click.Option(["--debug"], **_DEBUG),
     ]
     cli.add_command(
-        click.Command(
-            verb, params=parameters, help=text, callback=lambda **given: execute(verb, summary, given)
-        )
+        click.Command(verb, _CONTEXT, lambda **given: execute(verb, summary, given), parameters, help=text)
     )
 
 
