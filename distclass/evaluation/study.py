@@ -22,6 +22,7 @@ from distclass.model.cases import Cases, warn_of_giveaways, warn_of_ungrouped
 from distclass.model.fused import TrainingRecord
 from distclass.model.recipe import Recipe
 from distclass.options.declared import EvaluateOptions
+from distclass.options.parsing import holding_unused, warn_unused
 from distclass.options.settings import Settings
 from distclass.scoring.per_group import (
     GroupRule,
@@ -69,7 +70,8 @@ class Study:
         cls, workspace: Workspace, data: Any, options: EvaluateOptions, settings: Settings, recipe: Recipe
     ) -> "Study":
         """Read the data and choose the splits. Refusals and warnings of leaks come now, before any fitting."""
-        dataset = open_source(workspace, data, options, settings).dataset
+        with holding_unused() as unused:
+            dataset = open_source(workspace, data, options, settings).dataset
         cases, test = Cases.of(dataset, options["classes"], options["positive"]), options["test"]
         if test is None:
             design = splits.cross_validation(cases, options["outer_folds"], options["repeats"], recipe.seed)
@@ -78,9 +80,13 @@ class Study:
             check_folds(cases.labels, cases.groups, cases.classes, recipe.folds)
             design = splits.separate_test(options["repeats"], recipe.seed)
             of_test = options | {"y": options["test_y"], "groups": options["test_groups"]}
-            tested = open_source(workspace, test, of_test, settings, cases.schema, cases.classes).dataset
+            with holding_unused() as unused_in_test:
+                tested = open_source(workspace, test, of_test, settings, cases.schema, cases.classes).dataset
+            unused = {option: where for option, where in unused.items() if option in unused_in_test}
             _check_test(cases, tested)
             leaks = splits.check_test_set(dataset, cases, tested)
+        for option, where in unused.items():
+            warn_unused([option], where)
         per_group = options["per_group"]
         rule = None if per_group is None else GroupRule.of(per_group, cases.decision, tested)
         for text in leaks or splits.ungrouped_warnings(cases):

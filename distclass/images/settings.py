@@ -54,19 +54,19 @@ def chosen_extractor(asked: str | None, settings: Settings) -> dict[str, Any]:
     return describe(get_extractor(name, _settings_for(name, settings)))
 
 
-def require_extractor(recorded: dict[str, Any], asked: str | None, settings: Settings, owner: str) -> None:
-    """Refuse options that contradict the extractor that a model or a store, the `owner`, has recorded."""
+def require_extractor(recorded: dict[str, Any], asked: str | None, settings: Settings) -> None:
+    """Refuse options that contradict the extractor that a model has recorded."""
     from distclass.images.extractors import get_extractor, restore
 
     used = restore(recorded)
     if asked not in (None, used.name):
-        raise InputError(f"--extractor {asked!r} is not the {owner}'s, which is {used.name!r}. Leave it out.")
+        raise InputError(f"--extractor {asked!r} is not the model's, which is {used.name!r}. Leave it out.")
     for key, value in get_extractor(
         used.name, used.settings | _settings_for(used.name, settings)
     ).settings.items():
         if value != used.settings[key]:
             raise InputError(
-                f"{used.name}.{key} is {value!r}, and the {owner}'s is {used.settings[key]!r}. Leave it out."
+                f"{used.name}.{key} is {value!r}, and the model's is {used.settings[key]!r}. Leave it out."
             )
 
 

@@ -123,7 +123,9 @@ class _InPlaceSource(_MatrixSource):
             roles |= {} if groups is None else {"group": groups}
             label, group = options["label"] or "label", options["group"] or schema.group
             schema = replace(schema, label=label, group=group, label_pattern=options["label_pattern"])
-        return replace(dataset, schema=self._regrouped(schema)), roles | self._given_roles(dataset.rows)
+        return replace(dataset, schema=self._with_given_roles(schema)), roles | self._given_roles(
+            dataset.rows
+        )
 
     @cached_property
     def schema(self) -> Schema:
@@ -174,12 +176,16 @@ class StoreSource(_InPlaceSource):
     def _check_options(self, *_: Any) -> None:
         """An option may repeat what the store says already."""
         options: Any = self.options
+        schema = self._stored.schema
         settled = [
             name
             for name in self._given(*_OF_A_SHEET)
-            if folded(options[name]) == folded(getattr(self._stored.schema, name, None) or "")
+            if folded(options[name]) == folded(getattr(schema, name, None) or "")
             or (folded(options[name]) == name and name in self._stored.columns)
         ]
+        categorical = {folded(each.name) for each in schema.features if each.categories is not None}
+        if categorical.issuperset(map(folded, options["categorical"])):
+            settled.append("categorical")
         super()._check_options(
             ("drop", *settled, *self._sheet_options), "Give it to `ingest`, with the source"
         )

@@ -1,6 +1,7 @@
 """What every kind of DATA offers once it is opened, and the commonest kind: a table."""
 
 from abc import ABC, abstractmethod
+from contextlib import suppress
 from dataclasses import dataclass, replace
 from functools import cached_property
 from typing import Any
@@ -40,6 +41,8 @@ class Source(ABC):
 
     def __post_init__(self) -> None:
         self._check_options()
+        if self.options["y"] is not None:
+            warn_unused(self._given("label_pattern", "label_file").values(), "on the labels, which y= gives")
 
     @property
     def name(self) -> str:
@@ -75,20 +78,14 @@ class Source(ABC):
         """Fill an empty folder with a feature store. In a dry run no features are written."""
 
     def _check_options(self) -> None:
-        """Deal with the options for images, given that these rows hold features already."""
+        """Name the options for images, since these rows hold features already."""
         asked, model = self.options["extractor"], self.options["model_schema"]
-        recorded, keys = model.extractor if model else self.extractor, image_keys(self.settings, asked)
-        if recorded and (asked or keys):
-            require_extractor(recorded, asked, self.settings, "model" if model else "store")
-            keys = [key for key in keys if key.startswith("images.")]
-        elif asked and model:
-            keys.append(given_as("extractor", asked))
-        elif asked:
-            raise InputError(
-                f"--extractor {asked!r} is for images, and {self.name!r} is not a folder of them. "
-                "If it is a table of their paths, name the column with --set images.column=NAME."
-            )
-        warn_unused(keys, f"on {self.name!r}, from which no image is read")
+        idle = [*self._given("extractor").values(), *image_keys(self.settings, asked)]
+        if idle and (recorded := model.extractor if model else self.extractor):
+            with suppress(InputError):  # unless they only repeat what measured the features
+                require_extractor(recorded, asked, self.settings)
+                idle = [key for key in idle if key.startswith("images.")]
+        warn_unused(idle, f"on {self.name!r}, from which no image is read")
 
     def _given(self, *names: str) -> dict[str, str]:
         """Spell those of these options that were given, by name."""
@@ -109,7 +106,10 @@ class Source(ABC):
                 roles[role] = checked_role(values, role, rows, keyword)
         return roles
 
-    def _regrouped(self, schema: Schema) -> Schema:
+    def _with_given_roles(self, schema: Schema) -> Schema:
+        """Forget where the roles came from that y= and groups= replace, so that a model does not look there."""
+        if self.options["y"] is not None and self.options["label_pattern"] is not None:
+            schema = replace(schema, label_pattern=None)
         return schema if self.options["groups"] is None else replace(schema, group=None, group_tag=None)
 
     def _declare(self, store: Location, rows: int, width: int, dtype: np.dtype) -> StoredArray:
@@ -119,6 +119,14 @@ class Source(ABC):
 
 class TableSource(Source):
     """A table or an array file, a folder of parts, a frame, or a sparse matrix."""
+
+    def _check_options(self) -> None:
+        if (asked := self.options["extractor"]) and self.options["model_schema"] is None:
+            raise InputError(
+                f"--extractor {asked!r} is for images, and {self.name!r} is not a folder of them. "
+                "If it is a table of their paths, name the column with --set images.column=NAME."
+            )
+        super()._check_options()
 
     def write_store(self, store: Location) -> Dataset:
         writer, unusable, done = MatrixWriter(store, self.settings[""].chunk_rows), None, 0
@@ -140,7 +148,7 @@ class TableSource(Source):
         X = writer.close(len(found.schema.features))
         if self.workspace.dry_run:
             X = self._declare(store, found.rows, X.shape[1], X.dtype)
-        return finish_store(store, self.name, X, self._regrouped(found.schema), roles)
+        return finish_store(store, self.name, X, self._with_given_roles(found.schema), roles)
 
 
 def first_unusable(block: np.ndarray, first_row: int) -> tuple[int, int, float] | None:

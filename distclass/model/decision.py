@@ -1,4 +1,4 @@
-"""How posteriors become an answer. Rows, groups, tuning and reports all decide here."""
+"""How posteriors become an answer. Rows, groups, the fusion's score and reports all decide here."""
 
 from dataclasses import dataclass
 from typing import Any

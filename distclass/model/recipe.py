@@ -31,7 +31,10 @@ class Recipe:
         names = _member_names(options["members"])
         for unused in (name for name in MEMBERS if name not in names and settings[name].model_fields_set):
             warn(f"The {unused}.* settings have no effect, because {unused!r} is not among the members.")
-        if idle := [f"{name}.{key}" for name in names for key in settings[name].idle_keys()]:
+        idle = [f"{name}.{key}" for name in names for key in settings[name].idle_keys()]
+        if all(MEMBERS[name].view == "table" for name in names):
+            idle += settings[""].model_fields_set & {"scale"}
+        if idle:
             warn(f"The setting {quoted(idle)} has no effect beside the others.")
         if (rule := options["fusion"]) not in FUSIONS:
             raise InputError(f"There is no fusion rule {rule!r}. {suggestion(rule, FUSIONS)}")

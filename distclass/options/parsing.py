@@ -1,7 +1,9 @@
 """What a declared option is, the types of its value, and how given values are checked."""
 
 import os
-from collections.abc import Callable, Iterable, Mapping, Sequence
+from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
+from contextlib import contextmanager
+from contextvars import ContextVar
 from dataclasses import dataclass, replace
 from typing import Annotated, Any, TypeVar, cast, get_type_hints
 
@@ -9,10 +11,11 @@ from pydantic import BeforeValidator, Field, PlainValidator, TypeAdapter, Valida
 
 from distclass.errors import suggestion
 from distclass.messages import warn
-from distclass.options.settings import invalid, listed, unboxed
+from distclass.options.settings import invalid, listed, no_switch, unboxed
 
 Group = TypeVar("Group")  # a TypedDict of options
 PathLike = str | os.PathLike[str]
+_held: ContextVar[dict[str, str] | None] = ContextVar("held", default=None)
 
 
 @dataclass(frozen=True)
@@ -69,7 +72,21 @@ def given_as(name: str, value: Any) -> str:
 def warn_unused(what: Iterable[str], where: str) -> None:
     """Name the options or settings that were given and do nothing. None is ever ignored in silence."""
     for option in what:
-        warn(f"{option} has no effect {where}.")
+        if (held := _held.get()) is None:
+            warn(f"{option} has no effect {where}.")
+        else:
+            held[option] = where
+
+
+@contextmanager
+def holding_unused() -> Iterator[dict[str, str]]:
+    """Collect what `warn_unused` would say, by option, where another source may yet use some of them."""
+    held: dict[str, str] = {}
+    before = _held.set(held)
+    try:
+        yield held
+    finally:
+        _held.reset(before)
 
 
 def converted(hint: Any, value: Any, name: str) -> Any:
@@ -82,7 +99,7 @@ def converted(hint: Any, value: Any, name: str) -> Any:
 def whole(least: int) -> PlainValidator:
     def check(value: Any) -> int:
         try:
-            if least <= (number := TypeAdapter(int).validate_python(_no_switch(value))) < 2**32:
+            if least <= (number := TypeAdapter(int).validate_python(no_switch(value))) < 2**32:
                 return number
         except ValueError:
             pass
@@ -100,15 +117,9 @@ def one_of(*choices: str) -> PlainValidator:
     return PlainValidator(check)
 
 
-def _no_switch(value: Any) -> Any:
-    if isinstance(unboxed(value), bool):
-        raise ValueError("true and false are not accepted")
-    return unboxed(value)
-
-
 def _name(value: Any) -> str:
     """A column or sheet may be named by a number."""
-    if isinstance(_no_switch(value), list | dict):
+    if isinstance(no_switch(value), list | dict):
         raise ValueError("it should be one name")
     return str(value)
 
@@ -129,7 +140,7 @@ def _seconds(value: Any) -> float:
     from dask.utils import parse_timedelta  # here, so that --help does not wait for Dask
 
     try:
-        seconds = float(parse_timedelta(value.lower() if isinstance(value, str) else _no_switch(value)))
+        seconds = float(parse_timedelta(value.lower() if isinstance(value, str) else no_switch(value)))
     except (ValueError, LookupError, TypeError, AttributeError):
         seconds = 0
     if not 0 < seconds < 1e9:
@@ -141,7 +152,7 @@ def _share(value: Any) -> Any:
     text = str(value).strip().lower()
     if text in ("false", "off", "none"):
         return None
-    return float(text[:-1]) / 100 if text.endswith("%") else _no_switch(value)
+    return float(text[:-1]) / 100 if text.endswith("%") else no_switch(value)
 
 
 Name = Annotated[str, BeforeValidator(_name)]

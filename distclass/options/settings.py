@@ -26,10 +26,14 @@ def invalid(name: str, error: ValidationError) -> InputError:
     return InputError(f"{name} cannot be {problem['input']!r}{ending}")
 
 
-def _plain(value: Any) -> Any:
+def no_switch(value: Any) -> Any:
     if isinstance(value := unboxed(value), bool):
         raise ValueError("true and false are not accepted")
-    return value.strip().lower() if isinstance(value, str) else value
+    return value
+
+
+def _plain(value: Any) -> Any:
+    return value.strip().lower() if isinstance(value, str) else no_switch(value)
 
 
 def _as_grid(value: Any) -> tuple[Any, ...]:

@@ -4,7 +4,7 @@ from dataclasses import asdict
 from typing import Any, Unpack
 
 from distclass.errors import InputError
-from distclass.messages import progress
+from distclass.messages import announcing, progress
 from distclass.nightly.comparison import Comparison, Side
 from distclass.nightly.output import find_predictions
 from distclass.options.declared import DiffOptions
@@ -53,7 +53,8 @@ def diff(old: PathLike, new: PathLike, **options: Unpack[DiffOptions]) -> dict[s
         comparison = Comparison.between(*sides)
     if target is not None:
         target.parent.make_dir()
-        write_changes(target, comparison.table)
+        with announcing(target):
+            write_changes(target, comparison.table)
     described = [
         {"predictions": str(predictions.location), "model_id": side.model_id, "rows": len(side.table)}
         for predictions, side in zip(found, sides, strict=True)

@@ -10,7 +10,7 @@ from distclass.inputs.archives.extraction import draw_preview
 from distclass.inputs.archives.source import ArchiveSource
 from distclass.inputs.opening import open_source
 from distclass.inputs.source import Source
-from distclass.messages import warn
+from distclass.messages import announcing, warn
 from distclass.model.recipe import parse_settings
 from distclass.options.declared import IngestOptions
 from distclass.options.keywords import verb
@@ -64,7 +64,9 @@ def ingest(data: Any, store: PathLike, **options: Unpack[IngestOptions]) -> dict
         if isinstance(source, ArchiveSource):
             result["skipped"] = source.archive.skipped
             if preview:
-                publish_file(preview, draw_preview(workspace, source.archive, settings))
+                picture = draw_preview(workspace, source.archive, settings)
+                with announcing(preview):
+                    publish_file(preview, picture)
                 result["preview"] = str(preview)
         return result
 

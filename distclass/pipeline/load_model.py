@@ -10,6 +10,7 @@ import pyarrow as pa
 from distclass.compute.workspace import Workspace
 from distclass.errors import InputError
 from distclass.inputs.opening import open_source
+from distclass.messages import gathering
 from distclass.model.files import open_model
 from distclass.model.recipe import parse_settings
 from distclass.options.declared import PredictOptions
@@ -88,6 +89,7 @@ class StoredModel(os.PathLike[str]):
         table = self._columns(data, [f"p_{name}" for name in self.classes], options)
         return np.column_stack([column.to_numpy() for column in table.columns])
 
+    @gathering()
     def _columns(self, data: Any, names: list[str], options: PredictOptions) -> pa.Table:
         if options["dry_run"]:
             raise InputError("dry_run= gives no answers. Use distclass.predict for a plan.")

@@ -11,7 +11,7 @@ from distclass.nightly.runs import accept, run_job
 from distclass.nightly.steps import check_steps, plan_job
 from distclass.options.declared import Cluster, RunOptions
 from distclass.options.keywords import verb
-from distclass.options.parsing import PathLike, pick
+from distclass.options.parsing import PathLike, pick, warn_unused
 
 
 @verb
@@ -69,3 +69,5 @@ def _refuse_idle_options(job: JobFile, accepted: str | None, no_publish: bool, d
     if job.predict is None and (accepted is not None or no_publish):
         option = "--no-publish" if no_publish else "--accept"
         raise InputError(f"{option} is for a job with a [predict] table, and {job.location!r} has none.")
+    if no_publish and dry_run:
+        warn_unused(["--no-publish"], "in a dry run")

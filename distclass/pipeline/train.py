@@ -57,4 +57,5 @@ def train(data: Any, model: PathLike, **options: Unpack[TrainOptions]) -> dict[s
         warn_of_giveaways(runner, cases)
         fitted = fit_model(runner, cases, recipe)
         model_id = save_model(fitted, folder, runner)
-        return {"model": str(workspace.output), "model_id": model_id, **fitted.training.to_json()}
+        trained = {key: value for key, value in fitted.training.to_json().items() if key != "versions"}
+        return {"model": str(workspace.output), "model_id": model_id, **trained}

@@ -12,6 +12,7 @@ import pytest
 
 from distclass.cli import main
 from distclass.store.location import Location
+from tests.inputs.archives.pictures import write_classes
 from tests.samples import cases, read, run_command, run_python
 
 FAST = [
@@ -215,3 +216,22 @@ def test_an_interrupt_says_truly_whether_the_run_was_published(
     status, _, said = command("run", "job.toml")
     assert status == 130 and said.strip().endswith(outcome)
     assert Path("scores/latest.json").exists() == ("Nothing was published" not in said)
+
+
+@pytest.mark.parametrize("verb", ["ingest", "diff"])
+def test_an_interrupt_names_a_single_file_that_is_in_place(command, cases_model, verb, monkeypatch):
+    write_classes(Path("images"))
+    assert command("predict", str(cases_model), "cases.csv", "scores")[0] == 0
+    arguments = {
+        "ingest": ("images", "store", "--extractor", "pixels", "--preview", "shown.png"),
+        "diff": ("scores", "scores", "--out", "shown.parquet"),
+    }[verb]
+
+    def interrupted(source, target, replace=os.replace):
+        replace(source, target)
+        if Path(target).stem == "shown":
+            raise KeyboardInterrupt
+
+    monkeypatch.setattr(os, "replace", interrupted)
+    status, _, said = command(verb, *arguments)
+    assert status == 130 and said.strip().endswith(f"{arguments[-1]} may have been published.")

@@ -1,5 +1,7 @@
 """A path, a frame and a store behave alike, and no option is ignored in silence."""
 
+from pathlib import Path
+
 import numpy as np
 import pandas as pd
 import pyarrow as pa
@@ -56,8 +58,14 @@ def data(request, tmp_path):
 every_kind = pytest.mark.parametrize("data", ["file", "frame", "array", "store", "zarr"], indirect=True)
 
 
-@every_kind
-def test_an_extractor_without_images_is_refused(data, tmp_path):
+@pytest.mark.parametrize("data", ["array", "store", "zarr"], indirect=True)
+def test_an_extractor_for_a_matrix_is_named(data, client, tmp_path):
+    with pytest.warns(DistclassWarning, match="--extractor 'fundus' has no effect"):
+        distclass.ingest(data, tmp_path / "out", extractor="fundus", client=client)
+
+
+@pytest.mark.parametrize("data", ["file", "frame"], indirect=True)
+def test_an_extractor_for_a_table_with_no_column_of_paths_is_refused(data, tmp_path):
     with pytest.raises(InputError, match="--extractor 'fundus' is for images"):
         distclass.ingest(data, tmp_path / "out", extractor="fundus")
 
@@ -81,13 +89,13 @@ def test_an_option_that_a_table_of_paths_cannot_use_is_named(paths, client):
         distclass.ingest("paths.csv", "store", sheet="x", client=client, **AS_IMAGES)
 
 
-def test_a_store_takes_only_its_own_extractor(paths, client):
+def test_a_store_names_any_extractor_but_its_own(paths, client):
     distclass.ingest("images", "store", extractor="pixels", settings={"pixels.size": 2}, client=client)
     assert distclass.ingest("store", "copy", extractor="pixels", client=client)["warnings"] == []
-    with pytest.raises(InputError, match="'fundus' is not the store's, which is 'pixels'"):
-        distclass.train("store", "model", extractor="fundus")
-    with pytest.raises(InputError, match=r"pixels\.size is 3, and the store's is 2"):
-        distclass.train("store", "model", settings={"pixels.size": 3})
+    with pytest.warns(DistclassWarning, match="--extractor 'fundus' has no effect"):
+        distclass.ingest("store", "second", extractor="fundus", client=client)
+    with pytest.warns(DistclassWarning, match=r"pixels\.size has no effect"):
+        distclass.ingest("store", "third", settings={"pixels.size": 3}, client=client)
 
 
 def test_a_table_model_names_the_extractor_that_it_does_not_use(cases_model, client, tmp_path):
@@ -115,3 +123,46 @@ def test_a_cluster_that_is_not_needed_is_noted(tmp_path, client, caplog):
     caplog.clear()
     distclass.ingest(tmp_path / "store", tmp_path / "copy", client=client, timeout=60)
     assert "no cluster" not in caplog.text
+
+
+def test_a_store_takes_categorical_only_for_its_categories(client, tmp_path):
+    distclass.ingest(cases(), tmp_path / "store")
+    how = {"client": client, "overwrite": True}
+    assert (
+        distclass.ingest(tmp_path / "store", tmp_path / "copy", categorical="shape", **how)["warnings"] == []
+    )
+    with pytest.raises(InputError, match="--categorical 'size' cannot be applied"):
+        distclass.ingest(tmp_path / "store", tmp_path / "copy", categorical="size", **how)
+
+
+def test_a_pattern_beside_y_is_named_and_not_applied_at_prediction(client, tmp_path):
+    table = cases()
+    table["label"] += "_1"
+    how = {"y": table["label"], "label_pattern": "^(.)", "members": "nb", "client": client}
+    with pytest.warns(DistclassWarning, match="--label-pattern .* has no effect on the labels"):
+        distclass.train(table, tmp_path / "model", **how)
+    distclass.predict(tmp_path / "model", table, tmp_path / "out", client=client)
+    assert list(read(tmp_path / "out")["truth"]) == list(table["label"])
+
+
+def test_scale_is_named_where_no_member_is_scaled(client, tmp_path):
+    how = {"settings": {"scale": "minmax"}, "client": client, "dry_run": True}
+    with pytest.warns(DistclassWarning, match="'scale' has no effect"):
+        distclass.train(cases(), tmp_path / "model", members="nb,c45", **how)
+    assert distclass.train(cases(), tmp_path / "model", members="nb,knn", **how)["warnings"] == []
+
+
+def test_an_option_that_only_the_test_set_uses_is_not_named(client, tmp_path):
+    cases(seed=1).drop(columns="id").to_csv(tmp_path / "test.csv", index=False, encoding="utf-16")
+    how = {"test": tmp_path / "test.csv", "members": "nb", "client": client, "dry_run": True}
+    with pytest.warns(DistclassWarning):
+        said = distclass.evaluate(cases(), tmp_path / "report", encoding="utf-16", sheet="x", **how)[
+            "warnings"
+        ]
+    assert [text for text in said if "no effect" in text] == ["--sheet 'x' has no effect on the DataFrame."]
+
+
+def test_a_table_of_paths_can_be_tested_on_a_folder(paths, client):
+    write_classes(Path("others"))
+    how = {"test": "others", "members": "nb", "folds": 2, "client": client, **AS_IMAGES}
+    assert distclass.evaluate("paths.csv", "report", **how)["rows"] == len(paths)

@@ -92,3 +92,10 @@ def test_what_the_headline_figure_hides_is_a_warning_like_any_other(client, tmp_
 def test_a_filter_hides_no_warning_from_the_result(tmp_path):
     result = distclass.ingest(cases(), tmp_path / "store", settings={"svm.C": 1})
     assert result["warnings"] == ["The setting 'svm.C' has no effect here. Give it to `train`."]
+
+
+def test_a_loaded_model_says_each_warning_once(cases_model, client, tmp_path):
+    cases().assign(note="é").to_csv(tmp_path / "new.csv", index=False, encoding="cp1252")
+    with pytest.warns(DistclassWarning, match="read as Windows-1252") as raised:
+        distclass.load_model(cases_model).predict(tmp_path / "new.csv", client=client)
+    assert sum("Windows-1252" in str(each.message) for each in raised) == 1

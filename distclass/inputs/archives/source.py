@@ -42,7 +42,7 @@ class ArchiveSource(Source):
                 f"{self.name!r} is an image archive, and the model was trained on a table or an array. "
                 "Give it data with the same columns, or train a model on images."
             )
-        require_extractor(model.extractor, asked, self.settings, "model")
+        require_extractor(model.extractor, asked, self.settings)
         return model.extractor
 
     @cached_property
@@ -65,7 +65,7 @@ class ArchiveSource(Source):
                 f"{self.name!r} holds no images. distclass reads PNG, JPEG, TIFF, PGM/PPM, BMP and DICOM."
             )
         found, given = labelled(found, sheet, options, self.classes), self._given_roles(len(found))
-        schema = replace(self._regrouped(found.schema), features=features, extractor=self.extractor)
+        schema = replace(self._with_given_roles(found.schema), features=features, extractor=self.extractor)
         return replace(
             found,
             labels=given.get("label", found.labels),
@@ -112,7 +112,8 @@ class ArchiveSource(Source):
             raise InputError(f"{given} cannot be applied to the images of {self.name!r}. {cures[name]}.")
         if self.column is not None:
             return
-        if (column := self.settings["images"].column) is not None:
+        column = self.settings["images"].column
+        if column not in (None, getattr(self.options["model_schema"], "image_column", None)):
             raise InputError(
                 f"images.column {column!r} is for a table of paths, which {self.name!r} is not. Leave it out."
             )
