@@ -150,6 +150,7 @@ def test_help_imports_nothing_heavy():
     assert not imported & {"dask", "distributed", "numba", "numpy", "pyarrow", "sklearn"}
 
 
+@pytest.mark.slow
 def test_worker_processes_start_under_python_dash_m(tmp_path):
     cases().to_csv(tmp_path / "cases.csv", index=False)
     done = run_command(
@@ -159,6 +160,7 @@ def test_worker_processes_start_under_python_dash_m(tmp_path):
     assert json.loads(done.stdout)["rows"] == 90
 
 
+@pytest.mark.slow
 def test_the_installed_command_draws_bars_on_a_terminal(tmp_path):
     cases().to_csv(tmp_path / "cases.csv", index=False)
     screen, terminal = pty.openpty()

@@ -23,6 +23,7 @@ X, y = load_iris(return_X_y=True)
 """
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("member", ["knn", "svm", "nb", "bn", "c45"])
 def test_each_members_tasks_run_on_both_workers(member, two_workers, tmp_path):
     X, y = blobs(*((2400, 8) if member in ("knn", "svm", "c45") else (240_000, 40)))

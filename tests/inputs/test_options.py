@@ -35,6 +35,7 @@ def test_a_frame_of_paths_is_read_as_its_file_is(paths, kind, client):
     np.testing.assert_equal(stored("of-frame"), stored("of-file"))
 
 
+@pytest.mark.slow
 def test_a_frame_of_paths_is_evaluated_and_scored_as_images(paths, client):
     how = {"members": "nb", "folds": 2, "client": client, **AS_IMAGES}
     result = distclass.evaluate(paths, "report", outer_folds=2, **how)
@@ -162,6 +163,7 @@ def test_an_option_that_only_the_test_set_uses_is_not_named(client, tmp_path):
     assert [text for text in said if "no effect" in text] == ["--sheet 'x' has no effect on the DataFrame."]
 
 
+@pytest.mark.slow
 def test_a_table_of_paths_can_be_tested_on_a_folder(paths, client):
     write_classes(Path("others"))
     how = {"test": "others", "members": "nb", "folds": 2, "client": client, **AS_IMAGES}

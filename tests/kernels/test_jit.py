@@ -62,6 +62,7 @@ class Install:
         return int(answer), hits == "1"
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("chosen", ["", "cache", "a-file/cache"], ids=["beside", "chosen", "unwritable"])
 def test_a_changed_callee_in_another_file_is_compiled_anew(chosen, tmp_path, monkeypatch):
     (tmp_path / "a-file").touch()

@@ -42,6 +42,7 @@ def baseline(client, tmp_path_factory):
     return {name: outcome(tmp_path_factory.mktemp(name), client, *data) for name, data in DATA.items()}
 
 
+@pytest.mark.slow
 @settings(max_examples=8, phases=[Phase.generate])  # each example trains a model, so shrinking takes minutes
 @given(st.sampled_from(sorted(DATA)), st.integers(9, 120), st.integers(5, 150), st.booleans())
 def test_chunking_and_workers_change_nothing(
