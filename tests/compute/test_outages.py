@@ -56,7 +56,7 @@ def test_all_workers_lost(scheduler, job, tmp_path):
 
 def test_late_workers_take_the_job_up(scheduler, undisturbed, work, tmp_path):
     """One comes after the job has begun to wait, and dies. The next comes when there is none left."""
-    with killing(scheduler, tmp_path / "trap", ["late"], task="fuse-and-write", after=3) as trap:
+    with killing(scheduler, tmp_path / "trap", ["late"], task="fuse-and-deliver", after=3) as trap:
         arguments = (undisturbed.model, undisturbed.store, work / "out", "--set", "chunk_rows=20", "--json")
         command = scheduler.start_command("predict", *arguments, "--scheduler", scheduler.address)
         assert "for workers: 0 of 1" in command.stderr.readline()

@@ -45,7 +45,7 @@ def test_each_worker_killed_during_train_gives_the_same_model(nodes, undisturbed
 
 
 def test_each_worker_killed_during_predict_gives_the_same_rows(nodes, undisturbed, work, tmp_path):
-    with killing(nodes, tmp_path / "trap", WORKERS, task="fuse-and-write", after=2) as trap:
+    with killing(nodes, tmp_path / "trap", WORKERS, task="fuse-and-deliver", after=2) as trap:
         arguments = (undisturbed.model, undisturbed.store, work / "out", "--scheduler-file", nodes.file)
         result_of(nodes.start_command("predict", *arguments, *SMALL_PARTS, "--json"))
         assert_both_were_replaced(nodes, trap)
@@ -56,7 +56,7 @@ def test_each_worker_killed_during_predict_gives_the_same_rows(nodes, undisturbe
 
 @pytest.mark.parametrize(("number", "status"), [(signal.SIGINT, 130), (signal.SIGTERM, 143)])
 def test_a_signal_leaves_no_tasks_and_no_files(nodes, undisturbed, work, tmp_path, number, status):
-    with freezing(nodes, tmp_path / "trap", "first", task="fuse-and-write") as trap:
+    with freezing(nodes, tmp_path / "trap", "first", task="fuse-and-deliver") as trap:
         arguments = (undisturbed.model, undisturbed.store, work / "out", "--scheduler", nodes.address)
         command = nodes.start_command("predict", *arguments, *SMALL_PARTS)
         until(trap.sprung, "the job to be under way")
@@ -82,7 +82,7 @@ def test_two_jobs_share_the_cluster_from_other_folders(nodes, undisturbed, work,
         arguments = ("predict", "model", "store", "out", *SMALL_PARTS, "--json")
         return nodes.start_command(*arguments, cwd=work / name, DASK_SCHEDULER_ADDRESS=nodes.address)
 
-    with freezing(nodes, tmp_path / "trap", "first", task="fuse-and-write") as trap:
+    with freezing(nodes, tmp_path / "trap", "first", task="fuse-and-deliver") as trap:
         early = start("early")
         until(trap.sprung, "the first job to be under way")
         early.send_signal(signal.SIGSTOP)  # it keeps its tasks on the cluster while the other job runs
