@@ -1,7 +1,9 @@
 """Makes a fault land in the middle of a job, however fast or slow the machine is."""
 
+import asyncio
 import os
 import signal
+from collections import Counter
 from contextlib import contextmanager
 
 from dask.utils import key_split
@@ -9,7 +11,11 @@ from distributed import WorkerPlugin
 
 
 class Trap(WorkerPlugin):
-    """Each victim in turn signals itself as it starts a task, once it has finished `after` of them."""
+    """A victim signals itself as it starts a task, once it has finished `after` since the last one fell.
+
+    Dask may give one worker nearly every task. So the victims fall in any order, and a replacement
+    stays out until all have fallen.
+    """
 
     name = "trap"
 
@@ -17,14 +23,17 @@ class Trap(WorkerPlugin):
         self.folder, self.victims, self.signal_number = folder, victims, signal_number
         self.task, self.after = task, after
 
-    def setup(self, worker):
-        self.worker_name, self.started = worker.name, 0
+    async def setup(self, worker):
+        self.worker_name, self.started = worker.name, Counter()
+        while worker.name in self.sprung() and self._standing():
+            await asyncio.sleep(0.05)
 
     def transition(self, key, start, finish, **_):
-        if finish != "executing" or not key_split(key).startswith(self.task) or not self._is_next():
+        if finish != "executing" or not key_split(key).startswith(self.task):
             return
-        self.started += 1
-        if self.started > self.after:
+        standing = self._standing()
+        self.started[standing] += 1
+        if self.worker_name in standing and self.started[standing] > self.after:
             (self.folder / self.worker_name).symlink_to(str(os.getpid()))  # appears whole
             os.kill(os.getpid(), self.signal_number)
 
@@ -32,8 +41,8 @@ class Trap(WorkerPlugin):
         """The process ids of the victims so far, by name."""
         return {entry.name: int(os.readlink(entry)) for entry in self.folder.iterdir()}
 
-    def _is_next(self):
-        return [name for name in self.victims if name not in self.sprung()][:1] == [self.worker_name]
+    def _standing(self):
+        return frozenset(self.victims).difference(self.sprung())
 
 
 @contextmanager
