@@ -39,8 +39,10 @@ def test_the_readmes_commands_run(tmp_path):
     assert (tmp_path / "report" / "report.html").exists()
 
 
-def test_the_readmes_make_targets_do_what_it_says():
+def test_the_readmes_make_targets_do_what_it_says(monkeypatch):
     """CI runs `make test` itself, and the install tests run the demo."""
+    for inherited in ("MAKEFLAGS", "MAKELEVEL"):  # from a make that runs these tests
+        monkeypatch.delenv(inherited, raising=False)
     ends = [
         subprocess.check_output([*command, "--dry-run", "--silent"], cwd=ROOT, text=True)
         for command in shown("make")
