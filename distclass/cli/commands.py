@@ -1,5 +1,7 @@
 """The commands. Their flags derive from the declared options, and go to the function of the same name."""
 
+import atexit
+import gc
 import sys
 import tomllib
 from typing import Any
@@ -134,6 +136,7 @@ _command(
 
 
 def main() -> None:
+    atexit.register(gc.freeze)  # or Python's exit searches all the imported libraries for garbage
     try:
         status = cli.main(prog_name="distclass", standalone_mode=False)
     except click.exceptions.NoArgsIsHelpError as error:
