@@ -14,6 +14,7 @@ import pytest
 
 import distclass
 from distclass.compute.clusters import local_client
+from tests.compute.traps import lengthen
 from tests.samples import blobs, read, run_python
 
 SCRIPT = """
@@ -25,9 +26,10 @@ X, y = load_iris(return_X_y=True)
 
 @pytest.mark.slow
 @pytest.mark.parametrize("member", ["knn", "svm", "nb", "bn", "c45"])
-def test_each_members_tasks_run_on_both_workers(member, two_workers, tmp_path):
+def test_each_members_tasks_run_on_both_workers(member, two_workers, tmp_path, monkeypatch):
     X, y = blobs(*((2400, 8) if member in ("knn", "svm", "c45") else (240_000, 40)))
     work = {"knn": "knn-search", "svm": "svm-grid", "nb": "nb-moments", "bn": "bn-encode", "c45": "c45-fold"}
+    lengthen(monkeypatch, tmp_path / "started", work[member])
     with distributed.get_task_stream(two_workers) as stream:
         distclass.train(X.astype(np.float32), tmp_path / "model", y=y, members=member, client=two_workers)
     workers = defaultdict(set)

@@ -1,13 +1,16 @@
-"""Makes a fault land in the middle of a job, however fast or slow the machine is."""
+"""Makes a fault or a delay land in the middle of a job, however fast or slow the machine is."""
 
 import asyncio
 import os
 import signal
+import time
 from collections import Counter
 from contextlib import contextmanager
 
 from dask.utils import key_split
 from distributed import WorkerPlugin
+
+from distclass.compute.graph import Graph
 
 
 class Trap(WorkerPlugin):
@@ -69,3 +72,25 @@ def _set(nodes, trap):
     yield trap
     if nodes.scheduler.poll() is None:
         nodes.client.unregister_worker_plugin(trap.name)
+
+
+def lengthen(monkeypatch, folder, task):
+    """Each such task lasts 2 s more, until two workers have started one.
+
+    Dask rightly leaves short tasks beside their inputs, wherever chance put those. Long ones it must spread.
+    """
+    add = Graph.add
+
+    def add_long(graph, name, *call):
+        return add(graph, name, _after_waiting, folder, *call) if name == task else add(graph, name, *call)
+
+    folder.mkdir()
+    monkeypatch.setattr(Graph, "add", add_long)
+
+
+def _after_waiting(folder, function, *arguments):
+    (folder / str(os.getpid())).touch()
+    deadline = time.monotonic() + 2
+    while len(os.listdir(folder)) < 2 and time.monotonic() < deadline:
+        time.sleep(0.02)
+    return function(*arguments)
