@@ -16,12 +16,17 @@ HANG_GUARD = 300
 _ON_LOOPBACK = ("--host", "127.0.0.1", "--dashboard-address", "127.0.0.1:0", "--no-dashboard")
 
 
-def until(condition, what):
-    """The first true value of `condition`."""
-    deadline = time.monotonic() + HANG_GUARD
-    while not (found := condition()):
-        assert time.monotonic() < deadline, f"gave up waiting for {what}"
+def soon(condition, seconds=60):
+    """The first true value of `condition`, or its last false one when the time is up."""
+    deadline = time.monotonic() + seconds
+    while not (found := condition()) and time.monotonic() < deadline:
         time.sleep(0.05)
+    return found
+
+
+def until(condition, what):
+    found = soon(condition, HANG_GUARD)
+    assert found, f"gave up waiting for {what}"
     return found
 
 

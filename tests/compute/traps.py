@@ -3,7 +3,6 @@
 import asyncio
 import os
 import signal
-import time
 from collections import Counter
 from contextlib import contextmanager
 
@@ -11,6 +10,7 @@ from dask.utils import key_split
 from distributed import WorkerPlugin
 
 from distclass.compute.graph import Graph
+from tests.compute.nodes import soon
 
 
 class Trap(WorkerPlugin):
@@ -90,7 +90,5 @@ def lengthen(monkeypatch, folder, task):
 
 def _after_waiting(folder, function, *arguments):
     (folder / str(os.getpid())).touch()
-    deadline = time.monotonic() + 2
-    while len(os.listdir(folder)) < 2 and time.monotonic() < deadline:
-        time.sleep(0.02)
+    soon(lambda: len(os.listdir(folder)) >= 2, seconds=2)
     return function(*arguments)

@@ -14,6 +14,7 @@ from distclass import InputError
 from distclass.nightly.lease import JobBusy, Lease, holding
 from distclass.store import publish
 from distclass.store.location import Location
+from tests.compute.nodes import soon
 
 
 @pytest.fixture
@@ -80,9 +81,7 @@ def test_the_heartbeat_renews_the_lease(folder):
     with holding(folder, 0.3):
         (file,) = (folder / name for name in folder.children() if name.endswith(".json"))
         os.utime(file.path, (0, 0))
-        deadline = time.monotonic() + 30
-        while not os.stat(file.path).st_mtime and time.monotonic() < deadline:
-            time.sleep(0.02)
+        soon(lambda: os.stat(file.path).st_mtime, seconds=30)
         assert os.stat(file.path).st_mtime > time.time() - 60
 
 

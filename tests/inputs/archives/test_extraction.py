@@ -2,7 +2,6 @@ import errno
 import os
 import subprocess
 import sys
-import time
 import uuid
 
 import fsspec
@@ -19,6 +18,7 @@ from distclass.errors import DistclassError, DistclassWarning, InputError
 from distclass.inputs import listing
 from distclass.inputs.archives.extraction import extract
 from distclass.store.location import Location
+from tests.compute.nodes import soon
 from tests.inputs.archives import moody_extractor as moods
 from tests.inputs.archives.pictures import SMALL, source_of, stored, write_classes, write_dicom, write_png
 
@@ -36,13 +36,6 @@ def is_running(pid):
         return psutil.Process(pid).status() != psutil.STATUS_ZOMBIE
     except psutil.NoSuchProcess:
         return False
-
-
-def soon(condition, seconds=60):
-    deadline = time.monotonic() + seconds
-    while not condition() and time.monotonic() < deadline:
-        time.sleep(0.05)
-    return condition()
 
 
 def test_bad_files_become_error_rows_and_show_in_the_preview(tmp_path, client):
