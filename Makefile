@@ -43,5 +43,5 @@ $(VENV)/.has-distclass: pyproject.toml | $(BIN)/python
 	@touch $@
 
 $(VENV)/.has-%: $(VENV)/.has-distclass
-	$(INSTALL) --editable ".[delta,dicom,excel,s3]" --group $*
+	$(INSTALL) --editable ".[delta,dicom,excel,network,s3]" --group $*
 	@touch $@

@@ -73,7 +73,7 @@ class _Candidate(NamedTuple):
 class BayesNet(Member):
     name = "bn"
     Settings = BayesNetSettings
-    view = "table"
+    takes = "table"
     gives_posteriors = True
 
     def tune(self, graph: Graph, data: TrainingSet) -> Node:

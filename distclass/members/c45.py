@@ -70,7 +70,7 @@ class _Ballots(NamedTuple):
 class C45(Member):
     name = "c45"
     Settings = C45Settings
-    view = "table"
+    takes = "table"
     gives_posteriors = False
 
     def tune(self, graph: Graph, data: TrainingSet) -> Node:

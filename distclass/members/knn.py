@@ -42,7 +42,7 @@ class KNNSettings(Section):
 class KNN(Member):
     name = "knn"
     Settings = KNNSettings
-    view = "dense"
+    takes = "dense"
     gives_posteriors = False
 
     def tune(self, graph: Graph, data: TrainingSet) -> Node:

@@ -35,7 +35,7 @@ class NaiveBayesSettings(Section):
 class NaiveBayes(Member):
     name = "nb"
     Settings = NaiveBayesSettings
-    view = "table"
+    takes = "table"
     gives_posteriors = True
 
     def tune(self, graph: Graph, data: TrainingSet) -> Node:

@@ -128,7 +128,7 @@ class Member(ABC):
 
     name: ClassVar[str]
     Settings: ClassVar[type[Section]] = Section
-    view: ClassVar[Literal["table", "dense"]]  # the form of the rows that it takes
+    takes: ClassVar[Literal["table", "dense"]]  # the form of its rows
     gives_posteriors: ClassVar[bool]  # its memberships hold the class prior already
 
     def __init__(self, settings: Any = None) -> None:

@@ -91,7 +91,7 @@ class Model:
         )
         views = {"table": table, "dense": graph.add("preprocess", Preprocessor.__call__, preprocessor, table)}
         verdicts = [
-            MEMBERS[name].predict(graph, fitted, views[MEMBERS[name].view], budget, first_row)
+            MEMBERS[name].predict(graph, fitted, views[MEMBERS[name].takes], budget, first_row)
             for name, fitted in self.members.items()
         ]
         return inline(_fuse, self.fusion, self.decision, list(self.members), each(verdicts))

@@ -32,7 +32,7 @@ class Recipe:
         for unused in (name for name in MEMBERS if name not in names and settings[name].model_fields_set):
             warn(f"The {unused}.* settings have no effect, because {unused!r} is not among the members.")
         idle = [f"{name}.{key}" for name in names for key in settings[name].idle_keys()]
-        if all(MEMBERS[name].view == "table" for name in names):
+        if all(MEMBERS[name].takes == "table" for name in names):
             idle += settings[""].model_fields_set & {"scale"}
         if idle:
             warn(f"The setting {quoted(idle)} has no effect beside the others.")

@@ -66,6 +66,8 @@ class Extractor(ABC):
     version: ClassVar[int]  # raised with any change that moves a feature's value
     dtype: ClassVar[np.dtype[Any]] = np.dtype(np.float32)
     settings_type: ClassVar[type[Settings]] = Settings
+    _regions: ClassVar[tuple[str, ...]] = ()  # what it finds in a picture, for a network to look at
+    _warns: ClassVar[bool] = False  # `compute` and `_region` may `messages.warn` of a doubtful picture
 
     def __init__(self, /, **settings: Any) -> None:
         known = self.settings_type.model_fields
@@ -116,6 +118,10 @@ class Extractor(ABC):
     def mask(self, pixels: Pixels) -> Mask:
         """Mark the pixels that are measured, for the preview: booleans, height x width. By default, all."""
         return np.ones(pixels.shape[:2], bool)
+
+    def _region(self, name: str, pixels: Pixels, side: int) -> list[Pixels]:
+        """Cut out one of `_regions`, as pictures of side x side pixels. A network's features are their mean."""
+        raise NotImplementedError
 
     def _working_bytes(self, shape: Shape) -> int:
         """Give the most memory that measuring a picture takes. By default, that of its floats and one copy."""

@@ -38,7 +38,7 @@ _ROUNDS_OF_PAIRS = 8
 class SVM(Member):
     name = "svm"
     Settings = SVMSettings
-    view = "dense"
+    takes = "dense"
     gives_posteriors = True
 
     def tune(self, graph: Graph, data: TrainingSet) -> Node:
