@@ -91,6 +91,8 @@ def table(rows: Sequence[Sequence[str]], text_columns: int = 1) -> Iterator[str]
 
 def _data(result: Result) -> Iterator[str]:
     yield f"Features ({result['features']:,}): {_some(result['columns'])}"
+    if "views" in result:
+        yield f"Views: {_counts({name: view['features'] for name, view in result['views'].items()})}"
     if result["set_aside"]:
         yield f"Set aside: {_some([f'{name} ({why})' for name, why in result['set_aside'].items()])}"
     yield f"Classes: {_counts(result['classes']) or 'none'}"
@@ -122,6 +124,16 @@ def evaluation(result: Result) -> Iterator[str]:
     rows = [(name, *(wording.value(key, entry[key]) for key in metrics)) for name, entry in entries.items()]
     yield from table([("", *(wording.METRICS[name].title for name in metrics)), *rows])
     yield ""
+    if views := result.get("views"):
+        metric = wording.headline_metric(result)
+        lines = [
+            (name, wording.value(metric, views[name]["alone"][metric]), wording.view_gain(result, name))
+            for name in views
+        ]
+        yield from (
+            *table([("view", f"{wording.METRICS[metric].title} alone", "It adds, in points"), *lines]),
+            "",
+        )
     yield from wording.verdict(result)
     if groups := result.get("per_group"):
         metric = wording.headline_metric(result)

@@ -42,6 +42,11 @@ class Matrix(ABC):
     def select(self, rows: np.ndarray) -> "Matrix":
         return self if len(rows) == self.rows else Selected(self, rows)
 
+    def part(self, columns: slice) -> "Matrix":
+        """Some successive columns. Only rows from a store have several views."""
+        assert columns == slice(0, self.width)
+        return self
+
     @abstractmethod
     def _take(self, graph: Graph, rows: Rows) -> Node: ...
 
@@ -57,6 +62,26 @@ class Stored(Matrix):
         if self._cached and isinstance(rows, range):
             return inline(self._array.read_cached, rows)
         return graph.add("read", self._array.read, rows)
+
+    def part(self, columns: slice) -> Matrix:
+        return self if columns == slice(0, self.width) else _StoredPart(self._array, columns)
+
+
+class _StoredPart(Matrix):
+    """Reads a chunk's worth at a time: blocks are sized by the part, and their whole rows may not fit."""
+
+    def __init__(self, array: "StoredArray", columns: slice) -> None:
+        super().__init__(array.shape[0], columns.stop - columns.start, array.dtype)
+        self._array, self._columns = array, columns
+
+    def _take(self, graph: Graph, rows: Rows) -> Node:
+        return graph.add("read", self._read, rows)
+
+    def _read(self, rows: Rows) -> np.ndarray:
+        found, step = np.empty((len(rows), self.width), self.dtype), self._array.chunk_rows
+        for start in range(0, len(rows), step):
+            found[start : start + step] = self._array.read(rows[start : start + step])[:, self._columns]
+        return found
 
 
 class InMemory(Matrix):
@@ -95,6 +120,9 @@ class Selected(Matrix):
 
     def _take(self, graph: Graph, rows: Rows) -> Node:
         return self._source.take(graph, self._rows[as_index(rows)])
+
+    def part(self, columns: slice) -> Matrix:
+        return self if columns == slice(0, self.width) else Selected(self._source.part(columns), self._rows)
 
 
 class Mapped(Matrix):

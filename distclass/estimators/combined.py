@@ -171,4 +171,8 @@ def _cases(training: Training, table: Table, grouped_by: str | None) -> Cases:
 
 def _reweighted(model: Model, weights: np.ndarray) -> Model:
     """By Bayes' rule, counting a class w times multiplies its posterior by w."""
-    return replace(model, fusion=replace(model.fusion, offsets=model.fusion.offsets + np.log(weights)))
+    by_views = {
+        views: replace(fusion, offsets=fusion.offsets + np.log(weights))
+        for views, fusion in model.fusions.by_views.items()
+    }
+    return replace(model, fusions=replace(model.fusions, by_views=by_views))

@@ -21,6 +21,7 @@ from distclass.model.alignment import Alignment
 from distclass.model.cases import Cases, warn_of_giveaways, warn_of_ungrouped
 from distclass.model.fused import TrainingRecord
 from distclass.model.recipe import Recipe
+from distclass.model.views import Views
 from distclass.options.declared import EvaluateOptions
 from distclass.options.parsing import holding_unused, warn_unused
 from distclass.options.settings import Settings
@@ -102,16 +103,22 @@ class Study:
         labelled = self._labelled_rows(trials.tables)
         scores = Scorecard.of(labelled, self.recipe.seed, "Drawing intervals")
         per_group = None if self.rule is None else self._score_groups(labelled, trials.tables, self.rule)
+        views = self._score_views(labelled, trials.by_views) if trials.by_views else {}
+        alone = {
+            key[0]: [each[labelled.rows] for each in found]
+            for key, found in trials.by_views.items()
+            if len(key) == 1
+        }
         self._warn_of_weak_figures(labelled, scores)
         table = pa.concat_tables(map(self._with_verdicts, trials.tables))
         if not memberships:
             classes = self.cases.classes
             table = table.drop_columns([f"{member}_p_{name}" for member in self.members for name in classes])
-        return Evaluation(self, trials.trainings, table, labelled, scores, per_group)
+        return Evaluation(self, trials.trainings, table, labelled, scores, per_group, views, alone)
 
     @property
     def members(self) -> list[str]:
-        return [member.name for member in self.recipe.members]
+        return list(self.recipe.members(self.cases.schema))
 
     @property
     def _prefixes(self) -> dict[str, str]:
@@ -128,7 +135,7 @@ class Study:
 
         def answer(table: pa.Table, prefix: str) -> Answer:
             labels, _ = positions_of(table[f"{prefix}label"], classes)
-            return Answer(labels[rows], posteriors_of(table, classes, prefix)[rows])
+            return self._filled(Answer(labels[rows], posteriors_of(table, classes, prefix)[rows]))
 
         answers = {name: [answer(each, prefix) for each in tables] for name, prefix in self._prefixes.items()}
         return LabelledPredictions(
@@ -152,7 +159,7 @@ class Study:
 
         def answer(table: pa.Table, prefix: str) -> Answer:
             posteriors = rule.posteriors(groups, posteriors_of(table, cases.classes, prefix))
-            return Answer.decided(rule.decision, posteriors[judged])
+            return self._filled(Answer.decided(rule.decision, posteriors[judged]))
 
         answers = {name: [answer(each, prefix) for each in tables] for name, prefix in self._prefixes.items()}
         learnt = cases.labels if cases.groups is None else rule.truth(cases.groups, cases.labels)
@@ -166,6 +173,38 @@ class Study:
         )
         scores = Scorecard.of(of_groups, self.recipe.seed, "Drawing intervals for the groups")
         return GroupScores(rule.name, len(judged), mixed_groups(groups, labels), scores)
+
+    def _score_views(self, labelled: LabelledPredictions, by_views: dict[Views, list[np.ndarray]]) -> Json:
+        """Measure each view alone, and what the fusion loses without it."""
+        decision, names = self.cases.decision, [views[0] for views in by_views if len(views) == 1]
+        answers = {
+            repr(views): [Answer.decided(decision, each[labelled.rows]) for each in repeats]
+            for views, repeats in by_views.items()
+        }
+        answers |= {name: labelled.answers[name] for name in (FUSED, BASELINE)}
+        scores = Scorecard.of(
+            replace(labelled, answers=answers), self.recipe.seed, "Drawing intervals for the views"
+        )
+        found, counts = scores.to_json()["members"], self.cases.schema.count_views()["views"]
+        return {
+            name: counts[name]
+            | {
+                "alone": found[repr((name,))],
+                "without": found[repr(tuple(each for each in names if each != name))],
+            }
+            for name in names
+        }
+
+    def _filled(self, answer: Answer) -> Answer:
+        """Where a case lacks a member's view, the member counts as answering with the majority."""
+        lacks, majority = (
+            np.isnan(answer.posteriors[:, 0]),
+            self._majority(self.cases.counts, len(answer.labels)),
+        )
+        return Answer(
+            np.where(lacks, majority.labels, answer.labels),
+            np.where(lacks[:, None], majority.posteriors, answer.posteriors),
+        )
 
     def _majority(self, counts: np.ndarray, rows: int) -> Answer:
         """Answer alike in all folds: the majority of a training side tends to be the minority of its test side."""
@@ -218,6 +257,8 @@ class Evaluation:
     labelled: LabelledPredictions
     scores: Scorecard
     per_group: GroupScores | None
+    views: Json  # empty unless there are several
+    alone: dict[str, list[np.ndarray]]  # each view's posteriors of the labelled rows, by repeat
 
     def to_json(self, report: Location) -> Json:
         """Give the content of metrics.json."""
@@ -250,6 +291,7 @@ class Evaluation:
             class_weight=recipe.general.class_weight,
             fusion=recipe.fusion,
             **scores,
+            **({"views": self.views} if self.views else {}),
             **({} if self.per_group is None else {"per_group": self.per_group.to_json()}),
             rows_without_group=study.rows_without_group,
             warnings=gathered_warnings(),

@@ -18,10 +18,11 @@ from distclass.inputs.reader import stored_reader
 from distclass.messages import gathering, progress, quietly, warn
 from distclass.model.cases import Cases
 from distclass.model.fitting import fit_model
-from distclass.model.fused import TrainingRecord
+from distclass.model.fused import Model, TrainingRecord
 from distclass.model.recipe import Recipe
+from distclass.model.views import Views, view_of
 from distclass.scoring.loop import Scoring
-from distclass.scoring.per_group import with_columns
+from distclass.scoring.per_group import posteriors_of, with_columns
 from distclass.store.feature_store import Dataset
 
 _MOST_AT_ONCE = 16
@@ -36,6 +37,9 @@ _SECONDS_TO_WITHDRAW = 2  # for the threads to take their tasks off the cluster,
 class Trials:
     tables: list[pa.Table]  # for each repeat: the predictions in input order, with memberships
     trainings: list[TrainingRecord]  # for each split: what `train` would have reported
+    by_views: dict[
+        Views, list[np.ndarray]
+    ]  # with several views: the posteriors of some together, as `tables`
 
 
 @dataclass(frozen=True)
@@ -43,6 +47,7 @@ class _Trial:
     rows: np.ndarray
     table: pa.Table
     training: TrainingRecord
+    by_views: dict[Views, np.ndarray]
 
 
 def run_trials(runner: Runner, design: Design, cases: Cases, tested: Dataset, recipe: Recipe) -> Trials:
@@ -53,8 +58,9 @@ def run_trials(runner: Runner, design: Design, cases: Cases, tested: Dataset, re
         description = f"Training and testing {len(splits):,} models"
         trials = side_by_side(runner, work, splits, _at_once(cases, runner.budget), description)
     size = len(splits) // design.repeats
-    tables = [_in_input_order(trials[start : start + size]) for start in range(0, len(trials), size)]
-    return Trials(tables, [trial.training for trial in trials])
+    repeats = [_in_input_order(trials[start : start + size]) for start in range(0, len(trials), size)]
+    by_views = {views: [each[views] for _, each in repeats] for views in trials[0].by_views}
+    return Trials([table for table, _ in repeats], [trial.training for trial in trials], by_views)
 
 
 def _at_once(cases: Cases, budget: Budget) -> int:
@@ -75,12 +81,31 @@ def _trial(runner: Runner, split: Split, cases: Cases, tested: Dataset, recipe: 
         tally.warn()
     place = {"fold": split.fold, "repeat": split.repeat}
     columns = {name: np.full(len(rows), value, np.int32) for name, value in place.items()}
-    return _Trial(rows, with_columns(table, columns), model.training)
+    return _Trial(rows, with_columns(table, columns), model.training, _by_views(model, table))
 
 
-def _in_input_order(trials: list[_Trial]) -> pa.Table:
+def _by_views(model: Model, table: pa.Table) -> dict[Views, np.ndarray]:
+    """Fuse the members' answers again: for each view alone, and for all but each."""
+    if len(views := [view.name for view in model.views]) < 2:
+        return {}
+    memberships = {name: posteriors_of(table, model.classes, f"{name}_") for name in model.members}
+    present = {view_of(name): ~np.isnan(values[:, 0]) for name, values in memberships.items()}
+    return {
+        chosen: model.fusions.posteriors(
+            memberships, {view: present[view] & (view in chosen) for view in views}
+        )
+        for chosen in model.fusions.by_views
+        if len(chosen) in (1, len(views) - 1)
+    }
+
+
+def _in_input_order(trials: list[_Trial]) -> tuple[pa.Table, dict[Views, np.ndarray]]:
     order = np.argsort(np.concatenate([trial.rows for trial in trials]))
-    return pa.concat_tables(trial.table for trial in trials).take(order)
+    by_views = {
+        views: np.concatenate([each.by_views[views] for each in trials])[order]
+        for views in trials[0].by_views
+    }
+    return pa.concat_tables(trial.table for trial in trials).take(order), by_views
 
 
 def side_by_side(

@@ -1,23 +1,29 @@
 """The process in which files are decoded and measured, so that a crash or a hang costs one file.
 
-`python -m distclass.images.child` reads an Order, then Requests, from stdin and answers on stdout.
+`python -m distclass.images.child` reads an Order with its networks, then Requests, from stdin and answers on stdout.
 """
 
 import math
 import os
+import pickle
 import resource
 import select
 import signal
 import threading
 import time
+from collections.abc import Sequence
 from functools import partial
 from typing import IO, Any
 
-from distclass.errors import DistclassError
-from distclass.images.children import Answer, Refusal, Request, receive, send
+import numpy as np
+
+from distclass.errors import DistclassError, InputError
+from distclass.images.children import Answer, ImageView, Measured, Order, Refusal, Request, receive, send
 from distclass.images.decode import ImageError, decode
-from distclass.images.extractors import Extractor, only_resizes, restore
+from distclass.images.extractors import Extractor, is_ours, restore
+from distclass.images.extractors.network import NetworkExtractor
 from distclass.images.picture import Shape, pixels_bytes
+from distclass.messages import unheard
 
 _IDLE_SECONDS = 120  # a client that was killed cannot tell the workers that its job is over
 _ORPHAN_POLL_SECONDS = 0.5
@@ -28,17 +34,84 @@ class _Unplanned(MemoryError):
     """A file needs this many bytes, which is more than its request allows."""
 
 
+class _Views:
+    """The extractors of an order, ready to measure. Views of one network share it."""
+
+    def __init__(self, order: Order, networks: dict[str, bytes]) -> None:
+        self.order, self.extractors, self.finders = order, list[Extractor](), dict[int, Extractor]()
+        made: dict[str, Extractor] = {}
+        for place, view in enumerate(order.views):
+            if (name := view.description["name"]) not in made:
+                made[name] = restore(view.description, view.pickled and _unpickled(view))
+                if isinstance(network := made[name], NetworkExtractor):
+                    network.load(networks[network.network.digest])
+            self.extractors.append(made[name])
+            if "region" in view.description:
+                self.finders[place] = restore(view.description["region"]["of"])
+        networks.clear()
+
+    def admit(self, request: Request, wanted: Sequence[int], shape: Shape, decoding: int) -> None:
+        used = [self.extractors[place] for place in wanted] + list(self.finders.values())
+        needs = decoding + pixels_bytes(shape) + max(each._working_bytes(shape) for each in used)
+        if not all(map(is_ours, used)):
+            needs += 4 * math.prod(shape) * min(2, len(wanted))
+        if request.thumbnails:
+            needs += _MASK_BYTES * shape[0] * shape[1]
+        if needs > request.allowance:
+            raise _Unplanned(needs)
+
+    def measure(self, place: int, held: Any, is_last: bool, thumbnails: bool) -> Measured:
+        extractor, view = self.extractors[place], self.order.views[place]
+        try:
+            # Another package's extractor may write into its pixels.
+            pixels = held if is_ours(extractor) or is_last else held.copy()
+            with unheard() as journal:
+                value = (
+                    self._thumbnail(extractor, pixels)
+                    if thumbnails
+                    else self._features(place, pixels).tobytes()
+                )
+            return Measured(value, warning=" ".join(journal.warnings) or None)
+        except Exception as error:
+            return Measured(error=_reason(error, f"The {view.name} extractor"))
+
+    def _features(self, place: int, pixels: Any) -> np.ndarray:
+        extractor = self.extractors[place]
+        if not isinstance(extractor, NetworkExtractor) or place not in self.finders:
+            return extractor.measure(pixels)
+        region = self.order.views[place].description["region"]["name"]
+        pictures = self.finders[place]._region(region, pixels, extractor.side)
+        return np.mean([extractor.measure(each) for each in pictures], axis=0, dtype=extractor.dtype)
+
+    @staticmethod
+    def _thumbnail(extractor: Extractor, pixels: Any) -> np.ndarray:
+        from distclass.images.preview import thumbnail
+
+        if extractor._warns:
+            extractor.measure(pixels)
+        return thumbnail(pixels, extractor.mask(pixels))
+
+
 def main() -> None:
     requests, answers = _private_streams()
     _bind_lifetime()
     try:
-        if (order := receive(requests)) is not None:
-            extractor = restore(order.extractor)
+        if (first := receive(requests)) is not None:
+            views = _Views(*first)
             send(answers, Answer())
             while select.select([requests], [], [], _IDLE_SECONDS)[0] and (request := receive(requests)):
-                _serve(extractor, request, answers)
+                _serve(views, request, answers)
     except DistclassError as error:
         send(answers, Refusal(str(error)))
+
+
+def _unpickled(view: ImageView) -> Any:
+    try:
+        return pickle.loads(view.pickled or b"")
+    except Exception as error:
+        raise InputError(
+            f"The {view.name} extractor cannot be loaded on a worker ({error}). Install what it imports on every node."
+        ) from error
 
 
 def _private_streams() -> tuple[IO[bytes], IO[bytes]]:
@@ -65,54 +138,45 @@ def _exit_when_orphaned(parent: int) -> None:
     os._exit(0)
 
 
-def _serve(extractor: Extractor, request: Request, answers: IO[bytes]) -> None:
+def _serve(views: _Views, request: Request, answers: IO[bytes]) -> None:
     request.contents.reverse()
     while request.contents:
         started = time.perf_counter()
-        signal.setitimer(signal.ITIMER_REAL, request.order.timeout)
-        answer = _answer(extractor, request)
+        signal.setitimer(signal.ITIMER_REAL, views.order.timeout)
+        answer = _answer(views, request)
         signal.setitimer(signal.ITIMER_REAL, 0)
         send(answers, answer._replace(seconds=time.perf_counter() - started))
 
 
-def _admit(extractor: Extractor, request: Request, shape: Shape, decoding: int) -> None:
-    needs = decoding + pixels_bytes(shape) + extractor._working_bytes(shape)
-    if not only_resizes(extractor):
-        needs += 4 * math.prod(shape)
-    if request.thumbnails:
-        needs += _MASK_BYTES * shape[0] * shape[1]
-    if needs > request.allowance:
-        raise _Unplanned(needs)
-
-
-def _answer(extractor: Extractor, request: Request) -> Answer:
+def _answer(views: _Views, request: Request) -> Answer:
     """Takes the last file off the request, so that its bytes can be freed before it is measured."""
-    order, tag = request.order, None
+    order, wanted = views.order, request.contents[-1][1]
     try:
-        tags, admit = [order.tag] if order.tag else [], partial(_admit, extractor, request)
-        picture = decode(request.contents.pop(), order.max_pixels, tags, admit)
+        tags, admit = [order.tag] if order.tag else [], partial(views.admit, request, wanted)
+        picture = decode(request.contents.pop()[0], order.max_pixels, tags, admit)
         tag = picture.tags.get(order.tag or "")
-        pixels: Any = picture.held if only_resizes(extractor) else picture.pixels
+        pixels = picture.held if all(is_ours(views.extractors[place]) for place in wanted) else picture.pixels
         del picture
-        if request.thumbnails:
-            from distclass.images.preview import thumbnail
-
-            return Answer(thumbnail(pixels, extractor.mask(pixels)))
-        return Answer(extractor.measure(pixels).tobytes(), tag=tag)
-    except ImageError as error:
-        reason = str(error)
     except _Unplanned as unplanned:
         return Answer(needs=unplanned.args[0])
-    except MemoryError:
+    except Exception as error:
+        return Answer(error=_reason(error, "The decoder"))
+    found = {place: views.measure(place, pixels, place == wanted[-1], request.thumbnails) for place in wanted}
+    return Answer(found, tag=tag)
+
+
+def _reason(error: Exception, culprit: str) -> str:
+    if isinstance(error, ImageError):
+        reason = str(error) or "The image is unusable."
+    elif isinstance(error, MemoryError):
         reason = "There is not enough memory for this image."
-    except DistclassError:
-        raise
-    except Exception as error:  # an extractor that trips over one odd picture should not end the job
-        detail = " ".join(str(error).split())[:200].rstrip(".")
-        reason = f"The {extractor.name} extractor failed: {type(error).__name__}: {detail}."
-    return Answer(
-        error=reason.encode(errors="backslashreplace").decode() or "The image is unusable.", tag=tag
-    )
+    elif isinstance(error, DistclassError):
+        raise error
+    else:  # to trip over one odd picture should not end the job
+        reason = (
+            f"{culprit} failed: {type(error).__name__}: {' '.join(str(error).split())[:200].rstrip('.')}."
+        )
+    return reason.encode(errors="backslashreplace").decode()
 
 
 if __name__ == "__main__":

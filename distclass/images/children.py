@@ -8,13 +8,18 @@ import pickle
 import signal
 import subprocess
 import sys
+from collections.abc import Mapping, Sequence
 from contextlib import suppress
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from typing import IO, Any, NamedTuple
 
+import numpy as np
 import psutil
 
 from distclass.errors import DistclassError
+from distclass.store.location import Location
+from distclass.store.networks import read_network
+from distclass.store.schema import Description
 
 _ONE_THREAD = dict.fromkeys(
     (
@@ -29,30 +34,61 @@ _ONE_THREAD = dict.fromkeys(
 
 
 @dataclass(frozen=True)
+class ImageView:
+    """One extractor, or a network on a region that another finds."""
+
+    name: str
+    description: Description
+    width: int
+    dtype: np.dtype
+    warns: bool = False  # of doubtful pictures
+    has_mask: bool = False
+    pickled: bytes | None = None  # the caller's own object
+
+
+@dataclass(frozen=True)
 class Order:
     """How every file of a job is treated."""
 
-    extractor: dict[str, Any]  # as `describe` gives it
+    views: tuple[ImageView, ...]
     max_pixels: int
     timeout: float  # seconds for one file
     tag: str | None = None  # the one DICOM field to report
+    folder: Location | None = None  # of the networks
+
+    @property
+    def networks(self) -> dict[str, int]:
+        """The memory that each takes, by its digest."""
+        found = (view.description["network"] for view in self.views if "network" in view.description)
+        return {each["digest"]: each["memory"] for each in found}
 
 
 class Request(NamedTuple):
     """Many files at once. Each is answered as soon as it is done, so silence names the one at fault."""
 
-    order: Order
-    contents: list[bytes]
+    contents: list[tuple[bytes, Sequence[int]]]  # each with the views to measure, by their place
     allowance: int  # the bytes that decoding and measuring one file may take
     thumbnails: bool = False
 
 
-class Answer(NamedTuple):
+class Measured(NamedTuple):
+    """One view of one file."""
+
     value: Any = None  # the features' bytes, or a thumbnail
     error: str | None = None
+    warning: str | None = None
+
+
+class Answer(NamedTuple):
+    views: Mapping[int, Measured] = {}
+    error: str | None = None  # of the file, and so of every view
     tag: str | None = None
     seconds: float = 0.0
     needs: int = 0  # if not 0, the file was left alone, and needs this allowance
+
+    @property
+    def is_measured(self) -> bool:
+        return any(view.error is None for view in self.views.values())
 
 
 class Refusal(NamedTuple):
@@ -77,8 +113,8 @@ def receive(stream: IO[bytes]) -> Any:
 class Decoder:
     """One child process, which is replaced whenever it dies."""
 
-    def __init__(self, extractor: dict[str, Any]) -> None:
-        self.extractor = extractor
+    def __init__(self, order: Order) -> None:
+        self.order = order
         self.busy = False
         self._process: Any = None
         self._dismissed = False
@@ -117,7 +153,10 @@ class Decoder:
         return int(process.wait())
 
     def _judge(self, suspect: Request) -> Answer:
-        """A process may die of something else, so a file is blamed only if it also kills a fresh one."""
+        """A process may die of something else, so a file is blamed only if it also kills a fresh one.
+
+        Each view is then tried alone, so that the one at fault does not cost the others.
+        """
         status = self._exit_status()
         if status != -signal.SIGALRM:
             if again := self._until_death(suspect):
@@ -125,7 +164,18 @@ class Decoder:
             status = self._exit_status()
         if self._dismissed:
             raise DistclassError("The job has ended.")
-        return Answer(error=_cause(status, suspect.order))
+        [(content, views)] = suspect.contents
+        if len(views) == 1:
+            return Answer(error=_cause(status, self.order))
+        alone = self.answers(suspect._replace(contents=[(content, [view]) for view in views]))
+        return Answer(
+            {
+                view: each.views.get(view, Measured(error=each.error))
+                for view, each in zip(views, alone, strict=True)
+            },
+            tag=next(filter(None, (each.tag for each in alone)), None),
+            needs=max(each.needs for each in alone),
+        )
 
     def _exit_status(self) -> int:
         with suppress(subprocess.TimeoutExpired):  # its pipes close a moment before it ends
@@ -134,14 +184,16 @@ class Decoder:
 
     def _until_death(self, request: Request) -> list[Answer]:
         if self._process is None:
-            self._start(request.order)
+            self._start()
         self._send(request)
         found: list[Answer] = []
         while len(found) < len(request.contents) and (answer := self._receive()) is not None:
             found.append(answer)
         return found
 
-    def _start(self, order: Order) -> None:
+    def _start(self) -> None:
+        order = self.order
+        networks = {digest: read_network(order.folder, digest) for digest in order.networks if order.folder}
         # The worker's own import path, so that the child finds the same distclass and the same extractors.
         environment = {
             **os.environ,
@@ -158,12 +210,12 @@ class Decoder:
         )
         if self._dismissed:
             raise DistclassError("The job has ended.")
-        self._send(order)
+        self._send((replace(order, folder=None), networks))
         if self._receive() is None:
             said = self._process.stderr.read().decode(errors="replace").strip().rpartition("\n")[2]
             raise DistclassError(
                 f"The process that decodes images did not start ({said or _ending(self._exit_status())}). "
-                f"Check that distclass and the {order.extractor['name']} extractor are installed on every worker."
+                f"Check that distclass and the {','.join(view.name for view in order.views)} extractor are installed on every worker."
             )
 
     def _send(self, message: object) -> None:

@@ -27,6 +27,7 @@ class Room:
 
     limit: int  # the worker's memory
     threads: int
+    process: int = PROCESS_BYTES  # with any networks
 
     @property
     def share(self) -> int:
@@ -35,15 +36,15 @@ class Room:
     @property
     def most(self) -> int:
         """The bytes for a file that has the worker to itself."""
-        return self.share - PROCESS_BYTES
+        return self.share - self.process
 
     @property
     def usual(self) -> int:
         """The bytes for a file while every thread has a decoder, or as many as there is room for."""
-        return min(self.most, max(_LEAST_ALLOWANCE, self.share // self.threads - PROCESS_BYTES))
+        return min(self.most, max(_LEAST_ALLOWANCE, self.share // self.threads - self.process))
 
     def refusal(self, needed: int) -> str:
-        size = math.ceil((needed + PROCESS_BYTES) / 1e6)
+        size = math.ceil((needed + self.process) / 1e6)
         return (
             f"The image needs at least {size:,} MB {_REFUSED} {self.limit / 1e6:,.0f} MB has "
             f"{self.share // 10**6:,} MB for that. Use --memory-limit {int(size / _SHARE) + 1}MB or more."
@@ -105,10 +106,10 @@ def _await_room(job: str, spare: int) -> None:
 
 def _lend(job: str, order: Order, room: Room, needed: int) -> _Entry:
     idle = [each for each in _entries if not each.decoder.busy]
-    fitting = (each for each in idle if (each.job, each.decoder.extractor) == (job, order.extractor))
+    fitting = (each for each in idle if (each.job, each.decoder.order) == (job, order))
     if (entry := next(fitting, None)) is None:
-        _entries.append(entry := _Entry(job, Decoder(order.extractor)))
-    entry.decoder.busy, entry.size = True, PROCESS_BYTES + needed
+        _entries.append(entry := _Entry(job, Decoder(order)))
+    entry.decoder.busy, entry.size = True, room.process + needed
     for other in idle:
         if other is not entry and sum(each.size for each in _entries) > room.share:
             _retire(other)

@@ -2,7 +2,9 @@
 
 import io
 import math
+import textwrap
 from collections.abc import Sequence
+from typing import NamedTuple
 
 import numpy as np
 from numpy.typing import NDArray
@@ -16,10 +18,19 @@ Thumbnail = NDArray[np.uint8]  # height x width x 3
 
 SIDE = 192
 _GAP = 6
-_CAPTION_HEIGHT = 16
+_LINE = 14
+_CAPTION_HEIGHT = 2 * _LINE + 2
+_LABEL, _WARNING = (140, 200, 255), (255, 170, 0)
 _MOST_COLUMNS = 8
 _OUTLINE = (0.1, 1.0, 0.3)
 _LEFT_OUT = np.array([0.1, 0.15, 0.45])
+
+
+class Entry(NamedTuple):
+    name: str
+    picture: Thumbnail
+    label: str = ""
+    warning: str | None = None
 
 
 def thumbnail(pixels: AnyPixels, mask: Mask | None = None) -> Thumbnail:
@@ -33,25 +44,30 @@ def thumbnail(pixels: AnyPixels, mask: Mask | None = None) -> Thumbnail:
     return np.rint(shown * 255).astype(np.uint8)
 
 
-def contact_sheet(entries: Sequence[tuple[str, Thumbnail]]) -> bytes:
+def contact_sheet(entries: Sequence[Entry]) -> bytes:
     """A PNG of the thumbnails in rows, each above its caption."""
     columns = min(_MOST_COLUMNS, max(1, math.ceil(math.sqrt(len(entries)))))
     rows = max(1, math.ceil(len(entries) / columns))
     width, height = SIDE + _GAP, SIDE + _CAPTION_HEIGHT + _GAP
     sheet = Image.new("RGB", (columns * width + _GAP, rows * height + _GAP), (32, 32, 32))
-    for place, (caption, picture) in enumerate(entries):
+    for place, entry in enumerate(entries):
         row, column = divmod(place, columns)
-        sheet.paste(_tile(caption, picture), (_GAP + column * width, _GAP + row * height))
+        sheet.paste(_tile(entry), (_GAP + column * width, _GAP + row * height))
     encoded = io.BytesIO()
     sheet.save(encoded, "PNG")
     return encoded.getvalue()
 
 
-def _tile(caption: str, picture: Thumbnail) -> Image.Image:
-    tile = Image.new("RGB", (SIDE, SIDE + _CAPTION_HEIGHT))
+def _tile(entry: Entry) -> Image.Image:
+    picture, tile = entry.picture, Image.new("RGB", (SIDE, SIDE + _CAPTION_HEIGHT))
     tile.paste(Image.fromarray(picture), ((SIDE - picture.shape[1]) // 2, (SIDE - picture.shape[0]) // 2))
-    font = ImageFont.load_default(11)
-    ImageDraw.Draw(tile).text((2, SIDE + 1), _fitted(caption, font), fill="white", font=font)
+    draw, font = ImageDraw.Draw(tile), ImageFont.load_default(11)
+    draw.text((2, SIDE + 1), _fitted(entry.name, font), fill="white", font=font)
+    draw.text((2, SIDE + 1 + _LINE), _fitted(entry.label, font), fill=_LABEL, font=font)
+    if entry.warning:
+        draw.rectangle((0, 0, SIDE - 1, SIDE - 1), outline=_WARNING, width=3)
+        text = textwrap.fill(entry.warning, 36, max_lines=3)
+        draw.text((5, 4), text, fill=_WARNING, font=font, spacing=1, stroke_width=2, stroke_fill="black")
     return tile
 
 

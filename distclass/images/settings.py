@@ -1,4 +1,4 @@
-"""The `images.*` keys and those of the extractors, and the extractor that they choose.
+"""The `images.*` keys, and those of the extractors.
 
 Jobs on tables import this module too, so it imports the extractors only when it meets one.
 """
@@ -8,8 +8,7 @@ from typing import Annotated, Any
 
 from pydantic import Field, create_model
 
-from distclass.errors import InputError
-from distclass.options.settings import Section, Settings, Single, given_keys
+from distclass.options.settings import Section, Settings, Single, given_keys, listed
 
 
 class Images(Section):
@@ -27,54 +26,25 @@ def _keys(*names: str) -> type[Section]:
 IMAGE_SECTIONS: dict[str, type[Section]] = {
     "images": Images,
     "pixels": _keys("size", "colour"),
-    "mammogram": _keys("features"),
+    "mammogram": _keys("features", "version"),
+    "fundus": _keys("version"),
+    "dinov2": _keys("model", "size"),
+    "onnx": _keys("model", "size", "mean", "std"),
 }
 
 
-def image_sections(extractor: str | None) -> dict[str, type[Section]]:
-    """With the keys of the chosen extractor, if it comes from another package."""
-    if extractor is None or extractor not in entry_points(group="distclass.extractors").names:
+def image_sections(extractors: Any) -> dict[str, type[Section]]:
+    """With the keys of the named extractors that come from other packages."""
+    registered = entry_points(group="distclass.extractors").names if extractors else ()
+    if not (
+        names := [each for each in listed(extractors or ()) if isinstance(each, str) and each in registered]
+    ):
         return IMAGE_SECTIONS
     from distclass.images.extractors import get_extractor
 
-    return {extractor: _keys(*get_extractor(extractor).settings)} | IMAGE_SECTIONS
+    return {name: _keys(*get_extractor(name).settings) for name in names} | IMAGE_SECTIONS
 
 
-def image_keys(settings: Settings, extractor: str | None) -> list[str]:
+def image_keys(settings: Settings, extractors: Any) -> list[str]:
     """List the keys that were set for images and for extractors."""
-    return given_keys(settings, *image_sections(extractor))
-
-
-def chosen_extractor(asked: str | None, settings: Settings) -> dict[str, Any]:
-    """Describe the extractor that the options ask for."""
-    from distclass.images.extractors import DEFAULT_EXTRACTOR, describe, get_extractor
-
-    name = DEFAULT_EXTRACTOR if asked is None else asked
-    get_extractor(name)  # an unknown name is the first thing to report
-    return describe(get_extractor(name, _settings_for(name, settings)))
-
-
-def require_extractor(recorded: dict[str, Any], asked: str | None, settings: Settings) -> None:
-    """Refuse options that contradict the extractor that a model has recorded."""
-    from distclass.images.extractors import get_extractor, restore
-
-    used = restore(recorded)
-    if asked not in (None, used.name):
-        raise InputError(f"--extractor {asked!r} is not the model's, which is {used.name!r}. Leave it out.")
-    for key, value in get_extractor(
-        used.name, used.settings | _settings_for(used.name, settings)
-    ).settings.items():
-        if value != used.settings[key]:
-            raise InputError(
-                f"{used.name}.{key} is {value!r}, and the model's is {used.settings[key]!r}. Leave it out."
-            )
-
-
-def _settings_for(name: str, settings: Settings) -> dict[str, Any]:
-    for key in given_keys(settings, *IMAGE_SECTIONS.keys() - {"images", name}):
-        other = key.partition(".")[0]
-        raise InputError(
-            f"{key} is a setting of the {other} extractor, and {name!r} is in use. "
-            f"Leave it out, or train with --extractor {other}."
-        )
-    return settings[name].model_dump(exclude_unset=True) if name in settings else {}
+    return given_keys(settings, *image_sections(extractors))

@@ -21,6 +21,7 @@ from distclass.inputs.reader import Reader, stored_reader
 from distclass.inputs.source import COPY_SECONDS_A_BYTE, Roles, Source, checked_role
 from distclass.inputs.store_view import origins_of, view_of, without_features
 from distclass.inputs.storing import first_unusable, refuse_unusable
+from distclass.inputs.tables.clinical import Clinical, beside, refuse_with
 from distclass.inputs.tables.columns import Names, folded, read_options
 from distclass.inputs.tables.reading import join_label_sheet
 from distclass.messages import warn
@@ -30,7 +31,7 @@ from distclass.store.arrays import StoredArray
 from distclass.store.columns import RowNumbers
 from distclass.store.feature_store import Dataset, finish_store
 from distclass.store.location import Location
-from distclass.store.schema import Schema
+from distclass.store.schema import COLUMNS_VIEW, Schema
 
 _OF_A_SHEET = ("label", "id", "group", "label_pattern", "sheet")
 
@@ -43,7 +44,7 @@ class _MatrixSource(Source):
     ) -> None:
         super()._check_options()
         for name, given in self._given(
-            *_OF_A_SHEET, "drop", "columns", "categorical", "label_file", "keep"
+            *_OF_A_SHEET, "drop", "columns", "categorical", "label_file", "keep", "with_"
         ).items():
             if name not in honoured:
                 raise InputError(f"{given} cannot be applied to {self.name!r}. {cure}.")
@@ -113,6 +114,7 @@ class _InPlaceSource(_MatrixSource):
     """zarr, which workers read where it lies."""
 
     _sheet_kept: Mapping[str, pa.Array] = MappingProxyType({})
+    _clinical = Clinical()  # from the sheet, in place of any that is stored
 
     @abstractmethod
     def _open(self) -> tuple[Dataset, Roles]:
@@ -120,7 +122,8 @@ class _InPlaceSource(_MatrixSource):
 
     @property
     def _sheet_options(self) -> tuple[str, ...]:
-        return ("label_file", "keep", *_OF_A_SHEET) if self.options["label_file"] else ()
+        of_with = ("with_", "categorical") if self.options["with_"] else ()
+        return ("label_file", "keep", *_OF_A_SHEET, *of_with) if self.options["label_file"] else ()
 
     @cached_property
     def _with_roles(self) -> tuple[Dataset, Roles]:
@@ -128,10 +131,19 @@ class _InPlaceSource(_MatrixSource):
         schema = dataset.schema
         if options["label_file"]:
             ids = roles["id"] if "id" in roles else dataset.column("id")
-            roles["label"], groups, self._sheet_kept, _ = join_label_sheet(ids, options, origins_of(dataset))
-            roles |= {} if groups is None else {"group": groups}
-            label, group = options["label"] or "label", options["group"] or schema.group
-            schema = replace(schema, label=label, group=group, label_pattern=options["label_pattern"])
+            labels, groups, self._sheet_kept, _, self._clinical = join_label_sheet(
+                ids, options, origins_of(dataset)
+            )
+            roles |= {
+                role: values for role, values in (("label", labels), ("group", groups)) if values is not None
+            }
+            schema = replace(schema, group=options["group"] or schema.group)
+            if labels is not None:
+                schema = replace(
+                    schema, label=options["label"] or "label", label_pattern=options["label_pattern"]
+                )
+        elif options["model_schema"] and not schema.with_features:
+            refuse_with(options, self.name)
         return replace(dataset, schema=self._with_given_roles(schema)), roles | self._given_roles(
             dataset.rows
         )
@@ -146,7 +158,12 @@ class _InPlaceSource(_MatrixSource):
             dropped.update(matches)
         if dropped and dropped.issuperset(whole.names):
             raise InputError(f"--drop leaves no feature of {self.name!r}.")
-        return replace(whole, features=tuple(each for each in whole.features if each.name not in dropped))
+        features = tuple(each for each in whole.features if each.name not in dropped)
+        if clinical := self._clinical.features:
+            features = beside(
+                [each for each in features if each.view != COLUMNS_VIEW], clinical, self.options
+            )
+        return replace(whole, features=features)
 
     @cached_property
     def _in_place(self) -> Dataset:
@@ -157,13 +174,15 @@ class _InPlaceSource(_MatrixSource):
     @cached_property
     def dataset(self) -> Dataset:
         self.workspace.enter_context(self.watching())
-        if self.schema != self._with_roles[0].schema or self.options["where"]:
+        if self.schema != self._with_roles[0].schema or self.options["where"] or self._clinical.features:
             return self.write_store(self.workspace.scratch())
         return replace(self._in_place, kept=None)
 
     @cached_property
     def reader(self) -> Reader:
-        return view_of(self.workspace, self._in_place, self.schema, self.options, self._sheet_kept)
+        return view_of(
+            self.workspace, self._in_place, self.schema, self.options, self._sheet_kept, self._clinical
+        )
 
     def write_store(self, store: Location) -> Dataset:
         dataset = self._in_place
@@ -208,6 +227,8 @@ class StoreSource(_InPlaceSource):
         categorical = {folded(each.name) for each in schema.features if each.categories is not None}
         if categorical.issuperset(map(folded, options["categorical"])):
             settled.append("categorical")
+        if set(map(folded, options["with_"])) == {folded(each.name) for each in schema.with_features}:
+            settled.append("with_")
         super()._check_options(
             ("drop", "keep", *settled, *self._sheet_options), "Give it to `ingest`, with the source"
         )

@@ -15,7 +15,7 @@ from dask.base import is_dask_collection
 from distclass.compute.plan import Cost, Step
 from distclass.compute.workspace import Workspace
 from distclass.errors import DistclassError, InputError, StorageError
-from distclass.images.settings import image_keys, require_extractor
+from distclass.images.settings import image_keys
 from distclass.inputs.fingerprint import fingerprint
 from distclass.inputs.reader import Reader, stored_reader
 from distclass.inputs.storing import take_census, write_store
@@ -164,8 +164,10 @@ class Source(ABC):
         asked, model = self.options["extractor"], self.options["model_schema"]
         idle = [*self._given("extractor").values(), *image_keys(self.settings, asked)]
         if idle and (recorded := model.extractor if model else self.extractor):
-            with suppress(InputError):  # unless they only repeat what measured the features
-                require_extractor(recorded, asked, self.settings)
+            from distclass.images.views import recorded_measuring
+
+            with suppress(InputError):  # unless they only repeat all that measured the features
+                recorded_measuring(Schema((), extractor=recorded), asked, self.settings)
                 idle = [key for key in idle if key.startswith("images.")]
         warn_unused(idle, f"on {self.name!r}, from which no image is read")
 

@@ -11,6 +11,7 @@ import pyarrow.compute as pc
 from distclass.compute.workspace import Workspace
 from distclass.inputs.reader import Block, Reader, stored_reader
 from distclass.inputs.storing import take_census
+from distclass.inputs.tables.clinical import Clinical, as_matrix
 from distclass.inputs.tables.columns import Names, ReadOptions
 from distclass.inputs.tables.where import Condition, matching_rows, no_row_meets, parse_where, resolved
 from distclass.messages import warn
@@ -35,6 +36,7 @@ class _View:
     conditions: Sequence[Condition]
     keep: Sequence[str]
     features: list[int] | None  # the places of those that stay; None for all
+    clinical: Sequence[str]  # the columns of --with that a sheet adds
 
     def column(self, name: str, block: Block) -> pa.Array:
         if not isinstance(origin := self.origins[name], int):
@@ -57,6 +59,8 @@ class _View:
 
     def __call__(self, block: Block) -> Block:
         X = block.X if self.features is None else np.take(block.X, self.features, axis=1)
+        if self.clinical:
+            X = np.hstack([X, as_matrix([block.kept[name] for name in self.clinical], len(X))])
         return Block(X, block.columns, {name: self.column(name, block) for name in self.keep})
 
 
@@ -74,10 +78,12 @@ def view_of(
     schema: Schema,
     options: ReadOptions,
     of_sheet: Mapping[str, pa.Array],
+    clinical: Clinical,
 ) -> Reader:
     """Read the features of `schema`. `of_sheet` are whole columns that a label sheet adds."""
     origins, more = origins_of(dataset) | dict.fromkeys(of_sheet), None
     names, wanted = Names(f"The store {dataset.name}", origins), set(schema.names)
+    wanted -= {feature.name for feature in clinical.features}
     conditions = resolved(parse_where(options["where"]), names)
     keep = list(dict.fromkeys(names.require(name, "--keep, here or at ingest") for name in options["keep"]))
     if not keep and dataset.kept and options["model_schema"] is None:  # a copy of a store has all of it
@@ -85,11 +91,12 @@ def view_of(
     used = [*keep, *(one.column for one in conditions)]
     if not any(origins[name] is None and name not in of_sheet for name in used):
         dataset = replace(dataset, kept=None)
-    if of_sheet:
+    if of_sheet := {**of_sheet, **clinical.values}:
         more = KeptColumns.create(workspace.scratch(), list(of_sheet), dataset.X.chunk_rows)
         more.write(0, dict(of_sheet))
     features = [place for place, name in enumerate(dataset.schema.names) if name in wanted]
-    view = _View(dataset.schema, origins, conditions, keep, None if schema == dataset.schema else features)
+    stay = None if len(features) == len(dataset.schema.features) else features
+    view = _View(dataset.schema, origins, conditions, keep, stay, list(clinical.values))
     if not conditions:
         return stored_reader(dataset, take_census(workspace, dataset).labels, more).mapped(
             view, schema=schema

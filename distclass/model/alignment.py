@@ -9,7 +9,7 @@ from distclass.errors import InputError, quoted
 from distclass.inputs.tables.columns import Names
 from distclass.kernels.dense import unusable_cells
 from distclass.messages import warn
-from distclass.store.schema import Feature, Schema
+from distclass.store.schema import Feature, Schema, identity_of
 
 
 @dataclass(frozen=True)
@@ -30,9 +30,13 @@ class Alignment:
 
     @classmethod
     def between(cls, source: Schema, model: Schema, dtype: np.dtype, source_name: str) -> "Alignment":
-        if source.extractor and model.extractor and source.extractor != model.extractor:
+        if (
+            source.extractor
+            and model.extractor
+            and identity_of(source.extractor) != identity_of(model.extractor)
+        ):
             raise InputError(
-                f"{source_name!r} was measured by another extractor, or with other settings, than the model's "
+                f"{source_name!r} was measured by another extractor, version or setting than the model's "
                 f"{model.extractor['name']!r}. Give the images themselves, or ingest them as for training."
             )
         columns = _positions(source, model, source_name)

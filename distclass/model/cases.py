@@ -16,7 +16,7 @@ from distclass.messages import warn
 from distclass.model.decision import Decision
 from distclass.store.columns import to_numpy
 from distclass.store.feature_store import Dataset
-from distclass.store.schema import MAX_CLASSES, Schema, class_position
+from distclass.store.schema import MAX_CLASSES, Schema, View, class_position
 
 _LEAST_ROWS, _MOST_ROWS, _MOST_CELLS = 20, 2000, 10**6  # of the sample that is searched for giveaways
 _TOLERANCE = 0.02  # of the label changes that chance would give
@@ -67,6 +67,9 @@ class Cases:
             "rows": self.rows[rows],
         }
         return replace(self, matrix=self.matrix.select(rows), **parts)
+
+    def of_view(self, view: View) -> "Cases":
+        return replace(self, matrix=self.matrix.part(view.columns), schema=self.schema.of_view(view))
 
     @property
     def decision(self) -> Decision:

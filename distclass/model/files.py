@@ -10,28 +10,32 @@ from distclass.compute.matrix import Matrix, Stored
 from distclass.compute.runner import Runner
 from distclass.errors import DistclassError, InputError
 from distclass.kernels.fusion import Fusion
-from distclass.members import MEMBERS
 from distclass.members.protocol import Fitted
 from distclass.model.fused import Model, TrainingRecord
 from distclass.model.preprocess import Preprocessor
+from distclass.model.views import Fusions, kind_of, member_name, subsets, view_of
 from distclass.store.arrays import default_chunk_rows
 from distclass.store.cache import cache
 from distclass.store.location import Location
 from distclass.store.model_files import ModelFiles, ModelWriter, write_chunk
+from distclass.store.networks import copy_networks
 from distclass.store.schema import Schema
 
 
 def save_model(model: Model, folder: Location, runner: Runner) -> str:
     """Write into an empty folder, and return the model's id. Workers copy the rows that members keep."""
     writer = ModelWriter(folder)
-    writer.save("preprocessing", model.preprocessor.arrays)
-    writer.save("fusion", asdict(model.fusion))
+    for view, preprocessor in model.preprocessors.items():
+        writer.save(_array_name(model.schema, member_name(view, "preprocessing")), preprocessor.arrays)
+    for number, fusion in enumerate(model.fusions.by_views.values()):
+        writer.save(f"fusion{number or ''}", asdict(fusion))
+    copy_networks(model.schema, folder)
     if model.case_ids is not None:
         writer.save("cases", {"id": model.case_ids})
     for name, fitted in model.members.items():
-        writer.save(name, fitted.arrays)
+        writer.save(_array_name(model.schema, name), fitted.arrays)
         if fitted.kept is not None:
-            _save_rows(writer, name, fitted.kept, runner)
+            _save_rows(writer, _array_name(model.schema, name), fitted.kept, runner)
     definition = {
         "schema": replace(model.schema, set_aside={}).to_json(),
         "dtype": model.dtype.name,
@@ -78,16 +82,28 @@ def _save_rows(writer: ModelWriter, member: str, kept: Matrix, runner: Runner) -
 
 
 def _assembled(files: ModelFiles) -> Model:
-    definition, cases = files.definition, files.arrays("cases")
+    definition, schema, cases = files.definition, files.schema, files.arrays("cases")
+    members = {
+        member_name(view_of(entry["name"]), kind_of(entry["name"]).name): _member(files, schema, entry)
+        for entry in definition["members"]
+    }
+    views = list(dict.fromkeys(map(view_of, members)))
+    fusions = {
+        chosen: Fusion(**files.arrays(f"fusion{number or ''}").read())
+        for number, chosen in enumerate(subsets(views))
+    }
     return Model(
-        schema=Schema.from_json(definition["schema"]),
+        schema=schema,
         dtype=np.dtype(definition["dtype"]),
         classes=tuple(definition["classes"]),
         ordinal=definition["ordinal"],
         positive=definition["positive"],
-        preprocessor=Preprocessor(**files.arrays("preprocessing").read()),
-        members={MEMBERS[entry["name"]].name: _member(files, entry) for entry in definition["members"]},
-        fusion=Fusion(**files.arrays("fusion").read()),
+        preprocessors={
+            view: Preprocessor(**files.arrays(_array_name(schema, member_name(view, "preprocessing"))).read())
+            for view in views
+        },
+        members=members,
+        fusions=Fusions(list(members), fusions),
         case_ids=cases.read().get("id"),
         training=TrainingRecord.from_json(files.training),
         model_id=files.model_id,
@@ -95,7 +111,14 @@ def _assembled(files: ModelFiles) -> Model:
     )
 
 
-def _member(files: ModelFiles, entry: dict[str, Any]) -> Fitted:
-    arrays, rows = files.arrays(entry["name"]), f"{entry['name']}_rows"
+def _array_name(schema: Schema, name: str) -> str:
+    """Put a view's number for its name, which may be any text."""
+    view, _, own = name.rpartition(".")
+    return f"view{[each.name for each in schema.views].index(view)}_{own}" if view else own
+
+
+def _member(files: ModelFiles, schema: Schema, entry: dict[str, Any]) -> Fitted:
+    name = _array_name(schema, entry["name"])
+    arrays, rows = files.arrays(name), f"{name}_rows"
     kept = Stored(files.array(rows), cached=True) if rows in files.digests else None
     return Fitted(entry["params"], arrays.read(), kept, read_arrays=arrays)

@@ -1,20 +1,20 @@
 """A fitted model, and the graph that scores a block of rows with it."""
 
-from collections.abc import Callable
+from collections.abc import Callable, Iterable
 from dataclasses import asdict, dataclass
+from functools import cached_property
 from typing import Any
 
 import numpy as np
 
 from distclass.compute.graph import Graph, Node, each, inline
 from distclass.compute.plan import Budget
-from distclass.kernels.fusion import Fusion
-from distclass.members import MEMBERS
 from distclass.members.protocol import Arrays, Fitted, Params, Verdict
 from distclass.model.decision import Decision
 from distclass.model.preprocess import Preprocessor
+from distclass.model.views import Fusions, is_present, kind_of, view_of
 from distclass.store.location import Location
-from distclass.store.schema import Schema
+from distclass.store.schema import Schema, View
 
 
 @dataclass(frozen=True)
@@ -24,6 +24,7 @@ class Scores:
     posteriors: np.ndarray
     labels: np.ndarray  # positions among the classes
     verdicts: dict[str, Verdict]
+    present: dict[str, np.ndarray]  # with several views: the rows that have each
 
 
 @dataclass(frozen=True)
@@ -71,10 +72,10 @@ class Model:
     classes: tuple[Any, ...]  # all int, all float, all bool or all str
     ordinal: bool  # the classes were given in an order that means something
     positive: Any | None
-    preprocessor: Preprocessor
+    preprocessors: dict[str, Preprocessor]  # for each view that has members
     members: dict[str, Fitted]
-    fusion: Fusion
-    case_ids: np.ndarray | None  # of the training rows, where kNN can point to them
+    fusions: Fusions
+    case_ids: np.ndarray | None  # of the training rows, where `nearest_member` can point to them
     training: TrainingRecord
     model_id: str | None = None  # once it is stored
     read_case_ids: Callable[[], Arrays] | None = None  # for a stored model: lets tasks read them by path
@@ -84,17 +85,30 @@ class Model:
     def decision(self) -> Decision:
         return Decision.of(self.classes, self.ordinal, self.positive)
 
+    @cached_property
+    def views(self) -> list[View]:
+        return [view for view in self.schema.views if view.name in self.preprocessors]
+
     def score(self, graph: Graph, table: Node, budget: Budget, first_row: int = 0) -> Node:
         """Build the `Scores` of table rows that have this model's columns and dtype, and no infinite value."""
-        preprocessor = graph.once(
-            (self, "preprocessor"), lambda: graph.constant("preprocessing", self.preprocessor)
-        )
-        views = {"table": table, "dense": graph.add("preprocess", Preprocessor.__call__, preprocessor, table)}
+        forms = {view.name: self._forms(graph, table, view) for view in self.views}
         verdicts = [
-            MEMBERS[name].predict(graph, fitted, views[MEMBERS[name].takes], budget, first_row)
+            kind_of(name).predict(graph, fitted, forms[view_of(name)][kind_of(name).takes], budget, first_row)
             for name, fitted in self.members.items()
         ]
-        return inline(_fuse, self.fusion, self.decision, list(self.members), each(verdicts))
+        present = {
+            name: graph.add("present", is_present, own["table"]) for name, own in forms.items() if name
+        }
+        found = each(verdicts), list(present), each(list(present.values()))
+        return inline(_fuse, self.fusions, self.decision, *found)
+
+    def _forms(self, graph: Graph, table: Node, view: View) -> dict[str, Node]:
+        """Build a view's rows in the forms that members take."""
+        own = inline(_part, table, view.columns) if view.name else table
+        preprocessor = graph.once(
+            (self, view.name), lambda: graph.constant("preprocessing", self.preprocessors[view.name])
+        )
+        return {"table": own, "dense": graph.add("preprocess", Preprocessor.__call__, preprocessor, own)}
 
     def case_ids_node(self, graph: Graph) -> Node:
         """Build the node whose result holds the ids of the training rows, under "id"."""
@@ -103,29 +117,50 @@ class Model:
         return graph.once((self, "case ids"), lambda: graph.constant("case-ids", {"id": self.case_ids}))
 
     @property
+    def _dense_width(self) -> int:
+        return sum(each.width for each in self.preprocessors.values())
+
+    @property
     def seconds_per_row(self) -> float:
-        members = sum(MEMBERS[name].seconds_per_row(fitted) for name, fitted in self.members.items())
-        return members + 1e-6 + 5e-9 * self.preprocessor.width
+        members = sum(kind_of(name).seconds_per_row(fitted) for name, fitted in self.members.items())
+        return members + 1e-6 + 5e-9 * self._dense_width
 
     @property
     def shared_bytes_per_row(self) -> int:
         """In the tasks that read, preprocess, fuse and write."""
-        rows = 2 * self.dtype.itemsize * (len(self.schema.features) + self.preprocessor.width)
+        rows = 2 * self.dtype.itemsize * (len(self.schema.features) + self._dense_width)
         return rows + 32 * len(self.classes) * (len(self.members) + 1) + 256
 
     def member_bytes_per_row(self, name: str) -> int:
-        rows = 2 * self.dtype.itemsize * max(len(self.schema.features), self.preprocessor.width)
-        return rows + 48 * len(self.classes) + MEMBERS[name].bytes_per_row(self.members[name])
+        rows = 2 * self.dtype.itemsize * max(len(self.schema.features), self._dense_width)
+        return rows + 48 * len(self.classes) + kind_of(name).bytes_per_row(self.members[name])
 
     @property
     def bytes_per_row(self) -> int:
         return max(self.shared_bytes_per_row, *map(self.member_bytes_per_row, self.members))
 
     def blocks(self, rows: int, budget: Budget) -> list[range]:
-        least = max(MEMBERS[name].least_block_rows(fitted, budget) for name, fitted in self.members.items())
+        least = max(kind_of(name).least_block_rows(fitted, budget) for name, fitted in self.members.items())
         return budget.row_blocks(rows, self.seconds_per_row, self.bytes_per_row, least)
 
 
-def _fuse(fusion: Fusion, decision: Decision, names: list[str], verdicts: list[Verdict]) -> Scores:
-    posteriors = fusion.posteriors([verdict.memberships for verdict in verdicts])
-    return Scores(posteriors, decision.decide(posteriors), dict(zip(names, verdicts, strict=True)))
+def nearest_member(schema: Schema, members: Iterable[str]) -> str | None:
+    """Name the kNN that gives `nearest` and `novelty`: a network's, else the first."""
+    networks = [view.name for view in schema.views if view.is_network]
+    found = [name for name in members if kind_of(name).name == "knn"]
+    return min(found, key=lambda name: view_of(name) not in networks, default=None)
+
+
+def _part(table: np.ndarray, columns: slice) -> np.ndarray:
+    return np.ascontiguousarray(table[:, columns])
+
+
+def _fuse(
+    fusions: Fusions, decision: Decision, verdicts: list[Verdict], views: list[str], rows: list[np.ndarray]
+) -> Scores:
+    by_member, present = (
+        dict(zip(fusions.members, verdicts, strict=True)),
+        dict(zip(views, rows, strict=True)),
+    )
+    posteriors = fusions.posteriors({name: each.memberships for name, each in by_member.items()}, present)
+    return Scores(posteriors, decision.decide(posteriors), by_member, present)

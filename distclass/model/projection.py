@@ -1,16 +1,19 @@
 """What training and scoring would cost. Tasks are counted in the real graphs; each member projects its own."""
 
-from collections import Counter
+from collections import Counter, defaultdict
+
+import numpy as np
 
 from distclass.compute.graph import Graph
 from distclass.compute.plan import MB, Budget, Cost, Step
 from distclass.members import MEMBERS
 from distclass.model.cases import Cases
-from distclass.model.fitting import training_graph
+from distclass.model.fitting import Prepared, cases_by_view, training_graph
 from distclass.model.fused import Model
 from distclass.model.fusing import fusion_cost
 from distclass.model.preprocess import Preprocessor
 from distclass.model.recipe import Recipe
+from distclass.model.views import kind_of, view_of
 
 SHARED = "read and fuse"
 _SMALL_CHANGE = 4 * MB  # what any task may hold beyond its arrays
@@ -24,17 +27,25 @@ def step_of(key: tuple[str, int]) -> str:
 
 
 def training_steps(cases: Cases, recipe: Recipe, budget: Budget, times: int = 1) -> list[Step]:
-    work = training_graph(cases, recipe, Preprocessor.assumed(cases.schema), budget)
-    data, sample = work.data, work.sample
-    costs = {member.name: member.training_cost(data, sample) for member in recipe.members}
+    prepared = {
+        name: Prepared(own, Preprocessor.assumed(own.schema), "standard", np.ones(own.matrix.rows, bool))
+        for name, own in cases_by_view(cases, recipe).items()
+    }
+    work = training_graph(cases, recipe, prepared, budget)
+    costs = {
+        name: member.training_cost(work.views[view_of(name)].data, work.views[view_of(name)].sample)
+        for name, member in work.members.items()
+    }
     # A member's rows are read and preprocessed in tasks of their own: the source, its copy in floats, and the result.
+    sets = [view.data for view in work.views.values()]
     rows = min(
-        data.table.rows * (2 * data.table.row_bytes + data.dense.row_bytes),
+        max(data.table.rows * (2 * data.table.row_bytes + data.dense.row_bytes) for data in sets),
         max(c.memory for c in costs.values()),
     )
-    fusing = fusion_cost(sample, len(costs))
+    fusing = fusion_cost(work.sample, len(costs))
+    cells = sum(data.table.rows * data.dense.width for data in sets)
     costs[SHARED] = Cost(
-        _READ_SECONDS_A_CELL * data.table.rows * data.dense.width + fusing.seconds,
+        _READ_SECONDS_A_CELL * cells + len(work.fusions) * fusing.seconds,
         max(rows + _CHUNK_BUFFERS, fusing.memory),
     )
     return _steps(work.graph, costs, times, times)
@@ -46,8 +57,8 @@ def scoring_steps(model: Model, blocks: list[range], budget: Budget) -> list[Ste
     block = max(map(len, blocks))
     costs = {
         name: Cost(
-            rows * MEMBERS[name].seconds_per_row(fitted),
-            block * model.member_bytes_per_row(name) + MEMBERS[name].scoring_memory(fitted, budget),
+            rows * kind_of(name).seconds_per_row(fitted),
+            block * model.member_bytes_per_row(name) + kind_of(name).scoring_memory(fitted, budget),
         )
         for name, fitted in model.members.items()
     }
@@ -63,8 +74,15 @@ def scoring_steps(model: Model, blocks: list[range], budget: Budget) -> list[Ste
 
 
 def _steps(graph: Graph, costs: dict[str, Cost], copies: int, times: int) -> list[Step]:
-    tasks = Counter(map(step_of, graph.tasks))
+    """A step is a kind of member, in all views together."""
+    tasks, steps = Counter(map(step_of, graph.tasks)), defaultdict(list)
+    for name, cost in costs.items():
+        steps[name.rpartition(".")[2]].append(cost)
     return [
-        Step(name, copies * tasks[name], Cost(times * cost.seconds, cost.memory + _SMALL_CHANGE))
-        for name, cost in costs.items()
+        Step(
+            name,
+            copies * tasks[name],
+            Cost(times * sum(cost.seconds for cost in own), max(cost.memory for cost in own) + _SMALL_CHANGE),
+        )
+        for name, own in steps.items()
     ]

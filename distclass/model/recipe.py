@@ -1,6 +1,6 @@
 """How a model is to be trained: the options, checked before any work."""
 
-from collections.abc import Sequence
+from collections.abc import Collection, Sequence
 from dataclasses import dataclass
 
 from distclass.errors import InputError, quoted, suggestion
@@ -8,19 +8,22 @@ from distclass.images.settings import image_sections
 from distclass.members import MEMBERS
 from distclass.members.protocol import Member
 from distclass.messages import warn
+from distclass.model.views import member_name, view_of
 from distclass.options.declared import Reading, Training
 from distclass.options.parsing import parse, pick
 from distclass.options.settings import General, Section, Settings, given_keys, parse_sections
+from distclass.store.schema import Schema
 
 FUSIONS = ("learned", "bayes")
+_FOR_NETWORKS = ("knn", "svm", "logistic")  # the others are slow on so many columns, and add nothing
 SECTIONS: dict[str, type[Section]] = {"": General} | {name: kind.Settings for name, kind in MEMBERS.items()}
 
 
 @dataclass(frozen=True)
 class Recipe:
-    members: tuple[Member, ...]
+    asked: Sequence[str] | None  # members, each for every view or for one
+    settings: Settings
     fusion: str
-    general: General
     folds: int
     seed: int
 
@@ -28,18 +31,34 @@ class Recipe:
     def of(cls, options: Training, settings: Settings) -> "Recipe":
         """Check the options that only the members can judge."""
         options = parse(Training, pick(Training, options))
-        names = _member_names(options["members"])
-        for unused in (name for name in MEMBERS if name not in names and settings[name].model_fields_set):
-            warn(f"The {unused}.* settings have no effect, because {unused!r} is not among the members.")
-        idle = [f"{name}.{key}" for name in names for key in settings[name].idle_keys()]
-        if all(MEMBERS[name].takes == "table" for name in names):
-            idle += settings[""].model_fields_set & {"scale"}
-        if idle:
-            warn(f"The setting {quoted(idle)} has no effect beside the others.")
+        asked = options["members"]
+        kinds = list(MEMBERS) if asked is None else [name.rpartition(".")[2] for name in asked]
+        for kind in kinds or [""]:
+            if kind not in MEMBERS:
+                raise InputError(f"There is no member {kind!r}. {suggestion(kind, MEMBERS)}")
+        _warn_of_idle_settings(kinds, settings)
         if (rule := options["fusion"]) not in FUSIONS:
             raise InputError(f"There is no fusion rule {rule!r}. {suggestion(rule, FUSIONS)}")
-        chosen = tuple(MEMBERS[name](settings[name]) for name in names)
-        return cls(chosen, rule, settings[""], options["folds"], options["seed"])
+        return cls(asked, settings, rule, options["folds"], options["seed"])
+
+    @property
+    def general(self) -> General:
+        return self.settings[""]
+
+    def members(self, schema: Schema) -> dict[str, Member]:
+        """Name the members of every view, in one fixed order: the order in which they were given changes nothing."""
+        views, found = [view.name.lower() for view in schema.views], {}
+        for name in self.asked or ():
+            if view_of(name) not in ("", *views):
+                known = suggestion(view_of(name), views) if any(views) else "The data has only one."
+                raise InputError(f"--members {name!r}: there is no view {view_of(name)!r}. {known}")
+        for view in schema.views:
+            wanted = self.asked or (_FOR_NETWORKS if view.is_network else MEMBERS)
+            for kind, member in MEMBERS.items():
+                if kind in wanted or member_name(view.name, kind).lower() in wanted:
+                    found[member_name(view.name, kind)] = member(self.settings[kind])
+        _warn_of_idle_settings({member.name for member in found.values()}, self.settings)
+        return found
 
 
 def parse_settings(options: Reading, trains: bool = True) -> Settings:
@@ -52,10 +71,11 @@ def parse_settings(options: Reading, trains: bool = True) -> Settings:
     return settings
 
 
-def _member_names(members: Sequence[str] | None) -> list[str]:
-    """Put them in one fixed order, so that the order in which they were given changes nothing."""
-    asked = list(MEMBERS) if members is None else members
-    for name in asked or [""]:
-        if name not in MEMBERS:
-            raise InputError(f"There is no member {name!r}. {suggestion(name, MEMBERS)}")
-    return [name for name in MEMBERS if name in asked]
+def _warn_of_idle_settings(kinds: Collection[str], settings: Settings) -> None:
+    for unused in (name for name in MEMBERS if name not in kinds and settings[name].model_fields_set):
+        warn(f"The {unused}.* settings have no effect, because {unused!r} is not among the members.")
+    idle = [f"{name}.{key}" for name in MEMBERS if name in kinds for key in settings[name].idle_keys()]
+    if all(MEMBERS[name].takes == "table" for name in kinds):
+        idle += settings[""].model_fields_set & {"scale"}
+    if idle:
+        warn(f"The setting {quoted(idle)} has no effect beside the others.")

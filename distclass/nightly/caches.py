@@ -9,7 +9,7 @@ import json
 import re
 import uuid
 from collections.abc import Collection, Iterable
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from typing import Any, Self
 
 import pyarrow as pa
@@ -115,7 +115,10 @@ class FeatureCache(Segments):
             writer.append(block.X)
             pieces.append(block.columns)
         columns = {name: pa.concat_arrays([piece[name] for piece in pieces]) for name in pieces[0]}
-        finish_store(store, str(store), writer.close(len(schema.features)), schema, dict(columns))
+        X = writer.close(len(schema.features))
+        finish_store(
+            store, str(store), X, replace(schema, networks=None), dict(columns)
+        )  # the model has them
         index = pa.table({name: columns[name] for name in _KEY_COLUMNS})
         self.write(index, stem, metadata=_metadata_digest(open_store(store), store))
 

@@ -1,7 +1,10 @@
 """The rows of an image archive in a run, whose features are extracted once and then kept."""
 
+from collections import Counter
 from collections.abc import Iterator, Sequence
+from dataclasses import replace
 from functools import partial
+from itertools import compress
 from typing import Any
 
 import numpy as np
@@ -9,18 +12,20 @@ import pyarrow as pa
 import pyarrow.compute as pc
 
 from distclass.errors import InputError
-from distclass.inputs.archives.archive import Archive, Stretch
+from distclass.inputs.archives.archive import WANTED, Archive, Stretch
 from distclass.inputs.archives.extraction import image_reader, no_images
 from distclass.inputs.archives.source import ArchiveSource
+from distclass.inputs.archives.views import joined_views, without_files
 from distclass.inputs.reader import Block, Reader, stored_block
 from distclass.model.fused import Model
 from distclass.nightly.caches import LEAST_USED_SHARE, DamagedSegment, FeatureCache
 from distclass.nightly.index import Index, Places
 from distclass.nightly.output import Attempt
 from distclass.nightly.record import unsigned
-from distclass.nightly.rows import Rows, part_rows
+from distclass.nightly.rows import Rows, part_rows, row_versions
 from distclass.scoring.tally import Tally
-from distclass.store.schema import Schema
+from distclass.store.formats import Json
+from distclass.store.schema import Schema, identity_of
 from distclass.store.spool import edges_of, overlaps
 
 _PART_ROWS = 2**15
@@ -30,78 +35,93 @@ _MOST_SMALL_STORES = 16
 
 
 class ImageRows(Rows):
+    """Each view has a cache of its own, so that a model with one more view extracts only that."""
+
     def __init__(self, source: ArchiveSource, model: Model, attempt: Attempt, cuts: Sequence[Any]) -> None:
         source.cuts = [cut for cut in cuts if isinstance(cut, str)]
         archive = source.archive if source.column is None else _with_paths_in_versions(source.archive)
-        made_by = {"extractor": source.extractor, "group_tag": archive.schema.group_tag}
-        self._cache = FeatureCache.open(attempt.output.cache / "features", attempt.run_id, made_by)
-        self._cache.remove_unindexed()
-        listed = archive.reader()
-        index = Index(source.workspace, listed, _as_listed, part_rows(model, source, _PART_ROWS), cuts)
-        super().__init__(listed, index, made_by, [self._cache.name])
+
+        def made_by(extractor: Any) -> Json:
+            return {"extractor": identity_of(extractor), "group_tag": archive.schema.group_tag}
+
+        folder = attempt.output.cache / "features"
+        self._caches = [
+            FeatureCache.open(folder, attempt.run_id, made_by(each.description)) for each in archive.views
+        ]
+        for cache in self._caches:
+            cache.remove_unindexed()
+        listed, most = archive.reader(), part_rows(model, source, _PART_ROWS)
+        index = self._files = Index(source.workspace, listed, _as_listed, most, cuts)
+        if archive.schema.with_features:  # a changed cell needs a new score, and no new features
+            index = Index(source.workspace, listed, partial(_with_cells, archive.schema), most, cuts)
+        listed = replace(listed, empty=no_images(archive))
+        super().__init__(listed, index, made_by(source.extractor), [cache.name for cache in self._caches])
         self._archive, self._settings, self._lease = archive, source.settings, attempt.lease
-        self._store_rows = min(
-            _STORE_ROWS, _STORE_BYTES // (model.dtype.itemsize * len(model.schema.features))
-        )
-        self._in_use: list[str] = []
+        self._in_use: list[tuple[FeatureCache, Places]] = []
 
     def missing(self, scores: Places) -> Reader:
-        index, features = self.index, self.index.locate(self._cache)
-        due = [
-            rows
-            for rows, *lacks in zip(index.parts, scores.missing, features.missing, strict=True)
-            if all(lacks)
-        ]
-        stretches = index.each("find-new", partial(_unmeasured, self._archive, scores, features), due)
-        unmeasured = Archive(self._archive.name, self._archive.root, stretches, self._archive.schema)
-        if stretches and len(unmeasured):
-            self._extract(unmeasured)
-            features = index.locate(self._cache)
-        self._in_use = [name for name, used in zip(features.names, features.used, strict=True) if used]
-        edges, whole = edges_of(scores.missing), no_images(self._archive)
-        names = ["id", "source_version", "error", *(["group"] if self._archive.schema.group_tag else [])]
-        return Reader(
-            name=self._archive.name,
-            schema=self._archive.schema,
-            empty=Block(whole.X, {name: whole.columns[name] for name in names}),
+        index, archive = self._files, self._archive
+        features = list(map(index.locate, self._caches))
+        lacking = np.any([places.missing for places in features], axis=0) & (scores.missing > 0)
+        found = index.each(
+            "find-new", partial(_unmeasured, archive, scores, features), list(compress(index.parts, lacking))
+        )
+        if wanted := sorted(set().union(*(views for _, views in found))):
+            self._extract([stretch for stretch, _ in found], wanted)
+            features = list(map(index.locate, self._caches))
+        self._in_use, edges = list(zip(self._caches, features, strict=True)), edges_of(scores.missing)
+        return replace(
+            self.listed,
+            empty=_to_score(archive, self.listed.empty),
             labels=[],
             edges=edges,
-            places=[self._cache.folder],
-            read=partial(_cached_features, self._cache, scores, features, names),
+            places=[archive.scratch, *(cache.folder for cache in self._caches)],
+            read=partial(_cached_features, archive, scores, self._in_use),
             address=lambda rows: [(index.parts[number], own) for number, own in overlaps(edges, rows)],
         )
 
     def discard_damaged(self) -> None:
-        names = list(set(self._in_use).intersection(self._cache.names()))
-        verdicts = self.index.each("check-cache", self._cache.is_whole, names, "Checking the cache")
-        for name, is_whole in zip(names, verdicts, strict=True):
-            if not is_whole:
-                DamagedSegment(self._cache.folder / name).discard()
+        self._files.forget_segments()
+        for cache, places in self._in_use:
+            names = list(set(compress(places.names, places.used)).intersection(cache.names()))
+            verdicts = self.index.each("check-cache", cache.is_whole, names, "Checking the cache")
+            for name, is_whole in zip(names, verdicts, strict=True):
+                if not is_whole:
+                    DamagedSegment(cache.folder / name).discard()
 
     def compact(self) -> None:
-        places = self.index.locate(self._cache, by="segment")
-        merges = list(_merges(places, self._store_rows))
-        self._lease.require()
-        merged = self.index.each("compact-cache", partial(_merge, self._cache, places), merges)
-        self._lease.require()
-        for numbers, damage in zip(merges, merged, strict=True):
-            if damage:
-                damage.discard()
-            for number in () if damage else numbers:
-                self._cache.remove(places.names[number])
-        for number in np.flatnonzero(places.used == 0).tolist():
-            self._cache.remove(places.names[number])
-        self._cache.remove_unindexed()
+        for cache, view in zip(self._caches, self._archive.views, strict=True):
+            places = self._files.locate(cache, by="segment")
+            merges = list(
+                _merges(places, min(_STORE_ROWS, _STORE_BYTES // (view.dtype.itemsize * view.width)))
+            )
+            self._lease.require()
+            merged = self.index.each("compact-cache", partial(_merge, cache, places), merges)
+            self._lease.require()
+            for numbers, damage in zip(merges, merged, strict=True):
+                if damage:
+                    damage.discard()
+                for number in () if damage else numbers:
+                    cache.remove(places.names[number])
+            for number in np.flatnonzero(places.used == 0).tolist():
+                cache.remove(places.names[number])
+            cache.remove_unindexed()
 
-    def _extract(self, archive: Archive) -> None:
+    def _extract(self, stretches: list[Stretch], wanted: list[int]) -> None:
         """Each block is kept as it ends, so a kill undoes little."""
-        workspace = self.index.workspace
-        workspace.require(writes=[self._cache.folder])
-        reader = image_reader(workspace, archive, self._settings)
+        workspace, whole = self.index.workspace, self._archive
+        workspace.require(writes=[self._caches[place].folder for place in wanted])
+        archive = Archive(
+            whole.name, whole.root, stretches, replace(whole.schema, features=()), views=whole.views
+        )
+        reader = image_reader(
+            workspace, archive, self._settings, partial(_keep_features, archive, self._caches)
+        )
         blocks = reader.every(self._settings[""].chunk_rows or reader.most_rows)
-        keep = partial(_keep_features, self._cache, archive.schema)
         self._lease.require()
-        for measured in reader.each(workspace.runner, "cache-features", keep, blocks, reader.doing):
+        for measured in reader.each(
+            workspace.runner, "cache-features", _count_measured, blocks, reader.doing
+        ):
             self.extracted += measured
             self._lease.require()
 
@@ -110,34 +130,74 @@ def _as_listed(block: Block) -> tuple[Block, Tally]:
     return block, Tally()
 
 
-def _unmeasured(archive: Archive, scores: Places, features: Places, rows: range) -> Stretch:
-    wanted = np.intersect1d(scores.missing_among(rows), features.missing_among(rows), assume_unique=True)
-    files = archive.files.read(rows).select(["path", "size", "source_version", "id"])
-    return Stretch.write(archive.scratch, files.take(wanted))
+def _with_cells(schema: Schema, block: Block) -> tuple[Block, Tally]:
+    """Add to each file's version the hash of its cells of --with, which are a block's last features."""
+    own = Schema(schema.with_features)
+    cells = block.X[:, -len(own.features) :]
+    versions = pc.binary_join_element_wise(block.columns["source_version"], row_versions(cells, own), " ")
+    empty = Counter({name: len(cells) for name in compress(own.names, np.isnan(cells).all(axis=0))})
+    return replace(block, columns=block.columns | {"source_version": versions}), Tally(empty=empty)
 
 
-def _keep_features(cache: FeatureCache, schema: Schema, _rows: range, block: Block) -> int:
-    cache.add([block], schema)
+def _to_score(archive: Archive, block: Block) -> Block:
+    block = _with_cells(archive.schema, block)[0] if archive.schema.with_features else block
+    names = {"id", "source_version", "error", "warning", "group" if archive.schema.group_tag else None}
+    return Block(block.X, {name: column for name, column in block.columns.items() if name in names})
+
+
+def _unmeasured(
+    archive: Archive, scores: Places, features: list[Places], rows: range
+) -> tuple[Stretch, set[int]]:
+    """List the unscored files that lack a view, and say which views any of them lacks."""
+    unscored = scores.missing_among(rows)
+    lacks = np.column_stack([np.isin(unscored, places.missing_among(rows)) for places in features])
+    due = lacks.any(axis=1)
+    files = archive.files.read(rows).select(["path", "size", "source_version", "id"]).take(unscored[due])
+    views = np.nonzero(lacks[due])[1]
+    wanted = pa.LargeListArray.from_arrays(edges_of(lacks[due].sum(axis=1)), views)
+    return Stretch.write(archive.scratch, files.append_column(WANTED, wanted)), set(views.tolist())
+
+
+def _keep_features(
+    archive: Archive, caches: list[FeatureCache], listed: Block, parts: list[Block]
+) -> list[Block]:
+    wanted, keys = listed.columns[WANTED], without_files(listed).columns
+    rows, places = wanted.value_parent_indices().to_numpy(), wanted.flatten().to_numpy()
+    for place in np.unique(places):
+        view, part = archive.views[place], parts[place]
+        schema = replace(Schema.positional(view.width), extractor=view.description)
+        caches[place].add([Block(part.X, keys | part.columns)[rows[places == place]]], schema)
+    return parts
+
+
+def _count_measured(_rows: range, block: Block) -> int:
     return int(block.columns["error"].null_count)
 
 
 def _cached_features(
-    cache: FeatureCache,
+    archive: Archive,
     scores: Places,
-    features: Places,
-    names: list[str],
+    views: list[tuple[FeatureCache, Places]],
     address: list[tuple[range, range]],
 ) -> Iterator[Block]:
-    """Read some of the unscored rows of some parts. Their order is that of the stores, as no one sees it."""
+    """Read some of the unscored rows of some parts."""
     for part, own in address:
         wanted = part.start + scores.missing_among(part)[own.start : own.stop]
-        places = features.of(range(wanted[0], wanted[-1] + 1))
-        places = places.filter(np.isin(places["row"].to_numpy(), wanted))
-        if len(places) < len(wanted):
-            raise DamagedSegment(cache.folder / "*")
-        for name, at, _ in features.by_segment(places):
-            for block in _stored(cache, name, at):
-                yield Block(block.X, {column: block.columns[column] for column in names})
+        parts = [_cached_view(cache, features, wanted) for cache, features in views]
+        listed = archive.block(range(wanted[0], wanted[-1] + 1))[wanted - wanted[0]]
+        if archive.schema.group_tag:
+            listed.columns["group"] = pc.coalesce(*(each.columns["group"] for each in parts))
+        yield _to_score(archive, joined_views(archive.views, parts, listed))
+
+
+def _cached_view(cache: FeatureCache, features: Places, wanted: np.ndarray) -> Block:
+    places = features.of(range(wanted[0], wanted[-1] + 1))
+    places = places.filter(np.isin(places["row"].to_numpy(), wanted))
+    if len(places) < len(wanted):
+        raise DamagedSegment(cache.folder / "*")
+    found = list(features.by_segment(places))
+    blocks = [block for name, at, _ in found for block in _stored(cache, name, at)]
+    return Block.joined(blocks)[np.argsort(np.concatenate([rows for _, _, rows in found]))]
 
 
 def _stored(cache: FeatureCache, name: str, rows: np.ndarray) -> Iterator[Block]:

@@ -13,6 +13,7 @@ import pyarrow.compute as pc
 from distclass.compute.matrix import spans
 from distclass.compute.workspace import Workspace
 from distclass.inputs.archives.archive import FEW_FILES
+from distclass.inputs.archives.views import LEFT_OUT
 from distclass.inputs.listing import row_keys
 from distclass.inputs.reader import Block, Reader
 from distclass.nightly.caches import DamagedSegment, Segments
@@ -84,7 +85,7 @@ class Index:
         return list(self.workspace.each(name, function, items, doing, self.here))
 
     def locate(self, cache: Segments, by: str = "row") -> Places:
-        """Find the newest entry for each row. A failure counts only in the run that met it."""
+        """Find the newest entry for each row. A failure, also of one view, counts only in the run that met it."""
         self.workspace.require(self.here, writes=[cache.folder])
         names = cache.names()
         new = [name for name in names if (cache.name, name) not in self._segments]
@@ -136,12 +137,15 @@ def _index_block(
 
 def _keys_of(cache: Segments, scratch: Location, name: str) -> tuple[int, Piece] | None:
     try:
-        table = cache.read(name, ["id", "source_version", "error"])
+        table = cache.read(name, ["id", "source_version", "error", "warning"])
     except DamagedSegment:
         return None
-    keys = table.append_column("at", pa.array(np.arange(len(table))))
-    keys = keys if name.startswith(cache.run_id) else keys.filter(keys["error"].is_null())
-    return len(table), Piece.write(scratch, keys.drop_columns("error"), "id")
+    keys = table.select(["id", "source_version"]).append_column("at", pa.array(np.arange(len(table))))
+    failed = table["error"].is_valid()
+    if "warning" in table.column_names:
+        failed = pc.or_(failed, pc.match_substring(table["warning"], LEFT_OUT).fill_null(False))
+    keys = keys if name.startswith(cache.run_id) else keys.filter(pc.invert(failed))
+    return len(table), Piece.write(scratch, keys, "id")
 
 
 def _join(

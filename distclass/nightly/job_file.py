@@ -20,7 +20,7 @@ from distclass.options.parsing import (
     Option,
     Path,
     PathLike,
-    Word,
+    Words,
     converted,
     options_of,
     parse,
@@ -198,6 +198,7 @@ def _plain(given: Mapping[str, Any]) -> dict[str, Any]:
     plain: dict[str, Any] = {}
     for key, value in given.items():
         name = key.strip().lower().replace("-", "_")
+        name = "with_" if name == "with" else name
         if name in plain:
             raise InputError(f"{key!r} is given twice. Remove one.")
         plain[name] = value
@@ -247,10 +248,17 @@ def _table(name: str, given: dict[str, Any], folder: Location) -> dict[str, Any]
             raise InputError(f'[{name}] needs the key {key!r}, as in {key} = "path/to/{key}".')
     table = {}
     for key, value in given.items():
-        hint = Path if key in paths else Word if key == "extractor" else options[key].hint
-        table[key] = converted(hint, value, f"[{name}] {key}")
+        hint = Path if key in paths else Words if key == "extractor" else options[key].hint
+        table[key] = converted(hint, value, f"[{name}] {key.rstrip('_')}")
         if key in paths:
             table[key] = _resolved(table[key].strip(), folder)
+    if "extractor" in table:
+        table["extractor"] = ",".join(table["extractor"])
+    for key, value in table.get("settings", {}).items():
+        # A network that is not found beside the job file is taken to be a name on the hub.
+        is_network = key.lower() in ("onnx.model", "dinov2.model") and isinstance(value, str) and value
+        if is_network and (key.lower() == "onnx.model" or Location.of(_resolved(value, folder)).exists()):
+            table["settings"][key] = _resolved(value, folder)
     if str(given.get("metrics_file")).endswith("/"):  # it marks a folder that may not exist yet
         table["metrics_file"] = table["metrics_file"].rstrip("/") + "/"
     return table

@@ -4,6 +4,7 @@ import hashlib
 import os
 import time
 from datetime import datetime
+from functools import partial
 
 import numpy as np
 
@@ -18,6 +19,7 @@ from distclass.store.location import Location
 from distclass.store.model_files import ModelFiles
 from distclass.store.predictions import Predictions
 from distclass.store.publish import publish_file
+from distclass.store.schema import View
 
 _COUNTS = {
     "rows": "Rows in the last run.",
@@ -66,16 +68,16 @@ def write_metrics(
 
 def measure_drift(model: Model, seen: Moments, rows: int, run_id: str) -> Drift:
     """Measure how far the numeric features of newly scored rows lie from those of the training rows."""
-    fitted = model.preprocessor
-    numeric = np.flatnonzero(fitted.levels == 0)
+    numeric, usual, deviation = map(
+        np.concatenate, zip(*map(partial(_as_trained, model), model.views), strict=True)
+    )
     count, mean = seen.count[0, numeric], seen.mean[0, numeric]
-    deviation = np.sqrt(fitted.variance[: len(numeric)]) * fitted.divisor
-    gap = np.where(np.isclose(mean, fitted.fill, rtol=1e-9, atol=0) | (count == 0), 0, mean - fitted.fill)
+    gap = np.where(np.isclose(mean, usual, rtol=1e-9, atol=0) | (count == 0), 0, mean - usual)
     with np.errstate(divide="ignore", invalid="ignore", over="ignore"):
         shift = np.where(gap == 0, 0, gap / deviation)  # infinite where a constant feature has moved
         drifted = np.abs(shift) > np.maximum(_LEAST_SHIFT, _STANDARD_ERRORS / np.sqrt(count))
     columns = {
-        "training_mean": fitted.fill,
+        "training_mean": usual,
         "training_deviation": deviation,
         "mean": np.where(count > 0, mean, np.nan),
         "deviation": np.where(count > 0, np.sqrt(seen.variance[0, numeric]), np.nan),
@@ -90,6 +92,17 @@ def measure_drift(model: Model, seen: Moments, rows: int, run_id: str) -> Drift:
         for at in order[:_SHIFTS_LISTED]
     ]
     return Drift(run_id, rows, len(numeric), int(drifted.sum()), largest)
+
+
+def _as_trained(model: Model, view: View) -> tuple[np.ndarray, np.ndarray, np.ndarray]:
+    """Give the places of a view's numeric features, with their means and deviations in the training rows."""
+    fitted = model.preprocessors[view.name]
+    numeric = np.flatnonzero(fitted.levels == 0)
+    return (
+        view.columns.start + numeric,
+        fitted.fill,
+        np.sqrt(fitted.variance[: len(numeric)]) * fitted.divisor,
+    )
 
 
 def describe_output(location: Location, verify: bool) -> Json | None:

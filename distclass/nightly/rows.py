@@ -74,7 +74,7 @@ class TableRows(Rows):
 
 def _survey(schema: Schema, alignment: Alignment, block: Block) -> tuple[Block, Tally]:
     """Hash a block's rows and count its gaps, which must be known of cached rows too."""
-    aligned, columns = alignment(block.X), block.columns | {"source_version": _versions(block.X, schema)}
+    aligned, columns = alignment(block.X), block.columns | {"source_version": row_versions(block.X, schema)}
     return Block(block.X, columns, block.kept), Tally(empty=aligned.empty, unseen=aligned.unseen)
 
 
@@ -83,11 +83,11 @@ def _unscored(scores: Places, start: int, block: Block) -> np.ndarray:
 
 
 def _to_score(schema: Schema, block: Block) -> Block:
-    own = {name: column for name, column in block.columns.items() if name in ("id", "error")}
-    return Block(block.X, own | {"source_version": _versions(block.X, schema)})
+    own = {name: column for name, column in block.columns.items() if name in ("id", "error", "warning")}
+    return Block(block.X, own | {"source_version": row_versions(block.X, schema)})
 
 
-def _versions(block: np.ndarray, schema: Schema) -> pa.Array:
+def row_versions(block: np.ndarray, schema: Schema) -> pa.Array:
     nibbles = row_hashes(block, schema)[:, None] >> np.arange(60, -4, -4, dtype=np.uint64)
     return pa.array(_HEX[nibbles & np.uint64(15)].view("S16").ravel(), pa.binary()).cast(pa.string())
 

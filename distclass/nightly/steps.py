@@ -9,7 +9,7 @@ from distclass.compute.plan import totals
 from distclass.compute.workspace import Workspace
 from distclass.errors import InputError
 from distclass.images.pool import is_refusal
-from distclass.images.settings import chosen_extractor
+from distclass.inputs.archives.earlier import reusing
 from distclass.inputs.fingerprint import fingerprint
 from distclass.inputs.globs import glob_reaches, is_glob, match_glob
 from distclass.inputs.opening import open_source
@@ -51,7 +51,9 @@ def _check_options(step: Step, cluster: Json) -> None:
     if trains:
         Recipe.of(options, settings)
     if options["extractor"] is not None:
-        chosen_extractor(options["extractor"], settings)
+        from distclass.images.views import chosen_extractors
+
+        chosen_extractors(options["extractor"], settings)
 
 
 def _exists(location: Location) -> bool:
@@ -90,7 +92,8 @@ def _run_step(step: Step, verbs: Verbs, workspace: Workspace) -> Json:
         note(f"[{step.name}] is up to date.")
         return {**record["result"], "skipped": True}
     note(f"[{step.name}] into {step.target}")
-    result = verbs(step.name)(**step.given, **workspace.shared(), overwrite=True)
+    with reusing(step.target):
+        result = verbs(step.name)(**step.given, **workspace.shared(), overwrite=True)
     record = FORMAT.stamped(inputs=inputs, output=fingerprint(step.target), result=result)
     if any(map(is_refusal, result["warnings"])):  # workers with more memory would give another result
         record["room"] = workspace.runner.budget.room

@@ -6,6 +6,7 @@ from typing import Any, TypedDict
 
 from distclass.options.parsing import (
     Count,
+    Extractors,
     Globs,
     Name,
     Names,
@@ -40,7 +41,11 @@ class Reading(TypedDict, total=False):
     sheet: A[Name | None, Option("NAME", "The sheet of a workbook.")]
     columns: A[Names, Option("A,B", "The column names of a table that has no header.", ())]
     categorical: A[Names, Option("A,B", "Columns whose values are categories, though they look numeric.", ())]
-    extractor: A[Name | None, Option("NAME", "For images: pixels, texture (default), mammogram or fundus.")]
+    extractor: A[
+        Extractors,
+        Option("A,B", "For images, a view each: texture (default), dinov2, onnx, mammogram, fundus, pixels."),
+    ]
+    with_: A[Names, Option("A,B", "Columns of the label sheet or the table of paths, as one more view.", ())]
     settings: A[
         Mapping[Any, Any] | None,
         Option("KEY=VALUE", "Settings, such as scale=minmax. For a member a list is a grid: svm.C=[1,10]."),

@@ -39,7 +39,7 @@ def options_of(group: Any) -> dict[str, Option]:
 
 def flag(name: str) -> str:
     """Spell an option as the command line does."""
-    return "--set" if name == "settings" else f"--{name.replace('_', '-')}"
+    return "--set" if name == "settings" else f"--{name.rstrip('_').replace('_', '-')}"
 
 
 def checked(group: type[Group], given: Mapping[str, Any], spell: Callable[[str], str] = flag) -> Group:
@@ -128,6 +128,14 @@ def _several(value: Any) -> list[Any]:
     return listed(value) if isinstance(value, Iterable) and not isinstance(value, dict) else [value]
 
 
+def _extractors(value: Any) -> Any:
+    """Names stay one text, as a job's records hash it. Objects are checked where images are read."""
+    given = _several(no_switch(value))
+    if not given:
+        raise ValueError("it should name an extractor")
+    return ",".join(given) if all(isinstance(each, str) for each in given) else given
+
+
 def _path(value: Any) -> Any:
     if not isinstance(value, str | os.PathLike) or not os.fspath(value).strip():
         raise ValueError("it should be a path")
@@ -164,6 +172,7 @@ Values = Annotated[Sequence[Any], BeforeValidator(_several)]
 Globs = Annotated[
     Sequence[Name], BeforeValidator(lambda value: _several([value] if type(value) is str else value))
 ]
+Extractors = Annotated[Any, PlainValidator(_extractors)]
 Path = Annotated[PathLike, PlainValidator(_path)]
 Seconds = Annotated[str | float, PlainValidator(_seconds)]
 Switch = Annotated[bool, BeforeValidator(unboxed)]

@@ -4,9 +4,9 @@ from collections.abc import Sequence
 from typing import Any, Unpack
 
 from distclass.errors import InputError, suggestion
-from distclass.members import MEMBERS
 from distclass.messages import progress
 from distclass.model.files import open_model
+from distclass.model.views import kind_of, view_of
 from distclass.nightly.monitoring import describe_output
 from distclass.options.declared import InspectOptions
 from distclass.options.keywords import verb
@@ -15,6 +15,7 @@ from distclass.scoring.tally import Tally
 from distclass.store import feature_store, model_files, predictions
 from distclass.store.arrays import verify_arrays
 from distclass.store.location import Location
+from distclass.store.networks import verify_networks
 
 
 @verb
@@ -67,6 +68,7 @@ def _store(location: Location, verify: bool) -> dict[str, Any]:
     dataset = feature_store.open_store(location)
     if verify:
         verify_arrays(feature_store.stored_arrays(dataset), "Verifying")
+        verify_networks(dataset.schema)
         for rows in dataset.X.chunks if dataset.kept else ():
             dataset.kept.read(rows)  # type: ignore[union-attr]
     layout = {
@@ -81,13 +83,16 @@ def _model(location: Location, verify: bool, members: Sequence[str]) -> dict[str
     model = open_model(location)
     if verify:
         model_files.ModelFiles.open(location).verify()
-    for name in members:
-        if name not in model.members:
-            raise InputError(f"The model has no member {name!r}. {suggestion(name, model.members)}")
-    explained = {
-        name: MEMBERS[name].explain(model.members[name], model.schema, model.classes) for name in members
-    }
+    explained, schemas = {}, {view.name: model.schema.of_view(view) for view in model.views}
+    for asked in members:
+        if not (names := [name for name in model.members if asked in (name, kind_of(name).name)]):
+            raise InputError(f"The model has no member {asked!r}. {suggestion(asked, model.members)}")
+        for name in names:
+            explained[name] = kind_of(name).explain(
+                model.members[name], schemas[view_of(name)], model.classes
+            )
     described = {"model_id": model.model_id, **model.training.to_json(), "extractor": model.schema.extractor}
+    described |= model.schema.count_views()
     return {"kind": model_files.FORMAT.kind, **described, **({"explained": explained} if explained else {})}
 
 

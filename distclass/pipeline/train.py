@@ -60,4 +60,4 @@ def train(data: Any, model: PathLike, **options: Unpack[TrainOptions]) -> dict[s
         fitted = fit_model(runner, cases, recipe)
         model_id = save_model(fitted, folder, runner)
         trained = {key: value for key, value in fitted.training.to_json().items() if key != "versions"}
-        return {"model": str(workspace.output), "model_id": model_id, **trained}
+        return {"model": str(workspace.output), "model_id": model_id, **trained, **cases.schema.count_views()}

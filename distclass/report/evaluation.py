@@ -25,6 +25,10 @@ def evaluation_page(result: wording.Result, evaluation: Evaluation) -> bytes:
         for name, answers in labelled.answers.items()
         if name != BASELINE
     }
+    if evaluation.views:  # a curve for each of a dozen members could not be read
+        pooled = {FUSED: pooled[FUSED]} | {
+            view: (truth, np.concatenate(repeats)) for view, repeats in evaluation.alone.items()
+        }
     # The one class that the curves are about, if there is one.
     focus = 1 if labelled.positive is None and labelled.n_classes == 2 else labelled.positive
     mistakes, wrong_cases = _mistakes(labelled, evaluation.table.select(["id", "group"]))

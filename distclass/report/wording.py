@@ -1,10 +1,13 @@
 """An evaluation's result in words, for its page and for the terminal. All of it is plain text."""
 
+import os
+from collections import defaultdict
 from collections.abc import Iterator
 from typing import Any, NamedTuple
 
 from distclass.evaluation.study import counted
 from distclass.report.page import decimal, percent
+from distclass.store.schema import described_views
 
 Result = dict[str, Any]
 
@@ -30,6 +33,7 @@ MEMBERS = {
     "nb": "naive Bayes",
     "bn": "a tree-augmented Bayesian network",
     "c45": "boosted C4.5 trees",
+    "logistic": "logistic regression with a ridge or lasso penalty",
 }
 _SCALES = {
     "auto": "standardised, or scaled to [−1, 1] if they shared one range and some were nearly constant",
@@ -102,6 +106,13 @@ def verdict(result: Result) -> Iterator[str]:
         )
 
 
+def view_gain(result: Result, view: str) -> str:
+    """Say what the fusion gains by a view."""
+    metric, gain = headline_metric(result), result["views"][view]["without"]["fused_minus"]
+    interval = change_span(metric, gain["intervals"][metric])
+    return change(metric, gain[metric]) + (f" ({interval})" if interval else "")
+
+
 def group_rule(result: Result) -> str:
     positive = result["positive"]
     if result["per_group"]["rule"] == "mean":
@@ -121,7 +132,7 @@ def group_rule(result: Result) -> str:
 
 def method(result: Result) -> str:
     """Describe the method in a paragraph that could stand in a paper."""
-    parts = (_holding_out, _without_group, _training, _fusing, _measuring)
+    parts = (_holding_out, _without_group, _networks, _training, _fusing, _measuring)
     return " ".join(filter(None, (part(result) for part in parts)))
 
 
@@ -160,9 +171,28 @@ def _without_group(result: Result) -> str:
     )
 
 
+def _listing(items: list[str]) -> str:
+    return " and ".join(filter(None, (", ".join(items[:-1]), items[-1])))
+
+
+def _networks(result: Result) -> str:
+    described = described_views(result["extractor"]).values()
+    return " ".join(
+        f"The network of {each['name']} ({os.path.basename(each['settings']['model'])}, SHA-256 "
+        f"{each['network']['digest'][:12]}) was frozen."
+        for each in described
+        if "network" in each and "region" not in each
+    )
+
+
 def _training(result: Result) -> str:
-    *others, last = (MEMBERS.get(name, name) for name in result["members"])
-    members = f"The members were {', '.join(others)} and {last}" if others else f"The only member was {last}"
+    by_view = defaultdict(list)
+    for view, _, kind in (name.rpartition(".") for name in result["members"]):
+        by_view[view].append(MEMBERS.get(kind, kind))
+    members = "The members were " if len(result["members"]) > 1 else "The only member was "
+    members += "; ".join(
+        _listing(kinds) + (view and f" on the view {view}") for view, kinds in by_view.items()
+    )
     where = "the training set" if result["test"] else "the training cases of each outer fold"
     sample = f" on a sample of up to {result['tune_rows']:,} cases" if result["tune_rows"] else ""
     balanced = (

@@ -9,13 +9,15 @@ import numpy as np
 import pyarrow as pa
 
 from distclass.errors import InputError, quoted
+from distclass.inputs.archives.views import left_out
 from distclass.inputs.reader import Reader
 from distclass.inputs.tables.columns import folded
 from distclass.members.protocol import Arrays
 from distclass.messages import warn
 from distclass.model.cases import class_position
 from distclass.model.decision import Decision
-from distclass.model.fused import Model, Scores
+from distclass.model.fused import Model, Scores, nearest_member
+from distclass.model.views import view_of
 from distclass.store.columns import from_numpy
 
 
@@ -25,6 +27,7 @@ class PredictionTable:
     decision: Decision
     truth_of: dict[Any, Any]  # each label of the data, as it is written in `truth`
     model_id: str | None
+    knn: str | None  # the member that gives `nearest` and `novelty`
 
     @classmethod
     def declare(cls, model: Model, reader: Reader, memberships: bool) -> "PredictionTable":
@@ -32,19 +35,22 @@ class PredictionTable:
         types = {name: column.type for name, column in reader.empty.columns.items()}
         truth, truth_of = _truth(model.classes, reader.labels)
         fields = cls._fields(model, types, truth, memberships)
+        _refuse_kept(list(reader.empty.kept), [name for name, _ in fields])
         fields += [(name, column.type) for name, column in reader.empty.kept.items()]
-        return cls(pa.schema(fields), model.decision, truth_of, model.model_id)
+        return cls(
+            pa.schema(fields),
+            model.decision,
+            truth_of,
+            model.model_id,
+            nearest_member(model.schema, model.members),
+        )
 
     @classmethod
     def refuse_as_kept(cls, names: Sequence[str], model: Model, memberships: bool) -> None:
-        """Letter case does not count, as it does not for DuckDB and Spark."""
+        """Refuse before any row is read."""
         own = [name for name, _ in cls._fields(model, {"id": pa.null()}, pa.null(), memberships)]
         own += ["source_version", *model.decision.columns(np.empty((0, len(model.classes))), "group_")]
-        if taken := [name for name in names if folded(name) in set(map(folded, own))]:
-            raise InputError(
-                f"--keep {quoted(taken)}: the predictions have a column of that name. "
-                "The id, the group and the label (as `truth`) are copied anyway; rename any other in the source."
-            )
+        _refuse_kept(names, own)
 
     @staticmethod
     def _fields(
@@ -66,7 +72,12 @@ class PredictionTable:
             fields += [(f"{member}_{name}", kind) for member in model.members for name, kind in per_class]
         if model.case_ids is not None:
             fields += [("nearest", pa.list_(from_numpy(model.case_ids[:1]).type)), ("novelty", pa.float64())]
-        return [*fields, ("truth", truth), ("error", pa.string()), ("model_id", pa.string())]
+        texts = [
+            "error",
+            *(["warning"] if "warning" in types or len(model.schema.views) > 1 else []),
+            "model_id",
+        ]
+        return [*fields, ("truth", truth), *((name, pa.string()) for name in texts)]
 
     def build(
         self,
@@ -80,9 +91,10 @@ class PredictionTable:
         rows = len(scores.posteriors)
         error = _errors(source.get("error"), errors, rows)
         answers = self._answers(scores, case_ids)
+        if "warning" in self.schema.names:
+            answers["warning"] = _warnings(source.get("warning"), scores.present, rows)
         if error.null_count < rows:
-            scored = pa.array(np.arange(rows), mask=error.is_valid().to_numpy(zero_copy_only=False))
-            answers = {name: column.take(scored) for name, column in answers.items()}
+            answers = _only(answers, error.is_null().to_numpy(zero_copy_only=False))
         columns = {
             **answers,
             **kept,
@@ -97,16 +109,17 @@ class PredictionTable:
     def _answers(self, scores: Scores, case_ids: Arrays) -> dict[str, pa.Array]:
         classes, answers = pa.array(self.decision.classes), self.decision.columns(scores.posteriors)
         for member, verdict in scores.verdicts.items():
-            answers[f"{member}_label"] = classes.take(verdict.labels)
+            own = {f"{member}_label": classes.take(verdict.labels)}
             if f"{member}_p_{self.decision.classes[0]}" in self.schema.names:
-                answers |= self.decision.per_class(verdict.memberships, f"{member}_")
-            if "nearest" in verdict.extras:
+                own |= self.decision.per_class(verdict.memberships, f"{member}_")
+            if member == self.knn:
                 nearest = verdict.extras["nearest"]
                 offsets = np.arange(len(nearest) + 1, dtype=np.int32) * nearest.shape[1]
-                answers["nearest"] = pa.ListArray.from_arrays(
+                own["nearest"] = pa.ListArray.from_arrays(
                     offsets, from_numpy(case_ids["id"][nearest.ravel()])
                 )
-                answers["novelty"] = pa.array(verdict.extras["novelty"])
+                own["novelty"] = pa.array(verdict.extras["novelty"])
+            answers |= _only(own, scores.present[view_of(member)]) if scores.present else own
         return answers
 
     def truth_column(self, labels: pa.Array | None, rows: int) -> pa.Array:
@@ -117,6 +130,31 @@ class PredictionTable:
         return pa.array([self.truth_of[label] for label in encoded.dictionary.to_pylist()], kind).take(
             encoded.indices
         )
+
+
+def _refuse_kept(names: Sequence[str], own: Sequence[str]) -> None:
+    """Letter case does not count, as it does not for DuckDB and Spark."""
+    if taken := [name for name in names if folded(name) in set(map(folded, own))]:
+        raise InputError(
+            f"--keep {quoted(taken)}: the predictions have a column of that name. "
+            "The id, the group and the label (as `truth`) are copied anyway; rename any other in the source."
+        )
+
+
+def _only(columns: dict[str, pa.Array], rows: np.ndarray) -> dict[str, pa.Array]:
+    """Make all other rows null."""
+    places = pa.array(np.arange(len(rows)), mask=~rows)
+    return {name: column.take(places) for name, column in columns.items()}
+
+
+def _warnings(stored: pa.Array | None, present: dict[str, np.ndarray], rows: int) -> pa.Array:
+    """Name each view that a row lacks, unless the row says already why it does."""
+    texts = [None] * rows if stored is None else stored.to_pylist()
+    for view, is_present in present.items():
+        for row in np.flatnonzero(~is_present):
+            if left_out(view, "") not in (said := texts[row] or ""):
+                texts[row] = f"{said} The view {view!r} has no values, so it is left out.".lstrip()
+    return pa.array(texts, pa.string())
 
 
 def _errors(stored: pa.Array | None, added: dict[int, str], rows: int) -> pa.Array:

@@ -3,6 +3,7 @@
 from collections import Counter
 from collections.abc import Sequence
 from dataclasses import dataclass, field
+from itertools import takewhile
 from typing import Any
 
 import pyarrow as pa
@@ -24,6 +25,7 @@ class Tally:
     labelled: int = 0  # scored, and with a known label
     right: int = 0
     novel: int = 0
+    warned: int = 0
     predicted: Counter[str] = field(default_factory=Counter)  # by the class as text
     empty: Counter[str] = field(default_factory=Counter)  # these two as in `Aligned`
     unseen: Counter[str] = field(default_factory=Counter)
@@ -40,6 +42,7 @@ class Tally:
             labelled=len(same) - same.null_count,
             right=pc.sum(same, min_count=0).as_py(),
             novel=pc.sum(pc.greater(novelty, _NOVEL_PERCENTILE), min_count=0).as_py(),
+            warned=pc.count(table["warning"]).as_py() if _has_warnings(table) else 0,
             predicted=Counter(
                 {str(each["values"]): each["counts"] for each in label.drop_null().value_counts().to_pylist()}
             ),
@@ -60,6 +63,10 @@ class Tally:
             warn(
                 f"{self.failed:,} of the {self.rows:,} rows have no prediction. Their `error` column says why."
             )
+        if self.warned:
+            warn(
+                f"{self.warned:,} of the {self.rows:,} rows lack a view or are in doubt. Their `warning` column says why."
+            )
         if scored and (empty := [name for name, rows in self.empty.items() if rows == self.rows]):
             warn(f"Column {quoted(empty)} is empty in every row, so the predictions are made without it.")
         if self.unseen:
@@ -71,6 +78,11 @@ class Tally:
                 f"{self.novel / scored:.0%} of the rows lie outside what the model has seen (`novelty` over "
                 f"{_NOVEL_PERCENTILE}), so their predictions may be wrong. Check the units and the source of the data."
             )
+
+
+def _has_warnings(table: pa.Table) -> bool:
+    """A column of that name after `model_id` is the user's own, from --keep."""
+    return "warning" in takewhile("model_id".__ne__, table.column_names)
 
 
 def _as_text(column: pa.ChunkedArray) -> pa.Array:

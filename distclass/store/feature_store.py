@@ -9,7 +9,7 @@ import pyarrow as pa
 import pyarrow.compute as pc
 
 from distclass.errors import InputError
-from distclass.store import kept
+from distclass.store import kept, networks
 from distclass.store.arrays import ARRAY_FILE, StoredArray, create_group, default_chunk_rows
 from distclass.store.columns import Column, RowNumbers, StoredColumn
 from distclass.store.formats import Format, read_json
@@ -18,9 +18,9 @@ from distclass.store.location import Location
 from distclass.store.publish import Output
 from distclass.store.schema import Schema
 
-FORMAT = Format("feature store", 1)
-COLUMNS = ("id", "label", "group", "error", "source_version")
-OWN_FILES = rf"zarr\.json|(X|{'|'.join(COLUMNS)})(_missing)?/{ARRAY_FILE}|{kept.FILES}"
+FORMAT = Format("feature store", 2)
+COLUMNS = ("id", "label", "group", "error", "warning", "source_version")
+OWN_FILES = rf"zarr\.json|(X|{'|'.join(COLUMNS)})(_missing)?/{ARRAY_FILE}|{kept.FILES}|{networks.FILES}"
 CENSUS_ROWS = 2**20
 _OPEN_ENDED = 2**48  # rows declared while their number is not yet known
 
@@ -33,11 +33,14 @@ class Census:
     grouped: int = 0
     failed: int = 0
     first_failure: tuple[Any, str] | None = None  # its id and error
+    warned: int = 0
+    first_warning: tuple[Any, str] | None = None
 
     def __add__(self, other: "Census") -> "Census":
         self.labels.update(other.labels)  # in place, since there may be a label for every folder
-        first = self.first_failure or other.first_failure
-        return Census(self.labels, self.grouped + other.grouped, self.failed + other.failed, first)
+        failures = self.failed + other.failed, self.first_failure or other.first_failure
+        warnings = self.warned + other.warned, self.first_warning or other.first_warning
+        return Census(self.labels, self.grouped + other.grouped, *failures, *warnings)
 
 
 @dataclass(frozen=True)
@@ -65,16 +68,21 @@ class Dataset:
         if rows is None:
             starts = range(0, self.rows, CENSUS_ROWS)
             return sum((self.census(range(s, min(self.rows, s + CENSUS_ROWS))) for s in starts), Census())
-        labels, groups, errors = (
+        labels, groups, errors, warnings = (
             self.columns[name].read(rows) if name in self.columns else pa.array([], pa.string())
-            for name in ("label", "group", "error")
+            for name in ("label", "group", "error", "warning")
         )
-        counted, first = labels.drop_null().value_counts().to_pylist(), None
-        if failed := len(errors) - errors.null_count:
-            at = pc.index(errors.is_valid(), True).as_py()
-            first = self.columns["id"].read(rows[at : at + 1])[0].as_py(), errors[at].as_py()
+        counted = labels.drop_null().value_counts().to_pylist()
         classes = Counter({entry["values"]: entry["counts"] for entry in counted})
-        return Census(classes, len(groups) - groups.null_count, failed, first)
+        grouped = len(groups) - groups.null_count
+        return Census(classes, grouped, *self._count(errors, rows), *self._count(warnings, rows))
+
+    def _count(self, texts: pa.Array, rows: range) -> tuple[int, tuple[Any, str] | None]:
+        """Count the rows that have a text, and give the first with its id."""
+        if (at := pc.index(texts.is_valid(), True).as_py()) < 0:
+            return 0, None
+        first = self.columns["id"].read(rows[at : at + 1])[0].as_py(), texts[at].as_py()
+        return len(texts) - texts.null_count, first
 
     def summary(self, census: Census) -> dict[str, Any]:
         """Describe the rows as `ingest` and `inspect` report them."""
@@ -87,6 +95,7 @@ class Dataset:
             "unlabelled": self.rows - classes.total(),
             "grouped_by": self.grouped_by,
             "columns": self.schema.names,
+            **self.schema.count_views(),
             "set_aside": self.schema.set_aside,
             "kept": self.kept.names if self.kept else [],
         }
@@ -169,6 +178,7 @@ def finish_store(
 
 
 def write_manifest(store: Location, dataset: Dataset) -> Dataset:
+    dataset = replace(dataset, schema=networks.copy_networks(dataset.schema, store))
     stored = {name: column for name, column in dataset.columns.items() if isinstance(column, StoredColumn)}
     manifest = {
         **FORMAT.stamped(),
@@ -201,7 +211,7 @@ def open_store(location: Location) -> Dataset:
     if manifest is None:
         raise InputError(f"{location!r} is not a feature store: it has no manifest.")
     try:
-        schema, rows = Schema.from_json(manifest["schema"]), manifest["rows"]
+        schema, rows = Schema.from_json(manifest["schema"], location / networks.FOLDER), manifest["rows"]
         listed = manifest["columns"]
         missing = {name: listed[name]["has_missing"] for name in COLUMNS if name in listed or name == "id"}
         stored = KeptColumns(location, **manifest["kept"]) if "kept" in manifest else None

@@ -1,4 +1,4 @@
-"""A model folder: model.json, and its arrays in zarr. Nothing in it is ever run."""
+"""A model folder: model.json, its arrays in zarr, and any network. It holds no code."""
 
 import hashlib
 import json
@@ -9,16 +9,18 @@ from typing import Any
 import numpy as np
 
 from distclass.errors import InputError
+from distclass.store import networks
 from distclass.store.arrays import ARRAY_FILE, StoredArray, create_group, digest, verify_arrays
 from distclass.store.cache import cache
 from distclass.store.formats import Format, as_json, read_json
 from distclass.store.location import Location
 from distclass.store.publish import Output
+from distclass.store.schema import Schema
 
-FORMAT = Format("model", 1)
+FORMAT = Format("model", 2)
 _DESCRIPTION, _ARRAYS = "model.json", "arrays.zarr"
 _PLAIN_NAME = re.compile(r"\w+(\.\w+)*", re.ASCII)
-OWN_FILES = rf"model\.json|arrays\.zarr/(zarr\.json|[\w.]+/{ARRAY_FILE})"
+OWN_FILES = rf"model\.json|arrays\.zarr/(zarr\.json|[\w.]+/{ARRAY_FILE})|{networks.FILES}"
 
 
 def is_model(location: Location) -> bool:
@@ -127,6 +129,10 @@ class ModelFiles:
             )
         return files
 
+    @property
+    def schema(self) -> Schema:
+        return Schema.from_json(self.definition["schema"], self.location / networks.FOLDER)
+
     def array(self, name: str) -> StoredArray:
         array = StoredArray.open(self.location / _ARRAYS / name)
         if -(-array.shape[0] // array.chunk_rows) != len(self.digests[name]):
@@ -139,6 +145,7 @@ class ModelFiles:
 
     def verify(self) -> None:
         verify_arrays(map(self.array, self.digests))
+        networks.verify_networks(self.schema)
 
 
 def _not_as_saved(array: Location) -> InputError:

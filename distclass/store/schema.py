@@ -1,10 +1,16 @@
 """What the columns of a data set are."""
 
 from collections.abc import Sequence
-from dataclasses import asdict, dataclass, field
+from dataclasses import asdict, dataclass, field, replace
+from functools import cached_property
+from itertools import groupby
 from typing import Any
 
+from distclass.store.location import Location
+
 MAX_CLASSES = 1000
+COLUMNS_VIEW = "columns"  # of --with
+Description = dict[str, Any]  # all that decides an extractor's features, as JSON
 
 
 @dataclass(frozen=True)
@@ -13,6 +19,16 @@ class Feature:
 
     name: str
     categories: tuple[str, ...] | None = None
+    view: str | None = None  # None for the columns of a table, or of the only extractor
+
+
+@dataclass(frozen=True)
+class View:
+    """Successive features of one origin. They have their own preprocessing and members."""
+
+    name: str  # "" if it is the only one
+    columns: slice
+    is_network: bool
 
 
 @dataclass(frozen=True)
@@ -23,25 +39,56 @@ class Schema:
     id: str | None = None
     group: str | None = None
     label_pattern: str | None = None
-    extractor: dict[str, Any] | None = None  # for images: what measured the features
+    extractor: Description | None = None  # for images: what measured the features
     image_column: str | None = None  # for images that a table named: its column of paths
     set_aside: dict[str, str] = field(default_factory=dict)  # column -> why it is no feature
     group_tag: str | None = None  # for images: the DICOM tag that gave the groups, if no column did
+    networks: Location | None = field(default=None, compare=False)  # the folder of the extractor's files
 
     @classmethod
     def positional(cls, width: int) -> "Schema":
         return cls(tuple(Feature(f"x{column}") for column in range(width)), named=False)
 
     @classmethod
-    def from_json(cls, stored: dict[str, Any]) -> "Schema":
+    def from_json(cls, stored: dict[str, Any], networks: Location | None = None) -> "Schema":
         features = tuple(
-            Feature(entry["name"], None if entry["categories"] is None else tuple(entry["categories"]))
+            Feature(
+                **entry | {"categories": None if (known := entry["categories"]) is None else tuple(known)}
+            )
             for entry in stored["features"]
         )
-        return cls(**{**stored, "features": features})
+        return cls(**{**stored, "features": features, "networks": networks})
 
     def to_json(self) -> dict[str, Any]:
-        return asdict(self)
+        stored = asdict(replace(self, networks=None))
+        del stored["networks"]
+        for entry in stored["features"]:
+            if entry["view"] is None:  # or the same training would give another id than in format 1
+                del entry["view"]
+        return stored
+
+    @cached_property
+    def views(self) -> list[View]:
+        measured, own = described_views(self.extractor), (self.extractor or {}).get("name", "features")
+        runs = [(name, len(list(run))) for name, run in groupby(each.view or own for each in self.features)]
+        found, start = [], 0
+        for name, width in runs:
+            is_network = "network" in measured.get(name, ())
+            found.append(View(name if len(runs) > 1 else "", slice(start, start + width), is_network))
+            start += width
+        return found
+
+    def of_view(self, view: View) -> "Schema":
+        return Schema(self.features[view.columns], self.named)
+
+    def count_views(self) -> dict[str, Any]:
+        """For a verb's result: the features of each view, if there are several."""
+        views = {view.name: {"features": len(self.features[view.columns])} for view in self.views}
+        return {"views": views} if len(views) > 1 else {}
+
+    @property
+    def with_features(self) -> tuple[Feature, ...]:
+        return tuple(feature for feature in self.features if feature.view == COLUMNS_VIEW)
 
     @property
     def names(self) -> list[str]:
@@ -51,6 +98,20 @@ class Schema:
     def levels(self) -> list[int]:
         """For each feature its number of categories (at least 1), or 0 if it is numeric."""
         return [0 if f.categories is None else max(1, len(f.categories)) for f in self.features]
+
+
+def described_views(extractor: Description | None) -> dict[str, Description]:
+    """Take a schema's `extractor` apart, by the name of each view."""
+    return {} if extractor is None else extractor.get("views") or {extractor["name"]: extractor}
+
+
+def identity_of(extractor: Description) -> Description:
+    """Leave out where a network came from: its digest says which it is."""
+    if "views" in extractor:
+        return {name: identity_of(each) for name, each in extractor["views"].items()}
+    if "network" not in extractor:
+        return extractor
+    return extractor | {"settings": extractor["settings"] | {"model": None}}
 
 
 def class_position(given: Any, classes: Sequence[Any]) -> int:

@@ -30,7 +30,7 @@ def test_blocks_give_the_fusion_of_one_task(rule, tmp_path, client, monkeypatch)
     monkeypatch.setattr(fusing, "_MOST_CELLS_IN_ONE_TASK", 0)
     monkeypatch.setattr(plan, "_LOGICAL_BLOCK_ROWS", 110)
     assert distclass.train(X, tmp_path / "blocks", **how)["cv_accuracy"] == whole["cv_accuracy"]
-    expected, found = (open_model(Location.of(tmp_path / name)).fusion for name in ("whole", "blocks"))
+    expected, found = (open_model(Location.of(tmp_path / name)).fusions.whole for name in ("whole", "blocks"))
     np.testing.assert_allclose(found.weights, expected.weights, atol=1e-5)
     np.testing.assert_allclose(found.offsets, expected.offsets, atol=1e-5)
 

@@ -32,8 +32,9 @@ class Settings(BaseModel):
 class Extractor(ABC):
     """Turns a picture into a row of named features.
 
-    A subclass gives `name`, `version`, `feature_names` and `compute`. Register it under its name in the
-    entry point group ``distclass.extractors``, and install its package on every node.
+    A subclass gives `name`, `version`, `feature_names` and `compute`. Pass an object of it as ``extractor=``;
+    or register it under its name in the entry point group ``distclass.extractors``, and install its package
+    on every node.
 
     Parameters
     ----------

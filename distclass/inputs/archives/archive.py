@@ -9,7 +9,9 @@ from typing import Any
 import numpy as np
 import pyarrow as pa
 
+from distclass.images.children import ImageView
 from distclass.inputs.reader import Block, Reader
+from distclass.inputs.tables.clinical import WITH, as_matrix
 from distclass.inputs.tables.role_types import Labelling
 from distclass.store.location import Location
 from distclass.store.schema import Schema
@@ -17,6 +19,7 @@ from distclass.store.spool import BATCH_ROWS, Piece, Spool
 
 FEW_FILES = 10_000  # the client lists and joins so many sooner than a cluster starts
 KEPT = "kept:"  # before the name of a column that --keep asks for
+WANTED = "wanted"  # where not every view is to be measured: a list of the places of those that are
 
 
 @dataclass(frozen=True, eq=False)
@@ -47,6 +50,7 @@ class Archive:
     labelling: Labelling | None = None  # from ids to labels, where the paths give them
     labels: Sequence[Any] = ()  # the distinct ones
     skipped: int = 0  # files that are not images
+    views: tuple[ImageView, ...] = ()
 
     @cached_property
     def files(self) -> Spool:
@@ -86,13 +90,14 @@ class Archive:
         return self.holding(pa.table({name: values for name, values in merged.items() if values is not None}))
 
     def block(self, rows: range) -> Block:
-        """Read the listing of some rows. It has no features."""
+        """Read the listing of some rows. Its only features are those of --with."""
         files = self.files.read(rows)
         columns = {name: files[name].combine_chunks() for name in files.column_names}
         kept = {name.removeprefix(KEPT): columns.pop(name) for name in list(columns) if name.startswith(KEPT)}
+        X = as_matrix([columns.pop(WITH + feature.name) for feature in self.schema.with_features], len(rows))
         if self.labelling is not None:
             columns["label"] = self.labelling(columns["id"])
-        return Block(np.empty((len(rows), 0)), columns, kept)
+        return Block(X, columns, kept)
 
     def reader(self) -> Reader:
         """Read the listing alone."""

@@ -1,8 +1,8 @@
 """Reads a listed archive as rows of features, and draws a preview of what is measured."""
 
-from collections.abc import Iterator, Sequence
+from collections.abc import Callable, Iterator, Sequence
 from dataclasses import dataclass, replace
-from itertools import islice
+from itertools import islice, repeat
 from typing import Any
 
 import numpy as np
@@ -12,9 +12,11 @@ from distclass.compute.graph import Graph, Node, each, inline
 from distclass.compute.matrix import Rows
 from distclass.compute.plan import Cost, Step
 from distclass.compute.workspace import Workspace
-from distclass.inputs.archives.archive import Archive
+from distclass.images.children import Answer, Measured
+from distclass.inputs.archives.archive import WANTED, Archive
 from distclass.inputs.archives.measuring import Answers, File, Measurer
 from distclass.inputs.archives.pacing import FileCost, Pace, trial_rows
+from distclass.inputs.archives.views import joined_views, view_block
 from distclass.inputs.fetching import locate
 from distclass.inputs.listing import MISSING
 from distclass.inputs.reader import Block, Reader
@@ -28,15 +30,19 @@ _PREVIEWS_A_TASK = 4
 _FAILED = np.full((48, 48, 3), (170, 30, 30), np.uint8)
 
 
+# Runs on the workers. It gets the listed rows and a block for each view, and gives the blocks to use.
+Sequel = Callable[[Block, list[Block]], list[Block]]
+
+
 @dataclass(frozen=True, eq=False)
 class _Extraction:
     """What the tasks share. Each finds its own files in the listing."""
 
     archive: Archive
-    dtype: np.dtype
     measurer: Any = None  # a Measurer, unless there are no files
     cost: FileCost = FileCost.of([])  # noqa: RUF009
     tried: Answers | None = None
+    sequel: Sequel | None = None
 
     def __call__(self, rows: range) -> Iterator[Block]:
         yield self.block(rows, [self.measure(rows, 0, 1)])
@@ -45,28 +51,20 @@ class _Extraction:
         """Measure one of `count` equal shares of these rows."""
         listed = self.archive.files.read(rows)
         places = self.cost.share(listed["size"].to_numpy(), number, count)
-        files = _files(listed.take(places), places + rows.start)
+        files = _files(self.archive, listed.take(places), places + rows.start)
         return self.measurer.measure([file for file in files if file.row not in (self.tried or ())])
 
     def block(self, rows: range, shares: Sequence[Answers]) -> Block:
-        """An image that cannot be measured gets an `error`, and NaN for features."""
-        listed, schema = without_files(self.archive.block(rows)), self.archive.schema
+        listed, views = self.archive.block(rows), self.archive.views
         by_row = {row: answer for share in (self.tried or {}, *shares) for row, answer in share.items()}
         answers = [by_row[row] for row in rows]
-        X = np.full((len(rows), len(schema.features)), np.nan if self.dtype.kind == "f" else 0, self.dtype)
-        for place, answer in enumerate(answers):
-            if answer.error is None:
-                X[place] = np.frombuffer(answer.value, self.dtype)
-        columns = listed.columns | {"error": pa.array([answer.error for answer in answers], pa.string())}
-        if schema.group_tag:
-            columns["group"] = pa.array([answer.tag for answer in answers], pa.string())
-        return Block(X, columns, listed.kept)
-
-
-def without_files(listed: Block) -> Block:
-    return replace(
-        listed, columns={name: c for name, c in listed.columns.items() if name not in ("path", "size")}
-    )
+        if self.archive.schema.group_tag:
+            listed.columns["group"] = pa.array([answer.tag for answer in answers], pa.string())
+        parts = [
+            view_block(view, [answer.views.get(place, Measured(error=answer.error)) for answer in answers])
+            for place, view in enumerate(views)
+        ]
+        return joined_views(views, self.sequel(listed, parts) if self.sequel else parts, listed)
 
 
 @dataclass(frozen=True, eq=False, kw_only=True)
@@ -104,28 +102,31 @@ class ImageReader(Reader):
 
 def no_images(archive: Archive) -> Block:
     """Give an empty block in the types that the archive's have."""
-    from distclass.images.extractors import restore
-
-    return _Extraction(archive, restore(archive.schema.extractor or {}).dtype).block(range(0), [])
+    return _Extraction(archive).block(range(0), [])
 
 
-def image_reader(workspace: Workspace, archive: Archive, settings: Settings) -> Reader:
+def image_reader(
+    workspace: Workspace, archive: Archive, settings: Settings, sequel: Sequel | None = None
+) -> Reader:
     """Measure a few files, to learn what one costs. Their features are kept."""
     reader = replace(archive.reader(), empty=no_images(archive))
     if not len(archive):
         return reader
     sample, rows = _sample(archive)
-    workspace.require(reads=[archive.scratch, archive.root, *_a_file(archive.root, sample)])
     budget, measurer = workspace.runner.budget, Measurer.of(workspace, archive, settings["images"])
-    trials = [_files(sample.take(at), rows[at]) for at in trial_rows(sample["size"].to_numpy(), budget)]
+    networks = [archive.schema.networks] if archive.schema.networks and measurer.order.networks else []
+    workspace.require(reads=[archive.scratch, archive.root, *networks, *_a_file(archive.root, sample)])
+    trials = [
+        _files(archive, sample.take(at), rows[at]) for at in trial_rows(sample["size"].to_numpy(), budget)
+    ]
     tried: Answers = {}
     for answers in workspace.each("extract-first", measurer.measure, trials, "Starting the decoders"):
         tried |= answers
-    measured = [file for trial in trials for file in trial if tried[file.row].error is None]
+    measured = [file for trial in trials for file in trial if tried[file.row].is_measured or not file.views]
     cost = FileCost.of([(file.size, tried[file.row].seconds) for file in measured])
     counts, sizes = np.concatenate([stretch.batches for stretch in archive.stretches]).T
     pace = Pace.of(counts, cost(sizes), reader.empty.X.shape[1] * reader.empty.X.itemsize, budget)
-    read = _Extraction(archive, reader.empty.X.dtype, measurer, cost, tried)
+    read = _Extraction(archive, measurer, cost, tried, sequel)
     reader = replace(reader, read=read, most_rows=pace.chunk_rows, doing=f"Measuring {len(archive):,} images")
     return ImageReader(**vars(reader), pace=pace)
 
@@ -137,8 +138,9 @@ def _sample(archive: Archive) -> tuple[pa.Table, np.ndarray]:
     return pa.concat_tables(map(archive.files.read, runs)), np.concatenate(runs)
 
 
-def _files(listed: pa.Table, rows: np.ndarray) -> list[File]:
-    return list(map(File, rows.tolist(), listed["path"].to_pylist(), listed["size"].to_pylist()))
+def _files(archive: Archive, listed: pa.Table, rows: np.ndarray) -> list[File]:
+    views = listed[WANTED].to_pylist() if WANTED in listed.column_names else repeat(range(len(archive.views)))
+    return list(map(File, rows.tolist(), listed["path"].to_pylist(), listed["size"].to_pylist(), views))
 
 
 def _a_file(root: Location, listed: pa.Table) -> list[Location]:
@@ -150,23 +152,22 @@ def _a_file(root: Location, listed: pa.Table) -> list[Location]:
 
 def draw_preview(workspace: Workspace, archive: Archive, settings: Settings) -> bytes:
     """Draw images from all over the archive as a PNG. One that cannot be measured is a red square."""
-    from distclass.images.preview import contact_sheet
+    from distclass.images.preview import Entry, contact_sheet
 
+    shown = replace(archive, views=(min(archive.views, key=lambda view: not view.has_mask),))
     rows = np.linspace(0, len(archive) - 1, min(len(archive), _MOST_PREVIEWED)).round().astype(int)
-    listed = pa.concat_tables(archive.files.read(range(row, row + 1)) for row in rows)
-    files, measurer = (
-        _files(listed, np.arange(len(rows))),
-        Measurer.of(workspace, archive, settings["images"]),
-    )
+    listed = Block.joined([archive.block(range(row, row + 1)) for row in rows]).columns
+    files = _files(shown, pa.table(listed), np.arange(len(rows)))
+    measurer = Measurer.of(workspace, shown, settings["images"])
 
     def draw(graph: Graph, start: int) -> Node:
         return graph.add("preview", Measurer.measure, measurer, files[start : start + _PREVIEWS_A_TASK], True)
 
+    def entry(row: int, answer: Answer) -> Entry:
+        name, label = listed["id"][row], listed["label"][row].as_py() if "label" in listed else None
+        drawn = answer.views[0] if answer.is_measured else Measured(_FAILED)
+        name = name if answer.is_measured else f"{name} (failed)"
+        return Entry(str(name), drawn.value, "" if label is None else str(label), drawn.warning)
+
     parts = workspace.runner.map(draw, range(0, len(rows), _PREVIEWS_A_TASK), "Drawing the preview")
-    ids = listed["id"].to_pylist()
-    entries = [
-        (f"{ids[row]} (failed)", _FAILED) if answer.error else (str(ids[row]), answer.value)
-        for part in parts
-        for row, answer in sorted(part.items())
-    ]
-    return contact_sheet(entries)
+    return contact_sheet([entry(*each) for part in parts for each in sorted(part.items())])

@@ -19,6 +19,7 @@ from distclass.inputs.archives.archive import FEW_FILES, KEPT, Archive, Stretch
 from distclass.inputs.fetching import UnreadableFileError, locate, read_file, side_by_side
 from distclass.inputs.listing import MISSING, as_table, stat_files
 from distclass.inputs.tables.cells import as_text, is_text, tidy
+from distclass.inputs.tables.clinical import asked_with, read_clinical
 from distclass.inputs.tables.columns import Columns, Names, Numbers, ReadOptions, Request
 from distclass.inputs.tables.formats import open_columns, open_table
 from distclass.inputs.tables.label_sheet import LabelSheet
@@ -27,7 +28,7 @@ from distclass.inputs.tables.roles import RoleColumns, find_roles, keepable
 from distclass.inputs.walking import Job, can_be_shared, first_jobs, is_hidden, walk
 from distclass.messages import note
 from distclass.store.location import Location
-from distclass.store.schema import Schema
+from distclass.store.schema import COLUMNS_VIEW, Schema
 from distclass.store.spool import KeyRange, Sorted, key_ranges
 
 # DICOM files bear any ending or none, so all but these are opened to see what they are.
@@ -151,7 +152,7 @@ def path_column(table: Any, given: str | None, options: ReadOptions) -> str | No
     if model is None or model.extractor is None or isinstance(found := open_table(table, options), Numbers):
         return None
     names = Names(found.name, found.names)
-    if names.first(model.names) is not None:
+    if names.first(each.name for each in model.features if each.view != COLUMNS_VIEW) is not None:
         return None
     return _column_for_model(found, _root_of(table), names.first([model.image_column]))
 
@@ -212,6 +213,9 @@ def read_paths(
         paths += _as_paths(root, batch.columns[column])
     found = {"id": as_text(columns.ids()), "label": columns.values("label"), "group": columns.values("group")}
     found |= {KEPT + name: values for name, values in columns.kept().items()}
+    wanted = asked_with(options) if sheet is None else sheet.leave_with_to(Names(source.name, source.names))
+    clinical = read_clinical(source, roles, wanted, options)
+    found |= clinical.values
     files = _described(workspace, root, paths)
     if (
         paths
@@ -224,7 +228,7 @@ def read_paths(
             f"Relative paths start from {start}."
         )
     named: Any = roles.columns
-    schema = Schema((), **named, label_pattern=roles.pattern, image_column=column)
+    schema = Schema(clinical.features, **named, label_pattern=roles.pattern, image_column=column)
     return Archive(name, root, [Stretch.write(workspace.scratch(), files)], schema).with_columns(found)
 
 

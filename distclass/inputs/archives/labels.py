@@ -40,7 +40,7 @@ def labelled(
     """Give the images their labels and groups. Without a model's `classes`, only its training folders are labels."""
     if sheet is not None:
         archive = _with_sheet(archive, sheet, options["group"])
-    elif archive.schema.image_column is None:
+    if archive.schema.image_column is None and (sheet is None or "label" not in sheet.roles.columns):
         archive = _labelled_by_path(workspace, archive, options, classes)
     return _with_group_tag(workspace, archive, options)
 
@@ -135,9 +135,12 @@ def _folder_names(ids: pa.Array) -> pa.Array:
 
 def _with_sheet(archive: Archive, sheet: LabelSheet, group: str | None) -> Archive:
     joined, named = sheet.join(archive.files.read()["id"].combine_chunks()), sheet.roles.columns
-    columns: dict[str, Any] = {"label": joined.labels} | {KEPT + name: c for name, c in joined.kept.items()}
-    roles = replace(archive.schema, label=named["label"], label_pattern=sheet.roles.pattern)
-    roles = replace(roles, id=roles.id or named["id"])
+    columns: dict[str, Any] = {KEPT + name: c for name, c in joined.kept.items()} | joined.clinical.values
+    roles = archive.schema
+    roles = replace(roles, id=roles.id or named["id"], features=roles.features + joined.clinical.features)
+    if joined.labels is not None:
+        columns["label"] = joined.labels
+        roles = replace(roles, label=named["label"], label_pattern=sheet.roles.pattern)
     if joined.groups is not None and (group is None or folded(named["group"]) == folded(group)):
         columns["group"], roles = joined.groups, replace(roles, group=named["group"])
     archive = replace(archive, schema=roles).with_columns(columns)

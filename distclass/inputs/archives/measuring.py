@@ -5,7 +5,7 @@ import uuid
 from collections import Counter
 from collections.abc import Iterator, Sequence
 from contextlib import suppress
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from typing import NamedTuple
 from weakref import WeakKeyDictionary
 
@@ -15,7 +15,7 @@ from distributed.system import MEMORY_LIMIT
 
 from distclass.compute.workspace import Workspace
 from distclass.images.children import Answer, Order, Request
-from distclass.images.pool import Room, borrowed_decoder, dismiss_decoders
+from distclass.images.pool import PROCESS_BYTES, Room, borrowed_decoder, dismiss_decoders
 from distclass.images.settings import Images
 from distclass.inputs.archives.archive import Archive
 from distclass.inputs.fetching import UnreadableFileError, read_file, side_by_side
@@ -34,6 +34,7 @@ class File(NamedTuple):
     row: int
     path: bytes
     size: int
+    views: Sequence[int]  # to measure, by their place
 
 
 Answers = dict[int, Answer]  # by row of the archive
@@ -51,14 +52,15 @@ class Measurer:
     def of(cls, workspace: Workspace, archive: Archive, images: Images) -> "Measurer":
         from distclass.images.decode import DEFAULT_MAX_PIXELS
 
-        extractor, tag = archive.schema.extractor or {}, archive.schema.group_tag
-        order = Order(extractor, images.max_pixels or DEFAULT_MAX_PIXELS, images.timeout, tag)
+        limits = images.max_pixels or DEFAULT_MAX_PIXELS, images.timeout
+        order = Order(archive.views, *limits, archive.schema.group_tag, archive.schema.networks)
         return cls(_token(workspace), archive.root, order)
 
     def measure(self, files: Sequence[File], thumbnails: bool = False) -> Answers:
         """Answer for every file. Call it on a task's own thread, which knows its worker's memory."""
-        room = _room()
+        room = replace(_room(), process=PROCESS_BYTES + sum(self.order.networks.values()))
         answers = {file.row: Answer(error=error) for file in files if (error := self._too_large(file, room))}
+        answers |= {file.row: Answer() for file in files if not file.views}
         for trip in _trips([file for file in files if file.row not in answers]):
             read: dict[int, bytes | Answer] = {}
             answers |= self._measure(trip, read, room, 0, thumbnails)
@@ -84,10 +86,12 @@ class Measurer:
             found = {
                 file.row: read.pop(file.row) if file.size > _KEPT_BYTES else read[file.row] for file in trip
             }
-            contents = {row: content for row, content in found.items() if isinstance(content, bytes)}
-            made = decoder.answers(
-                Request(self.order, list(contents.values()), reserved - copies, thumbnails)
-            )
+            contents = {
+                file.row: (content, file.views)
+                for file in trip
+                if isinstance(content := found[file.row], bytes)
+            }
+            made = decoder.answers(Request(list(contents.values()), reserved - copies, thumbnails))
         return {row: failure for row, failure in found.items() if isinstance(failure, Answer)} | {
             row: answer._replace(seconds=answer.seconds + seconds)
             for row, answer in zip(contents, made, strict=True)

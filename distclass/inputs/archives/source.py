@@ -8,26 +8,32 @@ from contextlib import suppress
 from dataclasses import dataclass, replace
 from functools import cached_property, partial
 from importlib.metadata import PackageNotFoundError, version
-from typing import Any
+from typing import TYPE_CHECKING, Any
 
 from distclass.compute.matrix import spans
 from distclass.errors import InputError
 from distclass.images.pool import is_refusal
-from distclass.images.settings import chosen_extractor, require_extractor
 from distclass.inputs.archives.archive import Archive
-from distclass.inputs.archives.extraction import image_reader, without_files
+from distclass.inputs.archives.earlier import without_known
+from distclass.inputs.archives.extraction import image_reader
 from distclass.inputs.archives.files import list_images, read_paths
 from distclass.inputs.archives.labels import labelled
 from distclass.inputs.archives.measuring import warn_of_refusals
+from distclass.inputs.archives.views import without_files
 from distclass.inputs.listing import row_keys
 from distclass.inputs.reader import Reader
 from distclass.inputs.source import Source
 from distclass.inputs.storing import take_census
+from distclass.inputs.tables.clinical import asked_with, beside, refuse_with
 from distclass.inputs.tables.label_sheet import LabelSheet
 from distclass.inputs.tables.reading import warn_of_idle_options
+from distclass.messages import note, warn
 from distclass.store.feature_store import CENSUS_ROWS, Dataset
 from distclass.store.location import Location
-from distclass.store.schema import Feature, Schema
+from distclass.store.schema import Schema
+
+if TYPE_CHECKING:
+    from distclass.images.views import Measuring
 
 _DECODERS = "distclass pillow pydicom pyjpegls pylibjpeg pylibjpeg-libjpeg pylibjpeg-openjpeg pylibjpeg-rle python-gdcm"
 _HASHED_AT_ONCE = 2**16  # the digest depends on it
@@ -42,24 +48,27 @@ class ArchiveSource(Source):
     cuts: Sequence[str] = ()  # paths that parted an earlier listing evenly
 
     @cached_property
-    def extractor(self) -> dict[str, Any]:
+    def _measuring(self) -> "Measuring":
+        from distclass.images.views import new_measuring, recorded_measuring
+
         asked, model = self.options["extractor"], self.options["model_schema"]
         if model is None:
-            return chosen_extractor(asked, self.settings)
+            return new_measuring(asked, self.settings, self.workspace.scratch)
         if model.extractor is None:
             raise InputError(
                 f"{self.name!r} is an image archive, and the model was trained on a table or an array. "
                 "Give it data with the same columns, or train a model on images."
             )
-        require_extractor(model.extractor, asked, self.settings)
-        return model.extractor
+        return recorded_measuring(model, asked, self.settings)
+
+    @property
+    def extractor(self) -> dict[str, Any] | None:
+        return self._measuring.schema.extractor
 
     @cached_property
     def archive(self) -> Archive:
-        """The listing, with labels and groups."""
-        from distclass.images.extractors import restore
-
-        options, features = self.options, tuple(map(Feature, restore(self.extractor).feature_names))
+        """The listing, with labels, groups and the columns of --with."""
+        options = self.options
         # --format and --columns describe a table of paths, if there is one.
         of_sheet = options if self.column is None else options | {"format": None, "columns": ()}
         sheet = (
@@ -67,6 +76,8 @@ class ArchiveSource(Source):
             if options["label_file"] is None
             else LabelSheet(of_sheet, False, () if self.column else options["where"])
         )
+        if sheet is None and self.column is None:
+            refuse_with(options, self.name)
         if self.column is not None:
             found = read_paths(self.workspace, self.data, self.name, self.column, options, sheet)
         else:
@@ -81,8 +92,12 @@ class ArchiveSource(Source):
         found = labelled(self.workspace, found, sheet, options, self.classes)
         if options["model_schema"] is None and not len(found):
             raise InputError(f"--where leaves no image of {self.name!r}.")
-        schema = replace(self._with_given_roles(found.schema), features=features, extractor=self.extractor)
-        return replace(found.with_columns(given) if given else found, schema=schema)
+        measured, schema = self._measuring.schema, self._with_given_roles(found.schema)
+        features = beside(measured.features, schema.features, options)
+        schema = replace(schema, features=features, extractor=measured.extractor, networks=measured.networks)
+        return replace(
+            found.with_columns(given) if given else found, schema=schema, views=self._measuring.views
+        )
 
     @property
     def schema(self) -> Schema:
@@ -107,7 +122,12 @@ class ArchiveSource(Source):
 
     @cached_property
     def reader(self) -> Reader:
-        return image_reader(self.workspace, self.archive, self.settings)
+        if self.options["model_schema"] is None and self.options["extractor"] is None:
+            note(
+                "The extractor is `texture`. `--extractor texture,dinov2` is slower, and usually more accurate."
+            )
+        archive, sequel = (self.archive, None) if self.workspace.dry_run else without_known(self.archive)
+        return image_reader(self.workspace, archive, self.settings, sequel)
 
     def write_store(self, store: Location) -> Dataset:
         bare, tag = self.archive.reader().mapped(without_files), self.schema.group_tag
@@ -119,6 +139,11 @@ class ArchiveSource(Source):
             find, here = partial(_refusals_in, dataset), self.archive.is_small
             found = self.workspace.each("count", find, spans(dataset.rows, CENSUS_ROWS), here=here)
             warn_of_refusals(sum(found, Counter()))
+        if census.first_warning and self.options["model_schema"] is None:
+            warn(
+                f"{census.warned:,} of the {dataset.rows:,} images lack a view or are in doubt; the `warning` column "
+                f"says why. The first is {census.first_warning[0]!r}: {census.first_warning[1]}"
+            )
         # To train as if grouped, when no group was found, would give a flattering estimate.
         if (
             tag
@@ -134,10 +159,9 @@ class ArchiveSource(Source):
 
     def _check_options(self) -> None:
         _ = self.extractor  # a wrong one is the first thing to report
-        cures = {
-            "drop": "Ingest the images, then give it with the store",
-            "categorical": "Their features are all numbers",
-        }
+        cures = {"drop": "Ingest the images, then give it with the store"}
+        if not asked_with(self.options):
+            cures["categorical"] = "Their features are all numbers"
         if self.column is None and self.options["label_file"] is None:
             of_a_table = ("label", "id", "sheet", "columns", "format", "encoding", "keep", "where")
             cures |= dict.fromkeys(of_a_table, "It describes a table: add --label-file, or leave it out")

@@ -223,7 +223,7 @@ def select_features(source: Columns, roles: Roles, options: ReadOptions) -> tupl
         n: why for n in free if n not in dropped and n not in categorical and (why := guards.by_name(n))
     }
     sample = Sample(source, [name for name in free if name not in set_aside], [*taken, *roles.kept])
-    return _select_new(source, sample, categorical, set_aside), sample
+    return _select_new(source, sample, categorical, set_aside, bool(options["with_"])), sample
 
 
 def _located(names: Names, features: tuple[Feature, ...]) -> dict[str, Feature]:
@@ -261,7 +261,7 @@ def _select_known(
 
 
 def _select_new(
-    source: Columns, sample: Sample, categorical: set[str], set_aside: dict[str, str]
+    source: Columns, sample: Sample, categorical: set[str], set_aside: dict[str, str], are_named: bool
 ) -> Selection:
     values = sample.values
     undeclared = {n: values[n] for n in values if n not in categorical and not sample.declares_categories(n)}
@@ -277,7 +277,7 @@ def _select_new(
             set_aside[name] = verdict
         else:
             encoders.append(verdict)
-    if not encoders:  # then a column that merely counts up must be the measurement
+    if are_named or not encoders:  # then a column that merely counts up must be the measurement
         for name, why in list(set_aside.items()):
             if why == guards.COUNTER and not guards.is_named_counter(name):
                 encoders.append(NumberEncoder(name, name, notations[name], "Correct or empty the cell."))

@@ -14,6 +14,7 @@ import pyarrow as pa
 from distclass import messages
 from distclass.errors import InputError, quoted
 from distclass.inputs.tables import cells
+from distclass.inputs.tables.clinical import Clinical, asked_with, read_clinical
 from distclass.inputs.tables.columns import Columns, Names, ReadOptions, Request, shortened
 from distclass.inputs.tables.formats import open_columns
 from distclass.inputs.tables.roles import RoleColumns, Roles, find_roles, keepable
@@ -27,10 +28,11 @@ _USUAL_KEYS = ("file", "filename", "file_name", "file name", "path", "image", "i
 class Joined(NamedTuple):
     """What a sheet says of each of some ids; null where it says nothing."""
 
-    labels: pa.Array
+    labels: pa.Array | None  # a sheet may have only the columns of --with
     groups: pa.Array | None
     kept: dict[str, pa.Array]
     chosen: np.ndarray | None  # whether it meets --where
+    clinical: Clinical
 
 
 class LabelSheet:
@@ -45,7 +47,8 @@ class LabelSheet:
         if not needs_group:
             options = options | {"group": names.first([options["group"]])}
         wanted = [*filter(None, map(names.find, self._keep)), *(one.column for one in self._where)]
-        self.roles = _sheet_roles(source, options | {"keep": wanted})
+        self._options, self._with = options, asked_with(options)
+        self.roles = _sheet_roles(source, options | {"keep": wanted}, needs_label=not self._with)
         columns = RoleColumns(source, self.roles)
         for batch in source.batches(Request(columns.wanted)):
             columns.add(batch)
@@ -62,26 +65,39 @@ class LabelSheet:
         self._keep = [name for name in self._keep if name not in left]
         return left
 
+    def leave_with_to(self, data: Names) -> list[str]:
+        """As `leave_to`, for the columns of --with."""
+        left = [name for name in self._with if data.find(name)]
+        self._with = [name for name in self._with if name not in left]
+        return left
+
     def join(self, ids: pa.Array) -> Joined:
         kept = [keepable(self.source).require(name, "--keep") for name in self._keep]
         names, sheet = _spellings(ids), self.source.name
         matches = _match(names, self._keys)
         _report(sheet, self.roles.columns["id"], names, self._keys, matches)
-        labels = _agreed(self._labels, "label", names, matches, sheet)
+        labels = None if self._labels is None else _agreed(self._labels, "label", names, matches, sheet)
+        clinical = read_clinical(self.source, self.roles, self._with, self._options)
+        values = {
+            key: _agreed(column, feature.name, names, matches, sheet, feature.categories)
+            for feature, (key, column) in zip(clinical.features, clinical.values.items(), strict=True)
+        }
         groups = None if self._groups is None else _agreed(self._groups, "group", names, matches, sheet)
         others = {name: _agreed(values, name, names, matches, sheet) for name, values in self._kept.items()}
         chosen = matching_rows(self._where, others, self.source.spelled) if self._where else None
         if chosen is not None and not chosen.any():
             messages.warn(no_row_meets(self._where, sheet))
-        return Joined(labels, groups, {name: others[name] for name in kept}, chosen)
+        return Joined(
+            labels, groups, {name: others[name] for name in kept}, chosen, replace(clinical, values=values)
+        )
 
 
-def _sheet_roles(source: Columns, options: ReadOptions) -> Roles:
+def _sheet_roles(source: Columns, options: ReadOptions, needs_label: bool) -> Roles:
     model_schema = options["model_schema"] and replace(options["model_schema"], features=(), named=False)
     roles = find_roles(source, options | {"categorical": (), "model_schema": model_schema})
     usual = next((name for name in source.names if name.casefold() in _USUAL_KEYS), None)
     key = roles.columns.get("id") or usual or roles.row_names
-    if key is None or "label" not in roles.columns:
+    if key is None or (needs_label and "label" not in roles.columns):
         option = "--id" if key is None else "--label"
         raise InputError(
             f"Say with {option} which column of {source.name} to use: {quoted(source.names, most=12)}."
@@ -150,9 +166,18 @@ def _report(sheet: str, column: str, names: list[str], keys: list[str], matches:
         )
 
 
-def _agreed(values: pa.Array, role: str, names: list[str], matches: list[list[int]], sheet: str) -> pa.Array:
+def _agreed(
+    values: pa.Array,
+    role: str,
+    names: list[str],
+    matches: list[list[int]],
+    sheet: str,
+    categories: Sequence[str] | None = None,
+) -> pa.Array:
     """Take one value for each name. The rows that mean it must agree, though some may be blank."""
-    listed = values.to_pylist()
+    listed = (
+        values if categories is None else pa.array(categories, pa.string()).take(values.cast(pa.int64()))
+    ).to_pylist()
     chosen = []
     for name, rows in zip(names, matches, strict=True):
         filled = [row for row in rows if listed[row] is not None]

@@ -10,6 +10,7 @@ import pyarrow as pa
 from distclass import messages
 from distclass.errors import InputError
 from distclass.inputs.tables import guards
+from distclass.inputs.tables.clinical import asked_with
 from distclass.inputs.tables.columns import (
     ROLES,
     Batch,
@@ -80,6 +81,7 @@ def _read_with_sheet(data: Any, options: ReadOptions, sink: Sink) -> Table:
     # --format and --columns describe the data; --sheet applies to the first file that is a workbook.
     title = None if source.format == "excel" else options["sheet"]
     sheet = LabelSheet(options | {"format": None, "columns": (), "sheet": title}, own["group"] is None)
+    sheet.leave_with_to(Names(source.name, asked_with(options)))  # a table of features has all of a model's
     warn_of_idle_options(own, source, sheet.source)
     own["keep"] = sheet.leave_to(keepable(source) if isinstance(source, Columns) else Names(source.name, ()))
     group = sheet.roles.columns.get("group")
@@ -89,10 +91,10 @@ def _read_with_sheet(data: Any, options: ReadOptions, sink: Sink) -> Table:
     table = _read(source, own, sink)
     if table.ids is None and isinstance(source, Columns):
         raise InputError(f"--label-file needs --id, to name the column that it shares with {source.name}.")
-    labels, groups, kept, _ = sheet.join(
+    labels, groups, kept, *_ = sheet.join(
         pa.array(range(table.rows), pa.int64()) if table.ids is None else table.ids
     )
-    label, pattern = sheet.roles.columns["label"], sheet.roles.pattern
+    label, pattern = sheet.roles.columns.get("label"), sheet.roles.pattern
     schema = replace(table.schema, label=label, group=group or table.schema.group, label_pattern=pattern)
     groups = table.groups if groups is None else groups
     return replace(table, schema=schema, labels=labels, groups=groups, kept=table.kept | kept)

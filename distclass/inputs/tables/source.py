@@ -11,6 +11,7 @@ from distclass.inputs.listing import file_versions
 from distclass.inputs.reader import Reader
 from distclass.inputs.source import Source
 from distclass.inputs.storing import first_unusable, refuse_unusable
+from distclass.inputs.tables.clinical import asked_with
 from distclass.inputs.tables.columns import Columns, Numbers, Parts
 from distclass.inputs.tables.formats import open_table
 from distclass.inputs.tables.reading import read_table, warn_of_idle_options
@@ -31,6 +32,11 @@ class TableSource(Source):
             raise InputError(
                 f"--extractor {asked!r} is for images, and {self.name!r} is not a folder of them. "
                 "If it is a table of their paths, name the column with --set images.column=NAME."
+            )
+        if asked_with(self.options) and self.options["model_schema"] is None:
+            raise InputError(
+                f"--with adds columns to images or to a store, and {self.name!r} is a table. If it names images, give "
+                "--set images.column=NAME. If it holds features, ingest it, and give --with and --label-file with the store."
             )
         super()._check_options()
 

@@ -1,0 +1,178 @@
+"""The views that `--extractor` asks for, or that a model has recorded."""
+
+import site
+import sys
+from collections.abc import Callable, Sequence
+from dataclasses import dataclass
+from typing import Any
+
+import cloudpickle
+
+from distclass.errors import InputError
+from distclass.images.children import ImageView
+from distclass.images.extractors import (
+    DEFAULT_EXTRACTOR,
+    Extractor,
+    describe,
+    get_extractor,
+    is_built_in_name,
+    is_ours,
+    restore,
+)
+from distclass.images.extractors.network import NetworkExtractor
+from distclass.images.settings import IMAGE_SECTIONS
+from distclass.options.settings import Settings, given_keys, listed
+from distclass.store.location import Location
+from distclass.store.networks import write_network
+from distclass.store.schema import COLUMNS_VIEW, Description, Feature, Schema, described_views
+
+
+@dataclass(frozen=True)
+class Measuring:
+    """What measures the images of a job."""
+
+    schema: Schema  # the features, the extractor's description, and the folder of any networks
+    views: tuple[ImageView, ...]
+
+
+def chosen_extractors(asked: Any, settings: Settings) -> list[Extractor]:
+    """Make the extractors that the options ask for. No network is fetched yet."""
+    given = listed(asked or DEFAULT_EXTRACTOR)
+    found = [
+        get_extractor(each, _own(each, settings)) if isinstance(each, str) else _checked(each)
+        for each in given
+    ]
+    names = [extractor.name for extractor in found]
+    if twice := [name for name in names if [*names, COLUMNS_VIEW].count(name) > 1]:
+        raise InputError(
+            f"--extractor gives a second view the name {twice[0]!r}. Each needs a name of its own."
+        )
+    _refuse_other_keys(names, settings)
+    return found
+
+
+def new_measuring(asked: Any, settings: Settings, scratch: Callable[[], Location]) -> Measuring:
+    """Fetch the networks into scratch. Each also looks at the regions that the other extractors find."""
+    extractors = chosen_extractors(asked, settings)
+    networks = [each for each in extractors if isinstance(each, NetworkExtractor)]
+    folder = scratch() if networks else None
+    for extractor in networks:
+        content = extractor.fetch()
+        write_network(folder, extractor.network.digest, content)  # type: ignore[arg-type]
+    views = {each.name: describe(each) for each in extractors}
+    views |= {
+        f"{network.name}_{region}": describe(network) | {"region": {"name": region, "of": describe(finder)}}
+        for network in networks
+        for finder in filter(is_ours, extractors)
+        for region in finder._regions
+    }
+    name = ",".join(each.name for each in extractors)
+    description = views[name] if len(extractors) == 1 else {"name": name, "views": views}
+    return _measuring(
+        description, folder, {each.name: each for each in listed(asked or ()) if not isinstance(each, str)}
+    )
+
+
+def recorded_measuring(model: Schema, asked: Any, settings: Settings) -> Measuring:
+    """Measure as a model's training images were. The options may only repeat that, and give objects again."""
+    assert model.extractor is not None
+    recorded = {name: each for name, each in described_views(model.extractor).items() if "region" not in each}
+    given = [each if isinstance(each, str) else _checked(each) for each in listed(asked or ())]
+    objects = {each.name: each for each in given if not isinstance(each, str)}
+    names = [each if isinstance(each, str) else each.name for each in given]
+    if not recorded.keys() >= set(names):
+        raise InputError(
+            f"--extractor {','.join(names)!r} is not the model's, which is {model.extractor['name']!r}. Leave it out."
+        )
+    _refuse_other_keys(list(recorded), settings)
+    for name, description in recorded.items():
+        used = restore(description, objects.get(name))
+        if name not in objects:
+            version = {"version": used.version} if is_ours(used) else {}
+            used = get_extractor(name, version | used.settings | _own(name, settings))
+        known = description["settings"] | {"version": description["version"]}
+        for key, value in (used.settings | {"version": used.version}).items():
+            if value != known.get(key):
+                raise InputError(
+                    f"{name}.{key} is {value!r}, and the model's is {known.get(key)!r}. Leave it out."
+                )
+    return _measuring(model.extractor, model.networks, objects)
+
+
+def _measuring(
+    description: Description, networks: Location | None, objects: dict[str, Extractor]
+) -> Measuring:
+    described, views, features = described_views(description), [], list[Feature]()
+    for name, own in described.items():
+        extractor = restore(own, objects.get(own["name"]))
+        finder = restore(own["region"]["of"]) if "region" in own else extractor
+        names = extractor.feature_names
+        features += [
+            Feature(f"{name}.{each}", view=name) if len(described) > 1 else Feature(each) for each in names
+        ]
+        views.append(
+            ImageView(
+                name,
+                own,
+                width=len(names),
+                dtype=extractor.dtype,
+                warns=finder._warns,
+                has_mask=type(extractor).mask is not Extractor.mask,
+                pickled=_pickled(extractor) if name in objects and not is_ours(extractor) else None,
+            )
+        )
+    return Measuring(Schema(tuple(features), extractor=description, networks=networks), tuple(views))
+
+
+def _own(name: str, settings: Settings) -> dict[str, Any]:
+    return settings[name].model_dump(exclude_unset=True) if name in settings else {}
+
+
+def _refuse_other_keys(names: Sequence[str], settings: Settings) -> None:
+    for key in given_keys(settings, *IMAGE_SECTIONS.keys() - {"images", *names}):
+        other = key.partition(".")[0]
+        raise InputError(
+            f"{key} is a setting of the {other} extractor, and {','.join(names)!r} is in use. "
+            f"Leave it out, or train with --extractor {other}."
+        )
+
+
+def _checked(given: Any) -> Extractor:
+    if not isinstance(given, Extractor):
+        raise InputError(
+            f"extractor= takes names and objects of a subclass of Extractor, and {given!r} is neither."
+        )
+    if not (
+        isinstance(getattr(given, "name", None), str) and isinstance(getattr(given, "version", None), int)
+    ):
+        raise InputError(f"{type(given).__name__} needs a `name` (text) and a `version` (a whole number).")
+    if is_built_in_name(given.name) and not is_ours(given):
+        raise InputError(
+            f"{type(given).__name__} needs another `name`: a model would take {given.name!r} for ours."
+        )
+    return given
+
+
+def _pickled(extractor: Extractor) -> bytes:
+    """A class from a script or a module beside it travels whole, since no worker could import it."""
+    names = {kind.__module__ for kind in type(extractor).__mro__ if issubclass(kind, Extractor)}
+    modules = [
+        sys.modules[name] for name in names if name in sys.modules and not name.startswith("distclass.")
+    ]
+    own = [
+        each
+        for each in modules
+        if not getattr(each, "__file__", "").startswith(tuple(site.getsitepackages()))
+    ]
+    for module in own:
+        cloudpickle.register_pickle_by_value(module)
+    try:
+        return bytes(cloudpickle.dumps(extractor))
+    except Exception as error:
+        raise InputError(
+            f"The {extractor.name} extractor cannot be sent to the workers ({error}). "
+            "Make what cannot be pickled on first use, in `compute`."
+        ) from error
+    finally:
+        for module in own:
+            cloudpickle.unregister_pickle_by_value(module)

@@ -1,0 +1,95 @@
+"""Takes the features of unchanged images from the store that a job's [ingest] is about to replace."""
+
+from collections.abc import Iterator
+from contextlib import contextmanager
+from contextvars import ContextVar
+from dataclasses import replace
+from functools import partial
+
+import numpy as np
+import pyarrow as pa
+import pyarrow.compute as pc
+
+from distclass.errors import InputError
+from distclass.inputs.archives.archive import WANTED, Archive
+from distclass.inputs.archives.extraction import Sequel
+from distclass.inputs.listing import row_keys
+from distclass.inputs.reader import Block
+from distclass.store.arrays import verify_arrays
+from distclass.store.feature_store import Dataset, open_store, stored_arrays
+from distclass.store.location import Location
+from distclass.store.schema import described_views, identity_of
+
+_MOST_ROWS = 2**20  # the client joins the two listings
+_EARLIER = "earlier"  # the column of each file's row in that store
+_store: ContextVar[Location | None] = ContextVar("earlier", default=None)
+
+
+@contextmanager
+def reusing(store: Location) -> Iterator[None]:
+    """Only a job does: it trusts a file's version anyway, while `ingest --overwrite` is how to distrust it."""
+    before = _store.set(store)
+    try:
+        yield
+    finally:
+        _store.reset(before)
+
+
+def without_known(archive: Archive) -> tuple[Archive, Sequel | None]:
+    """Mark what is still to be measured, and give the function that fills in the rest."""
+    if (earlier := _open(archive)) is None or not (known := _known_views(archive, earlier)):
+        return archive, None
+    files, columns = archive.files.read().combine_chunks(), earlier.columns
+    keys = row_keys(columns["id"].read(), columns["source_version"].read())
+    for name in {"error", "warning"} & columns.keys():  # such a row is measured again, and says so again
+        keys = pc.if_else(columns[name].read().is_null(), keys, None)
+    at = pc.index_in(row_keys(files["id"], files["source_version"]), keys)
+    at = pc.if_else(
+        pc.equal(files["id"].cast(files["path"].type), files["path"]), at, None
+    )  # else it may have moved
+    every = range(len(archive.views))
+    new = [place for place in every if place not in known]
+    wanted = pa.array([list(every), new], pa.list_(pa.int64())).take(at.is_valid().cast(pa.int8()))
+    sizes = (
+        files["size"] if new else pc.if_else(at.is_valid(), 0, files["size"])
+    )  # by which work is shared out
+    marked = archive.with_columns({WANTED: wanted, _EARLIER: at, "size": sizes})
+    return replace(marked, labelling=archive.labelling), partial(_filled, earlier, known)
+
+
+def _open(archive: Archive) -> Dataset | None:
+    if (store := _store.get()) is None or not 0 < len(archive) <= _MOST_ROWS:
+        return None
+    try:
+        earlier = open_store(store)
+        if earlier.rows > _MOST_ROWS or earlier.schema.group_tag != archive.schema.group_tag:
+            return None
+        verify_arrays(stored_arrays(earlier))
+    except InputError:
+        return None
+    return earlier
+
+
+def _known_views(archive: Archive, earlier: Dataset) -> dict[int, slice]:
+    """Find the store's columns for each view that it has, by the view's place in the archive."""
+    described = described_views(earlier.schema.extractor).values()
+    stored = list(zip(map(identity_of, described), earlier.schema.views, strict=False))
+    return {
+        place: own.columns
+        for place, view in enumerate(archive.views)
+        for identity, own in stored
+        if identity == identity_of(view.description) and own.columns.stop - own.columns.start == view.width
+    }
+
+
+def _filled(earlier: Dataset, known: dict[int, slice], listed: Block, parts: list[Block]) -> list[Block]:
+    at = listed.columns[_EARLIER]
+    rows = np.flatnonzero(at.is_valid().to_numpy(zero_copy_only=False))
+    stored, order = np.unique_inverse(at.drop_null().to_numpy())
+    X = earlier.X.read(stored)[order]
+    for place, columns in known.items():
+        parts[place].X[rows] = X[:, columns]
+    if earlier.schema.group_tag:
+        groups = earlier.columns["group"].read(stored).take(order)
+        listed.columns["group"] = pc.replace_with_mask(listed.columns["group"], at.is_valid(), groups)
+    return parts
