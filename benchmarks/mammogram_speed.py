@@ -19,7 +19,7 @@ from threadpoolctl import threadpool_limits
 
 from distclass.images.decode import decode, is_image
 from distclass.images.extractors import get_extractor, mammogram
-from distclass.images.extractors.mammogram import Breast, posed_breast
+from distclass.images.extractors.breast import Breast, find_muscle, posed_breast
 from distclass.images.geometry import resized_mask
 from distclass.images.measures import ANGLES
 from distclass.kernels.texture_structure import FLOOR
@@ -158,8 +158,8 @@ def timed(
 
 def compare(features: str, pictures: list[np.ndarray]) -> bool:
     ours, our_time = timed(get_extractor("mammogram", {"features": features}).measure, pictures)
-    plain, plain_time = timed(lambda pixels: PLAIN[features](posed_breast(pixels)), pictures)
-    _, posing_time = timed(lambda pixels: posed_breast(pixels).depth[0, 0], pictures)
+    plain, plain_time = timed(lambda pixels: PLAIN[features](posed_breast(pixels, find_muscle)), pictures)
+    _, posing_time = timed(lambda pixels: posed_breast(pixels, find_muscle).depth[0, 0], pictures)
     same = np.allclose(ours, plain, **TOLERANCE)
     print(
         f"{features:8} {ours.shape[1]:3} features: distclass {1000 * our_time:4.0f} ms an image, "

@@ -9,7 +9,8 @@ from numpy.testing import assert_allclose
 
 from distclass.images.decode import ImageError
 from distclass.images.extractors import get_extractor
-from distclass.images.extractors.mammogram import fuzzy_centres, posed_breast
+from distclass.images.extractors.breast import find_muscle, posed_breast
+from distclass.images.extractors.mammogram import fuzzy_centres
 from tests.images.samples import mammogram
 
 DEFAULT = get_extractor("mammogram")
@@ -54,7 +55,9 @@ def test_left_and_right_give_the_same_features(extractor):
 def test_every_breast_is_brought_to_one_scale():
     small = mammogram()
     large = np.pad(np.kron(small, np.ones((3, 3), np.float32)), ((0, 0), (150, 150)))
-    assert_allclose(posed_breast(large).grey.shape, posed_breast(small).grey.shape, rtol=0.03)
+    assert_allclose(
+        posed_breast(large, find_muscle).grey.shape, posed_breast(small, find_muscle).grey.shape, rtol=0.03
+    )
 
 
 def test_more_gland_is_more_tissue_above_the_fat_level():
@@ -82,7 +85,7 @@ def test_a_blank_film_is_an_error():
 @pytest.mark.parametrize("extractor", [DEFAULT, OLIVER], ids=repr)
 def test_features_match_plain_scipy_and_scikit_image(extractor):
     benchmark, pixels = runpy.run_path(str(BENCHMARK)), mammogram()
-    plain = benchmark["PLAIN"][extractor.settings["features"]](posed_breast(pixels))
+    plain = benchmark["PLAIN"][extractor.settings["features"]](posed_breast(pixels, find_muscle))
     assert_allclose(extractor.measure(pixels), plain, **benchmark["TOLERANCE"])
 
 
