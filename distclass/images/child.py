@@ -80,7 +80,7 @@ class _Views:
         if not isinstance(extractor, NetworkExtractor) or place not in self.finders:
             return extractor.measure(pixels)
         region = self.order.views[place].description["region"]["name"]
-        pictures = self.finders[place]._region(region, pixels, extractor.side)
+        pictures = self.finders[place]._region(region, pixels, extractor.network.side)
         return np.mean([extractor.measure(each) for each in pictures], axis=0, dtype=extractor.dtype)
 
     @staticmethod

@@ -16,7 +16,7 @@ from typing import IO, Any, NamedTuple
 import numpy as np
 import psutil
 
-from distclass.errors import DistclassError
+from distclass.errors import DistclassError, quoted
 from distclass.store.location import Location
 from distclass.store.networks import read_network
 from distclass.store.schema import Description
@@ -215,7 +215,7 @@ class Decoder:
             said = self._process.stderr.read().decode(errors="replace").strip().rpartition("\n")[2]
             raise DistclassError(
                 f"The process that decodes images did not start ({said or _ending(self._exit_status())}). "
-                f"Check that distclass and the {','.join(view.name for view in order.views)} extractor are installed on every worker."
+                f"Check that distclass and {quoted(view.name for view in order.views)} are installed on every worker."
             )
 
     def _send(self, message: object) -> None:

@@ -65,7 +65,8 @@ class Tally:
             )
         if self.warned:
             warn(
-                f"{self.warned:,} of the {self.rows:,} rows lack a view or are in doubt. Their `warning` column says why."
+                f"{self.warned:,} of the {self.rows:,} rows lack a view or are in doubt. "
+                "Their `warning` column says why."
             )
         if scored and (empty := [name for name, rows in self.empty.items() if rows == self.rows]):
             warn(f"Column {quoted(empty)} is empty in every row, so the predictions are made without it.")

@@ -8,7 +8,7 @@ import pytest
 from PIL import Image
 
 from distclass.images import picture
-from distclass.images.children import Decoder, Order, Request
+from distclass.images.children import Decoder, ImageView, Order, Request
 from distclass.images.decode import decode
 from distclass.images.extractors import describe, get_extractor
 from distclass.images.preview import thumbnail
@@ -72,23 +72,23 @@ def test_a_deflated_file_is_sized_before_it_is_unpacked():
 @pytest.mark.slow
 @pytest.mark.skipif(sys.platform != "linux", reason="the peak is read from /proc")
 def test_the_planned_memory_covers_a_decoders_peak_and_is_near_it():
-    order = Order(describe(get_extractor("texture")), 10**8, 100)
-    decoder, large = Decoder(order.extractor), files(scale=6)
+    view = ImageView("texture", describe(get_extractor("texture")), 270, np.dtype(np.float32))
+    decoder, large = Decoder(Order((view,), 10**8, 100)), files(scale=6)
 
     def status(key):
         with open(f"/proc/{decoder._process.pid}/status") as lines:
             return next(1024 * int(line.split()[1]) for line in lines if line.startswith(key))
 
     try:
-        decoder.answers(Request(order, [FILES["colour"](), FILES["signed"]()], 2**30))  # loads the libraries
+        decoder.answers(Request([(FILES[kind](), [0]) for kind in ("colour", "signed")], 2**30))  # warms it up
         idle = status("VmRSS")
         for kind in ("colour", "turned", "progressive", "signed"):
             content, allowance = large[kind](), 0
             with open(f"/proc/{decoder._process.pid}/clear_refs", "w") as reset:
                 reset.write("5")
-            while (answer := decoder.answers(Request(order, [content], allowance))[0]).needs:
+            while (answer := decoder.answers(Request([(content, [0])], allowance))[0]).needs:
                 allowance = answer.needs
             peak, planned = status("VmHWM") - idle, allowance + len(content)
-            assert answer.error is None and planned / 3 < peak <= planned, kind
+            assert answer.is_measured and planned / 3 < peak <= planned, kind
     finally:
         decoder.stop()

@@ -19,7 +19,7 @@ from tests.compute.nodes import soon
 from tests.inputs.archives.pictures import stored, write_png
 from tests.nightly.nights import toml
 
-ORDER, ROOM = Order({"name": "none is started"}, 1, 1), Room(10**9, threads=8)
+ORDER, ROOM = Order((), 1, 1), Room(10**9, threads=8)
 
 
 @pytest.fixture

@@ -35,8 +35,9 @@ class TableSource(Source):
             )
         if asked_with(self.options) and self.options["model_schema"] is None:
             raise InputError(
-                f"--with adds columns to images or to a store, and {self.name!r} is a table. If it names images, give "
-                "--set images.column=NAME. If it holds features, ingest it, and give --with and --label-file with the store."
+                f"--with adds columns to images or to a store, and {self.name!r} is a table. "
+                "If it names images, give --set images.column=NAME. "
+                "If it holds features, ingest it, and give --with and --label-file with the store."
             )
         super()._check_options()
 
