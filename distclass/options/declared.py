@@ -56,7 +56,7 @@ class Keeping(TypedDict, total=False):
 class Training(TypedDict, total=False):
     """How a model is fitted."""
 
-    members: A[Words | None, Option("A,B", "Some of knn, svm, nb, bn, c45. Default: all.")]
+    members: A[Words | None, Option("A,B", "Some of knn, svm, nb, bn, c45, logistic. Default: all.")]
     fusion: A[Word, Option("RULE", "How the members are fused: learned or bayes.", "learned")]
     classes: A[Values | None, Option("A,B,C", "The order of ordinal classes. Default: sorted.")]
     positive: A[Any, Option("CLASS", "The class that sensitivity is about.")]

@@ -1,0 +1,1 @@
+"""Multinomial regression with a ridge or lasso penalty."""

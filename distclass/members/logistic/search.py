@@ -1,0 +1,124 @@
+"""The search along one penalty's path. All folds move together, so their pooled loss can end a default path."""
+
+from dataclasses import replace
+from typing import NamedTuple
+
+import numpy as np
+
+from distclass.kernels.logistic.loss import Scaling, pieces, probabilities
+from distclass.kernels.logistic.problem import Problem
+from distclass.kernels.moments import Moments
+from distclass.members.protocol import Params, Tuned, accuracy
+
+MOST_SETTINGS = 24  # of a default path
+BATCH_CELLS = 2**18  # folds are solved as one problem up to this many coefficients, or weights
+ROW_SPACE_ROWS = 1500  # beyond this, finding the row space costs more than it saves
+_TOLERANCE, _PHASES = 1e-5, 4
+_CLEARLY_WORSE = 1.02
+_FEW_COLUMNS = 64
+_LEAST_PROBABILITY = 1e-6  # else a class that a fold never saw would decide the search
+
+
+class Searched(NamedTuple):
+    grid: list[Params]  # {params, cv_accuracy, cv_log_loss} for each C, ascending
+    memberships: np.ndarray  # out of fold, of the first with the least loss
+
+
+def moments_of(dense: np.ndarray) -> Moments:
+    return Moments.of(dense, np.zeros(dense.shape[1], np.int64), np.zeros(len(dense), np.int64), 1)
+
+
+def scaling_of(moments: Moments) -> Scaling:
+    return Scaling.of(moments.mean[0], moments.variance[0])
+
+
+def search(
+    dense: np.ndarray,
+    labels: np.ndarray,
+    folds: np.ndarray,
+    class_weights: np.ndarray,
+    penalty: str,
+    given: list[float],
+    beside_ridge: bool,
+) -> Searched:
+    """Try the `given` values of C, or if there are none, a default path for as long as it may gain."""
+    scaling, weights = scaling_of(moments_of(dense)), class_weights[labels].astype(np.float32)
+    rows = scaling.standardise(dense, np.dtype(np.float32))
+    problem = Problem(rows, scaling, labels, len(class_weights), penalty == "lasso")
+    costs = given or _default_costs(problem, weights)
+    if penalty == "ridge" and len(rows) <= min(ROW_SPACE_ROWS, dense.shape[1] / 2):
+        problem = _in_row_space(problem)
+    names = np.unique(folds)
+    together = max(1, BATCH_CELLS // max(len(rows), problem.n_classes * problem.rows.shape[1]))
+    batches = [names[first : first + together] for first in range(0, len(names), together)]
+    points = [problem.origin(weights * (folds != batch[:, None])) for batch in batches]
+    grid: list[Params] = []
+    losses: list[float] = []
+    for cost in costs:
+        memberships = np.empty((len(rows), problem.n_classes))
+        for place, batch in enumerate(batches):
+            trained_on = weights * (folds != batch[:, None])
+            points[place], _ = problem.solve(points[place], trained_on, cost, _TOLERANCE, _PHASES)
+            for fold, model in zip(batch, points[place], strict=True):
+                memberships[folds == fold] = probabilities(problem.rows[folds == fold] @ model.T)
+        given_to_truth = np.maximum(memberships[np.arange(len(rows)), labels], _LEAST_PROBABILITY)
+        losses.append(float(np.average(-np.log(given_to_truth), weights=class_weights[labels])))
+        score = accuracy(labels, memberships.argmax(axis=1), class_weights)
+        grid.append(
+            {"params": {"penalty": penalty, "C": cost}, "cv_accuracy": score, "cv_log_loss": losses[-1]}
+        )
+        if np.argmin(losses) == len(losses) - 1:
+            best = memberships
+        leaves_it_to_ridge = problem.is_lasso and beside_ridge and _keeps_most(points[0])
+        if not given and (leaves_it_to_ridge or _is_rising(losses)):
+            break
+    return Searched(grid, best)
+
+
+def choose(searches: list[Searched]) -> Tuned:
+    entries = [(entry, found.memberships) for found in searches for entry in found.grid]
+    best, memberships = min(entries, key=lambda pair: pair[0]["cv_log_loss"])
+    return Tuned(best["params"], best["cv_accuracy"], memberships, [entry for entry, _ in entries])
+
+
+def _default_costs(problem: Problem, weights: np.ndarray) -> list[float]:
+    """From a C that leaves next to no model, to one that hardly holds back the narrowest column."""
+    deviation = problem.scaling.deviation
+    if not deviation.any():
+        return [1.0]
+    narrowest = deviation[deviation > 0].min()
+    if problem.is_lasso:
+        slopes = problem.loss(problem.origin(weights[None]), weights[None]).gradient[0, :, :-1]
+        first = 1 / max(float(np.abs(slopes * deviation).max()), narrowest)
+        last, a_decade = 100 / narrowest, 6
+    else:
+        first = 3 / (float(weights.sum()) * (deviation**2).sum())
+        last, a_decade = 1000 / narrowest**2, 2
+    ends = np.round(a_decade * np.log10([first, last]))
+    exponents = np.linspace(ends[0], ends[1], min(MOST_SETTINGS, int(ends[1] - ends[0]) + 1)) / a_decade
+    return [float(f"{10**exponent:.2g}") for exponent in exponents]
+
+
+def _is_rising(losses: list[float]) -> bool:
+    """A flat loss ends no path: correlated columns may hide their signal in directions that a higher C reaches."""
+    least = min(losses)
+    return len(losses) > 2 and losses[-1] > losses[-2] > least and losses[-1] > _CLEARLY_WORSE * least
+
+
+def _keeps_most(point: np.ndarray) -> bool:
+    """A lasso that keeps most of many columns is slow, and no longer selects."""
+    return bool(point.any(axis=1).sum(axis=1).mean() > max(_FEW_COLUMNS, point.shape[2] / 2))
+
+
+def _in_row_space(problem: Problem) -> Problem:
+    """The same ridge on the principal components, of which there are no more than rows."""
+    rows, deviation = problem.rows[:, :-1], problem.scaling.deviation
+    gram = np.zeros((len(rows), len(rows)))
+    for piece in pieces(len(deviation), len(rows)):
+        columns = rows[:, piece] * deviation[piece]
+        gram += columns @ columns.T
+    values, vectors = np.linalg.eigh(gram)
+    real = values > 1e-14 * values[-1]
+    components = np.column_stack([vectors[:, real] * np.sqrt(len(rows)), np.ones(len(rows))])
+    scaling = Scaling.of(np.zeros(real.sum()), values[real] / len(rows))
+    return replace(problem, rows=components.astype(np.float32), scaling=scaling, is_correlated=False)
