@@ -1,9 +1,31 @@
 """What the extractors that run a neural network share."""
 
+import hashlib
+import os
 from abc import abstractmethod
 from dataclasses import dataclass
+from functools import cached_property
+from importlib.util import find_spec
+from typing import Annotated, Any
 
+import numpy as np
+from numpy.typing import NDArray
+from pydantic import BeforeValidator, Field
+
+from distclass.errors import InputError, missing_extra
 from distclass.images.extractors.base import Extractor
+from distclass.images.geometry import resizing_bytes
+from distclass.images.picture import AnyPixels, Shape
+from distclass.images.runtime import Feed, features, open_session
+
+Source = Annotated[
+    str,
+    Field(min_length=1, coerce_numbers_to_str=True),
+    BeforeValidator(lambda given: os.fspath(given) if isinstance(given, os.PathLike) else given),
+]
+Side = Annotated[int, Field(ge=1, le=4096)]
+
+_RUNTIME_BYTES = 64 << 20  # onnxruntime itself
 
 
 @dataclass(frozen=True)
@@ -13,6 +35,7 @@ class Network:
     digest: str  # SHA-256
     outputs: list[tuple[str, int]]  # the name and the width of each
     memory: int  # the most bytes that a process needs to load and run it
+    side: int  # the longer side of the pictures that it takes
 
 
 class NetworkExtractor(Extractor):
@@ -26,4 +49,31 @@ class NetworkExtractor(Extractor):
 
     def load(self, content: bytes) -> None:
         """Prepare to run what `fetch` gave, on the calling thread alone."""
-        raise NotImplementedError
+        self._require("onnxruntime")
+        self._session = open_session(content)
+        self._feed = Feed.of(self._session)
+
+    @cached_property
+    def feature_names(self) -> list[str]:
+        return [f"{name}_{index}" for name, width in self.network.outputs for index in range(width)]
+
+    def compute(self, pixels: AnyPixels) -> NDArray[Any]:
+        return np.concatenate(list(features(self._session, self._feed, pixels).values()))
+
+    def _working_bytes(self, shape: Shape) -> int:
+        side = self.network.side
+        return resizing_bytes(shape, side) + 4 * 12 * side**2  # and four copies in colour
+
+    def _require(self, *modules: str) -> None:
+        if not all(map(find_spec, modules)):
+            raise InputError(missing_extra(f"The {self.name} extractor", "network"))
+
+    def _record(
+        self, content: bytes, feed: Feed, outputs: list[tuple[str, int]], weights: int, running: int
+    ) -> None:
+        """Set `network`, given the bytes of the weights as float32 and those of one run's activations."""
+        # Loading holds the file and its parsed form, and the weights both plain and packed for multiplying.
+        memory = _RUNTIME_BYTES + 2 * len(content) + 2 * weights + running
+        self.network = Network(
+            hashlib.sha256(content).hexdigest(), outputs, memory, max(feed.height, feed.width)
+        )

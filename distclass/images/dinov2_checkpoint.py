@@ -1,0 +1,181 @@
+"""Read and check a DINOv2 as `transformers` saves it: its configuration, preprocessing and safetensors."""
+
+from collections.abc import Iterator
+from contextlib import contextmanager
+from pathlib import Path
+from typing import Annotated, Any, Literal, TypeVar
+
+import numpy as np
+import onnx  # noqa: F401 (it teaches numpy bfloat16)
+from numpy.typing import NDArray
+from pydantic import BaseModel, Field, FiniteFloat, NonNegativeInt, PositiveInt, ValidationError
+from safetensors import SafetensorError, safe_open
+
+from distclass.errors import InputError
+from distclass.images.hub import Repository
+from distclass.images.runtime import Feed, require_size
+
+_Json = TypeVar("_Json", bound=BaseModel)
+_Spread = Annotated[FiniteFloat, Field(gt=0)]
+_ARCHITECTURES = ("dinov2", "dinov2_with_registers")  # also the prefixes of the weights under a classifier
+_AGAIN = "Copy or download it again; for a hub name, delete it from the cache first."
+
+
+class _Architecture(BaseModel):
+    model_type: str | None = None
+
+
+class Config(BaseModel):
+    """What matters of config.json, with the defaults that `transformers` assumes."""
+
+    hidden_size: PositiveInt = 768
+    num_hidden_layers: PositiveInt = 12
+    num_attention_heads: PositiveInt = 12
+    mlp_ratio: _Spread = 4
+    hidden_act: Literal["gelu", "silu"] = "gelu"
+    layer_norm_eps: _Spread = 1e-6
+    patch_size: PositiveInt = 14
+    num_channels: Literal[1, 3] = 3
+    qkv_bias: bool = True
+    use_swiglu_ffn: bool = False
+    num_register_tokens: NonNegativeInt = 0
+
+    @property
+    def mlp_width(self) -> int:
+        width = int(self.hidden_size * self.mlp_ratio)
+        return -(-(2 * width // 3) // 8) * 8 if self.use_swiglu_ffn else width
+
+
+class _RegistersConfig(Config):
+    patch_size: PositiveInt = 16
+    num_register_tokens: NonNegativeInt = 4
+
+
+class _Preprocessing(BaseModel):
+    do_normalize: bool = True
+    image_mean: FiniteFloat | list[FiniteFloat] | None = None
+    image_std: _Spread | list[_Spread] | None = None
+
+
+class _Index(BaseModel):
+    weight_map: dict[str, Annotated[str, Field(pattern=r"^[^/\\]+$")]]
+
+
+class Checkpoint:
+    """All that the configuration decides is checked before the weights are downloaded."""
+
+    def __init__(self, name: str, size: int) -> None:
+        self._repository = Repository("dinov2.model", name)
+        self.title = self._repository.title
+        self.config = self._read_config()
+        patch = self.config.patch_size
+        if size % patch:
+            nearest = " or ".join(
+                str(side) for side in (size // patch * patch, (size // patch + 1) * patch) if side
+            )
+            raise InputError(
+                f"dinov2.size cannot be {size}: it should be a multiple of {patch}, such as {nearest}."
+            )
+        self.feed = self._read_feed(size)
+        self._stored: dict[str, tuple[Any, str]] = {}
+        for file in self._weight_files():
+            with _reading(file):
+                opened = safe_open(file, "np")
+            for key in opened.keys():  # noqa: SIM118 (it is no mapping)
+                prefix, _, rest = key.partition(".")
+                self._stored[rest if prefix in _ARCHITECTURES else key] = opened, key
+
+    def weight(self, name: str, *shape: int | None) -> NDArray[np.float32]:
+        """Read a weight, which must have this shape. None stands for any length."""
+        advice = "Give config.json and the weights of one DINOv2, as `save_pretrained` writes them."
+        if name not in self._stored:
+            raise InputError(f"{self.title} lacks the weight {name!r}. {advice}")
+        opened, key = self._stored[name]
+        stored = opened.get_slice(key)
+        found = tuple(stored.get_shape())
+        if len(found) != len(shape) or any(
+            due not in (None, it) for due, it in zip(shape, found, strict=True)
+        ):
+            raise InputError(f"{self.title} has {name!r} in the shape {found}, not {shape}. {advice}")
+        if stored.get_dtype() not in ("F64", "F32", "F16", "BF16"):
+            raise InputError(f"{self.title} is quantised to {stored.get_dtype()}. Give the original weights.")
+        values = opened.get_tensor(key).astype(np.float32, copy=False)
+        if not np.isfinite(values).all():
+            raise InputError(f"{self.title} has NaN or infinite values in {name!r}. {_AGAIN}")
+        return values
+
+    def _read_config(self) -> Config:
+        if (file := self._repository.find("config.json")) is None:
+            raise InputError(
+                f"{self.title} has no config.json. Give a DINOv2 as `save_pretrained` writes it."
+            )
+        if (kind := _parsed(file, _Architecture).model_type) not in _ARCHITECTURES:
+            raise InputError(
+                f"{self.title} is no DINOv2 in the format of transformers: its model_type is {kind!r}. "
+                "Export it to ONNX, and use --extractor onnx."
+            )
+        self.has_registers = kind != "dinov2"
+        config = _parsed(file, _RegistersConfig if self.has_registers else Config)
+        width, heads = config.hidden_size, config.num_attention_heads
+        if width % heads:
+            raise InputError(
+                f"{str(file)!r} has {heads} heads, which do not divide the width of {width}. {_AGAIN}"
+            )
+        a_block = width * (4 * width + (2 + config.use_swiglu_ffn) * config.mlp_width)
+        require_size(self.title, 4 * a_block * config.num_hidden_layers)
+        return config
+
+    def _read_feed(self, size: int) -> Feed:
+        file, channels = self._repository.find("preprocessor_config.json"), self.config.num_channels
+        given = _parsed(file, _Preprocessing) if file else _Preprocessing()
+        if not given.do_normalize:
+            given = _Preprocessing(image_mean=0, image_std=1)
+
+        def per_channel(values: float | list[float] | None, imagenet: list[float]) -> list[float]:
+            listed = np.ravel(imagenet if values is None else values).tolist()
+            if len(listed) not in (1, 3):
+                raise InputError(
+                    f"{str(file)!r} should have one or three means and deviations, not {listed}."
+                )
+            return listed if len(listed) == channels else [float(np.mean(listed))] * channels
+
+        mean = per_channel(given.image_mean, [0.485, 0.456, 0.406])
+        return Feed("pixels", size, size, mean, per_channel(given.image_std, [0.229, 0.224, 0.225]))
+
+    def _weight_files(self) -> Iterator[Path]:
+        file = self._repository.find("model.safetensors", "model.safetensors.index.json")
+        if file is None:
+            raise InputError(
+                f"{self.title} has no model.safetensors. Pickled weights, such as pytorch_model.bin, can run code "
+                "and are never read. If you trust them, convert them with transformers, "
+                "`AutoModel.from_pretrained(NAME).save_pretrained(FOLDER)`, and give that folder."
+            )
+        if file.suffix != ".json":
+            yield file
+            return
+        for name in sorted(set(_parsed(file, _Index).weight_map.values())):
+            if (shard := self._repository.find(name)) is None:
+                raise InputError(f"{self.title} lacks {name!r}, which its index lists. {_AGAIN}")
+            yield shard
+
+
+@contextmanager
+def _reading(file: Path) -> Iterator[None]:
+    try:
+        yield
+    except (OSError, SafetensorError) as error:
+        raise InputError(f"{str(file)!r} cannot be read: {error}. {_AGAIN}") from None
+
+
+def _parsed(file: Path, kind: type[_Json]) -> _Json:
+    try:
+        with _reading(file):
+            return kind.model_validate_json(file.read_bytes())
+    except ValidationError as error:
+        problem = error.errors()[0]
+        if not problem["loc"]:
+            raise InputError(f"{str(file)!r} cannot be read: {problem['msg']}. {_AGAIN}") from None
+        raise InputError(
+            f"{str(file)!r} has an unusable {problem['loc'][0]}: {problem['msg']}. "
+            "Correct it, or export the network to ONNX and use --extractor onnx."
+        ) from None

@@ -1,0 +1,172 @@
+"""Build the ONNX graph of a DINOv2 for one picture of one size, with its pooling.
+
+The file's digest is recorded, so its bytes must not depend on the machine: no weight passes through BLAS.
+"""
+
+import math
+from typing import Any
+
+import numpy as np
+from numpy.typing import NDArray
+from onnx import GraphProto, ModelProto, TensorProto, helper, numpy_helper
+
+from distclass.errors import InputError
+from distclass.images.dinov2_checkpoint import Checkpoint
+from distclass.images.runtime import require_size
+
+Array = NDArray[Any]
+
+
+def build(checkpoint: Checkpoint) -> ModelProto:
+    model = ModelProto(ir_version=9, opset_import=[helper.make_opsetid("", 20)])
+    _Builder(checkpoint, model.graph).add_all()
+    return model
+
+
+def running_bytes(checkpoint: Checkpoint) -> int:
+    """Bound the activations: some copies of a block's attention, and of its tokens at their widest."""
+    config = checkpoint.config
+    tokens = 1 + config.num_register_tokens + (checkpoint.feed.height // config.patch_size) ** 2
+    return 4 * tokens * (4 * config.num_attention_heads * tokens + 8 * config.mlp_width)
+
+
+class _Builder:
+    """Tokens are a matrix, tokens x width, with the class token and any registers first."""
+
+    def __init__(self, checkpoint: Checkpoint, graph: GraphProto) -> None:
+        self.checkpoint, self.graph = checkpoint, graph
+        self.config, self.weight = checkpoint.config, checkpoint.weight
+        self.width = self.config.hidden_size
+        self.grid = checkpoint.feed.height // self.config.patch_size
+        self.size = 0
+
+    def add_all(self) -> None:
+        feed, blocks = self.checkpoint.feed, self.config.num_hidden_layers
+        shape = 1, self.config.num_channels, feed.height, feed.width
+        self.graph.name = "dinov2"
+        self.graph.input.append(helper.make_tensor_value_info(feed.name, TensorProto.FLOAT, shape))
+        tokens, pooled = self.embedded(feed.name), {}
+        quarters = {-(-blocks * quarter // 4) for quarter in (1, 2, 3, 4)}
+        for block in range(blocks):
+            name = f"encoder.layer.{block}"
+            tokens = self.node("Add", tokens, self.attention(name, self.normalised(f"{name}.norm1", tokens)))
+            tokens = self.node("Add", tokens, self.mlp(name, self.normalised(f"{name}.norm2", tokens)))
+            if block + 1 in quarters:
+                final = self.normalised("layernorm", tokens)
+                pooled[f"block{block + 1}_mean"], pooled[f"block{block + 1}_std"] = self.moments(final)
+        for name, vector in ({"class": self.node("Gather", final, [0])} | pooled).items():
+            self.graph.node.add(op_type="Identity", input=[vector], output=[name])
+            self.graph.output.append(helper.make_tensor_value_info(name, TensorProto.FLOAT, (1, self.width)))
+
+    def node(self, kind: str, *inputs: str | Array | list[int], **attributes: Any) -> str:
+        """Add an operation, and give its result's name. Arrays and lists among the inputs become constants."""
+        result = f"{kind}{len(self.graph.node)}"
+        names = [it if isinstance(it, str) else self.constant(it) for it in inputs]
+        self.graph.node.append(helper.make_node(kind, names, [result], **attributes))
+        return result
+
+    def constant(self, given: Array | list[int]) -> str:
+        values = np.asarray(given, np.int64 if isinstance(given, list) else np.float32)
+        self.size += values.nbytes
+        require_size(self.checkpoint.title, self.size)
+        name = f"constant{len(self.graph.initializer)}"
+        self.graph.initializer.append(numpy_helper.from_array(values, name))
+        return name
+
+    def layer(self, name: str, outputs: int, inputs: int, has_bias: bool = True) -> Array:
+        """Read a linear layer as one matrix: a row an output, with the bias as the last column."""
+        bias = self.weight(f"{name}.bias", outputs) if has_bias else np.zeros(outputs, np.float32)
+        return np.column_stack([self.weight(f"{name}.weight", outputs, inputs), bias])
+
+    def linear(self, tokens: str, layer: Array) -> str:
+        return self.node("Gemm", tokens, layer[:, :-1], layer[:, -1], transB=1)
+
+    def scaled(self, name: str, layer: Array) -> Array:
+        """Fold a LayerScale into the layer before it."""
+        return layer * self.weight(f"{name}.lambda1", self.width)[:, None]
+
+    def normalised(self, name: str, tokens: str) -> str:
+        scale, bias = (self.weight(f"{name}.{part}", self.width) for part in ("weight", "bias"))
+        return self.node("LayerNormalization", tokens, scale, bias, epsilon=self.config.layer_norm_eps)
+
+    def embedded(self, pixels: str) -> str:
+        patch, channels, grid, width = self.config.patch_size, self.config.num_channels, self.grid, self.width
+        name = "embeddings.patch_embeddings.projection"
+        projection = self.weight(f"{name}.weight", width, channels, patch, patch).reshape(width, -1)
+        positions = self.weight("embeddings.position_embeddings", 1, None, width)[0]
+        side = math.isqrt(max(1, len(positions) - 1))
+        if len(positions) != 1 + side**2:
+            raise InputError(
+                f"{self.checkpoint.title} was not trained on squares. Export it to ONNX, and use --extractor onnx."
+            )
+        places = positions[1:].reshape(side, side, width)
+        for _ in range(2):
+            places = _resampled(places.swapaxes(0, 1), grid, self.checkpoint.has_registers)
+        offsets = places.reshape(-1, width) + self.weight(f"{name}.bias", width)
+        first = [self.weight("embeddings.cls_token", 1, 1, width)[0] + positions[0]]
+        if self.checkpoint.has_registers:
+            first += [self.weight("embeddings.register_tokens", 1, self.config.num_register_tokens, width)[0]]
+        patches = self.node("Reshape", pixels, [channels, grid, patch, grid, patch])
+        patches = self.node("Reshape", self.node("Transpose", patches, perm=[1, 3, 0, 2, 4]), [grid**2, -1])
+        return self.node("Concat", *first, self.node("Gemm", patches, projection, offsets, transB=1), axis=0)
+
+    def attention(self, block: str, tokens: str) -> str:
+        width, heads = self.width, self.config.num_attention_heads
+        query, key, value = (
+            self.layer(f"{block}.attention.attention.{part}", width, width, self.config.qkv_bias)
+            for part in ("query", "key", "value")
+        )
+        joined = self.linear(tokens, np.vstack([query / math.sqrt(width // heads), key, value]))
+        joined = self.node("Transpose", self.node("Reshape", joined, [0, 3 * heads, -1]), perm=[1, 0, 2])
+        queries, keys, values = (
+            self.node("Slice", joined, [at * heads], [(at + 1) * heads]) for at in range(3)
+        )
+        scores = self.node("MatMul", queries, self.node("Transpose", keys, perm=[0, 2, 1]))
+        mixed = self.node("MatMul", self.node("Softmax", scores), values)
+        mixed = self.node("Reshape", self.node("Transpose", mixed, perm=[1, 0, 2]), [-1, width])
+        output = self.layer(f"{block}.attention.output.dense", width, width)
+        return self.linear(mixed, self.scaled(f"{block}.layer_scale1", output))
+
+    def mlp(self, block: str, tokens: str) -> str:
+        width, inner = self.width, self.config.mlp_width
+        if self.config.use_swiglu_ffn:
+            both = self.layer(f"{block}.mlp.weights_in", 2 * inner, width)
+            gate, hidden = self.linear(tokens, both[:inner]), self.linear(tokens, both[inner:])
+            hidden = self.node("Mul", self.silu(gate), hidden)
+            output = self.layer(f"{block}.mlp.weights_out", width, inner)
+        else:
+            hidden = self.linear(tokens, self.layer(f"{block}.mlp.fc1", inner, width))
+            hidden = self.node("Gelu", hidden) if self.config.hidden_act == "gelu" else self.silu(hidden)
+            output = self.layer(f"{block}.mlp.fc2", width, inner)
+        return self.linear(hidden, self.scaled(f"{block}.layer_scale2", output))
+
+    def silu(self, values: str) -> str:
+        return self.node("Mul", values, self.node("Sigmoid", values))
+
+    def moments(self, tokens: str) -> tuple[str, str]:
+        """Give the mean and the standard deviation of the patches' tokens."""
+        first = 1 + self.config.num_register_tokens
+        patches = self.node("Slice", tokens, [first], [first + self.grid**2])
+        mean = self.node("ReduceMean", patches, [0])
+        apart = self.node("Sub", patches, mean)
+        return mean, self.node("Sqrt", self.node("ReduceMean", self.node("Mul", apart, apart), [0]))
+
+
+def _resampled(values: Array, length: int, antialias: bool) -> Array:
+    """Resize along the first axis, as torch's bicubic `interpolate` does without aligned corners."""
+    scale, last = len(values) / length, len(values) - 1
+    stretch, a = (max(scale, 1), -0.5) if antialias else (1, -0.75)
+    centres = (np.arange(length) + 0.5) * scale - 0.5
+    result, total = np.zeros((length, *values.shape[1:])), np.zeros(length)
+    reach = math.ceil(2 * stretch)
+    for step in range(1 - reach, reach + 1):
+        sources = np.floor(centres).astype(int) + step
+        x = np.abs(sources - centres) / stretch
+        weights = np.where(x < 1, ((a + 2) * x - (a + 3)) * x * x + 1, a * (((x - 5) * x + 8) * x - 4)) * (
+            x < 2
+        )
+        if antialias:  # it leaves out what lies past the edge; the other repeats the edge
+            weights *= (sources >= 0) & (sources <= last)
+        result += weights[:, None, None] * values[sources.clip(0, last)]
+        total += weights
+    return result / total[:, None, None]

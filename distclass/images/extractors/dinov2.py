@@ -1,0 +1,28 @@
+"""A frozen DINOv2, pooled at four depths."""
+
+from distclass.images.extractors.base import Settings
+from distclass.images.extractors.network import NetworkExtractor, Side, Source
+from distclass.images.runtime import serialised
+
+
+class Dinov2Settings(Settings):
+    model: Source = "facebook/dinov2-small"
+    size: Side = 224
+
+
+class Dinov2Extractor(NetworkExtractor):
+    name = "dinov2"
+    version = 1
+    settings_type = Dinov2Settings
+
+    def fetch(self) -> bytes:
+        self._require("huggingface_hub", "onnx", "onnxruntime", "safetensors")
+        from distclass.images.dinov2_checkpoint import Checkpoint
+        from distclass.images.dinov2_graph import build, running_bytes
+
+        checkpoint = Checkpoint(self.settings["model"], self.settings["size"])
+        model, config, feed = build(checkpoint), checkpoint.config, checkpoint.feed
+        content = serialised(model, feed)
+        outputs = [(output.name, config.hidden_size) for output in model.graph.output]
+        self._record(content, feed, outputs, len(content), running_bytes(checkpoint))
+        return content

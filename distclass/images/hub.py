@@ -1,0 +1,89 @@
+"""Find the files of a published network: in a folder, in the Hugging Face hub's cache, or on the hub."""
+
+import io
+from contextlib import suppress
+from pathlib import Path
+from typing import Any
+
+import huggingface_hub as hub
+from huggingface_hub import constants, errors
+from huggingface_hub.utils import tqdm, validate_repo_id
+
+from distclass import messages
+from distclass.errors import DistclassError, InputError
+
+
+class Repository:
+    """`setting` is the key by which the user gave `name`, for messages."""
+
+    def __init__(self, setting: str, name: str) -> None:
+        self._setting, self._name, self.title = setting, name, f"{setting} {name!r}"
+        path = Path(name).expanduser()
+        self._folder = path if path.is_dir() else None
+        if path.is_file():
+            raise InputError(
+                f"{self.title} is a file. Give the folder that holds config.json and the weights."
+            )
+        if self._folder is None:
+            try:
+                validate_repo_id(name)
+            except errors.HFValidationError:
+                raise InputError(
+                    f"{self.title} is neither a folder nor a hub name of the form owner/network. Check the path."
+                ) from None
+
+    def find(self, *files: str) -> Path | None:
+        """Give one of these files, if there is any. The hub is asked only what its cache cannot tell."""
+        if self._folder is not None:
+            return next((self._folder / file for file in files if (self._folder / file).is_file()), None)
+        cached = {file: hub.try_to_load_from_cache(self._name, file) for file in files}
+        for path in cached.values():
+            if isinstance(path, str):
+                return Path(path)
+        unknown = (file for file in files if cached[file] is None)  # the others are known to be absent
+        return next(filter(None, map(self._download, unknown)), None)
+
+    def _download(self, file: str) -> Path | None:
+        try:
+            size = None
+            # This fails at once where the download would retry for minutes. Only the download caches an absence.
+            with suppress(errors.RemoteEntryNotFoundError):
+                url = hub.hf_hub_url(self._name, file)
+                size = hub.get_hf_file_metadata(url, timeout=constants.HF_HUB_ETAG_TIMEOUT).size
+            step = (
+                None
+                if file.endswith(".json") or not size
+                else f"Downloading {self._name} ({size / 1e6:,.0f} MB)"
+            )
+            with messages.progress(step, size) as advance:
+                return Path(hub.hf_hub_download(self._name, file, tqdm_class=_reporting_to(advance)))
+        except errors.RemoteEntryNotFoundError:
+            return None
+        except errors.GatedRepoError:
+            raise InputError(
+                f"{self.title} is gated. Accept its terms on its page at the hub, and set HF_TOKEN to your token."
+            ) from None
+        except errors.RepositoryNotFoundError:
+            raise InputError(
+                f"{self.title} is neither a folder nor a network that the hub knows. "
+                "Check the spelling. For a private network, set HF_TOKEN to your token."
+            ) from None
+        except Exception as error:  # the hub's releases differ in their HTTP library, and so in its errors
+            reason = " ".join(str(error).split())[:200].rstrip(".") or type(error).__name__
+            raise DistclassError(
+                f"{self.title} is no folder, and its {file} cannot be fetched from the hub: {reason}. "
+                f"Check the name and the connection, or run `hf download {self._name} --local-dir FOLDER` "
+                f"on another machine and set {self._setting} to a copy of that folder."
+            ) from error
+
+
+def _reporting_to(advance: messages.Advance) -> type[tqdm]:
+    class Bar(tqdm):
+        def __init__(self, *arguments: Any, **options: Any) -> None:
+            super().__init__(*arguments, **options | {"disable": True, "file": io.StringIO()})
+            advance(options.get("initial", 0))
+
+        def update(self, n: float | None = 1) -> None:
+            advance(int(n or 0))
+
+    return Bar

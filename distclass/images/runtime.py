@@ -1,0 +1,102 @@
+"""Run an ONNX file on a picture. The file's own metadata say how the picture is fed to it."""
+
+import json
+import os
+from dataclasses import asdict, dataclass
+from typing import TYPE_CHECKING, Any
+
+import numpy as np
+from numpy.typing import NDArray
+
+from distclass.errors import InputError
+from distclass.images.geometry import as_colour, as_grey, resized
+from distclass.images.picture import AnyPixels
+
+if TYPE_CHECKING:
+    from onnx import ModelProto
+
+_MOST_BYTES = 2**31 - 2**20  # protobuf's limit, less room for what is not weights
+_METADATA_KEY = "distclass.feed"
+
+
+@dataclass(frozen=True)
+class Feed:
+    """How a picture becomes a network's input."""
+
+    name: str
+    height: int
+    width: int
+    mean: list[float]  # one a channel
+    std: list[float]
+    channels_last: bool = False
+    batch: int = 1  # a fixed batch is filled with copies, so that no picture affects another
+    dtype: str = "float32"
+
+    @classmethod
+    def of(cls, session: Any) -> "Feed":
+        return cls(**json.loads(session.get_modelmeta().custom_metadata_map[_METADATA_KEY]))
+
+    def tensor(self, pixels: AnyPixels) -> NDArray[Any]:
+        small = resized(pixels, (self.height, self.width))
+        values: NDArray[Any] = as_colour(small) if len(self.mean) == 3 else as_grey(small)[..., None]
+        values = (values - np.array(self.mean, np.float32)) / np.array(self.std, np.float32)
+        if self.dtype == "uint8":
+            values = np.rint(255 * values)
+        values = values if self.channels_last else values.transpose(2, 0, 1)
+        return np.ascontiguousarray(np.broadcast_to(values, (self.batch, *values.shape)), self.dtype)
+
+
+def require_size(what: str, size: int) -> None:
+    if size > _MOST_BYTES:
+        raise InputError(
+            f"{what} takes {size / 1e9:.1f} GB or more, and one ONNX file holds at most 2 GB. "
+            "Choose a smaller network."
+        )
+
+
+def serialised(model: "ModelProto", feed: Feed) -> bytes:
+    del model.metadata_props[:]
+    model.metadata_props.add(key=_METADATA_KEY, value=json.dumps(asdict(feed)))
+    return model.SerializeToString(deterministic=True)
+
+
+def open_session(content: bytes) -> Any:
+    """Load a network to run silently, on the calling thread alone."""
+    os.environ["ORT_DISABLE_TELEMETRY"] = "1"  # else onnxruntime reports to its makers from the import on
+    import onnxruntime
+
+    onnxruntime.set_default_logger_severity(4)
+    options = onnxruntime.SessionOptions()
+    options.log_severity_level = 4
+    options.intra_op_num_threads = options.inter_op_num_threads = 1  # so there is no pool that could spin
+    options.add_session_config_entry("session.load_model_format", "ONNX")
+    # The fallback would print to stdout, and then try the same again.
+    return onnxruntime.InferenceSession(content, options, ["CPUExecutionProvider"], enable_fallback=False)
+
+
+def features(session: Any, feed: Feed, pixels: AnyPixels) -> dict[str, NDArray[Any]]:
+    """Run the network on one picture, and pool its outputs into named vectors."""
+    vectors: dict[str, NDArray[Any]] = {}
+    for output, values in zip(
+        session.get_outputs(), session.run(None, {feed.name: feed.tensor(pixels)}), strict=True
+    ):
+        values = values[0] if values.shape[:1] == (feed.batch,) else values
+        vectors |= _pooled(output.name, values.astype(np.float64), feed)
+    return vectors
+
+
+def _pooled(name: str, values: NDArray[Any], feed: Feed) -> dict[str, NDArray[Any]]:
+    if values.size == 0 or values.size == max(values.shape, default=1):
+        return {name: values.ravel()}
+    if values.ndim == 2:  # tokens, of which the first is usually the class token
+        return {f"{name}.first": values[0], f"{name}.mean": values.mean(axis=0)}
+    channels = np.moveaxis(values, -1, 0) if _has_channels_last(values.shape, feed) else values
+    return {f"{name}.mean": channels.reshape(len(channels), -1).mean(axis=1)}
+
+
+def _has_channels_last(shape: tuple[int, ...], feed: Feed) -> bool:
+    """A map need not be laid out as the input is. Its rows and columns have the picture's proportions."""
+    as_last, as_first = (
+        abs(np.log(rows * feed.width / (columns * feed.height))) for rows, columns in (shape[:2], shape[-2:])
+    )
+    return feed.channels_last if as_last == as_first else as_last < as_first
