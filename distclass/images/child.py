@@ -42,7 +42,7 @@ class _Views:
         made: dict[str, Extractor] = {}
         for place, view in enumerate(order.views):
             if (name := view.description["name"]) not in made:
-                made[name] = restore(view.description, view.pickled and _unpickled(view))
+                made[name] = restore(view.description, _unpickled(view))
                 if isinstance(network := made[name], NetworkExtractor):
                     network.load(networks[network.network.digest])
             self.extractors.append(made[name])
@@ -107,7 +107,7 @@ def main() -> None:
 
 def _unpickled(view: ImageView) -> Any:
     try:
-        return pickle.loads(view.pickled or b"")
+        return view.pickled and pickle.loads(view.pickled)
     except Exception as error:
         raise InputError(
             f"The {view.name} extractor cannot be loaded on a worker ({error}). Install what it imports on every node."

@@ -141,8 +141,8 @@ def _prepare(runner: Runner, cases: Cases, recipe: Recipe) -> dict[str, Prepared
             raise InputError(
                 f"No training row has a value in the view {name!r}. Leave it out of --extractor or --with."
             )
-        levels, scale = np.array(own.schema.levels, np.int64), recipe.general.scale
-        scale = suitable_scale(found, levels) if scale == "auto" else scale
+        levels, asked = np.array(own.schema.levels, np.int64), recipe.general.scale
+        scale = suitable_scale(found, levels) if asked == "auto" else asked
         prepared[name] = Prepared(
             own, Preprocessor.fit(found, int(present.sum()), own.schema, scale), scale, present
         )
@@ -158,7 +158,7 @@ def training_graph(
     sampled, folds = _tuning_rows(cases, recipe, widest.dense.row_bytes)
     views = {name: _view_rows(wholes[name], view.present, sampled, folds) for name, view in prepared.items()}
     sample, mass = replace(widest.select(sampled), folds=folds), cases.counts * widest.class_weights
-    prior, answers, fits = mass / mass.sum(), {}, {}
+    prior, answers, fits = mass / mass.sum(), {}, dict[str, Node]()
     for name, member in members.items():
         own, present = views[view_of(name)], prepared[view_of(name)].present
         tuned = answers[name] = member.tune(graph, own.sample)

@@ -80,7 +80,9 @@ def test_the_planned_memory_covers_a_decoders_peak_and_is_near_it():
             return next(1024 * int(line.split()[1]) for line in lines if line.startswith(key))
 
     try:
-        decoder.answers(Request([(FILES[kind](), [0]) for kind in ("colour", "signed")], 2**30))  # warms it up
+        decoder.answers(
+            Request([(FILES[kind](), [0]) for kind in ("colour", "signed")], 2**30)
+        )  # warms it up
         idle = status("VmRSS")
         for kind in ("colour", "turned", "progressive", "signed"):
             content, allowance = large[kind](), 0

@@ -25,7 +25,9 @@ def scans(tmp_path_factory, client):
     folder = tmp_path_factory.mktemp("scans")
     write_scans(folder, spoilt=SPOILT)
     options = {"label_file": folder / "sheet.csv", "extractor": [Logged(), Fussy()], "client": client}
-    with pytest.warns(DistclassWarning, match="3 of the 48 images lack a view.*'04.png'.*lower half is spoilt"):
+    with pytest.warns(
+        DistclassWarning, match="3 of the 48 images lack a view.*'04.png'.*lower half is spoilt"
+    ):
         result = distclass.ingest(folder / "images", folder / "store", **options)
     assert result["failed"] == 0 and result["views"] == {"upper": {"features": 2}, "lower": {"features": 2}}
     distclass.train(folder / "store", folder / "model", client=client, **QUICK)
@@ -34,9 +36,16 @@ def scans(tmp_path_factory, client):
 
 def test_views_lie_side_by_side_and_a_row_says_which_failed(scans):
     rows = stored(scans / "store")
-    assert distclass.inspect(scans / "store")["columns"] == ["upper.mean", "upper.spread", "lower.mean", "lower.spread"]
+    assert distclass.inspect(scans / "store")["columns"] == [
+        "upper.mean",
+        "upper.spread",
+        "lower.mean",
+        "lower.spread",
+    ]
     assert np.isnan(rows["04.png"]["X"]).tolist() == [False, False, True, True]
-    assert rows["04.png"]["warning"] == "The view 'lower' failed, so it is left out: The lower half is spoilt."
+    assert (
+        rows["04.png"]["warning"] == "The view 'lower' failed, so it is left out: The lower half is spoilt."
+    )
     assert sum(row["warning"] is not None for row in rows.values()) == 3
     assert all(row["error"] is None for row in rows.values())
 
@@ -73,7 +82,7 @@ def test_nearest_names_only_cases_that_have_the_view(scans, client, tmp_path):
     assert list(result["members"]) == ["upper.nb", "lower.knn"]
     assert found["nearest"].isna().equals(found["warning"].notna())
     assert all(near[0] == name for name, near in found["nearest"].dropna().items())
-    with pytest.raises(InputError, match="no view 'uper'. Did you mean 'upper'"):
+    with pytest.raises(InputError, match=r"no view 'uper'. Did you mean 'upper'"):
         distclass.train(scans / "store", tmp_path / "other", members="uper.nb", client=client)
 
 
@@ -81,7 +90,9 @@ def test_a_sample_for_tuning_and_a_class_that_lacks_a_view_wholly(client, tmp_pa
     write_scans(tmp_path, spoilt=range(1, 48, 2))
     options = {"label_file": tmp_path / "sheet.csv", "extractor": [Fussy(), Logged()], "client": client}
     distclass.ingest(tmp_path / "images", tmp_path / "store", **options)
-    result = distclass.train(tmp_path / "store", tmp_path / "model", settings={"tune_rows": 30}, client=client)
+    result = distclass.train(
+        tmp_path / "store", tmp_path / "model", settings={"tune_rows": 30}, client=client
+    )
     found = predicted(tmp_path / "model", tmp_path / "store", tmp_path / "out", client=client)
     assert result["tune_rows"] == 30 and (found["label"] == found["truth"]).mean() > 0.7
 
@@ -93,7 +104,9 @@ def test_objects_are_given_again_and_a_crash_costs_one_view(scans, client, tmp_p
     given = {"model": scans / "model", "data": tmp_path / "new", "out": tmp_path / "out", "client": client}
     found = predicted(**given, extractor=[Fussy(), Logged()])
     assert found["label"].tolist()[:2] == ["ill", "well"]
-    assert found["warning"].notna().tolist() == [True, False, False] and "SIGSEGV" in found["warning"]["a.png"]
+    assert (
+        found["warning"].notna().tolist() == [True, False, False] and "SIGSEGV" in found["warning"]["a.png"]
+    )
     assert found["error"]["c.png"] == "The file is empty."
     assert b"tests.views" not in (scans / "model" / "model.json").read_bytes()
     for extractor, message in (
@@ -128,7 +141,9 @@ def test_a_built_in_view_equals_that_extractor_alone(scans, client, tmp_path):
     pixels = get_extractor("pixels", {"size": 2})
     for name, extractor in {"both": ["texture", pixels], "texture": "texture"}.items():
         distclass.ingest(scans / "images", tmp_path / name, extractor=extractor, client=client)
-    both, alone = (np.array([row["X"] for row in stored(tmp_path / name).values()]) for name in ("both", "texture"))
+    both, alone = (
+        np.array([row["X"] for row in stored(tmp_path / name).values()]) for name in ("both", "texture")
+    )
     assert both.shape == (48, 274) and np.array_equal(both[:, :270], alone)
 
 
@@ -138,12 +153,16 @@ def test_the_report_shows_what_each_view_adds(scans, client, tmp_path):
     alone = distclass.evaluate(scans / "store", tmp_path / "alone", drop="lower.*", **options)
     upper, lower = result["views"]["upper"], result["views"]["lower"]
     answers = pd.read_parquet(tmp_path / "alone" / "predictions")
-    assert upper["alone"]["log_loss"] == pytest.approx(log_loss(answers["truth"], answers[["p_ill", "p_well"]]))
+    assert upper["alone"]["log_loss"] == pytest.approx(
+        log_loss(answers["truth"], answers[["p_ill", "p_well"]])
+    )
     assert lower["without"]["accuracy"] == alone["fused"]["accuracy"]
     gain = result["fused"]["auc"] - alone["fused"]["auc"]
     assert lower["without"]["fused_minus"]["auc"] == pytest.approx(gain)
     assert json.loads((tmp_path / "both" / "metrics.json").read_text())["views"] == result["views"]
-    assert "views" not in alone and "What each view adds" not in (tmp_path / "alone" / "report.html").read_text()
+    assert (
+        "views" not in alone and "What each view adds" not in (tmp_path / "alone" / "report.html").read_text()
+    )
     assert "What each view adds" in (tmp_path / "both" / "report.html").read_text()
 
 

@@ -35,7 +35,8 @@ def test_a_network_gets_three_members_and_names_the_nearest_cases(scans, client,
     alone = distclass.train(scans / "store", tmp_path / "model", drop="pixels.*", folds=2, client=client)
     assert list(alone["members"]) == ["knn", "svm", "logistic"]
     both, own = (
-        predicted(folder / "model", scans / "store", tmp_path / "out", client=client) for folder in (scans, tmp_path)
+        predicted(folder / "model", scans / "store", tmp_path / "out", client=client)
+        for folder in (scans, tmp_path)
     )
     assert list(map(list, both["nearest"])) == list(map(list, own["nearest"]))
     assert both["novelty"].equals(own["novelty"])
@@ -48,27 +49,33 @@ def test_a_model_scores_images_from_its_own_folder(scans, two_workers, tmp_path)
     np.testing.assert_allclose(found["p_ill"], expected["p_ill"], atol=1e-12)
     [file] = (tmp_path / "model" / "networks").iterdir()
     file.write_bytes(file.read_bytes()[:-1])
-    with pytest.raises(InputError, match="The network .* is missing or damaged"):
+    with pytest.raises(InputError, match=r"The network .* is missing or damaged"):
         distclass.inspect(tmp_path / "model", verify=True)
-    with pytest.raises(InputError, match="The network .* is missing or damaged"):
+    with pytest.raises(InputError, match=r"The network .* is missing or damaged"):
         predicted(tmp_path / "model", scans / "images", tmp_path / "b", client=two_workers)
 
 
 def test_weights_are_known_by_their_digest_and_not_by_their_place(scans, client, tmp_path):
     def ingest(seed):
-        settings = {"dinov2.model": tiny_dinov2(tmp_path / f"w{seed}", seed), "dinov2.size": 28, "pixels.size": 2}
+        settings = {
+            "dinov2.model": tiny_dinov2(tmp_path / f"w{seed}", seed),
+            "dinov2.size": 28,
+            "pixels.size": 2,
+        }
         options = {"extractor": "dinov2,pixels", "settings": settings, "overwrite": True, "client": client}
         distclass.ingest(scans / "images", tmp_path / "store", **options)
         return predicted(scans / "model", tmp_path / "store", tmp_path / "out", client=client)["p_ill"]
 
-    assert ingest(0).equals(predicted(scans / "model", scans / "store", tmp_path / "out", client=client)["p_ill"])
+    assert ingest(0).equals(
+        predicted(scans / "model", scans / "store", tmp_path / "out", client=client)["p_ill"]
+    )
     with pytest.raises(InputError, match="measured by another extractor"):
         ingest(1)
 
 
 def test_a_network_also_sees_the_region_and_keeps_the_whole_where_none_is_found(client, tmp_path):
     (tmp_path / "images").mkdir()
-    Image.fromarray(np.rint(255 * samples.retina()).astype(np.uint8)).save(tmp_path / "images" / "eye.png")
+    Image.fromarray(np.rint(255 * samples.fundus()).astype(np.uint8)).save(tmp_path / "images" / "eye.png")
     Image.new("RGB", (64, 64)).save(tmp_path / "images" / "blank.png")
     settings = {"onnx.model": tiny_onnx(tmp_path / "net.onnx")}
     with pytest.warns(DistclassWarning, match="lack a view"):
@@ -80,7 +87,11 @@ def test_a_network_also_sees_the_region_and_keeps_the_whole_where_none_is_found(
     assert list(result["views"]) == ["fundus", "onnx", *(f"onnx_{name}" for name in fundus._regions)]
     pixels, rows = decode((tmp_path / "images" / "eye.png").read_bytes()).pixels, stored(tmp_path / "store")
     regions = [fundus._region(name, pixels, network.network.side) for name in fundus._regions]
-    seen = [np.mean([network.measure(each) for each in pictures], axis=0) for pictures in [[pixels], *regions]]
-    np.testing.assert_allclose(rows["eye.png"]["X"], np.concatenate([fundus.measure(pixels), *seen]), atol=1e-5)
+    seen = [
+        np.mean([network.measure(each) for each in pictures], axis=0) for pictures in [[pixels], *regions]
+    ]
+    np.testing.assert_allclose(
+        rows["eye.png"]["X"], np.concatenate([fundus.measure(pixels), *seen]), atol=1e-5
+    )
     assert np.isfinite(rows["blank.png"]["X"]).sum() == len(seen[0]) and rows["blank.png"]["error"] is None
     assert "The view 'fundus' failed, so it is left out: No retina" in rows["blank.png"]["warning"]

@@ -26,7 +26,11 @@ def job(tmp_path, client):
 @pytest.mark.parametrize("scale", [None, "at_scale"])
 def test_a_new_view_or_classifier_extracts_nothing_that_is_known(job, moody, request, scale):  # noqa: F811
     scale and request.getfixturevalue(scale)
-    write_classes(job.folder / "training"), write_classes(job.archive, each=4), tiny_dinov2(job.folder / "weights")
+    (
+        write_classes(job.folder / "training"),
+        write_classes(job.archive, each=4),
+        tiny_dinov2(job.folder / "weights"),
+    )
     job.configure("ingest", data="training", store="store", extractor="moody")
     assert work(job.run()) == (8, 8) and len(moody()) == 20
     job.configure("ingest", extractor=["moody", "dinov2"], **{"dinov2.model": "weights", "dinov2.size": 28})
@@ -46,7 +50,11 @@ def test_a_new_view_or_classifier_extracts_nothing_that_is_known(job, moody, req
 
 
 def test_a_view_that_failed_is_tried_again_and_the_others_are_not(job, moody):  # noqa: F811
-    write_classes(job.folder / "training"), write_classes(job.archive, each=2), write_png(job.archive / "x.png", RAISE)
+    (
+        write_classes(job.folder / "training"),
+        write_classes(job.archive, each=2),
+        write_png(job.archive / "x.png", RAISE),
+    )
     job.configure("ingest", data="training", store="store", extractor="pixels,moody", **{"pixels.size": 1})
     assert job.run()["failed"] == 0
     calls = len(moody())
@@ -57,7 +65,9 @@ def test_a_view_that_failed_is_tried_again_and_the_others_are_not(job, moody):  
 def test_a_changed_cell_is_scored_again_and_no_image_is_read(job):
     sheet = write_scans(job.folder, rows=16)
     reading = {"data": "images", "label_file": "sheet.csv"}
-    job.configure("ingest", store="store", extractor="pixels", **reading, **{"with": ["age", "sex"], "pixels.size": 2})
+    job.configure(
+        "ingest", store="store", extractor="pixels", **reading, **{"with": ["age", "sex"], "pixels.size": 2}
+    )
     sheet.to_csv(job.folder / "new.csv", index=False)
     job.configure(**reading | {"label_file": "new.csv"})
     assert work(job.run()) == (16, 16)

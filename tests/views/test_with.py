@@ -45,13 +45,22 @@ def cells(data, **options):
 def test_the_columns_are_a_view_that_is_left_out_where_all_are_missing(scans, sheet, client, tmp_path):
     X = np.array([row["X"] for row in stored(scans / "store").values()])
     np.testing.assert_array_equal(X[:, 4], sheet["age"])
-    assert list(distclass.load_model(scans / "model").members) == ["pixels.knn", "pixels.nb", "columns.knn", "columns.nb"]
+    assert list(distclass.load_model(scans / "model").members) == [
+        "pixels.knn",
+        "pixels.nb",
+        "columns.knn",
+        "columns.nb",
+    ]
     found = predicted(scans / "model", scans / "store", tmp_path / "out", client=client)
-    assert found["warning"].dropna().to_dict() == {"05.png": "The view 'columns' has no values, so it is left out."}
+    assert found["warning"].dropna().to_dict() == {
+        "05.png": "The view 'columns' has no values, so it is left out."
+    }
 
 
 def test_every_way_to_give_the_columns_reads_the_same(scans, sheet, tmp_path):
-    sheet[::-1].to_csv(tmp_path / "german.csv", index=False, sep=";", decimal=",", na_rep="NA", encoding="utf-8-sig")
+    sheet[::-1].to_csv(
+        tmp_path / "german.csv", index=False, sep=";", decimal=",", na_rep="NA", encoding="utf-8-sig"
+    )
     sheet.to_excel(tmp_path / "sheet.xlsx", index=False)
     paths = sheet.assign(file=[str(scans / "images" / name) for name in sheet["file"]])
     paths.drop(columns=["sex", "label"]).to_parquet(tmp_path / "paths.parquet")
@@ -72,7 +81,9 @@ def test_every_way_to_give_the_columns_reads_the_same(scans, sheet, tmp_path):
 def test_labels_may_come_from_folders_and_numbers_may_be_categories(tmp_path):
     write_classes(tmp_path / "images", each=12)
     names = [f"{name}{number}" for name in ("dark", "light") for number in range(12)]
-    pd.DataFrame({"id": names, "age": range(40, 64), "site": [1, 2, 3] * 8}).to_csv(tmp_path / "s.csv", index=False)
+    pd.DataFrame({"id": names, "age": range(40, 64), "site": [1, 2, 3] * 8}).to_csv(
+        tmp_path / "s.csv", index=False
+    )
     found = cells(tmp_path / "images", label_file=tmp_path / "s.csv", with_="age,site", categorical="site")
     assert found.loc[0].to_dict() == {"site": "1", "age": 40, "label": "dark"}
     assert found["label"].value_counts().to_dict() == {"dark": 12, "light": 12}
@@ -87,7 +98,9 @@ def test_prediction_takes_the_columns_from_a_sheet_without_labels(scans, sheet, 
             options = {"label_file": tmp_path / "new.csv", "client": client}
             distclass.predict(scans / "model", scans / data, tmp_path / data, **options)
         np.testing.assert_allclose(pd.read_parquet(tmp_path / data)["p_ill"], expected, atol=1e-12)
-    sheet.assign(file=[str(scans / "images" / name) for name in sheet["file"]]).to_csv(tmp_path / "paths.csv", index=False)
+    sheet.assign(file=[str(scans / "images" / name) for name in sheet["file"]]).to_csv(
+        tmp_path / "paths.csv", index=False
+    )
     found = predicted(scans / "model", tmp_path / "paths.csv", tmp_path / "b", client=client)
     np.testing.assert_allclose(found["p_ill"], expected, atol=1e-12)
 
@@ -113,7 +126,11 @@ def test_what_is_wrong_with_the_columns_is_named(scans, sheet, tmp_path):
         ("images", {"with_": "agee", **ours}, "no column 'agee' \\(--with\\). Did you mean 'age'"),
         ("images", {"with_": "label", **ours}, "is the label of"),
         ("images", {"with_": "age", "categorical": "sex", **ours}, "not among the columns of --with"),
-        ("images", {"with_": "sex", "label_file": tmp_path / "twice.csv"}, "the sex '.' in row 1 and 'other'"),
+        (
+            "images",
+            {"with_": "sex", "label_file": tmp_path / "twice.csv"},
+            "the sex '.' in row 1 and 'other'",
+        ),
         ("sheet.csv", {"with_": "age"}, "is a table"),
         ("plain", {"with_": "age"}, "--with 'age' cannot be applied"),
     ):
@@ -131,6 +148,6 @@ def test_what_is_wrong_with_the_columns_is_named(scans, sheet, tmp_path):
 
 def test_the_command_line_shows_what_the_columns_add(scans, tmp_path):
     arguments = [scans / "plain", tmp_path / "report", "--label-file", scans / "sheet.csv", "--with", "age"]
-    arguments += ["--members", "nb", "--outer-folds", "3", "--quiet"]
+    arguments += ["--members", "nb", "--outer-folds", "3"]
     result = CliRunner().invoke(cli, ["evaluate", *map(str, arguments)], catch_exceptions=False)
     assert result.exit_code == 0 and "It adds" in result.output and "columns.nb" in result.output

@@ -45,7 +45,7 @@ def joined_views(views: Sequence[ImageView], parts: Sequence[Block], listed: Blo
         [part.columns["error"].is_valid().to_numpy(zero_copy_only=False) for part in parts]
     )
     features = [np.where(failed[:, [place]], np.float32("nan"), part.X) for place, part in enumerate(parts)]
-    is_lost, said = failed.all(axis=1), defaultdict[int, dict[str, None]](dict)
+    is_lost, said = np.all(failed, axis=1).ravel(), defaultdict[int, dict[str, None]](dict)
     for view, part in zip(views, parts, strict=True):
         for name in {"error", "warning"} & part.columns.keys():
             for row in np.flatnonzero(part.columns[name].is_valid().to_numpy(zero_copy_only=False)).tolist():

@@ -25,7 +25,7 @@ from distclass.members.logistic.search import (
     scaling_of,
     search,
 )
-from distclass.members.protocol import Arrays, Fitted, Member, Params, State, TrainingSet, Tuned, Verdict
+from distclass.members.protocol import Arrays, Fitted, Member, Params, State, TrainingSet, Verdict
 from distclass.options.settings import Grid, Section, refuse_oversized_grid
 from distclass.store.schema import Schema
 
