@@ -6,10 +6,11 @@ from dataclasses import dataclass
 import numpy as np
 
 from distclass.errors import InputError, quoted
+from distclass.images.settings import IMAGE_SECTIONS
 from distclass.inputs.tables.columns import Names
 from distclass.kernels.dense import unusable_cells
 from distclass.messages import warn
-from distclass.store.schema import Feature, Schema, identity_of
+from distclass.store.schema import Description, Feature, Schema, described_views, identity_of
 
 
 @dataclass(frozen=True)
@@ -35,10 +36,7 @@ class Alignment:
             and model.extractor
             and identity_of(source.extractor) != identity_of(model.extractor)
         ):
-            raise InputError(
-                f"{source_name!r} was measured by another extractor, version or setting than the model's "
-                f"{model.extractor['name']!r}. Give the images themselves, or ingest them as for training."
-            )
+            raise _measured_otherwise(source.extractor, model.extractor, source_name)
         columns = _positions(source, model, source_name)
         recodings = {
             place: _recoding(source.features[column], wanted, source_name)
@@ -77,6 +75,19 @@ class Alignment:
             for place in self.from_numbers
         }
         return Counter(empty), +Counter(unseen)
+
+
+def _measured_otherwise(source: Description, model: Description, source_name: str) -> InputError:
+    found = described_views(source)
+    versions = "".join(
+        f" --set {name}.version={each['version']}"
+        for name, each in described_views(model).items()
+        if name in found and each["version"] < found[name]["version"] and name in IMAGE_SECTIONS
+    )
+    return InputError(
+        f"{source_name!r} was measured by another extractor, version or setting than the model's {model['name']!r}. "
+        f"Give the images themselves, or ingest them as for training{versions and f', with{versions}'}."
+    )
 
 
 def _positions(source: Schema, model: Schema, source_name: str) -> list[int]:
