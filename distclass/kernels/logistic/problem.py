@@ -1,6 +1,6 @@
 """A regression on rows that one task holds."""
 
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from functools import cached_property
 
 import numpy as np
@@ -10,6 +10,7 @@ from distclass.kernels.logistic.loss import Loss, Scaling
 
 FACTORS = 128  # the directions of most variance, which the ridge's preconditioner evens out
 _LEAST_OWN_VARIANCE = 1e-4
+_LEAST_CURVATURE = 1e-6
 _LEAST_NEW_COLUMNS = 32
 _STEPS_A_PHASE = 40
 _STRONGEST = 1e15  # a penalty that holds a coefficient at 0, and whose square fits in float32
@@ -42,69 +43,72 @@ class Problem:
 
         Each phase measures the curvature anew, and for the lasso chooses the columns to work on.
         """
-        for phase in range(phases):
+        columns, settled = np.ones(point.shape[2], bool), False
+        for _ in range(phases):
             loss = self.loss(point, weights)
-            columns = self._working_set(point, loss, cost) if self.is_lasso else slice(None)
-            rows = self.rows.take(columns, axis=1) if isinstance(columns, np.ndarray) else self.rows
+            if self.is_lasso:
+                excess = np.abs(loss.gradient).max(axis=(0, 1)) - self._strength(cost)
+                if settled and not (excess[~columns] > 0).any():
+                    break
+                columns = _working_set(point, excess)
+            rows = self.rows if columns.all() else self.rows.compress(columns, axis=1)
             descent = self.descent(point, cost, loss.curvature, tolerance, columns)
-            descent = descent.after(Loss(loss.value, np.ascontiguousarray(loss.gradient[..., columns]), 0))
-            if descent.settled and phase:
-                break
+            descent = descent.after(replace(loss, gradient=loss.gradient.compress(columns, axis=2)))
             for _ in range(_STEPS_A_PHASE):
                 descent = descent.after(Loss.at(descent.trial, rows, self.labels, weights))
-                if descent.settled:
+                if settled := descent.settled:
                     break
-            point = np.zeros_like(point)
-            point[..., columns] = descent.point
-            if descent.settled and (rows is self.rows or not self._is_wanting(point, weights, cost, columns)):
+            point, shortfall = np.zeros_like(point), descent.shortfall
+            point[:, :, columns] = descent.point
+            del rows, descent  # the next phase needs their room
+            if settled and columns.all():
                 break
-        return point, descent.shortfall
+        return point, shortfall
 
     def descent(
-        self,
-        point: np.ndarray,
-        cost: float,
-        curvature: float,
-        tolerance: float,
-        columns: np.ndarray | slice = slice(None),
+        self, point: np.ndarray, cost: float, curvature: float, tolerance: float, columns: np.ndarray
     ) -> Descent:
-        strength, curvature = self._strength(cost)[columns], max(curvature, 1e-6)
-        factors = self._factors[columns]
-        own = np.maximum(1 - (factors**2).sum(axis=1), _LEAST_OWN_VARIANCE)
+        """Begin at `point`, on the marked columns."""
+        strength, curvature = self._strength(cost)[columns], max(curvature, _LEAST_CURVATURE)
+        factors, own = (part[columns] for part in self._correlations)
         diagonal = curvature * own + (0 if self.is_lasso else strength)
         precondition = Preconditioner.of(diagonal, np.sqrt(curvature) * factors)
-        start = np.ascontiguousarray(point[..., columns])
-        return Descent.begin(start, Penalty(self.is_lasso, strength), precondition, tolerance)
+        penalty = Penalty(self.is_lasso, strength)
+        return Descent.begin(point.compress(columns, axis=2), penalty, precondition, tolerance)
 
     def _strength(self, cost: float) -> np.ndarray:
         strength = self.scaling.inverse ** (1 if self.is_lasso else 2) / cost
         return np.append(np.minimum(strength, _STRONGEST), 0).astype(self.rows.dtype)
 
-    def _is_wanting(
-        self, point: np.ndarray, weights: np.ndarray, cost: float, columns: np.ndarray | slice
-    ) -> bool:
-        excess = np.abs(self.loss(point, weights).gradient).max(axis=(0, 1)) - self._strength(cost)
-        excess[columns] = 0
-        return bool((excess > 0).any())
-
-    def _working_set(self, point: np.ndarray, loss: Loss, cost: float) -> np.ndarray | slice:
-        """The columns in use, and as many again of those nearest to entering. Where that is most, all."""
-        used = point.any(axis=(0, 1))
-        used[-1] = True
-        size = int(used.sum()) + max(int(used.sum()), _LEAST_NEW_COLUMNS)
-        if 2 * size > len(used):
-            return slice(None)
-        excess = np.abs(loss.gradient).max(axis=(0, 1)) - self._strength(cost)
-        return np.sort(np.argsort(np.where(used, -np.inf, -excess), kind="stable")[:size])
-
     @cached_property
-    def _factors(self) -> np.ndarray:
-        """Columns × factors, whose product with itself is the leading part of the columns' correlations."""
-        rows = self.rows
+    def _correlations(self) -> tuple[np.ndarray, np.ndarray]:
+        """The columns' leading factors, by subspace iteration, and the variance that these leave to each column.
+
+        The lasso goes without: they would push the coefficients that it holds at 0.
+        """
+        rows, width = self.rows, self.rows.shape[1]
         if self.is_lasso or not self.is_correlated:
-            return np.empty((rows.shape[1], 0))
-        basis = np.random.default_rng(0).standard_normal((rows.shape[1], min(FACTORS, *rows.shape)))
+            return np.empty((width, 0)), np.ones(width)
+        basis = np.random.default_rng(0).standard_normal((width, min(FACTORS, *rows.shape)), rows.dtype)
         for _ in range(2):
-            basis = np.linalg.qr(rows.T @ (rows @ basis.astype(rows.dtype)))[0]
-        scores = np.linalg.qr(rows @ basis)[0]
-        return np.asarray(rows.T @ scores, np.float64) / np.sqrt(len(rows))
+            basis = _orthonormal(rows.T @ (rows @ basis))
+        factors = (rows.T @ _orthonormal(rows @ basis)).astype(np.float64) / np.sqrt(len(rows))
+        variance = np.einsum("rc,rc->c", rows, rows, dtype=np.float64) / len(rows)
+        variance[variance < 0.5] = 1  # a sample may miss a column's rare values
+        return factors, np.maximum(variance - (factors**2).sum(axis=1), _LEAST_OWN_VARIANCE)
+
+
+def _orthonormal(columns: np.ndarray) -> np.ndarray:
+    from scipy.linalg import qr
+
+    return np.asarray(qr(columns, mode="economic", overwrite_a=True)[0])
+
+
+def _working_set(point: np.ndarray, excess: np.ndarray) -> np.ndarray:
+    """Mark the columns in use, and as many again of those nearest to entering. Where that is most, mark all."""
+    used = np.asarray(point.any(axis=(0, 1)))
+    used[-1] = True
+    size = int(used.sum()) + max(int(used.sum()), _LEAST_NEW_COLUMNS)
+    ranked = np.argsort(np.where(used, -np.inf, -excess), kind="stable")
+    used[ranked[: size if 2 * size <= len(used) else None]] = True
+    return used

@@ -25,7 +25,7 @@ from distclass.members.logistic.search import (
     scaling_of,
     search,
 )
-from distclass.members.protocol import Arrays, Fitted, Member, Params, State, TrainingSet, Tuned, Verdict
+from distclass.members.protocol import Arrays, Fitted, Member, Params, State, TrainingSet, Verdict
 from distclass.options.settings import Grid, Section, refuse_oversized_grid
 from distclass.store.schema import Schema
 
@@ -35,6 +35,7 @@ _SAMPLE_ROWS = 20_000
 _ROUNDS = 24  # a graph cannot loop. Those that are not needed pass the result on
 _PHASES = 12
 _TOLERANCES = {4: 1e-7, 8: 1e-12}  # by the bytes of a value
+_START_TOLERANCE = 1e-4
 _UNCONVERGED = 0.01
 _SHOWN = 20
 
@@ -174,18 +175,19 @@ def _block(
     return scaling.standardise(dense, dense.dtype), labels, class_weights[labels][None].astype(dense.dtype)
 
 
-def _solved(
+def _problem(
     dense: np.ndarray, labels: np.ndarray, class_weights: np.ndarray, params: Params, scaling: Scaling
-) -> tuple[Problem, np.ndarray, tuple[np.ndarray, float]]:
+) -> tuple[Problem, np.ndarray]:
     rows, _, weights = _block(dense, labels, class_weights, scaling)
-    problem = Problem(rows, scaling, labels, len(class_weights), params["penalty"] == "lasso")
-    tolerance = _TOLERANCES[rows.itemsize]
-    return problem, weights, problem.solve(problem.origin(weights), weights, params["C"], tolerance, _PHASES)
+    return Problem(rows, scaling, labels, len(class_weights), params["penalty"] == "lasso"), weights
 
 
 def _fit_whole(dense: np.ndarray, labels: np.ndarray, class_weights: np.ndarray, params: Params) -> State:
-    scaling = scaling_of(moments_of(dense))
-    return _state(_solved(dense, labels, class_weights, params, scaling)[2], scaling, params)
+    problem, weights = _problem(dense, labels, class_weights, params, scaling_of(moments_of(dense)))
+    reached = problem.solve(
+        problem.origin(weights), weights, params["C"], _TOLERANCES[dense.itemsize], _PHASES
+    )
+    return _state(reached, problem.scaling, params)
 
 
 def _start(
@@ -197,9 +199,11 @@ def _start(
     mass: float,
 ) -> Descent:
     """Begin at the sample's solution, with the sample's curvature scaled up to the `mass` of all rows."""
-    problem, weights, (point, _) = _solved(dense, labels, class_weights, params, scaling)
+    problem, weights = _problem(dense, labels, class_weights, params, scaling)
+    point, _ = problem.solve(problem.origin(weights), weights, params["C"], _START_TOLERANCE, _PHASES)
     curvature = problem.loss(point, weights).curvature * mass / float(weights.sum())
-    return problem.descent(point, params["C"], curvature, _TOLERANCES[dense.itemsize])
+    every_column = np.ones(point.shape[2], bool)
+    return problem.descent(point, params["C"], curvature, _TOLERANCES[dense.itemsize], every_column)
 
 
 def _trial(descent: Descent) -> np.ndarray | None:

@@ -13,7 +13,7 @@ from distclass.members.protocol import Params, Tuned, accuracy
 MOST_SETTINGS = 24  # of a default path
 BATCH_CELLS = 2**18  # folds are solved as one problem up to this many coefficients, or weights
 ROW_SPACE_ROWS = 1500  # beyond this, finding the row space costs more than it saves
-_TOLERANCE, _PHASES = 1e-5, 4
+_TOLERANCE, _PHASES = 1e-4, 4
 _CLEARLY_WORSE = 1.02
 _FEW_COLUMNS = 64
 _LEAST_PROBABILITY = 1e-6  # else a class that a fold never saw would decide the search
@@ -70,7 +70,7 @@ def search(
         if np.argmin(losses) == len(losses) - 1:
             best = memberships
         leaves_it_to_ridge = problem.is_lasso and beside_ridge and _keeps_most(points[0])
-        if not given and (leaves_it_to_ridge or _is_rising(losses)):
+        if not given and (leaves_it_to_ridge or _is_rising(losses, len(rows))):
             break
     return Searched(grid, best)
 
@@ -90,7 +90,7 @@ def _default_costs(problem: Problem, weights: np.ndarray) -> list[float]:
     if problem.is_lasso:
         slopes = problem.loss(problem.origin(weights[None]), weights[None]).gradient[0, :, :-1]
         first = 1 / max(float(np.abs(slopes * deviation).max()), narrowest)
-        last, a_decade = 100 / narrowest, 6
+        last, a_decade = 100 / narrowest, 6 if len(deviation) > _FEW_COLUMNS else 3
     else:
         first = 3 / (float(weights.sum()) * (deviation**2).sum())
         last, a_decade = 1000 / narrowest**2, 2
@@ -99,10 +99,12 @@ def _default_costs(problem: Problem, weights: np.ndarray) -> list[float]:
     return [float(f"{10**exponent:.2g}") for exponent in exponents]
 
 
-def _is_rising(losses: list[float]) -> bool:
-    """A flat loss ends no path: correlated columns may hide their signal in directions that a higher C reaches."""
-    least = min(losses)
-    return len(losses) > 2 and losses[-1] > losses[-2] > least and losses[-1] > _CLEARLY_WORSE * least
+def _is_rising(losses: list[float], rows: int) -> bool:
+    """A flat loss ends no path: correlated columns may hide their signal in directions that a higher C reaches.
+
+    Nor does the small rise that comes of fitting a few idle directions to few rows.
+    """
+    return losses[-1] > min(losses) * (_CLEARLY_WORSE + 10 / rows)
 
 
 def _keeps_most(point: np.ndarray) -> bool:
