@@ -1,7 +1,7 @@
 """scikit-learn classifiers that run on the active Dask scheduler. docs/estimators.md is their manual."""
 
 from distclass.estimators.combined import CombinedBayesClassifier
-from distclass.estimators.dense import KNNClassifier, SVMClassifier
+from distclass.estimators.dense import KNNClassifier, LogisticClassifier, SVMClassifier
 from distclass.estimators.tabular import BayesNetClassifier, C45Classifier, NaiveBayesClassifier
 
 __all__ = [
@@ -9,6 +9,7 @@ __all__ = [
     "C45Classifier",
     "CombinedBayesClassifier",
     "KNNClassifier",
+    "LogisticClassifier",
     "NaiveBayesClassifier",
     "SVMClassifier",
 ]

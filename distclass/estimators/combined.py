@@ -39,8 +39,8 @@ class CombinedBayesClassifier(Classifier):
 
     Parameters
     ----------
-    members : list of {"knn", "svm", "nb", "bn", "c45"}, default=None
-        None takes all five.
+    members : list of {"knn", "svm", "nb", "bn", "c45", "logistic"}, default=None
+        None takes all.
     fusion : {"learned", "bayes"}, default="learned"
         "learned" fits a weight for each member and an offset for each class. "bayes" is the plain product.
     settings : dict, default=None

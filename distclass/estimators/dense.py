@@ -1,4 +1,4 @@
-"""The members that take distances between rows of numbers, as estimators: kNN and the SVM."""
+"""The members that take rows of numbers, as estimators: kNN, the SVM and logistic regression."""
 
 from dataclasses import replace
 from functools import partial
@@ -20,6 +20,7 @@ from distclass.kernels.moments import Moments
 from distclass.kernels.svm.decide import class_pairs, vote
 from distclass.members.folds import assign_folds
 from distclass.members.knn import KNN, neighbours
+from distclass.members.logistic import Logistic
 from distclass.members.protocol import Arrays, Fitted, Params, Tuned, Verdict
 from distclass.members.svm.grid import paths
 from distclass.members.svm.member import SVM, decisions
@@ -326,3 +327,52 @@ def _against_the_rest(n_classes: int, values: np.ndarray) -> np.ndarray:
         margins[first] += margin
         margins[second] -= margin
     return (wins + margins / (3 * (np.abs(margins) + 1))).T
+
+
+class LogisticClassifier(Classifier):
+    """Multinomial regression with a ridge or lasso penalty. C means what it does in scikit-learn.
+
+    Parameters
+    ----------
+    C : float, default=1.0
+        The weight of the summed log loss against the penalty. Scale the features first.
+    penalty : {"ridge", "lasso"}, default="ridge"
+        Half the coefficients' summed squares, or their summed sizes, which sets some to 0.
+    class_weight : dict or "balanced", default=None
+        Multiplies C for each class. "balanced" is inverse to the classes' sizes.
+
+    Attributes
+    ----------
+    coef_, intercept_ : ndarray
+        A row and a number for each class; with two classes, for the second alone.
+
+    Examples
+    --------
+    >>> X, y = [[0, 1], [1, 0], [5, 0], [6, 1]], ["low", "low", "high", "high"]
+    >>> lasso = LogisticClassifier(penalty="lasso").fit(X, y)
+    >>> lasso.predict([[2, 0], [4, 0]]).tolist()
+    ['low', 'high']
+    >>> (lasso.coef_ != 0).tolist()
+    [[True, False]]
+    """
+
+    _measures_raw_rows = True
+
+    def __init__(
+        self, *, C: float = 1.0, penalty: str = "ridge", class_weight: dict[Any, float] | str | None = None
+    ) -> None:
+        self.C = C
+        self.penalty = penalty
+        self.class_weight = class_weight
+
+    def _fit(self, training: Training) -> None:
+        params = {key: member_setting(Logistic, key, key, getattr(self, key)) for key in ("penalty", "C")}
+        weights = weights_of_classes(self.class_weight, training.classes, training.labels)
+        data = replace(training.for_member(np.zeros(training.table.width, np.int64)), class_weights=weights)
+        graph = Graph()
+        state = training.fit_member(Logistic(), data, graph, graph.constant("settings", Tuned(params)))
+        self._fitted = Fitted(state.params, state.arrays)
+        self.coef_, self.intercept_ = state.arrays["coefficients"], state.arrays["intercepts"]
+
+    def _scorer(self) -> Scorer:
+        return member_scorer(Logistic, self._fitted)

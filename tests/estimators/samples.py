@@ -9,6 +9,7 @@ from distclass.estimators import (
     C45Classifier,
     CombinedBayesClassifier,
     KNNClassifier,
+    LogisticClassifier,
     NaiveBayesClassifier,
     SVMClassifier,
 )
@@ -24,6 +25,7 @@ QUICK = {
 ESTIMATORS = [
     KNNClassifier(),
     SVMClassifier(probability=True),
+    LogisticClassifier(),
     NaiveBayesClassifier(),
     BayesNetClassifier(),
     C45Classifier(3),

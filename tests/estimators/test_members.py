@@ -4,6 +4,7 @@ import dask.array as da
 import numpy as np
 import pytest
 from numpy.testing import assert_allclose, assert_array_equal
+from sklearn.linear_model import LogisticRegression
 from sklearn.naive_bayes import CategoricalNB, GaussianNB
 from sklearn.neighbors import KNeighborsClassifier
 from sklearn.svm import SVC
@@ -12,6 +13,7 @@ from distclass.estimators import (
     BayesNetClassifier,
     C45Classifier,
     KNNClassifier,
+    LogisticClassifier,
     NaiveBayesClassifier,
     SVMClassifier,
 )
@@ -116,3 +118,13 @@ def test_categories_are_matched_by_value_and_an_unseen_one_is_missing(kind):
     named = kind(categorical_features=["shape", "margin"]).fit(table.astype({"margin": int}), labels)
     assert_array_equal(named.predict_proba(table), fitted.predict_proba(table))
     assert table.equals(before)
+
+
+@pytest.mark.parametrize("classes", [2, 4])
+def test_logistic_agrees(classes):
+    rows, labels, queries = numbers(classes=classes)
+    parameters = {"C": 0.3, "class_weight": {1: 3}}
+    oracle = LogisticRegression(**parameters, solver="newton-cg", tol=1e-10).fit(rows, labels)
+    ours = LogisticClassifier(**parameters).fit(rows, labels)
+    assert_allclose(ours.coef_, oracle.coef_, atol=1e-4)
+    assert_allclose(ours.predict_proba(queries), oracle.predict_proba(queries), atol=1e-5)

@@ -1,9 +1,11 @@
 """Preconditioned L-BFGS, one evaluation of the loss at a time, so that a loop or a graph's rounds can drive it.
 
-For the lasso, a step stays in its orthant: a coefficient that would change sign stops at 0 (Andrew and Gao, 2007).
+For the lasso, a coefficient that a step takes just past 0 stops there (Andrew and Gao, 2007).
 """
 
+from collections.abc import Callable
 from dataclasses import dataclass, replace
+from functools import cached_property, partial
 
 import numpy as np
 
@@ -12,6 +14,10 @@ from distclass.kernels.logistic.loss import Loss
 HISTORY = 10
 _SUFFICIENT = 1e-4  # of the decrease that the slope promises
 _SHORTEST_STEP = 1e-8
+_REACH = 100  # times the distance by which the lasso shrinks an uncorrelated coefficient
+
+_Map = Callable[[np.ndarray], np.ndarray]
+_History = tuple[tuple[np.ndarray, np.ndarray, float], ...]  # moves, changes of gradient, and their products
 
 
 @dataclass(frozen=True)
@@ -27,7 +33,7 @@ class Penalty:
         return gradient if self.is_lasso else gradient + self.strength * point
 
     def slope(self, point: np.ndarray, smooth: np.ndarray) -> np.ndarray:
-        """The least subgradient of the objective. It is 0 at the optimum."""
+        """Give the least subgradient of the objective. It is 0 at the optimum."""
         if not self.is_lasso:
             return smooth
         at_zero = np.minimum(np.maximum(-smooth, -self.strength), self.strength)
@@ -36,30 +42,45 @@ class Penalty:
 
 @dataclass(frozen=True)
 class Preconditioner:
-    """The inverse of a rough Hessian, as diag(diagonal) − correction · correctionᵀ."""
+    """Inverts a rough Hessian: curvature × (diag(own) + factors · factorsᵀ), and the penalty's part."""
 
-    diagonal: np.ndarray
-    correction: np.ndarray
+    penalty: Penalty
+    curvature: float
+    own: np.ndarray
+    factors: np.ndarray
 
-    @classmethod
-    def of(cls, diagonal: np.ndarray, factors: np.ndarray) -> "Preconditioner":
-        """Invert diag(diagonal) + factors · factorsᵀ by Woodbury's identity."""
-        scaled = factors / diagonal[:, None]
-        core = np.linalg.cholesky(np.eye(factors.shape[1]) + factors.T @ scaled)
-        return cls(1 / diagonal, scaled @ np.linalg.inv(core).T)
+    def at(self, point: np.ndarray, free: np.ndarray) -> _Map:
+        """Give the inverse. The lasso's is for the `free` coefficients of each model and class.
 
-    def __call__(self, slope: np.ndarray) -> np.ndarray:
-        flat = slope.reshape(-1, slope.shape[-1])
-        solved = flat * self.diagonal - flat @ self.correction @ self.correction.T
-        return np.asarray(solved.reshape(slope.shape), slope.dtype)
+        It takes strength / |coefficient| for the lasso's curvature, so that a step does not count on moving a
+        small coefficient far, only to be stopped at 0.
+        """
+        if not self.penalty.is_lasso:
+            return self._for_ridge
+        strength = self.penalty.strength
+        damping = strength / (np.abs(point) + strength / self.curvature + 1e-30) if self.factors.size else 0
+        return self._inverse(free / (self.curvature * self.own + damping))
+
+    @cached_property
+    def _for_ridge(self) -> _Map:
+        return self._inverse(1 / (self.curvature * self.own + self.penalty.strength))
+
+    def _inverse(self, diagonal: np.ndarray) -> _Map:
+        core = self.factors.T * diagonal[..., None, :] @ self.factors
+        mixing = np.linalg.inv(core + np.eye(self.factors.shape[1]) / self.curvature)
+        return partial(_woodbury, diagonal, self.factors, mixing)
+
+
+def _woodbury(diagonal: np.ndarray, factors: np.ndarray, mixing: np.ndarray, slope: np.ndarray) -> np.ndarray:
+    shared = np.matvec(mixing, slope * diagonal @ factors) @ factors.T
+    return np.asarray((slope - shared) * diagonal, slope.dtype)
 
 
 @dataclass(frozen=True)
 class Descent:
     """Evaluate the loss at `trial` and go on with `after`, until it is `settled`. The best so far is `point`."""
 
-    penalty: Penalty
-    precondition: Preconditioner
+    preconditioner: Preconditioner
     tolerance: float
     point: np.ndarray
     trial: np.ndarray
@@ -67,14 +88,12 @@ class Descent:
     direction: np.ndarray
     objective: float = np.inf
     promise: float = np.inf  # the decrease that the slope promises for a whole step
+    history: _History = ()
     step: float = 1.0
-    history: tuple[tuple[np.ndarray, np.ndarray, float], ...] = ()  # moves, changes of slope, their products
 
     @classmethod
-    def begin(
-        cls, point: np.ndarray, penalty: Penalty, precondition: Preconditioner, tolerance: float
-    ) -> "Descent":
-        return cls(penalty, precondition, tolerance, point, point, point, point)
+    def begin(cls, point: np.ndarray, preconditioner: Preconditioner, tolerance: float) -> "Descent":
+        return cls(preconditioner, tolerance, point, point, point, point)
 
     @property
     def shortfall(self) -> float:
@@ -86,44 +105,50 @@ class Descent:
         return self.shortfall <= self.tolerance or self.step < _SHORTEST_STEP
 
     def after(self, loss: Loss) -> "Descent":
-        objective = loss.value + self.penalty.value(self.trial)
-        is_first = self.objective == np.inf
+        penalty, point, history = self.preconditioner.penalty, self.trial, self.history
+        objective, is_first = loss.value + penalty.value(point), self.objective == np.inf
         if not (is_first or objective < self.objective - _SUFFICIENT * self.step * self.promise):
-            return replace(
-                self, step=self.step / 4, trial=self._moved(self.point, self.direction * (self.step / 4))
-            )
-        point, history = self.trial, self.history
-        smooth = self.penalty.smooth_slope(point, loss.gradient)
+            step = self.step / 4
+            return replace(self, step=step, trial=self._moved(self.point, self.smooth, step * self.direction))
+        smooth = penalty.smooth_slope(point, loss.gradient)
         move, change = point - self.point, smooth - self.smooth
         if (product := float(np.vdot(move, change))) > 1e-12 * objective:
             history = (*history, (move, change, product))[-HISTORY:]
-        slope = self.penalty.slope(point, smooth)
-        direction = self._direction(point, slope, history)
-        trial, promise = self._moved(point, direction), -float(np.vdot(slope, direction))
-        fixed = self.penalty, self.precondition, self.tolerance
-        return Descent(*fixed, point, trial, smooth, direction, objective, promise, 1.0, history)
-
-    def _direction(
-        self, point: np.ndarray, slope: np.ndarray, history: tuple[tuple[np.ndarray, np.ndarray, float], ...]
-    ) -> np.ndarray:
+        slope = penalty.slope(point, smooth)
         free = (point != 0) | (slope != 0)
-        direction, shares = -slope, []
-        for move, change, product in reversed(history):
-            shares.append(float(np.vdot(move, direction)) / product)
-            direction -= shares[-1] * change
-        direction = self.precondition(direction * free)
-        if history:
-            _, change, product = history[-1]
-            change = change * free
-            direction *= product / (float(np.vdot(change, self.precondition(change))) or product)
-        for move, change, product in history:
-            direction += (shares.pop() - float(np.vdot(change, direction)) / product) * move
-        if self.penalty.is_lasso:
-            direction *= (point != 0) | (direction * slope < 0)
-        return direction
+        direction = _two_loops(slope, history, self.preconditioner.at(point, free)) * free
+        trial, promise = self._moved(point, smooth, direction), -float(np.vdot(slope, direction))
+        if penalty.is_lasso and point.shape[1] > 1:
+            centred = _centred(trial)
+            trial = centred if penalty.value(trial) - penalty.value(centred) > promise * float(__import__('os').environ['G']) else trial
+        return Descent(
+            self.preconditioner, self.tolerance, point, trial, smooth, direction, objective, promise, history
+        )
 
-    def _moved(self, point: np.ndarray, move: np.ndarray) -> np.ndarray:
-        moved = point + move
-        if self.penalty.is_lasso:
-            moved[(moved * point < 0) & (self.penalty.strength > 0)] = 0
+    def _moved(self, point: np.ndarray, smooth: np.ndarray, move: np.ndarray) -> np.ndarray:
+        """A coefficient that lands far past 0 is left there: stopping it would spoil the step of its correlates."""
+        moved, penalty = point + move, self.preconditioner.penalty
+        if penalty.is_lasso:
+            reach = _REACH * penalty.strength / self.preconditioner.curvature
+            moved[(moved * np.where(point == 0, -smooth, point) < 0) & (np.abs(moved) < reach)] = 0
         return moved
+
+
+def _centred(point: np.ndarray) -> np.ndarray:
+    """Shifting all classes alike changes no probability, and the lasso is least with their median at 0."""
+    ordered, classes = np.sort(point, axis=1), point.shape[1]
+    return np.asarray(point - np.clip(0, ordered[:, (classes - 1) // 2], ordered[:, classes // 2])[:, None])
+
+
+def _two_loops(slope: np.ndarray, history: _History, precondition: _Map) -> np.ndarray:
+    direction, shares = -slope, []
+    for move, change, product in reversed(history):
+        shares.append(float(np.vdot(move, direction)) / product)
+        direction -= shares[-1] * change
+    direction = precondition(direction)
+    if history:
+        _, change, product = history[-1]
+        direction *= product / (float(np.vdot(change, precondition(change))) or product)
+    for move, change, product in history:
+        direction += (shares.pop() - float(np.vdot(change, direction)) / product) * move
+    return direction

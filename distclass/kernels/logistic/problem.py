@@ -2,13 +2,14 @@
 
 from dataclasses import dataclass, replace
 from functools import cached_property
+from math import isqrt
 
 import numpy as np
 
 from distclass.kernels.logistic.descent import Descent, Penalty, Preconditioner
-from distclass.kernels.logistic.loss import Loss, Scaling
+from distclass.kernels.logistic.loss import PIECE_CELLS, Loss, Scaling
 
-FACTORS = 128  # the directions of most variance, which the ridge's preconditioner evens out
+FACTORS = 128  # the directions of most variance, which the preconditioner evens out
 _LEAST_OWN_VARIANCE = 1e-4
 _LEAST_CURVATURE = 1e-6
 _LEAST_NEW_COLUMNS = 32
@@ -69,12 +70,10 @@ class Problem:
         self, point: np.ndarray, cost: float, curvature: float, tolerance: float, columns: np.ndarray
     ) -> Descent:
         """Begin at `point`, on the marked columns."""
-        strength, curvature = self._strength(cost)[columns], max(curvature, _LEAST_CURVATURE)
-        factors, own = (part[columns] for part in self._correlations)
-        diagonal = curvature * own + (0 if self.is_lasso else strength)
-        precondition = Preconditioner.of(diagonal, np.sqrt(curvature) * factors)
-        penalty = Penalty(self.is_lasso, strength)
-        return Descent.begin(point.compress(columns, axis=2), penalty, precondition, tolerance)
+        penalty = Penalty(self.is_lasso, self._strength(cost)[columns])
+        own, factors = (part[columns] for part in self._correlations)
+        preconditioner = Preconditioner(penalty, max(curvature, _LEAST_CURVATURE), own, factors)
+        return Descent.begin(point.compress(columns, axis=2), preconditioner, tolerance)
 
     def _strength(self, cost: float) -> np.ndarray:
         strength = self.scaling.inverse ** (1 if self.is_lasso else 2) / cost
@@ -82,20 +81,20 @@ class Problem:
 
     @cached_property
     def _correlations(self) -> tuple[np.ndarray, np.ndarray]:
-        """The columns' leading factors, by subspace iteration, and the variance that these leave to each column.
-
-        The lasso goes without: they would push the coefficients that it holds at 0.
-        """
+        """The variance that is each column's own, and the leading factors, by subspace iteration, for the rest."""
         rows, width = self.rows, self.rows.shape[1]
-        if self.is_lasso or not self.is_correlated:
-            return np.empty((width, 0)), np.ones(width)
-        basis = np.random.default_rng(0).standard_normal((width, min(FACTORS, *rows.shape)), rows.dtype)
+        count = min(FACTORS, *rows.shape)
+        if self.is_lasso:  # it inverts anew at each step, which must cost less than a pass over the rows
+            count = min(count, isqrt(len(rows)) // 2, PIECE_CELLS // (self.n_classes * width))
+        if not (count and self.is_correlated) or (self.is_lasso and len(rows) < width):
+            return np.ones(width), np.empty((width, 0))
+        basis = np.random.default_rng(0).standard_normal((width, count), rows.dtype)
         for _ in range(2):
             basis = _orthonormal(rows.T @ (rows @ basis))
         factors = (rows.T @ _orthonormal(rows @ basis)).astype(np.float64) / np.sqrt(len(rows))
         variance = np.einsum("rc,rc->c", rows, rows, dtype=np.float64) / len(rows)
         variance[variance < 0.5] = 1  # a sample may miss a column's rare values
-        return factors, np.maximum(variance - (factors**2).sum(axis=1), _LEAST_OWN_VARIANCE)
+        return np.maximum(variance - (factors**2).sum(axis=1), _LEAST_OWN_VARIANCE), factors
 
 
 def _orthonormal(columns: np.ndarray) -> np.ndarray:

@@ -154,13 +154,17 @@ def _sample(data: TrainingSet) -> TrainingSet:
 
 
 def _solver_bytes(data: TrainingSet, models: int, itemsize: int) -> int:
-    """The rows as given, standardised and cut to a working set; the factors; and the descent's vectors."""
+    """The rows as given and standardised; a working set or the factors' making; the descent; and a piece."""
     rows, width = data.dense.rows, data.dense.width + 1
-    copies = rows * (data.dense.row_bytes + 2 * itemsize * width + 48)
-    factors = 40 * min(FACTORS, rows, width) * (rows + width)
+    copies = rows * (data.dense.row_bytes + itemsize * width + 48)
+    factors = min(FACTORS, rows, width)
+    passing = max(rows * width * itemsize // 2, 3 * itemsize * factors * rows) + 32 * factors * width
     one = data.n_classes * width
-    vectors = itemsize * ((2 * HISTORY + 20) * min(models * one, max(one, BATCH_CELLS)) + models * one)
-    return copies + factors + vectors + 32 * min(PIECE_CELLS, models * rows * max(width, data.n_classes))
+    together = min(models, max(1, BATCH_CELLS // one))
+    vectors = itemsize * one * ((2 * HISTORY + 24) * together + models)
+    inverses = 16 * together * min(PIECE_CELLS, one * factors)
+    piece = 24 * min(PIECE_CELLS, rows * max(width, models * data.n_classes))
+    return copies + passing + vectors + inverses + piece
 
 
 def _search_bytes(data: TrainingSet) -> int:
