@@ -35,6 +35,7 @@ _SAMPLE_ROWS = 20_000
 _ROUNDS = 24  # a graph cannot loop. Those that are not needed pass the result on
 _PHASES = 12
 _TOLERANCES = {4: 1e-7, 8: 1e-12}  # by the bytes of a value
+_START_TOLERANCE = 1e-4
 _UNCONVERGED = 0.01
 _SHOWN = 20
 
@@ -153,13 +154,17 @@ def _sample(data: TrainingSet) -> TrainingSet:
 
 
 def _solver_bytes(data: TrainingSet, models: int, itemsize: int) -> int:
-    """The rows as given, standardised and cut to a working set; the factors; and the descent's vectors."""
+    """The rows as given and standardised; a working set or the factors' making; the descent; and a piece."""
     rows, width = data.dense.rows, data.dense.width + 1
-    copies = rows * (data.dense.row_bytes + 2 * itemsize * width + 48)
-    factors = 40 * min(FACTORS, rows, width) * (rows + width)
+    copies = rows * (data.dense.row_bytes + itemsize * width + 48)
+    factors = min(FACTORS, rows, width)
+    passing = max(rows * width * itemsize // 2, 3 * itemsize * factors * rows) + 32 * factors * width
     one = data.n_classes * width
-    vectors = itemsize * ((2 * HISTORY + 20) * min(models * one, max(one, BATCH_CELLS)) + models * one)
-    return copies + factors + vectors + 32 * min(PIECE_CELLS, models * rows * max(width, data.n_classes))
+    together = min(models, max(1, BATCH_CELLS // one))
+    vectors = itemsize * one * ((2 * HISTORY + 24) * together + models)
+    inverses = 16 * together * min(PIECE_CELLS, one * factors)
+    piece = 24 * min(PIECE_CELLS, rows * max(width, models * data.n_classes))
+    return copies + passing + vectors + inverses + piece
 
 
 def _search_bytes(data: TrainingSet) -> int:
@@ -174,18 +179,19 @@ def _block(
     return scaling.standardise(dense, dense.dtype), labels, class_weights[labels][None].astype(dense.dtype)
 
 
-def _solved(
+def _problem(
     dense: np.ndarray, labels: np.ndarray, class_weights: np.ndarray, params: Params, scaling: Scaling
-) -> tuple[Problem, np.ndarray, tuple[np.ndarray, float]]:
+) -> tuple[Problem, np.ndarray]:
     rows, _, weights = _block(dense, labels, class_weights, scaling)
-    problem = Problem(rows, scaling, labels, len(class_weights), params["penalty"] == "lasso")
-    tolerance = _TOLERANCES[rows.itemsize]
-    return problem, weights, problem.solve(problem.origin(weights), weights, params["C"], tolerance, _PHASES)
+    return Problem(rows, scaling, labels, len(class_weights), params["penalty"] == "lasso"), weights
 
 
 def _fit_whole(dense: np.ndarray, labels: np.ndarray, class_weights: np.ndarray, params: Params) -> State:
-    scaling = scaling_of(moments_of(dense))
-    return _state(_solved(dense, labels, class_weights, params, scaling)[2], scaling, params)
+    problem, weights = _problem(dense, labels, class_weights, params, scaling_of(moments_of(dense)))
+    reached = problem.solve(
+        problem.origin(weights), weights, params["C"], _TOLERANCES[dense.itemsize], _PHASES
+    )
+    return _state(reached, problem.scaling, params)
 
 
 def _start(
@@ -197,9 +203,11 @@ def _start(
     mass: float,
 ) -> Descent:
     """Begin at the sample's solution, with the sample's curvature scaled up to the `mass` of all rows."""
-    problem, weights, (point, _) = _solved(dense, labels, class_weights, params, scaling)
+    problem, weights = _problem(dense, labels, class_weights, params, scaling)
+    point, _ = problem.solve(problem.origin(weights), weights, params["C"], _START_TOLERANCE, _PHASES)
     curvature = problem.loss(point, weights).curvature * mass / float(weights.sum())
-    return problem.descent(point, params["C"], curvature, _TOLERANCES[dense.itemsize])
+    every_column = np.ones(point.shape[2], bool)
+    return problem.descent(point, params["C"], curvature, _TOLERANCES[dense.itemsize], every_column)
 
 
 def _trial(descent: Descent) -> np.ndarray | None:
