@@ -12,7 +12,7 @@ demo: $(VENV)/.has-distclass
 test: $(VENV)/.has-test
 	$(PYTEST) -m "not slow"
 
-test-slow: $(VENV)/.has-test
+test-slow: $(VENV)/.has-test $(VENV)/.has-oracle
 	$(PYTEST) -m slow
 
 # The quick tests, with each dependency at its lower bound.

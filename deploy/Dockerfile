@@ -4,7 +4,7 @@ FROM python:3.11.7-slim-bookworm
 
 COPY pyproject.toml README.md LICENSE deploy/constraints.txt /tmp/source/
 COPY distclass /tmp/source/distclass
-RUN pip install --no-cache-dir --constraint /tmp/source/constraints.txt "/tmp/source[delta,dicom,excel,s3]" \
+RUN pip install --no-cache-dir --constraint /tmp/source/constraints.txt "/tmp/source[delta,dicom,excel,network,s3]" \
     && rm -r /tmp/source
 
 COPY deploy/health.py deploy/make-keys.sh /srv/deploy/

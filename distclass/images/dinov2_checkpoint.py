@@ -18,6 +18,7 @@ from distclass.images.runtime import Feed, require_size
 _Json = TypeVar("_Json", bound=BaseModel)
 _Spread = Annotated[FiniteFloat, Field(gt=0)]
 _ARCHITECTURES = ("dinov2", "dinov2_with_registers")  # also the prefixes of the weights under a classifier
+_ONE = "Give config.json and the weights of one DINOv2, as `save_pretrained` writes them."
 _AGAIN = "Copy or download it again; for a hub name, delete it from the cache first."
 
 
@@ -84,19 +85,23 @@ class Checkpoint:
             for key in opened.keys():  # noqa: SIM118 (it is no mapping)
                 prefix, _, rest = key.partition(".")
                 self._stored[rest if prefix in _ARCHITECTURES else key] = opened, key
+        blocks = self.config.num_hidden_layers
+        if f"encoder.layer.{blocks}.norm1.weight" in self._stored:
+            raise InputError(
+                f"{self.title} has weights for more than the {blocks} blocks of its config.json. {_ONE}"
+            )
 
     def weight(self, name: str, *shape: int | None) -> NDArray[np.float32]:
         """Read a weight, which must have this shape. None stands for any length."""
-        advice = "Give config.json and the weights of one DINOv2, as `save_pretrained` writes them."
         if name not in self._stored:
-            raise InputError(f"{self.title} lacks the weight {name!r}. {advice}")
+            raise InputError(f"{self.title} lacks the weight {name!r}. {_ONE}")
         opened, key = self._stored[name]
         stored = opened.get_slice(key)
         found = tuple(stored.get_shape())
         if len(found) != len(shape) or any(
             due not in (None, it) for due, it in zip(shape, found, strict=True)
         ):
-            raise InputError(f"{self.title} has {name!r} in the shape {found}, not {shape}. {advice}")
+            raise InputError(f"{self.title} has {name!r} in the shape {found}, not {shape}. {_ONE}")
         if stored.get_dtype() not in ("F64", "F32", "F16", "BF16"):
             raise InputError(f"{self.title} is quantised to {stored.get_dtype()}. Give the original weights.")
         values = opened.get_tensor(key).astype(np.float32, copy=False)

@@ -1,6 +1,7 @@
 """Build the ONNX graph of a DINOv2 for one picture of one size, with its pooling.
 
 The file's digest is recorded, so its bytes must not depend on the machine: no weight passes through BLAS.
+It has only standard operators. At the default size, the fused ones of onnxruntime are no faster.
 """
 
 import math
@@ -116,11 +117,13 @@ class _Builder:
             self.layer(f"{block}.attention.attention.{part}", width, width, self.config.qkv_bias)
             for part in ("query", "key", "value")
         )
-        joined = self.linear(tokens, np.vstack([query / math.sqrt(width // heads), key, value]))
-        joined = self.node("Transpose", self.node("Reshape", joined, [0, 3 * heads, -1]), perm=[1, 0, 2])
-        queries, keys, values = (
-            self.node("Slice", joined, [at * heads], [(at + 1) * heads]) for at in range(3)
-        )
+
+        def by_head(layer: Array) -> str:
+            split = self.node("Reshape", self.linear(tokens, layer), [0, heads, -1])
+            return self.node("Transpose", split, perm=[1, 0, 2])
+
+        # One joined product is slower, for the copies that part it again.
+        queries, keys, values = map(by_head, (query / math.sqrt(width // heads), key, value))
         scores = self.node("MatMul", queries, self.node("Transpose", keys, perm=[0, 2, 1]))
         mixed = self.node("MatMul", self.node("Softmax", scores), values)
         mixed = self.node("Reshape", self.node("Transpose", mixed, perm=[1, 0, 2]), [-1, width])

@@ -1,6 +1,6 @@
 """Find the files of a published network: in a folder, in the Hugging Face hub's cache, or on the hub."""
 
-import io
+import os
 from contextlib import suppress
 from pathlib import Path
 from typing import Any
@@ -18,9 +18,9 @@ class Repository:
 
     def __init__(self, setting: str, name: str) -> None:
         self._setting, self._name, self.title = setting, name, f"{setting} {name!r}"
-        path = Path(name).expanduser()
-        self._folder = path if path.is_dir() else None
-        if path.is_file():
+        path = Path(os.path.expanduser(name))
+        self._folder = path if os.path.isdir(path) else None
+        if os.path.isfile(path):
             raise InputError(
                 f"{self.title} is a file. Give the folder that holds config.json and the weights."
             )
@@ -78,12 +78,18 @@ class Repository:
 
 
 def _reporting_to(advance: messages.Advance) -> type[tqdm]:
+    """Make a bar that draws nothing. A download may open one for the bytes received and one for those written."""
+    shown = 0
+
     class Bar(tqdm):
         def __init__(self, *arguments: Any, **options: Any) -> None:
-            super().__init__(*arguments, **options | {"disable": True, "file": io.StringIO()})
-            advance(options.get("initial", 0))
+            super().__init__(*arguments, **options | {"disable": True})
+            self.done = options.get("initial", 0)
 
         def update(self, n: float | None = 1) -> None:
-            advance(int(n or 0))
+            nonlocal shown
+            self.done += int(n or 0)
+            advance(max(0, self.done - shown))
+            shown = max(shown, self.done)
 
     return Bar

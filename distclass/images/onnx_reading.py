@@ -33,6 +33,14 @@ def read_model(file: Path, title: str) -> ModelProto:
     return model
 
 
+def is_self_contained(content: bytes) -> bool:
+    try:
+        model = ModelProto.FromString(content)
+    except DecodeError:
+        return False
+    return all(tensor.data_location != TensorProto.EXTERNAL for tensor in tensors(model))
+
+
 def tensors(message: Any) -> Iterator[TensorProto]:
     """Find every tensor, however it is nested. onnx's own search leaves some kinds of place out."""
     if isinstance(message, TensorProto):

@@ -2,6 +2,7 @@
 
 import json
 import os
+import re
 from dataclasses import asdict, dataclass
 from typing import TYPE_CHECKING, Any
 
@@ -74,6 +75,12 @@ def open_session(content: bytes) -> Any:
     return onnxruntime.InferenceSession(content, options, ["CPUExecutionProvider"], enable_fallback=False)
 
 
+def reason(error: Exception) -> str:
+    """Shorten onnxruntime's message, which begins with a code and may quote its own source."""
+    text = re.sub(r"^\[ONNXRuntimeError\] : \d+ : \w+ : |\S+\.(cc|h):\d+ [^(]*\([^)]*\)", "", str(error))
+    return " ".join(text.split())[:400].rstrip(".")
+
+
 def features(session: Any, feed: Feed, pixels: AnyPixels) -> dict[str, NDArray[Any]]:
     """Run the network on one picture, and pool its outputs into named vectors."""
     vectors: dict[str, NDArray[Any]] = {}
@@ -81,7 +88,7 @@ def features(session: Any, feed: Feed, pixels: AnyPixels) -> dict[str, NDArray[A
         session.get_outputs(), session.run(None, {feed.name: feed.tensor(pixels)}), strict=True
     ):
         values = values[0] if values.shape[:1] == (feed.batch,) else values
-        vectors |= _pooled(output.name, values.astype(np.float64), feed)
+        vectors |= _pooled(output.name, values, feed)
     return vectors
 
 
@@ -89,9 +96,9 @@ def _pooled(name: str, values: NDArray[Any], feed: Feed) -> dict[str, NDArray[An
     if values.size == 0 or values.size == max(values.shape, default=1):
         return {name: values.ravel()}
     if values.ndim == 2:  # tokens, of which the first is usually the class token
-        return {f"{name}.first": values[0], f"{name}.mean": values.mean(axis=0)}
+        return {f"{name}.first": values[0], f"{name}.mean": values.mean(axis=0, dtype=float)}
     channels = np.moveaxis(values, -1, 0) if _has_channels_last(values.shape, feed) else values
-    return {f"{name}.mean": channels.reshape(len(channels), -1).mean(axis=1)}
+    return {f"{name}.mean": channels.mean(axis=tuple(range(1, values.ndim)), dtype=float)}
 
 
 def _has_channels_last(shape: tuple[int, ...], feed: Feed) -> bool:

@@ -1,6 +1,8 @@
 """Tiny networks with random weights, in the formats that users give."""
 
 import json
+import subprocess
+import sys
 from pathlib import Path
 
 import numpy as np
@@ -91,3 +93,29 @@ def save_onnx(file, model) -> Path:
     file.parent.mkdir(parents=True, exist_ok=True)
     file.write_bytes(model.SerializeToString())
     return file
+
+
+def loaded(extractor):
+    extractor.load(extractor.fetch())
+    return extractor
+
+
+def peak_bytes(extractor, folder):
+    """How much a fresh process grows, at most, by loading the network and running it."""
+    (folder / "stored.onnx").write_bytes(extractor.fetch())
+    script = """if True:
+        import pathlib, re, sys, numpy
+        from distclass.images.extractors.onnx_file import OnnxExtractor
+        def kilobytes(key):  # getrusage would count the parent's peak
+            return int(re.search(key + r":\\s*(\\d+)", pathlib.Path("/proc/self/status").read_text())[1])
+        pixels, extractor = numpy.ones((int(sys.argv[2]),) * 2, "f"), OnnxExtractor()
+        before = kilobytes("VmRSS")
+        extractor.load(pathlib.Path(sys.argv[1]).read_bytes())
+        for _ in range(3):
+            extractor.compute(pixels)
+        print(1024 * (kilobytes("VmHWM") - before))
+    """
+    command = [sys.executable, "-c", script, folder / "stored.onnx", str(extractor.network.side)]
+    peak = int(subprocess.check_output(command))
+    print(f"{extractor}: {peak / 1e6:.0f} MB of the recorded {extractor.network.memory / 1e6:.0f}")
+    return peak

@@ -71,7 +71,13 @@ def test_the_demo_runs(source, sources, environment, tmp_path):
 
 
 @pytest.mark.parametrize(
-    ("data", "extra"), [("s3://bucket/cases.csv", "s3"), ("cases.xlsx", "excel"), ("scans", "dicom")]
+    ("data", "extra"),
+    [
+        ("s3://bucket/cases.csv", "s3"),
+        ("cases.xlsx", "excel"),
+        ("scans", "dicom"),
+        ("scans --extractor dinov2", "network"),
+    ],
 )
 def test_a_missing_extra_is_named_with_its_install_command(data, extra, environment, tmp_path):
     import pandas as pd
@@ -82,6 +88,6 @@ def test_a_missing_extra_is_named_with_its_install_command(data, extra, environm
     shutil.copy(get_path("ct"), tmp_path / "scans")
     # s3fs is not installed, so no request is made; were it there, this endpoint is a closed port of this machine.
     variables = os.environ | {"FSSPEC_S3_ENDPOINT_URL": "http://127.0.0.1:9"}
-    command = [environment / "bin/distclass", "ingest", data, "store"]
+    command = [environment / "bin/distclass", "ingest", *data.split(), "store"]
     done = subprocess.run(command, cwd=tmp_path, env=variables, capture_output=True, text=True)
     assert f'In a clone of distclass, run: pip install ".[{extra}]"' in done.stderr

@@ -24,5 +24,6 @@ class Dinov2Extractor(NetworkExtractor):
         model, config, feed = build(checkpoint), checkpoint.config, checkpoint.feed
         content = serialised(model, feed)
         outputs = [(output.name, config.hidden_size) for output in model.graph.output]
-        self._record(content, feed, outputs, len(content), running_bytes(checkpoint))
+        packed = 5 * len(content) // 4  # the weights, laid out for multiplying
+        self._record(content, feed, outputs, packed + running_bytes(checkpoint))
         return content

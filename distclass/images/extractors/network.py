@@ -16,7 +16,7 @@ from distclass.errors import InputError, missing_extra
 from distclass.images.extractors.base import Extractor
 from distclass.images.geometry import resizing_bytes
 from distclass.images.picture import AnyPixels, Shape
-from distclass.images.runtime import Feed, features, open_session
+from distclass.images.runtime import Feed, features, open_session, reason
 
 Source = Annotated[
     str,
@@ -25,7 +25,7 @@ Source = Annotated[
 ]
 Side = Annotated[int, Field(ge=1, le=4096)]
 
-_RUNTIME_BYTES = 64 << 20  # onnxruntime itself
+_RUNTIME_BYTES = 96 << 20  # the libraries themselves
 
 
 @dataclass(frozen=True)
@@ -49,9 +49,20 @@ class NetworkExtractor(Extractor):
 
     def load(self, content: bytes) -> None:
         """Prepare to run what `fetch` gave, on the calling thread alone."""
-        self._require("onnxruntime")
-        self._session = open_session(content)
-        self._feed = Feed.of(self._session)
+        self._require("onnx", "onnxruntime")
+        from distclass.images.onnx_reading import is_self_contained
+
+        stored = f"The stored network of the {self.name} extractor"
+        if not is_self_contained(content):  # a model folder may come from anyone
+            raise InputError(f"{stored} is damaged, or refers to other files. Ingest and train again.")
+        try:
+            self._session = open_session(content)
+            self._feed = Feed.of(self._session)
+        except Exception as error:  # onnxruntime's errors share no other class
+            raise InputError(
+                f"{stored} cannot be loaded: {reason(error)}. "
+                "Install the onnxruntime that it was made with on every node, or ingest and train again."
+            ) from None
 
     @cached_property
     def feature_names(self) -> list[str]:
@@ -68,12 +79,9 @@ class NetworkExtractor(Extractor):
         if not all(map(find_spec, modules)):
             raise InputError(missing_extra(f"The {self.name} extractor", "network"))
 
-    def _record(
-        self, content: bytes, feed: Feed, outputs: list[tuple[str, int]], weights: int, running: int
-    ) -> None:
-        """Set `network`, given the bytes of the weights as float32 and those of one run's activations."""
-        # Loading holds the file and its parsed form, and the weights both plain and packed for multiplying.
-        memory = _RUNTIME_BYTES + 2 * len(content) + 2 * weights + running
+    def _record(self, content: bytes, feed: Feed, outputs: list[tuple[str, int]], working: int) -> None:
+        """Set `network`. `working` is what onnxruntime takes beside the file and its parsed form."""
+        memory = _RUNTIME_BYTES + 2 * len(content) + working
         self.network = Network(
             hashlib.sha256(content).hexdigest(), outputs, memory, max(feed.height, feed.width)
         )

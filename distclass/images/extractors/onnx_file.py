@@ -1,6 +1,7 @@
 """Any network of the user's, as an ONNX file."""
 
 import math
+import os
 import re
 from collections.abc import Iterator
 from pathlib import Path
@@ -13,7 +14,7 @@ from distclass import messages
 from distclass.errors import InputError, quoted
 from distclass.images.extractors.base import Settings
 from distclass.images.extractors.network import NetworkExtractor, Side, Source
-from distclass.images.runtime import Feed, features, open_session, serialised
+from distclass.images.runtime import Feed, features, open_session, reason, serialised
 
 _USUAL_SIDE = 224
 _INPUT_TYPES = {
@@ -23,7 +24,8 @@ _INPUT_TYPES = {
     "tensor(uint8)": "uint8",
 }
 _NUMBERS = re.compile(r"tensor\((float|float16|double|u?int(8|16|32|64)|bool)\)")
-_RUNNING_BYTES = 1536  # a pixel of the input: six maps of 64 channels at full size, as in a U-Net
+_BYTES_A_WEIGHT = 14  # optimising a convolution makes some three copies of it in float32
+_BYTES_A_PIXEL = 2560  # of the input: ten maps of 64 channels at full size, as in a U-Net
 
 
 def _listed(given: Any) -> Any:
@@ -53,15 +55,16 @@ class OnnxExtractor(NetworkExtractor):
         self._require("onnx", "onnxruntime")
         from distclass.images.onnx_reading import read_model, tensors
 
-        model = read_model(Path(self.settings["model"]).expanduser(), self._title)
+        model = read_model(Path(os.path.expanduser(self.settings["model"])), self._title)
         feed, outputs = self._trial(model.SerializeToString())
         if feed.dtype != "uint8" and not self._normalises:
             messages.note(
                 "The network gets pixels from 0 to 1. If it expects others, set onnx.mean and onnx.std."
             )
         content = serialised(model, feed)
-        weights = 4 * sum(math.prod(tensor.dims) for tensor in tensors(model))
-        self._record(content, feed, outputs, weights, _RUNNING_BYTES * feed.batch * feed.height * feed.width)
+        weights = sum(math.prod(tensor.dims) for tensor in tensors(model))
+        pixels = feed.batch * feed.height * feed.width
+        self._record(content, feed, outputs, _BYTES_A_WEIGHT * weights + _BYTES_A_PIXEL * pixels)
         return content
 
     @property
@@ -78,7 +81,7 @@ class OnnxExtractor(NetworkExtractor):
             session = open_session(content)
         except Exception as error:  # onnxruntime's errors share no other class
             raise InputError(
-                f"{self._title} cannot be loaded: {_reason(error)}. "
+                f"{self._title} cannot be loaded: {reason(error)}. "
                 "Export it again with ONNX's standard operators, or upgrade onnxruntime."
             ) from None
         for output in session.get_outputs():
@@ -93,7 +96,7 @@ class OnnxExtractor(NetworkExtractor):
             try:
                 runs = [features(session, feed, pixels) for pixels in (noise, noise, np.sort(noise, axis=0))]
             except Exception as error:
-                failures.append(f"a picture of {feed.height} x {feed.width} pixels: {_reason(error)}")
+                failures.append(f"a picture of {feed.height} x {feed.width} pixels: {reason(error)}")
             else:
                 return feed, self._outputs(*runs)
         raise InputError(
@@ -162,9 +165,3 @@ class OnnxExtractor(NetworkExtractor):
                 continue
             raise InputError(f"{self._title} has the output {name!r}, which {problem}.")
         return [(name, len(vector)) for name, vector in first.items()]
-
-
-def _reason(error: Exception) -> str:
-    """Shorten onnxruntime's message, which begins with a code and may quote its own source."""
-    text = re.sub(r"^\[ONNXRuntimeError\] : \d+ : \w+ : |/\S+\.(cc|h):\d+ [^(]*\([^)]*\)", "", str(error))
-    return " ".join(text.split())[:400].rstrip(".")
