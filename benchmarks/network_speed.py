@@ -73,7 +73,7 @@ def one_round(files: list[Path], name: str, batch: int) -> tuple[float, float, f
         extractor = "--extractor", "dinov2", "--set", f"dinov2.model={name}"
         ours = seconds_of("-m", "distclass", "ingest", folder, store, *extractor)
         peer = seconds_of(__file__, folder, "--model", name, "--batch", batch, "--peer-output", output)
-        expected, found = np.load(output), zarr.open_array(store / "FEATURES", mode="r")[:]
+        expected, found = np.load(output), zarr.open_array(store / "X", mode="r")[:]
     return ours, peer, float(np.linalg.norm(found - expected) / np.linalg.norm(expected - expected.mean(0)))
 
 
