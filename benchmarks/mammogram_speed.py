@@ -19,7 +19,8 @@ from threadpoolctl import threadpool_limits
 
 from distclass.images.decode import decode, is_image
 from distclass.images.extractors import get_extractor, mammogram
-from distclass.images.extractors.breast import Breast, find_muscle, posed_breast
+from distclass.images.extractors.breast import Breast, posed_breast
+from distclass.images.extractors.muscle import find_muscle
 from distclass.images.geometry import resized_mask
 from distclass.images.measures import ANGLES
 from distclass.kernels.texture_structure import FLOOR

@@ -60,17 +60,29 @@ def mammogram(gland=0.2, muscle=True, shape=(480, 360)):
     return pixels.clip(0, 1).astype(np.float32)
 
 
-def fundus(drusen=0):
-    """512 pixels across, with the disc at (250, 110) and the macula at (270, 280)."""
+def craniocaudal(seed, shape=(480, 360)):
+    """A breast from above, too large for the film, with a dense gland and straight strands. It has no muscle."""
+    random = np.random.default_rng(seed)
+    down, across = np.ogrid[0 : 1 : shape[0] * 1j, 0 : 1 : shape[1] * 1j]
+    thickness = np.clip(1 - ((down - 0.5) / 0.58) ** 2 - (across / 0.8) ** 2, 0, 1) ** 0.3
+    tissue = 0.5 + 0.25 * np.exp(-(((down - 0.5) / 0.25) ** 2 + ((across - 0.4) / 0.2) ** 2))
+    for top, left in random.uniform((0.15, 0.3), (0.6, 0.9), (4, 2)):
+        tissue = tissue + 0.12 * np.exp(-(((across / top + down / left - 1) / 0.04) ** 2))
+    return (thickness * (tissue + 0.015 * noise(shape, 2, seed))).clip(0, 1).astype(np.float32)
+
+
+def fundus(drusen=0, disc=(250, 110), macula=(270, 280), scar=0.0):
+    """512 pixels across. A landmark may lie out of view. A scar is a bright patch in the middle."""
     rows, columns = np.ogrid[:512, :512]
 
     def spot(row, column, radius):
         return np.exp(-(((rows - row) ** 2 + (columns - column) ** 2) / radius**2))
 
-    light = 1 + 0.7 * spot(250, 110, 30) - 0.3 * spot(270, 280, 30) + 0.01 * noise((512, 512), 1)
+    light = 1 + 0.7 * spot(*disc, 30) - 0.3 * spot(*macula, 30) + 0.01 * noise((512, 512), 1)
+    light += scar * spot(256, 256, 25)
     for bend in (-0.002, 0.002, 0.008):
-        light *= 1 - 0.3 * np.exp(-(((columns - 110 - bend * (rows - 250) ** 2) / 3) ** 2))
-    for row, column in np.random.default_rng(0).normal((270, 280), 35, (drusen, 2)):
+        light *= 1 - 0.3 * np.exp(-(((columns - disc[1] - bend * (rows - disc[0]) ** 2) / 3) ** 2))
+    for row, column in np.random.default_rng(0).normal(macula, 35, (drusen, 2)):
         light += 0.2 * spot(row, column, 3)
     light *= np.hypot(rows - 256, columns - 256) < 255
     return (light[..., None] * [0.55, 0.3, 0.12]).clip(0, 1).astype(np.float32)

@@ -4,19 +4,20 @@ from numpy.testing import assert_allclose
 
 from distclass.images.decode import ImageError
 from distclass.images.extractors import get_extractor
-from distclass.images.extractors.retina import find_landmarks, posed_retina, without_vessels
+from distclass.images.extractors.landmarks import find_landmarks
+from distclass.images.extractors.retina import posed_retina, without_vessels
 from tests.images.samples import fundus
 
 FUNDUS = get_extractor("fundus")
 HEALTHY = fundus()
 
 
-def posed(pixels):
-    return posed_retina(pixels, find_landmarks)
+def landmarks(pixels):
+    return find_landmarks(posed_retina(pixels))
 
 
 def test_disc_and_macula_are_found_in_either_eye_within_any_frame():
-    left, right = posed(HEALTHY), posed(np.pad(HEALTHY[:, ::-1], ((20, 20), (130, 90), (0, 0))))
+    left, right = landmarks(HEALTHY), landmarks(np.pad(HEALTHY[:, ::-1], ((20, 20), (130, 90), (0, 0))))
     assert_allclose([left.disc, left.macula], [(250, 110), (270, 280)], atol=10)
     assert_allclose([right.disc, right.macula], [(250, 402), (270, 232)], atol=10)
 
@@ -31,7 +32,7 @@ def test_the_mask_holds_the_macula_but_not_the_disc_or_the_surround():
 def test_uneven_light_and_a_colour_cast_cancel():
     cast = HEALTHY * np.float32([0.8, 1.2, 1]) * np.linspace(0.7, 1, 512, dtype=np.float32)[:, None]
     middle = np.s_[:, 170:370, 180:380]
-    assert_allclose(posed(cast).contrast[middle], posed(HEALTHY).contrast[middle], atol=0.02)
+    assert_allclose(posed_retina(cast).contrast[middle], posed_retina(HEALTHY).contrast[middle], atol=0.02)
 
 
 def test_vessels_are_filled_in_and_bright_spots_are_kept():

@@ -9,8 +9,9 @@ from numpy.testing import assert_allclose
 
 from distclass.images.decode import ImageError
 from distclass.images.extractors import get_extractor
-from distclass.images.extractors.breast import find_muscle, posed_breast
+from distclass.images.extractors.breast import posed_breast
 from distclass.images.extractors.mammogram import fuzzy_centres
+from distclass.images.extractors.muscle import find_muscle
 from tests.images.samples import mammogram
 
 DEFAULT = get_extractor("mammogram")

@@ -5,17 +5,11 @@ from typing import ClassVar
 
 import numpy as np
 
+from distclass import messages
 from distclass.images import measures
 from distclass.images.extractors.base import Extractor
-from distclass.images.extractors.retina import (
-    DIAMETER,
-    Retina,
-    find_field,
-    find_landmarks,
-    find_landmarks_v1,
-    posed_retina,
-    without_vessels,
-)
+from distclass.images.extractors.landmarks import Landmarks, find_landmarks, find_landmarks_v1
+from distclass.images.extractors.retina import DIAMETER, Retina, find_field, posed_retina, without_vessels
 from distclass.images.geometry import (
     bounding_box,
     eroded,
@@ -57,9 +51,9 @@ class FundusExtractor(Extractor):
         ]
 
     def compute(self, pixels: AnyPixels) -> Values:
-        retina = posed_retina(pixels, self._find_landmarks)
-        usable = _usable(retina)
-        distance = retina.distance_from(retina.macula)
+        retina, landmarks = self._posed(pixels)
+        usable = _usable(retina, landmarks)
+        distance = retina.distance_from(landmarks.macula)
         zones = [usable & (distance < radius) for radius in _ZONES.values()]
         if not zones[-1].any():
             raise ImageError("No macula was found: too little of the retina is in view.")
@@ -77,20 +71,32 @@ class FundusExtractor(Extractor):
 
     def mask(self, pixels: AnyPixels) -> Mask:
         """The rings around the macula, with a gap drawn where the zone of texture ends."""
-        retina = posed_retina(pixels, self._find_landmarks)
-        distance = retina.distance_from(retina.macula)
-        shown = _usable(retina) & (distance < _RINGS["outer"][1]) & (np.abs(distance - _ZONES["macula"]) > 2)
+        retina = posed_retina(pixels)
+        landmarks = self._find_landmarks(retina)
+        distance = retina.distance_from(landmarks.macula)
+        shown = (
+            _usable(retina, landmarks)
+            & (distance < _RINGS["outer"][1])
+            & (np.abs(distance - _ZONES["macula"]) > 2)
+        )
         _, crop = find_field(pixels)
         return crop.put_back(shown, pixels.shape)
 
     def _region(self, name: str, pixels: AnyPixels, side: int) -> list[Pixels]:
-        retina = posed_retina(pixels, self._find_landmarks)
+        retina, landmarks = self._posed(pixels)
         around = np.pad(np.dstack(list(retina.contrast)), ((128, 128), (128, 128), (0, 0)))
-        top, left = map(int, retina.macula)
+        top, left = map(int, landmarks.macula)
         return [resized((0.5 + 2 * around[top : top + 256, left : left + 256]).clip(0, 1), (side, side))]
 
     def _working_bytes(self, shape: Shape) -> int:
         return resizing_bytes(shape, DIAMETER) + _POSED_BYTES
+
+    def _posed(self, pixels: AnyPixels) -> tuple[Retina, Landmarks]:
+        retina = posed_retina(pixels)
+        landmarks = self._find_landmarks(retina)
+        for doubt in landmarks.doubts:
+            messages.warn(doubt)
+        return retina, landmarks
 
 
 class FundusExtractorV1(FundusExtractor):
@@ -102,9 +108,9 @@ class FundusExtractorV1(FundusExtractor):
     _find_landmarks = staticmethod(find_landmarks_v1)
 
 
-def _usable(retina: Retina) -> Mask:
+def _usable(retina: Retina, landmarks: Landmarks) -> Mask:
     """Away from the rim, and from the optic disc, which would pass for a bright lesion."""
-    return eroded(retina.inside, 6) & (retina.distance_from(retina.disc) > _DISC_RADIUS)
+    return eroded(retina.inside, 6) & (retina.distance_from(landmarks.disc) > _DISC_RADIUS)
 
 
 def _histogram(contrast: Pixels) -> Values:

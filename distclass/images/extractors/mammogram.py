@@ -5,9 +5,11 @@ from typing import ClassVar, Literal
 
 import numpy as np
 
+from distclass import messages
 from distclass.images import measures
 from distclass.images.extractors.base import Extractor, Settings
-from distclass.images.extractors.breast import Breast, find_muscle, find_muscle_v1, find_outline, posed_breast
+from distclass.images.extractors.breast import Breast, find_outline, posed_breast
+from distclass.images.extractors.muscle import find_muscle, find_muscle_v1
 from distclass.images.geometry import (
     bounding_box,
     eroded,
@@ -51,7 +53,7 @@ class MammogramExtractor(Extractor):
         return _oliver_names() if self.settings["features"] == "oliver" else _default_names()
 
     def compute(self, pixels: AnyPixels) -> Values:
-        breast = posed_breast(pixels, self._find_muscle)
+        breast = self._posed(pixels)
         return oliver_features(breast) if self.settings["features"] == "oliver" else default_features(breast)
 
     def mask(self, pixels: AnyPixels) -> Mask:
@@ -60,12 +62,18 @@ class MammogramExtractor(Extractor):
         return outline.crop.put_back(tissue, pixels.shape)
 
     def _region(self, name: str, pixels: AnyPixels, side: int) -> list[Pixels]:
-        breast = posed_breast(pixels, self._find_muscle)
+        breast = self._posed(pixels)
         tissue = resized_mask(breast.tissue, breast.grey.shape)
         return [resized(breast.grey * tissue, (side, side), bounding_box(tissue))]
 
     def _working_bytes(self, shape: Shape) -> int:
         return resizing_bytes(shape, _TALLEST) + _POSED_BYTES
+
+    def _posed(self, pixels: AnyPixels) -> Breast:
+        breast = posed_breast(pixels, self._find_muscle)
+        for doubt in breast.doubts:
+            messages.warn(doubt)
+        return breast
 
 
 class MammogramExtractorV1(MammogramExtractor):
