@@ -31,33 +31,40 @@ class Landmarks:
 
 def find_landmarks(retina: Retina) -> Landmarks:
     height, width = retina.inside.shape
-    score = _disc_score(retina)
-    # Lesions and reflections are bright too, and lie in the middle more often than the disc does.
-    score = score - 1.5 * np.exp(-((np.linspace(-1, 1, score.shape[1]) / 0.35) ** 2))
-    disc = _best(score, retina)
-    is_sure = _evidence(score, retina) >= _SURE_DISC
+    disc, is_sure = _find_disc(retina)
     score = _macula_score(retina, disc, _beside(disc, retina) if is_sure else (height / 2, width / 2))
     doubts = {DOUBTFUL_DISC: not is_sure, DOUBTFUL_MACULA: _evidence(score, retina) < _SURE_MACULA}
     return Landmarks(disc, _best(score, retina), tuple(doubt for doubt, holds in doubts.items() if holds))
 
 
 def find_landmarks_v1(retina: Retina) -> Landmarks:
-    disc = _best(_disc_score(retina), retina)
+    bright, vessels, off_level = _disc_signs(retina)
+    disc = _best(bright + 1.2 * vessels - 8 * off_level, retina)
     dark = -retina.coarse_mean(without_vessels(retina.contrast[1]), 10)
     astray = coarse(retina.distance_from(_beside(disc, retina))) / 30
     return Landmarks(disc, _best(_damped(_standard(dark)) - astray**2 / 2, retina))
 
 
-def _disc_score(retina: Retina) -> Scores:
-    """Bright, with thick vessels running up and down through it, which a bright lesion lacks."""
+def _find_disc(retina: Retina) -> tuple[Point, bool]:
+    """Give its place, and whether that is sure."""
+    bright, vessels, off_level = _disc_signs(retina)
+    # Lesions and reflections are bright too, and lie in the middle more often than the disc does.
+    middle = np.exp(-((np.linspace(-1, 1, bright.shape[1]) / 0.35) ** 2))
+    score = bright + 1.2 * vessels - 8 * off_level - 1.5 * middle
+    # The vessels are as thick above and below the disc as on it, so brightness has the last word.
+    down, across = (np.indices(score.shape) + 0.5) * STEP - np.reshape(_best(score, retina), (2, 1, 1))
+    nearby = np.where((abs(down) < 130) & (abs(across) < 40), bright + 0.3 * vessels - 4 * off_level, -np.inf)
+    return _best(nearby, retina), _evidence(score, retina) >= _SURE_DISC
+
+
+def _disc_signs(retina: Retina) -> tuple[Scores, Scores, Scores]:
+    """Brightness; thick upright vessels, which a bright lesion lacks; and the way from the middle row."""
     green = blurred(retina.contrast[1], 1.5)
     upright = ndimage.grey_closing(green, (1, 13)) - green
     vessels = retina.coarse_mean(ndimage.uniform_filter1d(upright, 140, axis=0), 12)
     glow = without_vessels(retina.contrast[0] + green)
     bright = retina.coarse_mean(glow, 12) - retina.coarse_mean(glow, 36)
-    score = _standard(bright) + 1.2 * _standard(vessels)
-    off_level = np.linspace(-1, 1, len(score))[:, None] ** 2
-    return score - 8 * off_level
+    return _standard(bright), _standard(vessels), np.linspace(-1, 1, len(bright))[:, None] ** 2
 
 
 def _beside(disc: Point, retina: Retina) -> Point:
