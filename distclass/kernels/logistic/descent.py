@@ -119,8 +119,7 @@ class Descent:
         direction = _two_loops(slope, history, self.preconditioner.at(point, free)) * free
         trial, promise = self._moved(point, smooth, direction), -float(np.vdot(slope, direction))
         if penalty.is_lasso and point.shape[1] > 1:
-            centred = _centred(trial)
-            trial = centred if penalty.value(trial) - penalty.value(centred) > promise * float(__import__('os').environ['G']) else trial
+            trial = _centred(trial)
         return Descent(
             self.preconditioner, self.tolerance, point, trial, smooth, direction, objective, promise, history
         )
