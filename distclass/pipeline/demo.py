@@ -95,7 +95,7 @@ def _run_steps(folder: Location, shared: Any) -> dict[str, Any]:
     steps["ingest"] = ingest(
         folder / "images" / "train", store, extractor="pixels", settings={"pixels.size": 8}, **shared
     )
-    note("2/4 train: tune the five members on them, and fuse them.")
+    note("2/4 train: tune the members on them, and fuse them.")
     steps["train"] = train(store, model, **shared)
     note("3/4 predict: score the other quarter, in images/test.")
     steps["predict"] = predict(model, test, folder / "predictions", **shared)
