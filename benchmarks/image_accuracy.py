@@ -1,9 +1,9 @@
-"""Accuracy on mini-MIAS and on the fundus photographs: 10 folds grouped by patient.
+"""Accuracy on five public sets of pictures: default settings, 5 folds by group, twice.
 
-    python -m benchmarks.image_accuracy DATA_FOLDER
+    python -m benchmarks.image_accuracy DATA_FOLDER [STUDY ...] [--keep FOLDER]
 
-The extractors were designed on two thirds of the patients. The other third, every third patient in sorted order, is
-reported beside the whole, from the same held-out predictions.
+The mammogram and fundus extractors were designed on two thirds of the patients. The other third, every third patient
+in sorted order, is reported beside the whole, from the same held-out predictions.
 """
 
 import argparse
@@ -16,39 +16,60 @@ import pandas as pd
 import distclass
 from distclass.compute.clusters import local_client
 
-MIAS = {"extractor": "mammogram", "id": "id", "label": "tissue"}
-OLIVER = {"settings": {"mammogram.features": "oliver"}, "members": "knn,c45", "fusion": "bayes"}
-STUDIES: dict[str, tuple[str, str, dict[str, Any]]] = {
-    "mini-MIAS": ("mini-mias/images", "mini-mias/labels.csv", MIAS),
-    "mini-MIAS as Oliver et al.": ("mini-mias/images", "mini-mias/labels.csv", MIAS | OLIVER),
-    "fundus": ("fundus", "fundus/labels.csv", {"extractor": "fundus", "id": "file", "label": "label"}),
+MIAS = {"extractor": "mammogram,dinov2", "id": "id", "label": "tissue", "group": "patient"}
+FUNDUS = {"extractor": "fundus,dinov2", "id": "file", "label": "label", "group": "patient"}
+ANY = {"extractor": "texture,dinov2", "id": "path", "label": "label"}
+STUDIES: dict[
+    str, tuple[str, dict[str, Any], dict[str, Any]]
+] = {  # the images; how to ingest and to evaluate
+    "busi": ("busi", ANY | {"group": "group"}, {}),
+    "skin": ("skin", ANY | {"group": "group"}, {}),
+    "chest": ("chest", ANY, {}),
+    "fundus": ("fundus", FUNDUS, {}),
+    "mini-mias": ("mini-mias/images", MIAS, {}),
+    "oliver": (
+        "mini-mias/images",
+        MIAS | {"extractor": "mammogram", "settings": {"mammogram.features": "oliver"}},
+        {"members": "knn,c45", "fusion": "bayes"},
+    ),
 }
 
 
-def main() -> None:
-    parser = argparse.ArgumentParser(
-        description=__doc__, formatter_class=argparse.RawDescriptionHelpFormatter
+def study(name: str, folder: Path, output: Path, client: Any) -> str:
+    images, reading, training = STUDIES[name]
+    sheet, store, report = folder / Path(images).parts[0] / "labels.csv", output / "store", output / "report"
+    if not store.exists():
+        distclass.ingest(folder / images, store, label_file=sheet, client=client, **reading)
+    result = distclass.evaluate(
+        store, report, outer_folds=5, repeats=2, overwrite=True, client=client, **training
     )
+    fused = result["fused"]
+    low, high = fused["intervals"]["accuracy"]
+    parts = [f"{name}: {fused['accuracy']:.1%} ({low:.1%} to {high:.1%}), AUC {fused['auc']:.3f}"]
+    parts += [
+        f"{view} alone {each['alone']['accuracy']:.1%}" for view, each in result.get("views", {}).items()
+    ]
+    if reading.get("group") == "patient":
+        answers = pd.read_parquet(report / "predictions")
+        patients = answers["group"].astype(str)
+        third = answers[patients.isin(sorted(set(patients))[2::3])]
+        parts += [
+            f"untouched third {(third['label'] == third['truth']).mean():.1%} of {third['id'].nunique()}"
+        ]
+    return "; ".join(parts)
+
+
+def main() -> None:
+    parser = argparse.ArgumentParser(description=__doc__, formatter_class=argparse.RawTextHelpFormatter)
     parser.add_argument("folder", type=Path)
-    folder = parser.parse_args().folder
-    with local_client() as client:
-        for name, (images, sheet, options) in STUDIES.items():
-            with tempfile.TemporaryDirectory() as report:
-                shared = {
-                    "label_file": folder / sheet,
-                    "group": "patient",
-                    "outer_folds": 10,
-                    "client": client,
-                }
-                fused = distclass.evaluate(folder / images, report, **shared, **options)["fused"]
-                answers = pd.read_parquet(f"{report}/predictions")
-            patients = answers["group"].astype(str)
-            untouched = (answers["label"] == answers["truth"])[patients.isin(sorted(set(patients))[2::3])]
-            low, high = fused["intervals"]["accuracy"]
-            print(
-                f"{name}: {fused['accuracy']:.1%} ({low:.1%} to {high:.1%}), AUC {fused['auc']:.3f}; "
-                f"untouched third {untouched.mean():.1%} of {len(untouched)} images"
-            )
+    parser.add_argument("studies", nargs="*", default=list(STUDIES), help=", ".join(STUDIES))
+    parser.add_argument(
+        "--keep", type=Path, help="for the reports, and for stores that the next run uses again"
+    )
+    given = parser.parse_args()
+    with local_client() as client, tempfile.TemporaryDirectory() as scratch:
+        for name in given.studies:
+            print(study(name, given.folder, Path(given.keep or scratch, name), client), flush=True)
 
 
 if __name__ == "__main__":

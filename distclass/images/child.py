@@ -77,11 +77,10 @@ class _Views:
 
     def _features(self, place: int, pixels: Any) -> np.ndarray:
         extractor = self.extractors[place]
-        if not isinstance(extractor, NetworkExtractor) or place not in self.finders:
-            return extractor.measure(pixels)
-        region = self.order.views[place].description["region"]["name"]
-        pictures = self.finders[place]._region(region, pixels, extractor.network.side)
-        return np.mean([extractor.measure(each) for each in pictures], axis=0, dtype=extractor.dtype)
+        if isinstance(extractor, NetworkExtractor) and place in self.finders:
+            region = self.order.views[place].description["region"]["name"]
+            pixels = self.finders[place]._region(region, pixels, extractor.network.side)
+        return extractor.measure(pixels)
 
     @staticmethod
     def _thumbnail(extractor: Extractor, pixels: Any) -> np.ndarray:

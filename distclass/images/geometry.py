@@ -1,6 +1,7 @@
 """Resize pictures and masks, and clean masks up. Neighbourhoods are squares, which cost far less than discs."""
 
 import math
+from collections.abc import Sequence
 from dataclasses import dataclass
 
 import numpy as np
@@ -58,6 +59,14 @@ def is_sliver(mask: Mask) -> bool:
 def bounding_box(mask: Mask) -> Box:
     rows, columns = np.flatnonzero(mask.any(axis=1)), np.flatnonzero(mask.any(axis=0))
     return slice(rows[0], rows[-1] + 1), slice(columns[0], columns[-1] + 1)
+
+
+def square_around(pixels: Pixels, centre: Sequence[float], width: int) -> Pixels:
+    """Zero where the square passes the picture's edge."""
+    half = width // 2
+    padded = np.pad(pixels, [(half, half)] * 2 + [(0, 0)] * (pixels.ndim - 2))
+    top, left = map(int, centre)
+    return padded[top : top + width, left : left + width]
 
 
 @dataclass(frozen=True)

@@ -9,6 +9,7 @@ from typing import Annotated, Any
 from pydantic import Field, create_model
 
 from distclass.options.settings import Section, Settings, Single, given_keys, listed
+from distclass.store.schema import Description, described_views
 
 
 class Images(Section):
@@ -43,6 +44,15 @@ def image_sections(extractors: Any) -> dict[str, type[Section]]:
     from distclass.images.extractors import get_extractor
 
     return {name: _keys(*get_extractor(name).settings) for name in names} | IMAGE_SECTIONS
+
+
+def version_keys(extractor: Description | None) -> dict[str, int]:
+    """Give the keys that choose the versions which a model or a store has recorded."""
+    return {
+        f"{name}.version": each["version"]
+        for name, each in described_views(extractor).items()
+        if "version" in IMAGE_SECTIONS.get(name, Section).model_fields
+    }
 
 
 def image_keys(settings: Settings, extractors: Any) -> list[str]:

@@ -6,11 +6,11 @@ from dataclasses import dataclass
 import numpy as np
 
 from distclass.errors import InputError, quoted
-from distclass.images.settings import IMAGE_SECTIONS
+from distclass.images.settings import version_keys
 from distclass.inputs.tables.columns import Names
 from distclass.kernels.dense import unusable_cells
 from distclass.messages import warn
-from distclass.store.schema import Description, Feature, Schema, described_views, identity_of
+from distclass.store.schema import Description, Feature, Schema, identity_of
 
 
 @dataclass(frozen=True)
@@ -78,12 +78,8 @@ class Alignment:
 
 
 def _measured_otherwise(source: Description, model: Description, source_name: str) -> InputError:
-    found = described_views(source)
-    versions = "".join(
-        f" --set {name}.version={each['version']}"
-        for name, each in described_views(model).items()
-        if name in found and each["version"] < found[name]["version"] and name in IMAGE_SECTIONS
-    )
+    found, wanted = version_keys(source), version_keys(model)
+    versions = "".join(f" --set {key}={each}" for key, each in wanted.items() if found.get(key, each) != each)
     return InputError(
         f"{source_name!r} was measured by another extractor, version or setting than the model's {model['name']!r}. "
         f"Give the images themselves, or ingest them as for training{versions and f', with{versions}'}."

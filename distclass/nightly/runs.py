@@ -63,7 +63,7 @@ def run_job(job: JobFile, verbs: Verbs, cluster: Json, publish: bool, unpinned: 
     with attempting(JobOutput.claim(predict.target), predict.options["lease"]) as attempt:
         try:
             with Workspace(predict.target, {"scratch": attempt.work, **cluster}) as workspace:
-                steps = run_steps(job, verbs, workspace, attempt.lease)
+                steps = run_steps(as_pinned(job, unpinned)[0], verbs, workspace, attempt.lease)
                 pin = None if unpinned else attempt.output.pin()  # now that the lease keeps it as it is
                 record = _rescore(job, predict, attempt, workspace, steps, publish, pin)
         except Exception as error:

@@ -9,11 +9,13 @@ from distclass.compute.plan import totals
 from distclass.compute.workspace import Workspace
 from distclass.errors import InputError
 from distclass.images.pool import is_refusal
+from distclass.images.settings import version_keys
 from distclass.inputs.archives.earlier import reusing
 from distclass.inputs.fingerprint import fingerprint
 from distclass.inputs.globs import glob_reaches, is_glob, match_glob
 from distclass.inputs.opening import open_source
 from distclass.messages import note, quietly
+from distclass.model.files import open_model
 from distclass.model.recipe import Recipe, parse_settings
 from distclass.nightly.job_file import JobFile, Step, naming
 from distclass.nightly.lease import Lease
@@ -76,8 +78,18 @@ def run_steps(job_file: JobFile, verbs: Verbs, workspace: Workspace, lease: Leas
     for step in job_file.steps:
         lease.require()
         with naming(job_file.location, step.name):
-            results[step.name] = _run_step(step, verbs, workspace)
+            results[step.name] = _run_step(_for_the_model(step, job_file), verbs, workspace)
     return results
+
+
+def _for_the_model(step: Step, job_file: JobFile) -> Step:
+    """A store for a model that the job does not train needs the extractors' versions that this model had."""
+    inputs = job_file.predict.inputs if job_file.predict else {}
+    made = [each.target for each in job_file.steps]
+    if not step.given.get("extractor") or inputs.get("data") != step.target or inputs["model"] in made:
+        return step
+    versions = version_keys(open_model(inputs["model"]).schema.extractor)
+    return Step(step.name, step.given | {"settings": versions | step.given["settings"]})
 
 
 def _run_step(step: Step, verbs: Verbs, workspace: Workspace) -> Json:

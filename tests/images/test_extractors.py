@@ -15,7 +15,7 @@ from sklearn.svm import SVC
 from distclass.errors import InputError
 from distclass.images.decode import ImageError
 from distclass.images.extractors import describe, get_extractor, restore
-from distclass.images.preview import SIDE, contact_sheet, thumbnail
+from distclass.images.preview import SIDE, Entry, contact_sheet, thumbnail
 
 every_extractor = pytest.mark.parametrize(
     "extractor",
@@ -53,6 +53,7 @@ def odd_pictures():
 
 
 @every_extractor
+@pytest.mark.filterwarnings("ignore:.*is doubtful")
 def test_any_picture_gives_finite_features_or_a_reason(extractor):
     names = extractor.feature_names
     assert len(set(names)) == len(names)
@@ -156,6 +157,6 @@ def test_a_thumbnail_tints_what_was_left_out_and_outlines_the_rest():
 @pytest.mark.parametrize(("count", "columns", "rows"), [(0, 1, 1), (1, 1, 1), (5, 3, 2)])
 def test_a_contact_sheet_holds_every_thumbnail(count, columns, rows):
     red = thumbnail(np.float32([[[1, 0, 0]]]))
-    sheet = Image.open(io.BytesIO(contact_sheet([("née\n\udcff" * 40, red)] * count)))
+    sheet = Image.open(io.BytesIO(contact_sheet([Entry("née\n\udcff" * 40, red, "\udcff\n")] * count)))
     assert (sheet.format, sheet.width // SIDE, sheet.height // SIDE) == ("PNG", columns, rows)
     assert (np.asarray(sheet) == (255, 0, 0)).all(axis=2).sum() == count * SIDE**2

@@ -4,7 +4,7 @@ from numpy.testing import assert_allclose
 
 from distclass.images.decode import ImageError
 from distclass.images.extractors import get_extractor
-from distclass.images.extractors.landmarks import find_landmarks
+from distclass.images.extractors.landmarks import DOUBTFUL_DISC, DOUBTFUL_MACULA, find_landmarks
 from distclass.images.extractors.retina import posed_retina, without_vessels
 from tests.images.samples import fundus
 
@@ -20,6 +20,20 @@ def test_disc_and_macula_are_found_in_either_eye_within_any_frame():
     left, right = landmarks(HEALTHY), landmarks(np.pad(HEALTHY[:, ::-1], ((20, 20), (130, 90), (0, 0))))
     assert_allclose([left.disc, left.macula], [(250, 110), (270, 280)], atol=10)
     assert_allclose([right.disc, right.macula], [(250, 402), (270, 232)], atol=10)
+
+
+def test_landmarks_are_flagged_where_the_evidence_is_weak():
+    assert landmarks(HEALTHY).doubts == ()
+    without_disc = landmarks(fundus(disc=(250, -200)))
+    assert without_disc.doubts == (DOUBTFUL_DISC,)
+    assert_allclose(without_disc.macula, (270, 280), atol=25)
+    two_spots = np.minimum(fundus(macula=(190, 270)), fundus(macula=(330, 270)))
+    assert landmarks(two_spots).doubts == (DOUBTFUL_MACULA,)
+
+
+def test_a_network_is_shown_the_macula_wherever_it_lies():
+    region = FUNDUS._region("macula", fundus(macula=(300, 300)), 16)[..., 1]
+    assert_allclose(np.unravel_index(region.argmin(), region.shape), (7.5, 7.5), atol=1)
 
 
 def test_the_mask_holds_the_macula_but_not_the_disc_or_the_surround():

@@ -11,8 +11,8 @@ from distclass.images.decode import ImageError
 from distclass.images.extractors import get_extractor
 from distclass.images.extractors.breast import posed_breast
 from distclass.images.extractors.mammogram import fuzzy_centres
-from distclass.images.extractors.muscle import find_muscle
-from tests.images.samples import mammogram
+from distclass.images.extractors.muscle import DOUBTFUL_MUSCLE, find_muscle
+from tests.images.samples import craniocaudal, mammogram
 
 DEFAULT = get_extractor("mammogram")
 OLIVER = get_extractor("mammogram", {"features": "oliver"})
@@ -45,6 +45,28 @@ def test_the_mask_drops_the_label_the_tape_and_the_muscle():
 
 def test_a_view_without_muscle_keeps_its_corner():
     assert DEFAULT.mask(mammogram(muscle=False))[5:100, 5:65].all()
+
+
+@pytest.mark.parametrize("seed", range(6))
+def test_a_strand_of_tissue_is_not_taken_for_the_muscle(seed):
+    pixels, corner = craniocaudal(seed), np.s_[10:60, 5:40]
+    assert not get_extractor("mammogram", {"version": 1}).mask(pixels)[corner].any()
+    assert DEFAULT.mask(pixels)[corner].all()
+
+
+def test_a_muscle_with_a_broken_edge_is_left_in_and_flagged():
+    pixels = mammogram()
+    assert not posed_breast(pixels, find_muscle).doubts
+    pixels[30:90, :170] = pixels[30:90, :1]
+    assert posed_breast(pixels, find_muscle).doubts == (DOUBTFUL_MUSCLE,)
+    assert DEFAULT.mask(pixels)[5:100, 5:65].all()
+
+
+def test_a_network_is_shown_the_gland_whichever_way_the_breast_faces():
+    left = mammogram(gland=0.4, shape=(384, 288))
+    region = DEFAULT._region("gland", left, 32)
+    assert_allclose(DEFAULT._region("gland", left[:, ::-1], 32), region, atol=1e-3)
+    assert_allclose(np.unravel_index(region.argmax(), region.shape), (16, 16), atol=5)
 
 
 @pytest.mark.parametrize("extractor", [DEFAULT, OLIVER], ids=repr)

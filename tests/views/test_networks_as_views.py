@@ -87,9 +87,7 @@ def test_a_network_also_sees_the_region_and_keeps_the_whole_where_none_is_found(
     assert list(result["views"]) == ["fundus", "onnx", *(f"onnx_{name}" for name in fundus._regions)]
     pixels, rows = decode((tmp_path / "images" / "eye.png").read_bytes()).pixels, stored(tmp_path / "store")
     regions = [fundus._region(name, pixels, network.network.side) for name in fundus._regions]
-    seen = [
-        np.mean([network.measure(each) for each in pictures], axis=0) for pictures in [[pixels], *regions]
-    ]
+    seen = [network.measure(picture) for picture in [pixels, *regions]]
     np.testing.assert_allclose(
         rows["eye.png"]["X"], np.concatenate([fundus.measure(pixels), *seen]), atol=1e-5
     )

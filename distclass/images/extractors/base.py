@@ -67,7 +67,7 @@ class Extractor(ABC):
     version: ClassVar[int]  # raised with any change that moves a feature's value
     dtype: ClassVar[np.dtype[Any]] = np.dtype(np.float32)
     settings_type: ClassVar[type[Settings]] = Settings
-    _regions: ClassVar[tuple[str, ...]] = ()  # what it finds in a picture, for a network to look at
+    _regions: ClassVar[dict[str, int]] = {}  # what it finds for a network to see, and its width once posed
     _warns: ClassVar[bool] = False  # `compute` and `_region` may `messages.warn` of a doubtful picture
 
     def __init__(self, /, **settings: Any) -> None:
@@ -120,8 +120,8 @@ class Extractor(ABC):
         """Mark the pixels that are measured, for the preview: booleans, height x width. By default, all."""
         return np.ones(pixels.shape[:2], bool)
 
-    def _region(self, name: str, pixels: Pixels, side: int) -> list[Pixels]:
-        """Cut out one of `_regions`, as pictures of side x side pixels. A network's features are their mean."""
+    def _region(self, name: str, pixels: Pixels, side: int) -> Pixels:
+        """Cut out one of `_regions`, as a picture of side x side pixels."""
         raise NotImplementedError
 
     def _working_bytes(self, shape: Shape) -> int:

@@ -10,13 +10,7 @@ from distclass.images import measures
 from distclass.images.extractors.base import Extractor
 from distclass.images.extractors.landmarks import Landmarks, find_landmarks, find_landmarks_v1
 from distclass.images.extractors.retina import DIAMETER, Retina, find_field, posed_retina, without_vessels
-from distclass.images.geometry import (
-    bounding_box,
-    eroded,
-    grown,
-    resized,
-    resizing_bytes,
-)
+from distclass.images.geometry import bounding_box, eroded, grown, resized, resizing_bytes, square_around
 from distclass.images.measures import BLOBS, STRUCTURE, Structure, Values
 from distclass.images.picture import AnyPixels, ImageError, Mask, Pixels, Shape
 from distclass.kernels.filters import blurred
@@ -37,7 +31,7 @@ _PATTERN_STEPS = (1, 2, 3)
 class FundusExtractor(Extractor):
     name = "fundus"
     version = 2
-    _regions: ClassVar[tuple[str, ...]] = ("macula",)
+    _regions: ClassVar[dict[str, int]] = {"macula": 160}
     _warns = True
     _find_landmarks = staticmethod(find_landmarks)
 
@@ -82,11 +76,10 @@ class FundusExtractor(Extractor):
         _, crop = find_field(pixels)
         return crop.put_back(shown, pixels.shape)
 
-    def _region(self, name: str, pixels: AnyPixels, side: int) -> list[Pixels]:
+    def _region(self, name: str, pixels: AnyPixels, side: int) -> Pixels:
         retina, landmarks = self._posed(pixels)
-        around = np.pad(np.dstack(list(retina.contrast)), ((128, 128), (128, 128), (0, 0)))
-        top, left = map(int, landmarks.macula)
-        return [resized((0.5 + 2 * around[top : top + 256, left : left + 256]).clip(0, 1), (side, side))]
+        contrast = square_around(np.dstack(list(retina.contrast)), landmarks.macula, self._regions[name])
+        return resized((0.5 + 2 * contrast).clip(0, 1), (side, side))
 
     def _working_bytes(self, shape: Shape) -> int:
         return resizing_bytes(shape, DIAMETER) + _POSED_BYTES
@@ -103,7 +96,7 @@ class FundusExtractorV1(FundusExtractor):
     """For the models that were trained on it."""
 
     version = 1
-    _regions = ()
+    _regions: ClassVar[dict[str, int]] = {}
     _warns = False
     _find_landmarks = staticmethod(find_landmarks_v1)
 

@@ -20,6 +20,7 @@ _NEAREST_MACULA = 110  # to the disc
 _SAME_SPOT = 80
 _SURE_DISC = 4  # the least `_evidence`
 _SURE_MACULA = 1
+_TIE = 0.25  # so small a lead is none, however clear the spot
 
 
 @dataclass(frozen=True)
@@ -105,4 +106,5 @@ def _evidence(score: Scores, retina: Retina) -> float:
     """The best spot's lead over every other, plus half its score: it must be both unrivalled and clear."""
     score = _in_view(score, retina)
     elsewhere = coarse(retina.distance_from(_best(score, retina))) > _SAME_SPOT
-    return 1.5 * float(score.max()) - float(np.where(elsewhere, score, -np.inf).max())
+    lead = float(score.max()) - float(np.where(elsewhere, score, -np.inf).max())
+    return lead + float(score.max()) / 2 if lead > _TIE else 0

@@ -16,6 +16,7 @@ from distclass.images.geometry import (
     resized,
     resized_mask,
     resizing_bytes,
+    square_around,
 )
 from distclass.images.measures import ANGLES, MOMENTS, STRUCTURE, Structure, Values
 from distclass.images.picture import AnyPixels, ImageError, Mask, Pixels, Shape
@@ -44,7 +45,7 @@ class MammogramExtractor(Extractor):
     name = "mammogram"
     version = 2
     settings_type = MammogramSettings
-    _regions: ClassVar[tuple[str, ...]] = ("breast",)
+    _regions: ClassVar[dict[str, int]] = {"gland": 320}
     _warns = True
     _find_muscle = staticmethod(find_muscle)
 
@@ -61,10 +62,11 @@ class MammogramExtractor(Extractor):
         tissue = outline.tissue[:, ::-1] if outline.mirrored else outline.tissue
         return outline.crop.put_back(tissue, pixels.shape)
 
-    def _region(self, name: str, pixels: AnyPixels, side: int) -> list[Pixels]:
+    def _region(self, name: str, pixels: AnyPixels, side: int) -> Pixels:
         breast = self._posed(pixels)
-        tissue = resized_mask(breast.tissue, breast.grey.shape)
-        return [resized(breast.grey * tissue, (side, side), bounding_box(tissue))]
+        tissue = breast.grey * resized_mask(breast.tissue, breast.grey.shape)
+        centre = np.argwhere(_dense_half(breast, _core(breast))).mean(axis=0)
+        return resized(square_around(tissue, centre, self._regions[name]), (side, side))
 
     def _working_bytes(self, shape: Shape) -> int:
         return resizing_bytes(shape, _TALLEST) + _POSED_BYTES
@@ -80,7 +82,7 @@ class MammogramExtractorV1(MammogramExtractor):
     """For the models that were trained on it."""
 
     version = 1
-    _regions = ()
+    _regions: ClassVar[dict[str, int]] = {}
     _warns = False
     _find_muscle = staticmethod(find_muscle_v1)
 
@@ -96,12 +98,21 @@ def _default_names() -> list[str]:
     ]
 
 
-def default_features(breast: Breast) -> Values:
+def _core(breast: Breast) -> Mask:
     core = eroded(breast.tissue & (breast.depth > SKIN_DEPTH), 2)
     if core.sum() < 100:
         raise ImageError("No breast was found: too little is left without the skin and the muscle.")
+    return core
+
+
+def _dense_half(breast: Breast, core: Mask) -> Mask:
     smooth = blurred(breast.coarse, 3)
-    dense = resized_mask(core & (smooth >= np.median(smooth[core])), breast.grey.shape)
+    return resized_mask(core & (smooth >= np.median(smooth[core])), breast.grey.shape)
+
+
+def default_features(breast: Breast) -> Values:
+    core = _core(breast)
+    dense = _dense_half(breast, core)
     box = bounding_box(dense)
     return np.concatenate(
         [

@@ -20,6 +20,7 @@ from distclass.inputs.archives.extraction import image_reader
 from distclass.store import faults as storage_faults
 from distclass.store.location import Location
 from tests.compute.nodes import soon
+from tests.images.samples import fundus
 from tests.inputs.archives import moody_extractor as moods
 from tests.inputs.archives.pictures import SMALL, source_of, stored, write_classes, write_dicom, write_png
 
@@ -275,3 +276,21 @@ def test_real_dicom_files(tmp_path, client, shared_data):
     assert all("needs the package" in row["error"] for row in rows.values() if row["error"])
     twins = [row["X"].tolist() for name, row in rows.items() if name.startswith("RG3") and not row["error"]]
     assert len(twins) == 3 and twins[0] == twins[1] == twins[2]
+
+
+def test_doubts_reach_the_row_and_the_preview_shows_them_with_the_labels(tmp_path, client):
+    def ingest(name, pixels):
+        (tmp_path / "images" / name).mkdir(parents=True)
+        Image.fromarray(np.rint(255 * pixels).astype(np.uint8)).save(tmp_path / "images" / name / "eye.png")
+        options = {"extractor": "fundus", "preview": tmp_path / f"{name}.png", "overwrite": True}
+        distclass.ingest(tmp_path / "images", tmp_path / "store", client=client, **options)
+        colours = np.asarray(Image.open(options["preview"]), int)
+        return (colours == (255, 170, 0)).all(axis=2).any(), (colours[..., 2] - colours[..., 0] > 90).any()
+
+    assert ingest("clear", fundus()) == (False, True)
+    with pytest.warns(DistclassWarning, match="doubt"):
+        assert ingest("unclear", fundus(disc=(250, -200))) == (True, True)
+    rows = stored(tmp_path / "store")
+    assert rows["clear/eye.png"]["warning"] is None
+    assert "The optic disc is doubtful" in rows["unclear/eye.png"]["warning"]
+    assert np.isfinite(rows["unclear/eye.png"]["X"]).all()
