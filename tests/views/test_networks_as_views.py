@@ -4,6 +4,7 @@ import shutil
 
 import numpy as np
 import pytest
+from distributed import Client, LocalCluster
 from PIL import Image
 
 import distclass
@@ -93,3 +94,28 @@ def test_a_network_also_sees_the_region_and_keeps_the_whole_where_none_is_found(
     )
     assert np.isfinite(rows["blank.png"]["X"]).sum() == len(seen[0]) and rows["blank.png"]["error"] is None
     assert "The view 'fundus' failed, so it is left out: No retina" in rows["blank.png"]["warning"]
+
+
+@pytest.mark.slow
+def test_the_real_network_serves_workers_that_have_no_hub_and_no_cache(client, tmp_path):
+    write_scans(tmp_path, rows=12)
+    images, model, cache = tmp_path / "images", tmp_path / "model", tmp_path / "cache"
+    offline = {"HF_HUB_OFFLINE": "1", "HF_HOME": str(cache), "HF_HUB_CACHE": str(cache)}
+    shape = {"n_workers": 2, "threads_per_worker": 1, "memory_limit": "2GB"}
+    with (
+        LocalCluster(host="127.0.0.1", dashboard_address=None, env=offline, **shape) as cluster,
+        Client(cluster, set_as_default=False) as remote,
+    ):
+        for failure in remote.run(_fetch_dinov2, on_error="return").values():
+            assert "cannot be fetched from the hub" in str(failure)
+        options = {"extractor": "texture,dinov2", "label_file": tmp_path / "sheet.csv"}
+        distclass.train(images, model, members="knn", folds=2, client=remote, **options)
+        found = predicted(model, images, tmp_path / "a", client=remote)
+    assert found["error"].isna().all() and found["dinov2.knn_label"].notna().all()
+    expected = predicted(model, images, tmp_path / "b", client=client)
+    np.testing.assert_allclose(found["p_ill"], expected["p_ill"], atol=1e-9)
+    assert not list(cache.rglob("*.safetensors"))
+
+
+def _fetch_dinov2():
+    get_extractor("dinov2").fetch()
