@@ -45,7 +45,7 @@ class MammogramExtractor(Extractor):
     name = "mammogram"
     version = 2
     settings_type = MammogramSettings
-    _regions: ClassVar[dict[str, int]] = {"gland": 320}
+    _regions: ClassVar[dict[str, int]] = {"gland": 480}
     _warns = True
     _find_muscle = staticmethod(find_muscle)
 
