@@ -32,6 +32,7 @@ IMAGE_SECTIONS: dict[str, type[Section]] = {
     "dinov2": _keys("model", "size"),
     "onnx": _keys("model", "size", "mean", "std"),
 }
+NETWORK_KEYS = ("dinov2.model", "onnx.model")  # they say where a network comes from
 
 
 def image_sections(extractors: Any) -> dict[str, type[Section]]:

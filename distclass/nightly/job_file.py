@@ -12,7 +12,7 @@ import fsspec.config
 
 from distclass.compute.clusters import EXISTING, LOCAL
 from distclass.errors import InputError, suggestion
-from distclass.images.settings import IMAGE_SECTIONS
+from distclass.images.settings import IMAGE_SECTIONS, NETWORK_KEYS
 from distclass.inputs.tables.streams import open_text
 from distclass.model.recipe import SECTIONS
 from distclass.options import declared
@@ -256,7 +256,7 @@ def _table(name: str, given: dict[str, Any], folder: Location) -> dict[str, Any]
         table["extractor"] = ",".join(table["extractor"])
     for key, value in table.get("settings", {}).items():
         # A network that is not found beside the job file is taken to be a name on the hub.
-        is_network = key.lower() in ("onnx.model", "dinov2.model") and isinstance(value, str) and value
+        is_network = key.lower() in NETWORK_KEYS and isinstance(value, str) and value
         if is_network and (key.lower() == "onnx.model" or Location.of(_resolved(value, folder)).exists()):
             table["settings"][key] = _resolved(value, folder)
     if str(given.get("metrics_file")).endswith("/"):  # it marks a folder that may not exist yet

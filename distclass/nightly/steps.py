@@ -9,7 +9,7 @@ from distclass.compute.plan import totals
 from distclass.compute.workspace import Workspace
 from distclass.errors import InputError
 from distclass.images.pool import is_refusal
-from distclass.images.settings import version_keys
+from distclass.images.settings import NETWORK_KEYS, version_keys
 from distclass.inputs.archives.earlier import reusing
 from distclass.inputs.fingerprint import fingerprint
 from distclass.inputs.globs import glob_reaches, is_glob, match_glob
@@ -132,6 +132,10 @@ def digest_of_inputs(step: Step, workspace: Workspace) -> str:
         }
     chosen = {key: options[key] for key in ("fusion", "folds", "seed") if key in options}
     chosen |= {key: value for key, value in step.given.items() if key in options and key not in inputs}
+    if "settings" in chosen:  # a network counts by its digest, which the data's version holds
+        chosen["settings"] = {
+            key: value for key, value in chosen["settings"].items() if key.lower() not in NETWORK_KEYS
+        }
     return hashlib.sha256(json.dumps([chosen, content], sort_keys=True, default=str).encode()).hexdigest()
 
 

@@ -15,7 +15,7 @@ from distclass.store.cache import cache
 from distclass.store.formats import Format, as_json, read_json
 from distclass.store.location import Location
 from distclass.store.publish import Output
-from distclass.store.schema import Schema
+from distclass.store.schema import Schema, identity_of
 
 FORMAT = Format("model", 2)
 _DESCRIPTION, _ARRAYS = "model.json", "arrays.zarr"
@@ -31,6 +31,8 @@ OUTPUT = Output("a model", lambda at: is_model(at) and at.holds_only(OWN_FILES),
 
 
 def model_id(definition: dict[str, Any], digests: dict[str, list[str]]) -> str:
+    if extractor := definition["schema"].get("extractor"):
+        definition = definition | {"schema": definition["schema"] | {"extractor": identity_of(extractor)}}
     canonical = json.dumps([definition, digests], sort_keys=True, separators=(",", ":"), allow_nan=False)
     return hashlib.sha256(canonical.encode()).hexdigest()[:16]
 
@@ -121,7 +123,7 @@ class ModelFiles:
             files = cls(location, *(stored[key] for key in ("model_id", "definition", "digests", "training")))
             whole = model_id(files.definition, files.digests) == files.model_id
             whole = whole and all(map(_PLAIN_NAME.fullmatch, files.digests))
-        except (KeyError, TypeError, ValueError):
+        except (AttributeError, KeyError, TypeError, ValueError):
             whole = False
         if not whole:
             raise InputError(

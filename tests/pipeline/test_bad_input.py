@@ -175,12 +175,12 @@ def edit_json(path, change):
 
 
 def test_a_newer_format_is_refused_by_name(outputs, tmp_path):
-    edit_json(tmp_path / "model" / "model.json", lambda model: model.update(format=2))
+    edit_json(tmp_path / "model" / "model.json", lambda model: model.update(format=99))
     edit_json(
-        tmp_path / "store" / "zarr.json", lambda group: group["attributes"]["distclass"].update(format=2)
+        tmp_path / "store" / "zarr.json", lambda group: group["attributes"]["distclass"].update(format=99)
     )
     for name in ("model", "store"):
-        with pytest.raises(InputError, match=f"{name} format 2.*Upgrade"):
+        with pytest.raises(InputError, match=f"{name} format 99.*Upgrade"):
             distclass.inspect(tmp_path / name)
 
 

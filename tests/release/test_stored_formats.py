@@ -2,7 +2,8 @@
 
 Format 1 holds 60 seeded rows of `samples.cases` with a `group` column; its model has all five members.
 Format 2, of predictions, holds the same rows in three parts, with kept columns; its model has two members.
-The two `job-` folders are of release 0.1.0 too: each is a job with its inputs, after its first night.
+Each `job-` folder is a job with its inputs, after its first night. `job-with-views` has a store and a model of format 2,
+with a network, the columns of `with`, and `logistic`. The others are of release 0.1.0.
 """
 
 import json
@@ -95,10 +96,24 @@ def test_a_job_finds_its_steps_up_to_date(client, tmp_path):
     assert skipped == {"ingest": True, "train": True, "evaluate": True}
 
 
-@pytest.mark.parametrize(("name", "data"), [("job-on-images", "archive"), ("job-with-steps", "new.csv")])
-def test_a_jobs_model_gives_the_answers_that_are_cached(name, data, client, tmp_path):
+def test_a_job_with_views_goes_on_from_its_output(client, tmp_path):
+    steps = next_night(FIXTURES / "job-with-views", client, tmp_path)["steps"]
+    assert steps["ingest"]["skipped"] and steps["train"]["skipped"]
+
+
+@pytest.mark.parametrize(
+    ("name", "data", "sheet"),
+    [
+        ("job-on-images", "archive", None),
+        ("job-with-steps", "new.csv", None),
+        ("job-with-views", "images", "sheet.csv"),
+        ("job-with-views", "store", None),
+    ],
+)
+def test_a_jobs_model_gives_the_answers_that_are_cached(name, data, sheet, client, tmp_path):
     job = FIXTURES / name
+    options = {"label_file": sheet and job / sheet, "memberships": True, "client": client}
     last = json.loads((job / "scores" / "latest.json").read_text())
-    distclass.predict(job / "model", job / data, tmp_path / "out", memberships=True, client=client)
+    distclass.predict(job / "model", job / data, tmp_path / "out", **options)
     then = read(job / "scores" / last["predictions"]).drop(columns="source_version")
     pd.testing.assert_frame_equal(read(tmp_path / "out")[then.columns], then, atol=1e-5, rtol=0)

@@ -13,12 +13,12 @@ from tests.samples import cases
 
 
 def test_a_new_version_of_one_kind_leaves_the_others_alone(cases_model, monkeypatch, tmp_path):
-    monkeypatch.setattr(model_files, "FORMAT", Format("model", 2))
+    monkeypatch.setattr(model_files, "FORMAT", Format("model", 98))
     distclass.ingest(cases(), tmp_path / "store")
-    assert json.loads((tmp_path / "store/zarr.json").read_text())["attributes"]["distclass"]["format"] == 1
+    assert json.loads((tmp_path / "store/zarr.json").read_text())["attributes"]["distclass"]["format"] == 2
     assert distclass.inspect(cases_model)["kind"] == "model"
 
     description = shutil.copytree(cases_model, tmp_path / "model") / "model.json"
-    description.write_text(json.dumps(json.loads(description.read_text()) | {"format": 3}))
-    with pytest.raises(InputError, match=r"model format 3.*up to format 2"):
+    description.write_text(json.dumps(json.loads(description.read_text()) | {"format": 99}))
+    with pytest.raises(InputError, match=r"model format 99.*up to format 98"):
         distclass.inspect(tmp_path / "model")

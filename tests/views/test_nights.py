@@ -1,10 +1,12 @@
 """A scheduled job extracts each view of each image once."""
 
+import shutil
+
 import pandas as pd
 import pytest
 
 import distclass
-from tests.images.networks import tiny_dinov2
+from tests.images.networks import tiny_dinov2, tiny_onnx
 from tests.inputs.archives.conftest import moody  # noqa: F401
 from tests.inputs.archives.moody_extractor import RAISE
 from tests.inputs.archives.pictures import stored, write_classes, write_png
@@ -47,6 +49,20 @@ def test_a_new_view_or_classifier_extracts_nothing_that_is_known(job, moody, req
     assert taken.drop(columns="X").equals(anew.drop(columns="X"))
     # The second feature is the number of a process.
     assert [[X[0], *X[2:]] for X in taken["X"]] == [[X[0], *X[2:]] for X in anew["X"]]
+
+
+def test_a_network_counts_by_its_content_and_not_by_its_path(job):
+    write_classes(job.folder / "training"), write_classes(job.archive, each=2)
+    tiny_onnx(job.folder / "one.onnx"), tiny_onnx(job.folder / "copy.onnx")
+    job.configure("ingest", data="training", store="store", extractor="onnx", **{"onnx.model": "one.onnx"})
+    first = job.run()["model_id"]
+    job.configure("ingest", **{"onnx.model": "copy.onnx"})
+    assert job.run()["steps"]["ingest"]["skipped"]
+    shutil.rmtree(job.folder / "store")
+    result = job.run()
+    assert not result["steps"]["train"]["skipped"] and result["model_id"] == first
+    tiny_onnx(job.folder / "copy.onnx", seed=1)
+    assert job.run()["model_id"] != first
 
 
 def test_a_view_that_failed_is_tried_again_and_the_others_are_not(job, moody):  # noqa: F811

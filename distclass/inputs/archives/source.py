@@ -30,7 +30,7 @@ from distclass.inputs.tables.reading import warn_of_idle_options
 from distclass.messages import note, warn
 from distclass.store.feature_store import CENSUS_ROWS, Dataset
 from distclass.store.location import Location
-from distclass.store.schema import Schema
+from distclass.store.schema import Schema, identity_of
 
 if TYPE_CHECKING:
     from distclass.images.views import Measuring
@@ -110,7 +110,7 @@ class ArchiveSource(Source):
         [(files, unreadable)] = self.workspace.each("version", _digest_and_unreadable, [archive], here=here)
         table = super().version if self.column else None  # it stays the same when an image is replaced
         # The last two can cure an image that failed, and leave its version as it was.
-        return [self.extractor, files, table, _installed_decoders(), unreadable]
+        return [identity_of(self.extractor or {}), files, table, _installed_decoders(), unreadable]
 
     @property
     def content(self) -> Any:
