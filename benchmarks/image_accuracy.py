@@ -19,9 +19,8 @@ from distclass.compute.clusters import local_client
 MIAS = {"extractor": "mammogram,dinov2", "id": "id", "label": "tissue", "group": "patient"}
 FUNDUS = {"extractor": "fundus,dinov2", "id": "file", "label": "label", "group": "patient"}
 ANY = {"extractor": "texture,dinov2", "id": "path", "label": "label"}
-STUDIES: dict[
-    str, tuple[str, dict[str, Any], dict[str, Any]]
-] = {  # the images; how to ingest and to evaluate
+# The images, how to ingest them, and how to evaluate
+STUDIES: dict[str, tuple[str, dict[str, Any], dict[str, Any]]] = {
     "busi": ("busi", ANY | {"group": "group"}, {}),
     "skin": ("skin", ANY | {"group": "group"}, {}),
     "chest": ("chest", ANY, {}),

@@ -3,7 +3,8 @@
     python benchmarks/network_speed.py FOLDER [--limit 400] [--repeats 3] [--batch 8] [--model facebook/dinov2-small]
 
 Each side is a fresh process that may use every core, and is timed from its start to its end: imports, loading the
-weights, decoding, the same pooling, and saving. They take turns, after one untimed round on a few images.
+weights, decoding, the same pooling, and saving. They take turns, after one untimed round that compares the features.
+That round is on pictures of the network's size, since Pillow rounds a resized picture to bytes, and we do not.
 The exit status is 1 if ours is the slower, or if the features differ.
 """
 
@@ -22,8 +23,7 @@ from PIL import Image
 SIZE = 224
 CORES = len(os.sched_getaffinity(0))
 SUFFIXES = {".jpg", ".jpeg", ".png", ".pgm", ".bmp"}
-# Pillow rounds a resized picture to bytes, and we do not. Unrelated features would differ by about 1.
-MOST_DIFFERENCE = 0.05
+MOST_DIFFERENCE = 1e-4  # of the features' spread. Unrelated features would differ by about 1
 
 
 def transformers_loop(folder: Path, output: Path, name: str, batch: int) -> None:
@@ -89,18 +89,20 @@ def main() -> int:
     if given.peer_output:
         transformers_loop(given.folder, given.peer_output, given.model, given.batch)
         return 0
-    files = [file for file in sorted(given.folder.rglob("*")) if file.suffix.lower() in SUFFIXES][
-        : given.limit
-    ]
+    found = [file for file in sorted(given.folder.rglob("*")) if file.suffix.lower() in SUFFIXES]
+    files = found[: given.limit]
     if len(files) < 2:
         parser.error("it takes at least two images")
     print(f"{len(files)} images, {CORES} cores, load {os.getloadavg()[0]:.1f}")
-    one_round(files[:4], given.model, given.batch)  # fills the hub's cache and numba's
+    with tempfile.TemporaryDirectory() as scratch:
+        for number, file in enumerate(files[:8]):
+            Image.open(file).convert("RGB").resize((SIZE, SIZE)).save(Path(scratch, f"{number}.png"))
+        *_, difference = one_round(sorted(Path(scratch).iterdir()), given.model, given.batch)
     rounds = [one_round(files, given.model, given.batch) for _ in range(given.repeats)]
     for ours, peer, _ in rounds:
         print(f"distclass {ours:.1f} s, transformers {peer:.1f} s: {peer / ours:.2f}x")
-    ratio, difference = statistics.median(peer / ours for ours, peer, _ in rounds), rounds[-1][2]
-    print(f"distclass is {ratio:.2f} times as fast. The features differ by {difference:.1%} of their spread.")
+    ratio = statistics.median(peer / ours for ours, peer, _ in rounds)
+    print(f"distclass is {ratio:.2f} times as fast. The features differ by {difference:.0e} of their spread.")
     return 0 if ratio > 1 and difference < MOST_DIFFERENCE else 1
 
 
