@@ -76,7 +76,7 @@ def new_measuring(asked: Any, settings: Settings, scratch: Callable[[], Location
 def recorded_measuring(model: Schema, asked: Any, settings: Settings) -> Measuring:
     """Measure as a model's training images were. The options may only repeat that, and give objects again."""
     assert model.extractor is not None
-    recorded = {name: each for name, each in described_views(model.extractor).items() if "region" not in each}
+    recorded = {each["name"]: each for each in described_views(model.extractor).values()}
     given = [each if isinstance(each, str) else _checked(each) for each in listed(asked or ())]
     objects = {each.name: each for each in given if not isinstance(each, str)}
     names = [each if isinstance(each, str) else each.name for each in given]
@@ -93,8 +93,9 @@ def recorded_measuring(model: Schema, asked: Any, settings: Settings) -> Measuri
         known = description["settings"] | {"version": description["version"]}
         for key, value in (used.settings | {"version": used.version}).items():
             if value != known.get(key):
+                advice = "Give the object as it was in training." if name in objects else "Leave it out."
                 raise InputError(
-                    f"{name}.{key} is {value!r}, and the model's is {known.get(key)!r}. Leave it out."
+                    f"{name}.{key} is {value!r}, and the model's is {known.get(key)!r}. {advice}"
                 )
     return _measuring(model.extractor, model.networks, objects)
 
@@ -108,7 +109,8 @@ def _measuring(
         finder = restore(own["region"]["of"]) if "region" in own else extractor
         names = extractor.feature_names
         features += [
-            Feature(f"{name}.{each}", view=name) if len(described) > 1 else Feature(each) for each in names
+            Feature(f"{name}.{each}", view=name) if "views" in description else Feature(each)
+            for each in names
         ]
         views.append(
             ImageView(
@@ -146,6 +148,11 @@ def _checked(given: Any) -> Extractor:
         isinstance(getattr(given, "name", None), str) and isinstance(getattr(given, "version", None), int)
     ):
         raise InputError(f"{type(given).__name__} needs a `name` (text) and a `version` (a whole number).")
+    if not hasattr(given, "settings"):
+        raise InputError(
+            f"{type(given).__name__}.__init__ must call super().__init__(**settings). "
+            "Make all that changes its values a setting, so that a model records it."
+        )
     if is_built_in_name(given.name) and not is_ours(given):
         raise InputError(
             f"{type(given).__name__} needs another `name`: a model would take {given.name!r} for ours."

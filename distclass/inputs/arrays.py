@@ -21,7 +21,7 @@ from distclass.inputs.reader import Reader, stored_reader
 from distclass.inputs.source import COPY_SECONDS_A_BYTE, Roles, Source, checked_role
 from distclass.inputs.store_view import origins_of, view_of, without_features
 from distclass.inputs.storing import first_unusable, refuse_unusable
-from distclass.inputs.tables.clinical import Clinical, beside, refuse_with
+from distclass.inputs.tables.clinical import Clinical, beside, refuse_roles, refuse_with
 from distclass.inputs.tables.columns import Names, folded, read_options
 from distclass.inputs.tables.reading import join_label_sheet
 from distclass.messages import warn
@@ -31,7 +31,7 @@ from distclass.store.arrays import StoredArray
 from distclass.store.columns import RowNumbers
 from distclass.store.feature_store import Dataset, finish_store
 from distclass.store.location import Location
-from distclass.store.schema import COLUMNS_VIEW, Schema
+from distclass.store.schema import COLUMNS_VIEW, Feature, Schema, described_views
 
 _OF_A_SHEET = ("label", "id", "group", "label_pattern", "sheet")
 
@@ -114,7 +114,7 @@ class _InPlaceSource(_MatrixSource):
     """zarr, which workers read where it lies."""
 
     _sheet_kept: Mapping[str, pa.Array] = MappingProxyType({})
-    _clinical = Clinical()  # from the sheet, in place of any that is stored
+    _clinical = Clinical()  # from the sheet, in place of stored columns of the same names
 
     @abstractmethod
     def _open(self) -> tuple[Dataset, Roles]:
@@ -132,7 +132,7 @@ class _InPlaceSource(_MatrixSource):
         if options["label_file"]:
             ids = roles["id"] if "id" in roles else dataset.column("id")
             labels, groups, self._sheet_kept, _, self._clinical = join_label_sheet(
-                ids, options, origins_of(dataset)
+                ids, options, origins_of(dataset), [each.name for each in schema.with_features]
             )
             roles |= {
                 role: values for role, values in (("label", labels), ("group", groups)) if values is not None
@@ -149,21 +149,32 @@ class _InPlaceSource(_MatrixSource):
         )
 
     @cached_property
-    def schema(self) -> Schema:
-        whole = self._with_roles[0].schema
-        names, dropped = Names(self.name, whole.names), set[str]()
+    def _features(self) -> tuple[Feature, ...]:
+        """The data's own and the sheet's, less those that --drop names or a model's views leave out."""
+        whole, clinical = self._with_roles[0].schema, self._clinical.features
+        refuse_roles(
+            {"label": whole.label, "group": whole.group}, [each.name for each in clinical], self.name
+        )
+        anew = {folded(each.name) for each in clinical}
+        own = [each for each in whole.features if each.view != COLUMNS_VIEW or folded(each.name) not in anew]
+        features = beside(own, clinical, self.options)
+        names, dropped = Names(self.name, [each.name for each in features]), set[str]()
         for glob in self.options["drop"]:
-            if not (matches := names.matching(glob)):
+            in_view = [each.name for each in features if glob == f"{each.view}.*"]
+            if not (matches := in_view or names.matching(glob)):
                 warn(f"--drop {glob!r} matches no column of {self.name!r}.")
             dropped.update(matches)
-        if dropped and dropped.issuperset(whole.names):
+        if dropped and all(each.name in dropped for each in features):
             raise InputError(f"--drop leaves no feature of {self.name!r}.")
-        features = tuple(each for each in whole.features if each.name not in dropped)
-        if clinical := self._clinical.features:
-            features = beside(
-                [each for each in features if each.view != COLUMNS_VIEW], clinical, self.options
-            )
-        return replace(whole, features=features)
+        model, measured = self.options["model_schema"], described_views(whole.extractor).keys()
+        unused = measured - described_views(model.extractor if model else None).keys()
+        if unused == measured:  # there is no model, or it will refuse these rows
+            unused = set()
+        return tuple(each for each in features if each.name not in dropped and each.view not in unused)
+
+    @cached_property
+    def schema(self) -> Schema:
+        return self._with_roles[0].schema.narrowed(self._features)
 
     @cached_property
     def _in_place(self) -> Dataset:
@@ -181,7 +192,7 @@ class _InPlaceSource(_MatrixSource):
     @cached_property
     def reader(self) -> Reader:
         return view_of(
-            self.workspace, self._in_place, self.schema, self.options, self._sheet_kept, self._clinical
+            self.workspace, self._in_place, self._features, self.options, self._sheet_kept, self._clinical
         )
 
     def write_store(self, store: Location) -> Dataset:

@@ -11,13 +11,13 @@ import pyarrow.compute as pc
 from distclass.compute.workspace import Workspace
 from distclass.inputs.reader import Block, Reader, stored_reader
 from distclass.inputs.storing import take_census
-from distclass.inputs.tables.clinical import Clinical, as_matrix
+from distclass.inputs.tables.clinical import WITH, Clinical, as_matrix
 from distclass.inputs.tables.columns import Names, ReadOptions
 from distclass.inputs.tables.where import Condition, matching_rows, no_row_meets, parse_where, resolved
 from distclass.messages import warn
 from distclass.store.feature_store import Dataset
 from distclass.store.kept import KeptColumns
-from distclass.store.schema import Schema
+from distclass.store.schema import Feature, Schema
 
 
 def origins_of(dataset: Dataset) -> dict[str, str | int | None]:
@@ -37,6 +37,7 @@ class _View:
     keep: Sequence[str]
     features: list[int] | None  # the places of those that stay; None for all
     clinical: Sequence[str]  # the columns of --with that a sheet adds
+    measured: int  # how many of the features are of images, if some of their views are left out; else 0
 
     def column(self, name: str, block: Block) -> pa.Array:
         if not isinstance(origin := self.origins[name], int):
@@ -61,7 +62,12 @@ class _View:
         X = block.X if self.features is None else np.take(block.X, self.features, axis=1)
         if self.clinical:
             X = np.hstack([X, as_matrix([block.kept[name] for name in self.clinical], len(X))])
-        return Block(X, block.columns, {name: self.column(name, block) for name in self.keep})
+        columns = block.columns
+        if self.measured:  # an image fails if all of the remaining views did
+            is_lost = pa.array(np.isnan(X[:, : self.measured]).all(axis=1))
+            error = pc.coalesce(columns["error"], pc.if_else(is_lost, columns["warning"], None))
+            columns = columns | {"error": error, "warning": pc.if_else(is_lost, None, columns["warning"])}
+        return Block(X, columns, {name: self.column(name, block) for name in self.keep})
 
 
 def _narrowed(values: pa.Array) -> pa.Array:
@@ -75,14 +81,15 @@ def _narrowed(values: pa.Array) -> pa.Array:
 def view_of(
     workspace: Workspace,
     dataset: Dataset,
-    schema: Schema,
+    features: Sequence[Feature],
     options: ReadOptions,
     of_sheet: Mapping[str, pa.Array],
     clinical: Clinical,
 ) -> Reader:
-    """Read the features of `schema`. `of_sheet` are whole columns that a label sheet adds."""
+    """Read some features of the store and of `clinical`. `of_sheet` are whole columns that a label sheet adds."""
     origins, more = origins_of(dataset) | dict.fromkeys(of_sheet), None
-    names, wanted = Names(f"The store {dataset.name}", origins), set(schema.names)
+    names, wanted = Names(f"The store {dataset.name}", origins), {feature.name for feature in features}
+    added = [WITH + feature.name for feature in clinical.features if feature.name in wanted]
     wanted -= {feature.name for feature in clinical.features}
     conditions = resolved(parse_where(options["where"]), names)
     keep = list(dict.fromkeys(names.require(name, "--keep, here or at ingest") for name in options["keep"]))
@@ -94,9 +101,13 @@ def view_of(
     if of_sheet := {**of_sheet, **clinical.values}:
         more = KeptColumns.create(workspace.scratch(), list(of_sheet), dataset.X.chunk_rows)
         more.write(0, dict(of_sheet))
-    features = [place for place, name in enumerate(dataset.schema.names) if name in wanted]
-    stay = None if len(features) == len(dataset.schema.features) else features
-    view = _View(dataset.schema, origins, conditions, keep, stay, list(clinical.values))
+    places = [place for place, name in enumerate(dataset.schema.names) if name in wanted]
+    stay = None if len(places) == len(dataset.schema.features) else places
+    schema = dataset.schema.narrowed(features)
+    measured = (
+        len(features) - len(schema.with_features) if schema.extractor != dataset.schema.extractor else 0
+    )
+    view = _View(dataset.schema, origins, conditions, keep, stay, added, measured)
     if not conditions:
         return stored_reader(dataset, take_census(workspace, dataset).labels, more).mapped(
             view, schema=schema

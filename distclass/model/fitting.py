@@ -120,15 +120,13 @@ def fit_model(runner: Runner, cases: Cases, recipe: Recipe) -> Model:
     )
 
 
-def cases_by_view(cases: Cases, recipe: Recipe) -> dict[str, Cases]:
-    """Part the columns among the views that have members."""
-    used = set(map(view_of, recipe.members(cases.schema)))
-    return {view.name: cases.of_view(view) for view in cases.schema.views if view.name in used}
+def cases_by_view(cases: Cases) -> dict[str, Cases]:
+    return {view.name: cases.of_view(view) for view in cases.schema.views}
 
 
 def _prepare(runner: Runner, cases: Cases, recipe: Recipe) -> dict[str, Prepared]:
     """Fit the preprocessing of each view, and find the rows that lack one."""
-    graph, views, nodes = Graph(), cases_by_view(cases, recipe), []
+    graph, views, nodes = Graph(), cases_by_view(cases), []
     for name, own in views.items():
         table = as_table(own.matrix)
         blocks = logical_blocks(table.rows, table.width) if name else ()

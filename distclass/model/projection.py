@@ -29,7 +29,7 @@ def step_of(key: tuple[str, int]) -> str:
 def training_steps(cases: Cases, recipe: Recipe, budget: Budget, times: int = 1) -> list[Step]:
     prepared = {
         name: Prepared(own, Preprocessor.assumed(own.schema), "standard", np.ones(own.matrix.rows, bool))
-        for name, own in cases_by_view(cases, recipe).items()
+        for name, own in cases_by_view(cases).items()
     }
     work = training_graph(cases, recipe, prepared, budget)
     costs = {

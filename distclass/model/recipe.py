@@ -57,6 +57,11 @@ class Recipe:
             for kind, member in MEMBERS.items():
                 if kind in wanted or member_name(view.name, kind).lower() in wanted:
                     found[member_name(view.name, kind)] = member(self.settings[kind])
+            if view.name not in map(view_of, found):
+                raise InputError(
+                    f"--members names none for the view {view.name!r}. Name one, or leave the view out: "
+                    f"of --extractor or --with, or of a store with --drop '{view.name}.*'."
+                )
         _warn_of_idle_settings({member.name for member in found.values()}, self.settings)
         return found
 

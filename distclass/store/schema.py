@@ -81,6 +81,21 @@ class Schema:
     def of_view(self, view: View) -> "Schema":
         return Schema(self.features[view.columns], self.named)
 
+    def narrowed(self, features: Sequence[Feature]) -> "Schema":
+        """Keep some features, as if no other view of the images had been measured."""
+        described, used = described_views(self.extractor), {each.view for each in features}
+        left = {name: each for name, each in described.items() if name in used}
+        if len(left) in (0, len(described)):
+            return replace(self, features=tuple(features))
+        (name, extractor), *others = left.items()
+        if others or "region" in extractor:
+            names = ",".join(dict.fromkeys(each["name"] for each in left.values()))
+            return replace(self, features=tuple(features), extractor={"name": names, "views": left})
+        plain = [
+            Feature(each.name.removeprefix(f"{name}.")) if each.view == name else each for each in features
+        ]
+        return replace(self, features=tuple(plain), extractor=extractor)
+
     def count_views(self) -> dict[str, Any]:
         """For a verb's result: the features of each view, if there are several."""
         views = {view.name: {"features": len(self.features[view.columns])} for view in self.views}

@@ -2,8 +2,8 @@
 
 Format 1 holds 60 seeded rows of `samples.cases` with a `group` column; its model has all five members.
 Format 2, of predictions, holds the same rows in three parts, with kept columns; its model has two members.
-Each `job-` folder is a job with its inputs, after its first night. `job-with-views` has a store and a model of format 2,
-with a network, the columns of `with`, and `logistic`. The others are of release 0.1.0.
+Each `job-` folder is a job with its inputs, after its first night. `job-with-views` has a store and a model of
+format 2, with a network, the columns of `with`, and `logistic`. The others are of release 0.1.0.
 """
 
 import json

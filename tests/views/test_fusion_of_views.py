@@ -76,6 +76,32 @@ def test_a_row_that_lacks_a_view_is_answered_as_by_a_model_without_it(scans, cli
     assert both["upper.knn_label"].tolist() == alone["knn_label"].tolist()
 
 
+@pytest.mark.filterwarnings("ignore::distclass.DistclassWarning")
+def test_a_dropped_view_is_as_if_it_had_never_been_measured(scans, client, tmp_path):
+    options = {"label_file": scans / "sheet.csv", "extractor": Fussy(), "client": client}
+    distclass.ingest(scans / "images", tmp_path / "lower", **options)
+    alone = distclass.train(tmp_path / "lower", tmp_path / "alone", client=client, **QUICK)
+    dropped = distclass.train(scans / "store", tmp_path / "model", drop="upper.*", client=client, **QUICK)
+    assert (dropped["rows"], dropped["model_id"]) == (48 - len(SPOILT), alone["model_id"])
+    own, among_others = (
+        predicted(tmp_path / "model", data, tmp_path / "out", client=client)
+        for data in (tmp_path / "lower", scans / "store")
+    )
+    pd.testing.assert_series_equal(own["p_ill"], among_others["p_ill"])
+    assert among_others["error"].dropna().str.contains("lower half is spoilt").tolist() == [True] * 3
+    with pytest.raises(InputError, match=r"names none for the view 'upper'.*--drop 'upper\.\*'"):
+        distclass.train(scans / "store", tmp_path / "other", members="lower.nb", client=client)
+
+
+def test_an_object_must_have_settings(scans, tmp_path):
+    class Unset(Logged):
+        def __init__(self):
+            self.log = None
+
+    with pytest.raises(InputError, match=r"Unset.__init__ must call super"):
+        distclass.ingest(scans / "images", tmp_path / "store", extractor=Unset())
+
+
 def test_nearest_names_only_cases_that_have_the_view(scans, client, tmp_path):
     result = distclass.train(scans / "store", tmp_path / "model", members="upper.nb,lower.knn", client=client)
     found = predicted(tmp_path / "model", scans / "store", tmp_path / "out", client=client)

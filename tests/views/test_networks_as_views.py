@@ -74,26 +74,38 @@ def test_weights_are_known_by_their_digest_and_not_by_their_place(scans, client,
         ingest(1)
 
 
-def test_a_network_also_sees_the_region_and_keeps_the_whole_where_none_is_found(client, tmp_path):
-    (tmp_path / "images").mkdir()
-    Image.fromarray(np.rint(255 * samples.fundus()).astype(np.uint8)).save(tmp_path / "images" / "eye.png")
-    Image.new("RGB", (64, 64)).save(tmp_path / "images" / "blank.png")
-    settings = {"onnx.model": tiny_onnx(tmp_path / "net.onnx")}
+@pytest.fixture(scope="module")
+def retinas(tmp_path_factory, client):
+    folder = tmp_path_factory.mktemp("retinas")
+    for number in range(4):
+        file = folder / "images" / "ab"[number % 2] / f"{number}.png"
+        file.parent.mkdir(parents=True, exist_ok=True)
+        Image.fromarray(np.rint((255 - 20 * number) * samples.fundus()).astype(np.uint8)).save(file)
+    Image.new("RGB", (64, 64)).save(folder / "images" / "a" / "blank.png")
+    options = {"extractor": "fundus,onnx", "settings": {"onnx.model": tiny_onnx(folder / "net.onnx")}}
     with pytest.warns(DistclassWarning, match="lack a view"):
-        result = distclass.ingest(
-            tmp_path / "images", tmp_path / "store", extractor="fundus,onnx", settings=settings, client=client
-        )
-    fundus, network = get_extractor("fundus"), get_extractor("onnx", {"model": settings["onnx.model"]})
+        distclass.ingest(folder / "images", folder / "store", client=client, **options)
+    return folder
+
+
+def test_a_network_also_sees_the_region_and_keeps_the_whole_where_none_is_found(retinas):
+    fundus, network = get_extractor("fundus"), get_extractor("onnx", {"model": retinas / "net.onnx"})
     network.load(network.fetch())
-    assert list(result["views"]) == ["fundus", "onnx", *(f"onnx_{name}" for name in fundus._regions)]
-    pixels, rows = decode((tmp_path / "images" / "eye.png").read_bytes()).pixels, stored(tmp_path / "store")
+    assert list(distclass.inspect(retinas / "store")["views"]) == [
+        "fundus",
+        "onnx",
+        *(f"onnx_{name}" for name in fundus._regions),
+    ]
+    pixels, rows = decode((retinas / "images/a/0.png").read_bytes()).pixels, stored(retinas / "store")
     regions = [fundus._region(name, pixels, network.network.side) for name in fundus._regions]
     seen = [network.measure(picture) for picture in [pixels, *regions]]
     np.testing.assert_allclose(
-        rows["eye.png"]["X"], np.concatenate([fundus.measure(pixels), *seen]), atol=1e-5
+        rows["a/0.png"]["X"], np.concatenate([fundus.measure(pixels), *seen]), atol=1e-5
     )
-    assert np.isfinite(rows["blank.png"]["X"]).sum() == len(seen[0]) and rows["blank.png"]["error"] is None
-    assert "The view 'fundus' failed, so it is left out: No retina" in rows["blank.png"]["warning"]
+    assert (
+        np.isfinite(rows["a/blank.png"]["X"]).sum() == len(seen[0]) and rows["a/blank.png"]["error"] is None
+    )
+    assert "The view 'fundus' failed, so it is left out: No retina" in rows["a/blank.png"]["warning"]
 
 
 @pytest.mark.slow
@@ -119,3 +131,16 @@ def test_the_real_network_serves_workers_that_have_no_hub_and_no_cache(client, t
 
 def _fetch_dinov2():
     get_extractor("dinov2").fetch()
+
+
+@pytest.mark.filterwarnings("ignore::distclass.DistclassWarning")
+@pytest.mark.parametrize("drop", [["fundus.*", "onnx.*"], "onnx.*", "onnx*"])
+def test_a_model_measures_only_the_views_that_it_kept(drop, retinas, client, tmp_path):
+    distclass.train(retinas / "store", tmp_path / "model", drop=drop, members="nb", folds=2, client=client)
+    assert (tmp_path / "model" / "networks").exists() == (drop != "onnx*")
+    stored, measured = (
+        predicted(tmp_path / "model", retinas / data, tmp_path / "out", client=client)
+        for data in ("store", "images")
+    )
+    np.testing.assert_allclose(stored["p_a"], measured["p_a"], atol=1e-6)
+    assert list(stored["error"].dropna().index) == list(measured["error"].dropna().index) == ["a/blank.png"]

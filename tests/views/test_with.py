@@ -117,6 +117,36 @@ def test_a_store_takes_the_columns_later_without_new_extraction(scans, client, t
     np.testing.assert_allclose(later, first, atol=1e-12)
 
 
+def test_a_sheet_adds_to_the_stored_columns_and_drop_reaches_both(scans, sheet, client, tmp_path):
+    sheet.assign(site=["a", "b", "c"] * 16).drop(columns="age").to_csv(tmp_path / "s.csv", index=False)
+    options = {"label_file": tmp_path / "s.csv", "with_": "site,sex", "client": client}
+    own = distclass.inspect(scans / "plain")["columns"]
+    for drop, left in (((), ["age", "site", "sex"]), (["sex", "age"], ["site"]), ("columns.*", [])):
+        result = distclass.ingest(scans / "store", tmp_path / "store", drop=drop, overwrite=True, **options)
+        assert result["columns"] == own + left
+        if "age" in left:
+            ages = [row["X"][len(own)] for row in stored(tmp_path / "store").values()]
+            np.testing.assert_array_equal(ages, sheet["age"])
+    expected = predicted(scans / "model", scans / "store", tmp_path / "a", client=client)
+    found = predicted(
+        scans / "model", scans / "store", tmp_path / "b", label_file=tmp_path / "s.csv", client=client
+    )
+    np.testing.assert_allclose(found["p_ill"], expected["p_ill"], atol=1e-12)
+
+
+@pytest.mark.parametrize(("name", "role"), [("diagnosis", "label"), ("patient", "group")])
+def test_the_label_and_the_group_that_a_store_remembers_are_refused(
+    name, role, scans, sheet, client, tmp_path
+):
+    sheet.rename(columns={"label": "diagnosis"}).assign(patient=sheet.index // 2).to_csv(
+        tmp_path / "s.csv", index=False
+    )
+    options = {"label_file": tmp_path / "s.csv", "client": client}
+    distclass.ingest(scans / "plain", tmp_path / "store", label="diagnosis", group="patient", **options)
+    with pytest.raises(InputError, match=f"--with '{name}' is the {role} of"):
+        distclass.train(tmp_path / "store", tmp_path / "model", with_=name, **options)
+
+
 def test_what_is_wrong_with_the_columns_is_named(scans, sheet, tmp_path):
     pd.concat([sheet, sheet[:1].assign(sex="other")]).to_csv(tmp_path / "twice.csv", index=False)
     sheet.drop(columns="age").to_csv(tmp_path / "ageless.csv", index=False)

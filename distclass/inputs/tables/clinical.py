@@ -1,7 +1,8 @@
 """The columns of --with: features from a label sheet or a table of paths, as one more view."""
 
-from collections.abc import Sequence
+from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, field, replace
+from typing import Any
 
 import numpy as np
 import pyarrow as pa
@@ -40,15 +41,19 @@ def refuse_with(options: ReadOptions, data: str) -> None:
         )
 
 
+def refuse_roles(roles: Mapping[Any, str | None], wanted: Sequence[str], data: str) -> None:
+    for role, name in roles.items():
+        if name and folded(name) in map(folded, wanted):
+            raise InputError(f"--with {name!r} is the {role} of {data}, and cannot be a feature too.")
+
+
 def read_clinical(source: Columns, roles: Roles, wanted: Sequence[str], options: ReadOptions) -> Clinical:
     """Read some columns as any table's features are read, with the model's categories if there is one."""
     if not wanted:
         return Clinical()
     names, model = Names(source.name, source.names), options["model_schema"]
     found = list(dict.fromkeys(names.require(name, "--with") for name in wanted))
-    for role, name in roles.columns.items():
-        if name in found:
-            raise InputError(f"--with {name!r} is the {role} of {source.name}, and cannot be a feature too.")
+    refuse_roles(roles.columns, found, source.name)
     own = options | {
         "drop": (),
         "categorical": [name for name in options["categorical"] if names.find(name) in found],

@@ -75,7 +75,8 @@ class LabelSheet:
         kept = [keepable(self.source).require(name, "--keep") for name in self._keep]
         names, sheet = _spellings(ids), self.source.name
         matches = _match(names, self._keys)
-        _report(sheet, self.roles.columns["id"], names, self._keys, matches)
+        lost = "have no label" if self._labels is not None else "lack its columns"
+        _report(sheet, self.roles.columns["id"], names, self._keys, matches, lost)
         labels = None if self._labels is None else _agreed(self._labels, "label", names, matches, sheet)
         clinical = read_clinical(self.source, self.roles, self._with, self._options)
         values = {
@@ -145,7 +146,9 @@ def _match(names: Sequence[str], keys: Sequence[str]) -> list[list[int]]:
     return matches
 
 
-def _report(sheet: str, column: str, names: list[str], keys: list[str], matches: list[list[int]]) -> None:
+def _report(
+    sheet: str, column: str, names: list[str], keys: list[str], matches: list[list[int]], lost: str
+) -> None:
     used = {row for rows in matches for row in rows}
     unlabelled = [name for name, rows in zip(names, matches, strict=True) if not rows]
     unused = [key for row, key in enumerate(keys) if row not in used]
@@ -156,7 +159,7 @@ def _report(sheet: str, column: str, names: list[str], keys: list[str], matches:
         )
     if unlabelled:
         messages.warn(
-            f"{len(unlabelled):,} of {len(names):,} ids match no row of {sheet}, and so have no label: "
+            f"{len(unlabelled):,} of {len(names):,} ids match no row of {sheet}, and so {lost}: "
             f"{quoted(unlabelled, most=3)}."
         )
     if unused:

@@ -61,9 +61,16 @@ def read_table(data: Any, options: ReadOptions, sink: Sink, opened: Columns | Nu
     return _read(source, options, sink)
 
 
-def join_label_sheet(ids: pa.Array, options: ReadOptions, own: Iterable[str] = ()) -> Joined:
-    """Find what the sheet says of each id of data that is no table. --keep takes its `own` columns first."""
+def join_label_sheet(
+    ids: pa.Array, options: ReadOptions, own: Iterable[str] = (), clinical: Iterable[str] = ()
+) -> Joined:
+    """Find what the sheet says of each id of data that is no table.
+
+    --keep takes the data's `own` columns first, and --with takes its `clinical` ones where the sheet has none.
+    """
     sheet = LabelSheet(options)
+    in_sheet = Names(sheet.source.name, sheet.source.names)
+    sheet.leave_with_to(Names("the data", [name for name in clinical if not in_sheet.find(name)]))
     warn_of_idle_options(options | {"drop": (), "categorical": ()}, sheet.source)
     sheet.leave_to(Names("the data", own))
     return sheet.join(ids)
