@@ -96,6 +96,7 @@ def test_another_local_user_is_kept_out(client):
         )
 
 
+@pytest.mark.slow
 def test_a_script_without_a_main_guard_fails_with_the_cure(tmp_path):
     (tmp_path / "script.py").write_text(
         SCRIPT + "distclass.train(X, 'model', y=y, members='nb', workers=1)\n"

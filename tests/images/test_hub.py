@@ -84,6 +84,7 @@ def fetch(port, home, *names):
     return json.loads(done.stdout)
 
 
+@pytest.mark.slow
 def test_a_download_shows_progress_unless_quiet_and_is_then_found_without_the_hub(hub, tmp_path):
     digest = loaded(Dinov2Extractor(model=hub.folder)).network.digest
     size = (hub.folder / "model.safetensors").stat().st_size

@@ -59,6 +59,7 @@ def test_an_old_model_measures_images_as_it_did(organ, client, tmp_path):
     assert_answers_are_the_same(tmp_path / "out", old)
 
 
+@pytest.mark.slow
 def test_a_new_store_is_refused_with_the_key_that_makes_an_old_one(organ, client, tmp_path):
     name, old, images = organ
     distclass.ingest(images, tmp_path / "new", extractor=name, client=client)
@@ -72,6 +73,7 @@ def test_a_new_store_is_refused_with_the_key_that_makes_an_old_one(organ, client
     assert not np.allclose(new, then, atol=1e-2)
 
 
+@pytest.mark.slow
 def test_a_job_ingests_for_its_old_model(organ, client):
     name, old, images = organ
     job = images.with_name("job.toml")

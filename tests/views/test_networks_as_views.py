@@ -43,6 +43,7 @@ def test_a_network_gets_three_members_and_names_the_nearest_cases(scans, client,
     assert both["novelty"].equals(own["novelty"])
 
 
+@pytest.mark.slow
 def test_a_model_scores_images_from_its_own_folder(scans, two_workers, tmp_path):
     shutil.copytree(scans / "model", tmp_path / "model")
     expected = predicted(scans / "model", scans / "store", tmp_path / "a", client=two_workers)
@@ -56,6 +57,7 @@ def test_a_model_scores_images_from_its_own_folder(scans, two_workers, tmp_path)
         predicted(tmp_path / "model", scans / "images", tmp_path / "b", client=two_workers)
 
 
+@pytest.mark.slow
 def test_weights_are_known_by_their_digest_and_not_by_their_place(scans, client, tmp_path):
     def ingest(seed):
         settings = {
@@ -133,6 +135,7 @@ def _fetch_dinov2():
     get_extractor("dinov2").fetch()
 
 
+@pytest.mark.slow
 @pytest.mark.filterwarnings("ignore::distclass.DistclassWarning")
 @pytest.mark.parametrize("drop", [["fundus.*", "onnx.*"], "onnx.*", "onnx*"])
 def test_a_model_measures_only_the_views_that_it_kept(drop, retinas, client, tmp_path):

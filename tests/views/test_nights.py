@@ -25,6 +25,7 @@ def job(tmp_path, client):
     return job
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("scale", [None, "at_scale"])
 def test_a_new_view_or_classifier_extracts_nothing_that_is_known(job, moody, request, scale):  # noqa: F811
     scale and request.getfixturevalue(scale)
@@ -51,6 +52,7 @@ def test_a_new_view_or_classifier_extracts_nothing_that_is_known(job, moody, req
     assert [[X[0], *X[2:]] for X in taken["X"]] == [[X[0], *X[2:]] for X in anew["X"]]
 
 
+@pytest.mark.slow
 def test_a_network_counts_by_its_content_and_not_by_its_path(job):
     write_classes(job.folder / "training"), write_classes(job.archive, each=2)
     tiny_onnx(job.folder / "one.onnx"), tiny_onnx(job.folder / "copy.onnx")
@@ -65,6 +67,7 @@ def test_a_network_counts_by_its_content_and_not_by_its_path(job):
     assert job.run()["model_id"] != first
 
 
+@pytest.mark.slow
 def test_a_view_that_failed_is_tried_again_and_the_others_are_not(job, moody):  # noqa: F811
     (
         write_classes(job.folder / "training"),
