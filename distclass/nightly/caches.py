@@ -115,10 +115,8 @@ class FeatureCache(Segments):
             writer.append(block.X)
             pieces.append(block.columns)
         columns = {name: pa.concat_arrays([piece[name] for piece in pieces]) for name in pieces[0]}
-        X = writer.close(len(schema.features))
-        finish_store(
-            store, str(store), X, replace(schema, networks=None), dict(columns)
-        )  # the model has them
+        schema = replace(schema, networks=None)  # the model has them
+        finish_store(store, str(store), writer.close(len(schema.features)), schema, dict(columns))
         index = pa.table({name: columns[name] for name in _KEY_COLUMNS})
         self.write(index, stem, metadata=_metadata_digest(open_store(store), store))
 

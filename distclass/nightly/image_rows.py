@@ -114,10 +114,10 @@ class ImageRows(Rows):
         archive = Archive(
             whole.name, whole.root, stretches, replace(whole.schema, features=()), views=whole.views
         )
-        reader = image_reader(
-            workspace, archive, self._settings, partial(_keep_features, archive, self._caches)
-        )
-        blocks = reader.every(self._settings[""].chunk_rows or reader.most_rows)
+        chunk_rows = self._settings[""].chunk_rows
+        keep = partial(_keep_features, archive, self._caches, chunk_rows)
+        reader = image_reader(workspace, archive, self._settings, keep)
+        blocks = reader.every(chunk_rows or reader.most_rows)
         self._lease.require()
         for measured in reader.each(
             workspace.runner, "cache-features", _count_measured, blocks, reader.doing
@@ -159,14 +159,18 @@ def _unmeasured(
 
 
 def _keep_features(
-    archive: Archive, caches: list[FeatureCache], listed: Block, parts: list[Block]
+    archive: Archive, caches: list[FeatureCache], chunk_rows: int | None, listed: Block, parts: list[Block]
 ) -> list[Block]:
+    """One task may have measured several small batches, and each is a store of its own."""
     wanted, keys = listed.columns[WANTED], without_files(listed).columns
     rows, places = wanted.value_parent_indices().to_numpy(), wanted.flatten().to_numpy()
     for place in np.unique(places):
         view, part = archive.views[place], parts[place]
         schema = replace(Schema.positional(view.width), extractor=view.description)
-        caches[place].add([Block(part.X, keys | part.columns)[rows[places == place]]], schema)
+        block, own = Block(part.X, keys | part.columns), rows[places == place]
+        batches = own // (chunk_rows or len(wanted))
+        for batch in np.unique(batches):
+            caches[place].add([block[own[batches == batch]]], schema)
     return parts
 
 

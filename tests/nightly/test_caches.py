@@ -48,7 +48,7 @@ def _flip_a_bit(path):
 
 
 def _rename_a_feature(path):
-    path.write_text(path.read_text().replace("pixel_0_0", "pixel_9_9"))
+    path.write_text(path.read_text().replace('"x0"', '"x9"'))
 
 
 @pytest.mark.slow

@@ -11,6 +11,7 @@ import pytest
 from distclass.cli.commands import cli
 from distclass.images.settings import IMAGE_SECTIONS
 from distclass.model.recipe import SECTIONS
+from tests.inputs.archives.pictures import write_classes
 from tests.samples import cases, read
 
 ROOT = Path(__file__).resolve().parents[2]
@@ -32,11 +33,12 @@ def test_the_readmes_commands_run(tmp_path):
     )
     table.to_csv(tmp_path / "cases.csv", index=False)
     table.drop(columns="density").to_csv(tmp_path / "new.csv", index=False)
-    assert [command[1] for command in shown("distclass")] == ["evaluate", "train", "predict"]
+    write_classes(tmp_path / "scans")
     for command in shown("distclass"):
         subprocess.run([Path(sys.executable).with_name("distclass"), *command[1:]], cwd=tmp_path, check=True)
     assert len(read(tmp_path / "scores")) == 60
     assert (tmp_path / "report" / "report.html").exists()
+    assert "dinov2.logistic" in (tmp_path / "scan-report" / "report.html").read_text()
 
 
 def test_the_readmes_make_targets_do_what_it_says(monkeypatch):
