@@ -96,7 +96,11 @@ def test_a_job_finds_its_steps_up_to_date(client, tmp_path):
     assert skipped == {"ingest": True, "train": True, "evaluate": True}
 
 
-def test_a_job_with_views_goes_on_from_its_output(client, tmp_path):
+def test_a_job_with_views_goes_on_from_its_output(client, tmp_path, monkeypatch):
+    # [ingest] runs again when a decoder is upgraded, so these are the fixture's.
+    decoders = {"distclass": "0.1.0", "pillow": "13.0.0", "pydicom": "3.0.2", "pyjpegls": "1.5.1"}
+    decoders |= {"pylibjpeg": "2.1.0", "pylibjpeg-openjpeg": "2.6.0", "python-gdcm": "3.2.6"}
+    monkeypatch.setattr("distclass.inputs.archives.source._installed_decoders", lambda: decoders)
     steps = next_night(FIXTURES / "job-with-views", client, tmp_path)["steps"]
     assert steps["ingest"]["skipped"] and steps["train"]["skipped"]
 
