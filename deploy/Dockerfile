@@ -2,6 +2,9 @@
 #   docker build -f deploy/Dockerfile -t distclass:0.1.0 .
 FROM python:3.11.7-slim-bookworm
 
+# LightGBM's wheel links to the system's OpenMP library.
+RUN apt-get update && apt-get install --yes --no-install-recommends libgomp1 && rm -r /var/lib/apt/lists/*
+
 COPY pyproject.toml README.md LICENSE deploy/constraints.txt /tmp/source/
 COPY distclass /tmp/source/distclass
 RUN pip install --no-cache-dir --constraint /tmp/source/constraints.txt "/tmp/source[delta,dicom,excel,network,s3]" \

@@ -33,7 +33,12 @@ def model(result: Result) -> Iterator[str]:
         for name, member in result["members"].items()
     ]
     fused = ("fused", result["fusion"], f"{result['cv_accuracy']:.1%}", "")
-    yield f"These scores chose the settings ({result['folds']} folds), so they run high: use `evaluate`."
+    if result["left_out"]:
+        yield f"Left out by --lean: {', '.join(result['left_out'])}."
+    if result["held_out_rows"]:
+        yield f"These scores are of the {result['held_out_rows']:,} rows that fitted the fusion: use `evaluate`."
+    else:
+        yield f"These scores chose the settings ({result['folds']} folds), so they run high: use `evaluate`."
     score = "cv balanced accuracy" if result["class_weight"] == "balanced" else "cv accuracy"
     yield from table([("member", "settings", score, "weight"), *rows, fused], text_columns=2)
 

@@ -27,6 +27,7 @@ _MATCHING_PARTS = {
     "python": 2,
     "dask": 2,
     "distributed": 2,
+    "lightgbm": 2,
     "numba": 2,
     "numpy": 1,
     "pyarrow": 1,

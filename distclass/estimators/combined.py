@@ -39,8 +39,9 @@ class CombinedBayesClassifier(Classifier):
 
     Parameters
     ----------
-    members : list of {"knn", "svm", "nb", "bn", "c45", "logistic"}, default=None
-        None takes all.
+    members : list, default=None
+        Some of "knn", "svm", "nb", "bn", "c45", "logistic" and "gbm"; None takes all. It may also hold scikit-learn
+        classifiers that have `predict_proba`, but such a model cannot be saved.
     fusion : {"learned", "bayes"}, default="learned"
         "learned" fits a weight for each member and an offset for each class. "bayes" is the plain product.
     settings : dict, default=None
@@ -51,6 +52,8 @@ class CombinedBayesClassifier(Classifier):
         "balanced" weights the members, the tuning and the fusion. A dict multiplies the fused posteriors.
     random_state : int, RandomState or None, default=0
         The seed of the folds and samples.
+    lean : bool, default=False
+        Leave out the members that are slowest to score and add little.
 
     Attributes
     ----------
@@ -70,13 +73,14 @@ class CombinedBayesClassifier(Classifier):
 
     def __init__(
         self,
-        members: str | Sequence[str] | None = None,
+        members: str | Sequence[Any] | None = None,
         *,
         fusion: str = "learned",
         settings: Mapping[str, Any] | None = None,
         cv: int = 5,
         class_weight: dict[Any, float] | str | None = None,
         random_state: int | np.random.RandomState | None = 0,
+        lean: bool = False,
     ) -> None:
         self.members = members
         self.fusion = fusion
@@ -84,6 +88,7 @@ class CombinedBayesClassifier(Classifier):
         self.cv = cv
         self.class_weight = class_weight
         self.random_state = random_state
+        self.lean = lean
 
     def save(self, path: PathLike, *, overwrite: bool = False) -> str:
         """Write a model folder that the commands accept.
@@ -119,7 +124,7 @@ class CombinedBayesClassifier(Classifier):
             training = replace(training, groups=encode_groups(table.groups))
         cases = _cases(training, table, grouped_by)
         training.review_folds(recipe.folds)
-        model = fit_model(training.runner, cases, recipe)
+        model = fit_model(training.runner, cases, recipe).trimmed()
         model = replace(
             model, members={name: training.detached(each) for name, each in model.members.items()}
         )
@@ -129,13 +134,13 @@ class CombinedBayesClassifier(Classifier):
     def _recipe(self) -> Recipe:
         if not isinstance(self.settings, Mapping | None):
             raise InputError(f"settings cannot be {self.settings!r}: it should be a dict of keys and values.")
-        if not (self.members is None or np.iterable(self.members)):
-            raise InputError(f"members cannot be {self.members!r}: it should be a list of names.")
+        if not (self.members is None or np.iterable(self.members) or hasattr(self.members, "fit")):
+            raise InputError(f"members cannot be {self.members!r}: it should be a list.")
         balanced = {"class_weight": "balanced"} if str(self.class_weight) == "balanced" else {}
         sections = parse_sections({**(self.settings or {}), **balanced}, SECTIONS)
         folds = converted(_OPTIONS["folds"].hint, self.cv, "cv")
         given: Any = {"members": self.members, "fusion": self.fusion, "folds": folds, "seed": self._seed()}
-        return Recipe.of(given, sections)
+        return Recipe.of(given | {"lean": self.lean}, sections)
 
     def _seed(self) -> int:
         if isinstance(self.random_state, np.random.RandomState | None):

@@ -22,8 +22,8 @@ from distclass.members.folds import assign_folds
 from distclass.members.knn import KNN, neighbours
 from distclass.members.logistic import Logistic
 from distclass.members.protocol import Arrays, Fitted, Params, Tuned, Verdict
+from distclass.members.svm.exact import ExactSVM, decisions
 from distclass.members.svm.grid import paths
-from distclass.members.svm.member import SVM, decisions
 from distclass.members.svm.sizing import MAX_CLASSES
 from distclass.model.decision import Decision
 from distclass.model.preprocess import survey
@@ -251,7 +251,9 @@ class SVMClassifier(Classifier):
         data = replace(
             training.for_member(levels), spread=float(moments.variance.sum()), class_weights=weights
         )
-        member = SVM(SVM.Settings.parse(self._settings(moments) | {"max_rows": training.table.rows}))
+        member = ExactSVM(
+            ExactSVM.Settings.parse(self._settings(moments) | {"max_rows": training.table.rows})
+        )
         if self.probability:
             training.review_folds(_CALIBRATION_FOLDS)
             data = replace(data, folds=assign_folds(data.labels, data.groups, _CALIBRATION_FOLDS, data.seed))
@@ -270,19 +272,19 @@ class SVMClassifier(Classifier):
     def _settings(self, moments: Moments) -> Params:
         given = {key: getattr(self, key) for key in ("C", "kernel", "degree", "coef0")}
         given["gamma"] = _gamma(self.gamma, moments)
-        return {key: member_setting(SVM, key, key, value) for key, value in given.items()}
+        return {key: member_setting(ExactSVM, key, key, value) for key, value in given.items()}
 
     @property
     def _is_calibrated(self) -> bool:
         return "sigmoids" in self._fitted.arrays
 
     def _scorer(self) -> Scorer:
-        return member_scorer(SVM, self._fitted) if self._is_calibrated else self._decider()
+        return member_scorer(ExactSVM, self._fitted) if self._is_calibrated else self._decider()
 
     def _decider(self) -> Scorer:
         fitted = self._fitted
         return replace(
-            member_scorer(SVM, fitted), build=lambda graph, block, _: decisions(graph, fitted, block)
+            member_scorer(ExactSVM, fitted), build=lambda graph, block, _: decisions(graph, fitted, block)
         )
 
     def _pick_labels(self) -> Any:

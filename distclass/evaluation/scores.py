@@ -1,9 +1,10 @@
 """Turn labelled predictions into each classifier's metrics and intervals. What is not defined is None."""
 
 import json
-from collections import Counter
+from collections import Counter, defaultdict
 from collections.abc import Sequence
 from dataclasses import dataclass
+from itertools import chain
 from typing import Any
 
 import numpy as np
@@ -128,6 +129,7 @@ class Tuning:
     weight: float  # the mean, in the fusion
     chosen: list[tuple[Params, int]]  # the settings that won, and in how many fits; commonest first
     grid: list[tuple[Params, float | None]]  # the mean score of each setting
+    by_log_loss: bool  # what chose among them; else accuracy did
 
     @classmethod
     def of(cls, records: Sequence[MemberRecord]) -> "Tuning":
@@ -136,25 +138,25 @@ class Tuning:
             float(np.mean([record.weight for record in records])),
             [(json.loads(params), fits) for params, fits in wins.most_common()],
             _mean_grid([record.grid for record in records]),
+            any("cv_log_loss" in entry for record in records for entry in record.grid),
         )
 
     def to_json(self) -> Json:
         return {
             "weight": self.weight,
+            "by_log_loss": self.by_log_loss,
             "chosen": [{"params": params, "fits": fits} for params, fits in self.chosen],
             "grid": [{"params": params, "cv_accuracy": score} for params, score in self.grid],
         }
 
 
 def _mean_grid(grids: list[list[Json]]) -> list[tuple[Params, float | None]]:
-    """Average the fits that tried the commonest grid. Default grids follow the training rows, so may differ."""
-    shapes = [json.dumps([entry["params"] for entry in grid]) for grid in grids]
-    [(commonest, _)] = Counter(shapes).most_common(1)
-    alike = [grid for grid, shape in zip(grids, shapes, strict=True) if shape == commonest]
-    return [
-        (tries[0]["params"], _number(np.mean([_score(entry) for entry in tries])))
-        for tries in zip(*alike, strict=True)
-    ]
+    """Average the fits that tried each setting of the commonest grid. Default grids follow the training rows."""
+    tries = defaultdict(list)
+    for entry in chain.from_iterable(grids):
+        tries[json.dumps(entry["params"])].append(_score(entry))
+    shapes = Counter(tuple(json.dumps(entry["params"]) for entry in grid) for grid in grids)
+    return [(json.loads(params), _number(np.mean(tries[params]))) for params in shapes.most_common(1)[0][0]]
 
 
 def _score(entry: Json) -> float:

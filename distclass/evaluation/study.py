@@ -286,6 +286,8 @@ class Evaluation:
             repeats=study.design.repeats,
             folds=max(each.folds for each in self.trainings),
             tune_rows=max(sampled, default=None),
+            held_out_rows=max(each.held_out_rows for each in self.trainings),
+            lean=recipe.lean,
             seed=recipe.seed,
             scale=recipe.general.scale,
             class_weight=recipe.general.class_weight,

@@ -2,6 +2,7 @@
 
 from distclass.members.bayes_net import BayesNet
 from distclass.members.c45 import C45
+from distclass.members.gbm import GBM
 from distclass.members.knn import KNN
 from distclass.members.logistic import Logistic
 from distclass.members.naive_bayes import NaiveBayes
@@ -9,5 +10,5 @@ from distclass.members.protocol import Member
 from distclass.members.svm import SVM
 
 MEMBERS: dict[str, type[Member]] = {
-    kind.name: kind for kind in (KNN, SVM, NaiveBayes, BayesNet, C45, Logistic)
+    kind.name: kind for kind in (KNN, SVM, NaiveBayes, BayesNet, C45, Logistic, GBM)
 }

@@ -1,7 +1,7 @@
 """Boosted C4.5. The table is ranked once; then each fold of each setting is one boosting run, in one task."""
 
 from collections.abc import Sequence
-from itertools import product
+from itertools import islice, product
 from typing import Annotated, Any, NamedTuple
 
 import numpy as np
@@ -34,6 +34,7 @@ _CONFIDENCE = 0.25
 _MIN_LEAF = 2
 _FEWEST_ROUNDS = 10
 _SMALL_ROWS = 2_000  # smaller sets gain next to nothing after 50 rounds
+_MANY_ERRORS, _LEAST_GAIN = 200, 0.95  # fewer errors cannot show a gain
 _ROUNDS_FOR_ONE_COLUMN = 320
 _CELLS_OF_A_QUICK_RUN = 1.5e6  # rows × columns × rounds
 _RANK_BYTES_A_CELL = 13  # a rank, and at worst a distinct value with its flag
@@ -63,8 +64,8 @@ class _Targets(NamedTuple):
 class _Ballots(NamedTuple):
     """What the trees of one boosting run say of the rows that it held out."""
 
-    answers: np.ndarray  # trees × rows
-    votes: np.ndarray
+    answers: list[np.ndarray]  # for each tree
+    votes: list[float]
 
 
 class C45(Member):
@@ -78,10 +79,14 @@ class C45(Member):
         trees = self._tree_settings()
         refuse_oversized_grid(self.name, len(rounds) * len(trees))
         table, targets = _ranked(graph, data), _targets(graph, data)
+        # Long default runs move together, so that their pooled errors can end them.
+        stops = not self.settings.rounds and len(trees) == 1 and data.table.rows >= _SMALL_ROWS
+        stops = stops and rounds[-1] > 2 * _FEWEST_ROUNDS
+        folds = list(range(data.n_folds))
         runs = [
             [
-                graph.add("c45-fold", _run_fold, table, targets, {"rounds": rounds[-1], **tree}, fold)
-                for fold in range(data.n_folds)
+                graph.add("c45-fold", _run_folds, table, targets, {"rounds": rounds[-1], **tree}, some, stops)
+                for some in ([folds] if stops else [[fold] for fold in folds])
             ]
             for tree in trees
         ]
@@ -131,7 +136,7 @@ class C45(Member):
 
 
 def default_rounds(rows: int, width: int) -> int:
-    """More rounds are nearly always better, so there is no search: only wide tables, being costly, get fewer."""
+    """More rounds are nearly always better: only wide tables, being costly, get fewer."""
     affordable = max(_ROUNDS_FOR_ONE_COLUMN / width**0.5, _CELLS_OF_A_QUICK_RUN / (rows * width))
     return int(np.clip(round(affordable, -1), _FEWEST_ROUNDS, 50 if rows < _SMALL_ROWS else 100))
 
@@ -164,25 +169,44 @@ def _learner(table: Ranked, targets: _Targets, rows: np.ndarray, params: Params)
     return Learner(table, targets.labels, n_classes, rows, params["confidence"], params["min_leaf"])
 
 
-def _run_fold(table: Ranked, targets: _Targets, params: Params, fold: int) -> _Ballots:
-    held_out = targets.folds == fold
-    learner = _learner(table, targets, np.flatnonzero(~held_out), params)
-    answers, votes = [], []
-    for step in boost(learner, targets.class_weights, params["rounds"]):
-        answers.append(step.answers[held_out].astype(np.min_scalar_type(learner.n_classes)))
-        votes.append(step.tree.vote[0])
-    return _Ballots(np.array(answers), np.array(votes))
+def _run_folds(
+    table: Ranked, targets: _Targets, params: Params, folds: list[int], stops: bool
+) -> tuple[int, list[_Ballots]]:
+    """Give the rounds that were run, and each fold's ballots. With `stops`, rounds double while that gains."""
+    n_classes, rounds, errors = len(targets.class_weights), 0, 1.0
+    learners = [_learner(table, targets, np.flatnonzero(targets.folds != fold), params) for fold in folds]
+    runs = [boost(learner, targets.class_weights, params["rounds"]) for learner in learners]
+    ballots = [_Ballots([], []) for _ in folds]
+    while rounds < params["rounds"]:
+        more = min(params["rounds"] - rounds, max(rounds, _FEWEST_ROUNDS)) if stops else params["rounds"]
+        for fold, run, (answers, votes) in zip(folds, runs, ballots, strict=True):
+            for step in islice(run, more):
+                answers.append(step.answers[targets.folds == fold].astype(np.min_scalar_type(n_classes)))
+                votes.append(step.tree.vote[0])
+        rounds += more
+        if stops:
+            found = _out_of_fold(ballots, targets, rounds).argmax(axis=1)
+            before, errors = errors, 1 - accuracy(targets.labels, found, targets.class_weights)
+            if errors > _LEAST_GAIN * before and errors * len(found) >= _MANY_ERRORS:
+                break
+    return rounds, ballots
 
 
 def _out_of_fold(folds: list[_Ballots], targets: _Targets, rounds: int) -> np.ndarray:
     n_classes = len(targets.class_weights)
     shares = np.empty((len(targets.labels), n_classes))
     for fold, (answers, votes) in enumerate(folds):
-        shares[targets.folds == fold] = vote_shares(answers[:rounds], votes[:rounds], n_classes)
+        shares[targets.folds == fold] = vote_shares(
+            np.array(answers[:rounds]), np.array(votes[:rounds]), n_classes
+        )
     return shares
 
 
-def _choose(runs: list[list[_Ballots]], targets: _Targets, trees: list[Params], rounds: list[int]) -> Tuned:
+def _choose(
+    tasks: list[list[tuple[int, list[_Ballots]]]], targets: _Targets, trees: list[Params], rounds: list[int]
+) -> Tuned:
+    runs = [[ballots for _, some in parts for ballots in some] for parts in tasks]
+    rounds = [*rounds[:-1], tasks[0][0][0]]
     tried = list(product(range(len(trees)), rounds))
     settings = [{"rounds": count, **trees[run]} for run, count in tried]
     answers = (_out_of_fold(runs[run], targets, count).argmax(axis=1) for run, count in tried)

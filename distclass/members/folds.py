@@ -14,6 +14,8 @@ _ATTEMPTS = 8
 # Warning filters belong to the process, and outer folds are fitted on threads.
 _filters_lock = threading.Lock()
 _LEAST_SAMPLED_UNITS = 10
+_HOLDOUT_FROM_ROWS, _HOLDOUT_FROM_SAMPLES = 5000, 4
+_MOST_HELD_OUT, _LEAST_HELD_OUT_UNITS = 10_000, 5
 
 
 def units_per_class(labels: np.ndarray, groups: np.ndarray | None, n_classes: int) -> np.ndarray:
@@ -108,6 +110,26 @@ def stratified_sample(labels: np.ndarray, groups: np.ndarray | None, size: int, 
         for rows, quota in zip(by_class, quotas, strict=True)
     ]
     return np.sort(np.concatenate(picked))
+
+
+def holdout(labels: np.ndarray, groups: np.ndarray | None, tune_rows: int, seed: int) -> np.ndarray:
+    """The rows of a tenth of the groups, ascending. None where the folds of a sample would judge as well."""
+    rows, counts, none = len(labels), np.bincount(labels), np.empty(0, np.int64)
+    if rows < max(_HOLDOUT_FROM_ROWS, _HOLDOUT_FROM_SAMPLES * tune_rows):
+        return none
+    strata = labels
+    if groups is not None:  # a group is drawn with the rarest class in it
+        strata = np.full(int(groups.max()) + 1, len(counts))
+        np.minimum.at(strata, groups, counts.argsort(kind="stable").argsort()[labels])
+    random, drawn = np.random.default_rng(seed), np.zeros(len(strata), bool)
+    for stratum in range(len(counts)):
+        units = np.flatnonzero(strata == stratum)
+        quota = min(len(units) // 10, max(_LEAST_SAMPLED_UNITS, len(units) * _MOST_HELD_OUT // rows))
+        drawn[random.choice(units, quota, replace=False)] = True
+    held = np.flatnonzero(drawn if groups is None else drawn[groups])
+    seen = units_per_class(labels[held], None if groups is None else groups[held], len(counts))
+    is_fair = seen.min() >= _LEAST_HELD_OUT_UNITS and (2 * np.bincount(labels[held]) <= counts).all()
+    return held if is_fair else none
 
 
 def _first_turns(turns: np.ndarray, quota: int) -> np.ndarray:

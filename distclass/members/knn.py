@@ -20,6 +20,7 @@ from distclass.members.protocol import (
     Verdict,
     accuracy,
     best_of,
+    within_error,
 )
 from distclass.options.settings import Count, Grid, Section, refuse_oversized_grid
 
@@ -44,6 +45,7 @@ class KNN(Member):
     Settings = KNNSettings
     takes = "dense"
     gives_posteriors = False
+    takes_held_out = True  # that costs nothing, and `nearest` should know every case
 
     def tune(self, graph: Graph, data: TrainingSet) -> Node:
         available = len(data.labels) - int(np.bincount(data.folds).max())
@@ -63,7 +65,9 @@ class KNN(Member):
             query = {"metric": metric, "k": widest}
             blocks = _query_blocks(data.dense, data.dense.rows, query, data.budget)
             found.append(each([_others_near(graph, data, rows, query, data.folds) for rows in blocks]))
-        return graph.add("knn-choose", _choose, each(found), grid, data.labels, data.class_weights, available)
+        is_thrifty = data.origin is not None and "metric" not in self.settings.model_fields_set
+        truth = data.labels, data.class_weights
+        return graph.add("knn-choose", _choose, each(found), grid, *truth, available, is_thrifty)
 
     def fit(self, graph: Graph, data: TrainingSet, tuned: Node) -> Node:
         """Besides the rows, keep how far they lie from other cases, which is the yardstick for `novelty`."""
@@ -245,6 +249,7 @@ def _choose(
     labels: np.ndarray,
     class_weights: np.ndarray,
     available: int,
+    is_thrifty: bool,
 ) -> Tuned:
     by_metric = dict(
         zip(dict.fromkeys(params["metric"] for params in grid), map(_stacked, found), strict=True)
@@ -255,6 +260,11 @@ def _choose(
 
     scores = [accuracy(labels, held_out(params).argmax(axis=1), class_weights) for params in grid]
     best, tried = best_of(grid, scores)
+    if is_thrifty:  # on many rows Manhattan distances are several times as slow, so they must win clearly
+        quick = int(
+            np.argmax([score * (p["metric"] == "euclidean") for p, score in zip(grid, scores, strict=True)])
+        )
+        best = quick if scores[quick] >= within_error(scores[best], len(labels)) else best
     k = grid[best]["k"]
     too_many = (f"knn.k={k} is more than the {available} rows that a fold trains on, so all of them vote.",)
     return Tuned(

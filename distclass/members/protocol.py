@@ -33,6 +33,7 @@ class TrainingSet:
     seed: int
     budget: Budget
     origin: np.ndarray | None = None  # in a sample: where each row is in the whole set
+    held_out: "TrainingSet | None" = None  # other rows, on which the fusion will judge the fitted members
 
     @property
     def n_classes(self) -> int:
@@ -70,6 +71,7 @@ class TrainingSet:
             groups=None if self.groups is None else self.groups[rows],
             folds=self.folds[rows],
             origin=rows if self.origin is None else self.origin[rows],
+            held_out=None,
         )
 
 
@@ -130,9 +132,15 @@ class Member(ABC):
     Settings: ClassVar[type[Section]] = Section
     takes: ClassVar[Literal["table", "dense"]]  # the form of its rows
     gives_posteriors: ClassVar[bool]  # its memberships hold the class prior already
+    takes_held_out: ClassVar[bool] = False  # once judged, it is fitted again with the rows that were held out
 
     def __init__(self, settings: Any = None) -> None:
         self.settings: Any = self.Settings() if settings is None else settings
+
+    def train(self, graph: Graph, data: TrainingSet, sample: TrainingSet) -> tuple[Node, Node]:
+        """Build the `Tuned` of a sample and the `State` of all rows."""
+        tuned = self.tune(graph, sample)
+        return tuned, self.fit(graph, data, tuned)
 
     @abstractmethod
     def tune(self, graph: Graph, data: TrainingSet) -> Node:
@@ -181,6 +189,17 @@ def accuracy(labels: np.ndarray, answers: np.ndarray, class_weights: np.ndarray)
     """The tuning score. It is made from whole counts, so that equal settings tie exactly."""
     right = np.bincount(labels[answers == labels], minlength=len(class_weights))
     return float(right @ class_weights / (np.bincount(labels, minlength=len(class_weights)) @ class_weights))
+
+
+def within_error(best: float, rows: int) -> float:
+    """The least accuracy that is within one standard error of the best."""
+    return float(best - np.sqrt(best * max(0, 1 - best) / rows))
+
+
+def log_loss(labels: np.ndarray, memberships: np.ndarray, class_weights: np.ndarray) -> float:
+    """The tuning score of members that give posteriors. A class that a fold never saw must not decide it."""
+    given_to_truth = np.maximum(memberships[np.arange(len(labels)), labels], 1e-6)
+    return float(np.average(-np.log(given_to_truth), weights=class_weights[labels]))
 
 
 def best_of(settings: Sequence[Params], scores: Sequence[float]) -> tuple[int, list[dict[str, Any]]]:

@@ -1,5 +1,6 @@
 """A model to and from its folder."""
 
+from collections.abc import Iterable
 from dataclasses import asdict, replace
 from typing import Any
 
@@ -8,8 +9,9 @@ import numpy as np
 from distclass.compute.graph import Graph, Node
 from distclass.compute.matrix import Matrix, Stored
 from distclass.compute.runner import Runner
-from distclass.errors import DistclassError, InputError
+from distclass.errors import DistclassError, InputError, quoted
 from distclass.kernels.fusion import Fusion
+from distclass.members.foreign import Foreign
 from distclass.members.protocol import Fitted
 from distclass.model.fused import Model, TrainingRecord
 from distclass.model.preprocess import Preprocessor
@@ -24,6 +26,7 @@ from distclass.store.schema import Schema
 
 def save_model(model: Model, folder: Location, runner: Runner) -> str:
     """Write into an empty folder, and return the model's id. Workers copy the rows that members keep."""
+    refuse_to_store(model.members)
     writer = ModelWriter(folder)
     for view, preprocessor in model.preprocessors.items():
         writer.save(_array_name(model.schema, member_name(view, "preprocessing")), preprocessor.arrays)
@@ -45,6 +48,14 @@ def save_model(model: Model, folder: Location, runner: Runner) -> str:
         "members": [{"name": name, "params": fitted.params} for name, fitted in model.members.items()],
     }
     return writer.finish(definition, model.training.to_json())
+
+
+def refuse_to_store(members: Iterable[str]) -> None:
+    if foreign := [name for name in members if kind_of(name) is Foreign]:
+        raise InputError(
+            f"A model with the member {quoted(foreign)} cannot be stored: a scikit-learn object would need a pickle, "
+            "and a model folder holds no code. Use it in `evaluate` or CombinedBayesClassifier, or leave it out."
+        )
 
 
 def open_model(location: Location) -> Model:
@@ -83,10 +94,9 @@ def _save_rows(writer: ModelWriter, member: str, kept: Matrix, runner: Runner) -
 
 def _assembled(files: ModelFiles) -> Model:
     definition, schema, cases = files.definition, files.schema, files.arrays("cases")
-    members = {
-        member_name(view_of(entry["name"]), kind_of(entry["name"]).name): _member(files, schema, entry)
-        for entry in definition["members"]
-    }
+    members = {entry["name"]: _member(files, schema, entry) for entry in definition["members"]}
+    if unknown := [name for name in members if kind_of(name) is Foreign]:
+        raise KeyError(unknown[0])
     views = list(dict.fromkeys(map(view_of, members)))
     fusions = {
         chosen: Fusion(**files.arrays(f"fusion{number or ''}").read())

@@ -1,32 +1,29 @@
 """Training: preprocess, tune and fit every member in one graph, then fit the fusion on their held-out answers."""
 
+from collections.abc import Mapping
 from dataclasses import dataclass, replace
 from functools import cache
 from importlib.metadata import version
+from typing import Any
 
 import numpy as np
 
-from distclass.compute.graph import Graph, Node, each
-from distclass.compute.plan import MB, Budget, logical_blocks
+from distclass.compute.graph import Graph, Node, each, inline
+from distclass.compute.matrix import Matrix
+from distclass.compute.plan import Budget, logical_blocks
 from distclass.compute.runner import Runner
 from distclass.errors import InputError, quoted
-from distclass.kernels.fusion import Fusion
 from distclass.kernels.jit import is_cached
 from distclass.kernels.moments import accumulate
-from distclass.members.folds import assign_folds, stratified_sample, units_per_class
-from distclass.members.protocol import Fitted, Member, State, TrainingSet, Tuned
+from distclass.members.protocol import Arrays, Fitted, Member, State, TrainingSet, Tuned, accuracy
 from distclass.messages import note, warn
 from distclass.model.cases import Cases
 from distclass.model.fused import MemberRecord, Model, TrainingRecord, nearest_member
-from distclass.model.fusing import fit_fusion
+from distclass.model.fusing import Fuser
 from distclass.model.preprocess import Preprocessor, as_table, suitable_scale, survey, working_dtype
 from distclass.model.recipe import Recipe
-from distclass.model.views import Fusions, Views, is_present, subsets, view_of
-
-_TUNE_ROWS = 10_000
-_TUNE_PAIR_ROWS = 5_000  # of the two largest classes together, whose Gram matrix the SVM's search holds
-_TUNE_BYTES = 96 * MB
-_LEAST_TUNE_ROWS = 500
+from distclass.model.roles import Roles, ViewRows
+from distclass.model.views import Fusions, is_present, kind_of, view_of
 
 
 @dataclass(frozen=True)
@@ -40,47 +37,61 @@ class Prepared:
 
 
 @dataclass(frozen=True)
-class ViewRows:
-    """What a view's members learn from. `data` and `sample` are one object where no sample is needed."""
-
-    rows: np.ndarray  # the cases that are in `data`
-    data: TrainingSet
-    sample: TrainingSet
-
-
-@dataclass(frozen=True)
 class TrainingGraph:
     """Everything that training computes once the preprocessing is known."""
 
     graph: Graph
     members: dict[str, Member]
-    fusions: dict[Views, Node]  # each a `FusionFit`
-    fits: dict[str, Node]  # for each member, its `Tuned` and its `State`
+    roles: Roles
     views: dict[str, ViewRows]
-    sample: TrainingSet  # the labels and folds of all views together
+    fits: dict[str, Node]  # for each member, its `Tuned` and its `State`
+    refits: dict[str, tuple[ViewRows, Node]]  # the `State` of a member that takes the held-out rows too
+    answers: dict[str, Node]  # for each member, its memberships out of fold
+    fuser: Fuser
 
 
 def fit_model(runner: Runner, cases: Cases, recipe: Recipe) -> Model:
+    """With `lean`, the members that were left out are still there, outside the fusion: see `Model.trimmed`."""
     if not is_cached(accumulate):
         note("Compiling the numeric kernels. This happens once, and takes under a minute.")
     prepared = _prepare(runner, cases, recipe)
     work = training_graph(cases, recipe, prepared, runner.budget)
-    if (tune_rows := len(work.sample.labels)) < len(cases.labels):
-        note(
-            f"Settings are searched on a sample of {tune_rows:,} of the {len(cases.labels):,} rows "
-            "(tune_rows), and the winners are fitted on all."
-        )
-    found = runner.compute(work.graph, [*work.fits.values(), *work.fusions.values()], "Tuning and fitting")
-    results, fused = dict(zip(work.fits, found, strict=False)), found[len(work.fits) :]
-    for name, (tuned, state) in results.items():
+    _announce(work.roles, len(cases.labels))
+    names, held_out, graph = list(work.members), work.roles.held_out, work.graph
+    # The fusion is part of the one graph, unless it has to wait for what only the fitted members can tell.
+    waits = bool(len(held_out) or recipe.lean)
+    fits, refits, answers, fused = _compute(
+        runner,
+        graph,
+        work.fits,
+        {name: node for name, (_, node) in work.refits.items()},
+        work.answers if waits and not len(held_out) else {},
+        {} if waits else work.fuser.fit_all(graph, work.answers, names),
+        description="Tuning and fitting",
+    )
+    for name, (tuned, state) in fits.items():
         for text in (*tuned.warnings, *state.warnings):
             warn(f"In the view {view_of(name)!r}: {text}" if view_of(name) else text)
-    fusion, fused_accuracy, ignored = fused[0]
-    if len(ignored) and recipe.general.class_weight == "none":
+    members = {name: _fitted(state, work.views[view_of(name)]) for name, (_, state) in fits.items()}
+    scores, kept = {name: tuned.cv_accuracy for name, (tuned, _) in fits.items()}, names
+    if len(held_out):
+        answers, scores = _judge(runner, work, members, prepared)
+        members |= {name: _fitted(state, work.refits[name][0]) for name, state in refits.items()}
+    if recipe.lean:
+        costs = {name: kind_of(name).seconds_per_row(fitted) for name, fitted in members.items()}
+        kept = work.fuser.lean(runner, answers, costs, recipe.general.lean_tolerance)
+    if waits:
+        graph = Graph()
+        given = {name: graph.constant("answers", answers[name]) for name in kept}
+        [fused] = _compute(runner, graph, work.fuser.fit_all(graph, given, kept))
+    whole = next(iter(fused.values()))
+    if len(whole.ignored) and recipe.general.class_weight == "none":
         warn(
-            f"No held-out row was given the class {quoted(cases.classes[label] for label in ignored)}. "
+            f"No held-out row was given the class {quoted(cases.classes[label] for label in whole.ignored)}. "
             "If finding it matters more than accuracy does, use --set class_weight=balanced."
         )
+    fusions = Fusions(kept, {views: fit.fusion for views, fit in fused.items()})
+    weights = dict(zip(kept, whole.fusion.weights.tolist(), strict=True))
     record = TrainingRecord(
         rows=len(cases.labels),
         features=len(cases.schema.features),
@@ -88,20 +99,23 @@ def fit_model(runner: Runner, cases: Cases, recipe: Recipe) -> Model:
         grouped_by=cases.grouped_by,
         columns=cases.schema.names,
         set_aside=cases.schema.set_aside,
-        tune_rows=tune_rows,
-        folds=work.sample.n_folds,
+        tune_rows=len(work.roles.sampled),
+        folds=int(work.roles.folds.max()) + 1,
         seed=recipe.seed,
         class_weight=recipe.general.class_weight,
         fusion=recipe.fusion,
         members={
-            name: MemberRecord(state.params, tuned.cv_accuracy, float(weight), tuned.grid)
-            for (name, (tuned, state)), weight in zip(results.items(), fusion.weights, strict=True)
+            name: MemberRecord(state.params, scores[name], weights.get(name, 0.0), tuned.grid)
+            for name, (tuned, state) in fits.items()
         },
         scale=",".join(dict.fromkeys(view.scale for view in prepared.values())),
-        cv_accuracy=fused_accuracy,
+        cv_accuracy=whole.cv_accuracy,
         versions=_library_versions(),
+        held_out_rows=len(held_out),
+        left_out=[name for name in names if name not in kept],
     )
-    knn = nearest_member(cases.schema, results)
+    knn = nearest_member(cases.schema, names)
+    known = None if knn is None else work.refits[knn][0] if knn in refits else work.views[view_of(knn)]
     return Model(
         schema=cases.schema,
         dtype=working_dtype(cases.matrix.dtype),
@@ -109,15 +123,59 @@ def fit_model(runner: Runner, cases: Cases, recipe: Recipe) -> Model:
         ordinal=cases.ordinal,
         positive=cases.positive,
         preprocessors={name: view.preprocessor for name, view in prepared.items()},
-        members={
-            name: _fitted(state, work.views[view_of(name)].data) for name, (_, state) in results.items()
-        },
-        fusions=Fusions(
-            list(results), {views: fit.fusion for views, fit in zip(work.fusions, fused, strict=True)}
-        ),
-        case_ids=None if knn is None else cases.ids[work.views[view_of(knn)].rows],
+        members=members,
+        fusions=fusions,
+        case_ids=None if known is None else cases.ids[known.rows],
         training=record,
     )
+
+
+def _announce(roles: Roles, rows: int) -> None:
+    if len(roles.sampled) < rows:
+        rest = (
+            f"all but {len(roles.held_out):,}, whose answers fit the fusion" if len(roles.held_out) else "all"
+        )
+        note(
+            f"Settings are searched on a sample of {len(roles.sampled):,} of the {rows:,} rows "
+            f"(tune_rows), and the winners are fitted on {rest}."
+        )
+
+
+def _compute(
+    runner: Runner, graph: Graph, *parts: Mapping[Any, Node], description: str | None = None
+) -> list[dict[Any, Any]]:
+    found = iter(runner.compute(graph, [node for part in parts for node in part.values()], description))
+    return [{key: next(found) for key in part} for part in parts]
+
+
+def _judge(
+    runner: Runner, work: TrainingGraph, members: dict[str, Fitted], prepared: dict[str, Prepared]
+) -> tuple[Arrays, dict[str, float]]:
+    """Give each member's memberships for the held-out rows, and its accuracy on them."""
+    graph, budget, judged, rows = Graph(), runner.budget, work.fuser.judged, work.roles.held_out
+    forms = {name: _forms(view, rows) for name, view in prepared.items()}
+    verdicts = {}
+    for name, fitted in members.items():
+        kind = kind_of(name)
+        matrix = forms[view_of(name)][kind.takes]
+        sizes = kind.seconds_per_row(fitted), 2 * matrix.row_bytes + kind.bytes_per_row(fitted)
+        blocks = budget.row_blocks(len(rows), *sizes, kind.least_block_rows(fitted, budget))
+        verdicts[name] = each(
+            [kind.predict(graph, fitted, matrix.take(graph, block), budget, block.start) for block in blocks]
+        )
+    answers, scores = {}, {}
+    for name, found in _compute(runner, graph, verdicts, description="Judging the members")[0].items():
+        present = prepared[view_of(name)].present[rows]
+        memberships = np.vstack([each.memberships for each in found])
+        answers[name] = _on_all_rows(name, memberships, np.ones_like(present), present, work.fuser.prior)
+        labels = np.where(present, np.concatenate([each.labels for each in found]), work.fuser.prior.argmax())
+        scores[name] = accuracy(judged.labels, labels, judged.class_weights)
+    return answers, scores
+
+
+def _forms(view: Prepared, rows: np.ndarray) -> dict[str, Matrix]:
+    table = as_table(view.cases.matrix).select(rows)
+    return {"table": table, "dense": view.preprocessor.dense(table)}
 
 
 def cases_by_view(cases: Cases) -> dict[str, Cases]:
@@ -153,29 +211,28 @@ def training_graph(
     graph, members = Graph(), recipe.members(cases.schema)
     wholes = {name: _training_set(view, recipe, budget) for name, view in prepared.items()}
     widest = max(wholes.values(), key=lambda data: data.dense.row_bytes)
-    sampled, folds = _tuning_rows(cases, recipe, widest.dense.row_bytes)
-    views = {name: _view_rows(wholes[name], view.present, sampled, folds) for name, view in prepared.items()}
-    sample, mass = replace(widest.select(sampled), folds=folds), cases.counts * widest.class_weights
-    prior, answers, fits = mass / mass.sum(), {}, dict[str, Node]()
+    roles = Roles.of(cases, recipe, widest.dense.row_bytes, len(members))
+    views = {name: roles.in_view(wholes[name], view.present) for name, view in prepared.items()}
+    judged, mass = (
+        roles.held_out if len(roles.held_out) else roles.sampled,
+        cases.counts * widest.class_weights,
+    )
+    fuser = Fuser(widest.select(judged), mass / mass.sum(), recipe.fusion, cases.decision)
+    work = TrainingGraph(graph, members, roles, views, {}, {}, {}, fuser)
     for name, member in members.items():
         own, present = views[view_of(name)], prepared[view_of(name)].present
-        tuned = answers[name] = member.tune(graph, own.sample)
-        fits[name] = each([graph.add("summarise", _without_rows, tuned), member.fit(graph, own.data, tuned)])
-        if not present[sampled].all():
-            silence = prior if member.gives_posteriors else np.full(len(prior), 1 / len(prior))
-            is_tuned = np.isin(sampled, own.rows)
-            answers[name] = graph.add("fusion-rows", _on_all_rows, tuned, is_tuned, present[sampled], silence)
-
-    def fused(chosen: Views) -> Node:
-        names = [name for name in members if view_of(name) in chosen]
-        fixed = Fusion.bayes(prior, [members[name].gives_posteriors for name in names])
-        return fit_fusion(
-            graph, [answers[name] for name in names], sample, fixed, recipe.fusion, cases.decision
-        )
-
-    return TrainingGraph(
-        graph, members, {chosen: fused(chosen) for chosen in subsets(list(views))}, fits, views, sample
-    )
+        tuned, state = member.train(graph, own.data, own.sample)
+        work.fits[name] = each([graph.add("summarise", _without_rows, tuned), state])
+        work.answers[name] = inline(getattr, tuned, "memberships")
+        if not present[roles.sampled].all():
+            is_tuned, seen = np.isin(roles.sampled, own.rows), present[roles.sampled]
+            work.answers[name] = graph.add(
+                "fusion-rows", _on_all_rows, name, work.answers[name], is_tuned, seen, fuser.prior
+            )
+        if len(roles.held_out) and member.takes_held_out:
+            whole = roles.in_view(wholes[view_of(name)], present, holds_out=False)
+            work.refits[name] = whole, member.fit(graph, whole.data, tuned)
+    return work
 
 
 def class_weights(counts: np.ndarray, rule: str) -> np.ndarray:
@@ -198,61 +255,28 @@ def _training_set(view: Prepared, recipe: Recipe, budget: Budget) -> TrainingSet
     )
 
 
-def _tuning_rows(cases: Cases, recipe: Recipe, row_bytes: int) -> tuple[np.ndarray, np.ndarray]:
-    """Choose the rows to tune on, and their folds. All views share them, so that their answers can be fused."""
-    size = recipe.general.tune_rows or _default_tune_rows(cases.counts, row_bytes)
-    rows = stratified_sample(cases.labels, cases.groups, size, recipe.seed)
-    labels, groups = cases.labels[rows], None if cases.groups is None else cases.groups[rows]
-    folds = assign_folds(labels, groups, recipe.folds, recipe.seed)
-    if not folds.any():
-        raise InputError("All training rows are in one group, so none can be held out to choose settings.")
-    return rows, folds
-
-
-def _view_rows(data: TrainingSet, present: np.ndarray, sampled: np.ndarray, folds: np.ndarray) -> ViewRows:
-    """Leave out the rows that lack the view, unless their class would then be too rare to fold."""
-    rows = np.arange(len(present))
-    if not present.all():
-        seen = present[sampled]
-        is_rare = units_per_class(data.labels[sampled][seen], folds[seen], data.n_classes) < 2
-        rows = np.flatnonzero(present | is_rare[data.labels])
-        stays = np.isin(sampled, rows)
-        sampled, folds = (
-            np.searchsorted(rows, sampled[stays]),
-            np.unique_inverse(folds[stays])[1].astype(np.int32),
-        )
-        data = replace(data.select(rows), origin=None)
-    if len(sampled) < len(rows):
-        return ViewRows(rows, data, replace(data.select(sampled), folds=folds))
-    data = replace(data, folds=folds)
-    return ViewRows(rows, data, data)
-
-
-def _on_all_rows(tuned: Tuned, is_tuned: np.ndarray, present: np.ndarray, silence: np.ndarray) -> Tuned:
+def _on_all_rows(
+    name: str, memberships: np.ndarray, answered: np.ndarray, present: np.ndarray, prior: np.ndarray
+) -> np.ndarray:
     """Give the rows that lack a member's view the memberships that say nothing."""
-    memberships = np.tile(silence, (len(present), 1))
-    memberships[present] = np.asarray(tuned.memberships)[present[is_tuned]]
-    return Tuned(tuned.params, memberships=memberships)
-
-
-def _default_tune_rows(counts: np.ndarray, row_bytes: int) -> int:
-    pair_share = np.sort(counts)[-2:].sum() / counts.sum()
-    return max(_LEAST_TUNE_ROWS, int(min(_TUNE_ROWS, _TUNE_PAIR_ROWS / pair_share, _TUNE_BYTES / row_bytes)))
+    silence = prior if kind_of(name).gives_posteriors else np.full(len(prior), 1 / len(prior))
+    found = np.tile(silence, (len(present), 1))
+    found[present] = memberships[present[answered]]
+    return found
 
 
 def _without_rows(tuned: Tuned) -> Tuned:
     return replace(tuned, memberships=None, learnt={})
 
 
-def _fitted(state: State, data: TrainingSet) -> Fitted:
-    return Fitted(
-        state.params, state.arrays, None if state.kept_rows is None else data.dense.select(state.kept_rows)
-    )
+def _fitted(state: State, view: ViewRows) -> Fitted:
+    kept = None if state.kept_rows is None else view.data.dense.select(state.kept_rows)
+    return Fitted(state.params, state.arrays, kept)
 
 
 @cache
 def _library_versions() -> dict[str, str]:
     return {
         name: version(name)
-        for name in ("dask", "distributed", "numba", "numpy", "scikit-learn", "scipy", "zarr")
+        for name in ("dask", "distributed", "lightgbm", "numba", "numpy", "scikit-learn", "scipy", "zarr")
     }

@@ -1,7 +1,7 @@
 """A fitted model, and the graph that scores a block of rows with it."""
 
 from collections.abc import Callable, Iterable
-from dataclasses import asdict, dataclass
+from dataclasses import asdict, dataclass, field, replace
 from functools import cached_property
 from typing import Any
 
@@ -54,6 +54,8 @@ class TrainingRecord:
     scale: str
     cv_accuracy: float
     versions: dict[str, str]  # of the libraries
+    held_out_rows: int = 0  # if any, every `cv_accuracy` is on these
+    left_out: list[str] = field(default_factory=list)  # the members that `lean` dropped
 
     @classmethod
     def from_json(cls, stored: dict[str, Any]) -> "TrainingRecord":
@@ -89,6 +91,12 @@ class Model:
     def views(self) -> list[View]:
         return [view for view in self.schema.views if view.name in self.preprocessors]
 
+    def trimmed(self) -> "Model":
+        """Drop the members that the fusion does not use. `evaluate` keeps them, so that all its folds have the same."""
+        members = {name: self.members[name] for name in self.fusions.members}
+        has_ids = nearest_member(self.schema, self.members) in members
+        return replace(self, members=members, case_ids=self.case_ids if has_ids else None)
+
     def score(self, graph: Graph, table: Node, budget: Budget, first_row: int = 0) -> Node:
         """Build the `Scores` of table rows that have this model's columns and dtype, and no infinite value."""
         forms = {view.name: self._forms(graph, table, view) for view in self.views}
@@ -99,7 +107,7 @@ class Model:
         present = {
             name: graph.add("present", is_present, own["table"]) for name, own in forms.items() if name
         }
-        found = each(verdicts), list(present), each(list(present.values()))
+        found = list(self.members), each(verdicts), list(present), each(list(present.values()))
         return inline(_fuse, self.fusions, self.decision, *found)
 
     def _forms(self, graph: Graph, table: Node, view: View) -> dict[str, Node]:
@@ -156,11 +164,13 @@ def _part(table: np.ndarray, columns: slice) -> np.ndarray:
 
 
 def _fuse(
-    fusions: Fusions, decision: Decision, verdicts: list[Verdict], views: list[str], rows: list[np.ndarray]
+    fusions: Fusions,
+    decision: Decision,
+    members: list[str],
+    verdicts: list[Verdict],
+    views: list[str],
+    rows: list[np.ndarray],
 ) -> Scores:
-    by_member, present = (
-        dict(zip(fusions.members, verdicts, strict=True)),
-        dict(zip(views, rows, strict=True)),
-    )
+    by_member, present = dict(zip(members, verdicts, strict=True)), dict(zip(views, rows, strict=True))
     posteriors = fusions.posteriors({name: each.memberships for name, each in by_member.items()}, present)
     return Scores(posteriors, decision.decide(posteriors), by_member, present)

@@ -1,7 +1,8 @@
 """The graph that fits the fusion to the members' held-out answers, and scores it."""
 
 import operator
-from collections.abc import Sequence
+from collections.abc import Mapping, Sequence
+from dataclasses import dataclass
 from functools import reduce
 from typing import NamedTuple
 
@@ -10,10 +11,12 @@ import numpy as np
 from distclass.compute.graph import Graph, Node, each
 from distclass.compute.matrix import as_index
 from distclass.compute.plan import Cost, logical_blocks
+from distclass.compute.runner import Runner
 from distclass.kernels.fusion import Fusion, evidence_of
 from distclass.kernels.fusion_newton import Curve, Descent
-from distclass.members.protocol import TrainingSet, Tuned, accuracy
+from distclass.members.protocol import Arrays, TrainingSet, accuracy
 from distclass.model.decision import Decision
+from distclass.model.views import Views, kind_of, subsets, view_of
 
 _MOST_CELLS_IN_ONE_TASK = 2**19  # members × rows × classes
 _ROUNDS = 30  # a graph cannot loop. About ten are needed, and the others pass the result on
@@ -22,6 +25,7 @@ _ROUNDS = 30  # a graph cannot loop. About ten are needed, and the others pass t
 class FusionFit(NamedTuple):
     fusion: Fusion
     cv_accuracy: float
+    log_loss: float
     ignored: np.ndarray  # the classes that it never gave a held-out row
 
 
@@ -31,22 +35,56 @@ class _Block(NamedTuple):
     row_weights: np.ndarray
 
 
-def fit_fusion(
-    graph: Graph, searches: Sequence[Node], sample: TrainingSet, fixed: Fusion, rule: str, decision: Decision
-) -> Node:
-    """Build the `FusionFit`. `searches` give each member's `Tuned`, and `fixed` is the fusion by Bayes' rule."""
-    truth = sample.labels, sample.class_weights
-    if not _is_large(sample, len(searches)):
-        return graph.add("fusion-fit", _fit_whole, each(searches), fixed, rule, decision, *truth)
-    blocks = [
-        graph.add(
-            "fusion-block", _block, each(searches), fixed.prior, rows, sample.labels[as_index(rows)], truth[1]
+@dataclass(frozen=True)
+class Fuser:
+    """Fits fusions to the members' answers for rows that they did not learn."""
+
+    judged: TrainingSet  # those rows
+    prior: np.ndarray
+    rule: str
+    decision: Decision
+
+    def fit_all(self, graph: Graph, answers: Mapping[str, Node], members: Sequence[str]) -> dict[Views, Node]:
+        """Build a `FusionFit` for each set of views, from the memberships of `members`."""
+        return {
+            views: self.fit(graph, {name: answers[name] for name in members if view_of(name) in views})
+            for views in subsets(list(dict.fromkeys(map(view_of, members))))
+        }
+
+    def fit(self, graph: Graph, answers: Mapping[str, Node]) -> Node:
+        fixed = Fusion.bayes(self.prior, [kind_of(name).gives_posteriors for name in answers])
+        given, (labels, weights) = (
+            each(list(answers.values())),
+            (self.judged.labels, self.judged.class_weights),
         )
-        for rows in _blocks(sample)
-    ]
-    fusion = fixed if rule == "bayes" else _learn(graph, blocks, Descent.begin(fixed.prior, len(searches)))
-    answers = [graph.add("fusion-answers", _answers, fusion, decision, block) for block in blocks]
-    return graph.add("fusion-fit", _scored, fusion, each(answers), *truth)
+        if not _is_large(self.judged, len(answers)):
+            return graph.add(
+                "fusion-fit", _fit_whole, given, fixed, self.rule, self.decision, labels, weights
+            )
+        blocks = [
+            graph.add("fusion-block", _block, given, self.prior, rows, labels[as_index(rows)], weights)
+            for rows in _blocks(self.judged)
+        ]
+        start = Descent.begin(self.prior, len(answers))
+        fusion = fixed if self.rule == "bayes" else _learn(graph, blocks, start)
+        found = [graph.add("fusion-answers", _answers, fusion, self.decision, block) for block in blocks]
+        return graph.add("fusion-fit", _scored, fusion, each(found), labels, weights)
+
+    def lean(self, runner: Runner, answers: Arrays, costs: dict[str, float], tolerance: float) -> list[str]:
+        """Drop members, the slowest first, while the log loss stays near that of all. Each view keeps one."""
+
+        def loss(names: list[str]) -> float:
+            graph = Graph()
+            node = self.fit(graph, {name: graph.constant("answers", answers[name]) for name in names})
+            return float(runner.compute(graph, [node])[0].log_loss)
+
+        kept = list(answers)
+        limit = (1 + tolerance) * loss(kept)
+        for name in sorted(costs, key=lambda name: -costs[name]):
+            others = [other for other in kept if other != name]
+            if view_of(name) in map(view_of, others) and loss(others) <= limit:
+                kept = others
+        return kept
 
 
 def fusion_cost(sample: TrainingSet, members: int) -> Cost:
@@ -78,23 +116,22 @@ def _learn(graph: Graph, blocks: Sequence[Node], start: Descent) -> Node:
 
 
 def _fit_whole(
-    searches: list[Tuned],
+    memberships: list[np.ndarray],
     fixed: Fusion,
     rule: str,
     decision: Decision,
     labels: np.ndarray,
     weights: np.ndarray,
 ) -> FusionFit:
-    memberships = [np.asarray(tuned.memberships) for tuned in searches]
     fusion = fixed if rule == "bayes" else Fusion.learn(fixed.prior, memberships, labels, weights)
-    return _scored(fusion, [decision.decide(fusion.posteriors(memberships))], labels, weights)
+    block = _block(memberships, fixed.prior, range(len(labels)), labels, weights)
+    return _scored(fusion, [_answers(fusion, decision, block)], labels, weights)
 
 
 def _block(
-    searches: list[Tuned], prior: np.ndarray, rows: range, labels: np.ndarray, weights: np.ndarray
+    memberships: list[np.ndarray], prior: np.ndarray, rows: range, labels: np.ndarray, weights: np.ndarray
 ) -> _Block:
-    memberships = [np.asarray(tuned.memberships)[as_index(rows)] for tuned in searches]
-    return _Block(evidence_of(memberships, prior), labels, weights[labels])
+    return _Block(evidence_of([each[as_index(rows)] for each in memberships], prior), labels, weights[labels])
 
 
 def _curve(descent: Descent, block: _Block) -> Curve | None:
@@ -109,10 +146,19 @@ def _step(descent: Descent, curve: Curve | None) -> Descent:
     return descent if curve is None else descent.after(curve)
 
 
-def _answers(fusion: Fusion, decision: Decision, block: _Block) -> np.ndarray:
-    return decision.decide(np.exp(fusion.log_posteriors(block.evidence)))
+def _answers(fusion: Fusion, decision: Decision, block: _Block) -> tuple[np.ndarray, float]:
+    """Give the classes of a block, and its summed log loss."""
+    logs = fusion.log_posteriors(block.evidence)
+    return decision.decide(np.exp(logs)), -block.row_weights @ logs[np.arange(len(logs)), block.labels]
 
 
-def _scored(fusion: Fusion, blocks: list[np.ndarray], labels: np.ndarray, weights: np.ndarray) -> FusionFit:
-    answers = np.concatenate(blocks)
-    return FusionFit(fusion, accuracy(labels, answers, weights), np.setdiff1d(labels, answers))
+def _scored(
+    fusion: Fusion, blocks: list[tuple[np.ndarray, float]], labels: np.ndarray, weights: np.ndarray
+) -> FusionFit:
+    answers, loss = np.concatenate([found for found, _ in blocks]), sum(loss for _, loss in blocks)
+    return FusionFit(
+        fusion,
+        accuracy(labels, answers, weights),
+        loss / weights[labels].sum(),
+        np.setdiff1d(labels, answers),
+    )

@@ -1,6 +1,7 @@
 """What training and scoring would cost. Tasks are counted in the real graphs; each member projects its own."""
 
 from collections import Counter, defaultdict
+from collections.abc import Container
 
 import numpy as np
 
@@ -21,9 +22,9 @@ _CHUNK_BUFFERS = 32 * MB
 _READ_SECONDS_A_CELL = 2e-8
 
 
-def step_of(key: tuple[str, int]) -> str:
+def step_of(key: tuple[str, int], kinds: Container[str] = MEMBERS) -> str:
     member = key[0].partition("-")[0]
-    return member if member in MEMBERS else SHARED
+    return member if member in kinds else SHARED
 
 
 def training_steps(cases: Cases, recipe: Recipe, budget: Budget, times: int = 1) -> list[Step]:
@@ -42,10 +43,11 @@ def training_steps(cases: Cases, recipe: Recipe, budget: Budget, times: int = 1)
         max(data.table.rows * (2 * data.table.row_bytes + data.dense.row_bytes) for data in sets),
         max(c.memory for c in costs.values()),
     )
-    fusing = fusion_cost(work.sample, len(costs))
+    fusing = fusion_cost(work.fuser.judged, len(costs))
+    fusions = work.fuser.fit_all(work.graph, work.answers, list(work.members))
     cells = sum(data.table.rows * data.dense.width for data in sets)
     costs[SHARED] = Cost(
-        _READ_SECONDS_A_CELL * cells + len(work.fusions) * fusing.seconds,
+        _READ_SECONDS_A_CELL * cells + len(fusions) * fusing.seconds,
         max(rows + _CHUNK_BUFFERS, fusing.memory),
     )
     return _steps(work.graph, costs, times, times)
@@ -75,9 +77,10 @@ def scoring_steps(model: Model, blocks: list[range], budget: Budget) -> list[Ste
 
 def _steps(graph: Graph, costs: dict[str, Cost], copies: int, times: int) -> list[Step]:
     """A step is a kind of member, in all views together."""
-    tasks, steps = Counter(map(step_of, graph.tasks)), defaultdict(list)
+    steps = defaultdict(list)
     for name, cost in costs.items():
         steps[name.rpartition(".")[2]].append(cost)
+    tasks = Counter(step_of(key, steps) for key in graph.tasks)
     return [
         Step(
             name,

@@ -2,13 +2,16 @@
 
 from collections.abc import Collection, Sequence
 from dataclasses import dataclass
+from itertools import chain, count
+from typing import Any
 
 from distclass.errors import InputError, quoted, suggestion
 from distclass.images.settings import image_sections
 from distclass.members import MEMBERS
+from distclass.members.foreign import Foreign
 from distclass.members.protocol import Member
 from distclass.messages import warn
-from distclass.model.views import member_name, view_of
+from distclass.model.views import kind_of, member_name, view_of
 from distclass.options.declared import Reading, Training
 from distclass.options.parsing import parse, pick
 from distclass.options.settings import General, Section, Settings, given_keys, parse_sections
@@ -22,8 +25,10 @@ SECTIONS: dict[str, type[Section]] = {"": General} | {name: kind.Settings for na
 @dataclass(frozen=True)
 class Recipe:
     asked: Sequence[str] | None  # members, each for every view or for one
+    foreign: dict[str, Member]  # the user's own classifiers among them
     settings: Settings
     fusion: str
+    lean: bool
     folds: int
     seed: int
 
@@ -31,15 +36,20 @@ class Recipe:
     def of(cls, options: Training, settings: Settings) -> "Recipe":
         """Check the options that only the members can judge."""
         options = parse(Training, pick(Training, options))
-        asked = options["members"]
-        kinds = list(MEMBERS) if asked is None else [name.rpartition(".")[2] for name in asked]
-        for kind in kinds or [""]:
+        given = options["members"]
+        names = list(MEMBERS) if given is None else [each for each in given if isinstance(each, str)]
+        foreign = _foreign([each for each in given or () if not isinstance(each, str)])
+        kinds = [name.rpartition(".")[2] for name in names]
+        for kind in kinds if kinds or foreign else [""]:
             if kind not in MEMBERS:
                 raise InputError(f"There is no member {kind!r}. {suggestion(kind, MEMBERS)}")
-        _warn_of_idle_settings(kinds, settings)
+        _warn_of_idle_settings([*kinds, *foreign], settings)
+        if "lean_tolerance" in settings[""].model_fields_set and not options["lean"]:
+            warn("The setting 'lean_tolerance' has no effect without --lean.")
         if (rule := options["fusion"]) not in FUSIONS:
             raise InputError(f"There is no fusion rule {rule!r}. {suggestion(rule, FUSIONS)}")
-        return cls(asked, settings, rule, options["folds"], options["seed"])
+        asked = None if given is None else names
+        return cls(asked, foreign, settings, rule, options["lean"], options["folds"], options["seed"])
 
     @property
     def general(self) -> General:
@@ -53,16 +63,18 @@ class Recipe:
                 known = suggestion(view_of(name), views) if any(views) else "The data has only one."
                 raise InputError(f"--members {name!r}: there is no view {view_of(name)!r}. {known}")
         for view in schema.views:
-            wanted = self.asked or (_FOR_NETWORKS if view.is_network else MEMBERS)
+            usual = _FOR_NETWORKS if view.is_network else MEMBERS
+            wanted = usual if self.asked is None else self.asked
             for kind, member in MEMBERS.items():
                 if kind in wanted or member_name(view.name, kind).lower() in wanted:
                     found[member_name(view.name, kind)] = member(self.settings[kind])
+            found |= {member_name(view.name, name): member for name, member in self.foreign.items()}
             if view.name not in map(view_of, found):
                 raise InputError(
                     f"--members names none for the view {view.name!r}. Name one, or leave the view out: "
                     f"of --extractor or --with, or of a store with --drop '{view.name}.*'."
                 )
-        _warn_of_idle_settings({member.name for member in found.values()}, self.settings)
+        _warn_of_idle_settings({name.rpartition(".")[2] for name in found}, self.settings)
         return found
 
 
@@ -76,11 +88,22 @@ def parse_settings(options: Reading, trains: bool = True) -> Settings:
     return settings
 
 
+def _foreign(estimators: list[Any]) -> dict[str, Member]:
+    """Name each after its class, as `make_pipeline` does. A name that is taken gets a number."""
+    found: dict[str, Member] = {}
+    for estimator in estimators:
+        stem = type(estimator).__name__.lower()
+        names = chain([stem], (f"{stem}_{number}" for number in count(2)))
+        name = next(name for name in names if name not in {*found, *MEMBERS, "fused", "baseline", "group"})
+        found[name] = Foreign(estimator, name)
+    return found
+
+
 def _warn_of_idle_settings(kinds: Collection[str], settings: Settings) -> None:
     for unused in (name for name in MEMBERS if name not in kinds and settings[name].model_fields_set):
         warn(f"The {unused}.* settings have no effect, because {unused!r} is not among the members.")
     idle = [f"{name}.{key}" for name in MEMBERS if name in kinds for key in settings[name].idle_keys()]
-    if all(MEMBERS[name].takes == "table" for name in kinds):
+    if all(kind_of(name).takes == "table" for name in kinds):
         idle += settings[""].model_fields_set & {"scale"}
     if idle:
         warn(f"The setting {quoted(idle)} has no effect beside the others.")

@@ -8,6 +8,7 @@ import numpy as np
 
 from distclass.kernels.fusion import Fusion
 from distclass.members import MEMBERS
+from distclass.members.foreign import Foreign
 from distclass.members.protocol import Member
 
 Views = tuple[str, ...]  # some views, in the model's order
@@ -22,7 +23,7 @@ def view_of(member: str) -> str:
 
 
 def kind_of(member: str) -> type[Member]:
-    return MEMBERS[member.rpartition(".")[2]]
+    return MEMBERS.get(member.rpartition(".")[2], Foreign)
 
 
 def is_present(table: np.ndarray) -> np.ndarray:

@@ -8,6 +8,7 @@ from distclass.options.parsing import (
     Count,
     Extractors,
     Globs,
+    Members,
     Name,
     Names,
     Option,
@@ -17,7 +18,6 @@ from distclass.options.parsing import (
     Switch,
     Values,
     Word,
-    Words,
     one_of,
     whole,
 )
@@ -61,7 +61,8 @@ class Keeping(TypedDict, total=False):
 class Training(TypedDict, total=False):
     """How a model is fitted."""
 
-    members: A[Words | None, Option("A,B", "Some of knn, svm, nb, bn, c45, logistic. Default: all.")]
+    members: A[Members | None, Option("A,B", "Some of knn, svm, nb, bn, c45, logistic, gbm. Default: all.")]
+    lean: A[Switch, Option(None, "Leave out the members that are slowest to score and add little.", False)]
     fusion: A[Word, Option("RULE", "How the members are fused: learned or bayes.", "learned")]
     classes: A[Values | None, Option("A,B,C", "The order of ordinal classes. Default: sorted.")]
     positive: A[Any, Option("CLASS", "The class that sensitivity is about.")]
@@ -159,7 +160,7 @@ class DiffOptions(Replacing, Talking, total=False):
 
 class InspectOptions(Talking, total=False):
     verify: A[Switch, Option(None, "Read every byte, and check it.", False)]
-    explain: A[Names, Option("A,B", "Show what these members learnt: c45's tree, bn's edges.", ())]
+    explain: A[Names, Option("A,B", "Show what these members learnt: c45's tree, gbm's gains.", ())]
 
 
 class DemoOptions(Cluster, Talking):

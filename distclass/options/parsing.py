@@ -136,6 +136,12 @@ def _extractors(value: Any) -> Any:
     return ",".join(given) if all(isinstance(each, str) for each in given) else given
 
 
+def _members(value: Any) -> list[Any]:
+    """Objects are checked by the recipe. An ensemble or a pipeline is one, though it can be iterated."""
+    given = [value] if hasattr(value, "fit") else _several(value)
+    return [str(each).strip().lower() if isinstance(each, str | int | float) else each for each in given]
+
+
 def _path(value: Any) -> Any:
     if not isinstance(value, str | os.PathLike) or not os.fspath(value).strip():
         raise ValueError("it should be a path")
@@ -168,6 +174,7 @@ Word = Annotated[str, BeforeValidator(lambda value: _name(value).strip().lower()
 # A text is a sequence of texts too, so type checkers accept both "a,b" and ["a", "b"].
 Names = Annotated[Sequence[Name], BeforeValidator(_several)]
 Words = Annotated[Sequence[Word], BeforeValidator(_several)]
+Members = Annotated[Sequence[Any], BeforeValidator(_members)]
 Values = Annotated[Sequence[Any], BeforeValidator(_several)]
 Globs = Annotated[
     Sequence[Name], BeforeValidator(lambda value: _several([value] if type(value) is str else value))

@@ -81,6 +81,7 @@ class General(Section):
     class_weight: Single[Literal["none", "balanced"]] = "none"
     chunk_rows: Single[Count] | None = None
     tune_rows: Single[Count] | None = None
+    lean_tolerance: Single[Annotated[float, Field(ge=0)]] = 0.02
 
 
 def parse_sections(given: Mapping[str, Any], kinds: Mapping[str, type[Section]]) -> Settings:

@@ -6,7 +6,7 @@ from distclass.compute.workspace import Workspace
 from distclass.inputs.opening import open_source
 from distclass.members.folds import check_folds
 from distclass.model.cases import Cases, warn_of_giveaways
-from distclass.model.files import save_model
+from distclass.model.files import refuse_to_store, save_model
 from distclass.model.fitting import fit_model
 from distclass.model.projection import training_steps
 from distclass.model.recipe import Recipe, parse_settings
@@ -46,6 +46,7 @@ def train(data: Any, model: PathLike, **options: Unpack[TrainOptions]) -> dict[s
     with Workspace(model, options) as workspace:
         settings = parse_settings(options)
         recipe = Recipe.of(options, settings)
+        refuse_to_store(recipe.foreign)
         folder = workspace.publishing(model_files.OUTPUT, options["overwrite"])
         dataset = open_source(workspace, data, options, settings).dataset
         cases = Cases.of(dataset, options["classes"], options["positive"])
@@ -57,7 +58,7 @@ def train(data: Any, model: PathLike, **options: Unpack[TrainOptions]) -> dict[s
                 dataset.rows, dataset.schema, training_steps(cases, recipe, runner.budget)
             ).to_json()
         warn_of_giveaways(runner, cases)
-        fitted = fit_model(runner, cases, recipe)
+        fitted = fit_model(runner, cases, recipe).trimmed()
         model_id = save_model(fitted, folder, runner)
         trained = {key: value for key, value in fitted.training.to_json().items() if key != "versions"}
         return {"model": str(workspace.output), "model_id": model_id, **trained, **cases.schema.count_views()}

@@ -34,6 +34,7 @@ MEMBERS = {
     "bn": "a tree-augmented Bayesian network",
     "c45": "boosted C4.5 trees",
     "logistic": "logistic regression with a ridge or lasso penalty",
+    "gbm": "gradient-boosted trees (LightGBM)",
 }
 _SCALES = {
     "auto": "standardised, or scaled to [−1, 1] if they shared one range and some were nearly constant",
@@ -198,20 +199,34 @@ def _training(result: Result) -> str:
     balanced = (
         " Classes were weighted inversely to their size." if result["class_weight"] == "balanced" else ""
     )
+    lean = " Each fit left out the slowest members, as far as its log loss allowed." if result["lean"] else ""
     return (
         f"{members}. Imputation, encoding, scaling (numeric features were {_SCALES[result['scale']]}) and all "
         f"settings were learnt from {where} alone; settings were chosen by "
-        f"{METRICS[headline_metric(result)].title.lower()} in an inner {result['folds']}-fold "
-        f"cross-validation{sample}.{balanced}"
+        f"{_tuning_scores(result)} in an inner {result['folds']}-fold cross-validation{sample}.{balanced}{lean}"
+    )
+
+
+def _tuning_scores(result: Result) -> str:
+    by_score = defaultdict(list)
+    for name, member in result["members"].items():
+        by_score[
+            METRICS["log_loss" if member["by_log_loss"] else headline_metric(result)].title.lower()
+        ].append(name)
+    return _listing(
+        [score + f" ({', '.join(names)})" * (len(by_score) > 1) for score, names in by_score.items()]
     )
 
 
 def _fusing(result: Result) -> str:
     if result["fusion"] == "bayes":
         return "Class memberships were fused by Bayes' rule, as a plain product with the class prior."
+    source = "the inner out-of-fold memberships"
+    if rows := result["held_out_rows"]:
+        source = f"the members' answers for up to {rows:,} training cases that were held out of their fit"
     return (
         "Class memberships were fused by Bayes' rule, with a weight for each member and an offset for each class "
-        "fitted to the inner out-of-fold memberships."
+        f"fitted to {source}."
     )
 
 

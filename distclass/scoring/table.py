@@ -42,7 +42,7 @@ class PredictionTable:
             model.decision,
             truth_of,
             model.model_id,
-            nearest_member(model.schema, model.members),
+            None if model.case_ids is None else nearest_member(model.schema, model.members),
         )
 
     @classmethod

@@ -36,9 +36,9 @@ def test_kernel_formulas(kernel, expected):
 def test_two_points_worked_by_hand():
     # The margin between 0 and 2 gives w = 1, so α = 1/2 where C allows it, and α = C where it does not.
     X, signs = np.array([[2.0], [0.0]]), np.array([1.0, -1.0])
-    tight, loose = whole(Kernel("linear"), X).solve(signs, np.ones(2), np.array([0.1, 10]), warm=True).beta.T
-    np.testing.assert_allclose(tight, [0.1, -0.1])
-    np.testing.assert_allclose(loose, [0.5, -0.5])
+    tight, loose = whole(Kernel("linear"), X).along(signs, np.ones((1, 2)), [0.1, 10], warm=True)
+    np.testing.assert_allclose(tight.beta, [[0.1, -0.1]])
+    np.testing.assert_allclose(loose.beta, [[0.5, -0.5]])
 
 
 @pytest.mark.parametrize("cache_rows", [None, 600, 10_000])
@@ -52,9 +52,10 @@ def test_a_warm_path_reaches_libsvms_optimum_at_every_cost(cache_rows):
         else GramRows(kernel, Points.of(X, float), cache_rows * 4 * len(X))
     )
     gram = pairwise_kernels(X, metric="rbf", gamma=0.3)
-    found = solver.solve(signs, 1.0 * ~held_out, np.array(costs), warm=True)
-    assert found.converged == len(costs)
-    for cost, beta, bias in zip(costs, found.beta.T, found.bias, strict=True):
+    for cost, found in zip(costs, solver.along(signs, 1.0 * ~held_out[None], costs, warm=True), strict=True):
+        [beta], [bias] = found.beta, found.bias
+        assert found.converged
+        np.testing.assert_allclose(found.decisions[0], gram @ beta + bias, atol=1e-3)
         oracle = SVC(C=cost, gamma=0.3, tol=1e-6).fit(X[~held_out], y[~held_out])
         assert not beta[held_out].any()
         assert abs(beta.sum()) < 1e-9
@@ -63,8 +64,8 @@ def test_a_warm_path_reaches_libsvms_optimum_at_every_cost(cache_rows):
 
 def test_a_fold_with_one_class_always_answers_that_class():
     signs, weights = np.array([1.0, -1, -1]), np.array([0.0, 1, 1])
-    found = whole(Kernel("rbf", 1), np.eye(3)).solve(signs, weights, np.ones(1), warm=True)
-    assert found.converged == 1
+    [found] = whole(Kernel("rbf", 1), np.eye(3)).along(signs, weights[None], [1], warm=True)
+    assert found.converged
     assert found.bias.tolist() == [-1]
 
 

@@ -38,8 +38,11 @@ def training_set(X, y, levels=None, groups=None, folds=5, class_weights=None, bu
 def train(member, data, params=None):
     """(Tuned, Fitted). With `params`, the search is skipped."""
     graph = Graph()
-    tuned = member.tune(graph, data) if params is None else graph.constant("tuned", Tuned(params))
-    found, state = compute(graph, tuned, member.fit(graph, data, tuned))
+    if params is None:
+        found, state = compute(graph, *member.train(graph, data, data))
+    else:
+        tuned = graph.constant("tuned", Tuned(params))
+        found, state = compute(graph, tuned, member.fit(graph, data, tuned))
     kept = None if state.kept_rows is None else data.dense.select(state.kept_rows)
     return found, Fitted(state.params, state.arrays, kept)
 

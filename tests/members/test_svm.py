@@ -7,8 +7,8 @@ from distclass.compute.graph import Graph
 from distclass.compute.plan import MB, Budget
 from distclass.errors import InputError
 from distclass.members.svm import SVM
+from distclass.members.svm.exact import decisions
 from distclass.members.svm.grid import SVMSettings, paths
-from distclass.members.svm.member import decisions
 from tests.members.harness import compute, predict, train, training_set
 from tests.samples import blobs
 

@@ -27,6 +27,7 @@ def pair_sums(
     machines: Sequence[tuple[Kernel, np.ndarray]],
     dtype: np.dtype,
     first_row: int = 0,
+    height: int | None = None,
 ) -> Iterator[tuple[slice, int, np.ndarray]]:
     """For each tile of queries and each (kernel, coefficients): Σ β·K, as tile rows × pairs × machines.
 
@@ -38,7 +39,7 @@ def pair_sums(
     n_classes, depth = machines[0][1].shape[1] + 1, max(each.shape[2] for _, each in machines)
     edges = np.searchsorted(labels[order], np.arange(n_classes + 1))
     ordered = [np.ascontiguousarray(each[order], function.decision_dtype) for function, each in machines]
-    height = int(np.clip(_TILE_CELLS // max(len(support), n_classes**2 * depth), 16, _TILE_ROWS))
+    height = height or int(np.clip(_TILE_CELLS // max(len(support), n_classes**2 * depth), 16, _TILE_ROWS))
     for top in range(-(first_row % height), len(queries), height):
         rows = slice(max(top, 0), min(top + height, len(queries)))
         inside, padded = (
@@ -61,12 +62,13 @@ def decision_sums(
     coefficients: np.ndarray,
     dtype: np.dtype,
     first_row: int = 0,
+    height: int | None = None,
 ) -> np.ndarray:
     """Σ β·K for one machine, as queries × pairs. Blocks of support vectors add up."""
     others = coefficients.shape[1]
     sums = np.empty((len(queries), others * (others + 1) // 2))
     machine = function, coefficients[:, :, None]
-    for rows, _, tile in pair_sums(queries, support, labels, [machine], dtype, first_row):
+    for rows, _, tile in pair_sums(queries, support, labels, [machine], dtype, first_row, height):
         sums[rows] = tile[:, :, 0]
     # A polynomial can overflow on a row that lies far outside the training data.
     return np.clip(np.nan_to_num(sums), -_LARGEST_DECISION, _LARGEST_DECISION)

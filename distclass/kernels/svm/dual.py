@@ -1,7 +1,8 @@
 """Solves a two-class problem along a path of C, from a whole Gram matrix or from bounded blocks of its rows."""
 
+from abc import ABC, abstractmethod
+from collections.abc import Iterator, Sequence
 from dataclasses import dataclass
-from typing import Protocol
 
 import numpy as np
 
@@ -10,41 +11,67 @@ from distclass.kernels.svm.functions import Kernel, Points
 
 _WORKING_ROWS = 512
 _BLOCK_CELLS = 2**22
+_STRIP_CELLS, _LEAST_STRIP = 2**17, 1024
 
 
 @dataclass(frozen=True)
-class Solutions:
-    """Along ascending costs. The first cost that does not converge is the last one solved; the rest stay zero."""
+class Solution:
+    """For one C, and each of several training sets."""
 
-    beta: np.ndarray  # α·y, as rows × costs; zero for all but the support vectors
+    beta: np.ndarray  # α·y, as sets × rows; zero for all but the support vectors
     bias: np.ndarray
-    converged: int  # how many of the costs did
-
-    @classmethod
-    def none(cls, rows: int, costs: int) -> "Solutions":
-        return cls(np.zeros((rows, costs)), np.zeros(costs), 0)
+    decisions: np.ndarray  # as `beta`, for the rows that are held out too
+    converged: bool
 
 
-class Solver(Protocol):
-    def solve(self, signs: np.ndarray, weights: np.ndarray, costs: np.ndarray, warm: bool) -> Solutions:
-        """A row's bound is C times its weight, so a weight of zero holds it out."""
+class Solver(ABC):
+    def along(
+        self, signs: np.ndarray, weights: np.ndarray, costs: Sequence[float], warm: bool
+    ) -> Iterator[Solution]:
+        """Solve for ascending costs. `weights` is sets × rows: a row's bound is C times it, so 0 holds it out."""
+        states, last = np.zeros((len(weights), 4, len(signs))), 0.0
+        for cost in map(float, costs):
+            bias = np.zeros(len(weights))
+            converged = self._solve(states, signs, weights, cost, last, bias)
+            decisions = signs - states[:, path.SCORE] + bias[:, None]
+            yield Solution(states[:, path.BETA].copy(), bias, decisions, converged)
+            last = cost if warm else 0.0
+
+    @abstractmethod
+    def _solve(
+        self,
+        states: np.ndarray,
+        signs: np.ndarray,
+        weights: np.ndarray,
+        cost: float,
+        last: float,
+        bias: np.ndarray,
+    ) -> bool: ...
 
 
 def step_limit(rows: int) -> int:
     return max(1_000_000, 200 * rows)
 
 
-class WholeGram:
+class WholeGram(Solver):
     def __init__(self, kernel: Kernel, distances: np.ndarray, raw_squares: np.ndarray) -> None:
         self._gram = kernel.values(distances, raw_squares, raw_squares, np.float32)
 
-    def solve(self, signs: np.ndarray, weights: np.ndarray, costs: np.ndarray, warm: bool) -> Solutions:
-        found, most = Solutions.none(len(signs), len(costs)), step_limit(len(signs))
-        converged = path.solve_on_gram(self._gram, signs, weights, costs, warm, most, found.beta, found.bias)
-        return Solutions(found.beta, found.bias, converged)
+    def _solve(
+        self,
+        states: np.ndarray,
+        signs: np.ndarray,
+        weights: np.ndarray,
+        cost: float,
+        last: float,
+        bias: np.ndarray,
+    ) -> bool:
+        return path.solve_on_gram(
+            self._gram, states, signs, weights, cost, last, step_limit(len(signs)), bias
+        )
 
 
-class GramRows:
+class GramRows(Solver):
     """Solves for a few hundred rows at a time. Only rows whose coefficient moves are computed in full, and cached."""
 
     def __init__(self, kernel: Kernel, points: Points, cache_bytes: int) -> None:
@@ -57,15 +84,21 @@ class GramRows:
         self._slot_of_row = np.full(n, -1)
         self._clock = 0
 
-    def solve(self, signs: np.ndarray, weights: np.ndarray, costs: np.ndarray, warm: bool) -> Solutions:
-        found, state = Solutions.none(len(signs), len(costs)), np.zeros((4, len(signs)))
-        for place, cost in enumerate(costs):
-            path.start(state, signs, weights, cost, costs[place - 1] if warm and place else 0.0)
-            converged = self._optimise(*state)
-            found.beta[:, place], found.bias[place] = state[path.BETA], path.bias_of(state)
-            if not converged:
-                return Solutions(found.beta, found.bias, place)
-        return Solutions(found.beta, found.bias, len(costs))
+    def _solve(
+        self,
+        states: np.ndarray,
+        signs: np.ndarray,
+        weights: np.ndarray,
+        cost: float,
+        last: float,
+        bias: np.ndarray,
+    ) -> bool:
+        converged = True
+        for place, state in enumerate(states):
+            path.start(state, signs, weights[place], cost, last)
+            converged &= self._optimise(*state)
+            bias[place] = path.bias_of(state)
+        return converged
 
     def _optimise(self, lower: np.ndarray, upper: np.ndarray, beta: np.ndarray, score: np.ndarray) -> bool:
         steps_left, moved = step_limit(len(beta)), np.empty(0, np.int64)
@@ -101,7 +134,10 @@ class GramRows:
             free = np.argsort(self._last_used, kind="stable")[: len(absent)]
             evicted = self._row_in_slot[free]
             self._slot_of_row[evicted[evicted >= 0]] = -1
-            self._cache[free] = self._kernel.between(self._points[absent], self._points)
+            down, step = self._points[absent], max(_LEAST_STRIP, _STRIP_CELLS // len(absent))
+            for start in range(0, len(self._points), step):  # in strips that stay in the processor's cache
+                strip = slice(start, start + step)
+                self._cache[free, strip] = self._kernel.between(down, self._points[strip])
             self._row_in_slot[free], self._slot_of_row[absent], self._last_used[free] = (
                 absent,
                 free,

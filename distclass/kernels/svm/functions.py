@@ -12,6 +12,7 @@ _CACHED_CELLS = 2**16
 _TILE_ROWS = 1024
 _SINGLE_FROM_WIDTH = 128
 _SINGLE_UP_TO_STEEPNESS = 32.0
+_SMOOTH, _SMOOTH_FROM_WIDTH = 2.0, 32
 
 
 @dataclass(frozen=True)
@@ -106,7 +107,14 @@ class Kernel:
 
 def product_dtype(dtype: Any, width: int, spread: float, kernels: list[Kernel]) -> Any:
     """float32 where it doubles the speed and no kernel is steep enough to show its rounding."""
-    gentle = max(kernel.gamma for kernel in kernels) * spread <= _SINGLE_UP_TO_STEEPNESS
+    steepness = max(kernel.gamma for kernel in kernels) * spread
+    if (
+        all(kernel.kernel == "rbf" for kernel in kernels)
+        and steepness <= _SMOOTH
+        and width >= _SMOOTH_FROM_WIDTH
+    ):
+        return np.float32  # the solver rounds such a kernel's values as much, whatever the rows' own type
+    gentle = steepness <= _SINGLE_UP_TO_STEEPNESS
     return np.float32 if dtype == np.float32 and width >= _SINGLE_FROM_WIDTH and gentle else np.float64
 
 

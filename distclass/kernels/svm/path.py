@@ -48,22 +48,20 @@ def bias_of(state: np.ndarray) -> float:
 @kernel
 def solve_on_gram(
     gram: np.ndarray,
+    states: np.ndarray,
     signs: np.ndarray,
     weights: np.ndarray,
-    costs: np.ndarray,
-    warm: bool,
+    cost: float,
+    last_cost: float,
     most: int,
-    betas: np.ndarray,
     biases: np.ndarray,
-) -> int:
-    """Fill `betas` and `biases` up to the first cost that does not converge. Returns how many did."""
-    state = np.zeros((4, len(signs)))
-    for place in range(len(costs)):
-        start(state, signs, weights, costs[place], costs[place - 1] if warm and place else 0.0)
+) -> bool:
+    """Take each training set's state on to `cost`, and fill in its bias. Tell whether all converged."""
+    converged = True
+    for place in range(len(states)):
+        state = states[place]
+        start(state, signs, weights[place], cost, last_cost)
         steps = smo.optimise(gram, state[LOWER], state[UPPER], state[BETA], state[SCORE], smo.TOLERANCE, most)
         biases[place] = bias_of(state)
-        for t in range(len(signs)):
-            betas[t, place] = state[BETA, t]
-        if steps >= most:
-            return place
-    return len(costs)
+        converged &= steps < most
+    return converged

@@ -8,7 +8,7 @@ import numpy as np
 from distclass.kernels.logistic.loss import Scaling, pieces, probabilities
 from distclass.kernels.logistic.problem import Problem
 from distclass.kernels.moments import Moments
-from distclass.members.protocol import Params, Tuned, accuracy
+from distclass.members.protocol import Params, Tuned, accuracy, log_loss
 
 MOST_SETTINGS = 24  # of a default path
 BATCH_CELLS = 2**18  # folds are solved as one problem up to this many coefficients, or weights
@@ -16,7 +16,6 @@ ROW_SPACE_ROWS = 1500  # beyond this, finding the row space costs more than it s
 _TOLERANCE, _PHASES = 1e-4, 4
 _CLEARLY_WORSE = 1.02
 _FEW_COLUMNS = 64
-_LEAST_PROBABILITY = 1e-6  # else a class that a fold never saw would decide the search
 
 
 class Searched(NamedTuple):
@@ -61,8 +60,7 @@ def search(
             points[place], _ = problem.solve(points[place], trained_on, cost, _TOLERANCE, _PHASES)
             for fold, model in zip(batch, points[place], strict=True):
                 memberships[folds == fold] = probabilities(problem.rows[folds == fold] @ model.T)
-        given_to_truth = np.maximum(memberships[np.arange(len(rows)), labels], _LEAST_PROBABILITY)
-        losses.append(float(np.average(-np.log(given_to_truth), weights=class_weights[labels])))
+        losses.append(log_loss(labels, memberships, class_weights))
         score = accuracy(labels, memberships.argmax(axis=1), class_weights)
         grid.append(
             {"params": {"penalty": penalty, "C": cost}, "cv_accuracy": score, "cv_log_loss": losses[-1]}

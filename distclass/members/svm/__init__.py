@@ -1,5 +1,5 @@
 """The support vector machine: soft margin, one against one."""
 
-from distclass.members.svm.member import SVM
+from distclass.members.svm.divided import SVM
 
 __all__ = ["SVM"]

@@ -34,6 +34,11 @@ class SVMSettings(Section):
     coef0: Grid[float] | None = None
     max_rows: Single[Count] = 60_000
 
+    @property
+    def is_default(self) -> bool:
+        """Whether the grid is left to us."""
+        return not (self.kernel or self.C or self.gamma or self.degree or self.coef0)
+
     def idle_keys(self) -> list[str]:
         used = {key for name in _kernel_names(self) for key in _KEYS_OF[name]}
         return [key for key in _KEYS_OF["poly"] if getattr(self, key) and key not in used]
@@ -45,6 +50,7 @@ class Path:
 
     kernel: Kernel
     costs: tuple[float, ...]
+    is_default: bool = False  # then it is judged by log loss, and may end early
 
     @classmethod
     def of(cls, params: Params) -> "Path":
@@ -67,7 +73,7 @@ def paths(settings: SVMSettings, spread: float, rows: int) -> list[Path]:
             kernel = Kernel.of({"kernel": name, **dict(zip(_KEYS_OF[name], shape, strict=True))})
             smooth = name == "rbf" and kernel.gamma <= _SMOOTH_GAMMA * unit
             high = _HIGH_COSTS if smooth and not settings.C and rows <= _FEW_ROWS else ()
-            found.append(Path(kernel, (*values["C"], *high)))
+            found.append(Path(kernel, (*values["C"], *high), settings.is_default))
     return found
 
 

@@ -1,4 +1,4 @@
-"""The SVM's graphs: class pairs × kernels × folds to tune, class pairs to fit, matrix products to predict."""
+"""The exact SVM's graphs: class pairs × kernels × folds to tune, class pairs to fit, matrix products to predict."""
 
 from collections.abc import Sequence
 from typing import Any
@@ -28,21 +28,20 @@ from distclass.members.svm.tasks import (
     joined,
     solve_pair,
 )
-from distclass.messages import quietly
 from distclass.store.schema import Schema
 
 # Pairs differ widely in cost, so a few large batches would leave threads idle at the end.
 _ROUNDS_OF_PAIRS = 8
 
 
-class SVM(Member):
+class ExactSVM(Member):
     name = "svm"
     Settings = SVMSettings
     takes = "dense"
     gives_posteriors = True
 
     def tune(self, graph: Graph, data: TrainingSet) -> Node:
-        grid = paths(self.settings, data.spread, len(data.labels))
+        grid = self._grid(data)
         sizing.require_room_to_search(data, grid)
         dtype = product_dtype(data.dense.dtype, data.dense.width, data.spread, [path.kernel for path in grid])
         dense, layout = _whole(graph, data.dense), _layout(graph, data)
@@ -70,9 +69,7 @@ class SVM(Member):
         return graph.add("svm-assemble", _assemble, each(fits), layout, recipe, tuned, data.origin)
 
     def training_cost(self, data: TrainingSet, sample: TrainingSet) -> Cost:
-        grid = paths(self.settings, sample.spread, len(sample.labels))
-        with quietly():
-            data = data.at_most(self.settings.max_rows, "svm.max_rows")
+        grid = self._grid(sample)
         seconds = sizing.grid_seconds(sample, grid) + sizing.fit_seconds(data)
         return Cost(seconds, max(sizing.grid_bytes(sample, grid), sizing.fit_bytes(data)))
 
@@ -85,13 +82,12 @@ class SVM(Member):
     @classmethod
     def seconds_per_row(cls, fitted: Fitted) -> float:
         assert fitted.kept is not None
-        return (
-            fitted.kept.rows * (3e-11 * fitted.kept.width + 3e-9) + 8e-8 * len(fitted.arrays["biases"]) + 5e-7
-        )
+        support = fitted.kept.rows / fitted.params.get("clusters", 1)
+        return support * (3e-11 * fitted.kept.width + 3e-9) + 8e-8 * fitted.arrays["biases"].shape[-1] + 5e-7
 
     @classmethod
     def bytes_per_row(cls, fitted: Fitted) -> int:
-        return 32 * len(fitted.arrays["biases"])
+        return 32 * int(fitted.arrays["biases"].shape[-1])
 
     @classmethod
     def scoring_memory(cls, fitted: Fitted, budget: Budget) -> int:
@@ -102,6 +98,9 @@ class SVM(Member):
     def explain(cls, fitted: Fitted, schema: Schema, classes: Sequence[Any]) -> list[str]:
         counts = np.bincount(fitted.arrays["labels"], minlength=len(classes))
         return [f"{name}: {count:,} support vectors" for name, count in zip(classes, counts, strict=True)]
+
+    def _grid(self, data: TrainingSet) -> list[Path]:
+        return paths(self.settings, data.spread, len(data.labels))
 
 
 def decisions(graph: Graph, fitted: Fitted, block: Node, first_row: int = 0) -> Node:
@@ -155,16 +154,24 @@ def _grid_fits(graph: Graph, data: TrainingSet, grid: list[Path], dtype: np.dtyp
     if len(pairs) >= tasks:
         calls = [
             inline(
-                solve_pair, inline(Geometry.of, rows, dtype, whole_up_to), layout, pair, grid, folds, cache
+                solve_pair,
+                inline(Geometry.of, rows, layout, pair, dtype, whole_up_to),
+                layout,
+                pair,
+                grid,
+                folds,
+                cache,
             )
             for pair, rows in pairs.items()
         ]
         return _batched(graph, "svm-grid", calls, data.budget, seconds)
     # Too few pairs to keep the workers busy: share each pair's distances among tasks for its paths and folds.
-    fold_sets = [folds] if len(pairs) * len(grid) >= tasks else [[fold] for fold in folds]
+    fold_sets = (
+        [folds] if grid[0].is_default or len(pairs) * len(grid) >= tasks else [[fold] for fold in folds]
+    )
     fits: list[Node] = []
     for pair, rows in pairs.items():
-        geometry = graph.add("svm-distances", Geometry.of, rows, dtype, whole_up_to)
+        geometry = graph.add("svm-distances", Geometry.of, rows, layout, pair, dtype, whole_up_to)
         fits += [
             graph.add("svm-grid", solve_pair, geometry, layout, pair, [path], some, cache)
             for path in grid
@@ -192,7 +199,12 @@ def _fit_pair(
 ) -> list[PairFit]:
     path, dtype = recipe
     return solve_pair(
-        Geometry.of(rows, dtype, sizing.WHOLE_GRAM_FOR_ONE_FIT), layout, pair, [path], [-1], cache
+        Geometry.of(rows, layout, pair, dtype, sizing.WHOLE_GRAM_FOR_ONE_FIT),
+        layout,
+        pair,
+        [path],
+        [-1],
+        cache,
     )
 
 

@@ -1,0 +1,5 @@
+"""Gradient-boosted trees, grown by LightGBM."""
+
+from distclass.members.gbm.member import GBM
+
+__all__ = ["GBM"]

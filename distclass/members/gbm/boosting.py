@@ -1,0 +1,134 @@
+"""The calls to LightGBM: one run of boosting, and the answers of its text model. Each takes one thread."""
+
+from collections.abc import Sequence
+from hashlib import blake2b
+from typing import Any, NamedTuple
+
+import numpy as np
+
+from distclass.errors import InputError
+from distclass.kernels.logistic.loss import probabilities
+from distclass.members.protocol import Params, log_loss
+from distclass.store.cache import cache
+
+BINNED_CELLS = 2**22  # of the sample that places the bins' edges
+HISTOGRAM_MB = 48
+_NAMES = {
+    "learning_rate": "learning_rate",
+    "leaves": "num_leaves",
+    "min_leaf": "min_data_in_leaf",
+    "column_share": "feature_fraction",
+    "bins": "max_bin",
+    "smoothing": "path_smooth",
+}
+_MANY_ROWS = 2000  # their loss is smooth enough to end a run at its first rise
+_LEAST_GAIN = 1e-4
+
+
+class Rows(NamedTuple):
+    blocks: list[np.ndarray]
+    labels: np.ndarray
+
+
+class Task(NamedTuple):
+    """What all runs on one table share."""
+
+    levels: np.ndarray
+    class_weights: np.ndarray
+    seed: int
+
+
+class Run:
+    def __init__(self, rows: Rows, task: Task, params: Params) -> None:
+        import lightgbm
+
+        self._task, self._params, self._rounds = task, params, 0
+        self.sizes: list[int] = []  # the rounds that the model had at each check
+        n_classes = len(task.class_weights)
+        settings = {theirs: params[ours] for ours, theirs in _NAMES.items()} | {
+            "objective": "binary" if n_classes == 2 else "multiclass",
+            "num_class": 1 if n_classes == 2 else n_classes,
+            # A leaf of a rare class has next to no curvature, and its Newton step would be huge.
+            "max_delta_step": 1 / params["learning_rate"],
+            "min_data_in_bin": 1,
+            "bin_construct_sample_cnt": int(np.clip(BINNED_CELLS // len(task.levels), 200, 200_000)),
+            "histogram_pool_size": HISTOGRAM_MB,
+            "feature_pre_filter": False,
+            "seed": task.seed % 2**31,
+            "deterministic": True,
+            "force_col_wise": True,  # else LightGBM chooses by timing
+            "num_threads": 1,
+            "verbosity": -1,
+        }
+        data = lightgbm.Dataset(
+            rows.blocks,
+            rows.labels,
+            weight=task.class_weights[rows.labels],
+            categorical_feature=np.flatnonzero(task.levels).tolist(),
+            params=settings,
+        )
+        self._booster = lightgbm.Booster(settings, data)
+
+    def grow_to(self, rounds: int) -> int:
+        """Count the rounds that the model has by then: one that finds no split adds nothing."""
+        share = self._params["random_share"]
+        for done in range(self._rounds, rounds):
+            if share:
+                self._booster.reset_parameter({"extra_trees": int((done + 1) * share) > int(done * share)})
+            self._booster.update()
+        self._rounds = rounds
+        return self._booster.current_iteration()
+
+    def watch(self, held_out: Rows, checks: Sequence[int], may_stop: bool) -> list[np.ndarray]:
+        """Give the memberships of other rows after each number of rounds, for as long as their loss falls."""
+        weights, scores, known = self._task.class_weights, np.zeros(()), 0
+        patience = 1 if len(held_out.labels) >= _MANY_ROWS else 2
+        found, losses = [], []
+        for rounds in checks:
+            if (size := self.grow_to(rounds)) > known:
+                new: Any = {"start_iteration": known, "num_iteration": size - known}
+                scores = scores + np.vstack(
+                    [_scores(self._booster, block, **new) for block in held_out.blocks]
+                )
+            known = size
+            self.sizes.append(size)
+            found.append(probabilities(scores).astype(np.float32))
+            losses.append(log_loss(held_out.labels, found[-1], weights))
+            if may_stop and min(losses[-patience:]) > min(losses[:-patience], default=np.inf) - _LEAST_GAIN:
+                break
+        return found
+
+    def text(self, size: int | None = None) -> np.ndarray:
+        """LightGBM's text model, as bytes, without its record of the settings."""
+        trees = self._booster.model_to_string(size).partition("\nfeature_importances:")[0]
+        return np.frombuffer(trees.encode(), np.uint8)
+
+
+def memberships(text: np.ndarray, block: np.ndarray) -> np.ndarray:
+    return probabilities(_scores(_booster_of(text), block))
+
+
+def gains(text: np.ndarray) -> np.ndarray:
+    """For each column, how far its splits lowered the training loss."""
+    return np.asarray(_booster_of(text).feature_importance("gain"))
+
+
+def _scores(booster: Any, block: np.ndarray, **rounds: int) -> np.ndarray:
+    """Logits as rows × classes; with two classes, for the second alone."""
+    if not len(block):
+        return np.empty((0, booster.num_model_per_iteration()))
+    return np.reshape(booster.predict(block, raw_score=True, num_threads=1, **rounds), (len(block), -1))
+
+
+def _booster_of(text: np.ndarray) -> Any:
+    import lightgbm
+
+    def load() -> Any:
+        try:
+            return lightgbm.Booster(model_str=text.tobytes().decode())
+        except (lightgbm.basic.LightGBMError, ValueError) as error:
+            raise InputError(
+                f"The model's gbm trees cannot be read ({error}). Restore the model from a copy, or train it again."
+            ) from error
+
+    return cache.get(blake2b(text.data).digest(), load, lambda _: text.nbytes)

@@ -1,0 +1,299 @@
+"""The graphs of gbm: a task for each fold of each setting, and one for each shard of the final fit."""
+
+from collections.abc import Sequence
+from dataclasses import replace
+from itertools import product
+from typing import Annotated, Any
+
+import numpy as np
+from pydantic import Field
+
+from distclass.compute.graph import Graph, Node, each, inline
+from distclass.compute.plan import MB, Budget, Cost
+from distclass.members.folds import holdout
+from distclass.members.gbm.boosting import BINNED_CELLS, HISTOGRAM_MB, Rows, Run, Task, gains, memberships
+from distclass.members.protocol import (
+    Arrays,
+    Fitted,
+    Member,
+    Params,
+    State,
+    TrainingSet,
+    Tuned,
+    Verdict,
+    accuracy,
+    log_loss,
+)
+from distclass.messages import note
+from distclass.options.settings import Count, Grid, Section, Single, refuse_oversized_grid
+from distclass.store.schema import Schema
+
+_CHECKS = (
+    10,
+    16,
+    25,
+    32,
+    40,
+    50,
+    63,
+    80,
+    100,
+    125,
+    160,
+    200,
+    250,
+    320,
+    400,
+    500,
+    630,
+    800,
+    1000,
+    1250,
+    1600,
+    2000,
+)
+_MOST_TREES = 20_000  # of a default run; with over two classes, a round has a tree for each
+_MANY_ROWS, _MANY_COLUMNS = 20_000, 500
+_SHARD_ROWS, _SHARD_BYTES = 1_000_000, 300 * MB
+_USUAL_ROUNDS, _SECONDS_A_CELL, _SECONDS_A_TREE = 200, 3e-9, 4e-8
+_SHOWN = 20
+
+
+class GBMSettings(Section):
+    rounds: Grid[Count] | None = None
+    learning_rate: Grid[Annotated[float, Field(ge=1e-6, le=1)]] | None = None
+    leaves: Grid[Annotated[int, Field(ge=2, le=4096)]] | None = None
+    min_leaf: Grid[Count] | None = None
+    column_share: Grid[Annotated[float, Field(gt=0, le=1)]] | None = None
+    random_share: Grid[Annotated[float, Field(ge=0, le=1)]] | None = None
+    bins: Grid[Annotated[int, Field(ge=2, le=255)]] | None = None
+    smoothing: Grid[Annotated[float, Field(ge=0)]] | None = None
+    max_rows: Single[Count] | None = None
+
+
+class GBM(Member):
+    name = "gbm"
+    Settings = GBMSettings
+    takes = "table"
+    gives_posteriors = True
+
+    def train(self, graph: Graph, data: TrainingSet, sample: TrainingSet) -> tuple[Node, Node]:
+        """A sample cannot tell how many rounds far more rows will bear, so rows that are held out end the run."""
+        grid, shards = self._grid(data), self._shards(data)
+        if data.held_out is not None and len(grid) == 1 and len(self.settings.rounds or ()) < 2:
+            tuned: Node = graph.constant("gbm-settings", Tuned({"rounds": self._checks(data)[-1], **grid[0]}))
+        else:
+            tuned = self._search(graph, sample, grid)
+        params: Node = inline(_params_of, tuned)
+        if self.settings.rounds:
+            return tuned, _fit(graph, shards, params)
+        if data.held_out is not None:
+            return tuned, _fit(graph, shards, params, data.held_out, self._checks(data))
+        first = shards[0]
+        if len(rows := holdout(first.labels, first.groups, len(sample.labels), data.seed)):
+            rest = first.select(np.delete(np.arange(len(first.labels)), rows))
+            params = inline(_params_of, _fit(graph, [rest], params, first.select(rows), self._checks(data)))
+        else:
+            growth = len(first.labels) / (len(sample.labels) * (1 - 1 / sample.n_folds))
+            params = inline(_with_more_rounds, params, growth**0.5, self._checks(data)[-1])
+        return tuned, _fit(graph, shards, params)
+
+    def tune(self, graph: Graph, data: TrainingSet) -> Node:
+        return self._search(graph, data, self._grid(data))
+
+    def fit(self, graph: Graph, data: TrainingSet, tuned: Node) -> Node:
+        return _fit(graph, self._shards(data), inline(_params_of, tuned))
+
+    def training_cost(self, data: TrainingSet, sample: TrainingSet) -> Cost:
+        grid, rounds = self._grid(data), max(self.settings.rounds or [_USUAL_ROUNDS])
+        rows = data.table.rows + sample.table.rows * (sample.n_folds - 1) * len(grid)
+        cells = rows * (8 + data.table.width * grid[0]["column_share"])
+        answers = 4 * sample.table.rows * data.n_classes * (len(self._checks(data)) * len(grid) + 8)
+        fitting = _run_bytes(data, min(data.table.rows, self._max_rows(data)))
+        return Cost(
+            _SECONDS_A_CELL * cells * rounds * _trees_a_round(data),
+            max(fitting, _run_bytes(data, 2 * sample.table.rows)) + answers,
+        )
+
+    @classmethod
+    def predict(cls, graph: Graph, fitted: Fitted, block: Node, budget: Budget, first_row: int = 0) -> Node:
+        return graph.add("gbm-predict", _predict, fitted.arrays_node(graph), block)
+
+    @classmethod
+    def seconds_per_row(cls, fitted: Fitted) -> float:
+        return 5e-7 + _SECONDS_A_TREE * int(fitted.arrays["trees"].sum())
+
+    @classmethod
+    def explain(cls, fitted: Fitted, schema: Schema, classes: Sequence[Any]) -> list[str]:
+        shares = gain_shares(fitted.arrays)
+        shown = np.argsort(-shares, kind="stable")[: min(_SHOWN, np.count_nonzero(shares))]
+        return [
+            f"{fitted.arrays['trees'].sum():,} trees split on {np.count_nonzero(shares):,} of {len(shares):,} "
+            "columns. The largest shares of their gain:",
+            *(f"{schema.names[column]}: {shares[column]:.1%}" for column in shown),
+        ]
+
+    def _grid(self, data: TrainingSet) -> list[Params]:
+        """Random splits smooth the steps of a model of few rows. On many they only cost rounds."""
+        is_long, is_wide = data.table.rows >= _MANY_ROWS, data.table.width >= _MANY_COLUMNS
+        defaults = {
+            "learning_rate": 0.1 if is_long else 0.07,
+            "leaves": 24,
+            "min_leaf": 3,
+            "column_share": 0.1 if is_wide else 0.5,
+            "random_share": 0.0 if is_long else 0.75,
+            "bins": 31 if is_wide else 255,
+            "smoothing": 5.0,
+        }
+        axes = [dict.fromkeys(getattr(self.settings, key) or [value]) for key, value in defaults.items()]
+        size = np.prod([len(axis) for axis in axes], dtype=object) * len(set(self.settings.rounds or [0]))
+        refuse_oversized_grid(self.name, size)
+        return [dict(zip(defaults, values, strict=True)) for values in product(*axes)]
+
+    def _checks(self, data: TrainingSet) -> list[int]:
+        affordable = [rounds for rounds in _CHECKS if rounds * _trees_a_round(data) <= _MOST_TREES]
+        return sorted(set(self.settings.rounds or affordable or _CHECKS[:1]))
+
+    def _search(self, graph: Graph, data: TrainingSet, grid: list[Params]) -> Node:
+        data.budget.require(_run_bytes(data, 2 * data.table.rows), "The search of gbm", "lower tune_rows")
+        checks, table = self._checks(data), data.table.take(graph, range(data.table.rows))
+        shared = table, data.labels, _task(data), checks, not self.settings.rounds
+        runs = [
+            each(
+                [
+                    graph.add("gbm-fold", _run_fold, *shared, params, data.folds == n)
+                    for n in range(data.n_folds)
+                ]
+            )
+            for params in grid
+        ]
+        truth = data.labels, data.folds, data.class_weights
+        return graph.add("gbm-choose", _choose, each(runs), grid, checks, *truth)
+
+    def _max_rows(self, data: TrainingSet) -> int:
+        return self.settings.max_rows or max(1000, min(_SHARD_ROWS, _SHARD_BYTES // _bytes_a_row(data)))
+
+    def _shards(self, data: TrainingSet) -> list[TrainingSet]:
+        """Each class is dealt out in turn. Groups may part, as no shard is tested on another."""
+        rows = data.table.rows
+        count = -(-rows // self._max_rows(data))
+        what = f"gbm on {-(-rows // count):,} rows of {data.table.width:,} features"
+        data.budget.require(_run_bytes(data, -(-rows // count)), what, "lower gbm.max_rows")
+        if count == 1:
+            return [data]
+        note(f"gbm averages {count:,} models, each of a part of the {rows:,} rows (gbm.max_rows).")
+        order = np.argsort(data.labels, kind="stable")
+        return [data.select(np.sort(order[first::count])) for first in range(count)]
+
+
+def gain_shares(arrays: Arrays) -> np.ndarray:
+    total = np.sum([gains(text) for text in _texts(arrays)], axis=0)
+    return total / (total.sum() or 1)
+
+
+def _trees_a_round(data: TrainingSet) -> int:
+    return 1 if data.n_classes == 2 else data.n_classes
+
+
+def _bytes_a_row(data: TrainingSet) -> int:
+    """The row, its bins, and the scores with their two derivatives."""
+    return data.table.row_bytes + 2 * data.table.width + 16 * _trees_a_round(data) + 48
+
+
+def _run_bytes(data: TrainingSet, rows: int) -> int:
+    binning = 12 * min(BINNED_CELLS, rows * data.table.width)
+    return rows * _bytes_a_row(data) + max(binning, min(HISTOGRAM_MB * MB, 2**17 * data.table.width))
+
+
+def _task(data: TrainingSet) -> Task:
+    return Task(data.levels, data.class_weights, data.seed)
+
+
+def _rows(graph: Graph, data: TrainingSet) -> Node:
+    return inline(Rows, each([data.table.take(graph, rows) for rows in data.blocks]), data.labels)
+
+
+def _fit(
+    graph: Graph,
+    shards: list[TrainingSet],
+    params: Node,
+    held_out: TrainingSet | None = None,
+    checks: Sequence[int] = (),
+) -> Node:
+    watched = None if held_out is None else _rows(graph, held_out)
+    runs = [
+        graph.add("gbm-fit", _run_shard, _rows(graph, shard), _task(shard), params, watched, checks)
+        for shard in shards
+    ]
+    return graph.add("gbm-join", _joined, each(runs))
+
+
+def _params_of(found: Tuned | State) -> Params:
+    return found.params
+
+
+def _with_more_rounds(params: Params, factor: float, most: int) -> Params:
+    return params | {"rounds": min(most, round(factor * params["rounds"]))}
+
+
+def _run_fold(
+    table: np.ndarray,
+    labels: np.ndarray,
+    task: Task,
+    checks: list[int],
+    may_stop: bool,
+    params: Params,
+    held_out: np.ndarray,
+) -> list[np.ndarray]:
+    rest, watched = (Rows([table[rows]], labels[rows]) for rows in (~held_out, held_out))
+    return Run(rest, task, params).watch(watched, checks, may_stop)
+
+
+def _choose(
+    runs: list[list[list[np.ndarray]]],
+    grid: list[Params],
+    checks: list[int],
+    labels: np.ndarray,
+    folds: np.ndarray,
+    class_weights: np.ndarray,
+) -> Tuned:
+    """A fold that has stopped goes on giving its last answers, which are past its best."""
+    tried, best, least = [], Tuned({}), np.inf
+    for settings, by_fold in zip(grid, runs, strict=True):
+        for step in range(max(map(len, by_fold))):
+            found = np.empty((len(labels), len(class_weights)))
+            for fold, answers in enumerate(by_fold):
+                found[folds == fold] = answers[min(step, len(answers) - 1)]
+            params, loss = {"rounds": checks[step], **settings}, log_loss(labels, found, class_weights)
+            score = accuracy(labels, found.argmax(axis=1), class_weights)
+            tried.append({"params": params, "cv_accuracy": score, "cv_log_loss": loss})
+            if loss < least:
+                best, least = Tuned(params, score, found), loss
+    return replace(best, grid=tried)
+
+
+def _run_shard(rows: Rows, task: Task, params: Params, held_out: Rows | None, checks: Sequence[int]) -> State:
+    run = Run(rows, task, params)
+    if held_out is None:
+        size = run.grow_to(params["rounds"])
+    else:
+        answers = run.watch(held_out, checks, may_stop=True)
+        best = int(np.argmin([log_loss(held_out.labels, each, task.class_weights) for each in answers]))
+        params, size = params | {"rounds": checks[best]}, run.sizes[best]
+    text = run.text(size)
+    trees = text.tobytes().count(b"\nTree=")
+    return State(params, {"text": text, "bytes": np.array([len(text)]), "trees": np.array([trees])})
+
+
+def _joined(shards: list[State]) -> State:
+    arrays = {name: np.concatenate([shard.arrays[name] for shard in shards]) for name in shards[0].arrays}
+    return State(max((shard.params for shard in shards), key=lambda params: params["rounds"]), arrays)
+
+
+def _texts(arrays: Arrays) -> list[np.ndarray]:
+    return np.split(arrays["text"], np.cumsum(arrays["bytes"])[:-1])
+
+
+def _predict(arrays: Arrays, block: np.ndarray) -> Verdict:
+    texts = _texts(arrays)
+    return Verdict.of(np.asarray(sum(memberships(text, block) for text in texts)) / len(texts))
