@@ -2,12 +2,18 @@
 
 from distclass.estimators.combined import CombinedBayesClassifier
 from distclass.estimators.dense import KNNClassifier, LogisticClassifier, SVMClassifier
-from distclass.estimators.tabular import BayesNetClassifier, C45Classifier, NaiveBayesClassifier
+from distclass.estimators.tabular import (
+    BayesNetClassifier,
+    C45Classifier,
+    GBMClassifier,
+    NaiveBayesClassifier,
+)
 
 __all__ = [
     "BayesNetClassifier",
     "C45Classifier",
     "CombinedBayesClassifier",
+    "GBMClassifier",
     "KNNClassifier",
     "LogisticClassifier",
     "NaiveBayesClassifier",

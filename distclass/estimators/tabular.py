@@ -1,13 +1,18 @@
 """The members that take a table as it is, with categories and missing values, as estimators."""
 
 from abc import abstractmethod
+from dataclasses import replace
 from typing import Any, ClassVar
+
+import numpy as np
+from sklearn.utils.validation import check_is_fitted
 
 from distclass.compute.graph import Graph
 from distclass.estimators.base import Classifier, Training, encoded, member_scorer, member_setting
-from distclass.estimators.inputs import ByPosition
-from distclass.members import C45, BayesNet, NaiveBayes
-from distclass.members.protocol import Fitted, Member, Params, Tuned
+from distclass.estimators.inputs import ByPosition, weights_of_classes
+from distclass.members import C45, GBM, BayesNet, NaiveBayes
+from distclass.members.gbm.member import gain_shares
+from distclass.members.protocol import Fitted, Member, Params, TrainingSet, Tuned
 from distclass.scoring.arrays import Encoder, Scorer
 
 
@@ -27,9 +32,12 @@ class _TableClassifier(Classifier):
         self._levels = columns.levels
         return columns, encoded(X, columns)
 
+    def _training_set(self, training: Training) -> TrainingSet:
+        return training.for_member(self._levels)
+
     def _fit(self, training: Training) -> None:
         settings, graph = self._settings(), Graph()
-        member, data = self._member(self._member.Settings.parse(settings)), training.for_member(self._levels)
+        member, data = self._member(self._member.Settings.parse(settings)), self._training_set(training)
         state = training.fit_member(member, data, graph, graph.constant("settings", Tuned(settings)))
         self._fitted = Fitted(state.params, state.arrays)
 
@@ -144,3 +152,71 @@ class C45Classifier(_TableClassifier):
             | self._setting("min_leaf", "min_samples_leaf")
             | self._setting("confidence", "confidence")
         )
+
+
+class GBMClassifier(_TableClassifier):
+    """Gradient-boosted trees, grown by LightGBM. The parameters mean what they do in `LGBMClassifier`.
+
+    Parameters
+    ----------
+    n_estimators : int, default=100
+        The rounds of boosting.
+    learning_rate : float, default=0.1
+        The share of each tree's step that is taken.
+    num_leaves : int, default=31
+        The most leaves of a tree.
+    min_child_samples : int, default=20
+        The fewest rows in a leaf.
+    class_weight : dict or "balanced", default=None
+        The weight of each class's rows. "balanced" is inverse to the classes' sizes.
+    categorical_features : positions, names or a mask of columns, default=None
+        None takes a DataFrame's categorical and text columns.
+
+    Examples
+    --------
+    >>> from sklearn.datasets import load_iris
+    >>> X, y = load_iris(return_X_y=True)
+    >>> trees = GBMClassifier(n_estimators=20).fit(X, y)
+    >>> trees.predict(X[::50]).tolist()
+    [0, 1, 2]
+    >>> int(trees.feature_importances_.argmax())
+    2
+    """
+
+    _member = GBM
+
+    def __init__(
+        self,
+        n_estimators: int = 100,
+        *,
+        learning_rate: float = 0.1,
+        num_leaves: int = 31,
+        min_child_samples: int = 20,
+        class_weight: dict[Any, float] | str | None = None,
+        categorical_features: Any = None,
+    ) -> None:
+        self.n_estimators = n_estimators
+        self.learning_rate = learning_rate
+        self.num_leaves = num_leaves
+        self.min_child_samples = min_child_samples
+        self.class_weight = class_weight
+        self.categorical_features = categorical_features
+
+    @property
+    def feature_importances_(self) -> np.ndarray:
+        """Each column's share of the gain of all splits."""
+        check_is_fitted(self)
+        return gain_shares(self._fitted.arrays)
+
+    def _settings(self) -> Params:
+        return (
+            self._setting("rounds", "n_estimators")
+            | self._setting("learning_rate", "learning_rate")
+            | self._setting("leaves", "num_leaves")
+            | self._setting("min_leaf", "min_child_samples")
+            | {"column_share": 1.0, "random_share": 0.0, "bins": 255, "smoothing": 0.0}
+        )
+
+    def _training_set(self, training: Training) -> TrainingSet:
+        weights = weights_of_classes(self.class_weight, training.classes, training.labels)
+        return replace(super()._training_set(training), class_weights=weights)

@@ -2,12 +2,15 @@
 
 from collections.abc import Sequence
 from dataclasses import dataclass
+from typing import NamedTuple
 
 import numpy as np
 
 from distclass.kernels.dense import along_rows
 
 FLOOR = 0.01  # the share of the prior mixed into each membership, so that no member can veto a class
+_STRENGTH = 10.0
+_PENALTY_CELLS = 2**19
 
 
 @dataclass(frozen=True)
@@ -30,12 +33,12 @@ class Fusion:
         labels: np.ndarray,
         class_weights: np.ndarray,
     ) -> "Fusion":
-        """Minimise the summed log loss of out-of-fold memberships + ‖w − 1/M‖² + ‖b‖², with w ≥ 0."""
+        """Minimise the summed log loss of out-of-fold memberships plus the `Penalty`, with w ≥ 0."""
         from scipy.optimize import minimize
 
         evidence, members = evidence_of(memberships, prior), len(memberships)
         row_weights, rows = class_weights[labels], np.arange(len(labels))
-        start = np.concatenate([np.full(members, 1 / members), np.zeros(len(prior))])
+        start, strength = Penalty.of(prior, memberships, labels, class_weights)
 
         def loss_and_gradient(point: np.ndarray) -> tuple[float, np.ndarray]:
             log_posterior = cls(prior, point[:members], point[members:]).log_posteriors(evidence)
@@ -43,8 +46,8 @@ class Fusion:
             residual[rows, labels] -= 1
             residual *= row_weights[:, None]
             gradient = np.concatenate([np.einsum("mrc,rc->m", evidence, residual), residual.sum(axis=0)])
-            loss = -row_weights @ log_posterior[rows, labels] + np.sum((point - start) ** 2)
-            return float(loss), gradient + 2 * (point - start)
+            loss = -row_weights @ log_posterior[rows, labels] + strength @ (point - start) ** 2
+            return float(loss), gradient + 2 * strength * (point - start)
 
         limits = [(0, None)] * members + [(None, None)] * len(prior)
         options = {"ftol": 1e-15, "gtol": 1e-7, "maxcor": 30}
@@ -60,6 +63,38 @@ class Fusion:
         logits = np.einsum("m,mrc->rc", self.weights, evidence) + (np.log(self.prior) + self.offsets)
         logits -= along_rows(np.maximum, logits)
         return np.asarray(logits - np.log(along_rows(np.add, np.exp(logits))))
+
+
+class Penalty(NamedTuple):
+    """Σ strength · (point − centre)², over the weights and then the offsets. On few rows it decides much."""
+
+    centre: np.ndarray
+    strength: np.ndarray
+
+    @classmethod
+    def of(
+        cls,
+        prior: np.ndarray,
+        memberships: Sequence[np.ndarray],
+        labels: np.ndarray,
+        class_weights: np.ndarray,
+    ) -> "Penalty":
+        """Pull towards the mean of the members, each calibrated alone. Hold one with loud evidence more tightly."""
+        from scipy.optimize import minimize_scalar
+
+        some = slice(None, None, 1 + len(memberships) * len(labels) * len(prior) // _PENALTY_CELLS)
+        evidence, labels = evidence_of([each[some] for each in memberships], prior), labels[some]
+
+        def loss(weight: float, own: np.ndarray) -> float:
+            logs = Fusion(prior, np.array([weight]), np.zeros(len(prior))).log_posteriors(own[None])
+            return float((weight - 1) ** 2 - class_weights[labels] @ logs[np.arange(len(labels)), labels])
+
+        alone = np.array([minimize_scalar(loss, bounds=(0, 10), args=(own,)).x for own in evidence])
+        loudness = (evidence - evidence.mean(axis=2, keepdims=True)).var(axis=1).mean(axis=1) + 1e-3
+        return cls(
+            np.r_[alone / len(alone), np.zeros(len(prior))],
+            np.r_[_STRENGTH * loudness / np.median(loudness), np.ones(len(prior))],
+        )
 
 
 def evidence_of(memberships: Sequence[np.ndarray], prior: np.ndarray) -> np.ndarray:

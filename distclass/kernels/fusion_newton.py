@@ -8,7 +8,7 @@ from dataclasses import dataclass, replace
 
 import numpy as np
 
-from distclass.kernels.fusion import Fusion
+from distclass.kernels.fusion import Fusion, Penalty
 from distclass.kernels.jit import finite_kernel, read_only
 
 _NEGLIGIBLE = (
@@ -53,16 +53,15 @@ class Descent:
     """How far the search has come. Measure the `Curve` of `trial`, and go on with `after`, until it is `settled`."""
 
     prior: np.ndarray
-    start: np.ndarray  # to which the penalty pulls
+    penalty: Penalty
     best: np.ndarray
     step: np.ndarray
     loss: float = np.inf  # at `best`, with the penalty
     settled: bool = False
 
     @classmethod
-    def begin(cls, prior: np.ndarray, members: int) -> "Descent":
-        start = np.r_[np.full(members, 1 / members), np.zeros(len(prior))]
-        return cls(prior, start, start, np.zeros_like(start))
+    def begin(cls, prior: np.ndarray, penalty: Penalty) -> "Descent":
+        return cls(prior, penalty, penalty.centre, np.zeros_like(penalty.centre))
 
     @property
     def trial(self) -> Fusion:
@@ -73,11 +72,11 @@ class Descent:
         return self.trial if self.settled else self._fusion(self.best)
 
     def after(self, curve: Curve) -> "Descent":
-        point = self.best + self.step
-        loss = curve.loss + float(np.sum((point - self.start) ** 2))
+        point, (centre, strength) = self.best + self.step, self.penalty
+        loss = curve.loss + float(strength @ (point - centre) ** 2)
         if loss > self.loss * (1 + _ROUNDING):
             return replace(self, step=self.step / 4)
-        step = _newton_step(curve, point, curve.gradient + 2 * (point - self.start))
+        step = _newton_step(curve, point, curve.gradient + 2 * strength * (point - centre), strength)
         return replace(self, best=point, step=step, loss=loss, settled=bool(np.abs(step).max() < _SETTLED))
 
     def _fusion(self, point: np.ndarray) -> Fusion:
@@ -132,16 +131,16 @@ def _sum_rows(
     return loss
 
 
-def _newton_step(curve: Curve, point: np.ndarray, gradient: np.ndarray) -> np.ndarray:
+def _newton_step(curve: Curve, point: np.ndarray, gradient: np.ndarray, strength: np.ndarray) -> np.ndarray:
     """Minimise the quadratic with no weight below zero. The offsets are free, so they are eliminated first."""
     from scipy.optimize import nnls
 
     members = len(curve.by_weights)
     square, mixed = np.split(curve.by_weights, [members], axis=1)
-    offsets = curve.by_offsets + 2 * np.eye(len(curve.by_offsets))
+    offsets = curve.by_offsets + 2 * np.diag(strength[members:])
     solved = np.linalg.solve(offsets, np.c_[gradient[members:], mixed.T])
     alone, following = solved[:, 0], solved[:, 1:]
-    root = np.linalg.cholesky(square + 2 * np.eye(members) - mixed @ following).T
+    root = np.linalg.cholesky(square + 2 * np.diag(strength[:members]) - mixed @ following).T
     slope = np.linalg.solve(root.T, gradient[:members] - mixed @ alone)
     step = nnls(root, root @ point[:members] - slope)[0] - point[:members]
     return np.r_[step, -alone - following @ step]

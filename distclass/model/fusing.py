@@ -8,11 +8,11 @@ from typing import NamedTuple
 
 import numpy as np
 
-from distclass.compute.graph import Graph, Node, each
+from distclass.compute.graph import Graph, Node, each, inline
 from distclass.compute.matrix import as_index
 from distclass.compute.plan import Cost, logical_blocks
 from distclass.compute.runner import Runner
-from distclass.kernels.fusion import Fusion, evidence_of
+from distclass.kernels.fusion import Fusion, Penalty, evidence_of
 from distclass.kernels.fusion_newton import Curve, Descent
 from distclass.members.protocol import Arrays, TrainingSet, accuracy
 from distclass.model.decision import Decision
@@ -65,8 +65,10 @@ class Fuser:
             graph.add("fusion-block", _block, given, self.prior, rows, labels[as_index(rows)], weights)
             for rows in _blocks(self.judged)
         ]
-        start = Descent.begin(self.prior, len(answers))
-        fusion = fixed if self.rule == "bayes" else _learn(graph, blocks, start)
+        fusion: Fusion | Node = fixed
+        if self.rule != "bayes":
+            penalty = inline(Penalty.of, self.prior, given, labels, weights)
+            fusion = _learn(graph, blocks, graph.add("fusion-start", Descent.begin, self.prior, penalty))
         found = [graph.add("fusion-answers", _answers, fusion, self.decision, block) for block in blocks]
         return graph.add("fusion-fit", _scored, fusion, each(found), labels, weights)
 
@@ -107,8 +109,7 @@ def _blocks(sample: TrainingSet) -> list[range]:
     return logical_blocks(sample.table.rows, 2 * sample.n_classes)
 
 
-def _learn(graph: Graph, blocks: Sequence[Node], start: Descent) -> Node:
-    descent = graph.constant("fusion-start", start)
+def _learn(graph: Graph, blocks: Sequence[Node], descent: Node) -> Node:
     for _ in range(_ROUNDS):
         curves = [graph.add("fusion-curve", _curve, descent, block) for block in blocks]
         descent = graph.add("fusion-step", _step, descent, graph.reduce("fusion-sum", _sum, curves, 16))

@@ -1,6 +1,6 @@
 """The calls to LightGBM: one run of boosting, and the answers of its text model. Each takes one thread."""
 
-from collections.abc import Sequence
+from collections.abc import Iterator, Sequence
 from hashlib import blake2b
 from typing import Any, NamedTuple
 
@@ -8,11 +8,11 @@ import numpy as np
 
 from distclass.errors import InputError
 from distclass.kernels.logistic.loss import probabilities
-from distclass.members.protocol import Params, log_loss
+from distclass.members.protocol import Params
 from distclass.store.cache import cache
 
 BINNED_CELLS = 2**22  # of the sample that places the bins' edges
-HISTOGRAM_MB = 48
+HISTOGRAM_MB = 24
 _NAMES = {
     "learning_rate": "learning_rate",
     "leaves": "num_leaves",
@@ -21,8 +21,6 @@ _NAMES = {
     "bins": "max_bin",
     "smoothing": "path_smooth",
 }
-_MANY_ROWS = 2000  # their loss is smooth enough to end a run at its first rise
-_LEAST_GAIN = 1e-4
 
 
 class Rows(NamedTuple):
@@ -43,13 +41,14 @@ class Run:
         import lightgbm
 
         self._task, self._params, self._rounds = task, params, 0
-        self.sizes: list[int] = []  # the rounds that the model had at each check
+        self._sizes: dict[int, int] = {}  # the rounds that the model had at each check
         n_classes = len(task.class_weights)
         settings = {theirs: params[ours] for ours, theirs in _NAMES.items()} | {
             "objective": "binary" if n_classes == 2 else "multiclass",
             "num_class": 1 if n_classes == 2 else n_classes,
             # A leaf of a rare class has next to no curvature, and its Newton step would be huge.
             "max_delta_step": 1 / params["learning_rate"],
+            "extra_trees": False,
             "min_data_in_bin": 1,
             "bin_construct_sample_cnt": int(np.clip(BINNED_CELLS // len(task.levels), 200, 200_000)),
             "histogram_pool_size": HISTOGRAM_MB,
@@ -69,37 +68,32 @@ class Run:
         )
         self._booster = lightgbm.Booster(settings, data)
 
-    def grow_to(self, rounds: int) -> int:
+    def _grow_to(self, rounds: int) -> int:
         """Count the rounds that the model has by then: one that finds no split adds nothing."""
         share = self._params["random_share"]
         for done in range(self._rounds, rounds):
-            if share:
-                self._booster.reset_parameter({"extra_trees": int((done + 1) * share) > int(done * share)})
+            is_random = int((done + 1) * share) > int(done * share)
+            if is_random != self._booster.params["extra_trees"]:
+                # A reset starts the random thresholds again from their seed.
+                seed = int(np.random.default_rng([self._task.seed, done]).integers(2**30))
+                self._booster.reset_parameter({"extra_trees": is_random, "extra_seed": seed})
             self._booster.update()
         self._rounds = rounds
         return self._booster.current_iteration()
 
-    def watch(self, held_out: Rows, checks: Sequence[int], may_stop: bool) -> list[np.ndarray]:
-        """Give the memberships of other rows after each number of rounds, for as long as their loss falls."""
-        weights, scores, known = self._task.class_weights, np.zeros(()), 0
-        patience = 1 if len(held_out.labels) >= _MANY_ROWS else 2
-        found, losses = [], []
+    def answers(self, held_out: list[np.ndarray], checks: Sequence[int]) -> Iterator[np.ndarray]:
+        """Grow to each number of rounds in turn, and give the memberships of these blocks."""
+        scores, known = np.zeros(()), 0
         for rounds in checks:
-            if (size := self.grow_to(rounds)) > known:
-                new: Any = {"start_iteration": known, "num_iteration": size - known}
-                scores = scores + np.vstack(
-                    [_scores(self._booster, block, **new) for block in held_out.blocks]
-                )
-            known = size
-            self.sizes.append(size)
-            found.append(probabilities(scores).astype(np.float32))
-            losses.append(log_loss(held_out.labels, found[-1], weights))
-            if may_stop and min(losses[-patience:]) > min(losses[:-patience], default=np.inf) - _LEAST_GAIN:
-                break
-        return found
+            if (size := self._grow_to(rounds)) > known:
+                new = {"start_iteration": known, "num_iteration": size - known}
+                scores = scores + np.vstack([_scores(self._booster, block, **new) for block in held_out])
+            known = self._sizes[rounds] = size
+            yield probabilities(scores)
 
-    def text(self, size: int | None = None) -> np.ndarray:
-        """LightGBM's text model, as bytes, without its record of the settings."""
+    def text(self, rounds: int) -> np.ndarray:
+        """LightGBM's text model, of so many rounds, as bytes, without its record of the settings."""
+        size = self._sizes.get(rounds) or self._grow_to(rounds)
         trees = self._booster.model_to_string(size).partition("\nfeature_importances:")[0]
         return np.frombuffer(trees.encode(), np.uint8)
 

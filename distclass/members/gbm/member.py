@@ -1,6 +1,6 @@
-"""The graphs of gbm: a task for each fold of each setting, and one for each shard of the final fit."""
+"""The graphs of gbm: a task for the folds of each setting, and one for each shard of the final fit."""
 
-from collections.abc import Sequence
+from collections.abc import Iterable, Sequence
 from dataclasses import replace
 from itertools import product
 from typing import Annotated, Any
@@ -28,30 +28,10 @@ from distclass.messages import note
 from distclass.options.settings import Count, Grid, Section, Single, refuse_oversized_grid
 from distclass.store.schema import Schema
 
-_CHECKS = (
-    10,
-    16,
-    25,
-    32,
-    40,
-    50,
-    63,
-    80,
-    100,
-    125,
-    160,
-    200,
-    250,
-    320,
-    400,
-    500,
-    630,
-    800,
-    1000,
-    1250,
-    1600,
-    2000,
-)
+_CHECKS = tuple(
+    int(float(f"{10 ** (step / 10):.2g}")) for step in range(10, 34)
+)  # 10, 13, 16, … 2,000 rounds
+_SMOOTH_ROWS, _LEAST_GAIN = 2000, 1e-4
 _MOST_TREES = 20_000  # of a default run; with over two classes, a round has a tree for each
 _MANY_ROWS, _MANY_COLUMNS = 20_000, 500
 _SHARD_ROWS, _SHARD_BYTES = 1_000_000, 300 * MB
@@ -108,11 +88,11 @@ class GBM(Member):
         grid, rounds = self._grid(data), max(self.settings.rounds or [_USUAL_ROUNDS])
         rows = data.table.rows + sample.table.rows * (sample.n_folds - 1) * len(grid)
         cells = rows * (8 + data.table.width * grid[0]["column_share"])
-        answers = 4 * sample.table.rows * data.n_classes * (len(self._checks(data)) * len(grid) + 8)
+        answers = 8 * sample.table.rows * data.n_classes * (len(grid) + 6)
         fitting = _run_bytes(data, min(data.table.rows, self._max_rows(data)))
         return Cost(
             _SECONDS_A_CELL * cells * rounds * _trees_a_round(data),
-            max(fitting, _run_bytes(data, 2 * sample.table.rows)) + answers,
+            max(fitting, _search_bytes(sample)) + answers,
         )
 
     @classmethod
@@ -155,20 +135,11 @@ class GBM(Member):
         return sorted(set(self.settings.rounds or affordable or _CHECKS[:1]))
 
     def _search(self, graph: Graph, data: TrainingSet, grid: list[Params]) -> Node:
-        data.budget.require(_run_bytes(data, 2 * data.table.rows), "The search of gbm", "lower tune_rows")
-        checks, table = self._checks(data), data.table.take(graph, range(data.table.rows))
-        shared = table, data.labels, _task(data), checks, not self.settings.rounds
-        runs = [
-            each(
-                [
-                    graph.add("gbm-fold", _run_fold, *shared, params, data.folds == n)
-                    for n in range(data.n_folds)
-                ]
-            )
-            for params in grid
-        ]
-        truth = data.labels, data.folds, data.class_weights
-        return graph.add("gbm-choose", _choose, each(runs), grid, checks, *truth)
+        data.budget.require(_search_bytes(data), "The search of gbm", "lower tune_rows")
+        rows = data.table.take(graph, range(data.table.rows)), data.labels, data.folds
+        limits = self._checks(data), not self.settings.rounds
+        runs = [graph.add("gbm-folds", _run_folds, *rows, _task(data), params, *limits) for params in grid]
+        return graph.add("gbm-choose", _choose, each(runs))
 
     def _max_rows(self, data: TrainingSet) -> int:
         return self.settings.max_rows or max(1000, min(_SHARD_ROWS, _SHARD_BYTES // _bytes_a_row(data)))
@@ -202,7 +173,18 @@ def _bytes_a_row(data: TrainingSet) -> int:
 
 def _run_bytes(data: TrainingSet, rows: int) -> int:
     binning = 12 * min(BINNED_CELLS, rows * data.table.width)
-    return rows * _bytes_a_row(data) + max(binning, min(HISTOGRAM_MB * MB, 2**17 * data.table.width))
+    return rows * _bytes_a_row(data) + max(binning, _histogram_bytes(data))
+
+
+def _search_bytes(data: TrainingSet) -> int:
+    """Each fold's run keeps its bins, scores and histograms, but not its copy of the rows."""
+    rows = data.table.rows
+    kept = rows * (_bytes_a_row(data) - data.table.row_bytes - data.table.width) + _histogram_bytes(data)
+    return _run_bytes(data, rows) + 2 * rows * data.table.row_bytes + (data.n_folds - 1) * kept
+
+
+def _histogram_bytes(data: TrainingSet) -> int:
+    return min(HISTOGRAM_MB * MB, 2**17 * data.table.width)
 
 
 def _task(data: TrainingSet) -> Task:
@@ -236,51 +218,57 @@ def _with_more_rounds(params: Params, factor: float, most: int) -> Params:
     return params | {"rounds": min(most, round(factor * params["rounds"]))}
 
 
-def _run_fold(
-    table: np.ndarray,
+def _best_check(
+    answers: Iterable[np.ndarray],
     labels: np.ndarray,
     task: Task,
-    checks: list[int],
-    may_stop: bool,
     params: Params,
-    held_out: np.ndarray,
-) -> list[np.ndarray]:
-    rest, watched = (Rows([table[rows]], labels[rows]) for rows in (~held_out, held_out))
-    return Run(rest, task, params).watch(watched, checks, may_stop)
+    checks: Sequence[int],
+    may_stop: bool,
+) -> Tuned:
+    """Judge a run at each check, for as long as its loss falls. On few rows, that can rise by chance."""
+    patience, grid, losses = 1 if len(labels) >= _SMOOTH_ROWS else 2, [], list[float]()
+    for rounds, found in zip(checks, answers, strict=True):
+        losses.append(log_loss(labels, found, task.class_weights))
+        score = accuracy(labels, found.argmax(axis=1), task.class_weights)
+        grid.append({"params": params | {"rounds": rounds}, "cv_accuracy": score, "cv_log_loss": losses[-1]})
+        if np.argmin(losses) == len(losses) - 1:
+            best = Tuned(params | {"rounds": rounds}, score, found, grid)
+        if may_stop and min(losses[-patience:]) > min(losses[:-patience], default=np.inf) - _LEAST_GAIN:
+            break
+    return best
 
 
-def _choose(
-    runs: list[list[list[np.ndarray]]],
-    grid: list[Params],
-    checks: list[int],
+def _run_folds(
+    table: np.ndarray,
     labels: np.ndarray,
     folds: np.ndarray,
-    class_weights: np.ndarray,
+    task: Task,
+    params: Params,
+    checks: list[int],
+    may_stop: bool,
 ) -> Tuned:
-    """A fold that has stopped goes on giving its last answers, which are past its best."""
-    tried, best, least = [], Tuned({}), np.inf
-    for settings, by_fold in zip(grid, runs, strict=True):
-        for step in range(max(map(len, by_fold))):
-            found = np.empty((len(labels), len(class_weights)))
-            for fold, answers in enumerate(by_fold):
-                found[folds == fold] = answers[min(step, len(answers) - 1)]
-            params, loss = {"rounds": checks[step], **settings}, log_loss(labels, found, class_weights)
-            score = accuracy(labels, found.argmax(axis=1), class_weights)
-            tried.append({"params": params, "cv_accuracy": score, "cv_log_loss": loss})
-            if loss < least:
-                best, least = Tuned(params, score, found), loss
-    return replace(best, grid=tried)
+    """The folds move together. If each stopped by its own loss, their answers would flatter the member."""
+    runs = [
+        Run(Rows([table[rest]], labels[rest]), task, params).answers([table[~rest]], checks)
+        for rest in folds != np.unique(folds)[:, None]
+    ]
+    places = np.argsort(np.argsort(folds, kind="stable"))
+    answers = (np.vstack(by_fold)[places] for by_fold in zip(*runs, strict=True))
+    return _best_check(answers, labels, task, {"rounds": 0} | params, checks, may_stop)
+
+
+def _choose(runs: list[Tuned]) -> Tuned:
+    best = min(runs, key=lambda run: min(entry["cv_log_loss"] for entry in run.grid))
+    return replace(best, grid=[entry for run in runs for entry in run.grid])
 
 
 def _run_shard(rows: Rows, task: Task, params: Params, held_out: Rows | None, checks: Sequence[int]) -> State:
     run = Run(rows, task, params)
-    if held_out is None:
-        size = run.grow_to(params["rounds"])
-    else:
-        answers = run.watch(held_out, checks, may_stop=True)
-        best = int(np.argmin([log_loss(held_out.labels, each, task.class_weights) for each in answers]))
-        params, size = params | {"rounds": checks[best]}, run.sizes[best]
-    text = run.text(size)
+    if held_out is not None:
+        answers = run.answers(held_out.blocks, checks)
+        params = _best_check(answers, held_out.labels, task, params, checks, may_stop=True).params
+    text = run.text(params["rounds"])
     trees = text.tobytes().count(b"\nTree=")
     return State(params, {"text": text, "bytes": np.array([len(text)]), "trees": np.array([trees])})
 
