@@ -19,6 +19,12 @@ def blobs(rows=120, width=4, classes=3, seed=0, spread=1.5):
     return centres[y] + np.random.default_rng(seed).normal(size=(rows, width)), y
 
 
+def checkerboard(rows, cells, seed=0):
+    """Two classes in alternate cells of a turned square."""
+    square = np.random.default_rng(seed).random((rows, 2))
+    return square @ [[0.8, 0.6], [-0.6, 0.8]], np.floor(cells * square).astype(int).sum(axis=1) % 2
+
+
 def cases(rows=90, seed=0):
     """A table with text ids and labels, a categorical column and missing values."""
     X, y = blobs(rows, 3, seed=seed)

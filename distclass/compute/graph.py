@@ -87,12 +87,19 @@ class Graph:
         return self._constants - self.tasks.keys()
 
     def reduce(
-        self, name: str, merge: Callable[[list[Any]], Any], parts: Sequence[Node], fan_in: int = 8
+        self,
+        name: str,
+        merge: Callable[..., Any],
+        parts: Sequence[Node],
+        fan_in: int = 8,
+        given: Sequence[Any] = (),
     ) -> Node:
-        """A tree of merges of neighbouring parts. Its shape depends on their number alone."""
+        """A tree of merges of neighbouring parts, which follow what is `given`. Its shape depends on their number alone."""
         while len(parts) > 1:
             groups = [parts[start : start + fan_in] for start in range(0, len(parts), fan_in)]
-            parts = [self.add(name, merge, each(group)) if len(group) > 1 else group[0] for group in groups]
+            parts = [
+                self.add(name, merge, *given, each(group)) if len(group) > 1 else group[0] for group in groups
+            ]
         return parts[0]
 
     def key_of(self, node: Node) -> Any:

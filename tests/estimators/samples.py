@@ -8,6 +8,7 @@ from distclass.estimators import (
     BayesNetClassifier,
     C45Classifier,
     CombinedBayesClassifier,
+    GBMClassifier,
     KNNClassifier,
     LogisticClassifier,
     NaiveBayesClassifier,
@@ -21,6 +22,7 @@ QUICK = {
     "knn.metric": "euclidean",
     "c45.rounds": 3,
     "bn.bins": 3,
+    "gbm.rounds": 5,
 }
 ESTIMATORS = [
     KNNClassifier(),
@@ -29,6 +31,7 @@ ESTIMATORS = [
     NaiveBayesClassifier(),
     BayesNetClassifier(),
     C45Classifier(3),
+    GBMClassifier(5),
     CombinedBayesClassifier(settings=QUICK, cv=3),
 ]
 

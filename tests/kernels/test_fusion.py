@@ -40,11 +40,19 @@ def test_learning_minimises_the_stated_loss(class_weights):
         normalised(0.2 + np.eye(2)[1 - labels] * random.random((200, 1))),
     ]
 
+    ratios = np.array([(0.99 * m + 0.01 * PRIOR) / PRIOR for m in members])
+
+    def log_loss(w, b):
+        fused = normalised(PRIOR * np.exp(b) * np.prod(ratios ** w[:, None, None], axis=0))
+        return -np.take(class_weights, labels) @ np.log(fused[np.arange(200), labels])
+
+    slopes = np.linspace(0, 3, 3001)
+    alone = np.array([min(slopes, key=lambda t: log_loss(t * own, 0) + (t - 1) ** 2) for own in np.eye(3)])
+    loudness = np.log(ratios[:, :, 0] / ratios[:, :, 1]).var(axis=1) / 4 + 1e-3
+
     def loss(point):
         w, b = point[:3], point[3:]
-        ratios = [((0.99 * m + 0.01 * PRIOR) / PRIOR) ** weight for m, weight in zip(members, w, strict=True)]
-        fused = normalised(PRIOR * np.exp(b) * np.prod(ratios, axis=0))[np.arange(200), labels]
-        return -np.take(class_weights, labels) @ np.log(fused) + np.sum((w - 1 / 3) ** 2) + np.sum(b**2)
+        return log_loss(w, b) + 10 * loudness / np.median(loudness) @ (w - alone / 3) ** 2 + np.sum(b**2)
 
     best = minimize(loss, np.zeros(5), bounds=[(0, 9)] * 3 + [(-9, 9)] * 2, method="SLSQP", tol=1e-12).x
     learnt = Fusion.learn(PRIOR, members, labels, np.array(class_weights, float))

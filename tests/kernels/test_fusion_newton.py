@@ -2,7 +2,7 @@ import numpy as np
 import pytest
 from scipy.special import softmax
 
-from distclass.kernels.fusion import Fusion, evidence_of
+from distclass.kernels.fusion import Fusion, Penalty, evidence_of
 from distclass.kernels.fusion_newton import Curve, Descent
 
 ROWS, CLASSES = 600, 12
@@ -24,7 +24,8 @@ def test_it_reaches_the_minimum_of_l_bfgs_in_few_passes(kinds):
     }
     memberships, weights = [given[kind] for kind in kinds.split()], random.uniform(0.5, 3, CLASSES)
     prior = np.bincount(labels) / ROWS
-    evidence, descent = evidence_of(memberships, prior), Descent.begin(prior, len(memberships))
+    evidence = evidence_of(memberships, prior)
+    descent = Descent.begin(prior, Penalty.of(prior, memberships, labels, weights))
     for _ in range(20):
         first, second = (
             Curve.of(descent.trial, evidence[:, half], labels[half], weights[labels[half]])

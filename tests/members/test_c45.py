@@ -173,3 +173,14 @@ def test_a_table_that_cannot_fit_is_refused_up_front():
 def test_bad_settings_are_named(key, value):
     with pytest.raises(InputError, match=f"c45.{key} cannot be"):
         member(**{key: value})
+
+
+def test_default_rounds_end_early_on_many_noisy_rows_and_given_ones_do_not():
+    random = np.random.default_rng(0)
+    X = random.normal(size=(2000, 4)).round(1)
+    data = training_set(X, X[:, 0] + random.normal(size=2000) > 0, folds=2)
+    tuned, fitted = train(C45(), data)
+    assert tuned.params["rounds"] == fitted.params["rounds"] == 20
+    given, _ = train(C45(C45.Settings(rounds=[20, 50])), data)
+    assert [entry["params"]["rounds"] for entry in given.grid] == [20, 50]
+    assert given.grid[0] == tuned.grid[0]

@@ -81,3 +81,12 @@ def test_novelty_does_not_count_a_patients_own_copies_as_neighbours():
     data = training_set(np.vstack([X, X]), np.tile(y, 2), groups=np.tile(np.arange(200, dtype=np.int32), 2))
     _, fitted = train(KNN(), data, {"k": 1, "metric": "euclidean", "weights": "inverse"})
     assert 35 < np.median(predict(KNN, fitted, fresh).extras["novelty"]) < 65
+
+
+def test_on_a_sample_the_slower_metric_must_win_clearly_unless_it_was_asked_for():
+    X, y = blobs(900, 6, 2, spread=0.5)
+    sample = training_set(X, y).select(np.arange(500))
+    asked, _ = train(KNN(KNN.Settings(metric=["euclidean", "manhattan"])), sample)
+    default, _ = train(KNN(), sample)
+    assert (asked.params["metric"], default.params["metric"]) == ("manhattan", "euclidean")
+    assert 0 < asked.cv_accuracy - default.cv_accuracy < 0.02

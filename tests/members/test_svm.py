@@ -1,5 +1,7 @@
 import numpy as np
 import pytest
+from sklearn.linear_model import LogisticRegression
+from sklearn.metrics import log_loss
 from sklearn.model_selection import PredefinedSplit, cross_val_predict
 from sklearn.svm import SVC
 
@@ -102,12 +104,56 @@ def test_a_grid_that_only_overflows_is_refused():
         train(svm(kernel="poly", degree=7, C=1, gamma=1e9), training_set(*blobs(30)))
 
 
-def test_past_max_rows_the_fit_is_on_a_sample_and_says_so(caplog):
-    X, y = blobs(600, 2, 2, spread=0.3)
-    with caplog.at_level("INFO", "distclass"):
-        _, fitted = train(svm(C=1, gamma=1, max_rows=100), training_set(X, y))
-    assert "sample of 100 of the 600 rows" in caplog.text
-    assert 20 < fitted.kept.rows <= 100
+@pytest.mark.parametrize("weights", [None, (2.0, 0.5, 1.0)])
+def test_equal_rows_are_merged_and_give_libsvms_machine(weights):
+    random = np.random.default_rng(0)
+    X = random.integers(0, 3, (600, 3)).astype(float)  # 27 distinct rows, most of them in every class
+    y = (X.sum(axis=1) + random.normal(size=600)).astype(int) % 3
+    data, params = training_set(X, y, class_weights=weights), {"C": 2.0, "gamma": 0.5}
+    tuned, fitted = train(svm(**params), data)
+    oracle = SVC(**params, class_weight=weights and dict(enumerate(weights)), decision_function_shape="ovo")
+    oracle.set_params(tol=1e-6).fit(X, y)
+    np.testing.assert_allclose(decision_values(fitted, X), oracle.decision_function(X), atol=0.01)
+    assert fitted.kept.rows <= 81 < len(oracle.support_)
+    right = cross_val_predict(oracle, X, y, cv=PredefinedSplit(data.folds)) == y
+    assert tuned.cv_accuracy == pytest.approx(np.average(right, weights=data.class_weights[y]), abs=0.01)
+
+
+def test_a_default_path_ends_where_it_stops_gaining_and_a_given_one_does_not():
+    X, y = blobs(500, 4, 2, spread=0.4)
+    data = training_set(X, y)
+    whole = [params for path in paths(SVMSettings(), data.spread, 500) for params in path.settings]
+    tuned, _ = train(svm(), data)
+    assert len(tuned.grid) < 0.7 * len(whole)
+    given, _ = train(svm(kernel=["linear", "rbf"]), data)
+    assert [entry["params"] for entry in given.grid] == whole
+    for entry in tuned.grid:
+        assert entry["cv_accuracy"] == given.grid[whole.index(entry["params"])]["cv_accuracy"]
+    assert given.cv_accuracy == max(entry["cv_accuracy"] for entry in given.grid)
+
+
+def test_the_default_grid_is_judged_by_the_log_loss_of_libsvms_calibrated_decisions():
+    X, y = blobs(300, 4, 2, spread=0.6)
+    data = training_set(X, y)
+    tuned, _ = train(svm(), data)
+    for entry in tuned.grid[::6]:
+        how = {"cv": PredefinedSplit(data.folds), "method": "decision_function"}
+        values = cross_val_predict(SVC(**entry["params"]), X, y, **how)[:, None]
+        targets = np.where(y, 151 / 152, 1 / 152)  # Platt's, as two weighted copies of each row
+        twice = np.vstack([values, values]), np.repeat([1, 0], 300)
+        weights = np.r_[targets, 1 - targets]
+        sigmoid = LogisticRegression(C=1e9, tol=1e-8).fit(*twice, sample_weight=weights)
+        expected = log_loss(twice[1], sigmoid.predict_proba(twice[0]), sample_weight=weights)
+        assert entry["cv_log_loss"] == pytest.approx(expected, abs=2e-3)
+    best = max(entry["cv_accuracy"] for entry in tuned.grid)
+    near = [entry for entry in tuned.grid if entry["cv_accuracy"] >= best - (best * (1 - best) / 300) ** 0.5]
+    assert tuned.params == min(near, key=lambda entry: entry["cv_log_loss"])["params"]
+
+
+def test_how_the_default_search_is_cut_changes_nothing():
+    X, y = blobs(450, 3, 3, spread=0.4)
+    one, many = (train(svm(), training_set(X, y, budget=Budget(threads)))[0] for threads in (1, 64))
+    assert one.grid == many.grid
 
 
 def test_the_default_grid_has_the_linear_kernel_and_follows_the_scale():

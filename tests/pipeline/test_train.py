@@ -10,7 +10,7 @@ from tests.samples import QUICK, blobs, cases, read
 
 def test_the_result_names_each_member_and_the_model_is_json_and_zarr(client, tmp_path):
     result = distclass.train(cases(), tmp_path / "model", client=client)
-    assert list(result["members"]) == ["knn", "svm", "nb", "bn", "c45", "logistic"]
+    assert list(result["members"]) == ["knn", "svm", "nb", "bn", "c45", "logistic", "gbm"]
     assert (result["rows"], result["features"], result["grouped_by"]) == (90, 4, None)
     for member in result["members"].values():
         assert member["params"] in [entry["params"] for entry in member["grid"]]

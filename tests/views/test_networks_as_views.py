@@ -32,7 +32,7 @@ def scans(tmp_path_factory, client):
 
 def test_a_network_gets_three_members_and_names_the_nearest_cases(scans, client, tmp_path):
     members = list(distclass.load_model(scans / "model").members)
-    assert members[6:] == ["dinov2.knn", "dinov2.svm", "dinov2.logistic"] and members[0] == "pixels.knn"
+    assert members[7:] == ["dinov2.knn", "dinov2.svm", "dinov2.logistic"] and members[0] == "pixels.knn"
     alone = distclass.train(scans / "store", tmp_path / "model", drop="pixels.*", folds=2, client=client)
     assert list(alone["members"]) == ["knn", "svm", "logistic"]
     both, own = (

@@ -60,29 +60,29 @@ class GBM(Member):
     def train(self, graph: Graph, data: TrainingSet, sample: TrainingSet) -> tuple[Node, Node]:
         """A sample cannot tell how many rounds far more rows will bear, so rows that are held out end the run."""
         grid, shards = self._grid(data), self._shards(data)
-        if data.held_out is not None and len(grid) == 1 and len(self.settings.rounds or ()) < 2:
-            tuned: Node = graph.constant("gbm-settings", Tuned({"rounds": self._checks(data)[-1], **grid[0]}))
-        else:
-            tuned = self._search(graph, sample, grid)
-        params: Node = inline(_params_of, tuned)
-        if self.settings.rounds:
-            return tuned, _fit(graph, shards, params)
+        rounds, checks, first = self.settings.rounds or (), self._checks(data), shards[0]
+        if data.held_out is not None and len(grid) == 1 and not rounds:
+            return _fit(graph, shards, grid[0], data.held_out, checks)
+        tuned = self._search(graph, sample, grid)
+        params = inline(getattr, tuned, "params")
+        if rounds or sample is data:
+            return tuned, _fit(graph, shards, params)[1]
         if data.held_out is not None:
-            return tuned, _fit(graph, shards, params, data.held_out, self._checks(data))
-        first = shards[0]
+            return tuned, _fit(graph, shards, params, data.held_out, checks)[1]
         if len(rows := holdout(first.labels, first.groups, len(sample.labels), data.seed)):
             rest = first.select(np.delete(np.arange(len(first.labels)), rows))
-            params = inline(_params_of, _fit(graph, [rest], params, first.select(rows), self._checks(data)))
+            params = inline(getattr, _fit(graph, [rest], params, first.select(rows), checks)[0], "params")
         else:
-            growth = len(first.labels) / (len(sample.labels) * (1 - 1 / sample.n_folds))
-            params = inline(_with_more_rounds, params, growth**0.5, self._checks(data)[-1])
-        return tuned, _fit(graph, shards, params)
+            params = inline(
+                _with_more_rounds, params, (len(first.labels) / len(sample.labels)) ** 0.5, checks
+            )
+        return tuned, _fit(graph, shards, params)[1]
 
     def tune(self, graph: Graph, data: TrainingSet) -> Node:
         return self._search(graph, data, self._grid(data))
 
     def fit(self, graph: Graph, data: TrainingSet, tuned: Node) -> Node:
-        return _fit(graph, self._shards(data), inline(_params_of, tuned))
+        return _fit(graph, self._shards(data), inline(getattr, tuned, "params"))[1]
 
     def training_cost(self, data: TrainingSet, sample: TrainingSet) -> Cost:
         grid, rounds = self._grid(data), max(self.settings.rounds or [_USUAL_ROUNDS])
@@ -128,7 +128,7 @@ class GBM(Member):
         axes = [dict.fromkeys(getattr(self.settings, key) or [value]) for key, value in defaults.items()]
         size = np.prod([len(axis) for axis in axes], dtype=object) * len(set(self.settings.rounds or [0]))
         refuse_oversized_grid(self.name, size)
-        return [dict(zip(defaults, values, strict=True)) for values in product(*axes)]
+        return [{"rounds": None, **dict(zip(defaults, values, strict=True))} for values in product(*axes)]
 
     def _checks(self, data: TrainingSet) -> list[int]:
         affordable = [rounds for rounds in _CHECKS if rounds * _trees_a_round(data) <= _MOST_TREES]
@@ -198,24 +198,23 @@ def _rows(graph: Graph, data: TrainingSet) -> Node:
 def _fit(
     graph: Graph,
     shards: list[TrainingSet],
-    params: Node,
+    params: Params | Node,
     held_out: TrainingSet | None = None,
     checks: Sequence[int] = (),
-) -> Node:
+) -> tuple[Node, Node]:
+    """Build the `Tuned` of the longest run, and the `State`. Held-out rows choose each shard's rounds."""
     watched = None if held_out is None else _rows(graph, held_out)
     runs = [
         graph.add("gbm-fit", _run_shard, _rows(graph, shard), _task(shard), params, watched, checks)
         for shard in shards
     ]
-    return graph.add("gbm-join", _joined, each(runs))
+    return graph.add("gbm-rounds", _longest, each(runs)), graph.add("gbm-join", _joined, each(runs))
 
 
-def _params_of(found: Tuned | State) -> Params:
-    return found.params
-
-
-def _with_more_rounds(params: Params, factor: float, most: int) -> Params:
-    return params | {"rounds": min(most, round(factor * params["rounds"]))}
+def _with_more_rounds(params: Params, factor: float, checks: list[int]) -> Params:
+    return params | {
+        "rounds": max(rounds for rounds in checks if rounds <= max(1, factor) * params["rounds"])
+    }
 
 
 def _best_check(
@@ -255,7 +254,7 @@ def _run_folds(
     ]
     places = np.argsort(np.argsort(folds, kind="stable"))
     answers = (np.vstack(by_fold)[places] for by_fold in zip(*runs, strict=True))
-    return _best_check(answers, labels, task, {"rounds": 0} | params, checks, may_stop)
+    return _best_check(answers, labels, task, params, checks, may_stop)
 
 
 def _choose(runs: list[Tuned]) -> Tuned:
@@ -263,19 +262,26 @@ def _choose(runs: list[Tuned]) -> Tuned:
     return replace(best, grid=[entry for run in runs for entry in run.grid])
 
 
-def _run_shard(rows: Rows, task: Task, params: Params, held_out: Rows | None, checks: Sequence[int]) -> State:
-    run = Run(rows, task, params)
+def _run_shard(
+    rows: Rows, task: Task, params: Params, held_out: Rows | None, checks: Sequence[int]
+) -> tuple[Tuned, np.ndarray]:
+    run, tuned = Run(rows, task, params), Tuned(params)
     if held_out is not None:
         answers = run.answers(held_out.blocks, checks)
-        params = _best_check(answers, held_out.labels, task, params, checks, may_stop=True).params
-    text = run.text(params["rounds"])
-    trees = text.tobytes().count(b"\nTree=")
-    return State(params, {"text": text, "bytes": np.array([len(text)]), "trees": np.array([trees])})
+        tuned = _best_check(answers, held_out.labels, task, params, checks, may_stop=True)
+    return tuned, run.text(tuned.params["rounds"])
 
 
-def _joined(shards: list[State]) -> State:
-    arrays = {name: np.concatenate([shard.arrays[name] for shard in shards]) for name in shards[0].arrays}
-    return State(max((shard.params for shard in shards), key=lambda params: params["rounds"]), arrays)
+def _longest(shards: list[tuple[Tuned, np.ndarray]]) -> Tuned:
+    return max((tuned for tuned, _ in shards), key=lambda tuned: tuned.params["rounds"])
+
+
+def _joined(shards: list[tuple[Tuned, np.ndarray]]) -> State:
+    text = np.concatenate([text for _, text in shards])
+    sizes, trees = [len(text) for _, text in shards], text.tobytes().count(b"\nTree=")
+    return State(
+        _longest(shards).params, {"text": text, "bytes": np.array(sizes), "trees": np.array([trees])}
+    )
 
 
 def _texts(arrays: Arrays) -> list[np.ndarray]:

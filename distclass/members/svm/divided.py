@@ -91,12 +91,8 @@ class SVM(ExactSVM):
             searched.dense.rows // ANCHORS + 1,
         )
         near = [graph.add("svm-near", around, centres, reach, each([block])) for block in blocks]
-        while len(near) > 1:
-            near = [
-                graph.add("svm-near", around, centres, reach, each(near[start : start + 2]))
-                for start in range(0, len(near), 2)
-            ]
-        winner = graph.add("svm-search", _search, near[0], centres, reach, setup)
+        merged = graph.reduce("svm-near", around, near, 2, (centres, reach))
+        winner = graph.add("svm-search", _search, merged, centres, reach, setup)
 
         tree = graph.add("svm-divide", Clusters.fit, inline(getattr, some, "values"), count, data.seed)
         routed = [graph.add("svm-route", _route, tree, block) for block in blocks]
@@ -164,12 +160,13 @@ class SVM(ExactSVM):
 
     def _likenesses(self, data: TrainingSet, count: int) -> tuple[TrainingSet, TrainingSet]:
         """Sets of the size of a cluster and of the search, for the plan."""
-        size = data.dense.rows // count
-        return tuple(  # type: ignore[return-value]
-            replace(data.select(rows), folds=np.arange(len(rows), dtype=np.int32) % _CALIBRATION_FOLDS)
-            for most in (size, min(_SEARCH_ROWS, ANCHORS * size, _CLUSTER_BYTES // 2 // data.dense.row_bytes))
-            for rows in [stratified_sample(data.labels, None, most, data.seed)]
-        )
+
+        def likeness(size: int) -> TrainingSet:
+            rows = stratified_sample(data.labels, None, size, data.seed)
+            return replace(data.select(rows), folds=np.arange(len(rows), dtype=np.int32) % _CALIBRATION_FOLDS)
+
+        size, room = data.dense.rows // count, _CLUSTER_BYTES // 2 // data.dense.row_bytes
+        return likeness(size), likeness(min(_SEARCH_ROWS, ANCHORS * size, room))
 
     def _memory(self, cluster: TrainingSet) -> int:
         one = ExactSVM(SVMSettings(kernel=("rbf",), C=(1,), gamma=(1,))).training_cost(cluster, cluster)
@@ -262,7 +259,9 @@ def _product_dtype(winner: Tuned, dtype: np.dtype, width: int, spread: float) ->
 def _tuned(machines: list[_Machine], winner: Tuned, mass: float) -> Tuned:
     order = np.argsort(np.concatenate([machine.sampled for machine in machines]))
     memberships = np.vstack([machine.memberships for machine in machines])[order]
-    return replace(winner, cv_accuracy=sum(each.right for each in machines) / mass, memberships=memberships)
+    grid = [entry | {"params": entry["params"] | {"clusters": len(machines)}} for entry in winner.grid]
+    score = sum(machine.right for machine in machines) / mass
+    return replace(winner, cv_accuracy=score, memberships=memberships, grid=grid)
 
 
 def _state(machines: list[_Machine], winner: Tuned, tree: Clusters, dtype: np.dtype) -> State:
