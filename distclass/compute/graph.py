@@ -94,7 +94,10 @@ class Graph:
         fan_in: int = 8,
         given: Sequence[Any] = (),
     ) -> Node:
-        """A tree of merges of neighbouring parts, which follow what is `given`. Its shape depends on their number alone."""
+        """A tree of merges of neighbouring parts. Its shape depends on their number alone.
+
+        `merge` takes what is `given`, and then a list of parts.
+        """
         while len(parts) > 1:
             groups = [parts[start : start + fan_in] for start in range(0, len(parts), fan_in)]
             parts = [

@@ -95,7 +95,8 @@ class Model:
         """Drop the members that the fusion does not use. `evaluate` keeps them, so that all its folds have the same."""
         members = {name: self.members[name] for name in self.fusions.members}
         has_ids = nearest_member(self.schema, self.members) in members
-        return replace(self, members=members, case_ids=self.case_ids if has_ids else None)
+        training = replace(self.training, members={name: self.training.members[name] for name in members})
+        return replace(self, members=members, training=training, case_ids=self.case_ids if has_ids else None)
 
     def score(self, graph: Graph, table: Node, budget: Budget, first_row: int = 0) -> Node:
         """Build the `Scores` of table rows that have this model's columns and dtype, and no infinite value."""

@@ -20,7 +20,7 @@ _MOST_CLASSES_DRAWN, _WEAKEST_NAMED, _MOST_GREY_CURVES = 40, 4, 60
 _CURVE_POINTS = 400
 _BINS, _CASES_A_BIN = 10, 15
 Entry = dict[str, Any]  # {params, cv_accuracy}
-_ACROSS = ("C", "k")  # the keys that read best from left to right
+_ACROSS = ("C", "k", "rounds")  # the keys that read best from left to right
 _MOST_ROWS, _MOST_COLUMNS = 24, 14
 _SHADED_RANGE = 0.1  # below the best score. Hopeless settings would otherwise wash out all that matters
 

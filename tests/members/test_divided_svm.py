@@ -55,7 +55,7 @@ def test_a_query_gets_the_vote_of_libsvm_fitted_on_its_cluster(weights, caplog):
 
 
 def test_it_learns_a_pattern_that_a_sample_cannot_show_and_knows_how_well():
-    (X, y), (queries, truth) = checkerboard(5000, 14), checkerboard(1000, 14, seed=1)
+    (X, y), (queries, truth) = checkerboard(5000, 16), checkerboard(1000, 16, seed=1)
     tuned, fitted = train(svm(max_rows=600), training_set(X, y))
     verdict = predict(SVM, fitted, queries)
     right = (verdict.labels == truth).mean()

@@ -84,7 +84,7 @@ def test_novelty_does_not_count_a_patients_own_copies_as_neighbours():
 
 
 def test_on_a_sample_the_slower_metric_must_win_clearly_unless_it_was_asked_for():
-    X, y = blobs(900, 6, 2, spread=0.5)
+    X, y = blobs(900, 6, 2, seed=1, spread=0.5)
     sample = training_set(X, y).select(np.arange(500))
     asked, _ = train(KNN(KNN.Settings(metric=["euclidean", "manhattan"])), sample)
     default, _ = train(KNN(), sample)

@@ -47,6 +47,7 @@ def test_a_member_that_only_many_rows_teach_gets_its_weight(client, tmp_path):
     assert distclass.train(X, tmp_path / "one", members="knn", **how)["held_out_rows"] == 0
 
 
+@pytest.mark.slow
 def test_held_out_rows_teach_only_knn_and_no_cluster_changes_the_model(
     client, two_workers, tmp_path, monkeypatch
 ):

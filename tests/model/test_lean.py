@@ -9,7 +9,7 @@ HOW = {"members": "knn,nb,c45", "folds": 3, "lean": True}
 def test_slow_members_that_add_nothing_are_left_out_of_the_model(client, tmp_path):
     X, y = blobs(400, 4, 2, spread=0.7)  # naive Bayes is the true model
     lean = distclass.train(X, tmp_path / "lean", y=y, client=client, **HOW)
-    assert lean["left_out"] == ["knn", "c45"] and lean["members"]["knn"]["weight"] == 0
+    assert lean["left_out"] == ["knn", "c45"] and list(lean["members"]) == ["nb"]
     alone = distclass.train(X, tmp_path / "alone", y=y, client=client, members="nb", folds=3)
     assert lean["model_id"] == alone["model_id"]
     assert distclass.inspect(tmp_path / "lean")["left_out"] == ["knn", "c45"]

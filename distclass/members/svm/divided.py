@@ -217,7 +217,8 @@ def _fit_cluster(
             f"A cluster of the SVM has over {most:,} rows, as many are equal. It is fitted on a sample.",
         )
     # A class that is here beats each that is not.
-    first, second = np.isin(class_pairs(n_classes), classes).T
+    present = np.isin(np.arange(n_classes), classes)
+    first, second = present[class_pairs(n_classes)].T
     biases, inner = 1.0 * first - second, first & second
     sigmoids = np.outer(~inner, [_CERTAIN, 0])
     memberships, kept, right = np.zeros((len(rows.labels), n_classes)), np.arange(len(classes)), 1.0
@@ -232,7 +233,7 @@ def _fit_cluster(
         memberships[:, classes], kept, right = tuned.memberships, state.kept_rows, tuned.cv_accuracy
         biases[inner], sigmoids[inner] = state.arrays["biases"], state.arrays["sigmoids"]
         coefficients = np.zeros((len(kept), n_classes))
-        against = np.isin(np.arange(n_classes), classes) & (np.arange(n_classes) != rows.labels[kept, None])
+        against = present & (np.arange(n_classes) != rows.labels[kept, None])
         coefficients[against] = state.arrays["coefficients"].ravel()
         warnings += state.warnings
     labels, is_sampled = rows.labels[kept], np.isin(rows.numbers, sample)
@@ -244,7 +245,7 @@ def _fit_cluster(
     }
     return _Machine(
         by_row,
-        {"biases": biases, "sigmoids": sigmoids},
+        {"biases": biases, "sigmoids": sigmoids, "present": present},
         right * setup.class_weights[rows.labels].sum(),
         np.searchsorted(sample, rows.numbers[is_sampled]),
         memberships[is_sampled],
@@ -319,6 +320,5 @@ def _sums(
 def _verdict(sums: np.ndarray, clusters: np.ndarray, arrays: Arrays) -> Verdict:
     n_classes, values = arrays["coefficients"].shape[1] + 1, sums + arrays["biases"][clusters]
     logits = values * arrays["sigmoids"][clusters, :, 0] + arrays["sigmoids"][clusters, :, 1]
-    return Verdict(
-        couple(logits, np.array([[1.0, 0]]), n_classes), vote(values[:, :, None].copy(), n_classes)[:, 0]
-    )
+    found = couple(logits, np.array([[1.0, 0]]), n_classes) * arrays["present"][clusters]
+    return Verdict(found / found.sum(axis=1, keepdims=True), vote(values[:, :, None].copy(), n_classes)[:, 0])
