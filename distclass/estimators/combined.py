@@ -134,7 +134,7 @@ class CombinedBayesClassifier(Classifier):
     def _recipe(self) -> Recipe:
         if not isinstance(self.settings, Mapping | None):
             raise InputError(f"settings cannot be {self.settings!r}: it should be a dict of keys and values.")
-        if not (self.members is None or np.iterable(self.members) or hasattr(self.members, "fit")):
+        if not (self.members is None or hasattr(self.members, "fit") or np.iterable(self.members)):
             raise InputError(f"members cannot be {self.members!r}: it should be a list.")
         balanced = {"class_weight": "balanced"} if str(self.class_weight) == "balanced" else {}
         sections = parse_sections({**(self.settings or {}), **balanced}, SECTIONS)

@@ -29,6 +29,13 @@ class Foreign(Member):
             raise InputError(
                 f"The member {estimator!r} has no predict_proba. Wrap it in CalibratedClassifierCV."
             )
+        if any(
+            key.endswith("class_weight") and isinstance(v, dict) for key, v in estimator.get_params().items()
+        ):
+            raise InputError(
+                f"The member {estimator!r} weights classes by name, and members see them only as numbers. "
+                "Give class_weight to CombinedBayesClassifier instead, or use 'balanced'."
+            )
         super().__init__()
         self._estimator, self._name = estimator, name
 
@@ -59,12 +66,14 @@ class Foreign(Member):
         from sklearn.base import clone
 
         data.budget.require(_bytes(data), f"{self._name} on {data.dense.rows:,} rows")
-        estimator, changed = clone(self._estimator), {}
-        for key, value in estimator.get_params().items():
+        estimator, given, changed = clone(self._estimator), self._estimator.get_params(), {}
+        for key, value in given.items():
             if key.rpartition("__")[2] == "random_state" and value is None:
                 changed[key] = data.seed
-            elif key.rpartition("__")[2] == "n_jobs":
-                changed[key] = 1  # Dask's threads are the only parallelism
+            elif key.endswith("n_jobs") and (value is not None or f"{key[:-6]}num_leaves" in given):
+                changed[key] = (
+                    1  # Dask's threads are the only parallelism, and to LightGBM None means all cores
+                )
         dense = data.dense.take(graph, range(data.dense.rows))
         return estimator.set_params(**changed), dense, data.labels, data.class_weights
 

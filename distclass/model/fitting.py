@@ -213,11 +213,12 @@ def training_graph(
     widest = max(wholes.values(), key=lambda data: data.dense.row_bytes)
     roles = Roles.of(cases, recipe, widest.dense.row_bytes, len(members))
     views = {name: roles.in_view(wholes[name], view.present) for name, view in prepared.items()}
-    judged, mass = (
-        roles.held_out if len(roles.held_out) else roles.sampled,
-        cases.counts * widest.class_weights,
-    )
-    fuser = Fuser(widest.select(judged), mass / mass.sum(), recipe.fusion, cases.decision)
+    judged, mass = widest.select(roles.sampled), cases.counts * widest.class_weights
+    if len(roles.held_out):  # a rare class has more than its share of them
+        judged = widest.select(roles.held_out)
+        weights = mass / np.bincount(judged.labels) * len(judged.labels) / len(cases.labels)
+        judged = replace(judged, class_weights=weights)
+    fuser = Fuser(judged, mass / mass.sum(), recipe.fusion, cases.decision)
     work = TrainingGraph(graph, members, roles, views, {}, {}, {}, fuser)
     for name, member in members.items():
         own, present = views[view_of(name)], prepared[view_of(name)].present

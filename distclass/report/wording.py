@@ -203,18 +203,34 @@ def _training(result: Result) -> str:
     return (
         f"{members}. Imputation, encoding, scaling (numeric features were {_SCALES[result['scale']]}) and all "
         f"settings were learnt from {where} alone; settings were chosen by "
-        f"{_tuning_scores(result)} in an inner {result['folds']}-fold cross-validation{sample}.{balanced}{lean}"
+        f"{_tuning_scores(result)} in an inner {result['folds']}-fold cross-validation{sample}."
+        f"{_on_many_rows(result)}{balanced}{lean}"
     )
 
 
 def _tuning_scores(result: Result) -> str:
     by_score = defaultdict(list)
     for name, member in result["members"].items():
-        by_score[
-            METRICS["log_loss" if member["by_log_loss"] else headline_metric(result)].title.lower()
-        ].append(name)
-    return _listing(
-        [score + f" ({', '.join(names)})" * (len(by_score) > 1) for score, names in by_score.items()]
+        if len(member["grid"]) > 1:
+            by_score["log_loss" if member["by_log_loss"] else headline_metric(result)].append(name)
+    named = [
+        METRICS[score].title.lower() + f" ({', '.join(names)})" * (len(by_score) > 1)
+        for score, names in by_score.items()
+    ]
+    return _listing(named) or METRICS[headline_metric(result)].title.lower()
+
+
+def _on_many_rows(result: Result) -> str:
+    kinds = {
+        name.rpartition(".")[2]: member["chosen"][0]["params"] for name, member in result["members"].items()
+    }
+    rounds = " Held-out training cases could end the boosted trees' rounds."
+    divided = (
+        " The support vector machine was divided among clusters of the cases, with its settings chosen "
+        "in three folds of dense neighbourhoods."
+    )
+    return rounds * bool("gbm" in kinds and result["held_out_rows"]) + divided * (
+        "clusters" in kinds.get("svm", ())
     )
 
 

@@ -53,7 +53,7 @@ def test_it_takes_text_and_gaps_is_seeded_and_cannot_be_stored(client, tmp_path)
 def test_a_classifier_that_learns_by_heart_gets_no_credit_for_a_groups_copies():
     random, groups = np.random.default_rng(0), np.repeat(np.arange(60), 3)
     X, y = random.normal(size=(60, 4))[groups], random.integers(0, 2, 60)[groups]
-    model = CombinedBayesClassifier([RandomForestClassifier(5)], cv=3)
+    model = CombinedBayesClassifier(RandomForestClassifier(5), cv=3)
     assert model.fit(X, y).members_["randomforestclassifier"]["cv_accuracy"] > 0.8
     assert model.fit(X, y, groups=groups).members_["randomforestclassifier"]["cv_accuracy"] < 0.65
 
@@ -72,6 +72,7 @@ def test_a_class_that_a_fold_lacks():
         (Ridge(), "should be a name, or a scikit-learn classifier"),
         (RandomForestClassifier, "such as RandomForestClassifier"),
         (("forest", RandomForestClassifier()), "should be a name"),
+        (RandomForestClassifier(class_weight={1: 50}), "weights classes by name"),
         (MultinomialNB(), r"MultinomialNB\(\) could not be fitted: Negative"),
     ],
 )

@@ -104,3 +104,21 @@ def test_degenerate_clusters(kind):
     np.testing.assert_allclose(verdict.memberships.sum(axis=1), 1)
     if kind in ("pure clusters", "one group a cluster"):
         np.testing.assert_array_equal(verdict.labels, y)
+
+
+@pytest.mark.parametrize("dtype", [np.float32, np.float64])
+def test_heaps_of_equal_rows_do_not_set_the_scale(dtype):
+    (X, y), (queries, truth) = checkerboard(1500, 2), checkerboard(300, 2, seed=1)
+    X[:1200], y[:1200] = X[np.arange(1200) % 4], np.random.default_rng(0).integers(0, 2, 1200)
+    _, fitted = train(svm(max_rows=1000), training_set(X.astype(dtype), y))
+    assert (predict(SVM, fitted, queries.astype(dtype)).labels == truth).mean() > 0.85
+
+
+@pytest.mark.parametrize("count", [2, 8])
+def test_groups_that_fill_clusters_are_still_held_out_whole(count):
+    random, groups = np.random.default_rng(0), np.arange(800, dtype=np.int32) % count
+    X = random.normal(size=(800, 9))
+    y = X[np.arange(800), 1 + groups] > 0  # each group has a rule of its own
+    X[:, 0] = 20 * groups
+    tuned, _ = train(svm(C=4, gamma=0.1, max_rows=400), training_set(X, y, groups=groups, folds=2))
+    assert tuned.cv_accuracy < 0.6

@@ -69,3 +69,12 @@ def test_held_out_rows_teach_only_knn_and_no_cluster_changes_the_model(
     assert "clusters" in explained["svm"][0] and len(explained["gbm"]) == 4
     plan = distclass.train(X, tmp_path / "plan", client=client, dry_run=True, **how)
     assert all(step["tasks"] for step in plan["steps"])
+
+
+def test_a_rare_class_keeps_its_prior_though_more_of_it_is_held_out(client, tmp_path, monkeypatch):
+    monkeypatch.setattr(folds, "_MOST_HELD_OUT", 100)
+    X, y = np.random.default_rng(0).normal(size=(10_000, 2)), np.arange(10_000) < 100
+    how = {"members": "nb,logistic", "settings": {"tune_rows": 200}, "client": client}
+    assert distclass.train(X, tmp_path / "model", y=y, **how)["held_out_rows"] == 109
+    distclass.predict(tmp_path / "model", X[:200], tmp_path / "out", client=client)
+    assert posteriors(tmp_path / "out")[:, 1].mean() == pytest.approx(0.01, abs=0.004)

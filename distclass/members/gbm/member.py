@@ -34,7 +34,7 @@ _CHECKS = tuple(
 _SMOOTH_ROWS, _LEAST_GAIN = 2000, 1e-4
 _MOST_TREES = 20_000  # of a default run; with over two classes, a round has a tree for each
 _MANY_ROWS, _MANY_COLUMNS = 20_000, 500
-_SHARD_ROWS, _SHARD_BYTES = 1_000_000, 300 * MB
+_SHARD_ROWS, _SHARD_BYTES = 1_000_000, 140 * MB
 _USUAL_ROUNDS, _SECONDS_A_CELL, _SECONDS_A_TREE = 200, 3e-9, 4e-8
 _SHOWN = 20
 

@@ -18,7 +18,7 @@ from distclass.kernels.svm.clusters import Clusters
 from distclass.kernels.svm.decide import class_pairs, decision_sums, vote
 from distclass.kernels.svm.functions import Kernel, product_dtype
 from distclass.kernels.svm.probability import couple
-from distclass.members.folds import assign_folds, stratified_sample
+from distclass.members.folds import stratified_sample
 from distclass.members.protocol import Arrays, Fitted, Params, State, TrainingSet, Tuned, Verdict
 from distclass.members.svm import sizing
 from distclass.members.svm.exact import ExactSVM
@@ -48,8 +48,8 @@ class _Setup(NamedTuple):
     def training_set(self, rows: Rows) -> tuple[np.ndarray, TrainingSet]:
         """Give the classes that these rows have, and the rows as a set of those alone."""
         classes, labels = np.unique_inverse(rows.labels)
-        folds = np.unique_inverse(rows.folds)[1]
-        folds = folds if folds.any() else assign_folds(labels, None, _CALIBRATION_FOLDS, self.seed)
+        groups = np.unique_inverse(rows.groups)[1]
+        folds = (groups if groups.any() else np.arange(len(groups))) % _CALIBRATION_FOLDS
         dense, levels = InMemory(rows.values), np.zeros(rows.values.shape[1], np.int64)
         truth = labels.astype(np.int32), self.class_weights[classes], None, folds.astype(np.int32)
         return classes, TrainingSet(dense, dense, levels, self.spread, *truth, self.seed, self.budget)
@@ -80,7 +80,7 @@ class SVM(ExactSVM):
         setup = _Setup(
             self.settings, data.class_weights, data.spread, data.seed, replace(data.budget, threads=1)
         )
-        read = partial(_rows, graph, data, _folds(data))
+        read = partial(_rows, graph, data, _shuffled_groups(data))
         drawn = max(_SAMPLE_ROWS, _SAMPLE_ROWS_A_CLUSTER * count)
         drawn = max(8 * count, min(drawn, _CLUSTER_BYTES // data.dense.row_bytes))
         some = read(stratified_sample(data.labels, None, drawn, data.seed))
@@ -173,15 +173,14 @@ class SVM(ExactSVM):
         return one.memory + _CLUSTER_BYTES // 2
 
 
-def _folds(data: TrainingSet) -> np.ndarray:
-    """Any set of rows is parted evenly by these, and no group is."""
-    units = data.dense.rows if data.groups is None else int(data.groups.max()) + 1
-    folds = np.random.default_rng(data.seed).integers(_CALIBRATION_FOLDS, size=units, dtype=np.int8)
-    return folds if data.groups is None else folds[data.groups]
+def _shuffled_groups(data: TrainingSet) -> np.ndarray:
+    count = data.dense.rows if data.groups is None else int(data.groups.max()) + 1
+    numbers = np.random.default_rng(data.seed).permutation(count).astype(np.int32)
+    return numbers if data.groups is None else numbers[data.groups]
 
 
-def _rows(graph: Graph, data: TrainingSet, folds: np.ndarray, rows: range | np.ndarray) -> Node:
-    known = data.labels[as_index(rows)], folds[as_index(rows)]
+def _rows(graph: Graph, data: TrainingSet, groups: np.ndarray, rows: range | np.ndarray) -> Node:
+    known = data.labels[as_index(rows)], groups[as_index(rows)]
     return graph.add("svm-rows", Rows, data.dense.take(graph, rows), inline(np.asarray, rows), *known)
 
 
@@ -227,7 +226,11 @@ def _fit_cluster(
         memberships[:, classes] = 1
     else:
         data, graph = setup.training_set(rows)[1], Graph()
-        member = ExactSVM(SVMSettings(**winner.params, max_rows=most))
+        member = ExactSVM(
+            SVMSettings.model_construct(
+                max_rows=most, **{key: (value,) for key, value in winner.params.items()}
+            )
+        )
         with quietly():
             tuned, state = InThisThread().compute(graph, member.train(graph, data, data))
         memberships[:, classes], kept, right = tuned.memberships, state.kept_rows, tuned.cv_accuracy
@@ -236,6 +239,12 @@ def _fit_cluster(
         against = present & (np.arange(n_classes) != rows.labels[kept, None])
         coefficients[against] = state.arrays["coefficients"].ravel()
         warnings += state.warnings
+    if len(rows.groups) > 1 and not np.ptp(rows.groups):
+        # Its folds had to part the group, so they say nothing of other groups.
+        memberships[:], right = 1 / n_classes, 1 / n_classes
+        warnings += (
+            "A cluster of the SVM holds a single group, so its memberships may be too sure. Raise svm.max_rows.",
+        )
     labels, is_sampled = rows.labels[kept], np.isin(rows.numbers, sample)
     by_row = {
         "rows": rows.numbers[kept],

@@ -5,6 +5,7 @@ from dataclasses import dataclass
 import numpy as np
 
 ANCHORS = 8
+_MOST_COPIES = 8  # of one row: a neighbourhood of nothing else would show no scale
 
 
 @dataclass(frozen=True)
@@ -14,7 +15,7 @@ class Rows:
     values: np.ndarray
     numbers: np.ndarray  # in the training set
     labels: np.ndarray
-    folds: np.ndarray
+    groups: np.ndarray  # numbered in random order; without groups, each row is one
 
     def __getitem__(self, chosen: np.ndarray) -> "Rows":
         return Rows(*(column[chosen] for column in vars(self).values()))
@@ -39,12 +40,18 @@ def anchors(sample: Rows, seed: int) -> Rows:
 def around(centres: Rows, size: int, parts: list[Rows]) -> Rows:
     """Keep the `size` rows nearest to each pair. Applied to what it kept of blocks, it gives those of them all."""
     rows = Rows.joined(parts)
+    sums = np.einsum("ij,j->i", rows.values, np.random.default_rng(0).normal(size=rows.values.shape[1]))
+    order = sums.argsort(kind="stable")
+    rows = rows[
+        np.sort(order[np.arange(len(sums)) - np.searchsorted(sums[order], sums[order]) < _MOST_COPIES])
+    ]
     return rows[np.unique(np.concatenate(_nearest(rows, centres, size)))]
 
 
 def local_spread(rows: Rows, centres: Rows, size: int) -> float:
     """The summed variance within a neighbourhood, which is the unit of the default grid."""
-    return float(np.median([rows.values[near].var(axis=0).sum() for near in _nearest(rows, centres, size)]))
+    around_each = (rows.values[near] - rows.values[near[0]] for near in _nearest(rows, centres, size))
+    return float(np.median([values.var(axis=0, dtype=np.float64).sum() for values in around_each]))
 
 
 def _nearest(rows: Rows, centres: Rows, size: int) -> list[np.ndarray]:
