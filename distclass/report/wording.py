@@ -217,7 +217,7 @@ def _tuning_scores(result: Result) -> str:
         METRICS[score].title.lower() + f" ({', '.join(names)})" * (len(by_score) > 1)
         for score, names in by_score.items()
     ]
-    return _listing(named) or METRICS[headline_metric(result)].title.lower()
+    return _listing(named or [METRICS[headline_metric(result)].title.lower()])
 
 
 def _on_many_rows(result: Result) -> str:

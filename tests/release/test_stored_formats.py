@@ -4,6 +4,7 @@ Format 1 holds 60 seeded rows of `samples.cases` with a `group` column; its mode
 Format 2, of predictions, holds the same rows in three parts, with kept columns; its model has two members.
 Each `job-` folder is a job with its inputs, after its first night. `job-with-views` has a store and a model of
 format 2, with a network, the columns of `with`, and `logistic`. The others are of release 0.1.0.
+`model-with-shards` is of format 2: a divided SVM and two shards of `gbm`, with their answers for the same rows.
 """
 
 import json
@@ -54,6 +55,13 @@ def test_the_store_holds_its_source(stored):
 @pytest.mark.parametrize("data", ["store", "cases.csv"])
 def test_the_model_gives_the_predictions_that_it_gave(stored, data, client, tmp_path):
     distclass.predict(stored / "model", stored / data, tmp_path / "out", memberships=True, client=client)
+    then = read(stored / "predictions")
+    pd.testing.assert_frame_equal(read(tmp_path / "out")[then.columns], then, atol=1e-5, rtol=0)
+
+
+def test_a_divided_svm_and_boosted_trees_give_the_predictions_that_they_gave(client, tmp_path):
+    stored, data = FIXTURES / "model-with-shards", FIXTURES / "format-2" / "cases.csv"
+    distclass.predict(stored / "model", data, tmp_path / "out", memberships=True, client=client)
     then = read(stored / "predictions")
     pd.testing.assert_frame_equal(read(tmp_path / "out")[then.columns], then, atol=1e-5, rtol=0)
 

@@ -226,11 +226,8 @@ def _fit_cluster(
         memberships[:, classes] = 1
     else:
         data, graph = setup.training_set(rows)[1], Graph()
-        member = ExactSVM(
-            SVMSettings.model_construct(
-                max_rows=most, **{key: (value,) for key, value in winner.params.items()}
-            )
-        )
+        grid = {key: (value,) for key, value in winner.params.items()}
+        member = ExactSVM(SVMSettings(max_rows=most).model_copy(update=grid))
         with quietly():
             tuned, state = InThisThread().compute(graph, member.train(graph, data, data))
         memberships[:, classes], kept, right = tuned.memberships, state.kept_rows, tuned.cv_accuracy
