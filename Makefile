@@ -1,7 +1,7 @@
 PYTHON ?= python3
 VENV ?= .venv
 BIN := $(VENV)/bin
-PYTEST := $(BIN)/python -m pytest --numprocesses auto --maxprocesses 4 --dist loadfile
+PYTEST := $(BIN)/python -m pytest --dist loadfile
 INSTALL := $(BIN)/python -m pip install --quiet $(if $(PINS),--constraint $(PINS))
 
 .PHONY: demo test test-slow test-oldest install-oldest lint bench
@@ -10,10 +10,11 @@ demo: $(VENV)/.has-distclass
 	$(BIN)/distclass demo
 
 test: $(VENV)/.has-test
-	$(PYTEST) -m "not slow"
+	$(PYTEST) --numprocesses auto --maxprocesses 4 -m "not slow"
 
+# Many of these wait for a fault or a server, so a third process pays even on two cores.
 test-slow: $(VENV)/.has-test $(VENV)/.has-oracle
-	$(PYTEST) -m slow
+	$(PYTEST) --numprocesses 3 -m slow
 
 # The quick tests, with each dependency at its lower bound.
 test-oldest: install-oldest

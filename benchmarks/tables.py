@@ -1,7 +1,8 @@
 """Default settings against CatBoost, AutoGluon and scikit-learn, on twenty tables and the same splits.
 
-    python -m benchmarks.tables RESULTS --tables FOLDER distclass five catboost boosting
-    OTHER_PYTHON -m benchmarks.tables RESULTS autogluon
+    python benchmarks/tables.py RESULTS --tables FOLDER distclass five catboost boosting
+    PYTHONPATH=OLD_CHECKOUT python benchmarks/tables.py RESULTS release
+    OTHER_PYTHON benchmarks/tables.py RESULTS autogluon
 
 FOLDER holds CSV files with a column `label`; Weka's and scikit-learn's examples are added. Each contestant trains on
 two thirds of a table, on one thread. RESULTS keeps the splits and every score, so that AutoGluon, which pins old
@@ -27,7 +28,7 @@ from threadpoolctl import threadpool_limits
 WEKA = Path("/usr/share/doc/weka/examples")
 WEKA_SETS = "breast-cancer credit-g diabetes glass ionosphere segment-challenge soybean vote"
 SKLEARN_SETS = "breast_cancer digits wine"
-TARGETS = {"five": 0.96, "catboost": 0.97, "autogluon": 1.0}  # our log loss over theirs
+TARGETS = {"release": 0.96, "catboost": 0.97, "autogluon": 1.0}  # our log loss over theirs
 FEW_ROWS, FEW_CELLS = 2000, 500_000  # up to here each third is tested in turn, and beyond only one
 
 # Training rows with their `label`, test rows, and our seconds for them, to the probabilities of classes 0, 1, …
@@ -88,6 +89,8 @@ def catboost(train: pd.DataFrame, test: pd.DataFrame, _: float) -> Any:
     text = list(test.select_dtypes("category"))
     X, unseen = (each.assign(**{name: each[name].cat.codes for name in text}) for each in (train, test))
     model = CatBoostClassifier(cat_features=text, thread_count=1, verbose=False, allow_writing_files=False)
+    if train["label"].max() >= 10:  # its statistics of categories take over ten minutes a fit
+        model.set_params(one_hot_max_size=255)
     return model.fit(X.drop(columns="label"), X["label"]).predict_proba(unseen)
 
 
@@ -118,6 +121,7 @@ def boosting(train: pd.DataFrame, test: pd.DataFrame, _: float) -> Any:
 CONTESTANTS: dict[str, Contestant] = {
     "distclass": ours,
     "five": partial(ours, members="knn,svm,nb,bn,c45"),
+    "release": ours,
     "catboost": catboost,
     "autogluon": autogluon,
     "boosting": boosting,
@@ -129,7 +133,7 @@ def score(name: str, table: Path, our_seconds: float) -> dict[str, float]:
     folds, found = frame.pop("fold"), []
     is_small = len(frame) <= FEW_ROWS and frame.size <= FEW_CELLS
     tested = [folds == fold for fold in range(3 if is_small else 1)]
-    if name in ("distclass", "five"):
+    if name in ("distclass", "five", "release"):
         running_client()
     started = time.process_time()
     with threadpool_limits(1):

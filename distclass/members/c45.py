@@ -79,9 +79,9 @@ class C45(Member):
         trees = self._tree_settings()
         refuse_oversized_grid(self.name, len(rounds) * len(trees))
         table, targets = _ranked(graph, data), _targets(graph, data)
-        # Long default runs move together, so that their pooled errors can end them.
-        stops = not self.settings.rounds and len(trees) == 1 and data.table.rows >= _SMALL_ROWS
-        stops = stops and rounds[-1] > 2 * _FEWEST_ROUNDS
+        # Before a fit on more rows, long default runs move together, so that their pooled errors can end them.
+        is_long = data.origin is not None and rounds[-1] > 2 * _FEWEST_ROUNDS
+        stops = is_long and not self.settings.rounds and len(trees) == 1
         folds = list(range(data.n_folds))
         runs = [
             [

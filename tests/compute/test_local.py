@@ -25,10 +25,11 @@ X, y = load_iris(return_X_y=True)
 
 
 @pytest.mark.slow
-@pytest.mark.parametrize("member", ["knn", "svm", "nb", "bn", "c45"])
+@pytest.mark.parametrize("member", ["knn", "svm", "nb", "bn", "c45", "gbm"])
 def test_each_members_tasks_run_on_both_workers(member, two_workers, tmp_path, monkeypatch):
-    X, y = blobs(*((2400, 8) if member in ("knn", "svm", "c45") else (240_000, 40)))
+    X, y = blobs(*{"nb": (240_000, 40), "bn": (240_000, 40), "gbm": (4000, 8)}.get(member, (2400, 8)))
     work = {"knn": "knn-search", "svm": "svm-grid", "nb": "nb-moments", "bn": "bn-encode", "c45": "c45-fold"}
+    work["gbm"] = "gbm-fold"
     lengthen(monkeypatch, tmp_path / "started", work[member])
     with distributed.get_task_stream(two_workers) as stream:
         distclass.train(X.astype(np.float32), tmp_path / "model", y=y, members=member, client=two_workers)
@@ -38,6 +39,7 @@ def test_each_members_tasks_run_on_both_workers(member, two_workers, tmp_path, m
     assert len(workers[work[member]]) == 2
 
 
+@pytest.mark.slow
 def test_a_model_replaced_at_the_same_path_is_used_at_once(two_workers, tmp_path):
     X, y = blobs(60, classes=2, spread=9)
     for labels in (y, 1 - y):
@@ -141,7 +143,7 @@ def test_knn_on_more_than_a_workers_memory_finishes_and_the_svm_says_what_it_nee
     with local_client(workers=1, threads=1, memory_limit="750MB") as small:
         workers = set(small.nthreads())
         with pytest.raises(
-            distclass.InputError, match=r"needs 458 MB in one task.*1,144 MB a thread.*svm.max_rows"
+            distclass.InputError, match=r"16,666 rows needs 318 MB in one task.*795 MB a thread.*svm.max_rows"
         ):
             distclass.train(
                 tmp_path / "store",

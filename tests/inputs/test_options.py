@@ -29,6 +29,7 @@ def paths(tmp_path, monkeypatch):
 
 
 @pytest.mark.parametrize("kind", [pd.DataFrame, pa.Table.from_pandas], ids=["pandas", "arrow"])
+@pytest.mark.slow
 def test_a_frame_of_paths_is_read_as_its_file_is(paths, kind, client):
     distclass.ingest("paths.csv", "of-file", client=client, **AS_IMAGES)
     assert "leak" not in distclass.ingest(kind(paths), "of-frame", client=client, **AS_IMAGES)["columns"]

@@ -179,6 +179,7 @@ def test_default_rounds_end_early_on_many_noisy_rows_and_given_ones_do_not():
     random = np.random.default_rng(0)
     X = random.normal(size=(2000, 4)).round(1)
     data = training_set(X, X[:, 0] + random.normal(size=2000) > 0, folds=2)
+    data = data.select(np.arange(1900))
     tuned, fitted = train(C45(), data)
     assert tuned.params["rounds"] == fitted.params["rounds"] == 20
     given, _ = train(C45(C45.Settings(rounds=[20, 50])), data)

@@ -131,3 +131,12 @@ def test_what_does_not_fit_is_refused_with_the_cure():
     data = training_set(*blobs(2000, 50), budget=Budget(room=MB))
     with pytest.raises(InputError, match=r"lower gbm\.max_rows"):
         train(gbm(), data)
+
+
+def test_on_many_rows_the_first_fold_ends_the_rounds_of_all(monkeypatch):
+    data = training_set(*blobs(400, 4, 2, spread=0.5), folds=3)
+    together, _ = train(gbm(), data)
+    monkeypatch.setattr("distclass.members.gbm.member._SCOUT_ROWS", 0)
+    led, _ = train(gbm(), data)
+    shared = min(len(led.grid), len(together.grid))
+    assert shared > 2 and len(led.grid) < 15 and led.grid[:shared] == together.grid[:shared]

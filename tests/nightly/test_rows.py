@@ -36,6 +36,7 @@ def test_a_hash_follows_names_and_values_and_not_their_coding():
     np.testing.assert_array_equal(row_hashes(rows, one), row_hashes(same, other))
 
 
+@pytest.mark.slow
 def test_only_new_and_replaced_images_are_decoded_and_a_new_model_decodes_none(site):
     site.run()
     site.add("dark/new.png", 70)

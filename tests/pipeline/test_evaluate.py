@@ -273,7 +273,7 @@ def test_all_members_cope_with_a_class_of_two_patients(evaluate):
     table.loc[table["patient"].isin(["P7", "P8"]), "label"] = "rare"
     with pytest.warns(DistclassWarning, match="'rare' has fewer groups"):
         result = evaluate(table, group="patient", outer_folds=3, members=None)
-    assert len(result["members"]) == 6
+    assert len(result["members"]) == 7
     assert all(np.isfinite(entry["log_loss"]) for entry in (result["fused"], *result["members"].values()))
 
 

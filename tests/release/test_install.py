@@ -8,6 +8,8 @@ from pathlib import Path
 
 import pytest
 
+from tests.samples import files_under
+
 pytestmark = pytest.mark.slow
 ROOT = Path(__file__).resolve().parents[2]
 
@@ -50,15 +52,18 @@ def environment(sources, tmp_path_factory):
     shutil.rmtree(folder)
 
 
-@pytest.mark.parametrize("source", ["wheel", "sdist", "git"])
-def test_the_demo_runs(source, sources, environment, tmp_path):
+@pytest.mark.parametrize("source", ["sdist", "git", "wheel"])
+def test_each_source_installs_the_whole_package(source, sources, environment):
+    def sources_in(folder):
+        return {name: text for name, text in files_under(folder).items() if "__pycache__" not in name}
+
     call(environment / "bin/pip", "install", "--quiet", "--force-reinstall", "--no-deps", sources[source])
     [package] = environment.glob("lib/*/site-packages/distclass")
-    assert (package / "py.typed").exists()
-    for module in package.rglob("*.py"):
-        os.utime(
-            module, (0, 0)
-        )  # so that the three installs, which are one source, compile once between them
+    assert sources_in(package) == sources_in(ROOT / "distclass")
+    assert "evaluate" in call(environment / "bin/distclass", "--help")
+
+
+def test_the_demo_runs(environment, tmp_path):
     shown = call(
         environment / "bin/distclass",
         "demo",

@@ -77,6 +77,7 @@ def test_a_row_that_lacks_a_view_is_answered_as_by_a_model_without_it(scans, cli
 
 
 @pytest.mark.filterwarnings("ignore::distclass.DistclassWarning")
+@pytest.mark.slow
 def test_a_dropped_view_is_as_if_it_had_never_been_measured(scans, client, tmp_path):
     options = {"label_file": scans / "sheet.csv", "extractor": Fussy(), "client": client}
     distclass.ingest(scans / "images", tmp_path / "lower", **options)
@@ -123,6 +124,7 @@ def test_a_sample_for_tuning_and_a_class_that_lacks_a_view_wholly(client, tmp_pa
     assert result["tune_rows"] == 30 and (found["label"] == found["truth"]).mean() > 0.7
 
 
+@pytest.mark.slow
 def test_objects_are_given_again_and_a_crash_costs_one_view(scans, client, tmp_path):
     write_scan(tmp_path / "new" / "a.png", 140, 140, CRASH)
     write_scan(tmp_path / "new" / "b.png", 90, 90)
@@ -163,6 +165,7 @@ def test_bad_extractors_are_refused(scans, tmp_path, extractor, message):
         distclass.ingest(scans / "images", tmp_path / "store", extractor=extractor)
 
 
+@pytest.mark.slow
 def test_a_built_in_view_equals_that_extractor_alone(scans, client, tmp_path):
     pixels = get_extractor("pixels", {"size": 2})
     for name, extractor in {"both": ["texture", pixels], "texture": "texture"}.items():
@@ -173,6 +176,7 @@ def test_a_built_in_view_equals_that_extractor_alone(scans, client, tmp_path):
     assert both.shape == (48, 274) and np.array_equal(both[:, :270], alone)
 
 
+@pytest.mark.slow
 def test_the_report_shows_what_each_view_adds(scans, client, tmp_path):
     options = {"outer_folds": 3, "repeats": 2, "client": client, **QUICK}
     result = distclass.evaluate(scans / "store", tmp_path / "both", **options)

@@ -30,6 +30,7 @@ def scans(tmp_path_factory, client):
     return folder
 
 
+@pytest.mark.slow
 def test_a_network_gets_three_members_and_names_the_nearest_cases(scans, client, tmp_path):
     members = list(distclass.load_model(scans / "model").members)
     assert members[7:] == ["dinov2.knn", "dinov2.svm", "dinov2.logistic"] and members[0] == "pixels.knn"
@@ -90,6 +91,7 @@ def retinas(tmp_path_factory, client):
     return folder
 
 
+@pytest.mark.slow
 def test_a_network_also_sees_the_region_and_keeps_the_whole_where_none_is_found(retinas):
     fundus, network = get_extractor("fundus"), get_extractor("onnx", {"model": retinas / "net.onnx"})
     network.load(network.fetch())

@@ -81,6 +81,7 @@ def test_a_view_that_failed_is_tried_again_and_the_others_are_not(job, moody):  
     assert job.published()["warning"].dropna().str.contains("'moody' failed.*no tissue").tolist() == [True]
 
 
+@pytest.mark.slow
 def test_a_changed_cell_is_scored_again_and_no_image_is_read(job):
     sheet = write_scans(job.folder, rows=16)
     reading = {"data": "images", "label_file": "sheet.csv"}

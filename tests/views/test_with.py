@@ -89,6 +89,7 @@ def test_labels_may_come_from_folders_and_numbers_may_be_categories(tmp_path):
     assert found["label"].value_counts().to_dict() == {"dark": 12, "light": 12}
 
 
+@pytest.mark.slow
 def test_prediction_takes_the_columns_from_a_sheet_without_labels(scans, sheet, client, tmp_path):
     expected = predicted(scans / "model", scans / "store", tmp_path / "a", client=client)["p_ill"]
     sheet.loc[6, "sex"] = "unknown"

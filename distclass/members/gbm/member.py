@@ -1,4 +1,4 @@
-"""The graphs of gbm: a task for the folds of each setting, and one for each shard of the final fit."""
+"""The graphs of gbm: tasks for the folds of each setting, and one for each shard of the final fit."""
 
 from collections.abc import Iterable, Sequence
 from dataclasses import replace
@@ -31,9 +31,9 @@ from distclass.store.schema import Schema
 _CHECKS = tuple(
     int(float(f"{10 ** (step / 10):.2g}")) for step in range(10, 34)
 )  # 10, 13, 16, … 2,000 rounds
-_SMOOTH_ROWS, _LEAST_GAIN = 2000, 1e-4
+_SMOOTH_ROWS, _SCOUT_ROWS, _LEAST_GAIN = 2000, 4000, 1e-4
 _MOST_TREES = 20_000  # of a default run; with over two classes, a round has a tree for each
-_MANY_ROWS, _MANY_COLUMNS = 20_000, 500
+_MANY_ROWS, _MANY_SCORES, _MANY_COLUMNS = 20_000, 200_000, 500
 _SHARD_ROWS, _SHARD_BYTES = 1_000_000, 140 * MB
 _USUAL_ROUNDS, _SECONDS_A_CELL, _SECONDS_A_TREE = 200, 3e-9, 4e-8
 _SHOWN = 20
@@ -88,7 +88,7 @@ class GBM(Member):
         grid, rounds = self._grid(data), max(self.settings.rounds or [_USUAL_ROUNDS])
         rows = data.table.rows + sample.table.rows * (sample.n_folds - 1) * len(grid)
         cells = rows * (8 + data.table.width * grid[0]["column_share"])
-        answers = 8 * sample.table.rows * data.n_classes * (len(grid) + 6)
+        answers = 8 * sample.table.rows * data.n_classes * (len(grid) + len(self._checks(data)) + 6)
         fitting = _run_bytes(data, min(data.table.rows, self._max_rows(data)))
         return Cost(
             _SECONDS_A_CELL * cells * rounds * _trees_a_round(data),
@@ -115,9 +115,10 @@ class GBM(Member):
 
     def _grid(self, data: TrainingSet) -> list[Params]:
         """Random splits smooth the steps of a model of few rows. On many they only cost rounds."""
-        is_long, is_wide = data.table.rows >= _MANY_ROWS, data.table.width >= _MANY_COLUMNS
+        is_heavy = data.table.rows * _trees_a_round(data) >= _MANY_SCORES
+        is_long, is_wide = is_heavy or data.table.rows >= _MANY_ROWS, data.table.width >= _MANY_COLUMNS
         defaults = {
-            "learning_rate": 0.1 if is_long else 0.07,
+            "learning_rate": 0.2 if is_heavy else 0.1 if is_long else 0.07,
             "leaves": 24,
             "min_leaf": 3,
             "column_share": 0.1 if is_wide else 0.5,
@@ -137,8 +138,21 @@ class GBM(Member):
     def _search(self, graph: Graph, data: TrainingSet, grid: list[Params]) -> Node:
         data.budget.require(_search_bytes(data), "The search of gbm", "lower tune_rows")
         rows = data.table.take(graph, range(data.table.rows)), data.labels, data.folds
-        limits = self._checks(data), not self.settings.rounds
-        runs = [graph.add("gbm-folds", _run_folds, *rows, _task(data), params, *limits) for params in grid]
+        checks, folds, task, runs = self._checks(data), list(range(data.n_folds)), _task(data), []
+        # Rounds end by the first fold's loss if it has many rows, and else by that of all, in one task.
+        leaders = [] if self.settings.rounds else folds[:1] if data.table.rows >= _SCOUT_ROWS else folds
+        for params in grid:
+            lead = (
+                [graph.add("gbm-fold", _run_folds, *rows, leaders, task, params, checks, True)]
+                if leaders
+                else []
+            )
+            reached = graph.add("gbm-end", _reached, *lead, checks) if lead else checks
+            others = [
+                graph.add("gbm-fold", _run_folds, *rows, [fold], task, params, reached, False)
+                for fold in folds[len(leaders) :]
+            ]
+            runs.append(graph.add("gbm-judge", _pooled, each(lead + others), *rows[1:], task, params, checks))
         return graph.add("gbm-choose", _choose, each(runs))
 
     def _max_rows(self, data: TrainingSet) -> int:
@@ -217,24 +231,27 @@ def _with_more_rounds(params: Params, factor: float, checks: list[int]) -> Param
     }
 
 
-def _best_check(
-    answers: Iterable[np.ndarray],
-    labels: np.ndarray,
-    task: Task,
-    params: Params,
-    checks: Sequence[int],
-    may_stop: bool,
-) -> Tuned:
-    """Judge a run at each check, for as long as its loss falls. On few rows, that can rise by chance."""
-    patience, grid, losses = 1 if len(labels) >= _SMOOTH_ROWS else 2, [], list[float]()
-    for rounds, found in zip(checks, answers, strict=True):
+def _while_gaining(answers: Iterable[np.ndarray], labels: np.ndarray, task: Task) -> list[np.ndarray]:
+    """Take a run's answers for as long as their loss falls. On few rows, it can rise by chance."""
+    patience, taken, losses = 1 if len(labels) >= _SMOOTH_ROWS else 2, [], []
+    for found in answers:
+        taken.append(found)
         losses.append(log_loss(labels, found, task.class_weights))
-        score = accuracy(labels, found.argmax(axis=1), task.class_weights)
-        grid.append({"params": params | {"rounds": rounds}, "cv_accuracy": score, "cv_log_loss": losses[-1]})
-        if np.argmin(losses) == len(losses) - 1:
-            best = Tuned(params | {"rounds": rounds}, score, found, grid)
-        if may_stop and min(losses[-patience:]) > min(losses[:-patience], default=np.inf) - _LEAST_GAIN:
+        if min(losses[-patience:]) > min(losses[:-patience], default=np.inf) - _LEAST_GAIN:
             break
+    return taken
+
+
+def _best_check(
+    answers: Iterable[np.ndarray], labels: np.ndarray, task: Task, params: Params, checks: Sequence[int]
+) -> Tuned:
+    grid, least = [], np.inf
+    for rounds, found in zip(checks, answers, strict=False):
+        loss = log_loss(labels, found, task.class_weights)
+        score = accuracy(labels, found.argmax(axis=1), task.class_weights)
+        grid.append({"params": params | {"rounds": rounds}, "cv_accuracy": score, "cv_log_loss": loss})
+        if loss < least:
+            best, least = Tuned(params | {"rounds": rounds}, score, found, grid), loss
     return best
 
 
@@ -242,19 +259,39 @@ def _run_folds(
     table: np.ndarray,
     labels: np.ndarray,
     folds: np.ndarray,
+    chosen: list[int],
     task: Task,
     params: Params,
     checks: list[int],
     may_stop: bool,
-) -> Tuned:
-    """The folds move together. If each stopped by its own loss, their answers would flatter the member."""
+) -> list[np.ndarray]:
+    """Give the memberships of these folds' rows, one fold after the other, for each check."""
     runs = [
-        Run(Rows([table[rest]], labels[rest]), task, params).answers([table[~rest]], checks)
-        for rest in folds != np.unique(folds)[:, None]
+        Run(Rows([table[folds != fold]], labels[folds != fold]), task, params).answers(
+            [table[folds == fold]], checks
+        )
+        for fold in chosen
     ]
+    answers, truth = map(np.vstack, zip(*runs, strict=True)), [labels[folds == fold] for fold in chosen]
+    return _while_gaining(answers, np.concatenate(truth), task) if may_stop else list(answers)
+
+
+def _reached(answers: list[np.ndarray], checks: list[int]) -> list[int]:
+    return checks[: len(answers)]
+
+
+def _pooled(
+    parts: list[list[np.ndarray]],
+    labels: np.ndarray,
+    folds: np.ndarray,
+    task: Task,
+    params: Params,
+    checks: list[int],
+) -> Tuned:
+    """All folds have run the same rounds. If each stopped by its own loss, they would flatter the member."""
     places = np.argsort(np.argsort(folds, kind="stable"))
-    answers = (np.vstack(by_fold)[places] for by_fold in zip(*runs, strict=True))
-    return _best_check(answers, labels, task, params, checks, may_stop)
+    answers = (np.vstack(by_fold)[places] for by_fold in zip(*parts, strict=True))
+    return _best_check(answers, labels, task, params, checks)
 
 
 def _choose(runs: list[Tuned]) -> Tuned:
@@ -267,8 +304,8 @@ def _run_shard(
 ) -> tuple[Tuned, np.ndarray]:
     run, tuned = Run(rows, task, params), Tuned(params)
     if held_out is not None:
-        answers = run.answers(held_out.blocks, checks)
-        tuned = _best_check(answers, held_out.labels, task, params, checks, may_stop=True)
+        answers = _while_gaining(run.answers(held_out.blocks, checks), held_out.labels, task)
+        tuned = _best_check(answers, held_out.labels, task, params, checks)
     return tuned, run.text(tuned.params["rounds"])
 
 

@@ -72,10 +72,10 @@ class SVM(ExactSVM):
             return super().train(graph, data, sample)
         rows, size = data.dense.rows, data.dense.rows // count
         note(f"svm is fitted in {count:,} clusters of about {size:,} of the {rows:,} rows (svm.max_rows).")
-        typical, searched = self._likenesses(data, count)
+        _, searched = self._likenesses(data, count)
         sizing.require_room_to_search(searched, self._grid(searched))
         data.budget.require(
-            self._memory(typical), f"An SVM on a cluster of {size:,} rows", "lower svm.max_rows"
+            5 * size * data.dense.row_bytes, f"An SVM on a cluster of {size:,} rows", "lower svm.max_rows"
         )
         setup = _Setup(
             self.settings, data.class_weights, data.spread, data.seed, replace(data.budget, threads=1)

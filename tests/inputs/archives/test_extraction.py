@@ -210,6 +210,7 @@ def test_an_archive_that_vanishes_is_no_fault_of_its_images(tmp_path, monkeypatc
         fetching.read_file(Location.of(tmp_path / "unmounted"), b"1.png")
 
 
+@pytest.mark.slow
 def test_a_model_remembers_its_extractor_classes_and_tag(tmp_path, client):
     for number in range(12):
         path = tmp_path / f"images/{number % 2}/IM{number}"
@@ -278,6 +279,7 @@ def test_real_dicom_files(tmp_path, client, shared_data):
     assert len(twins) == 3 and twins[0] == twins[1] == twins[2]
 
 
+@pytest.mark.slow
 def test_doubts_reach_the_row_and_the_preview_shows_them_with_the_labels(tmp_path, client):
     def ingest(name, pixels):
         (tmp_path / "images" / name).mkdir(parents=True)
