@@ -294,8 +294,8 @@ def headline() -> Race:
     return Race(
         "the commands `train` on 60,000 rows and `predict` on 10,000, all defaults",
         ours,
-        [Peer("one SVC", one_machine, 1)],
-        lambda ours, theirs: (ours >= 0.9, f"accuracy {ours:.2%} (target 90.0%) against {theirs:.2%}"),
+        [Peer("one SVC", one_machine, 2)],
+        lambda ours, theirs: (ours >= 0.902, f"accuracy {ours:.2%} (target 90.2%) against {theirs:.2%}"),
     )
 
 

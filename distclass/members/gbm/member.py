@@ -34,7 +34,7 @@ _CHECKS = tuple(
 _SMOOTH_ROWS, _SCOUT_ROWS, _LEAST_GAIN = 2000, 4000, 1e-4
 _MOST_TREES = 20_000  # of a default run; with over two classes, a round has a tree for each
 _MANY_ROWS, _MANY_SCORES, _MANY_COLUMNS = 20_000, 200_000, 500
-_SHARD_ROWS, _SHARD_BYTES = 1_000_000, 140 * MB
+_SHARDS = ((1_000_000, 140 * MB), (200_000, 300 * MB))  # rows and bytes. Only wide tables need large workers
 _USUAL_ROUNDS, _SECONDS_A_CELL, _SECONDS_A_TREE = 200, 3e-9, 4e-8
 _SHOWN = 20
 
@@ -118,7 +118,7 @@ class GBM(Member):
         is_heavy = data.table.rows * _trees_a_round(data) >= _MANY_SCORES
         is_long, is_wide = is_heavy or data.table.rows >= _MANY_ROWS, data.table.width >= _MANY_COLUMNS
         defaults = {
-            "learning_rate": 0.2 if is_heavy else 0.1 if is_long else 0.07,
+            "learning_rate": 0.2 if is_heavy and not is_wide else 0.1 if is_long else 0.07,
             "leaves": 24,
             "min_leaf": 3,
             "column_share": 0.1 if is_wide else 0.5,
@@ -156,7 +156,8 @@ class GBM(Member):
         return graph.add("gbm-choose", _choose, each(runs))
 
     def _max_rows(self, data: TrainingSet) -> int:
-        return self.settings.max_rows or max(1000, min(_SHARD_ROWS, _SHARD_BYTES // _bytes_a_row(data)))
+        fitting = (min(rows, room // _bytes_a_row(data)) for rows, room in _SHARDS)
+        return self.settings.max_rows or max(1000, *fitting)
 
     def _shards(self, data: TrainingSet) -> list[TrainingSet]:
         """Each class is dealt out in turn. Groups may part, as no shard is tested on another."""
