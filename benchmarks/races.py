@@ -265,12 +265,13 @@ def small_job() -> Race:
     folder = tempfile.TemporaryDirectory()
     load_digits(as_frame=True).frame[:1000].to_csv(f"{folder.name}/digits.csv", index=False)
     train = ["-m", "distclass", "train", "digits.csv", "model", "--label", "target", "--overwrite", "--quiet"]
+    train += ["--members", "knn,svm,nb,bn,c45"]
     imports = Peer(
         "imports alone",
         lambda: command("-c", "import distributed, sklearn.svm, numba, zarr", cwd=folder.name),
         1 / 3,
     )
-    title = "the command `train` on 1,000 digits"
+    title = "the command `train` with five members on 1,000 digits"
     return Race(
         title, lambda: command(*train, cwd=folder.name), [imports], lambda *_: (True, "nothing to compare")
     )

@@ -30,6 +30,7 @@ from benchmarks.parts import Check, run_parts
 from distclass.compute.clusters import local_client
 
 WIDTH, CLASSES, BLOCK = 32, 4, 250_000
+FIVE = "knn,svm,nb,bn,c45"
 
 
 def synthetic(rows: int, seed: int) -> tuple[np.ndarray, np.ndarray]:
@@ -94,7 +95,7 @@ def command(*arguments: Any) -> tuple[float, float, dict[str, Any]]:
 
 
 def many_rows(folder: Path) -> Iterator[Check]:
-    command("train", parquet_file(folder, 10_000), folder / "model")
+    command("train", parquet_file(folder, 10_000), folder / "model", "--members", FIVE)
     seconds = {}
     for rows in (2_000_000, 20_000_000):
         reading, reader_peak, _ = command("ingest", parquet_file(folder, rows), folder / "store")
@@ -221,7 +222,7 @@ def overheads(folder: Path) -> Iterator[Check]:
     rows = 2_000_000
     data = parquet_file(folder, rows)
     with cluster() as client:
-        distclass.train(parquet_file(folder, 10_000), folder / "model", client=client)
+        distclass.train(parquet_file(folder, 10_000), folder / "model", members=FIVE, client=client)
         client.run(lambda dask_worker: dask_worker.transfer_incoming_log.clear())
         with get_task_stream(client) as stream:
             distclass.predict(folder / "model", data, folder / "out", client=client)
