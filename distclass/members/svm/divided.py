@@ -16,13 +16,13 @@ from distclass.compute.matrix import InMemory, as_index, spans
 from distclass.compute.plan import MB, Budget, Cost
 from distclass.kernels.svm.clusters import Clusters
 from distclass.kernels.svm.decide import class_pairs, decision_sums, vote
-from distclass.kernels.svm.functions import Kernel, product_dtype
+from distclass.kernels.svm.functions import Kernel
 from distclass.kernels.svm.probability import couple
 from distclass.members.folds import stratified_sample
 from distclass.members.protocol import Arrays, Fitted, Params, State, TrainingSet, Tuned, Verdict
 from distclass.members.svm import sizing
-from distclass.members.svm.exact import ExactSVM
-from distclass.members.svm.grid import SVMSettings
+from distclass.members.svm.exact import ExactSVM, recipe_of
+from distclass.members.svm.grid import Path, SVMSettings
 from distclass.members.svm.neighbourhoods import ANCHORS, Rows, anchors, around, local_spread
 from distclass.messages import note, quietly
 from distclass.store.schema import Schema
@@ -45,14 +45,14 @@ class _Setup(NamedTuple):
     seed: int
     budget: Budget
 
-    def training_set(self, rows: Rows) -> tuple[np.ndarray, TrainingSet]:
-        """Give the classes that these rows have, and the rows as a set of those alone."""
+    def training_set(self, rows: Rows) -> TrainingSet:
+        """Make a set of these rows, with only the classes that they have."""
         classes, labels = np.unique_inverse(rows.labels)
         groups = np.unique_inverse(rows.groups)[1]
         folds = (groups if groups.any() else np.arange(len(groups))) % _CALIBRATION_FOLDS
         dense, levels = InMemory(rows.values), np.zeros(rows.values.shape[1], np.int64)
         truth = labels.astype(np.int32), self.class_weights[classes], None, folds.astype(np.int32)
-        return classes, TrainingSet(dense, dense, levels, self.spread, *truth, self.seed, self.budget)
+        return TrainingSet(dense, dense, levels, self.spread, *truth, self.seed, self.budget)
 
 
 class _Machine(NamedTuple):
@@ -72,7 +72,7 @@ class SVM(ExactSVM):
             return super().train(graph, data, sample)
         rows, size = data.dense.rows, data.dense.rows // count
         note(f"svm is fitted in {count:,} clusters of about {size:,} of the {rows:,} rows (svm.max_rows).")
-        _, searched = self._likenesses(data, count)
+        searched = _like_the_search(data, size)
         sizing.require_room_to_search(searched, self._grid(searched))
         data.budget.require(
             5 * size * data.dense.row_bytes, f"An SVM on a cluster of {size:,} rows", "lower svm.max_rows"
@@ -109,16 +109,17 @@ class SVM(ExactSVM):
                 for cluster in batch
             ]
         mass = float(np.bincount(data.labels) @ data.class_weights)
-        dtype = inline(_product_dtype, winner, data.dense.dtype, data.dense.width, data.spread)
+        recipe = inline(recipe_of, winner, data.dense.dtype, data.dense.width, data.spread)
         return (
             graph.add("svm-judge", _tuned, each(machines), winner, mass),
-            graph.add("svm-assemble", _state, each(machines), winner, tree, dtype),
+            graph.add("svm-assemble", _state, each(machines), winner, tree, recipe),
         )
 
     def training_cost(self, data: TrainingSet, sample: TrainingSet) -> Cost:
         if (count := self._clusters(data)) == 1:
             return super().training_cost(data, sample)
-        typical, searched = self._likenesses(data, count)
+        size = data.dense.rows // count
+        typical, searched = _likeness(data, size), _like_the_search(data, size)
         search = super().training_cost(searched, searched)
         fits = count * _CALIBRATION_FOLDS * sizing.fit_seconds(typical)
         moving = 3 * min(_CLUSTER_BYTES, data.dense.rows * (data.dense.row_bytes + 32))
@@ -158,19 +159,20 @@ class SVM(ExactSVM):
         size = max(most**2 // rows, min(_LEAST_CLUSTER_ROWS, most // 2))
         return -(-rows // max(2, min(size, _CLUSTER_BYTES // data.dense.row_bytes)))
 
-    def _likenesses(self, data: TrainingSet, count: int) -> tuple[TrainingSet, TrainingSet]:
-        """Sets of the size of a cluster and of the search, for the plan."""
-
-        def likeness(size: int) -> TrainingSet:
-            rows = stratified_sample(data.labels, None, size, data.seed)
-            return replace(data.select(rows), folds=np.arange(len(rows), dtype=np.int32) % _CALIBRATION_FOLDS)
-
-        size, room = data.dense.rows // count, _CLUSTER_BYTES // 2 // data.dense.row_bytes
-        return likeness(size), likeness(min(_SEARCH_ROWS, ANCHORS * size, room))
-
     def _memory(self, cluster: TrainingSet) -> int:
         one = ExactSVM(SVMSettings(kernel=("rbf",), C=(1,), gamma=(1,))).training_cost(cluster, cluster)
         return one.memory + _CLUSTER_BYTES // 2
+
+
+def _likeness(data: TrainingSet, size: int) -> TrainingSet:
+    """Stands in the plan for a set of rows that only the tasks will know."""
+    rows = stratified_sample(data.labels, None, size, data.seed)
+    return replace(data.select(rows), folds=np.arange(len(rows), dtype=np.int32) % _CALIBRATION_FOLDS)
+
+
+def _like_the_search(data: TrainingSet, cluster_rows: int) -> TrainingSet:
+    room = _CLUSTER_BYTES // 2 // data.dense.row_bytes
+    return _likeness(data, min(_SEARCH_ROWS, ANCHORS * cluster_rows, room))
 
 
 def _shuffled_groups(data: TrainingSet) -> np.ndarray:
@@ -187,7 +189,7 @@ def _rows(graph: Graph, data: TrainingSet, groups: np.ndarray, rows: range | np.
 def _search(near: Rows, centres: Rows, reach: int, setup: _Setup) -> Tuned:
     rows = Rows.joined([near, centres])  # which are of two classes at least
     rows = rows[np.unique(rows.numbers, return_index=True)[1]]
-    _, data = setup._replace(spread=local_spread(near, centres, reach) or setup.spread).training_set(rows)
+    data = setup._replace(spread=local_spread(near, centres, reach) or setup.spread).training_set(rows)
     graph = Graph()
     [tuned] = InThisThread().compute(graph, [ExactSVM(setup.settings).tune(graph, data)])
     return replace(tuned, memberships=None, learnt={})
@@ -225,7 +227,7 @@ def _fit_cluster(
     if len(classes) < 2:
         memberships[:, classes] = 1
     else:
-        data, graph = setup.training_set(rows)[1], Graph()
+        data, graph = setup.training_set(rows), Graph()
         grid = {key: (value,) for key, value in winner.params.items()}
         member = ExactSVM(SVMSettings(max_rows=most).model_copy(update=grid))
         with quietly():
@@ -259,10 +261,6 @@ def _fit_cluster(
     )
 
 
-def _product_dtype(winner: Tuned, dtype: np.dtype, width: int, spread: float) -> np.dtype:
-    return np.dtype(product_dtype(dtype, width, spread, [Kernel.of(winner.params)]))
-
-
 def _tuned(machines: list[_Machine], winner: Tuned, mass: float) -> Tuned:
     order = np.argsort(np.concatenate([machine.sampled for machine in machines]))
     memberships = np.vstack([machine.memberships for machine in machines])[order]
@@ -271,13 +269,13 @@ def _tuned(machines: list[_Machine], winner: Tuned, mass: float) -> Tuned:
     return replace(winner, cv_accuracy=score, memberships=memberships, grid=grid)
 
 
-def _state(machines: list[_Machine], winner: Tuned, tree: Clusters, dtype: np.dtype) -> State:
+def _state(machines: list[_Machine], winner: Tuned, tree: Clusters, recipe: tuple[Path, np.dtype]) -> State:
     order = np.argsort(np.concatenate([machine.by_row["rows"] for machine in machines]))
     arrays = {
         name: np.concatenate([each.by_row[name] for each in machines])[order] for name in machines[0].by_row
     }
     arrays |= {name: np.stack([each.by_pair[name] for each in machines]) for name in machines[0].by_pair}
-    arrays |= tree._asdict() | {"product_bytes": np.array([dtype.itemsize])}
+    arrays |= tree._asdict() | {"product_bytes": np.array([np.dtype(recipe[1]).itemsize])}
     warnings = tuple(dict.fromkeys(text for machine in machines for text in machine.warnings))
     kept = arrays.pop("rows")
     return State(winner.params | {"clusters": len(machines)}, arrays, kept, warnings)

@@ -60,7 +60,7 @@ class ExactSVM(Member):
         data = data.at_most(self.settings.max_rows, "svm.max_rows")
         dense, layout, cache = data.dense, _layout(graph, data), sizing.cache_bytes(data)
         sizing.require_room_to_fit(data)
-        recipe = graph.add("svm-recipe", _recipe, tuned, dense.dtype, dense.width, data.spread)
+        recipe = graph.add("svm-recipe", recipe_of, tuned, dense.dtype, dense.width, data.spread)
         calls = [
             inline(_fit_pair, rows, layout, pair, recipe, cache)
             for pair, rows in _pair_rows(graph, data).items()
@@ -189,7 +189,7 @@ def _rows_of_pair(dense: np.ndarray, layout: Layout, pair: tuple[int, int]) -> n
     return dense[layout.pair_rows(pair)]
 
 
-def _recipe(tuned: Tuned, dtype: np.dtype, width: int, spread: float) -> tuple[Path, np.dtype]:
+def recipe_of(tuned: Tuned, dtype: np.dtype, width: int, spread: float) -> tuple[Path, np.dtype]:
     path = Path.of(tuned.params)
     return path, product_dtype(dtype, width, spread, [path.kernel])
 
