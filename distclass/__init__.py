@@ -17,8 +17,10 @@ if TYPE_CHECKING:
     from distclass.pipeline.inspect import inspect
     from distclass.pipeline.load_model import load_model
     from distclass.pipeline.predict import predict
+    from distclass.pipeline.read import read
     from distclass.pipeline.run import run
     from distclass.pipeline.train import train
+    from distclass.pipeline.validate import validate
 
 __all__ = [
     "DistclassError",
@@ -32,8 +34,10 @@ __all__ = [
     "inspect",
     "load_model",
     "predict",
+    "read",
     "run",
     "train",
+    "validate",
 ]
 
 

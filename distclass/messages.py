@@ -67,6 +67,10 @@ def announcing(output: object) -> Iterator[None]:
         journal.published[str(output)] = True
 
 
+def counted(count: int, noun: str) -> str:
+    return f"{count:,} {noun}{'' if count == 1 else 's'}"
+
+
 def note(text: str) -> None:
     if not _quiet.get():
         log.info("%s", text)

@@ -106,6 +106,13 @@ _command(
     "Estimate how well a model of DATA does on new cases, into REPORT.",
 )
 _command(
+    "validate",
+    ["model", "data", "report"],
+    declared.ValidateOptions,
+    summaries.evaluation,
+    "Measure the stored MODEL on the labelled DATA, into REPORT.",
+)
+_command(
     "inspect",
     ["path"],
     declared.InspectOptions,
@@ -130,7 +137,8 @@ _command(
     summaries.diff,
     """Tell what changed between two sets of predictions.
 
-    OLD and NEW are each a folder of predictions, a run's folder, or a job's output (its latest run).
+    OLD and NEW are each a folder of predictions, a run's folder, or a job's output (its latest run). Two
+    evaluations of the same cases also give the differences of their metrics, with intervals.
     """,
 )
 

@@ -41,17 +41,47 @@ def model(result: Result) -> Iterator[str]:
         yield f"These scores chose the settings ({result['folds']} folds), so they run high: use `evaluate`."
     score = "cv balanced accuracy" if result["class_weight"] == "balanced" else "cv accuracy"
     yield from table([("member", "settings", score, "weight"), *rows, fused], text_columns=2)
+    if rule := result.get("decision"):
+        yield from ("", *_rule(rule))
+
+
+def _rule(rule: Result) -> Iterator[str]:
+    cuts, cases = (
+        rule["thresholds"],
+        f"{rule['cases']:,} {'groups' if rule['asked']['per_group'] else 'rows'}",
+    )
+    if "positive_from" in cuts:
+        band = (
+            f", review from {cuts['negative_below']:.4g}"
+            if cuts["negative_below"] < cuts["positive_from"]
+            else ""
+        )
+        yield f"Decision: positive from a posterior of {cuts['positive_from']:.4g}{band}"
+    if "plausible_from" in cuts:
+        floors = [f"{name} {cut:.4g}" for name, cut in cuts["plausible_from"].items()]
+        yield f"Plausible from a posterior of: {_some(floors)}"
+    rates = [
+        f"{key} {rule[key]:.1%}"
+        for key in ("sensitivity", "specificity", "review")
+        if rule.get(key) is not None
+    ]
+    rates += [f"{rule['set_size']:.2f} plausible classes"] if "set_size" in rule else []
+    yield f"On the {cases} that fitted the rule: {', '.join(rates)}"
 
 
 def predictions(result: Result) -> Iterator[str]:
     where = result.get("predictions", result.get("path"))
     yield f"Predictions in {where}: {result['rows']:,} rows, {result['failed']:,} failed, by model {result['model_id']}"
     yield f"Predicted: {_counts(result['predicted'])}"
+    if "decided" in result:
+        yield f"Decided: {_counts(result['decided'])}"
     if "accuracy" in result:
         yield f"Accuracy: {result['accuracy']:.2%} of {result['labelled']:,} labelled rows"
     if groups := result.get("per_group"):
         accuracy = f"; accuracy {groups['accuracy']:.2%}" if "accuracy" in groups else ""
         yield f"Per group ({groups['rule']}), {groups['groups']:,} groups: {_counts(groups['predicted'])}{accuracy}"
+        if "decided" in groups:
+            yield f"Decided per group: {_counts(groups['decided'])}"
 
 
 def demo(result: Result) -> Iterator[str]:
@@ -124,7 +154,7 @@ def evaluation(result: Result) -> Iterator[str]:
 
     yield f"Evaluated {result['rows']:,} rows by {wording.design(result)}, {wording.grouping(result)}"
     yield ""
-    metrics = [name for name in wording.METRICS if name in result["fused"]]
+    metrics = [name for name in wording.COMPARED if name in result["fused"]]
     entries = {**result["members"], "fused": result["fused"], "majority": result["baseline"]}
     rows = [(name, *(wording.value(key, entry[key]) for key in metrics)) for name, entry in entries.items()]
     yield from table([("", *(wording.METRICS[name].title for name in metrics)), *rows])
@@ -139,14 +169,43 @@ def evaluation(result: Result) -> Iterator[str]:
             *table([("view", f"{wording.METRICS[metric].title} alone", "It adds, in points"), *lines]),
             "",
         )
+    if "by" in result:
+        yield from (*_subgroups(result), "")
+    if parts := wording.important_parts(result)[:_MOST_LISTED]:
+        lines = [
+            (
+                name,
+                wording.change("log_loss", entry["log_loss"]),
+                wording.change("accuracy", entry["accuracy"]),
+            )
+            for _, name, entry in parts
+        ]
+        yield from (*table([("shuffled", "Log loss rises by", "Points of accuracy lost"), *lines]), "")
     yield from wording.verdict(result)
+    yield from wording.at_prevalence(result)
     if groups := result.get("per_group"):
         metric = wording.headline_metric(result)
         yield (
             f"Per group ({groups['rule']}, {groups['groups']:,} groups): {wording.METRICS[metric].title.lower()} "
-            f"{wording.estimate(groups['fused'], metric)}."
+            f"{wording.estimate(groups['fused'], metric, named=True)}."
         )
     yield f"Report: {result['report']}/report.html"
+
+
+def _subgroups(result: Result) -> Iterator[str]:
+    from distclass.report import wording
+
+    lines = [
+        (
+            column,
+            level,
+            f"{entry['rows']:,}",
+            *(wording.value(key, own[key]) for key, own in wording.leading(result, entry).items()),
+        )
+        for column, level, entry in wording.subgroups(result)
+    ]
+    titles = [wording.title(result, key) for key in wording.leading(result, result["fused"])]
+    yield from table([("", "", "Rows", *titles), *lines], text_columns=2)
 
 
 def run(result: Result) -> Iterator[str]:
@@ -162,6 +221,9 @@ def run(result: Result) -> Iterator[str]:
     yield f"Work: {result['extracted']:,} images decoded, {result['scored']:,} rows scored"
     if result["previous"]:
         yield from _changes(result)
+    if shares := result["new_shares"]:
+        estimated = _some([f"{name} {share:.1%}" for name, share in shares["estimated"].items()])
+        yield f"Estimated class shares of the {shares['rows']:,} new rows, if only those have changed: {estimated}"
     if result["drifted"]:
         yield f"Features that have drifted from the training rows: {result['drifted']:,}"
     yield f"Report: {result['report']}"
@@ -190,6 +252,24 @@ def diff(result: Result) -> Iterator[str]:
         yield f"Every change is in {result['changes']}"
     elif result["changed"] > len(result["examples"]):
         yield f"and {result['changed'] - len(result['examples']):,} more; --out FILE writes them all"
+    if paired := result["paired"]:
+        yield from ("", f"On the {paired['rows']:,} cases of both evaluations:", *_paired(paired))
+
+
+def _paired(paired: Result) -> Iterator[str]:
+    from distclass.report import wording
+
+    lines, of_rule = [], ["sensitivity", "specificity", "review", "set_size"]
+    for whose, part, keys in (
+        ("", paired, wording.COMPARED),
+        ("Rule: ", paired.get("decision", {}), of_rule),
+    ):
+        gain = part.get("new_minus_old", {})
+        for key in filter(gain.__contains__, keys):
+            sides = [wording.value(key, part[side][key]) for side in ("old", "new")]
+            change = wording.change(key, gain[key]), wording.change_span(key, gain["intervals"][key])
+            lines.append((whose + wording.METRICS[key].title, *sides, *change))
+    yield from table([("", "old", "new", "new − old", "95% interval"), *lines])
 
 
 def _job_output(result: Result) -> Iterator[str]:
@@ -207,7 +287,7 @@ def _job_output(result: Result) -> Iterator[str]:
 
 
 def _step_outcome(name: str, step: Result) -> str:
-    if name == "evaluate":
+    if name in ("evaluate", "validate"):
         return f"accuracy {step['fused']['accuracy']:.1%}, in {step['report']}"
     if name == "train":
         return f"model {step['model_id']} in {step['model']}"
@@ -221,6 +301,12 @@ def _changes(result: Result) -> Iterator[str]:
     for cause, rows in result["causes"].items():
         if rows:
             yield f"  {rows:,} changed {_CAUSES[cause]}"
+    if result["changed_decisions"] is not None:
+        moves = [
+            f"{_label(each['from'])} to {_label(each['to'])} ({each['rows']:,})"
+            for each in result["decision_transitions"]
+        ]
+        yield f"Changed decisions: {result['changed_decisions']:,}{': ' if moves else ''}{_some(moves)}"
 
 
 def _label(label: Any) -> str:

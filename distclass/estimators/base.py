@@ -2,12 +2,13 @@
 
 from abc import ABC, abstractmethod
 from dataclasses import dataclass, replace
-from functools import partial
+from functools import cached_property, partial
 from operator import attrgetter
 from typing import Any, ClassVar, Self
 
 import dask.array as da
 import numpy as np
+import pyarrow as pa
 from sklearn.base import BaseEstimator, ClassifierMixin
 from sklearn.utils import Tags
 from sklearn.utils.validation import check_is_fitted, validate_data
@@ -22,14 +23,15 @@ from distclass.estimators.inputs import (
     BlockCheck,
     as_numbers,
     as_rows,
-    encode_groups,
     encode_labels,
+    read_groups,
     with_known_chunks,
 )
 from distclass.kernels.dense import LARGEST_SCALED, LARGEST_VALUE
 from distclass.members.folds import units_per_class
 from distclass.members.protocol import Fitted, Member, State, TrainingSet
 from distclass.messages import warn
+from distclass.model.cases import group_codes
 from distclass.model.preprocess import working_dtype
 from distclass.scoring.arrays import Encoder, Output, Scorer, answer_lazily, answer_now
 
@@ -42,7 +44,7 @@ class Training:
     is_lazy: bool
     classes: np.ndarray
     labels: np.ndarray
-    groups: np.ndarray | None
+    group_names: pa.Array | None
     runner: Runner
 
     def __post_init__(self) -> None:
@@ -51,6 +53,10 @@ class Training:
                 raise InputError(
                     f"Found inconsistent numbers of samples: X has {self.table.rows:,} and {name} has {len(values):,}."
                 )
+
+    @cached_property
+    def groups(self) -> np.ndarray | None:
+        return None if self.group_names is None else group_codes(self.group_names)
 
     @property
     def reader(self) -> Runner:
@@ -135,7 +141,7 @@ class Classifier(ClassifierMixin, BaseEstimator, ABC):
         self._dtype = working_dtype(values.dtype)
         source: Matrix = Lazy(values) if is_lazy else InMemory(values)
         table = Mapped(source, "check", self._block_check(self._dtype), source.width, self._dtype)
-        self._fit(Training(table, is_lazy, classes, labels, encode_groups(groups), active_runner()))
+        self._fit(Training(table, is_lazy, classes, labels, read_groups(groups), active_runner()))
         self.classes_ = classes
         return self
 

@@ -13,7 +13,7 @@ from sklearn.utils.validation import check_is_fitted
 from distclass.compute.in_memory import InThisThread
 from distclass.errors import InputError
 from distclass.estimators.base import Classifier, Training
-from distclass.estimators.inputs import BySchema, encode_groups, read_frame, weights_of_classes
+from distclass.estimators.inputs import BySchema, read_frame, read_groups, weights_of_classes
 from distclass.inputs.tables.reading import Table
 from distclass.inputs.tables.role_types import role_values
 from distclass.model.cases import MAX_CLASSES, Cases
@@ -121,7 +121,7 @@ class CombinedBayesClassifier(Classifier):
         weights = weights_of_classes(self.class_weight, training.classes, training.labels)
         grouped_by = table.schema.group if training.groups is None else table.schema.group or "groups"
         if training.groups is None:
-            training = replace(training, groups=encode_groups(table.groups))
+            training = replace(training, group_names=read_groups(table.groups))
         cases = _cases(training, table, grouped_by)
         training.review_folds(recipe.folds)
         model = fit_model(training.runner, cases, recipe).trimmed()
@@ -171,6 +171,7 @@ def _cases(training: Training, table: Table, grouped_by: str | None) -> Cases:
         ids,
         rows,
         grouped_by=grouped_by,
+        group_names=training.group_names,
     )
 
 

@@ -10,6 +10,7 @@ from typing import Any
 import dask.array as da
 import numpy as np
 import pandas as pd
+import pyarrow as pa
 from sklearn.utils import check_array, compute_class_weight
 from sklearn.utils.multiclass import check_classification_targets
 
@@ -19,7 +20,6 @@ from distclass.inputs.tables.columns import MAX_CATEGORIES, header_names, read_o
 from distclass.inputs.tables.reading import Table, read_table
 from distclass.inputs.tables.role_types import role_values
 from distclass.model.alignment import Alignment
-from distclass.model.cases import group_codes
 from distclass.store.schema import Schema
 
 
@@ -98,8 +98,8 @@ def encode_labels(y: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
     return classes, labels.astype(np.int32)
 
 
-def encode_groups(groups: Any) -> np.ndarray | None:
-    return None if groups is None else group_codes(role_values(computed(groups), "group"))
+def read_groups(groups: Any) -> pa.Array | None:
+    return None if groups is None else role_values(computed(groups), "group")
 
 
 def weights_of_classes(class_weight: Any, classes: np.ndarray, labels: np.ndarray) -> np.ndarray:

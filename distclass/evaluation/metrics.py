@@ -1,66 +1,26 @@
 """Measure labelled predictions: once with scikit-learn, and for thousands of bootstrap resamples at once.
 
-A resample draws groups with replacement, so it is a weight for each group. Every metric is made of weighted
-counts, and those are one sparse product for a whole batch of resamples.
+Every metric is made of weighted counts, and those are one sparse product for a whole batch of resamples.
 NaN stands for a metric that the cases do not define.
 """
 
 import warnings
-from collections.abc import Iterator
-from dataclasses import dataclass
 
 import numpy as np
 from scipy.sparse import csr_array
 from sklearn import metrics
 
-from distclass.compute.matrix import spans
-from distclass.model.decision import Decision
+from distclass.evaluation.bootstrap import Measures, counter
+from distclass.evaluation.labelled import Answer, LabelledPredictions
 
-FUSED, BASELINE = "fused", "baseline"
-
-# Scalars, and for `recall` one value a class. The bootstrap gives the same, with one more axis in front.
-Measures = dict[str, np.ndarray]
 KAPPA_WEIGHTS = {"weighted_kappa": "quadratic", "linear_kappa": "linear"}
-
-_RESAMPLES, _FEWEST_RESAMPLES = 2000, 200
-_WORK = 4 * 10**8  # resamples × rows × classes, beyond which fewer are drawn
-_BATCH_CELLS = 2**22
 _POWERS = {"linear": 1, "quadratic": 2}
 _LEAST_POSTERIOR = np.finfo(np.float64).eps  # where scikit-learn's log loss clips
 
 
-@dataclass(frozen=True, eq=False)
-class Answer:
-    """What one classifier answered in one repeat."""
-
-    labels: np.ndarray
-    posteriors: np.ndarray
-
-    @classmethod
-    def decided(cls, decision: Decision, posteriors: np.ndarray) -> "Answer":
-        return cls(decision.decide(posteriors), posteriors)
-
-
-@dataclass(frozen=True, eq=False)
-class LabelledPredictions:
-    """The true class of each tested case, and every classifier's answers. Labels are positions among `names`."""
-
-    names: list[str]  # the classes, then any labels of a test set that are no class
-    n_classes: int
-    positive: int | None
-    ordinal: bool
-    rows: np.ndarray  # where each case is in the tables of predictions
-    truth: np.ndarray
-    units: np.ndarray  # what the bootstrap draws, numbered from 0 without gaps: groups, else rows
-    answers: dict[str, list[Answer]]  # for the fusion, each member and the baseline: one a repeat
-
-    @property
-    def n_units(self) -> int:
-        return int(self.units.max()) + 1
-
-
 def measure(labelled: LabelledPredictions, answer: Answer) -> Measures:
     truth, labels = labelled.truth, answer.labels
+    ranked = {at: _ranked(truth == at, answer.posteriors[:, at]) for at in ranked_classes(labelled)}
     with warnings.catch_warnings():
         warnings.simplefilter("ignore")  # of classes that a test set lacks, which show as NaN
         recall = _recall(truth, labels, len(labelled.names))
@@ -68,19 +28,20 @@ def measure(labelled: LabelledPredictions, answer: Answer) -> Measures:
             "accuracy": metrics.accuracy_score(truth, labels),
             "balanced_accuracy": metrics.balanced_accuracy_score(truth, labels),
             "kappa": metrics.cohen_kappa_score(truth, labels),
-            "auc": _auc(labelled, answer.posteriors),
+            **_of_rankings(labelled, ranked, 1),
             "log_loss": _log_loss(labelled, answer.posteriors),
+            "brier": np.mean(_squared_errors(labelled, answer.posteriors)[truth < labelled.n_classes]),
             "recall": recall,
         }
         if labelled.positive is not None:
-            found["specificity"], found["sensitivity"] = _recall(
-                truth == labelled.positive, labels == labelled.positive, 2
-            )
+            is_case, is_called = truth == labelled.positive, labels == labelled.positive
+            found["specificity"], found["sensitivity"] = _recall(is_case, is_called, 2)
+            found["npv"], found["ppv"] = _recall(is_called, is_case, 2)
         if labelled.ordinal:
             found |= {
                 name: _weighted_kappa(labelled, labels, weights) for name, weights in KAPPA_WEIGHTS.items()
             }
-    return {name: np.asarray(value, np.float64) for name, value in found.items()}
+    return {name: np.asarray(value, np.float64).squeeze() for name, value in found.items()}
 
 
 def confusion(labelled: LabelledPredictions, answer: Answer) -> np.ndarray:
@@ -93,7 +54,7 @@ def confusion(labelled: LabelledPredictions, answer: Answer) -> np.ndarray:
 def ranked_classes(labelled: LabelledPredictions) -> list[int]:
     """List the classes whose curves against the rest make up the AUC. Two classes have one curve between them."""
     if len(labelled.names) == 2:
-        return [1] if len(np.unique(labelled.truth)) == 2 else []
+        return [labelled.focus or 0] if len(np.unique(labelled.truth)) == 2 else []
     counts = np.bincount(labelled.truth, minlength=labelled.n_classes)
     return [label for label in range(labelled.n_classes) if 0 < counts[label] < len(labelled.truth)]
 
@@ -104,15 +65,36 @@ def _recall(truth: np.ndarray, labels: np.ndarray, count: int) -> np.ndarray:
     )
 
 
-def _auc(labelled: LabelledPredictions, posteriors: np.ndarray) -> float:
-    """Count the pairs that are ranked rightly, a tie as half. scikit-learn's checks of each class take far longer."""
-    areas = []
-    for label in ranked_classes(labelled):
-        scores, is_hit = posteriors[:, label], labelled.truth == label
-        hits, others = scores[is_hit], np.sort(scores[~is_hit])
-        beaten = np.searchsorted(others, hits, "left") + np.searchsorted(others, hits, "right")
-        areas.append(beaten.mean() / (2 * len(others)))
-    return float(np.mean(areas)) if areas else np.nan
+def _ranked(is_hit: np.ndarray, scores: np.ndarray) -> np.ndarray:
+    """Give the AUC and the average precision. scikit-learn's checks of each class take far longer."""
+    hits, others = np.sort(scores[is_hit]), np.sort(scores[~is_hit])
+    below = np.searchsorted(others, hits, "left")
+    found = len(hits) - np.searchsorted(hits, hits, "left")
+    area = np.mean(below + np.searchsorted(others, hits, "right")) / (2 * len(others))
+    return np.array([[area], [np.mean(found / (found + len(others) - below))]])
+
+
+def _of_rankings(labelled: LabelledPredictions, ranked: dict[int, np.ndarray], count: int) -> Measures:
+    """Combine the classes' AUC and average precision, each 2 × `count` resamples."""
+    mean = _mean_of_defined(np.reshape(list(ranked.values()), (len(ranked), 2, count)))
+    own = mean if labelled.focus is None else ranked.get(labelled.focus, np.full((2, count), np.nan))
+    is_one_of_many = labelled.positive is not None and len(labelled.names) > 2
+    return {
+        "auc": mean[0],
+        **({"positive_auc": own[0]} if is_one_of_many else {}),
+        "average_precision": own[1],
+    }
+
+
+def _squared_errors(labelled: LabelledPredictions, posteriors: np.ndarray) -> np.ndarray:
+    """Give each row's share of the Brier score: summed over the classes, and of two classes counted once."""
+    errors = np.square(posteriors - (labelled.truth[:, None] == np.arange(labelled.n_classes))).sum(axis=1)
+    return np.asarray(errors / 2 if labelled.n_classes == 2 else errors)
+
+
+def losses(truth: np.ndarray, posteriors: np.ndarray) -> np.ndarray:
+    """Give each row's log loss."""
+    return np.asarray(-np.log(np.maximum(posteriors[np.arange(len(truth)), truth], _LEAST_POSTERIOR)))
 
 
 def _log_loss(labelled: LabelledPredictions, posteriors: np.ndarray) -> float:
@@ -133,31 +115,6 @@ def _weighted_kappa(labelled: LabelledPredictions, labels: np.ndarray, weights: 
     )
 
 
-def resample_count(labelled: LabelledPredictions) -> int:
-    affordable = _WORK // (len(labelled.truth) * labelled.n_classes) // 100 * 100
-    return max(_FEWEST_RESAMPLES, min(_RESAMPLES, affordable))
-
-
-def resampled(labelled: LabelledPredictions, answer: Answer, seed: int) -> Measures:
-    """Measure each resample. A seed gives every answer the same ones, so that their differences are paired."""
-    weighted = WeightedMeasure(labelled, answer)
-    batches = [weighted(weights) for weights in _draws(labelled, seed)]
-    return {name: np.concatenate([batch[name] for batch in batches]) for name in batches[0]}
-
-
-def interval(values: np.ndarray) -> list[float] | None:
-    """Find the central 95% of the resamples that define the metric, if most do."""
-    defined = values[np.isfinite(values)]
-    return np.percentile(defined, [2.5, 97.5]).tolist() if 2 * len(defined) > len(values) else None
-
-
-def _draws(labelled: LabelledPredictions, seed: int) -> Iterator[np.ndarray]:
-    random, units = np.random.default_rng(seed), labelled.n_units
-    for batch in spans(resample_count(labelled), _BATCH_CELLS // len(labelled.truth)):
-        drawn = [np.bincount(random.integers(units, size=units), minlength=units) for _ in batch]
-        yield np.ascontiguousarray(np.transpose(drawn), np.float64)
-
-
 class WeightedMeasure:
     """Computes what `measure` does, for each column of a matrix of weights, groups × resamples."""
 
@@ -165,39 +122,45 @@ class WeightedMeasure:
         self._labelled = labelled
         truth, labels, count = labelled.truth, answer.labels, len(labelled.names)
         known = truth < labelled.n_classes
-        of_truth = answer.posteriors[np.arange(len(truth)), np.where(known, truth, 0)]
         self._counters = {
             "true": self._counter(truth, count),
             "said": self._counter(labels, count),
             "right": self._counter(truth, count, truth == labels),
-            "loss": self._counter(truth, count, -np.log(np.maximum(of_truth, _LEAST_POSTERIOR)) * known),
+            "loss": self._counter(truth, count, losses(truth * known, answer.posteriors) * known),
+            "brier": self._counter(truth, count, _squared_errors(labelled, answer.posteriors) * known),
         }
         if labelled.ordinal:
             self._counters["said of known"] = self._counter(labels, labelled.n_classes, known)
             self._counters["off by"] = self._counter(np.abs(truth - labels) * known, labelled.n_classes)
-        self._rankings = [
-            self._ranking(truth == at, answer.posteriors[:, at]) for at in ranked_classes(labelled)
-        ]
+        self._rankings = {
+            at: self._ranking(truth == at, answer.posteriors[:, at]) for at in ranked_classes(labelled)
+        }
 
     def __call__(self, weights: np.ndarray) -> Measures:
         labelled = self._labelled
-        counts = {name: counter @ weights for name, counter in self._counters.items()}
+        counts = {name: each @ weights for name, each in self._counters.items()}
         true, said, right = counts["true"], counts["said"], counts["right"]
         total = true.sum(axis=0)
         with np.errstate(divide="ignore", invalid="ignore"):
             accuracy, chance = right.sum(axis=0) / total, (true * said).sum(axis=0) / total**2
-            areas = [_area(hits @ weights, others @ weights) for hits, others in self._rankings]
+            ranked = {
+                at: _areas(hits @ weights, rest @ weights) for at, (hits, rest) in self._rankings.items()
+            }
+            known = true[: labelled.n_classes].sum(axis=0)
             found = {
                 "accuracy": accuracy,
                 "balanced_accuracy": _mean_of_defined(right / true, least=2),
                 "kappa": (accuracy - chance) / (1 - chance),
-                "auc": _mean_of_defined(np.reshape(areas, (len(areas), len(total)))),
-                "log_loss": counts["loss"].sum(axis=0) / true[: labelled.n_classes].sum(axis=0),
+                **_of_rankings(labelled, ranked, len(total)),
+                "log_loss": counts["loss"].sum(axis=0) / known,
+                "brier": counts["brier"].sum(axis=0) / known,
                 "recall": (right / true).T,
             }
             if (at := labelled.positive) is not None:
                 found["sensitivity"] = right[at] / true[at]
                 found["specificity"] = 1 - (said[at] - right[at]) / (total - true[at])
+                found["ppv"] = right[at] / said[at]
+                found["npv"] = 1 - (true[at] - right[at]) / (total - said[at])
             if labelled.ordinal:
                 found |= {
                     name: _kappa_of_counts(counts, _POWERS[kind]) for name, kind in KAPPA_WEIGHTS.items()
@@ -205,11 +168,7 @@ class WeightedMeasure:
         return found
 
     def _counter(self, bins: np.ndarray, count: int, amounts: np.ndarray | None = None) -> csr_array:
-        """Sum how much the rows of each group add to each bin, as bins × groups."""
-        amounts = np.ones(len(bins)) if amounts is None else amounts.astype(np.float64)
-        counter = csr_array((amounts, (bins, self._labelled.units)), shape=(count, self._labelled.n_units))
-        counter.eliminate_zeros()
-        return counter
+        return counter(self._labelled.units, bins, count, amounts)
 
     def _ranking(self, hits: np.ndarray, scores: np.ndarray) -> tuple[csr_array, csr_array]:
         """Count the hits at each of their scores, and the others below, at and between those scores."""
@@ -219,16 +178,18 @@ class WeightedMeasure:
         return self._counter(at_step, len(steps), hits), self._counter(places, 2 * len(steps) + 1, ~hits)
 
 
-def _area(hits: np.ndarray, others: np.ndarray) -> np.ndarray:
-    """Compute the share of pairs of a hit and another that are ranked rightly. A tie counts half."""
-    up_to = np.cumsum(others, axis=0)
-    beaten = up_to[1::2] - others[1::2] / 2
-    return np.asarray((hits * beaten).sum(axis=0) / (hits.sum(axis=0) * up_to[-1]))
+def _areas(hits: np.ndarray, others: np.ndarray) -> np.ndarray:
+    """Compute what `_ranked` does. Of the pairs of a hit and another, a tie counts half."""
+    up_to, total = np.cumsum(others, axis=0), hits.sum(axis=0)
+    below, found = up_to[:-1:2], total - np.cumsum(hits, axis=0) + hits
+    area = (hits * (below + others[1::2] / 2)).sum(axis=0) / up_to[-1]
+    precision = (hits * found / np.maximum(found + up_to[-1] - below, 1)).sum(axis=0)
+    return np.array([area, np.where(up_to[-1] > 0, precision, np.nan)]) / total
 
 
 def _mean_of_defined(values: np.ndarray, least: int = 1) -> np.ndarray:
     defined = np.isfinite(values).sum(axis=0)
-    return np.where(defined >= least, np.nansum(values, axis=0) / defined, np.nan)
+    return np.where(defined >= least, np.nansum(values, axis=0) / np.maximum(defined, 1), np.nan)
 
 
 def _kappa_of_counts(counts: dict[str, np.ndarray], power: int) -> np.ndarray:

@@ -5,119 +5,82 @@ from collections import Counter, defaultdict
 from collections.abc import Sequence
 from dataclasses import dataclass
 from itertools import chain
-from typing import Any
 
 import numpy as np
 
 from distclass.evaluation import metrics
-from distclass.evaluation.metrics import BASELINE, FUSED, LabelledPredictions, Measures
+from distclass.evaluation.bootstrap import Estimates, Resamples
+from distclass.evaluation.calibration import calibration_line
+from distclass.evaluation.labelled import BASELINE, FUSED, LabelledPredictions
 from distclass.members.protocol import Params
 from distclass.messages import progress
 from distclass.model.fused import MemberRecord
+from distclass.model.rules import as_plain
 from distclass.store.formats import Json
 
-Values = dict[str, float | None]
-Intervals = dict[str, list[float] | None]
 
-
-@dataclass(frozen=True)
-class Estimates:
-    """The metrics of one classifier, or the differences between two, with their 95% intervals."""
-
-    values: Values  # by metric
-    intervals: Intervals
-    recall: Values  # by class
-    recall_intervals: Intervals
-    by_repeat: list[Values]  # empty unless there are several
-
-    @classmethod
-    def of(
-        cls, labelled: LabelledPredictions, point: Measures, draws: Measures, repeats: Sequence[Measures] = ()
-    ) -> "Estimates":
-        def interval(values: np.ndarray) -> list[float] | None:
-            return metrics.interval(values) if labelled.n_units > 1 else None
-
-        values = _scalars(point)
-        return cls(
-            values,
-            {name: interval(draws[name]) for name in values},
-            dict(zip(labelled.names, map(_number, point["recall"]), strict=True)),
-            dict(zip(labelled.names, map(interval, draws["recall"].T), strict=True)),
-            [_scalars(each) for each in repeats] if len(repeats) > 1 else [],
-        )
-
-    def bound_extreme_rates(self, labelled: LabelledPredictions) -> None:
-        """Give a rate of 0 or 1 its exact interval.
-
-        Every resample of 18 hits out of 18 is perfect too, but 18 cases do not prove a rate of 100%.
-        """
-
-        def bound(rates: Values, intervals: Intervals, key: str, cases: np.ndarray) -> None:
-            if rates.get(key) in (0, 1):
-                lowest = 0.025 ** (1 / len(np.unique(labelled.units[cases])))  # Clopper and Pearson's
-                intervals[key] = [lowest, 1.0] if rates[key] else [0.0, 1 - lowest]
-
-        bound(self.values, self.intervals, "accuracy", labelled.truth >= 0)
-        bound(self.values, self.intervals, "sensitivity", labelled.truth == labelled.positive)
-        bound(self.values, self.intervals, "specificity", labelled.truth != labelled.positive)
-        for label, name in enumerate(labelled.names):
-            bound(self.recall, self.recall_intervals, name, labelled.truth == label)
-
-    def to_json(self) -> Json:
-        intervals = {**self.intervals, "recall": self.recall_intervals}
-        repeats = {"by_repeat": self.by_repeat} if self.by_repeat else {}
-        return {**self.values, "recall": self.recall, "intervals": intervals, **repeats}
+def estimate(labelled: LabelledPredictions, name: str, resamples: Resamples) -> Estimates:
+    """Measure one classifier."""
+    answers, truth = labelled.answers[name], labelled.truth
+    of_rates = {"accuracy": truth >= 0, "recall": truth[:, None] == np.arange(len(labelled.names))}
+    if labelled.positive is not None:
+        is_case, is_called = truth == labelled.positive, answers[0].labels == labelled.positive
+        of_rates |= {"sensitivity": is_case, "specificity": ~is_case, "ppv": is_called, "npv": ~is_called}
+    return Estimates.of(
+        labelled.names,
+        [metrics.measure(labelled, answer) for answer in answers],
+        [resamples.measure(metrics.WeightedMeasure(labelled, answer)) for answer in answers],
+        {} if name == BASELINE else {key: resamples.units_among(rows) for key, rows in of_rates.items()},
+    )
 
 
 @dataclass(frozen=True)
 class Scorecard:
-    """How the fusion, each member and the baseline did. Outer folds are pooled, and repeats averaged."""
+    """How each classifier did. Outer folds are pooled, and repeats averaged."""
 
-    classes: dict[str, int]  # how many cases each has
-    resamples: int
+    labelled: LabelledPredictions
+    resamples: Resamples
     estimates: dict[str, Estimates]  # by classifier
-    fused_minus: dict[str, Estimates]  # for all but the fusion
-    confusion: list[list[float]]  # of the fusion
-    baseline_label: str
 
     @classmethod
-    def of(cls, labelled: LabelledPredictions, seed: int, description: str) -> "Scorecard":
-        points, draws, estimates = {}, {}, {}
+    def of(
+        cls, labelled: LabelledPredictions, seed: int | Sequence[int], description: str | None = None
+    ) -> "Scorecard":
+        resamples, estimates = Resamples(labelled, seed), {}
         with progress(description, len(labelled.answers)) as advance:
-            for name, answers in labelled.answers.items():
-                repeats = [metrics.measure(labelled, answer) for answer in answers]
-                points[name] = _averaged(repeats)
-                draws[name] = _averaged([metrics.resampled(labelled, answer, seed) for answer in answers])
-                estimates[name] = Estimates.of(labelled, points[name], draws[name], repeats)
-                if name != BASELINE:
-                    estimates[name].bound_extreme_rates(labelled)
+            for name in labelled.answers:
+                estimates[name] = estimate(labelled, name, resamples)
                 advance(1)
-        gains = {
-            name: Estimates.of(labelled, _fused_minus(points, name), _fused_minus(draws, name))
-            for name in estimates
+        return cls(labelled, resamples, estimates)
+
+    def fused(self) -> Json:
+        """Describe the fusion, with what is measured of it alone."""
+        labelled, found = self.labelled, self.estimates[FUSED].to_json()
+        for name, (value, interval) in calibration_line(labelled).items():
+            found[name], found["intervals"][name] = value, interval
+        matrices = [metrics.confusion(labelled, answer) for answer in labelled.answers[FUSED]]
+        return found | {
+            "confusion": (matrices[0] if len(matrices) == 1 else np.mean(matrices, axis=0)).tolist()
+        }
+
+    def others(self) -> Json:
+        """Describe each other classifier, and the fusion's paired lead over it."""
+        return {
+            name: own.to_json() | {"fused_minus": (self.estimates[FUSED] - own).to_json()}
+            for name, own in self.estimates.items()
             if name != FUSED
         }
-        counts = np.bincount(labelled.truth, minlength=len(labelled.names))
-        matrices = [metrics.confusion(labelled, answer) for answer in labelled.answers[FUSED]]
-        return cls(
-            dict(zip(labelled.names, counts.tolist(), strict=True)),
-            metrics.resample_count(labelled),
-            estimates,
-            gains,
-            (matrices[0] if len(matrices) == 1 else np.mean(matrices, axis=0)).tolist(),
-            labelled.names[labelled.answers[BASELINE][0].labels[0]],
-        )
 
     def to_json(self) -> Json:
-        others = {
-            name: self.estimates[name].to_json() | {"fused_minus": gain.to_json()}
-            for name, gain in self.fused_minus.items()
-        }
+        labelled, others = self.labelled, self.others()
         return {
-            "classes": self.classes,
-            "resamples": self.resamples,
-            FUSED: self.estimates[FUSED].to_json() | {"confusion": self.confusion},
-            BASELINE: {"label": self.baseline_label, **others.pop(BASELINE)},
+            "classes": labelled.counts,
+            "resamples": self.resamples.count,
+            FUSED: self.fused(),
+            BASELINE: {
+                "label": labelled.names[labelled.answers[BASELINE][0].labels[0]],
+                **others.pop(BASELINE),
+            },
             "members": others,
         }
 
@@ -156,25 +119,9 @@ def _mean_grid(grids: list[list[Json]]) -> list[tuple[Params, float | None]]:
     for entry in chain.from_iterable(grids):
         tries[json.dumps(entry["params"])].append(_score(entry))
     shapes = Counter(tuple(json.dumps(entry["params"]) for entry in grid) for grid in grids)
-    return [(json.loads(params), _number(np.mean(tries[params]))) for params in shapes.most_common(1)[0][0]]
+    return [(json.loads(params), as_plain(np.mean(tries[params]))) for params in shapes.most_common(1)[0][0]]
 
 
 def _score(entry: Json) -> float:
     usable = entry["cv_accuracy"] is not None and entry.get("converged", True)
     return float(entry["cv_accuracy"]) if usable else np.nan
-
-
-def _scalars(measures: Measures) -> Values:
-    return {name: _number(value) for name, value in measures.items() if name != "recall"}
-
-
-def _averaged(repeats: list[Measures]) -> Measures:
-    return {name: np.mean([each[name] for each in repeats], axis=0) for name in repeats[0]}
-
-
-def _fused_minus(measures: dict[str, Measures], other: str) -> Measures:
-    return {name: value - measures[other][name] for name, value in measures[FUSED].items()}
-
-
-def _number(value: Any) -> float | None:
-    return float(value) if np.isfinite(value) else None

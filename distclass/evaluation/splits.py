@@ -5,9 +5,8 @@ Whatever cannot be done honestly is refused here. One patient on both sides of a
 
 import re
 from collections import Counter
-from collections.abc import Callable, Iterator
+from collections.abc import Callable, Iterator, Sequence
 from dataclasses import dataclass
-from decimal import Decimal
 
 import numpy as np
 import pyarrow as pa
@@ -15,9 +14,10 @@ import pyarrow as pa
 from distclass.errors import InputError, quoted
 from distclass.inputs.tables import guards
 from distclass.members.folds import assign_folds, check_folds, units_per_class
-from distclass.messages import note
+from distclass.messages import note, warn
 from distclass.model.cases import Cases
 from distclass.store.feature_store import Dataset
+from distclass.store.hashes import by_value
 from distclass.store.schema import Feature
 
 DEFAULT_FOLDS = 10
@@ -30,7 +30,6 @@ _CODE = re.compile(r"[^\d\s]+ ?\d+|[^\d\s]\w*[-_]\d+")  # P017, patient 17, D1-0
 _SIDE = re.compile(r"(?i)(?<![a-z])(?:left|right|[lr]|o[ds]|[lr]?(?:cc|mlo))(?![a-z])")
 _EXTENSION = re.compile(r"\.[A-Za-z]\w{1,3}$")
 _LAST_PART = re.compile(r"[-_/. ][^-_/. ]*$")
-_NUMBER = re.compile(r"[+-]?[0-9]+(?:\.[0-9]*)?")
 _FEWEST_PATIENTS, _MOST_ROWS_A_PATIENT = 10, 20
 _IDS_LOOKED_AT = 20_000
 
@@ -43,16 +42,22 @@ class Split:
     folds: np.ndarray | None  # of every case in this repeat; None where a separate set is the test
 
     def training(self, cases: Cases) -> Cases:
-        return cases if self.folds is None else cases.select(np.flatnonzero(self.folds != self.fold))
+        """Leave out the fold, and all other rows of its groups: a patient may have been to two sites."""
+        if self.folds is None:
+            return cases
+        units = _units(cases)
+        return cases.select(np.flatnonzero(~np.isin(units, units[self.folds == self.fold])))
 
-    def test_rows(self, cases: Cases, dataset_rows: int) -> np.ndarray:
-        """List the rows of the tested data set that this split holds out, ascending."""
-        return np.arange(dataset_rows) if self.folds is None else cases.rows[self.folds == self.fold]
+    def tested(self, rows: np.ndarray) -> np.ndarray:
+        """Pick, of all the rows that are tested, those that this split holds out."""
+        return rows if self.folds is None else rows[self.folds == self.fold]
 
 
 @dataclass(frozen=True)
 class Design:
-    method: str  # cross-validation, leave-one-group-out, leave-one-out or test set
+    method: (
+        str  # cross-validation, leave-one-group-out, leave-one-out, leave-one-site-out, test set, validation
+    )
     outer_folds: int | None
     repeats: int
     splits: list[Split]
@@ -73,9 +78,36 @@ def cross_validation(cases: Cases, asked: int | None, repeats: int, seed: int) -
     return Design(method if one_out else "cross-validation", count, repeats, splits)
 
 
-def separate_test(repeats: int, seed: int) -> Design:
+def by_site(
+    cases: Cases, column: str, sites: np.ndarray, names: Sequence[str], repeats: int, seed: int
+) -> Design:
+    """Hold out each site in turn. `sites` has each case's, as a position among `names`."""
+    if len(names) < 2:
+        raise InputError(
+            f"--hold-out {column!r} has only the value {names[0]!r}, so nothing is left to learn from."
+        )
+    seeds = enumerate(_seeds(seed, repeats))
+    splits = [Split(repeat, site, each, sites) for repeat, each in seeds for site in range(len(names))]
+    for split, name in zip(splits, names, strict=False):
+        rest = split.training(cases)
+        if (
+            lacking := np.flatnonzero(units_per_class(rest.labels, rest.groups, len(cases.classes)) < 2)
+        ).size:
+            raise InputError(
+                f"Without the {column} {name!r}, too little of class {quoted(cases.classes[at] for at in lacking)} "
+                "is left to learn it. Merge that class with another, or hold out by another column."
+            )
+    if shared := np.count_nonzero(units_per_class(_units(cases), sites, len(sites)) > 1):
+        warn(
+            f"{shared:,} of the groups have rows under several values of {column!r}. "
+            "No model that is tested on such a group learns from any of its rows."
+        )
+    return Design("leave-one-site-out", len(names), repeats, splits)
+
+
+def separate_test(repeats: int, seed: int, method: str = "test set") -> Design:
     splits = [Split(repeat, 0, each, None) for repeat, each in enumerate(_seeds(seed, repeats))]
-    return Design("test set", None, repeats, splits)
+    return Design(method, None, repeats, splits)
 
 
 def _seeds(seed: int, repeats: int) -> list[int]:
@@ -155,12 +187,14 @@ def check_test_set(data: Dataset, cases: Cases, test: Dataset) -> list[str]:
 
 def rows_without_group(data: Dataset, cases: Cases, tested: Dataset) -> int:
     """Count the labelled rows of grouped data, on either side, that have no group."""
-    ours, theirs = data.column("group"), None if tested is data else tested.column("group")
+    ours = data.column("group")
     rows = 0 if ours is None else ours.take(cases.rows).null_count
-    labels = None if theirs is None else tested.column("label")
-    if theirs is not None and labels is not None:
-        rows += theirs.filter(labels.is_valid()).null_count
-    return int(rows)
+    return int(rows) + (0 if tested is data else labelled_without_group(tested))
+
+
+def labelled_without_group(dataset: Dataset) -> int:
+    groups, labels = dataset.column("group"), dataset.column("label")
+    return 0 if groups is None or labels is None else int(groups.filter(labels.is_valid()).null_count)
 
 
 def _check_groups(data: Dataset, cases: Cases, test: Dataset) -> list[str]:
@@ -191,14 +225,9 @@ def _shared_cases(data: Dataset, cases: Cases, test: Dataset) -> list[str]:
 
 
 def _in_both(ours: pa.Array, theirs: pa.Array) -> list[str]:
-    """One file may hold as the number 7 what the other holds as the text 007."""
     left, right = (set(side.drop_null().unique().cast(pa.string()).to_pylist()) for side in (ours, theirs))
-    known = set(map(_by_value, left))
-    return sorted(text for text in right if _by_value(text) in known)
-
-
-def _by_value(text: str) -> Decimal | str:
-    return Decimal(text) if _NUMBER.fullmatch(text) else text
+    known = set(map(by_value, left))
+    return sorted(text for text in right if by_value(text) in known)
 
 
 def _patient_columns(cases: Cases) -> Iterator[str]:

@@ -1,9 +1,9 @@
-"""Run all of `train` on the training side of each split, then `predict` on its test side, several at once."""
+"""Get a model for each split, as `train` would, and `predict` its test side with it; several at once."""
 
 import threading
 from collections.abc import Callable, Sequence
 from concurrent.futures import CancelledError, ThreadPoolExecutor, as_completed, wait
-from dataclasses import dataclass, replace
+from dataclasses import dataclass
 from functools import partial
 from typing import Any, TypeVar
 
@@ -13,17 +13,16 @@ import pyarrow as pa
 from distclass.compute.graph import Graph, Node
 from distclass.compute.plan import Budget
 from distclass.compute.runner import Runner
-from distclass.evaluation.splits import Design, Split
+from distclass.evaluation.importance import Shuffling
+from distclass.evaluation.splits import Split
+from distclass.evaluation.study import Study
 from distclass.inputs.reader import stored_reader
 from distclass.messages import gathering, progress, quietly, warn
-from distclass.model.cases import Cases
-from distclass.model.fitting import fit_model
 from distclass.model.fused import Model, TrainingRecord
-from distclass.model.recipe import Recipe
+from distclass.model.group_rule import GroupRule
 from distclass.model.views import Views, view_of
 from distclass.scoring.loop import Scoring
-from distclass.scoring.per_group import posteriors_of, with_columns
-from distclass.store.feature_store import Dataset
+from distclass.scoring.per_group import posteriors_of, with_columns, with_verdicts
 
 _MOST_AT_ONCE = 16
 # A fit keeps this much on the cluster: the rows as read, as scaled, and what members make of them.
@@ -37,9 +36,8 @@ _SECONDS_TO_WITHDRAW = 2  # for the threads to take their tasks off the cluster,
 class Trials:
     tables: list[pa.Table]  # for each repeat: the predictions in input order, with memberships
     trainings: list[TrainingRecord]  # for each split: what `train` would have reported
-    by_views: dict[
-        Views, list[np.ndarray]
-    ]  # with several views: the posteriors of some together, as `tables`
+    by_views: dict[Views, list[np.ndarray]]  # of several views: the posteriors of some together, as `tables`
+    shuffled: np.ndarray | None  # as `Shuffling.losses` gives them, over all splits of the mean repeat
 
 
 @dataclass(frozen=True)
@@ -48,40 +46,44 @@ class _Trial:
     table: pa.Table
     training: TrainingRecord
     by_views: dict[Views, np.ndarray]
+    shuffled: Any
 
 
-def run_trials(runner: Runner, design: Design, cases: Cases, tested: Dataset, recipe: Recipe) -> Trials:
-    splits, work = design.splits, partial(_trial, cases=cases, tested=tested, recipe=recipe)
-    if len(splits) == 1:
+def run_trials(runner: Runner, study: Study, shuffling: Shuffling | None) -> Trials:
+    design, work = study.design, partial(_trial, study=study, shuffling=shuffling)
+    if len(splits := design.splits) == 1:
         trials = [work(runner, splits[0])]
     else:
         description = f"Training and testing {len(splits):,} models"
-        trials = side_by_side(runner, work, splits, _at_once(cases, runner.budget), description)
+        trials = side_by_side(runner, work, splits, _at_once(study, runner.budget), description)
     size = len(splits) // design.repeats
     repeats = [_in_input_order(trials[start : start + size]) for start in range(0, len(trials), size)]
-    by_views = {views: [each[views] for _, each in repeats] for views in trials[0].by_views}
-    return Trials([table for table, _ in repeats], [trial.training for trial in trials], by_views)
+    return Trials(
+        [table for table, _ in repeats],
+        [trial.training for trial in trials],
+        {views: [each[views] for _, each in repeats] for views in trials[0].by_views},
+        shuffling.together([trial.shuffled for trial in trials]) / design.repeats if shuffling else None,
+    )
 
 
-def _at_once(cases: Cases, budget: Budget) -> int:
+def _at_once(study: Study, budget: Budget) -> int:
     """Count enough fits to keep every thread busy while one waits for the client, as far as memory goes."""
-    room = budget.threads * budget.task_memory // (cases.matrix.rows * cases.matrix.width * _BYTES_A_CELL)
+    cells = int(study.learnt.counts.sum()) * len(study.learnt.schema.features)
+    room = budget.threads * budget.task_memory // (cells * _BYTES_A_CELL)
     return max(1, min(_MOST_AT_ONCE, budget.threads + 1, room))
 
 
-def _trial(runner: Runner, split: Split, cases: Cases, tested: Dataset, recipe: Recipe) -> _Trial:
-    model = fit_model(runner, split.training(cases), replace(recipe, seed=split.seed))
-    scoring, rows = (
-        Scoring.of(model, stored_reader(tested), memberships=True),
-        split.test_rows(cases, tested.rows),
-    )
-
-    table, tally = scoring.collect(runner, recipe.general.chunk_rows, rows)
+def _trial(runner: Runner, split: Split, study: Study, shuffling: Shuffling | None) -> _Trial:
+    model, rows = study.model_of(runner, split), split.tested(study.rows)
+    scoring = Scoring.of(model, stored_reader(study.tested), memberships=True)
+    table, tally = scoring.collect(runner, study.settings[""].chunk_rows, rows)
     if split.folds is None:  # a test set is new data, with all that can be wrong with that
         tally.warn()
     place = {"fold": split.fold, "repeat": split.repeat}
-    columns = {name: np.full(len(rows), value, np.int32) for name, value in place.items()}
-    return _Trial(rows, with_columns(table, columns), model.training, _by_views(model, table))
+    table = with_columns(table, {name: np.full(len(rows), value, np.int32) for name, value in place.items()})
+    table = with_verdicts(table, GroupRule(study.per_group, model.decision) if study.per_group else None)
+    shuffled = shuffling and shuffling.losses(runner, scoring, study.tested, rows)
+    return _Trial(rows, table, model.training, _by_views(model, table), shuffled)
 
 
 def _by_views(model: Model, table: pa.Table) -> dict[Views, np.ndarray]:

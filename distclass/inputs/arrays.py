@@ -164,6 +164,7 @@ class _InPlaceSource(_MatrixSource):
             if not (matches := in_view or names.matching(glob)):
                 warn(f"--drop {glob!r} matches no column of {self.name!r}.")
             dropped.update(matches)
+        dropped.update(filter(None, [names.first([self.options["held_out"]])]))
         if dropped and all(each.name in dropped for each in features):
             raise InputError(f"--drop leaves no feature of {self.name!r}.")
         model, measured = self.options["model_schema"], described_views(whole.extractor).keys()
@@ -185,7 +186,8 @@ class _InPlaceSource(_MatrixSource):
     @cached_property
     def dataset(self) -> Dataset:
         self.workspace.enter_context(self.watching())
-        if self.schema != self._with_roles[0].schema or self.options["where"] or self._clinical.features:
+        is_viewed = self.options["where"] or self.options["keep"] or self._clinical.features
+        if is_viewed or self.schema != self._with_roles[0].schema:
             return self.write_store(self.workspace.scratch())
         return replace(self._in_place, kept=None)
 

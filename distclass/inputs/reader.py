@@ -95,6 +95,7 @@ class Reader:
     seconds_per_row: float = 0.0  # to decode a row of a section; 0 if reading can start anywhere
     most_rows: int = 2**62  # in a block, where reading takes long
     doing: str | None = None  # what progress shows then
+    images: str | None = None  # as in `Dataset`
 
     @property
     def rows(self) -> int:
@@ -255,6 +256,7 @@ def stored_reader(
         edges=np.array([0, dataset.rows]),
         places=[dataset.X.location],
         read=partial(_read_stored, dataset, more),
+        images=dataset.images,
     )
 
 

@@ -174,7 +174,10 @@ class Source(ABC):
     def _given(self, *names: str) -> dict[str, str]:
         """Spell those of these options that were given, by name."""
         options: Any = self.options
-        return {name: given_as(name, options[name]) for name in names if options[name]}
+        given = {name: given_as(name, options[name]) for name in names if options[name]}
+        if "keep" in given:
+            given["keep"] = given["keep"].replace("--keep", options["keep_flag"], 1)
+        return given
 
     def _given_roles(self, rows: int) -> Roles:
         """Check the labels and groups that came as y= and groups=."""

@@ -92,7 +92,8 @@ def view_of(
     added = [WITH + feature.name for feature in clinical.features if feature.name in wanted]
     wanted -= {feature.name for feature in clinical.features}
     conditions = resolved(parse_where(options["where"]), names)
-    keep = list(dict.fromkeys(names.require(name, "--keep, here or at ingest") for name in options["keep"]))
+    use = f"{options['keep_flag']}; store it with `ingest --keep`, or give --label-file"
+    keep = list(dict.fromkeys(names.require(name, use) for name in options["keep"]))
     if not keep and dataset.kept and options["model_schema"] is None:  # a copy of a store has all of it
         keep = dataset.kept.names
     used = [*keep, *(one.column for one in conditions)]

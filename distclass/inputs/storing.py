@@ -74,7 +74,7 @@ def _declare(store: Location, reader: Reader, chunk_rows: int) -> Dataset:
         for name, column in empty.columns.items()
     }
     kept = KeptColumns.create(store, list(empty.kept), chunk_rows) if empty.kept else None
-    return Dataset(reader.name, X, reader.schema, dict(columns), kept)
+    return Dataset(reader.name, X, reader.schema, dict(columns), kept, reader.images)
 
 
 @dataclass(frozen=True)

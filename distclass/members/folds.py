@@ -112,10 +112,15 @@ def stratified_sample(labels: np.ndarray, groups: np.ndarray | None, size: int, 
     return np.sort(np.concatenate(picked))
 
 
-def holdout(labels: np.ndarray, groups: np.ndarray | None, tune_rows: int, seed: int) -> np.ndarray:
-    """The rows of a tenth of the groups, ascending. None where the folds of a sample would judge as well."""
+def holdout(
+    labels: np.ndarray, groups: np.ndarray | None, tune_rows: int, seed: int, for_rule: int = 0
+) -> np.ndarray:
+    """The rows of a tenth of the groups, ascending. None where the folds of a sample would judge as well.
+
+    A decision rule needs the final members' answers sooner, and `for_rule` groups of each class: up to a third of it.
+    """
     rows, counts, none = len(labels), np.bincount(labels), np.empty(0, np.int64)
-    if rows < max(_HOLDOUT_FROM_ROWS, _HOLDOUT_FROM_SAMPLES * tune_rows):
+    if rows < (2 * tune_rows if for_rule else max(_HOLDOUT_FROM_ROWS, _HOLDOUT_FROM_SAMPLES * tune_rows)):
         return none
     strata = labels
     if groups is not None:  # a group is drawn with the rarest class in it
@@ -125,6 +130,7 @@ def holdout(labels: np.ndarray, groups: np.ndarray | None, tune_rows: int, seed:
     for stratum in range(len(counts)):
         units = np.flatnonzero(strata == stratum)
         quota = min(len(units) // 10, max(_LEAST_SAMPLED_UNITS, len(units) * _MOST_HELD_OUT // rows))
+        quota = max(quota, min(for_rule, len(units) // 3))
         drawn[random.choice(units, quota, replace=False)] = True
     held = np.flatnonzero(drawn if groups is None else drawn[groups])
     seen = units_per_class(labels[held], None if groups is None else groups[held], len(counts))

@@ -34,6 +34,8 @@ class Cases:
     grouped_by: str | None = None
     ordinal: bool = False
     positive: Any | None = None
+    group_names: pa.Array | None = None  # what the codes stand for, case by case
+    images: str | None = None  # as in `Dataset`
 
     @classmethod
     def of(
@@ -44,18 +46,20 @@ class Cases:
         found = _sorted_classes(dataset, labels)
         order = found if classes is None else _in_given_order(found, classes)
         codes = pc.index_in(labels, pa.array(order, labels.type)).to_numpy()
-        groups = dataset.column("group")
+        groups = dataset.columns["group"].read().take(rows) if "group" in dataset.columns else None
         return cls(
             Stored(dataset.X).select(rows),
             dataset.schema,
             tuple(order),
             codes,
-            None if groups is None else group_codes(groups.take(rows)),
+            None if groups is None else group_codes(groups),
             to_numpy(dataset.columns["id"].read().take(rows)),
             rows,
             grouped_by=dataset.grouped_by,
             ordinal=classes is not None,
             positive=None if positive is None else find_class(positive, order, "--positive"),
+            group_names=groups,
+            images=dataset.images,
         )
 
     def select(self, rows: np.ndarray) -> "Cases":
@@ -65,6 +69,7 @@ class Cases:
             "groups": groups,
             "ids": self.ids[rows],
             "rows": self.rows[rows],
+            "group_names": None if self.group_names is None else self.group_names.take(rows),
         }
         return replace(self, matrix=self.matrix.select(rows), **parts)
 

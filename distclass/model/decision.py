@@ -7,6 +7,7 @@ import numpy as np
 import pyarrow as pa
 
 from distclass.kernels.dense import along_rows
+from distclass.model.rules import Rule, as_plain
 
 
 @dataclass(frozen=True)
@@ -14,10 +15,21 @@ class Decision:
     classes: tuple[Any, ...]
     ordinal: bool = False  # the classes were given in an order that means something
     positive: int | None = None  # a position among the classes
+    rule: Rule | None = None  # it adds columns, and leaves `label` alone
 
     @classmethod
-    def of(cls, classes: tuple[Any, ...], ordinal: bool, positive: Any | None) -> "Decision":
-        return cls(classes, ordinal, None if positive is None else classes.index(positive))
+    def of(
+        cls, classes: tuple[Any, ...], ordinal: bool, positive: Any | None, rule: Rule | None = None
+    ) -> "Decision":
+        return cls(classes, ordinal, None if positive is None else classes.index(positive), rule)
+
+    @property
+    def call_names(self) -> list[str]:
+        """Spell a rule's calls as the column `decision` does."""
+        assert self.positive is not None
+        found = str(self.classes[self.positive])
+        other = str(self.classes[1 - self.positive]) if len(self.classes) == 2 else f"not {found}"
+        return [other, found, "review"]
 
     def decide(self, posteriors: np.ndarray) -> np.ndarray:
         """Choose each row's class, as its position: the likeliest, and the first of equals."""
@@ -25,13 +37,20 @@ class Decision:
 
     def columns(self, posteriors: np.ndarray, prefix: str = "") -> dict[str, pa.Array]:
         """Make the columns of predictions that state the decision. A row of NaN has none, and is null."""
-        absent = np.isnan(posteriors[:, 0])
+        absent, classes = np.isnan(posteriors[:, 0]), pa.array(self.classes)
         mask = absent if absent.any() else None
-        return {
-            f"{prefix}label": pa.array(self.classes).take(pa.array(self.decide(posteriors), mask=mask)),
+        columns = {
+            f"{prefix}label": classes.take(pa.array(self.decide(posteriors), mask=mask)),
             f"{prefix}confidence": pa.array(along_rows(np.maximum, posteriors)[:, 0], mask=mask),
             **self.per_class(posteriors, prefix, mask),
         }
+        if self.rule and (calls := self.rule.calls(posteriors, self.positive)) is not None:
+            columns[f"{prefix}decision"] = pa.array(self.call_names).take(pa.array(calls, mask=mask))
+        if self.rule and (sets := self.rule.plausible(posteriors)) is not None:
+            offsets = pa.array(np.r_[0, np.cumsum(sets.sum(axis=1))], pa.int32())
+            listed = classes.take(np.nonzero(sets)[1])
+            columns[f"{prefix}plausible"] = pa.ListArray.from_arrays(offsets, listed, mask=pa.array(absent))
+        return columns
 
     def per_class(
         self, values: np.ndarray, prefix: str, mask: np.ndarray | None = None
@@ -39,3 +58,11 @@ class Decision:
         return {
             f"{prefix}p_{name}": pa.array(values[:, at], mask=mask) for at, name in enumerate(self.classes)
         }
+
+    def describe_rule(self) -> dict[str, Any]:
+        """Give what was asked of the rule, and its thresholds, for a verb's result."""
+        assert self.rule is not None
+        found = {key: value for key, value in self.rule.to_json().items() if value is not None}
+        if floors := self.rule.plausible_from:
+            found["plausible_from"] = as_plain(floors, self.classes)
+        return {"asked": found.pop("goal"), "thresholds": found}

@@ -15,6 +15,8 @@ from distclass.members.foreign import Foreign
 from distclass.members.protocol import Fitted
 from distclass.model.fused import Model, TrainingRecord
 from distclass.model.preprocess import Preprocessor
+from distclass.model.rules import Rule
+from distclass.model.seen import Seen
 from distclass.model.views import Fusions, kind_of, member_name, subsets, view_of
 from distclass.store.arrays import default_chunk_rows
 from distclass.store.cache import cache
@@ -47,7 +49,10 @@ def save_model(model: Model, folder: Location, runner: Runner) -> str:
         "positive": model.positive,
         "members": [{"name": name, "params": fitted.params} for name, fitted in model.members.items()],
     }
-    return writer.finish(definition, model.training.to_json())
+    if model.rule:  # or a model without one would get another id than it had in release 0.1.0
+        definition["rule"] = model.rule.to_json()
+    seen = None if model.seen is None else (model.seen.arrays(), model.seen.by_chance)
+    return writer.finish(definition, model.training.to_json(), seen)
 
 
 def refuse_to_store(members: Iterable[str]) -> None:
@@ -116,6 +121,8 @@ def _assembled(files: ModelFiles) -> Model:
         fusions=Fusions(list(members), fusions),
         case_ids=cases.read().get("id"),
         training=TrainingRecord.from_json(files.training),
+        rule=Rule.from_json(definition["rule"]) if "rule" in definition else None,
+        seen=None if files.by_chance is None else Seen(schema, files.arrays("seen"), files.by_chance),
         model_id=files.model_id,
         read_case_ids=cases,
     )

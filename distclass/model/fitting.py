@@ -1,8 +1,8 @@
 """Training: preprocess, tune and fit every member in one graph, then fit the fusion on their held-out answers."""
 
 from collections.abc import Mapping
-from dataclasses import dataclass, replace
-from functools import cache
+from dataclasses import dataclass, field, replace
+from functools import cache, reduce
 from importlib.metadata import version
 from typing import Any
 
@@ -23,7 +23,10 @@ from distclass.model.fusing import Fuser
 from distclass.model.preprocess import Preprocessor, as_table, suitable_scale, survey, working_dtype
 from distclass.model.recipe import Recipe
 from distclass.model.roles import Roles, ViewRows
+from distclass.model.rule_fitting import fit_rule
+from distclass.model.seen import Seen, hashes_of
 from distclass.model.views import Fusions, is_present, kind_of, view_of
+from distclass.store.schema import Schema
 
 
 @dataclass(frozen=True)
@@ -34,6 +37,9 @@ class Prepared:
     preprocessor: Preprocessor
     scale: str
     present: np.ndarray  # the cases that have the view
+    hashes: np.ndarray = field(
+        default_factory=lambda: np.empty(0, np.uint64)
+    )  # of each case; a plan has none
 
 
 @dataclass(frozen=True)
@@ -59,7 +65,7 @@ def fit_model(runner: Runner, cases: Cases, recipe: Recipe) -> Model:
     _announce(work.roles, len(cases.labels))
     names, held_out, graph = list(work.members), work.roles.held_out, work.graph
     # The fusion is part of the one graph, unless it has to wait for what only the fitted members can tell.
-    waits = bool(len(held_out) or recipe.lean)
+    waits = bool(len(held_out) or recipe.lean or recipe.goal)
     fits, refits, answers, fused = _compute(
         runner,
         graph,
@@ -91,6 +97,11 @@ def fit_model(runner: Runner, cases: Cases, recipe: Recipe) -> Model:
             "If finding it matters more than accuracy does, use --set class_weight=balanced."
         )
     fusions = Fusions(kept, {views: fit.fusion for views, fit in fused.items()})
+    rule, reached = None, None
+    if recipe.goal:
+        present = {name: view.present[work.roles.judged] for name, view in prepared.items() if name}
+        judged = cases.select(work.roles.judged)
+        rule, reached = fit_rule(recipe.goal, judged, fusions.posteriors(answers, present))
     weights = dict(zip(kept, whole.fusion.weights.tolist(), strict=True))
     record = TrainingRecord(
         rows=len(cases.labels),
@@ -113,6 +124,8 @@ def fit_model(runner: Runner, cases: Cases, recipe: Recipe) -> Model:
         versions=_library_versions(),
         held_out_rows=len(held_out),
         left_out=[name for name in names if name not in kept],
+        decision=reached,
+        images=cases.images,
     )
     knn = nearest_member(cases.schema, names)
     known = None if knn is None else work.refits[knn][0] if knn in refits else work.views[view_of(knn)]
@@ -127,6 +140,8 @@ def fit_model(runner: Runner, cases: Cases, recipe: Recipe) -> Model:
         fusions=fusions,
         case_ids=None if known is None else cases.ids[known.rows],
         training=record,
+        rule=rule,
+        seen=Seen.of(cases, reduce(np.add, (view.hashes for view in prepared.values()))),
     )
 
 
@@ -183,16 +198,17 @@ def cases_by_view(cases: Cases) -> dict[str, Cases]:
 
 
 def _prepare(runner: Runner, cases: Cases, recipe: Recipe) -> dict[str, Prepared]:
-    """Fit the preprocessing of each view, and find the rows that lack one."""
+    """Fit the preprocessing of each view, find the rows that lack one, and hash them."""
     graph, views, nodes = Graph(), cases_by_view(cases), []
-    for name, own in views.items():
+    for own in views.values():
         table = as_table(own.matrix)
-        blocks = logical_blocks(table.rows, table.width) if name else ()
-        marks = [graph.add("present", is_present, table.take(graph, rows)) for rows in blocks]
+        schema, blocks = graph.constant("columns", own.schema), logical_blocks(table.rows, table.width)
+        marks = [graph.add("marks", _marks, table.take(graph, rows), schema) for rows in blocks]
         nodes.append(each([survey(graph, table, np.array(own.schema.levels, np.int64)), each(marks)]))
     prepared = {}
     for (name, own), (found, marks) in zip(views.items(), runner.compute(graph, nodes), strict=True):
-        present = np.concatenate(marks) if name else np.ones(own.matrix.rows, bool)
+        present, hashes = map(np.concatenate, zip(*marks, strict=True))
+        present |= not name  # a row of a lone view counts even if it is empty
         if not present.any():
             raise InputError(
                 f"No training row has a value in the view {name!r}. Leave it out of --extractor or --with."
@@ -200,9 +216,13 @@ def _prepare(runner: Runner, cases: Cases, recipe: Recipe) -> dict[str, Prepared
         levels, asked = np.array(own.schema.levels, np.int64), recipe.general.scale
         scale = suitable_scale(found, levels) if asked == "auto" else asked
         prepared[name] = Prepared(
-            own, Preprocessor.fit(found, int(present.sum()), own.schema, scale), scale, present
+            own, Preprocessor.fit(found, int(present.sum()), own.schema, scale), scale, present, hashes
         )
     return prepared
+
+
+def _marks(table: np.ndarray, schema: Schema) -> tuple[np.ndarray, np.ndarray]:
+    return is_present(table), hashes_of(table, schema)
 
 
 def training_graph(
@@ -213,9 +233,8 @@ def training_graph(
     widest = max(wholes.values(), key=lambda data: data.dense.row_bytes)
     roles = Roles.of(cases, recipe, widest.dense.row_bytes, len(members))
     views = {name: roles.in_view(wholes[name], view.present) for name, view in prepared.items()}
-    judged, mass = widest.select(roles.sampled), cases.counts * widest.class_weights
+    judged, mass = widest.select(roles.judged), cases.counts * widest.class_weights
     if len(roles.held_out):  # a rare class has more than its share of them
-        judged = widest.select(roles.held_out)
         weights = mass / np.bincount(judged.labels) * len(judged.labels) / len(cases.labels)
         judged = replace(judged, class_weights=weights)
     fuser = Fuser(judged, mass / mass.sum(), recipe.fusion, cases.decision)

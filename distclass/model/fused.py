@@ -12,6 +12,8 @@ from distclass.compute.plan import Budget
 from distclass.members.protocol import Arrays, Fitted, Params, Verdict
 from distclass.model.decision import Decision
 from distclass.model.preprocess import Preprocessor
+from distclass.model.rules import Rule
+from distclass.model.seen import Seen
 from distclass.model.views import Fusions, is_present, kind_of, view_of
 from distclass.store.location import Location
 from distclass.store.schema import Schema, View
@@ -56,6 +58,8 @@ class TrainingRecord:
     versions: dict[str, str]  # of the libraries
     held_out_rows: int = 0  # if any, every `cv_accuracy` is on these
     left_out: list[str] = field(default_factory=list)  # the members that `lean` dropped
+    decision: dict[str, Any] | None = None  # the rule, and its rates on the cases that fitted it
+    images: str | None = None  # where the training images were
 
     @classmethod
     def from_json(cls, stored: dict[str, Any]) -> "TrainingRecord":
@@ -64,7 +68,9 @@ class TrainingRecord:
         )
 
     def to_json(self) -> dict[str, Any]:
-        return asdict(self)
+        return {
+            key: value for key, value in asdict(self).items() if value or key not in ("decision", "images")
+        }
 
 
 @dataclass(frozen=True, eq=False)
@@ -79,13 +85,15 @@ class Model:
     fusions: Fusions
     case_ids: np.ndarray | None  # of the training rows, where `nearest_member` can point to them
     training: TrainingRecord
+    rule: Rule | None = None
+    seen: Seen | None = None  # release 0.1.0 stored none
     model_id: str | None = None  # once it is stored
     read_case_ids: Callable[[], Arrays] | None = None  # for a stored model: lets tasks read them by path
     location: Location | None = None
 
     @property
     def decision(self) -> Decision:
-        return Decision.of(self.classes, self.ordinal, self.positive)
+        return Decision.of(self.classes, self.ordinal, self.positive, self.rule)
 
     @cached_property
     def views(self) -> list[View]:

@@ -11,6 +11,7 @@ from distclass.members import MEMBERS
 from distclass.members.foreign import Foreign
 from distclass.members.protocol import Member
 from distclass.messages import warn
+from distclass.model.rules import DecisionSettings, Goal
 from distclass.model.views import kind_of, member_name, view_of
 from distclass.options.declared import Reading, Training
 from distclass.options.parsing import parse, pick
@@ -19,7 +20,8 @@ from distclass.store.schema import Schema
 
 FUSIONS = ("learned", "bayes")
 _FOR_NETWORKS = ("knn", "svm", "logistic")  # the others are slow on so many columns, and add nothing
-SECTIONS: dict[str, type[Section]] = {"": General} | {name: kind.Settings for name, kind in MEMBERS.items()}
+SECTIONS: dict[str, type[Section]] = {"": General, "decision": DecisionSettings}
+SECTIONS |= {name: kind.Settings for name, kind in MEMBERS.items()}
 
 
 @dataclass(frozen=True)
@@ -31,6 +33,7 @@ class Recipe:
     lean: bool
     folds: int
     seed: int
+    goal: Goal | None
 
     @classmethod
     def of(cls, options: Training, settings: Settings) -> "Recipe":
@@ -49,7 +52,8 @@ class Recipe:
         if (rule := options["fusion"]) not in FUSIONS:
             raise InputError(f"There is no fusion rule {rule!r}. {suggestion(rule, FUSIONS)}")
         asked = None if given is None else names
-        return cls(asked, foreign, settings, rule, options["lean"], options["folds"], options["seed"])
+        goal = Goal.of(options, settings["decision"])
+        return cls(asked, foreign, settings, rule, options["lean"], options["folds"], options["seed"], goal)
 
     @property
     def general(self) -> General:

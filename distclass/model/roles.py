@@ -16,6 +16,7 @@ _TUNE_PAIR_ROWS = 5_000  # of the two largest classes together, whose Gram matri
 _SEARCH_PAIR_ROWS = 3_000  # for a sample that only chooses settings, and fits no fusion
 _TUNE_BYTES = 96 * MB
 _LEAST_TUNE_ROWS = 500
+_RULE_UNITS = 200  # of each class: a rate of 90% is then known to about 2 points
 
 
 @dataclass(frozen=True)
@@ -41,8 +42,9 @@ class Roles:
             return recipe.general.tune_rows or _default_tune_rows(cases.counts, row_bytes, pair_rows)
 
         held_out = np.empty(0, np.int64)
-        if members > 1:
-            held_out = holdout(cases.labels, cases.groups, size(_TUNE_PAIR_ROWS), recipe.seed)
+        for_rule = max(_RULE_UNITS, recipe.goal.most_units) if recipe.goal else 0
+        if members > 1 or for_rule:
+            held_out = holdout(cases.labels, cases.groups, size(_TUNE_PAIR_ROWS), recipe.seed, for_rule)
         wanted = size(_SEARCH_PAIR_ROWS if len(held_out) else _TUNE_PAIR_ROWS)
         rest = np.delete(np.arange(len(cases.labels)), held_out)
         rows = rest[stratified_sample(*_truth(cases, rest), wanted, recipe.seed)]
@@ -52,6 +54,11 @@ class Roles:
                 "All training rows are in one group, so none can be held out to choose settings."
             )
         return cls(rows, folds, held_out)
+
+    @property
+    def judged(self) -> np.ndarray:
+        """The rows whose answers, from members that did not learn them, fit the fusion and the decision rule."""
+        return self.held_out if len(self.held_out) else self.sampled
 
     def in_view(self, data: TrainingSet, present: np.ndarray, holds_out: bool = True) -> ViewRows:
         """Leave out the rows that lack the view, unless their class would then be too rare to fold."""

@@ -4,10 +4,11 @@ import hashlib
 import os
 import tempfile
 from collections import Counter
-from collections.abc import Collection, Iterator, Sequence
+from collections.abc import Collection, Iterable, Iterator, Sequence
 from contextlib import contextmanager
 from dataclasses import dataclass, replace
 from functools import partial
+from itertools import chain
 
 import numpy as np
 import pyarrow as pa
@@ -17,10 +18,12 @@ from distclass.compute.workspace import Workspace
 from distclass.errors import InputError
 from distclass.inputs.archives.archive import FEW_FILES
 from distclass.messages import warn
-from distclass.nightly.comparison import COMPARED, Comparison, Side
+from distclass.nightly.comparison import Comparison, Side, compared_columns
 from distclass.nightly.output import JobOutput, Latest
 from distclass.nightly.record import CHANGES, PREDICTIONS, Changes, Record
+from distclass.nightly.shares import Sample, sample_size
 from distclass.nightly.snapshot import Earlier, Part
+from distclass.scoring.per_group import with_columns
 from distclass.store.faults import retried
 from distclass.store.formats import Json
 from distclass.store.location import Location
@@ -66,6 +69,9 @@ class Compared:
     changes: Changes
     failed_new: int
     files: dict[str, Json]  # the checksums of the run's tables
+    new_rows: list[
+        Sample
+    ]  # of the added and replaced rows that have a prediction: one from each range of ids
 
 
 @dataclass(frozen=True)
@@ -92,9 +98,10 @@ def compare(
 
     def side(predictions: Predictions, without: Collection[int | None], as_text: bool) -> _SortedSide:
         numbers = [number for number in range(predictions.parts) if number not in without]
-        read = partial(_sorted_part, predictions, scratch, as_text)
+        names = ["id", *compared_columns(predictions)]
+        read = partial(_sorted_part, predictions, names, scratch, as_text)
         pieces = list(workspace.each("sort-part", read, numbers, here=here))
-        none = Piece.write(scratch, _compared(predictions.schema().empty_table(), 0, as_text))
+        none = Piece.write(scratch, _compared(predictions.schema().empty_table().select(names), 0, as_text))
         return _SortedSide(Sorted("id", [none, *pieces]), predictions.model_id)
 
     old, as_text = None, False
@@ -106,44 +113,50 @@ def compare(
         previous, same, as_text = None, {}, False
     new = side(stored, same, as_text)
     old = old or replace(new, rows=Sorted("id", new.rows.pieces[:1]))
-    ranges, function = key_ranges(old.rows, new.rows), partial(_compare, old, new, scratch)
-    pieces, counts, failed = zip(*workspace.each("compare", function, ranges, "Comparing", here), strict=True)
+    ranges = key_ranges(old.rows, new.rows)
+    function = partial(_compare, old, new, scratch, sample_size(stored, len(ranges)))
+    pieces, counts, failed, samples = zip(
+        *workspace.each("compare", function, ranges, "Comparing", here), strict=True
+    )
     write = partial(_write, run / CHANGES, work)
     [checksum] = workspace.each("write-changes", write, [Sorted("place", pieces)], here=here)
     files = {f"{PREDICTIONS}/{part_name(number)}": part.checksum for number, part in enumerate(parts)}
     changes = _total(counts, unchanged=sum(rows[number] for number in same))
-    return Compared(previous, changes, sum(failed), files | {CHANGES: checksum})
+    return Compared(previous, changes, sum(failed), files | {CHANGES: checksum}, list(samples))
 
 
-def _sorted_part(stored: Predictions, scratch: Location, as_text: bool, number: int) -> Piece:
-    table = read_part(stored.location, number, stored.parts, ["id", *COMPARED])
+def _sorted_part(
+    stored: Predictions, names: list[str], scratch: Location, as_text: bool, number: int
+) -> Piece:
+    table = read_part(stored.location, number, stored.parts, names)
     return Piece.write(scratch, _compared(table, number, as_text), "id")
 
 
 def _compared(table: pa.Table, number: int, as_text: bool) -> pa.Table:
     ids = table["id"].cast(pa.string()) if as_text else table["id"]
     places = (number << _PART_BITS) + np.arange(len(table))
-    return pa.table({"id": ids, **{name: table[name] for name in COMPARED}, "place": places})
+    return with_columns(table, {"id": ids, "place": places})
 
 
 def _compare(
-    old: _SortedSide, new: _SortedSide, scratch: Location, keys: KeyRange
-) -> tuple[Piece, Changes, int]:
+    old: _SortedSide, new: _SortedSide, scratch: Location, sampled: int, keys: KeyRange
+) -> tuple[Piece, Changes, int, Sample]:
     before, after = (Side(side.rows.read(keys).sort_by("place"), side.model_id) for side in (old, new))
     found = Comparison.between(before, after)
     places = [
         (kind << _KIND_BITS) + side.table["place"].to_numpy()[rows]
-        for kind, (side, rows) in enumerate(zip((after, after, before), found.rows, strict=True))
+        for kind, (side, rows) in enumerate(zip((after, after, after, before), found.rows, strict=True))
     ]
     table = found.table.append_column("place", pa.array(np.concatenate(places)))
-    return Piece.write(scratch, table, "place"), found.counts, found.failed_new
+    parts, rows = np.divmod(after.table["place"].to_numpy()[found.scored_new], 1 << _PART_BITS)
+    sample = Sample.of_rows(parts, rows, sampled)
+    return Piece.write(scratch, table, "place"), found.counts, found.failed_new, sample
 
 
 def _total(counts: Collection[Changes], unchanged: int) -> Changes:
-    causes, moves = Counter[str](), Counter[tuple[object, object]]()
+    causes, redecided = Counter[str](), [each.changed_decisions for each in counts]
     for each in counts:
         causes.update(each.causes)
-        moves.update({(move["from"], move["to"]): move["rows"] for move in each.transitions})
     return Changes(
         added=sum(each.added for each in counts),
         removed=sum(each.removed for each in counts),
@@ -151,8 +164,17 @@ def _total(counts: Collection[Changes], unchanged: int) -> Changes:
         unchanged=unchanged + sum(each.unchanged for each in counts),
         replaced=sum(each.replaced for each in counts),
         causes=dict(causes),
-        transitions=[{"from": old, "to": new, "rows": rows} for (old, new), rows in moves.most_common()],
+        transitions=_merged(each.transitions for each in counts),
+        changed_decisions=None if None in redecided else sum(filter(None, redecided)),
+        decision_transitions=_merged(each.decision_transitions for each in counts),
     )
+
+
+def _merged(transitions: Iterable[list[Json]]) -> list[Json]:
+    moves = Counter[tuple[object, object]]()
+    for move in chain.from_iterable(transitions):
+        moves[move["from"], move["to"]] += move["rows"]
+    return [{"from": old, "to": new, "rows": rows} for (old, new), rows in moves.most_common()]
 
 
 def _write(target: Location, work: Location, changes: Sorted) -> Json:

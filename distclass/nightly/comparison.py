@@ -11,7 +11,7 @@ from distclass.errors import DistclassError, InputError, quoted
 from distclass.nightly.record import Changes, Counts, Gate
 from distclass.options.declared import Gates
 from distclass.store.formats import Json
-from distclass.store.predictions import Predictions
+from distclass.store.predictions import Predictions, own_columns
 
 _CAUSES = ("data", "model", "both", "retry", "unknown")
 COMPARED = ("label", "confidence", "source_version")
@@ -25,6 +25,10 @@ _WORDING = {
 }
 
 
+def compared_columns(predictions: Predictions) -> list[str]:
+    return [*COMPARED, *["decision"] * ("decision" in own_columns(predictions.schema()))]
+
+
 @dataclass(frozen=True)
 class Side:
     """Holds the columns of predictions that a comparison reads."""
@@ -34,30 +38,33 @@ class Side:
 
     @classmethod
     def of(cls, predictions: Predictions) -> "Side":
-        table = pa.concat_tables(predictions.tables(["id", *COMPARED]))
+        table = pa.concat_tables(predictions.tables(["id", *compared_columns(predictions)]))
         if "source_version" not in table.column_names:
             table = table.append_column("source_version", pa.nulls(len(table), pa.string()))
         return cls(table, predictions.model_id)
 
     @classmethod
-    def with_unique_ids(cls, predictions: Predictions) -> "Side":
-        """Read predictions that no job has checked, and refuse them if an id is repeated."""
-        side = cls.of(predictions)
+    def with_unique_ids(cls, predictions: Predictions, rows: int | None = None) -> "Side":
+        """Read predictions that no job has checked, or their first `rows`, and refuse them if an id is repeated."""
+        side = cls(cls.of(predictions).table[:rows], predictions.model_id)
         counted = pc.value_counts(_joinable(side.table["id"]))
         if repeated := counted.field("values").filter(pc.greater(counted.field("counts"), 1)).to_pylist():
             raise InputError(
                 f"{predictions.location!r} has several rows for the ids {quoted(repeated, most=3)}, and rows are "
-                "compared by id. If it is an evaluation, make it without --repeats."
+                "compared by id."
             )
         return side
 
 
 @dataclass(frozen=True)
 class Comparison:
-    table: pa.Table  # changed, then added, in the new order; then removed, in the old
+    table: (
+        pa.Table
+    )  # changed labels, changed decisions and added rows, each in the new order; then removed, in the old
     counts: Changes
-    rows: tuple[np.ndarray, ...]  # for each of those three, where they are on their side
+    rows: tuple[np.ndarray, ...]  # for each of those four, where they are on their side
     failed_new: int  # of the added and replaced rows
+    scored_new: np.ndarray  # where the others of those are
 
     @classmethod
     def between(cls, old: Side, new: Side) -> "Comparison":
@@ -66,10 +73,15 @@ class Comparison:
         is_known = np.asarray(in_old.is_valid())
         is_gone = np.ones(len(before), bool)
         is_gone[np.asarray(in_old.drop_null())] = False
-        was = before.select(COMPARED).take(in_old)
+        was = before.drop_columns("id").take(in_old)
         is_changed = is_known & _differs(was["label"], after["label"])
         same_model = None if None in (old.model_id, new.model_id) else old.model_id == new.model_id
-        changed = _changed(was.filter(is_changed), after.filter(is_changed), same_model)
+        has_rule = "decision" in after.column_names
+        is_redecided = is_known & (has_rule and _differs(was["decision"], after["decision"]))
+        changed, redecided = (
+            _changed(kind, was.filter(rows), after.filter(rows), same_model)
+            for kind, rows in (("changed", is_changed), ("decision", is_redecided & ~is_changed))
+        )
         added = _one_sided("added", after.filter(~is_known))
         removed = _one_sided("removed", before.filter(is_gone))
         is_replaced = np.asarray(
@@ -82,11 +94,14 @@ class Comparison:
             unchanged=int(is_known.sum()) - len(changed),
             replaced=int(is_replaced.sum()),
             causes={cause: _count(pc.equal(changed["cause"], cause)) for cause in _CAUSES},
-            transitions=_transitions(changed),
+            transitions=_transitions(was, after, "label", is_changed),
+            changed_decisions=int(is_redecided.sum()) if has_rule else None,
+            decision_transitions=_transitions(was, after, "decision", is_redecided) if has_rule else [],
         )
-        rows = tuple(map(np.flatnonzero, (is_changed, ~is_known, is_gone)))
-        failed_new = np.asarray(after["label"].is_null()) & (is_replaced | ~is_known)
-        return cls(pa.concat_tables([changed, added, removed]), counts, rows, int(failed_new.sum()))
+        rows = tuple(map(np.flatnonzero, (is_changed, is_redecided & ~is_changed, ~is_known, is_gone)))
+        is_new, is_failed = is_replaced | ~is_known, np.asarray(after["label"].is_null(), bool)
+        table = pa.concat_tables([changed, redecided, added, removed])
+        return cls(table, counts, rows, int((is_new & is_failed).sum()), np.flatnonzero(is_new & ~is_failed))
 
     @property
     def examples(self) -> list[Json]:
@@ -94,7 +109,13 @@ class Comparison:
 
 
 def _in_common_types(old: pa.Table, new: pa.Table) -> tuple[pa.Table, pa.Table]:
-    """Make text of ids or labels that are numbers on one side and text on the other."""
+    """Keep the columns that both have. Make text of ids or labels that are numbers on one side only."""
+    shared = [
+        name
+        for name in ("id", *COMPARED, "decision")
+        if name in old.column_names and name in new.column_names
+    ]
+    old, new = old.select(shared), new.select(shared)
     for name in ("id", "label"):
         if old[name].type != new[name].type:
             old, new = (
@@ -117,7 +138,7 @@ def _differs(old: pa.ChunkedArray, new: pa.ChunkedArray) -> np.ndarray:
     return np.asarray(pc.coalesce(pc.not_equal(old, new), pc.xor(old.is_null(), new.is_null())), bool)
 
 
-def _changed(old: pa.Table, new: pa.Table, same_model: bool | None) -> pa.Table:
+def _changed(change: str, old: pa.Table, new: pa.Table, same_model: bool | None) -> pa.Table:
     """Give each changed row its cause. One with no version on a side is explained only by ruling out the model."""
     other_data = pc.not_equal(old["source_version"], new["source_version"])
     one_failed = pc.xor(old["label"].is_null(), new["label"].is_null())
@@ -127,27 +148,26 @@ def _changed(old: pa.Table, new: pa.Table, same_model: bool | None) -> pa.Table:
         causes = pc.if_else(other_data.fill_null(True), "data", pc.if_else(one_failed, "retry", "unknown"))
     else:
         causes = pc.if_else(other_data, "both", "model").fill_null("unknown")
-    return _changes("changed", new["id"], causes, old, new)
+    return _changes(change, new["id"], causes, old, new)
 
 
 def _one_sided(change: str, rows: pa.Table) -> pa.Table:
-    absent = pa.table({name: pa.nulls(len(rows), rows[name].type) for name in COMPARED})
+    absent = pa.table({name: pa.nulls(len(rows), rows[name].type) for name in rows.column_names})
     old, new = (absent, rows) if change == "added" else (rows, absent)
     return _changes(change, rows["id"], pa.nulls(len(rows), pa.string()), old, new)
 
 
 def _changes(change: str, ids: pa.ChunkedArray, causes: Any, old: pa.Table, new: pa.Table) -> pa.Table:
-    sides = {f"{side}_{name}": rows[name] for name in COMPARED for side, rows in (("old", old), ("new", new))}
+    names = [name for name in new.column_names if name != "id"]
+    sides = {f"{side}_{name}": rows[name] for name in names for side, rows in (("old", old), ("new", new))}
     return pa.table({"id": ids, "change": pa.repeat(change, len(ids)), "cause": causes, **sides})
 
 
-def _transitions(changed: pa.Table) -> list[Json]:
-    """Count the moves between labels, commonest first. None is a row without a prediction."""
-    counted = changed.group_by(["old_label", "new_label"], use_threads=False).aggregate([([], "count_all")])
-    return [
-        {"from": entry["old_label"], "to": entry["new_label"], "rows": entry["count_all"]}
-        for entry in counted.sort_by([("count_all", "descending")]).to_pylist()
-    ]
+def _transitions(old: pa.Table, new: pa.Table, column: str, is_moved: np.ndarray) -> list[Json]:
+    """Count the moves between a column's values, commonest first. None is a row without a prediction."""
+    moves = pa.table({"from": old[column], "to": new[column]}).filter(is_moved)
+    counted = moves.group_by(["from", "to"], use_threads=False).aggregate([([], "count_all")])
+    return list(counted.rename_columns({"count_all": "rows"}).sort_by([("rows", "descending")]).to_pylist())
 
 
 def judge(limits: Gates, counts: Counts, failed_new: int, is_last_run_lost: bool = False) -> dict[str, Gate]:

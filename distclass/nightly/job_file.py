@@ -35,6 +35,7 @@ _STEPS: dict[str, tuple[tuple[str, ...], type]] = {
     "ingest": (("data", "store"), declared.IngestOptions),
     "train": (("data", "model"), declared.TrainOptions),
     "evaluate": (("data", "report"), declared.EvaluateOptions),
+    "validate": (("model", "data", "report"), declared.ValidateOptions),
     "predict": (("model", "data", "output"), declared.Rescoring),
 }
 _TABLES = _STEPS | {"gates": ((), declared.Gates), "cluster": ((), declared.Cluster)}
@@ -45,7 +46,7 @@ _SCHEME = re.compile(r"(\w[\w+.-]*)://")
 
 @dataclass(frozen=True)
 class Step:
-    """Holds one of the tables [ingest], [train], [evaluate] and [predict]."""
+    """Holds one of the tables [ingest], [train], [evaluate], [validate] and [predict]."""
 
     name: str
     given: dict[str, Any]  # its keys, checked, as the keywords of the verb of that name
@@ -144,7 +145,7 @@ def read_job_file(path: PathLike) -> JobFile:
         tables = {name: _table(name, found[name], location.parent) for name in _TABLES if name in found}
         if not tables.keys() & _STEPS.keys():
             raise InputError(
-                "There is nothing to do. Add a [predict], [ingest], [train] or [evaluate] table."
+                "There is nothing to do. Add a [predict], [ingest], [train], [evaluate] or [validate] table."
             )
     if "gates" in tables and "predict" not in tables:
         warn_unused(["[gates]"], "without a [predict] table")
@@ -220,6 +221,7 @@ def _chain(tables: dict[str, dict[str, Any]]) -> None:
     for name, key, earlier, made in (
         ("train", "data", "ingest", "store"),
         ("evaluate", "data", "ingest", "store"),
+        ("validate", "model", "train", "model"),
         ("predict", "model", "train", "model"),
     ):
         if name in tables and made in tables.get(earlier, {}):

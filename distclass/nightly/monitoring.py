@@ -9,6 +9,7 @@ from functools import partial
 import numpy as np
 
 from distclass.errors import InputError
+from distclass.images.glossary import term_of
 from distclass.kernels.moments import Moments
 from distclass.messages import progress
 from distclass.model.fused import Model
@@ -49,6 +50,8 @@ def write_metrics(
         ("last_run_exit_status", "The exit status of the last run.", status),
         *((f"last_run_{name}", meaning, counted[name]) for name, meaning in _COUNTS.items() if counts),
     ]
+    if (changed := counted.get("changed_decisions")) is not None:
+        gauges.append(("last_run_changed_decisions", "Ids whose decision changed in the last run.", changed))
     job = without_secrets(str(attempt.output.root))
     label = job.replace("\\", "\\\\").replace('"', '\\"').replace("\n", "\\n")
     content = "".join(
@@ -84,10 +87,11 @@ def measure_drift(model: Model, seen: Moments, rows: int, run_id: str) -> Drift:
         "shift": shift,
         "missing": 1 - count / rows,
     }
-    names = model.schema.names
+    features = model.schema.features
     order = np.lexsort((-np.abs(shift), count > 0))  # a feature that has gone missing comes first
     largest = [
-        {"feature": names[numeric[at]], "drifted": bool(drifted[at])}
+        {"feature": features[numeric[at]].name, "drifted": bool(drifted[at])}
+        | ({"meaning": term.meaning} if (term := term_of(features[numeric[at]], model.schema)) else {})
         | {key: float(values[at]) if np.isfinite(values[at]) else None for key, values in columns.items()}
         for at in order[:_SHIFTS_LISTED]
     ]

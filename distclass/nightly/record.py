@@ -33,6 +33,8 @@ class Changes:
     replaced: int  # with another source version, whatever their label
     causes: dict[str, int]
     transitions: list[Json]
+    changed_decisions: int | None = None  # if both sides have the column `decision`
+    decision_transitions: list[Json] = field(default_factory=list)
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -42,6 +44,7 @@ class Counts:
     rows: int
     failed: int
     predicted: dict[str, int]
+    decided: dict[str, int] | None = None  # by a rule's call
     accuracy: float | None = None  # these two are absent unless some rows have labels
     labelled: int | None = None
     extracted: int
@@ -91,6 +94,7 @@ class Record:
     counts: Counts | None = None
     gates: dict[str, Gate] = field(default_factory=dict)
     drift: Drift | None = None
+    new_shares: Json | None = None  # the estimated share of each class among the new rows
     failures: list[Json] = field(default_factory=list)
     warnings: list[str] = field(default_factory=list)
     caches: list[str] = field(default_factory=list)

@@ -1,6 +1,5 @@
 """The rows that a run must answer for; and those of a table, whose versions are hashes."""
 
-import hashlib
 from abc import ABC, abstractmethod
 from collections.abc import Sequence
 from dataclasses import dataclass, field
@@ -17,11 +16,10 @@ from distclass.model.fused import Model
 from distclass.nightly.index import Index, Places
 from distclass.scoring.tally import Tally
 from distclass.store.formats import Json
+from distclass.store.hashes import row_hashes
 from distclass.store.schema import Schema
 
 _HEX = np.frombuffer(b"0123456789abcdef", np.uint8)
-_MISSING = np.uint64(0x7FF8000000000000)  # the usual NaN; it has many other bit patterns
-_CELLS_AT_ONCE = 2**16
 _PART_ROWS, _PART_CELLS = 2**17, 2**23
 
 
@@ -90,35 +88,3 @@ def _to_score(schema: Schema, block: Block) -> Block:
 def row_versions(block: np.ndarray, schema: Schema) -> pa.Array:
     nibbles = row_hashes(block, schema)[:, None] >> np.arange(60, -4, -4, dtype=np.uint64)
     return pa.array(_HEX[nibbles & np.uint64(15)].view("S16").ravel(), pa.binary()).cast(pa.string())
-
-
-def row_hashes(block: np.ndarray, schema: Schema) -> np.ndarray:
-    """Hash each row by names and values. Neither the order of columns nor the coding of categories counts."""
-    salts = _text_hashes(schema.names)
-    categories = {
-        place: np.append(_text_hashes(list(feature.categories)), _MISSING)
-        for place, feature in enumerate(schema.features)
-        if feature.categories is not None
-    }
-    hashes, step = np.empty(len(block), np.uint64), max(1, _CELLS_AT_ONCE // len(salts))
-    for start in range(0, len(block), step):
-        values = block[start : start + step].astype(np.float64) + 0.0  # which makes -0 into 0
-        cells = np.where(np.isnan(values), _MISSING, values.view(np.uint64))
-        for place, known in categories.items():
-            cells[:, place] = known[np.nan_to_num(values[:, place], nan=-1).astype(np.int64)]
-        hashes[start : start + step] = _mixed(_mixed(cells) ^ salts).sum(axis=1, dtype=np.uint64)
-    return hashes
-
-
-def _text_hashes(texts: list[str]) -> np.ndarray:
-    digests = (
-        hashlib.blake2b(text.encode("utf-8", "surrogatepass"), digest_size=8).digest() for text in texts
-    )
-    return np.frombuffer(b"".join(digests), "<u8")
-
-
-def _mixed(bits: np.ndarray) -> np.ndarray:
-    """Apply the last step of SplitMix64, in which every bit of the input moves about half of the output's."""
-    bits = (bits ^ (bits >> np.uint64(30))) * np.uint64(0xBF58476D1CE4E5B9)
-    bits = (bits ^ (bits >> np.uint64(27))) * np.uint64(0x94D049BB133111EB)
-    return bits ^ (bits >> np.uint64(31))

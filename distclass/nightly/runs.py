@@ -31,10 +31,12 @@ from distclass.nightly.record import (
     now,
 )
 from distclass.nightly.rows import Rows, TableRows
+from distclass.nightly.shares import estimate_shares
 from distclass.nightly.snapshot import Snapshot
 from distclass.nightly.steps import Verbs, beside, run_steps
 from distclass.options.parsing import warn_unused
 from distclass.report.nightly import nightly_page
+from distclass.scoring.per_group import warn_of_other_units
 from distclass.scoring.table import PredictionTable
 from distclass.store.formats import Json, as_json, read_json
 from distclass.store.publish import publishing
@@ -111,6 +113,7 @@ def _rescore(
         previous, tallied = compared.previous, snapshot.tally.to_json(model.classes)
         counts = Counts(**tallied, extracted=rows.extracted, scored=snapshot.scored, changes=compared.changes)
         (snapshot.tally + rows.index.gaps).warn()
+        warn_of_other_units(model.decision, None)
         if previous is None and not counts.rows:  # no gate has a last run to miss them from
             warn(f"{data!r} has no rows. Check that it is mounted, and the right path.")
         gates = judge(job.gates, counts, compared.failed_new, is_last_run_lost=bool(latest and not previous))
@@ -136,6 +139,7 @@ def _rescore(
             counts=counts,
             gates=gates,
             drift=snapshot.drift() or last_drift,
+            new_shares=estimate_shares(workspace, model, folder / PREDICTIONS, compared.new_rows),
             failures=snapshot.failures,
             warnings=gathered_warnings(),
             caches=[*rows.caches, snapshot.cache.name],
@@ -217,6 +221,7 @@ def _result(output: JobOutput, record: Record, published: bool, steps: Json) -> 
         "previous": record.previous,
         **recorded["counts"],
         "drifted": record.drift and record.drift.drifted,
+        "new_shares": record.new_shares,
         "gates": recorded["gates"],
         "seconds": record.seconds,
         "steps": steps,

@@ -1,8 +1,9 @@
 """Scores the rows that the cache lacks, and has the workers put the cached scores together as a run's parts."""
 
 import hashlib
+from collections import Counter
 from contextlib import suppress
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from functools import partial
 from typing import Any
 
@@ -11,6 +12,7 @@ import pyarrow as pa
 
 from distclass.kernels.moments import Moments, merge_moments
 from distclass.model.fused import Model
+from distclass.model.seen import Seen
 from distclass.nightly.caches import LEAST_USED_SHARE, DamagedSegment, Segments
 from distclass.nightly.index import Places
 from distclass.nightly.monitoring import measure_drift
@@ -29,6 +31,7 @@ from distclass.store.spool import Spool
 _SPARE_SEGMENTS = 16
 _FAILURES_LISTED = 100
 _MOST_REPAIRS = 3
+_SEEN = "is_training_row"  # cached with the scores, since a label may come later
 
 Earlier = dict[str, tuple[int, Location]]  # the last run's parts by their SHA-256: each one's number and file
 
@@ -60,6 +63,7 @@ class Snapshot:
             len(self._table.schema) - len(kept), pa.field("source_version", pa.string())
         )
         cached = {f.name: str(f.type) for f in self._schema if f.name not in ("group", "truth", *kept)}
+        cached |= {_SEEN: "bool"} if model.seen else {}
         made_by = {"model_id": model.model_id, "features": rows.made_by, "columns": cached}
         self.cache = Segments.open(attempt.output.cache / "scores", attempt.run_id, made_by)
         self.scored = 0
@@ -111,7 +115,15 @@ class Snapshot:
         folder.make_dir()
         index.workspace.require(index.here, writes=[work])
         write = _Assembly(
-            self.cache, self._places, index.rows, self._table, self._schema, folder, work, earlier
+            self.cache,
+            self._places,
+            index.rows,
+            self._table,
+            self._schema,
+            folder,
+            work,
+            earlier,
+            self._model.seen,
         )
         self.parts, listed = [], 0
         numbered = list(enumerate(index.parts))
@@ -130,7 +142,7 @@ class Snapshot:
         scoring = Scoring.of(self._model, reader, self._memberships)
         blocks = scoring.blocks(workspace.runner.budget, self._chunk_rows)
         self._attempt.lease.require()
-        sink, doing = partial(_cache_block, self.cache), f"Scoring {reader.rows:,} rows"
+        sink, doing = partial(_cache_block, self.cache, self._model.seen), f"Scoring {reader.rows:,} rows"
         for scored, moments in scoring.deliver(workspace.runner, blocks, sink, doing):
             self.scored += scored
             self._moments = [merge_moments([*self._moments, moments])]
@@ -148,19 +160,18 @@ class _Assembly:
     folder: Location
     work: Location
     earlier: Earlier
+    seen: Seen | None
 
     def __call__(self, numbered: tuple[int, range]) -> Part:
         number, rows = numbered
-        table = self._table(rows) if rows else self.schema.empty_table()
+        table, tally = self._table(rows) if rows else (self.schema.empty_table(), Tally())
         content = predictions.movable_part(table, self.table.model_id, rows.stop == len(self.rows))
         digest, file = hashlib.sha256(content).hexdigest(), self.folder / predictions.part_name(number)
         if (was := self._linked(digest, content, file)) is None:
             publish_file(file, content, self.work)
         failed = table.select(["id", "error"]).filter(table["error"].is_valid())[:_FAILURES_LISTED]
         first = table["id"][0].as_py() if rows else None
-        return Part(
-            Tally.of(table), failed.to_pylist(), first, {"bytes": len(content), "sha256": digest}, was
-        )
+        return Part(tally, failed.to_pylist(), first, {"bytes": len(content), "sha256": digest}, was)
 
     def _linked(self, digest: str, content: bytes, file: Location) -> int | None:
         with suppress(KeyError, FileNotFoundError):
@@ -170,14 +181,16 @@ class _Assembly:
                 return number
         return None
 
-    def _table(self, rows: range) -> pa.Table:
+    def _table(self, rows: range) -> tuple[pa.Table, Tally]:
         """Labels, groups and kept columns are never cached: a sheet can change while the images do not."""
         scores, listed = _cached_scores(self.cache, self.places, rows), self.rows.read(rows)
         columns = dict(zip(scores.column_names, scores.columns, strict=True))
         columns |= {name: listed[name] for name in listed.column_names if name != "label"}
         labels = listed["label"].combine_chunks() if "label" in listed.column_names else None
         columns["truth"] = self.table.truth_column(labels, len(rows))
-        return pa.table([columns[name] for name in self.schema.names], schema=self.schema)
+        table = pa.table([columns[name] for name in self.schema.names], schema=self.schema)
+        seen = self.seen.count(table, scores[_SEEN].to_numpy) if self.seen else Counter()
+        return table, replace(Tally.of(table), seen=seen)
 
 
 def _cached_scores(cache: Segments, places: Places, rows: range) -> pa.Table:
@@ -192,10 +205,10 @@ def _rewrite(cache: Segments, places: Places, rows: range) -> None:
     cache.write(_cached_scores(cache, places, rows))
 
 
-def _cache_block(cache: Segments, _rows: range, block: Scored) -> tuple[int, Moments]:
+def _cache_block(cache: Segments, seen: Seen | None, _rows: range, block: Scored) -> tuple[int, Moments]:
     """Write a block's scores, and return how many rows were scored, with the moments of their features."""
-    versions = block.columns["source_version"]
-    cache.write(block.table.drop_columns("truth").append_column("source_version", versions))
+    table = block.table.drop_columns("truth").append_column("source_version", block.columns["source_version"])
+    cache.write(table.append_column(_SEEN, pa.array(seen.has_rows(block.features))) if seen else table)
     scored = block.features[np.asarray(block.table["error"].is_null())]
     rows, width = scored.shape
     return rows, Moments.of(scored, np.zeros(width, np.int64), np.zeros(rows, np.int64), 1)

@@ -84,11 +84,14 @@ def run_steps(job_file: JobFile, verbs: Verbs, workspace: Workspace, lease: Leas
 
 def _for_the_model(step: Step, job_file: JobFile) -> Step:
     """A store for a model that the job does not train needs the extractors' versions that this model had."""
-    inputs = job_file.predict.inputs if job_file.predict else {}
-    made = [each.target for each in job_file.steps]
-    if not step.given.get("extractor") or inputs.get("data") != step.target or inputs["model"] in made:
+    made, readers = (
+        [each.target for each in job_file.steps],
+        (each.inputs for each in job_file.all_steps.values()),
+    )
+    models = [each["model"] for each in readers if "model" in each and each["data"] == step.target]
+    if not step.given.get("extractor") or not models or models[-1] in made:
         return step
-    versions = version_keys(open_model(inputs["model"]).schema.extractor)
+    versions = version_keys(open_model(models[-1]).schema.extractor)
     return Step(step.name, step.given | {"settings": versions | step.given["settings"]})
 
 
@@ -121,9 +124,10 @@ def beside(output: Location, purpose: str) -> Location:
 def digest_of_inputs(step: Step, workspace: Workspace) -> str:
     """Hash all that decides a step's result. A change to what is hashed makes every user's steps run again."""
     inputs, options = step.inputs, step.options
-    settings = parse_settings(options)
+    settings, model = parse_settings(options), open_model(inputs["model"]) if "model" in inputs else None
     with quietly():
-        sources = {"data": open_source(workspace, inputs["data"], options, settings)}
+        known = (model.schema, model.classes) if model else ()
+        sources = {"data": open_source(workspace, inputs["data"], options, settings, *known)}
         if "test" in inputs:  # only the training data can tell that a test table names images
             schema = sources["data"].schema if sources["data"].extractor else None
             sources["test"] = open_source(workspace, inputs["test"], options, settings, schema)

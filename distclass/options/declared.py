@@ -13,6 +13,7 @@ from distclass.options.parsing import (
     Names,
     Option,
     Path,
+    Rate,
     Seconds,
     Share,
     Switch,
@@ -58,16 +59,41 @@ class Keeping(TypedDict, total=False):
     keep: A[Names, Option("A,B", "Columns of DATA or its label sheet to copy into the output.", ())]
 
 
-class Training(TypedDict, total=False):
+class PerGroup(TypedDict, total=False):
+    per_group: A[
+        str | None,
+        one_of("mean", "max"),
+        Option(
+            "mean|max", "Give one verdict for each patient or other group, and count a rule's rates in those."
+        ),
+    ]
+
+
+class Judging(PerGroup, total=False):
+    """What both the fitting of a model and its measuring depend on."""
+
+    positive: A[Any, Option("CLASS", "The class that sensitivity is about.")]
+    seed: A[int, whole(0), Option("N", "Seeds the folds and samples.", 0)]
+
+
+class Training(Judging, total=False):
     """How a model is fitted."""
 
     members: A[Members | None, Option("A,B", "Some of knn, svm, nb, bn, c45, logistic, gbm. Default: all.")]
     lean: A[Switch, Option(None, "Leave out the members that are slowest to score and add little.", False)]
     fusion: A[Word, Option("RULE", "How the members are fused: learned or bayes.", "learned")]
     classes: A[Values | None, Option("A,B,C", "The order of ordinal classes. Default: sorted.")]
-    positive: A[Any, Option("CLASS", "The class that sensitivity is about.")]
     folds: A[int, whole(2), Option("N", "Folds for choosing settings.", 5)]
-    seed: A[int, whole(0), Option("N", "Seeds the folds and samples.", 0)]
+    sensitivity: A[
+        Rate, Option("RATE", "Add the column `decision`, which finds this share of the positives.")
+    ]
+    specificity: A[
+        Rate,
+        Option("RATE", "The same, for the others. With both, what lies between the thresholds is `review`."),
+    ]
+    coverage: A[
+        Rate, Option("RATE", "Add the column `plausible`: classes that hold the true one at this rate.")
+    ]
 
 
 class Cluster(TypedDict, total=False):
@@ -102,14 +128,6 @@ class Memberships(TypedDict, total=False):
     memberships: A[Switch, Option(None, "Add each member's memberships to the predictions.", False)]
 
 
-class Scoring(Memberships, total=False):
-    per_group: A[
-        str | None,
-        one_of("mean", "max"),
-        Option("mean|max", "Add one verdict for each patient or other group."),
-    ]
-
-
 class Running(Cluster, Replacing, Planning, Talking):
     """What the caller decides, and a job file's steps do not."""
 
@@ -129,16 +147,32 @@ class TrainOptions(Training, CommonOptions):
     pass
 
 
-class PredictOptions(Scoring, Keeping, CommonOptions):
+class PredictOptions(PerGroup, Memberships, Keeping, CommonOptions):
     pass
 
 
-class EvaluateOptions(Scoring, TrainOptions, total=False):
+class Reporting(Judging, Memberships, total=False):
+    """What a report shows."""
+
+    by: A[Names, Option("A,B:60", "Give the figures for each value of these columns. age:60 cuts at 60.", ())]
+    prevalence: A[Rate, Option("RATE", "Give predictive values and the decision curve at this prevalence.")]
+    importance: A[
+        Switch, Option(None, "Measure what is lost by shuffling each view, family or column.", False)
+    ]
+    no_thumbnails: A[Switch, Option(None, "Keep the images of the worst mistakes out of the report.", False)]
+
+
+class ValidateOptions(Reporting, CommonOptions):
+    pass
+
+
+class EvaluateOptions(Reporting, TrainOptions, total=False):
     outer_folds: A[
         int | None,
         whole(2),
         Option("N", "Folds held out in turn. Default: 10. As many as there are groups leaves one group out."),
     ]
+    hold_out: A[Name | None, Option("COL", "Hold out each site, or other value of this column, in turn.")]
     repeats: A[Count, Option("N", "Average N runs with other folds.", 1)]
     test: A[
         Any, Option("DATA", "Train on all of DATA and test on this, instead of outer folds.", is_path=True)

@@ -2,7 +2,7 @@
 
 import os
 from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
-from contextlib import contextmanager
+from contextlib import contextmanager, suppress
 from contextvars import ContextVar
 from dataclasses import dataclass, replace
 from typing import Annotated, Any, TypeVar, cast, get_type_hints
@@ -169,6 +169,13 @@ def _share(value: Any) -> Any:
     return float(text[:-1]) / 100 if text.endswith("%") else no_switch(value)
 
 
+def _rate(value: Any) -> float:
+    with suppress(ValueError, TypeError):
+        if 0 < (rate := float(_share(value))) < 1:
+            return round(rate, 12)  # 99.9% is 0.999
+    raise ValueError("it should lie between 0 and 1, such as 0.95 or 95%")
+
+
 Name = Annotated[str, BeforeValidator(_name)]
 Word = Annotated[str, BeforeValidator(lambda value: _name(value).strip().lower())]
 # A text is a sequence of texts too, so type checkers accept both "a,b" and ["a", "b"].
@@ -184,4 +191,5 @@ Path = Annotated[PathLike, PlainValidator(_path)]
 Seconds = Annotated[str | float, PlainValidator(_seconds)]
 Switch = Annotated[bool, BeforeValidator(unboxed)]
 Count = Annotated[int, whole(1)]
+Rate = Annotated[Any, PlainValidator(_rate)]
 Share = Annotated[Annotated[float, Field(ge=0, le=1)] | None, BeforeValidator(_share)]

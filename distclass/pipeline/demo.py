@@ -7,7 +7,7 @@ from typing import Any, Unpack
 import numpy as np
 
 from distclass.compute.workspace import Workspace
-from distclass.evaluation import study
+from distclass.evaluation import folder as evaluations
 from distclass.messages import note
 from distclass.options.declared import Cluster, CommonOptions, Reading
 from distclass.options.keywords import verb
@@ -27,7 +27,7 @@ _STEP_OUTPUTS = {
     "store": feature_store.OUTPUT,
     "model": model_files.OUTPUT,
     "predictions": predictions.OUTPUT,
-    "report": study.OUTPUT,
+    "report": evaluations.OUTPUT,
 }
 
 

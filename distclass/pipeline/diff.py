@@ -4,6 +4,7 @@ from dataclasses import asdict
 from typing import Any, Unpack
 
 from distclass.errors import InputError
+from distclass.evaluation.paired import StoredEvaluation, paired_differences
 from distclass.messages import announcing, progress
 from distclass.nightly.comparison import Comparison, Side
 from distclass.nightly.output import find_predictions
@@ -22,14 +23,15 @@ def diff(old: PathLike, new: PathLike, **options: Unpack[DiffOptions]) -> dict[s
     Parameters
     ----------
     old, new : path
-        Each a folder of predictions, a run's folder, or a job's output, which stands for its latest run.
+        Each a folder of predictions, an evaluation, a run's folder, or a job's output (its latest run).
     **options
         `out` is a Parquet file for every change, and `overwrite` replaces an earlier one.
 
     Returns
     -------
     dict
-        What `--json` prints: the rows `added`, `removed`, `changed` and `unchanged`, with `causes` and `examples`.
+        What `--json` prints: the rows `added`, `removed`, `changed` and `unchanged`, with `causes` and `examples`;
+        `changed_decisions`; and for two evaluations of the same cases, the differences of their metrics under `paired`.
 
     Examples
     --------
@@ -49,8 +51,13 @@ def diff(old: PathLike, new: PathLike, **options: Unpack[DiffOptions]) -> dict[s
     elif options["overwrite"]:
         warn_unused(["--overwrite"], "without --out")
     with progress("Comparing", None):
-        sides = [Side.with_unique_ids(predictions) for predictions in found]
+        before, after = evaluations = list(map(StoredEvaluation.around, found))
+        firsts = [
+            len(each.tables[0]) if each else None for each in evaluations
+        ]  # the rows of the first repeat
+        sides = list(map(Side.with_unique_ids, found, firsts))
         comparison = Comparison.between(*sides)
+        paired = paired_differences(before, after) if before and after else None
     if target is not None:
         target.parent.make_dir()
         with announcing(target):
@@ -63,6 +70,7 @@ def diff(old: PathLike, new: PathLike, **options: Unpack[DiffOptions]) -> dict[s
         **dict(zip(("old", "new"), described, strict=True)),
         **asdict(comparison.counts),
         "examples": comparison.examples,
+        "paired": paired,
         "changes": target and str(target),
     }
 

@@ -3,13 +3,16 @@
 from typing import Any, Unpack
 
 from distclass.compute.workspace import Workspace
-from distclass.evaluation.study import OUTPUT, Study, refuse_mixed_designs, write_evaluation
+from distclass.evaluation.findings import examine
+from distclass.evaluation.folder import OUTPUT, write_evaluation
+from distclass.evaluation.planning import plan_evaluation, refuse_mixed_designs
+from distclass.model.cases import warn_of_giveaways
 from distclass.model.projection import training_steps
 from distclass.model.recipe import Recipe, parse_settings
 from distclass.options.declared import EvaluateOptions
 from distclass.options.keywords import verb
 from distclass.options.parsing import PathLike
-from distclass.report.evaluation import evaluation_page
+from distclass.report.evaluation import report_files
 
 
 @verb
@@ -21,9 +24,9 @@ def evaluate(data: Any, report: PathLike, **options: Unpack[EvaluateOptions]) ->
     data : path, DataFrame or array
         Labelled cases, in any form that `ingest` reads.
     report : path
-        The folder to write: report.html, metrics.json and the held-out predictions.
+        The folder to write: report.html with its figures and tables, metrics.json and the held-out predictions.
     **options
-        The options of `distclass evaluate`, such as `group`, `outer_folds`, `test` and those of `train`.
+        The options of `distclass evaluate`, such as `group`, `by`, `hold_out`, `test` and those of `train`.
 
     Returns
     -------
@@ -44,13 +47,10 @@ def evaluate(data: Any, report: PathLike, **options: Unpack[EvaluateOptions]) ->
         recipe = Recipe.of(options, settings)
         refuse_mixed_designs(options)
         folder = workspace.publishing(OUTPUT, options["overwrite"])
-        study = Study.open(workspace, data, options, settings, recipe)
-        runner = workspace.runner
-        runner.require_visible(study.dataset.X.location, study.tested.X.location)
+        study, cases, dataset = plan_evaluation(workspace, data, options, settings, recipe)
         if workspace.dry_run:
-            steps = training_steps(study.cases, recipe, runner.budget, len(study.design.splits))
-            return workspace.plan(study.dataset.rows, study.dataset.schema, steps).to_json()
-        evaluation = study.run(runner, options["memberships"])
-        result = evaluation.to_json(workspace.output)
-        write_evaluation(folder, result, evaluation_page(result, evaluation), evaluation.table)
-        return result
+            steps = training_steps(cases, recipe, workspace.runner.budget, len(study.design.splits))
+            return workspace.plan(dataset.rows, cases.schema, steps).to_json()
+        warn_of_giveaways(workspace.runner, cases)
+        findings = examine(workspace, study)
+        return write_evaluation(folder, findings.result, findings.table, report_files(findings))

@@ -4,7 +4,7 @@ from typing import Any, Unpack
 
 from distclass.compute.workspace import Workspace
 from distclass.errors import InputError
-from distclass.inputs.archives.extraction import draw_preview
+from distclass.inputs.archives.pictures import draw_preview
 from distclass.inputs.archives.source import ArchiveSource
 from distclass.inputs.opening import open_source
 from distclass.inputs.source import Source

@@ -99,9 +99,10 @@ def _model(location: Location, verify: bool, members: Sequence[str]) -> dict[str
 def _predictions(location: Location, verify: bool) -> dict[str, Any]:
     stored = predictions.Predictions.open(location)
     first = predictions.read_part(location, 0, stored.parts)
-    tally = Tally()
+    own, tally = predictions.own_columns(first.schema), Tally()
+    counted = ["label", "truth", "error", *["decision"] * ("decision" in own)]
     with progress("Verifying" if verify else None, stored.parts) as advance:
-        for table in stored.tables(None if verify else ["label", "truth", "error"]):
+        for table in stored.tables(None if verify else counted):
             if verify and not table.schema.equals(first.schema):
                 raise InputError(
                     f"The parts of {location!r} do not share one schema: they come from different runs."

@@ -5,6 +5,7 @@ import tempfile
 from typing import Any, Unpack
 
 import numpy as np
+import pandas as pd
 import pyarrow as pa
 
 from distclass.compute.workspace import Workspace
@@ -12,11 +13,14 @@ from distclass.errors import InputError
 from distclass.inputs.opening import open_source
 from distclass.messages import gathering
 from distclass.model.files import open_model
+from distclass.model.group_rule import GroupRule
 from distclass.model.recipe import parse_settings
 from distclass.options.declared import PredictOptions
 from distclass.options.keywords import with_keywords
 from distclass.options.parsing import PathLike, warn_unused
 from distclass.scoring.loop import Scoring
+from distclass.scoring.per_group import warn_of_other_units, with_verdicts
+from distclass.scoring.table import PredictionTable
 from distclass.store.location import Location
 
 
@@ -89,29 +93,69 @@ class StoredModel(os.PathLike[str]):
         table = self._columns(data, [f"p_{name}" for name in self.classes], options)
         return np.column_stack([column.to_numpy() for column in table.columns])
 
+    @with_keywords
+    def predict_frame(self, data: Any, **options: Unpack[PredictOptions]) -> pd.DataFrame:
+        """Give the columns that `distclass.predict` would write.
+
+        Parameters
+        ----------
+        data : path, DataFrame or array
+            The cases to score, with the model's columns.
+        **options
+            As for `distclass.predict`, with `memberships`, `per_group` and `keep`.
+
+        Returns
+        -------
+        DataFrame
+            One row for each of `data`, and with its index if that is a pandas DataFrame.
+
+        Examples
+        --------
+        >>> import distclass
+        >>> X, y = [[n % 2 * 9 + n / 9] for n in range(40)], ["well", "ill"] * 20
+        >>> _ = distclass.train(X, "model", y=y, members="nb", positive="ill", sensitivity=0.9)
+        >>> distclass.load_model("model").predict_frame([[1], [11]])[["label", "decision"]]
+          label decision
+        0  well     well
+        1   ill      ill
+        """
+        frame = self._columns(data, None, options).to_pandas()
+        return (
+            frame.set_axis(data.index)
+            if isinstance(data, pd.DataFrame) and len(data) == len(frame)
+            else frame
+        )
+
     @gathering()
-    def _columns(self, data: Any, names: list[str], options: PredictOptions) -> pa.Table:
+    def _columns(self, data: Any, names: list[str] | None, options: PredictOptions) -> pa.Table:
+        """Score into memory: the named columns, or all."""
         if options["dry_run"]:
             raise InputError("dry_run= gives no answers. Use distclass.predict for a plan.")
-        of_an_output = [
-            f"{name}=" for name in ("memberships", "per_group", "overwrite", "keep") if options.get(name)
+        of_a_table = [
+            f"{name}=" for name in ("memberships", "per_group", "keep") if names and options.get(name)
         ]
-        warn_unused(of_an_output, "on an array. Use distclass.predict for a table")
+        warn_unused(of_a_table, "on an array. Use predict_frame for a table")
+        warn_unused(["overwrite="] * options["overwrite"], "here, as nothing is written")
         settings, model = parse_settings(options, trains=False), open_model(self._location)
         if model.model_id != self.model_id:
             raise InputError(
                 f"The model at {self._location!r} was replaced after it was loaded. Load it again."
             )
+        PredictionTable.refuse_as_kept(() if names else options["keep"], model, options["memberships"])
         with Workspace(Location.of(tempfile.gettempdir()) / "predictions", options) as workspace:
             source = open_source(
                 workspace, data, options, settings, model.schema, model.classes, unique_ids=False
             )
             with source.watching():
-                scoring = Scoring.of(model, source.reader)
+                per_group = None if names else options["per_group"]
+                rule = None if per_group is None else GroupRule.of(per_group, model.decision, source.reader)
+                scoring = Scoring.of(model, source.reader, not names and options["memberships"])
                 workspace.require(reads=[self._location, *source.reader.places])
                 table, tally = scoring.collect(workspace.runner, settings[""].chunk_rows, names=names)
         tally.warn()
-        return table
+        if not names:
+            warn_of_other_units(model.decision, per_group)
+        return with_verdicts(table, rule)
 
 
 def load_model(path: PathLike) -> StoredModel:
@@ -125,7 +169,7 @@ def load_model(path: PathLike) -> StoredModel:
     Returns
     -------
     StoredModel
-        It has `model_id`, `classes`, `features`, `members`, `predict` and `predict_proba`.
+        It has `model_id`, `classes`, `features`, `members`, `predict`, `predict_proba` and `predict_frame`.
 
     Examples
     --------

@@ -5,6 +5,7 @@ from typing import Any, Unpack
 from distclass.compute.workspace import Workspace
 from distclass.inputs.opening import open_source
 from distclass.model.files import open_model
+from distclass.model.group_rule import GroupRule
 from distclass.model.projection import scoring_steps
 from distclass.model.recipe import parse_settings
 from distclass.options.declared import PredictOptions
@@ -12,7 +13,7 @@ from distclass.options.keywords import verb
 from distclass.options.parsing import PathLike
 from distclass.scoring.loop import Scoring
 from distclass.scoring.parts import write_parts
-from distclass.scoring.per_group import GroupRule, add_verdicts
+from distclass.scoring.per_group import add_verdicts, warn_of_other_units
 from distclass.scoring.table import PredictionTable
 from distclass.store import predictions
 from distclass.store.location import Location
@@ -58,6 +59,7 @@ def predict(model: PathLike, data: Any, out: PathLike, **options: Unpack[Predict
         with source.watching():
             reader, per_group = source.reader, options["per_group"]
             rule = None if per_group is None else GroupRule.of(per_group, fitted.decision, reader)
+            warn_of_other_units(fitted.decision, per_group)
             scoring, chunk_rows = Scoring.of(fitted, reader, options["memberships"]), settings[""].chunk_rows
             workspace.require(reads=[Location.of(model), *reader.places], writes=[folder])
             if workspace.dry_run:

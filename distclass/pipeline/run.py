@@ -23,7 +23,7 @@ def run(job_file: PathLike, **options: Unpack[RunOptions]) -> dict[str, Any]:
     Parameters
     ----------
     job_file : path
-        A TOML file with some of the tables [ingest], [train], [evaluate] and [predict].
+        A TOML file with some of the tables [ingest], [train], [evaluate], [validate] and [predict].
     **options
         The options of `distclass run`. Each one for the cluster takes the place of the same key in [cluster].
 

@@ -1,56 +1,108 @@
-"""The page of an evaluation, from its result and the answers behind it."""
+"""The report of an evaluation: its page, and the same figures and tables as files."""
 
+from collections.abc import Iterator
 from typing import Any
 
 import numpy as np
-import pyarrow as pa
 
-from distclass.evaluation.metrics import BASELINE, FUSED, LabelledPredictions
-from distclass.evaluation.study import Evaluation
-from distclass.report import figures, wording
-from distclass.report.page import figure_text, render
+from distclass.evaluation import curves as points
+from distclass.evaluation.calibration import claims
+from distclass.evaluation.findings import Findings
+from distclass.evaluation.folder import PAGE
+from distclass.evaluation.labelled import BASELINE, FUSED
+from distclass.evaluation.metrics import ranked_classes
+from distclass.report import curves, figures, grids, tables, wording
+from distclass.report.method import method
+from distclass.report.page import Picture, figure_text, photograph, render
 
-_MISTAKES, _CONFUSIONS = 20, 10
+_CONFUSIONS, _PARTS_SHOWN, _RAREST_CLASSES_DRAWN = 10, 20, 7
+Drawn = Iterator[
+    tuple[str, Picture | None, tables.Rows | None]
+]  # by name: a figure, and any table of its points
 
 
-def evaluation_page(result: wording.Result, evaluation: Evaluation) -> bytes:
-    """Render report.html. `result` is the evaluation's JSON, so that both state the same figures."""
-    labelled, headline, groups = evaluation.labelled, wording.headline_metric(result), result.get("per_group")
-    names, matrix = labelled.names, np.array(evaluation.scores.confusion)
-    # The curves pool the repeats.
-    truth = np.tile(labelled.truth, len(labelled.answers[FUSED]))
-    labels = np.concatenate([answer.labels for answer in labelled.answers[FUSED]])
-    pooled = {
-        name: (truth, np.concatenate([answer.posteriors for answer in answers]))
-        for name, answers in labelled.answers.items()
-        if name != BASELINE
-    }
-    if evaluation.views:  # a curve for each of a dozen members could not be read
-        pooled = {FUSED: pooled[FUSED]} | {
-            view: (truth, np.concatenate(repeats)) for view, repeats in evaluation.alone.items()
-        }
-    # The one class that the curves are about, if there is one.
-    focus = 1 if labelled.positive is None and labelled.n_classes == 2 else labelled.positive
-    mistakes, wrong_cases = _mistakes(labelled, evaluation.table.select(["id", "group"]))
-    return render(
+def report_files(findings: Findings) -> dict[str, bytes]:
+    """Make every file, by its path in the folder. All take their figures from the result, so none can differ."""
+    result, labelled = findings.result, findings.scores.labelled
+    drawn = [*_estimates(result), *_curves(findings)]
+    pictures, heat_maps = (
+        {name: picture for name, picture, _ in drawn if picture},
+        grids.grid_figures(result["members"]),
+    )
+    pictures |= {f"settings_{number}": each.picture for number, each in enumerate(heat_maps, 1)}
+    listed = [*tables.of_result(result, findings.cohort), *((name, rows) for name, _, rows in drawn if rows)]
+    matrix = np.array(result[FUSED]["confusion"])
+    page = render(
         "evaluation.html",
         result=result,
         wording=wording,
-        headline=headline,
-        metrics=[name for name in wording.METRICS if name in result["fused"]],
-        focus=None if focus is None else names[focus],
-        settings_text=figures.settings_text,
+        method=method(result),
+        headline=wording.headline_metric(result),
+        metrics=[name for name in wording.COMPARED if name in result[FUSED]],
+        focus=None if labelled.focus is None else labelled.names[labelled.focus],
+        figures=pictures,
+        grids=heat_maps,
+        settings_text=grids.settings_text,
         shortened=figure_text,
-        comparison=figures.comparison(result, headline),
-        confusion=figures.confusion(result["fused"]["confusion"], names),
-        group_confusion=groups and figures.confusion(groups["fused"]["confusion"], names),
-        confusions=_commonest_confusions(matrix, names),
-        precision=_precision(matrix, names),
-        roc=figures.roc_of_classes(*pooled[FUSED], names) if focus is None else figures.roc(pooled, focus),
-        calibration=figures.calibration(*pooled[FUSED], labels, focus),
-        grids=figures.grid_figures(result["members"]),
-        mistakes=mistakes,
-        wrong_cases=wrong_cases,
+        photograph=photograph,
+        cohort=findings.cohort,
+        confusions=_commonest_confusions(matrix, labelled.names),
+        precision=_precision(matrix, labelled.names),
+        parts=wording.important_parts(result)[:_PARTS_SHOWN],
+        mistakes=findings.mistakes,
+        wrong_cases=len(findings.doubtful),
+    )
+    return {
+        PAGE: page,
+        "doubtful.csv": tables.as_csv(tables.of_doubtful(findings.doubtful)),
+        **{f"figures/{name}.svg": picture.content for name, picture in pictures.items()},
+        **{f"tables/{name}.csv": tables.as_csv(rows) for name, rows in listed},
+    }
+
+
+def _estimates(result: wording.Result) -> Drawn:
+    names = list(result["classes"])
+    yield "members", figures.comparison(result, wording.headline_metric(result)), None
+    yield "confusion", figures.confusion(result[FUSED]["confusion"], names), None
+    if "per_group" in result:
+        yield "group_confusion", figures.confusion(result["per_group"][FUSED]["confusion"], names), None
+    if "by" in result:
+        yield "forest", figures.forest(result), None
+    if parts := wording.important_parts(result):
+        yield "importance", figures.importance(parts[:_PARTS_SHOWN]), None
+    if result.get("prevalence", {}).get("decision_curve"):
+        yield "decision_curve", curves.decision_curve(result["prevalence"]), None
+
+
+def _curves(findings: Findings) -> Drawn:
+    result, resamples, rivals = findings.result, findings.scores.resamples, findings.rivals
+    pooled, names, focus = rivals.pooled(), rivals.names, rivals.focus
+    curve, about = (
+        points.reliability(pooled, resamples, result["repeats"]),
+        "label" if focus is None else names[focus],
+    )
+    rows = tables.of_curves(("of", "stated", "came_true", "low", "high"), {about: curve})
+    yield "calibration", curves.calibration(curve, claims(pooled)[0], focus is not None), rows
+    if not (ranked := [at for at in ranked_classes(pooled) if focus in (None, at)]):
+        return
+    if focus is None:
+        of_classes = {at: points.roc(pooled, at) for at in ranked}
+        rows = tables.of_curves(
+            ("class", "false_positive_rate", "sensitivity"), {names[at]: of_classes[at] for at in ranked}
+        )
+        yield "roc", curves.roc_of_classes(of_classes, names), rows
+    else:
+        band = points.roc_band(pooled, focus, resamples)
+        each = {name: points.roc(rivals.pooled(name), focus) for name in rivals.answers if name != BASELINE}
+        rows = tables.of_curves(("class", "false_positive_rate", "sensitivity", "low", "high"), {about: band})
+        yield "roc", curves.roc(result, each, band), rows
+    rarest = sorted(sorted(ranked, key=lambda at: result["classes"][names[at]])[:_RAREST_CLASSES_DRAWN])
+    found = {names[at]: points.precision_recall(pooled, at) for at in rarest}
+    share = None if focus is None else float(np.mean(pooled.truth == focus))
+    yield (
+        "precision_recall",
+        curves.precision_recall(found, share),
+        tables.of_curves(("class", "recall", "precision"), found),
     )
 
 
@@ -71,27 +123,3 @@ def _commonest_confusions(matrix: np.ndarray, names: list[str]) -> list[dict[str
         }
         for truth, label in zip(*np.unravel_index(largest, wrong.shape), strict=True)
     ]
-
-
-def _mistakes(labelled: LabelledPredictions, cases: pa.Table) -> tuple[list[dict[str, Any]], int]:
-    """List the worst cases, each once with its most confident wrong answer, and count those ever wrong."""
-    answers, names = labelled.answers[FUSED], labelled.names
-    labels = np.stack([answer.labels for answer in answers])
-    posteriors = np.stack([answer.posteriors for answer in answers])
-    wrong = labels != labelled.truth
-    boldness = np.where(wrong, np.take_along_axis(posteriors, labels[..., None], 2)[..., 0], -1)
-    count = int(wrong.any(axis=0).sum())
-    found = []
-    for case in np.argsort(-boldness.max(axis=0), kind="stable")[: min(_MISTAKES, count)]:
-        repeat, truth = boldness[:, case].argmax(), labelled.truth[case]
-        found.append(
-            {
-                **cases.slice(labelled.rows[case], 1).to_pylist()[0],
-                "truth": names[truth],
-                "label": names[labels[repeat, case]],
-                "confidence": boldness[repeat, case],
-                "p_truth": posteriors[repeat, case, truth] if truth < posteriors.shape[2] else None,
-                "repeats": int(wrong[:, case].sum()),
-            }
-        )
-    return found, count

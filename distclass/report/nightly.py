@@ -15,6 +15,7 @@ def nightly_page(record: dict[str, Any], earlier: dict[str, int] | None) -> byte
         run=record,
         counts=counts,
         shares=_class_shares(counts["predicted"], earlier),
+        new_shares=record["new_shares"],
         transitions=counts["transitions"][:_TRANSITIONS_LISTED],
     )
 

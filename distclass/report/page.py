@@ -6,9 +6,11 @@ import threading
 import warnings
 from collections.abc import Iterator
 from contextlib import contextmanager
+from dataclasses import dataclass
 from functools import cache
 from typing import TYPE_CHECKING, Any
 
+import numpy as np
 from jinja2 import Environment, PackageLoader, StrictUndefined
 from markupsafe import Markup
 
@@ -49,7 +51,7 @@ def render(template: str, **values: Any) -> bytes:
 
 @contextmanager
 def drawing(width: float, height: float) -> Iterator["Figure"]:
-    """A figure of this size in inches, in our style whatever the user's. Call `inline_image` inside the block."""
+    """A figure of this size in inches, in our style whatever the user's. Call `as_picture` inside the block."""
     import matplotlib.style
     from matplotlib.figure import Figure
 
@@ -57,14 +59,33 @@ def drawing(width: float, height: float) -> Iterator["Figure"]:
         yield Figure(figsize=(width, height), layout="constrained")
 
 
-def inline_image(figure: "Figure", alt: str) -> Markup:
-    """An <img> that holds the figure. In an image, unlike inline SVG, nothing can run or clash with the page."""
+@dataclass(frozen=True)
+class Picture:
+    """A template shows it as an <img>. In an image, unlike inline SVG, nothing can run or clash with the page."""
+
+    content: bytes
+    alt: str
+    kind: str = "svg+xml"
+
+    def __html__(self) -> Markup:
+        encoded = base64.b64encode(self.content).decode()
+        return Markup('<img alt="{}" src="data:image/{};base64,{}">').format(self.alt, self.kind, encoded)
+
+
+def as_picture(figure: "Figure", alt: str) -> Picture:
     content = io.BytesIO()
     with warnings.catch_warnings():
         warnings.filterwarnings("ignore", "Glyph .* missing from")  # the browser has fonts of its own
         figure.savefig(content, format="svg", metadata={"Date": None, "Creator": None})
-    encoded = base64.b64encode(content.getvalue()).decode()
-    return Markup('<img alt="{}" src="data:image/svg+xml;base64,{}">').format(alt, encoded)
+    return Picture(content.getvalue(), alt)
+
+
+def photograph(pixels: np.ndarray, alt: object) -> Picture:
+    from PIL import Image
+
+    content = io.BytesIO()
+    Image.fromarray(pixels).save(content, "JPEG", quality=80)
+    return Picture(content.getvalue(), str(alt), "jpeg")
 
 
 def figure_text(value: object, most: int = 24) -> str:
@@ -78,7 +99,7 @@ def percent(share: float | None, digits: int = 1) -> str:
 
 
 def decimal(value: float | None, digits: int = 3) -> str:
-    return _UNKNOWN if value is None else f"{value:.{digits}f}".replace("-", "−")
+    return _UNKNOWN if value is None else f"{value:z.{digits}f}".replace("-", "−")
 
 
 @cache

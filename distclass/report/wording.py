@@ -1,13 +1,10 @@
 """An evaluation's result in words, for its page and for the terminal. All of it is plain text."""
 
-import os
-from collections import defaultdict
 from collections.abc import Iterator
 from typing import Any, NamedTuple
 
-from distclass.evaluation.study import counted
+from distclass.messages import counted
 from distclass.report.page import decimal, percent
-from distclass.store.schema import described_views
 
 Result = dict[str, Any]
 
@@ -25,28 +22,81 @@ METRICS = {
     "kappa": Metric("Kappa"),
     "weighted_kappa": Metric("Quadratic kappa"),
     "auc": Metric("AUC"),
+    "positive_auc": Metric("AUC of the positive class"),
     "log_loss": Metric("Log loss"),
+    "brier": Metric("Brier score"),
 }
-MEMBERS = {
-    "knn": "k nearest neighbours",
-    "svm": "a support vector machine",
-    "nb": "naive Bayes",
-    "bn": "a tree-augmented Bayesian network",
-    "c45": "boosted C4.5 trees",
-    "logistic": "logistic regression with a ridge or lasso penalty",
-    "gbm": "gradient-boosted trees (LightGBM)",
+COMPARED = list(METRICS)  # what tables of the members show
+METRICS |= {
+    "linear_kappa": Metric("Linear kappa"),
+    "within_auc": Metric("AUC within sites"),
+    "average_precision": Metric("Average precision"),
+    "ppv": Metric("Positive predictive value", True),
+    "npv": Metric("Negative predictive value", True),
+    "calibration_intercept": Metric("Calibration intercept"),
+    "calibration_slope": Metric("Calibration slope"),
+    "review": Metric("Sent to review", True),
+    "ruled_in": Metric("Positives found without a review", True),
+    "ruled_out": Metric("Others cleared without a review", True),
+    "set_size": Metric("Plausible classes a case"),
+    "single": Metric("Cases with one plausible class", True),
+    "empty": Metric("Cases with none", True),
 }
-_SCALES = {
-    "auto": "standardised, or scaled to [−1, 1] if they shared one range and some were nearly constant",
-    "standard": "standardised",
-    "minmax": "scaled to [−1, 1]",
-    "none": "left unscaled",
+
+
+_SUBJECTS = {
+    "Sent to review": "The share sent to review",
+    "Rule's sensitivity": "The rule's sensitivity",
+    "Rule's specificity": "The rule's specificity",
 }
 
 
 def headline_metric(result: Result) -> str:
     """Name the metric that the settings were chosen for."""
     return "balanced_accuracy" if result["class_weight"] == "balanced" else "accuracy"
+
+
+def auc_metric(result: Result) -> str:
+    return "positive_auc" if "positive_auc" in result["fused"] else "auc"
+
+
+def has_threshold(result: Result) -> bool:
+    return "sensitivity" in result.get("decision", ())
+
+
+def has_band(result: Result) -> bool:
+    return has_threshold(result) and all(
+        result["decision"]["asked"][key] for key in ("sensitivity", "specificity")
+    )
+
+
+def leading(result: Result, entry: Result) -> dict[str, Result]:
+    """Choose the few metrics that a reader looks at first, each with the part of `entry` that holds it."""
+    if result["positive"] is None:
+        return dict.fromkeys((headline_metric(result), "auc"), entry)
+    rates = ["sensitivity", "specificity", *["review"] * has_band(result)]
+    unknown = dict.fromkeys(rates) | {"intervals": dict.fromkeys(rates)}
+    return {auc_metric(result): entry} | dict.fromkeys(
+        rates, entry.get("decision", unknown) if has_threshold(result) else entry
+    )
+
+
+def title(result: Result, metric: str) -> str:
+    """Name a leading metric."""
+    is_of_rule = has_threshold(result) and metric in ("sensitivity", "specificity")
+    return f"Rule's {metric}" if is_of_rule else METRICS[metric].title
+
+
+def subgroups(result: Result) -> list[tuple[str, str, Result]]:
+    """List all cases and then each subgroup: the column, the value, and the figures."""
+    whole = result["fused"] | {
+        key: result[key] for key in ("rows", "groups", "classes", "decision") if key in result
+    }
+    by = result.get("by", {})
+    return [
+        ("", "All", whole),
+        *((column, *level) for column, levels in by.items() for level in levels.items()),
+    ]
 
 
 def value(metric: str, number: float | None) -> str:
@@ -70,9 +120,10 @@ def change_span(metric: str, interval: list[float] | None) -> str:
     return " to ".join(change(metric, end) for end in interval or ())
 
 
-def estimate(entry: Result, metric: str) -> str:
+def estimate(entry: Result, metric: str, named: bool = False) -> str:
+    """Give a figure with its interval, which the first of a text has `named`."""
     interval = span(metric, entry["intervals"][metric])
-    return value(metric, entry[metric]) + (f" (95% interval {interval})" if interval else "")
+    return value(metric, entry[metric]) + (f" ({'95% interval ' * named}{interval})" if interval else "")
 
 
 def grouping(result: Result) -> str:
@@ -81,30 +132,164 @@ def grouping(result: Result) -> str:
 
 def design(result: Result) -> str:
     times = f", repeated {result['repeats']} times" if result["repeats"] > 1 else ""
+    if result["method"] == "validation":
+        return f"validation of the model {result['model_id']}"
     if result["test"]:
         return f"a separate test set{times}"
     kind = f"{result['outer_folds']}-fold" if result["method"] == "cross-validation" else result["method"]
+    kind = f"leave-one-{result['sites']}-out" if kind == "leave-one-site-out" else kind
     return f"nested {kind} cross-validation{times}"
 
 
 def verdict(result: Result) -> Iterator[str]:
-    metric, baseline = headline_metric(result), result["baseline"]
+    """Say what was found, the most important first."""
+    yield from lead(result)
+    yield from standing(result)
+
+
+def lead(result: Result) -> Iterator[str]:
+    fused, positive, sites = result["fused"], result["positive"], result["sites"]
+    if positive is None:
+        yield _on_accuracy(result)
+    else:
+        metric, where = (
+            ("within_auc", f"within each held-out {sites}")
+            if sites
+            else (auc_metric(result), "on held-out cases")
+        )
+        yield f"The fused classifier's AUC for “{positive}” {where} is {estimate(fused, metric, named=True)}."
+        if not has_threshold(result):
+            rates = estimate(fused, "sensitivity"), estimate(fused, "specificity")
+            yield f"Its sensitivity is {rates[0]}, and its specificity {rates[1]}."
+    if "decision" in result:
+        yield from _on_the_rule(result)
+    for column, levels in result.get("by", {}).items():
+        yield from _on_subgroups(result, column, levels)
+
+
+def standing(result: Result) -> Iterator[str]:
+    metric, fused, baseline = headline_metric(result), result["fused"], result["baseline"]
+    if result["positive"] is not None:
+        yield _on_accuracy(result)
     yield (
-        f"The fused classifier's {METRICS[metric].title.lower()} on held-out cases is "
-        f"{estimate(result['fused'], metric)}."
-    )
-    yield (
-        f"That is {_standing(baseline, metric)} always answering “{baseline['label']}”, "
-        f"which scores {value(metric, baseline[metric])}."
+        f"That {METRICS[metric].title.lower()} is {_compared(fused, baseline, metric)} always answering "
+        f"“{baseline['label']}”, which scores {value(metric, baseline[metric])} ({_gain(baseline, metric)})."
     )
     if len(result["members"]) > 1:
         name, best = max(result["members"].items(), key=lambda item: item[1][metric])
-        gain = best["fused_minus"]
-        interval = change_span(metric, gain["intervals"][metric])
         yield (
-            f"It is {_standing(best, metric)} its best member, {name}, at {value(metric, best[metric])} "
-            f"({change(metric, gain[metric])} points{', ' if interval else ''}{interval})."
+            f"It is {_compared(fused, best, metric)} its best member, {name}, at {value(metric, best[metric])} "
+            f"({_gain(best, metric)})."
         )
+
+
+def asked_of_rule(result: Result) -> str:
+    asked = result["decision"]["asked"]
+    return listing(
+        [
+            f"a {key} of {100 * asked[key]:g}%"
+            for key in ("sensitivity", "specificity", "coverage")
+            if asked[key]
+        ]
+    )
+
+
+def _on_accuracy(result: Result) -> str:
+    metric = headline_metric(result)
+    whose = "Its likeliest class's" if has_threshold(result) else "The fused classifier's"
+    return f"{whose} {METRICS[metric].title.lower()} on held-out cases is {estimate(result['fused'], metric, result['positive'] is None)}."
+
+
+def _on_the_rule(result: Result) -> Iterator[str]:
+    rule = result["decision"]
+    asked, units = rule["asked"], "groups" if rule["of"] == "groups" else "cases"
+    for key in ("sensitivity", "specificity") if has_threshold(result) else ():
+        whose = (
+            f"Its decision rule's {key}" + " for groups" * (units == "groups")
+            if key == "sensitivity"
+            else f"Its {key}"
+        )
+        yield f"{whose} is {estimate(rule, key)}{_against(asked[key], rule['intervals'][key])}."
+    if has_band(result):
+        yield f"It sends {estimate(rule, 'review')} of the {units} to review, and those do not count as errors."
+    if rates := {name: rate for name, rate in rule.get("coverage", {}).items() if rate is not None}:
+        name = min(rates, key=rates.__getitem__)
+        yield (
+            f"The plausible classes, {rule['set_size']:.2f} on average, hold the true one least often for “{name}”: "
+            f"{percent(rates[name])} of the time{_against(asked['coverage'], rule['intervals']['coverage'][name])}."
+        )
+
+
+def _against(asked: float | None, interval: list[float] | None) -> str:
+    if asked is None:
+        return ""
+    is_short = interval is not None and interval[1] < asked
+    return (
+        f", clearly short of the {100 * asked:g}% that was asked"
+        if is_short
+        else f", where {100 * asked:g}% was asked"
+    )
+
+
+def _on_subgroups(result: Result, column: str, levels: Result) -> Iterator[str]:
+    """Give the range of every metric over held-out sites, and over other subgroups if two intervals lie apart."""
+    for metric in leading(result, result["fused"]):
+        entries = {name: leading(result, level)[metric] for name, level in levels.items()}
+        known = {name: entry for name, entry in entries.items() if entry["intervals"][metric]}
+        if len(known) < 2:
+            continue
+        is_site = column == result["sites"]
+        low, high = (
+            pick(
+                known,
+                key=lambda name: known[name][metric] if is_site else known[name]["intervals"][metric][end],
+            )
+            for pick, end in ((min, 1), (max, 0))
+        )
+        if is_site or known[low]["intervals"][metric][1] < known[high]["intervals"][metric][0]:
+            ends = [f"{value(metric, known[name][metric])} ({name})" for name in (low, high)]
+            how = (
+                f"runs, by {column}, from {ends[0]} to"
+                if is_site
+                else f"differs by {column}: {ends[0]} against"
+            )
+            yield f"{_SUBJECTS.get(name := title(result, metric), name)} {how} {ends[1]}."
+
+
+def _compared(fused: Result, other: Result, metric: str) -> str:
+    """With few groups a difference can be uncertain though one figure lies far outside the other's interval."""
+    gain, own = other["fused_minus"]["intervals"][metric], fused["intervals"][metric]
+    if gain is not None and not gain[0] <= 0 <= gain[1]:
+        return "clearly better than" if gain[0] > 0 else "clearly worse than"
+    if own is not None and not own[0] <= other[metric] <= own[1]:
+        return "better here than" if fused[metric] > other[metric] else "worse here than"
+    return "not clearly different from"
+
+
+def _gain(other: Result, metric: str) -> str:
+    gain = other["fused_minus"]
+    interval = change_span(metric, gain["intervals"][metric])
+    return f"{change(metric, gain[metric])} points{', ' if interval else ''}{interval}"
+
+
+def at_prevalence(result: Result) -> Iterator[str]:
+    if found := result.get("prevalence"):
+        own, whose = (found["decision"], "the rule's") if "decision" in found else (found, "the")
+        yield (
+            f"At a prevalence of {100 * found['prevalence']:g}%, {whose} positive predictive value would be "
+            f"{estimate(own, 'ppv')}, and the negative one {estimate(own, 'npv')}."
+        )
+
+
+def important_parts(result: Result) -> list[tuple[str, str, Result]]:
+    """List the views, then the families and columns by the loss that their shuffling brings: kind, name, figures."""
+    found = result.get("importance", {})
+    parts = [
+        (kind, name, part)
+        for kind in ("views", "families", "columns")
+        for name, part in found.get(kind, {}).items()
+    ]
+    return sorted(parts, key=lambda part: (part[0] != "views", -part[2]["log_loss"]))
 
 
 def view_gain(result: Result, view: str) -> str:
@@ -131,128 +316,5 @@ def group_rule(result: Result) -> str:
     return f"{verdict} In {counted(mixed, 'group')} the rows' labels disagree; such a group's true class is {truth}."
 
 
-def method(result: Result) -> str:
-    """Describe the method in a paragraph that could stand in a paper."""
-    parts = (_holding_out, _without_group, _networks, _training, _fusing, _measuring)
-    return " ".join(filter(None, (part(result) for part in parts)))
-
-
-def _standing(other: Result, metric: str) -> str:
-    interval = other["fused_minus"]["intervals"][metric]
-    if interval is None or interval[0] <= 0 <= interval[1]:
-        return "not clearly different from"
-    return "clearly better than" if interval[0] > 0 else "clearly worse than"
-
-
-def _holding_out(result: Result) -> str:
-    groups = f" in {counted(result['groups'], 'group')}" if result["groups"] else ""
-    cases = f"{counted(result['rows'], 'case')}{groups}"
-    measured = f" from the {result['extractor']['name']} extractor" if result["extractor"] else ""
-    features = counted(result["features"], "feature") + measured
-    if result["test"]:
-        times = f", {result['repeats']} times with different seeds," if result["repeats"] > 1 else ""
-        return (
-            f"A classifier was trained{times} on {result['test']['training_rows']:,} cases with {features} "
-            f"({grouping(result)}), and tested on a separate set of {cases}."
-        )
-    stratified = "stratified by class and " if result["method"] == "cross-validation" else ""
-    kept = ", so that no group was on both sides of a split" if result["grouped_by"] else ""
-    return (
-        f"Performance on {cases}, with {features}, was estimated by {design(result)}. "
-        f"Folds were {stratified}{grouping(result)}{kept}."
-    )
-
-
-def _without_group(result: Result) -> str:
-    if not (rows := result.get("rows_without_group")):
-        return ""
-    return (
-        f"The group of {counted(rows, 'case')} was unknown; each such case counted as a group of its own, "
-        "and may share a patient with the other side of a split."
-    )
-
-
-def _listing(items: list[str]) -> str:
+def listing(items: list[str]) -> str:
     return " and ".join(filter(None, (", ".join(items[:-1]), items[-1])))
-
-
-def _networks(result: Result) -> str:
-    described = described_views(result["extractor"]).values()
-    return " ".join(
-        f"The network of {each['name']} ({os.path.basename(each['settings']['model'])}, SHA-256 "
-        f"{each['network']['digest'][:12]}) was frozen."
-        for each in described
-        if "network" in each and "region" not in each
-    )
-
-
-def _training(result: Result) -> str:
-    by_view = defaultdict(list)
-    for view, _, kind in (name.rpartition(".") for name in result["members"]):
-        by_view[view].append(MEMBERS.get(kind, kind))
-    members = "The members were " if len(result["members"]) > 1 else "The only member was "
-    members += "; ".join(
-        _listing(kinds) + (view and f" on the view {view}") for view, kinds in by_view.items()
-    )
-    where = "the training set" if result["test"] else "the training cases of each outer fold"
-    sample = f" on a sample of up to {result['tune_rows']:,} cases" if result["tune_rows"] else ""
-    balanced = (
-        " Classes were weighted inversely to their size." if result["class_weight"] == "balanced" else ""
-    )
-    lean = " Each fit left out the slowest members, as far as its log loss allowed." if result["lean"] else ""
-    return (
-        f"{members}. Imputation, encoding, scaling (numeric features were {_SCALES[result['scale']]}) and all "
-        f"settings were learnt from {where} alone; settings were chosen by "
-        f"{_tuning_scores(result)} in an inner {result['folds']}-fold cross-validation{sample}."
-        f"{_on_many_rows(result)}{balanced}{lean}"
-    )
-
-
-def _tuning_scores(result: Result) -> str:
-    by_score = defaultdict(list)
-    for name, member in result["members"].items():
-        if len(member["grid"]) > 1:
-            by_score["log_loss" if member["by_log_loss"] else headline_metric(result)].append(name)
-    named = [
-        METRICS[score].title.lower() + f" ({', '.join(names)})" * (len(by_score) > 1)
-        for score, names in by_score.items()
-    ]
-    return _listing(named or [METRICS[headline_metric(result)].title.lower()])
-
-
-def _on_many_rows(result: Result) -> str:
-    kinds = {
-        name.rpartition(".")[2]: member["chosen"][0]["params"] for name, member in result["members"].items()
-    }
-    rounds = " Held-out training cases could end the boosted trees' rounds."
-    divided = (
-        " The support vector machine was divided among clusters of the cases, with its settings chosen "
-        "in three folds of dense neighbourhoods."
-    )
-    return rounds * bool("gbm" in kinds and result["held_out_rows"]) + divided * (
-        "clusters" in kinds.get("svm", ())
-    )
-
-
-def _fusing(result: Result) -> str:
-    if result["fusion"] == "bayes":
-        return "Class memberships were fused by Bayes' rule, as a plain product with the class prior."
-    source = "the inner out-of-fold memberships"
-    if rows := result["held_out_rows"]:
-        source = f"the members' answers for up to {rows:,} training cases that were held out of their fit"
-    return (
-        "Class memberships were fused by Bayes' rule, with a weight for each member and an offset for each class "
-        f"fitted to {source}."
-    )
-
-
-def _measuring(result: Result) -> str:
-    pooled = "" if result["test"] else "Predictions were pooled over the outer folds. "
-    averaged = "Metrics were averaged over the repeats. " if result["repeats"] > 1 else ""
-    macro = "AUC is the mean of each class against the rest. " if len(result["classes"]) > 2 else ""
-    return (
-        f"{pooled}{averaged}{macro}The 95% intervals are percentiles of {result['resamples']:,} bootstrap resamples "
-        f"of the {'groups' if result['groups'] else 'cases'}, paired for differences; for a rate of 0 or 100% "
-        "they are exact binomial bounds. "
-        f"Software: {result['written_by']}, seed {result['seed']}."
-    )

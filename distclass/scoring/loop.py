@@ -20,6 +20,7 @@ from distclass.members.protocol import Arrays
 from distclass.model.alignment import Aligned, Alignment
 from distclass.model.files import reopen_model
 from distclass.model.fused import Model, Scores
+from distclass.model.seen import Seen
 from distclass.scoring.table import PredictionTable
 from distclass.scoring.tally import Tally
 from distclass.store.location import Location
@@ -43,6 +44,7 @@ class _Form:
 
     alignment: Alignment
     table: PredictionTable
+    seen: Seen | None
 
     def answer(self, graph: Graph, model: Model, block: Node, rows: Rows, budget: Budget) -> Node:
         form = graph.shared("scoring", self)
@@ -58,6 +60,8 @@ class _Form:
         aligned = block.aligned
         table = self.table.build(scores, block.columns, block.kept, case_ids, aligned.errors)
         tally = replace(Tally.of(table), empty=aligned.empty, unseen=aligned.unseen)
+        if self.seen:
+            tally = replace(tally, seen=self.seen.count(table, partial(self.seen.has_rows, aligned.table)))
         return Scored(table, tally, aligned.table, block.columns)
 
 
@@ -100,7 +104,8 @@ class Scoring:
     @classmethod
     def of(cls, model: Model, reader: Reader, memberships: bool = False) -> "Scoring":
         alignment = Alignment.between(reader.schema, model.schema, model.dtype, reader.name)
-        return cls(model, reader, _Form(alignment, PredictionTable.declare(model, reader, memberships)))
+        table = PredictionTable.declare(model, reader, memberships)
+        return cls(model, reader, _Form(alignment, table, model.seen))
 
     def blocks(self, budget: Budget, chunk_rows: int | None) -> list[range]:
         """Cut the rows into blocks: by their cost, unless `chunk_rows` is set."""

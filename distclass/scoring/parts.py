@@ -15,6 +15,8 @@ from distclass.store import predictions
 from distclass.store.formats import read_footer
 from distclass.store.location import Location
 
+_NOT_IN_THE_TABLE = ("empty", "unseen", "seen")  # a part's footer has these counts
+
 
 @dataclass(frozen=True)
 class _Parts:
@@ -23,7 +25,7 @@ class _Parts:
     model_id: str | None
 
     def write(self, rows: range, block: Scored) -> Tally:
-        gaps = {"empty": block.tally.empty, "unseen": block.tally.unseen}  # which the table does not show
+        gaps = {name: getattr(block.tally, name) for name in _NOT_IN_THE_TABLE}
         number, count = self.numbers[rows.start], len(self.numbers)
         predictions.write_part(self.folder, number, count, block.table, self.model_id, **gaps)
         return block.tally
@@ -38,7 +40,8 @@ class _Parts:
         if may_be_cured(table["error"]):
             return None
         footer = read_footer(self.folder / name)
-        return replace(Tally.of(table), empty=Counter(footer["empty"]), unseen=Counter(footer["unseen"]))
+        gaps: Any = {name: Counter(footer.get(name)) for name in _NOT_IN_THE_TABLE}
+        return replace(Tally.of(table), **gaps)
 
 
 def write_parts(

@@ -1,6 +1,5 @@
-"""`--per-group`: one verdict for each patient or other group, from the posteriors of its rows."""
+"""Adds the verdict of each row's group to predictions: in memory, or on the workers."""
 
-from collections import Counter
 from collections.abc import Sequence
 from dataclasses import dataclass
 from itertools import pairwise
@@ -11,66 +10,18 @@ import pyarrow as pa
 from pandas.util import hash_array
 
 from distclass.compute.runner import Runner
-from distclass.errors import InputError
-from distclass.inputs.reader import Reader
+from distclass.messages import warn
 from distclass.model.cases import group_codes
 from distclass.model.decision import Decision
-from distclass.scoring.tally import Tally
+from distclass.model.group_rule import GroupRule, mixed_groups
+from distclass.scoring.tally import Tally, counted_answers
 from distclass.store import predictions
 from distclass.store.columns import to_numpy
-from distclass.store.feature_store import Dataset
 from distclass.store.location import Location
 from distclass.store.predictions import Predictions
 from distclass.store.schema import class_position
 
 _BUCKET_COPIES = 8  # of its rows, which the task that judges a bucket holds at worst
-
-
-@dataclass(frozen=True)
-class GroupRule:
-    """Its methods take each row's group as a code from 0, and answer for each group."""
-
-    name: str
-    decision: Decision
-
-    @classmethod
-    def of(cls, name: str, decision: Decision, dataset: Dataset | Reader) -> "GroupRule":
-        if dataset.grouped_by is None:
-            raise InputError(
-                f"--per-group {name} needs groups, and {dataset.name!r} has none. "
-                "Name their column with --group (from Python, or pass groups=)."
-            )
-        return cls(name, decision)
-
-    def posteriors(self, groups: np.ndarray, rows: np.ndarray) -> np.ndarray:
-        """Rows that have no prediction are NaN, and take no part. A group with only such rows is NaN."""
-        found = np.full((groups.max(initial=-1) + 1, rows.shape[1]), np.nan)
-        scored = ~np.isnan(rows[:, 0])
-        groups, rows = groups[scored], rows[scored]
-        # Both sorts are stable: sums run in input order, and the first of equally urgent rows wins.
-        order = np.lexsort((groups,) if self.name == "mean" else (-self._urgency(rows), groups))
-        present, starts, sizes = np.unique(groups[order], return_index=True, return_counts=True)
-        if self.name == "max":
-            found[present] = rows[order[starts]]
-        elif len(rows):
-            found[present] = np.add.reduceat(rows[order], starts) / sizes[:, None]
-        return found
-
-    def truth(self, groups: np.ndarray, labels: np.ndarray) -> np.ndarray:
-        """Positive if any row is; else the highest ordinal class; else the commonest. -1 is not known."""
-        found = np.full(groups.max(initial=-1) + 1, -1)
-        group, label, count = _labels_by_group(groups, labels)
-        order = np.lexsort(
-            (-label if self.decision.ordinal else -count, label != self.decision.positive, group)
-        )
-        present, firsts = np.unique(group[order], return_index=True)
-        found[present] = label[order[firsts]]
-        return found
-
-    def _urgency(self, rows: np.ndarray) -> np.ndarray:
-        if self.decision.positive is not None:
-            return rows[:, self.decision.positive]
-        return rows[:, -1] if self.decision.ordinal else rows.max(axis=1)
 
 
 def groups_of(table: pa.Table) -> np.ndarray:
@@ -95,20 +46,24 @@ def positions_of(column: pa.ChunkedArray, classes: Sequence[Any]) -> tuple[np.nd
     return np.array([*places.values(), -1])[encoded.indices.fill_null(-1).to_numpy()], unknown
 
 
-def mixed_groups(groups: np.ndarray, labels: np.ndarray) -> int:
-    """How many groups have rows whose known labels disagree."""
-    return int((np.bincount(_labels_by_group(groups, labels)[0]) > 1).sum())
-
-
 def with_columns(table: pa.Table, columns: dict[str, Any]) -> pa.Table:
     return pa.table({**dict(zip(table.column_names, table.columns, strict=True)), **columns})
 
 
-def _labels_by_group(groups: np.ndarray, labels: np.ndarray) -> tuple[np.ndarray, np.ndarray, np.ndarray]:
-    """Each pair of a group and a known label that occurs, ascending, and in how many rows."""
-    known, width = labels >= 0, int(labels.max(initial=0)) + 1
-    pairs, counts = np.unique(groups[known].astype(np.int64) * width + labels[known], return_counts=True)
-    return pairs // width, pairs % width, counts
+def with_verdicts(table: pa.Table, rule: GroupRule | None) -> pa.Table:
+    if rule is None:
+        return table
+    groups = groups_of(table)
+    posteriors = rule.posteriors(groups, posteriors_of(table, rule.decision.classes))
+    return with_columns(table, rule.decision.columns(posteriors[groups], "group_"))
+
+
+def warn_of_other_units(decision: Decision, per_group: str | None) -> None:
+    """A rule keeps its rates only for what it was fitted on: rows, or groups that are scored in one way."""
+    if decision.rule and (fitted := decision.rule.goal.per_group) != per_group:
+        units = f"groups (--per-group {fitted})" if fitted else "single rows"
+        used = f"--per-group {per_group}" if per_group else "single rows"
+        warn(f"The model's decision rule was fitted for {units}, and reaches other rates for {used}.")
 
 
 @dataclass(frozen=True)
@@ -119,15 +74,9 @@ class GroupTally:
 
     def to_json(self) -> dict[str, Any]:
         counts = self.tally.to_json(self.rule.decision.classes)
-        known: dict[str, Any] = {key: counts[key] for key in ("accuracy", "labelled") if key in counts}
-        mixed = {"mixed": self.mixed} if known else {}
-        return {
-            "rule": self.rule.name,
-            "groups": self.tally.rows,
-            "predicted": counts["predicted"],
-            **known,
-            **mixed,
-        }
+        del counts["rows"], counts["failed"]
+        mixed = {"mixed": self.mixed} if self.tally.labelled else {}
+        return {"rule": self.rule.name, "groups": self.tally.rows, **counts, **mixed}
 
 
 def add_verdicts(
@@ -178,15 +127,15 @@ class _Shuffle:
         table, rule = pa.Table.from_batches(pieces), self.rule
         groups, (labels, _) = groups_of(table), positions_of(table["truth"], rule.decision.classes)
         posteriors = rule.posteriors(groups, posteriors_of(table, rule.decision.classes))
-        verdicts = pa.table({"row": table["row"], **rule.decision.columns(posteriors[groups], "group_")})
-        _write_pieces(self.scratch / f"verdicts-{bucket}", verdicts, np.array(list(map(len, pieces))))
+        of_groups = pa.table(rule.decision.columns(posteriors))
+        verdicts = of_groups.rename_columns([f"group_{name}" for name in of_groups.column_names]).take(groups)
+        sizes = np.array(list(map(len, pieces)))
+        _write_pieces(self.scratch / f"verdicts-{bucket}", verdicts.append_column("row", table["row"]), sizes)
         scored = ~np.isnan(posteriors[:, 0])
         answers, truth = rule.decision.decide(posteriors[scored]), rule.truth(groups, labels)[scored]
-        predicted = Counter(
-            {str(rule.decision.classes[at]): int(n) for at, n in enumerate(np.bincount(answers))}
-        )
         labelled, right = int((truth >= 0).sum()), int((truth == answers).sum())
-        return Tally(len(posteriors), 0, labelled, right, predicted=predicted), mixed_groups(groups, labels)
+        tally = Tally(len(posteriors), 0, labelled, right, **counted_answers(of_groups))
+        return tally, mixed_groups(groups, labels)
 
     def join(self, part: int) -> None:
         pieces = [_read_piece(self.scratch / f"verdicts-{bucket}", part) for bucket in range(self.buckets)]

@@ -1,9 +1,9 @@
 """Counts of scored rows, and the warnings that follow from them."""
 
+import math
 from collections import Counter
 from collections.abc import Sequence
 from dataclasses import dataclass, field
-from itertools import takewhile
 from typing import Any
 
 import pyarrow as pa
@@ -11,9 +11,11 @@ import pyarrow.compute as pc
 
 from distclass.errors import quoted
 from distclass.messages import warn
+from distclass.store.predictions import own_columns
 
 _NOVEL_PERCENTILE = 99
 _NOVEL_SHARE, _NOVEL_ROWS = 0.2, 5
+_STANDARD_ERRORS = 4
 
 
 @dataclass(frozen=True)
@@ -27,6 +29,8 @@ class Tally:
     novel: int = 0
     warned: int = 0
     predicted: Counter[str] = field(default_factory=Counter)  # by the class as text
+    decided: Counter[str] = field(default_factory=Counter)  # by a rule's call
+    seen: Counter[str] = field(default_factory=Counter)  # as `Seen.count` gives it
     empty: Counter[str] = field(default_factory=Counter)  # these two as in `Aligned`
     unseen: Counter[str] = field(default_factory=Counter)
 
@@ -42,10 +46,8 @@ class Tally:
             labelled=len(same) - same.null_count,
             right=pc.sum(same, min_count=0).as_py(),
             novel=pc.sum(pc.greater(novelty, _NOVEL_PERCENTILE), min_count=0).as_py(),
-            warned=pc.count(table["warning"]).as_py() if _has_warnings(table) else 0,
-            predicted=Counter(
-                {str(each["values"]): each["counts"] for each in label.drop_null().value_counts().to_pylist()}
-            ),
+            warned=pc.count(table["warning"]).as_py() if "warning" in own_columns(table.schema) else 0,
+            **counted_answers(table),
         )
 
     def __add__(self, other: "Tally") -> "Tally":
@@ -54,7 +56,8 @@ class Tally:
     def to_json(self, classes: Sequence[Any]) -> dict[str, Any]:
         judged = {"accuracy": self.right / self.labelled, "labelled": self.labelled} if self.labelled else {}
         predicted = {str(name): self.predicted[str(name)] for name in classes}
-        return {"rows": self.rows, "failed": self.failed, "predicted": predicted, **judged}
+        decided = {"decided": dict(sorted(self.decided.items()))} if self.decided else {}
+        return {"rows": self.rows, "failed": self.failed, "predicted": predicted, **decided, **judged}
 
     def warn(self) -> None:
         """Say what casts doubt on the predictions. Every verb that scores new data calls this."""
@@ -79,11 +82,33 @@ class Tally:
                 f"{self.novel / scored:.0%} of the rows lie outside what the model has seen (`novelty` over "
                 f"{_NOVEL_PERCENTILE}), so their predictions may be wrong. Check the units and the source of the data."
             )
+        self._warn_of_training_rows()
+
+    def _warn_of_training_rows(self) -> None:
+        rows, groups, by_chance = self.seen["rows"], self.seen["groups"], self.seen["by_chance"] / 1000
+        spread = math.sqrt(max(0, by_chance * (1 - by_chance / max(1, self.labelled))))
+        if rows <= by_chance + _STANDARD_ERRORS * spread:
+            rows = 0
+        if rows:
+            warn(
+                f"{rows:,} of the {self.labelled:,} labelled rows are rows that the model was trained on, so its "
+                "accuracy here is flattered. `evaluate` gives an honest one."
+            )
+        if groups > rows:
+            warn(
+                f"{groups:,} of the {self.labelled:,} labelled rows are in groups that the model was trained on. "
+                "If those are the same patients, its accuracy here is flattered."
+            )
 
 
-def _has_warnings(table: pa.Table) -> bool:
-    """A column of that name after `model_id` is the user's own, from --keep."""
-    return "warning" in takewhile("model_id".__ne__, table.column_names)
+def counted_answers(table: pa.Table) -> dict[str, Any]:
+    """Count the labels and the decisions of predictions, as the keywords of a `Tally`."""
+    columns = {"predicted": "label", "decided": "decision"}
+    return {
+        key: Counter({str(each["values"]): each["counts"] for each in found.to_pylist()})
+        for key, name in columns.items()
+        if name in own_columns(table.schema) and (found := table[name].drop_null().value_counts())
+    }
 
 
 def _as_text(column: pa.ChunkedArray) -> pa.Array:

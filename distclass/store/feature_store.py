@@ -52,6 +52,9 @@ class Dataset:
     schema: Schema
     columns: dict[str, Column]  # by the names in COLUMNS; "id" is always there
     kept: KeptColumns | None = None
+    images: str | None = (
+        None  # the archive, or the table of paths, that was measured. Reports show pictures from it
+    )
 
     @property
     def rows(self) -> int:
@@ -188,6 +191,8 @@ def write_manifest(store: Location, dataset: Dataset) -> Dataset:
     }
     if dataset.kept:
         manifest["kept"] = {"names": dataset.kept.names, "chunk_rows": dataset.kept.chunk_rows}
+    if dataset.images:
+        manifest["images"] = dataset.images
     create_group(store, {"distclass": manifest})
     return dataset
 
@@ -226,7 +231,7 @@ def open_store(location: Location) -> Dataset:
         raise InputError(
             f"The arrays of {location!r} do not have the shape that its manifest gives. Ingest the data again."
         )
-    return Dataset(str(location), X, schema, dict(columns), stored)
+    return Dataset(str(location), X, schema, dict(columns), stored, manifest.get("images"))
 
 
 def stored_arrays(dataset: Dataset) -> list[StoredArray]:

@@ -3,7 +3,7 @@
 import hashlib
 import json
 import re
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from typing import Any
 
 import numpy as np
@@ -54,7 +54,13 @@ class ModelWriter:
         """An array for tasks to fill. The caller puts their digests in `digests`."""
         return StoredArray.create(self._folder / _ARRAYS / name, shape, dtype, min(shape[0], chunk_rows))
 
-    def finish(self, definition: dict[str, Any], training: dict[str, Any]) -> str:
+    def finish(
+        self,
+        definition: dict[str, Any],
+        training: dict[str, Any],
+        seen: tuple[dict[str, np.ndarray], float] | None,
+    ) -> str:
+        """`seen` has the hashes of the training rows and groups, which stay outside the id."""
         identity = model_id(definition, self.digests)
         content = {
             **FORMAT.stamped(),
@@ -63,6 +69,10 @@ class ModelWriter:
             "digests": self.digests,
             "training": training,
         }
+        if seen:
+            self.digests = {}
+            self.save("seen", seen[0])
+            content["seen"] = {"digests": self.digests, "by_chance": seen[1]}
         (self._folder / _DESCRIPTION).write_bytes(as_json(content))
         return identity
 
@@ -109,6 +119,7 @@ class ModelFiles:
     definition: dict[str, Any]  # everything but arrays that prediction reads
     digests: dict[str, list[str]]
     training: dict[str, Any]  # scores, versions: for people, and outside the hash
+    by_chance: float | None = None  # if the model has the arrays `seen.*`
 
     @classmethod
     def open(cls, location: Location) -> "ModelFiles":
@@ -122,6 +133,10 @@ class ModelFiles:
         try:
             files = cls(location, *(stored[key] for key in ("model_id", "definition", "digests", "training")))
             whole = model_id(files.definition, files.digests) == files.model_id
+            if seen := stored.get("seen"):
+                files = replace(
+                    files, digests=seen["digests"] | files.digests, by_chance=float(seen["by_chance"])
+                )
             whole = whole and all(map(_PLAIN_NAME.fullmatch, files.digests))
         except (AttributeError, KeyError, TypeError, ValueError):
             whole = False

@@ -3,6 +3,7 @@
 import re
 from collections.abc import Iterator, Sequence
 from dataclasses import dataclass
+from itertools import takewhile
 from typing import Any
 
 import pyarrow as pa
@@ -21,6 +22,11 @@ _PART = re.compile(r"part-\d{8,}\.parquet")
 
 def part_name(number: int) -> str:
     return f"part-{number:08d}.parquet"
+
+
+def own_columns(schema: pa.Schema) -> list[str]:
+    """List the columns that come before those of --keep, which may bear a name that this model has no use for."""
+    return list(takewhile("model_id".__ne__, schema.names))
 
 
 def write_part(

@@ -5,7 +5,8 @@ from dataclasses import replace
 import numpy as np
 import pytest
 
-from distclass.evaluation.metrics import Answer, LabelledPredictions, WeightedMeasure, measure
+from distclass.evaluation.labelled import Answer, LabelledPredictions
+from distclass.evaluation.metrics import WeightedMeasure, measure
 from distclass.evaluation.scores import Scorecard, Tuning
 from distclass.model.decision import Decision
 from distclass.model.fused import MemberRecord

@@ -8,7 +8,7 @@ import pytest
 
 from distclass import DistclassError, DistclassWarning
 from distclass.inputs.reader import Reader
-from distclass.nightly.rows import row_hashes
+from distclass.store.hashes import row_hashes
 from distclass.store.schema import Feature, Schema
 from tests.inputs.archives.pictures import write_dicom
 from tests.nightly.nights import assert_same, png, put, work

@@ -12,9 +12,9 @@ from sklearn import metrics
 import distclass
 from distclass.cli.commands import cli
 from distclass.errors import DistclassWarning, InputError
-from distclass.evaluation import trials
+from distclass.evaluation import planning
 from distclass.pipeline import evaluate as verb
-from distclass.report import wording
+from distclass.report.method import method
 from tests.samples import QUICK, blobs, cases, read
 
 METRICS = {"accuracy", "balanced_accuracy", "kappa", "auc", "log_loss", "recall"}
@@ -28,7 +28,7 @@ def patients(rows=90, seed=0, prefix="P"):
 @pytest.fixture(scope="module", autouse=True)
 def no_page():
     with pytest.MonkeyPatch.context() as patch:
-        patch.setattr(verb, "evaluation_page", lambda result, evaluation: b"page")
+        patch.setattr(verb, "report_files", lambda findings: {"report.html": b"page"})
         yield
 
 
@@ -42,7 +42,7 @@ def evaluate(client, tmp_path):
 
 @pytest.fixture
 def no_fitting(monkeypatch):
-    monkeypatch.setattr(trials, "fit_model", lambda *_: pytest.fail("a model was fitted"))
+    monkeypatch.setattr(planning, "fit_model", lambda *_: pytest.fail("a model was fitted"))
 
 
 @pytest.fixture(scope="module")
@@ -327,4 +327,4 @@ def test_rows_without_a_group_are_in_the_warnings_and_the_method(evaluate):
     with pytest.warns(DistclassWarning, match="no group"):
         result = evaluate(data, group="patient", outer_folds=2, folds=2)
     assert "10 of the rows have no group" in result["warnings"][0]
-    assert "The group of 10 cases was unknown" in wording.method(result)
+    assert "The group of 10 cases was unknown" in method(result)

@@ -1,20 +1,21 @@
-import base64
-import re
 from xml.etree import ElementTree
 
 import matplotlib
 import numpy as np
 import pytest
 
-from distclass.report import figures, wording
-from distclass.report.figures import grid_figures
+from distclass.evaluation.calibration import claims
+from distclass.evaluation.curves import Curve, calibration_bins
+from distclass.evaluation.labelled import Answer, LabelledPredictions
+from distclass.report import curves, figures, wording
+from distclass.report.grids import grid_figures
 from tests.samples import run_python
 
 HOSTILE = ["<script>alert(1)</script", "$x^$", "$\\alpha$", "_hidden & 密度"]
 
 
 def texts(image):
-    svg = ElementTree.fromstring(base64.b64decode(re.search(r'base64,([^"]+)', image)[1]))
+    svg = ElementTree.fromstring(image.content)
     assert not [element for element in svg.iter() if element.tag.endswith("script")]
     return [element.text for element in svg.iter("{http://www.w3.org/2000/svg}text")]
 
@@ -22,7 +23,9 @@ def texts(image):
 def test_labels_stay_text_in_figures_whatever_the_users_style():
     with matplotlib.rc_context({"text.usetex": True}):
         in_matrix = texts(figures.confusion(np.eye(5).tolist(), [*HOSTILE, "nul\0"]))
-        in_legend = texts(figures.roc_of_classes(np.arange(4), np.eye(4), HOSTILE))
+        in_legend = texts(
+            curves.roc_of_classes(dict.fromkeys(range(4), Curve([0, 0, 1], [0, 1, 1])), HOSTILE)
+        )
         assert matplotlib.rcParams["text.usetex"]
     assert [in_matrix.count(name) for name in HOSTILE] == [2] * 4
     assert {f"{name} (1.000)" for name in HOSTILE} <= set(in_legend)
@@ -36,17 +39,12 @@ def test_long_labels_are_shortened_and_stay_distinct():
 
 
 def test_what_cannot_be_drawn_is_left_out():
-    one_class = np.zeros(4, int), np.full((4, 2), 0.5)
-    assert figures.roc({"fused": one_class}, 1) is None
-    assert figures.roc_of_classes(*one_class, ["a", "b"]) is None
     assert figures.confusion(np.eye(100).tolist(), list(map(str, range(100)))) is None
 
 
 def test_thin_calibration_bins_join_a_neighbour():
     stated = np.repeat([0.05, 0.45, 0.55, 1.0], [40, 5, 15, 2])
-    x, y = figures.reliability(stated, stated > 0.5)
-    assert x == pytest.approx([0.05, stated[40:].mean()])
-    assert y == pytest.approx([0, 17 / 22])
+    assert calibration_bins(stated, 15).tolist() == [0] * 40 + [1] * 22
 
 
 def test_a_large_grid_is_cut_around_its_best_and_a_single_setting_is_not_drawn():
@@ -54,9 +52,18 @@ def test_a_large_grid_is_cut_around_its_best_and_a_single_setting_is_not_drawn()
     grid = [
         {"params": {"kernel": "linear", "C": float(cost)}, "cv_accuracy": s} for cost, s in scores.items()
     ]
-    [image] = grid_figures({"svm": {"grid": grid}, "nb": {"grid": grid[:1]}})
+    [(image, has_unconverged, has_untried)] = grid_figures({"svm": {"grid": grid}, "nb": {"grid": grid[:1]}})
     assert {"svm, linear kernel", "70", "87.5", "–"} <= set(texts(image))
     assert "1" not in texts(image)
+    assert (has_unconverged, has_untried) == (True, False)
+
+
+def test_a_setting_that_was_never_tried_is_no_dash():
+    tried = [(1, 0.1), (10, 0.1), (1, 0.2)]
+    grid = [{"params": {"C": cost, "gamma": gamma}, "cv_accuracy": 0.5} for cost, gamma in tried]
+    [(image, has_unconverged, has_untried)] = grid_figures({"svm": {"grid": grid}})
+    assert "–" not in texts(image)
+    assert (has_unconverged, has_untried) == (False, True)
 
 
 @pytest.mark.parametrize(
@@ -72,6 +79,8 @@ def test_the_verdict_claims_only_what_the_interval_shows(interval, words):
     entry["fused_minus"] = {"accuracy": 0.1, "intervals": {"accuracy": interval}}
     result = {
         "class_weight": "none",
+        "positive": None,
+        "sites": None,
         "fused": entry,
         "baseline": entry,
         "members": {"knn": entry, "nb": entry},
@@ -91,8 +100,10 @@ def test_matplotlib_is_imported_only_to_draw_and_pyplot_never():
     assert run_python("-c", script).stdout.split() == ["False", "True", "False"]
 
 
-def test_calibration_follows_the_decided_labels_not_the_likeliest(monkeypatch):
-    seen = []
-    monkeypatch.setattr(figures, "reliability", lambda *given: seen.extend(given) or ([0], [0]))
-    figures.calibration(np.array([1, 0]), np.array([[0.7, 0.3], [0.6, 0.4]]), np.array([1, 1]), None)
-    assert [each.tolist() for each in seen] == [[0.3, 0.4], [True, False]]
+def test_calibration_follows_the_decided_labels_not_the_likeliest():
+    answer = Answer(np.array([1, 1]), np.array([[0.7, 0.3, 0], [0.6, 0.4, 0]]))
+    rows = np.arange(2)
+    labelled = LabelledPredictions(
+        list("abc"), 3, None, False, rows, np.array([1, 0]), rows, {"fused": [answer]}
+    )
+    assert [each.tolist() for each in claims(labelled)] == [[0.3, 0.4], [True, False]]

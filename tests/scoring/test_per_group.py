@@ -5,8 +5,8 @@ import pytest
 import distclass
 from distclass.errors import DistclassWarning, InputError
 from distclass.model.decision import Decision
+from distclass.model.group_rule import GroupRule, mixed_groups
 from distclass.scoring import per_group
-from distclass.scoring.per_group import GroupRule, mixed_groups
 from tests.samples import blobs, read
 
 CLASSES = ("low", "mid", "high")

@@ -51,6 +51,7 @@ class Archive:
     labels: Sequence[Any] = ()  # the distinct ones
     skipped: int = 0  # files that are not images
     views: tuple[ImageView, ...] = ()
+    origin: str | None = None  # from where another process could list it again
 
     @cached_property
     def files(self) -> Spool:
@@ -109,6 +110,7 @@ class Archive:
             edges=np.array([0, len(self)]),
             places=[self.scratch],
             read=self._blocks,
+            images=self.origin,
         )
 
     def _blocks(self, rows: range) -> Any:

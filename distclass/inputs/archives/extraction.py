@@ -12,7 +12,7 @@ from distclass.compute.graph import Graph, Node, each, inline
 from distclass.compute.matrix import Rows
 from distclass.compute.plan import Cost, Step
 from distclass.compute.workspace import Workspace
-from distclass.images.children import Answer, Measured
+from distclass.images.children import Measured
 from distclass.inputs.archives.archive import WANTED, Archive
 from distclass.inputs.archives.measuring import Answers, File, Measurer
 from distclass.inputs.archives.pacing import FileCost, Pace, trial_rows
@@ -25,9 +25,6 @@ from distclass.store.location import Location
 from distclass.store.spool import BATCH_ROWS
 
 _SAMPLED_BATCHES = 4
-_MOST_PREVIEWED = 48
-_PREVIEWS_A_TASK = 4
-_FAILED = np.full((48, 48, 3), (170, 30, 30), np.uint8)
 
 
 # Runs on the workers. It gets the listed rows and a block for each view, and gives the blocks to use.
@@ -51,7 +48,7 @@ class _Extraction:
         """Measure one of `count` equal shares of these rows."""
         listed = self.archive.files.read(rows)
         places = self.cost.share(listed["size"].to_numpy(), number, count)
-        files = _files(self.archive, listed.take(places), places + rows.start)
+        files = listed_files(self.archive, listed.take(places), places + rows.start)
         return self.measurer.measure([file for file in files if file.row not in (self.tried or ())])
 
     def block(self, rows: range, shares: Sequence[Answers]) -> Block:
@@ -117,7 +114,8 @@ def image_reader(
     networks = [archive.schema.networks] if archive.schema.networks and measurer.order.networks else []
     workspace.require(reads=[archive.scratch, archive.root, *networks, *_a_file(archive.root, sample)])
     trials = [
-        _files(archive, sample.take(at), rows[at]) for at in trial_rows(sample["size"].to_numpy(), budget)
+        listed_files(archive, sample.take(at), rows[at])
+        for at in trial_rows(sample["size"].to_numpy(), budget)
     ]
     tried: Answers = {}
     for answers in workspace.each("extract-first", measurer.measure, trials, "Starting the decoders"):
@@ -138,7 +136,7 @@ def _sample(archive: Archive) -> tuple[pa.Table, np.ndarray]:
     return pa.concat_tables(map(archive.files.read, runs)), np.concatenate(runs)
 
 
-def _files(archive: Archive, listed: pa.Table, rows: np.ndarray) -> list[File]:
+def listed_files(archive: Archive, listed: pa.Table, rows: np.ndarray) -> list[File]:
     views = listed[WANTED].to_pylist() if WANTED in listed.column_names else repeat(range(len(archive.views)))
     return list(map(File, rows.tolist(), listed["path"].to_pylist(), listed["size"].to_pylist(), views))
 
@@ -148,26 +146,3 @@ def _a_file(root: Location, listed: pa.Table) -> list[Location]:
     entries = zip(listed["path"], listed["source_version"], strict=True)
     present = (locate(root, path.as_py()) for path, version in entries if version.as_py() != MISSING)
     return list(islice(filter(Location.exists, present), 1))
-
-
-def draw_preview(workspace: Workspace, archive: Archive, settings: Settings) -> bytes:
-    """Draw images from all over the archive as a PNG. One that cannot be measured is a red square."""
-    from distclass.images.preview import Entry, contact_sheet
-
-    shown = replace(archive, views=(min(archive.views, key=lambda view: not view.has_mask),))
-    rows = np.linspace(0, len(archive) - 1, min(len(archive), _MOST_PREVIEWED)).round().astype(int)
-    listed = Block.joined([archive.block(range(row, row + 1)) for row in rows]).columns
-    files = _files(shown, pa.table(listed), np.arange(len(rows)))
-    measurer = Measurer.of(workspace, shown, settings["images"])
-
-    def draw(graph: Graph, start: int) -> Node:
-        return graph.add("preview", Measurer.measure, measurer, files[start : start + _PREVIEWS_A_TASK], True)
-
-    def entry(row: int, answer: Answer) -> Entry:
-        name, label = listed["id"][row], listed["label"][row].as_py() if "label" in listed else None
-        drawn = answer.views[0] if answer.is_measured else Measured(_FAILED)
-        name = name if answer.is_measured else f"{name} (failed)"
-        return Entry(str(name), drawn.value, "" if label is None else str(label), drawn.warning)
-
-    parts = workspace.runner.map(draw, range(0, len(rows), _PREVIEWS_A_TASK), "Drawing the preview")
-    return contact_sheet([entry(*each) for part in parts for each in sorted(part.items())])

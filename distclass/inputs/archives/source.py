@@ -95,8 +95,11 @@ class ArchiveSource(Source):
         measured, schema = self._measuring.schema, self._with_given_roles(found.schema)
         features = beside(measured.features, schema.features, options)
         schema = replace(schema, features=features, extractor=measured.extractor, networks=measured.networks)
+        found = found.with_columns(given) if given else found
+        # Other URLs may hold a password.
+        is_plain = isinstance(self.data, Location) and (self.data.is_local or self.data.is_s3)
         return replace(
-            found.with_columns(given) if given else found, schema=schema, views=self._measuring.views
+            found, schema=schema, views=self._measuring.views, origin=self.name if is_plain else None
         )
 
     @property

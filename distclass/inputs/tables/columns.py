@@ -36,12 +36,15 @@ class _Chosen(Reading, Keeping):
 class ReadOptions(_Chosen, total=False):
     model_schema: Schema | None  # at prediction: its features and roles are the ones to look for
     unique_ids: bool
+    keep_flag: str  # the option that asked for the kept columns
+    held_out: str | None  # a column that is no feature, wherever the data has it
 
 
 def read_options(model_schema: Schema | None = None, unique_ids: bool = True, **given: Any) -> ReadOptions:
     """Complete the given options with the defaults of all others."""
     chosen: Any = parse(_Chosen, given)
-    return {**chosen, "model_schema": model_schema, "unique_ids": unique_ids}
+    usual: Any = {"keep_flag": "--keep", "held_out": None}
+    return {**chosen, **usual, "model_schema": model_schema, "unique_ids": unique_ids}
 
 
 @dataclass(frozen=True)

@@ -219,8 +219,9 @@ def select_features(source: Columns, roles: Roles, options: ReadOptions) -> tupl
         return _select_known(source, [*taken, *roles.kept], {name: Feature(name) for name in kept})
     categorical = {names.require(name, "--categorical") for name in options["categorical"]}
     set_aside = {name: guards.DROPPED for name in free if name in dropped}
+    set_aside |= {name: guards.HELD_OUT for name in free if name == names.first([options["held_out"]])}
     set_aside |= {
-        n: why for n in free if n not in dropped and n not in categorical and (why := guards.by_name(n))
+        n: why for n in free if n not in set_aside and n not in categorical and (why := guards.by_name(n))
     }
     sample = Sample(source, [name for name in free if name not in set_aside], [*taken, *roles.kept])
     return _select_new(source, sample, categorical, set_aside, bool(options["with_"])), sample

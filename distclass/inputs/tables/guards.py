@@ -17,6 +17,7 @@ MOST_ROWS = 10_000
 FEWEST_ROWS = 200
 
 DROPPED = "named by --drop"
+HELD_OUT = "named by --hold-out"
 ROW_NAMES = "row names"
 DIAGNOSTICS = "PyRadiomics diagnostics"
 EMPTY = "empty"

@@ -72,7 +72,7 @@ class LabelSheet:
         return left
 
     def join(self, ids: pa.Array) -> Joined:
-        kept = [keepable(self.source).require(name, "--keep") for name in self._keep]
+        kept = [keepable(self.source).require(name, self._options["keep_flag"]) for name in self._keep]
         names, sheet = _spellings(ids), self.source.name
         matches = _match(names, self._keys)
         lost = "have no label" if self._labels is not None else "lack its columns"

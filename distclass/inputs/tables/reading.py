@@ -193,7 +193,7 @@ def _as_columns(source: Numbers, names: Sequence[str]) -> Columns:
 
 def _read_numbers(source: Numbers, options: ReadOptions, sink: Sink) -> Table:
     asked: list[tuple[str, str]] = [(role, name) for role in ROLES if (name := _unmet(role, source, options))]
-    asked += [("keep", name) for name in options["keep"]]
+    asked += [(options["keep_flag"].removeprefix("--"), name) for name in options["keep"]]
     if options["model_schema"] is None:
         asked += [("drop", glob) for glob in options["drop"]] + [
             ("categorical", n) for n in options["categorical"]

@@ -130,7 +130,9 @@ def find_roles(source: Columns, options: ReadOptions) -> Roles:
     row_names = source.row_names or next((name for name in _ROW_NAMES if name in source.names), None)
     if row_names in features or row_names in columns.values():
         row_names = None
-    kept = list(dict.fromkeys(keepable(source).require(name, "--keep") for name in options["keep"]))
+    kept = list(
+        dict.fromkeys(keepable(source).require(name, options["keep_flag"]) for name in options["keep"])
+    )
     return Roles(
         columns, pattern, options["label_pattern"] is not None, row_names, kept, options["unique_ids"]
     )

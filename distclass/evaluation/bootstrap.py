@@ -1,0 +1,137 @@
+"""Estimates with 95% intervals. A resample draws groups with replacement, so it is a weight for each group."""
+
+from collections.abc import Callable, Mapping, Sequence
+from dataclasses import dataclass, field
+from typing import Any
+
+import numpy as np
+from scipy.sparse import csr_array
+
+from distclass.compute.matrix import spans
+from distclass.evaluation.labelled import LabelledPredictions
+from distclass.model.rules import Ratio, as_plain
+from distclass.store.formats import Json
+
+# Each a number, or one for each class. Those of resamples have one more axis in front. NaN is not defined.
+Measures = dict[str, np.ndarray]
+
+_RESAMPLES, _FEWEST_RESAMPLES = 2000, 200
+_WORK = 4 * 10**8  # resamples × rows × classes, beyond which fewer are drawn
+_BATCH_CELLS = 2**22
+
+
+def counter(units: np.ndarray, bins: np.ndarray, count: int, amounts: np.ndarray | None = None) -> csr_array:
+    """Sum how much the rows of each group add to each bin, as bins × groups."""
+    amounts = np.ones(len(bins)) if amounts is None else amounts.astype(np.float64)
+    found = csr_array((amounts, (bins, units)), shape=(count, units.max() + 1))
+    found.eliminate_zeros()
+    return found
+
+
+class Resamples:
+    """Drawn once for a set of cases, so that all that is measured on them is paired."""
+
+    def __init__(self, labelled: LabelledPredictions, seed: int | Sequence[int]) -> None:
+        random, rows, units = np.random.default_rng(seed), len(labelled.truth), labelled.n_units
+        self.count = max(
+            _FEWEST_RESAMPLES, min(_RESAMPLES, _WORK // (rows * labelled.n_classes) // 100 * 100)
+        )
+        self._units, self._batches = labelled.units, []
+        for batch in spans(self.count, _BATCH_CELLS // rows):
+            drawn = [np.bincount(random.integers(units, size=units), minlength=units) for _ in batch]
+            self._batches.append(np.ascontiguousarray(np.transpose(drawn), np.uint8))
+
+    def measure(self, function: Callable[[np.ndarray], Measures]) -> Measures:
+        """Gather what a function makes of weights, groups × resamples. One group alone defines nothing."""
+        with np.errstate(divide="ignore", invalid="ignore"):
+            batches = [function(weights.astype(np.float64)) for weights in self._batches]
+        blank = 1.0 if self._units.any() else np.nan
+        return {name: blank * np.concatenate([batch[name] for batch in batches]) for name in batches[0]}
+
+    def units_among(self, rows: np.ndarray) -> np.ndarray:
+        """Count the groups that have a marked row, for each column of marks."""
+        return np.asarray((self._by_unit(rows) != 0).sum(axis=1)).reshape(rows.shape[1:])
+
+    def estimate(self, names: Sequence[str], repeats: Sequence[Mapping[str, Ratio]]) -> "Estimates":
+        """Estimate ratios of sums over the rows, from those of each repeat. `names` are of any second axis."""
+
+        def resampled(rate: Ratio) -> np.ndarray:
+            above, below = map(self._by_unit, rate)
+            found = self.measure(lambda weights: {"": (above @ weights / (below @ weights)).T})[""]
+            return found.reshape(-1, *rate.above.shape[1:])
+
+        return Estimates.of(
+            names,
+            [{name: rate.value for name, rate in rates.items()} for rates in repeats],
+            [{name: resampled(rate) for name, rate in rates.items()} for rates in repeats],
+            {
+                name: self.units_among(rate.below)
+                for name, rate in repeats[0].items()
+                if rate.above.dtype == bool
+            },
+        )
+
+    def _by_unit(self, values: np.ndarray) -> csr_array:
+        """Sum the rows of each group, as columns × groups."""
+        table = values.reshape(len(values), -1)
+        rows, columns = np.nonzero(table)
+        amounts, shape = table[rows, columns].astype(np.float64), (table.shape[1], self._units.max() + 1)
+        return csr_array((amounts, (columns, self._units[rows])), shape=shape)
+
+
+@dataclass(frozen=True)
+class Estimates:
+    """Some measures, as the mean of the repeats, and their values in each resample."""
+
+    names: Sequence[str]  # of the classes
+    point: Measures
+    draws: Measures
+    repeats: Sequence[Measures] = ()
+    trials: Measures = field(default_factory=dict)  # for each rate: the groups that it is a rate of
+
+    @classmethod
+    def of(
+        cls, names: Sequence[str], points: Sequence[Measures], draws: Sequence[Measures], trials: Measures
+    ) -> "Estimates":
+        def mean(repeats: Sequence[Measures]) -> Measures:
+            return {name: np.mean([each[name] for each in repeats], axis=0) for name in repeats[0]}
+
+        return cls(names, mean(points), mean(draws), points, trials)
+
+    def __sub__(self, other: "Estimates") -> "Estimates":
+        """Give the differences of the measures that both have. They must come of the same resamples."""
+
+        def minus(own: Measures, others: Measures) -> Measures:
+            return {name: value - others[name] for name, value in own.items() if name in others}
+
+        return Estimates(self.names, minus(self.point, other.point), minus(self.draws, other.draws))
+
+    def bounds(self, name: str) -> np.ndarray:
+        """Give a measure's interval along a last axis: the central 95% of the resamples, if most define it.
+
+        Every resample of 18 hits out of 18 is perfect too, so a rate of 0 or 1 gets Clopper and Pearson's.
+        """
+        point, draws = self.point[name], self.draws[name]
+        found = np.full((*np.shape(point), 2), np.nan)
+        for at in np.ndindex(np.shape(point)):
+            if name in self.trials and point[at] in (0, 1):
+                lowest = 0.025 ** (1 / self.trials[name][at])
+                found[at] = (lowest, 1) if point[at] else (0, 1 - lowest)
+            elif 2 * len(defined := (own := draws[:, *at])[np.isfinite(own)]) > len(draws):
+                found[at] = np.percentile(defined, [2.5, 97.5])
+        return found
+
+    def to_json(self) -> Json:
+        def interval(bounds: np.ndarray) -> Any:
+            if bounds.ndim > 1:
+                return dict(zip(self.names, map(interval, bounds), strict=False))
+            return bounds.tolist() if np.isfinite(bounds).all() else None
+
+        found = {name: as_plain(value, self.names) for name, value in self.point.items()}
+        found["intervals"] = {name: interval(self.bounds(name)) for name in self.point}
+        if len(self.repeats) > 1:
+            found["by_repeat"] = [
+                {name: as_plain(value) for name, value in each.items() if not np.ndim(value)}
+                for each in self.repeats
+            ]
+        return found

@@ -1,0 +1,57 @@
+"""Whether posteriors come true as often as they say: the calibration's intercept and slope."""
+
+import warnings
+
+import numpy as np
+from scipy.optimize import brentq
+from scipy.special import expit, logit, stdtrit
+from sklearn.linear_model import LogisticRegression
+
+from distclass.evaluation.labelled import FUSED, LabelledPredictions
+
+Estimate = tuple[float | None, list[float] | None]
+_NEAREST_TO_SURE = 1e-12
+
+
+def claims(pooled: LabelledPredictions) -> tuple[np.ndarray, np.ndarray]:
+    """Give each stated probability, and whether it came true: of the class in focus, or else of the label."""
+    [answer] = pooled.answers[FUSED]
+    about = answer.labels if pooled.focus is None else np.full(len(pooled.truth), pooled.focus)
+    return answer.posteriors[np.arange(len(about)), about], pooled.truth == about
+
+
+def calibration_line(labelled: LabelledPredictions) -> dict[str, Estimate]:
+    """Regress what came true on the stated log odds. For the intercept, the slope is held at 1."""
+    pooled = labelled.pooled()
+    stated, came_true = claims(pooled)
+    odds = logit(stated.clip(_NEAREST_TO_SURE, 1 - _NEAREST_TO_SURE))
+    intercept: Estimate = None, None
+    slope: Estimate = None, None
+    if came_true.any() and not came_true.all():
+        shift = brentq(lambda by: expit(odds + by).sum() - came_true.sum(), -100, 100)
+        intercept = _with_interval(
+            shift, np.ones((len(odds), 1)), expit(odds + shift), came_true, pooled.units
+        )
+        hits, others = odds[came_true], odds[~came_true]
+        if hits.min() < others.max() and others.min() < hits.max():  # else the slope has no bound
+            with warnings.catch_warnings(
+                action="ignore"
+            ):  # of a change of solver, where the odds hardly vary
+                line = LogisticRegression(C=1e12, solver="newton-cholesky", tol=1e-10).fit(
+                    odds[:, None], came_true
+                )
+            columns, fitted = np.c_[np.ones(len(odds)), odds], line.predict_proba(odds[:, None])[:, 1]
+            slope = _with_interval(line.coef_[0, 0], columns, fitted, came_true, pooled.units)
+    return {"calibration_intercept": intercept, "calibration_slope": slope}
+
+
+def _with_interval(
+    value: float, columns: np.ndarray, fitted: np.ndarray, came_true: np.ndarray, units: np.ndarray
+) -> Estimate:
+    """Add the last column's interval, from a sandwich variance over groups. A bootstrap would refit 2,000 times."""
+    if (count := int(units.max()) + 1) < 2:
+        return float(value), None
+    bread = np.linalg.pinv(columns.T @ (columns * (fitted * (1 - fitted))[:, None]))
+    pulls = np.bincount(units, (came_true - fitted) * (columns @ bread[-1]))
+    reach = stdtrit(count - 1, 0.975) * np.sqrt(pulls @ pulls * count / (count - 1))
+    return float(value), [float(value - reach), float(value + reach)]

@@ -1,0 +1,84 @@
+"""The points of a report's curves, with their 95% bands. They pool the repeats."""
+
+from typing import NamedTuple
+
+import numpy as np
+from sklearn import metrics
+
+from distclass.evaluation.bootstrap import Estimates, Measures, Resamples, counter
+from distclass.evaluation.calibration import claims
+from distclass.evaluation.labelled import FUSED, LabelledPredictions
+
+_POINTS = 400
+_BAND_POINTS, _BAND_STEPS = 101, 1000
+_BINS, _CASES_A_BIN = 10, 15
+
+
+class Curve(NamedTuple):
+    x: np.ndarray
+    y: np.ndarray
+    band: np.ndarray | None = None  # points × (low, high)
+
+
+def roc(pooled: LabelledPredictions, label: int) -> Curve:
+    x, y, _ = metrics.roc_curve(*_scores(pooled, label))
+    return _thinned(x, y)
+
+
+def precision_recall(pooled: LabelledPredictions, label: int) -> Curve:
+    precision, recall, _ = metrics.precision_recall_curve(*_scores(pooled, label))
+    return _thinned(recall[-2::-1], precision[-2::-1])  # the last point is of no case
+
+
+def roc_band(pooled: LabelledPredictions, label: int, resamples: Resamples) -> Curve:
+    """Give the sensitivity at each hundredth of 1 − specificity, with the interval at that point."""
+    hits, scores = _scores(pooled, label)
+    steps = np.unique(np.quantile(-scores, np.linspace(0, 1, _BAND_STEPS), method="lower"))
+    steps = np.unique(-scores) if len(scores) <= _BAND_STEPS else steps
+    counters = [
+        counter(pooled.units, np.searchsorted(steps, -scores), len(steps), rows) for rows in (~hits, hits)
+    ]
+    x = np.linspace(0, 1, _BAND_POINTS)
+
+    def measure(weights: np.ndarray) -> Measures:
+        alarms, found = (np.cumsum(each @ weights, axis=0).T for each in counters)
+        curves = zip(alarms / alarms[:, -1:], found / found[:, -1:], strict=True)
+        return {"y": np.array([np.interp(x, np.r_[0, across], np.r_[0, up]) for across, up in curves])}
+
+    y = measure(np.ones((pooled.n_units, 1)))["y"][0]
+    return Curve(x, y, Estimates((), {"y": y}, resamples.measure(measure)).bounds("y"))
+
+
+def reliability(pooled: LabelledPredictions, resamples: Resamples, repeats: int = 1) -> Curve:
+    """Give the mean stated probability and the share that came true, in each tenth of the scale."""
+    stated, came_true = claims(pooled)
+    bins = calibration_bins(stated, _CASES_A_BIN * repeats)
+    sizes = np.bincount(bins)
+    above, below = (counter(pooled.units, bins, len(sizes), amounts) for amounts in (came_true, None))
+    draws = resamples.measure(lambda weights: {"y": (above @ weights / (below @ weights)).T})
+    y = np.bincount(bins, came_true) / sizes
+    band = Estimates((), {"y": y}, draws, trials={"y": (below != 0).sum(axis=1)}).bounds("y")
+    return Curve(np.bincount(bins, stated) / sizes, y, band)
+
+
+def calibration_bins(stated: np.ndarray, least: int) -> np.ndarray:
+    """Number the tenths of the scale. One with too few cases to show anything joins the next."""
+    tenths = np.minimum((stated * _BINS).astype(int), _BINS - 1)
+    sizes, bin_of_tenth, current, held = np.bincount(tenths, minlength=_BINS), np.zeros(_BINS, int), 0, 0
+    for tenth, size in enumerate(sizes):
+        if held >= least and sizes[tenth:].sum() >= least:
+            current, held = current + 1, 0
+        bin_of_tenth[tenth], held = current, held + size
+    return bin_of_tenth[tenths]
+
+
+def _scores(pooled: LabelledPredictions, label: int) -> tuple[np.ndarray, np.ndarray]:
+    return pooled.truth == label, pooled.answers[FUSED][0].posteriors[:, label]
+
+
+def _thinned(x: np.ndarray, y: np.ndarray) -> Curve:
+    """Keep points evenly along the curve's length, so that the page does not grow with the data."""
+    along = np.r_[0, np.cumsum(np.abs(np.diff(x)) + np.abs(np.diff(y)))]
+    kept = np.unique(np.searchsorted(along, np.linspace(0, along[-1], _POINTS)))
+    kept = np.union1d(kept, np.maximum(kept - 1, 0))
+    return Curve(x[kept], y[kept])

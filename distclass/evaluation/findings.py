@@ -1,0 +1,207 @@
+"""Run a study, and measure its answers: the content of metrics.json, and what the report shows beside it."""
+
+from dataclasses import dataclass
+
+import numpy as np
+import pyarrow as pa
+
+from distclass.compute.workspace import Workspace
+from distclass.evaluation.decisions import at_prevalence, decision_curve, fitted_rule, rule_rates
+from distclass.evaluation.folder import FORMAT
+from distclass.evaluation.importance import Shuffling
+from distclass.evaluation.labelled import FUSED, Answer, LabelledPredictions, verdict_groups
+from distclass.evaluation.mistakes import Mistake, doubtful_labels, worst_mistakes
+from distclass.evaluation.scores import Scorecard, Tuning
+from distclass.evaluation.study import Study
+from distclass.evaluation.subgroups import cohort, subgroups_of, within_auc
+from distclass.evaluation.trials import Trials, run_trials
+from distclass.inputs.tables.columns import folded
+from distclass.messages import counted, gathered_warnings, progress, warn
+from distclass.model.group_rule import GroupRule, mixed_groups
+from distclass.scoring.per_group import positions_of, with_columns
+from distclass.store.formats import Json
+
+_POOR_RECALL, _RARE_SHARE, _FEW_UNITS = 0.5, 0.5, 20
+_MISLEADING_POOL = 0.05  # of AUC
+
+
+@dataclass(frozen=True)
+class Findings:
+    result: Json
+    table: pa.Table  # the held-out predictions, repeat after repeat
+    scores: Scorecard
+    rivals: (
+        LabelledPredictions  # whose curves stand beside the fusion's: its members, or else each view alone
+    )
+    cohort: list[Json]
+    doubtful: pa.Table
+    mistakes: list[Mistake]
+
+
+def examine(workspace: Workspace, study: Study) -> Findings:
+    learnt, seed = study.learnt, study.options["seed"]
+    shuffling = Shuffling.of(study) if study.options["importance"] else None
+    trials = run_trials(workspace.runner, study, shuffling)
+    labelled = LabelledPredictions.read(trials.tables, learnt.decision, learnt.goal)
+    members = {
+        name: [Answer.read(table, learnt.decision, f"{name}_")[labelled.rows] for table in trials.tables]
+        for name in learnt.members
+    }
+    rivals = labelled = labelled.with_others(members, learnt.counts)
+    scores = Scorecard.of(labelled, seed, "Drawing intervals")
+    result = _heading(study, trials, labelled) | scores.to_json()
+    for name, entry in result["members"].items():
+        entry |= Tuning.of([each.members[name] for each in trials.trainings]).to_json()
+    if trials.by_views:
+        result["views"], rivals = _views(study, trials, labelled)
+    decided = scores
+    if study.per_group:
+        result["per_group"], of_groups = _groups(study, trials, labelled, study.per_group)
+        decided = of_groups if learnt.goal and learnt.goal.per_group == study.per_group else scores
+    result |= _decisions(study, trials, scores, decided)
+    _add_subgroups(result, study, labelled, decided.labelled if learnt.goal else None)
+    if shuffling and trials.shuffled is not None:
+        result["importance"] = shuffling.to_json(trials.shuffled, study, labelled)
+    doubtful = doubtful_labels(labelled, trials.tables[0])
+    mistakes = worst_mistakes(workspace, study, doubtful)
+    shown = (case for each in mistakes for case in (each.case, *each.nearest))
+    _warn_of_weak_figures(result, labelled)
+    result |= {"thumbnails": sum(case.picture is not None for case in shown), "warnings": gathered_warnings()}
+    described = cohort(labelled, study.factors, study.tested.grouped_by is not None)
+    result = FORMAT.stamped(report=str(workspace.output), **result)
+    return Findings(result, _predictions(study, trials), scores, rivals, described, doubtful, mistakes)
+
+
+def _heading(study: Study, trials: Trials, labelled: LabelledPredictions) -> Json:
+    schema, decision, trainings = study.learnt.schema, study.learnt.decision, trials.trainings
+    return study.described | {
+        "rows": len(labelled.truth),
+        "skipped": study.tested.rows - len(labelled.truth),
+        "groups": None if study.tested.grouped_by is None else labelled.n_units,
+        "features": len(schema.features),
+        "set_aside": trainings[0].set_aside,
+        "extractor": schema.extractor,
+        "positive": None if decision.positive is None else labelled.names[decision.positive],
+        "ordinal": decision.ordinal,
+        "method": study.design.method,
+        "outer_folds": study.design.outer_folds,
+        "sites": study.sites and study.sites.name,
+        "repeats": study.design.repeats,
+        "folds": max(each.folds for each in trainings),
+        "tune_rows": max((each.tune_rows for each in trainings if each.tune_rows < each.rows), default=None),
+        "held_out_rows": max(each.held_out_rows for each in trainings),
+        "seed": study.options["seed"],
+        "scaled": list(dict.fromkeys(scale for each in trainings for scale in each.scale.split(","))),
+        "class_weight": trainings[0].class_weight,
+        "fusion": trainings[0].fusion,
+    }
+
+
+def _views(study: Study, trials: Trials, labelled: LabelledPredictions) -> tuple[Json, LabelledPredictions]:
+    """Measure each view alone, and what the fusion loses without it. Also give the answers of each alone."""
+    learnt, names = study.learnt, [views[0] for views in trials.by_views if len(views) == 1]
+    answers = {
+        repr(views): [Answer.decided(learnt.decision, each[labelled.rows]) for each in repeats]
+        for views, repeats in trials.by_views.items()
+    }
+    together = labelled.with_others(answers, learnt.counts)
+    found = Scorecard.of(together, study.options["seed"], "Drawing intervals for the views").others()
+    views = {
+        name: learnt.schema.count_views()["views"][name]
+        | {
+            "alone": found[repr((name,))],
+            "without": found[repr(tuple(each for each in names if each != name))],
+        }
+        for name in names
+    }
+    return views, labelled.with_others({name: answers[repr((name,))] for name in names}, learnt.counts)
+
+
+def _groups(study: Study, trials: Trials, labelled: LabelledPredictions, name: str) -> tuple[Json, Scorecard]:
+    learnt, first = study.learnt, trials.tables[0]
+    rule = GroupRule(name, learnt.decision)
+    judged = labelled.of_groups(trials.tables, rule, learnt.goal, learnt.members, learnt.group_counts)
+    scores = Scorecard.of(judged, study.options["seed"], "Drawing intervals for the groups")
+    mixed = mixed_groups(verdict_groups(first), positions_of(first["truth"], learnt.decision.classes)[0])
+    found = {"rule": name, "groups": len(judged.truth), "mixed": mixed, **scores.to_json()}
+    return found | (
+        {"decision": rule_rates(judged, scores.resamples).to_json()} if learnt.goal else {}
+    ), scores
+
+
+def _decisions(study: Study, trials: Trials, scores: Scorecard, decided: Scorecard) -> Json:
+    """Give the rates of the rule, on the rows or groups that are `decided`, and all that --prevalence asks for."""
+    learnt, prevalence, found = study.learnt, study.options["prevalence"], {}
+    if prevalence:
+        prior = learnt.counts if trials.trainings[0].class_weight == "none" else np.ones(len(learnt.counts))
+        curve = decision_curve(
+            scores.labelled.pooled(), prevalence, prior[learnt.decision.positive] / prior.sum()
+        )
+        of_label = at_prevalence(scores.estimates[FUSED], prevalence)
+        found["prevalence"] = {"prevalence": prevalence, **of_label, "decision_curve": curve}
+    if learnt.goal:
+        rates = rule_rates(decided.labelled, decided.resamples)
+        about = {"of": "rows" if decided is scores else "groups", "cases": len(decided.labelled.truth)}
+        found["decision"] = fitted_rule(trials.trainings) | about | rates.to_json()
+        if prevalence and "sensitivity" in rates.point:
+            found["prevalence"]["decision"] = at_prevalence(rates, prevalence)
+    return found
+
+
+def _add_subgroups(
+    result: Json, study: Study, labelled: LabelledPredictions, decided: LabelledPredictions | None
+) -> None:
+    with progress("Measuring the subgroups" if study.factors else None, len(study.factors)) as advance:
+        for factor in study.factors:
+            levels = subgroups_of(factor, labelled, decided, study.options["seed"])
+            described = {name: level.to_json(result["groups"] is not None) for name, level in levels.items()}
+            result.setdefault("by", {})[factor.name] = described
+            if study.sites and factor.name == study.sites.name:
+                within = within_auc(list(levels.values())).to_json()
+                result[FUSED]["intervals"] |= within.pop("intervals")
+                result[FUSED] |= within
+            advance(1)
+
+
+def _predictions(study: Study, trials: Trials) -> pa.Table:
+    """Join the repeats. The columns of --by come along, unless the predictions have such a name."""
+    table, learnt = pa.concat_tables(trials.tables), study.learnt
+    taken = set(map(folded, table.column_names))
+    if not study.options["memberships"]:
+        table = table.drop_columns(
+            [f"{member}_p_{name}" for member in learnt.members for name in learnt.decision.classes]
+        )
+    repeats = len(trials.tables)
+    added = {
+        each.name: pa.chunked_array([each.values] * repeats)
+        for each in study.factors
+        if folded(each.name) not in taken
+    }
+    return with_columns(table, added)
+
+
+def _warn_of_weak_figures(result: Json, labelled: LabelledPredictions) -> None:
+    """Say what the headline figure hides."""
+    counts, fused = result["classes"], result[FUSED]
+    rare_below = _RARE_SHARE * len(labelled.truth) / len(counts)
+    rare = {
+        name: rate for name, rate in fused["recall"].items() if rate is not None and counts[name] < rare_below
+    }
+    missed = min(rare, key=rare.__getitem__, default=None)
+    has_threshold = missed == result["positive"] and "sensitivity" in result.get("decision", ())
+    if missed is not None and rare[missed] < _POOR_RECALL and not has_threshold:
+        cure = " --set class_weight=balanced trades accuracy for the recall of rare classes."
+        warn(
+            f"The recall of “{missed}” is only {rare[missed]:.1%}, on {counted(counts[missed], 'case')}."
+            + (cure if result["class_weight"] == "none" else "")
+        )
+    if labelled.n_units < _FEW_UNITS:
+        warn(
+            f"With only {counted(labelled.n_units, 'group' if result['groups'] else 'case')}, the intervals are rough."
+        )
+    pooled, within = fused.get("positive_auc", fused["auc"]), fused.get("within_auc")
+    if pooled is not None and within is not None and abs(pooled - within) > _MISLEADING_POOL:
+        warn(
+            f"The pooled AUC is {pooled:.3f}, and the mean within each {result['sites']} {within:.3f}. "
+            "Quote the latter: pooling ranks the answers of different models against each other."
+        )

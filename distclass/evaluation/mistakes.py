@@ -1,0 +1,79 @@
+"""The labels that held-out predictions contradict, and the training cases that led there."""
+
+from dataclasses import dataclass
+from typing import Any
+
+import numpy as np
+import pyarrow as pa
+import pyarrow.compute as pc
+
+from distclass.compute.workspace import Workspace
+from distclass.evaluation.labelled import FUSED, LabelledPredictions
+from distclass.evaluation.study import Study
+from distclass.store.columns import from_numpy
+
+_SHOWN = 12
+
+
+@dataclass(frozen=True, eq=False)
+class Case:
+    id: Any
+    label: str  # the true one
+    picture: np.ndarray | None
+
+
+@dataclass(frozen=True, eq=False)
+class Mistake:
+    case: Case
+    row: dict[str, Any]  # of the table of doubtful labels
+    nearest: list[Case]
+
+
+def doubtful_labels(labelled: LabelledPredictions, table: pa.Table) -> pa.Table:
+    """List the cases that were ever answered wrongly, by the mean posterior of their label, lowest first."""
+    answers, names = labelled.answers[FUSED], pa.array(labelled.names)
+    times = np.sum([answer.labels != labelled.truth for answer in answers], axis=0)
+    cases = np.flatnonzero(times)
+    posteriors, truth = np.mean([each.posteriors[cases] for each in answers], axis=0), labelled.truth[cases]
+    is_truth = truth[:, None] == np.arange(labelled.n_classes)
+    rivals = np.where(is_truth, -1, posteriors)
+    own = table.take(labelled.rows[cases])
+    columns = {
+        "id": own["id"],
+        "group": own["group"],
+        "truth": names.take(truth),
+        "p_truth": pa.array((posteriors * is_truth).sum(axis=1), mask=truth >= labelled.n_classes),
+        "label": names.take(rivals.argmax(axis=1)),
+        "confidence": rivals.max(axis=1),
+        "wrong_in_repeats": times[cases],
+    }
+    nearest = {"nearest": own["nearest"]} if "nearest" in own.column_names else {}
+    return pa.table(columns | nearest).sort_by("p_truth")
+
+
+def worst_mistakes(workspace: Workspace, study: Study, doubtful: pa.Table) -> list[Mistake]:
+    """Put the first of the doubtful cases beside their nearest training cases, with pictures if there are any."""
+    rows, learnt = doubtful[:_SHOWN].to_pylist(), study.learnt
+    near = list(dict.fromkeys(name for row in rows for name in row.get("nearest") or ()))
+    labels = {}
+    if near:
+        ids = from_numpy(learnt.ids)
+        places = pc.index_in(pa.array(near, ids.type), ids).to_numpy()
+        labels = {
+            name: str(learnt.decision.classes[at])
+            for name, at in zip(near, learnt.labels[places], strict=True)
+        }
+    own, others = (
+        gallery.thumbnails(workspace, ids, study.settings)
+        if gallery and ids and not study.options["no_thumbnails"]
+        else {}
+        for gallery, ids in ((study.gallery, [row["id"] for row in rows]), (learnt.gallery, near))
+    )
+    return [
+        Mistake(
+            Case(row["id"], row["truth"], own.get(row["id"])),
+            row,
+            [Case(name, labels[name], others.get(name)) for name in row.get("nearest") or ()],
+        )
+        for row in rows
+    ]

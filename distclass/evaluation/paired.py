@@ -1,0 +1,118 @@
+"""Compare two evaluations of the same cases. Both are measured on the same resamples, so a small gain can show."""
+
+from dataclasses import dataclass, replace
+
+import numpy as np
+import pyarrow as pa
+import pyarrow.compute as pc
+
+from distclass.errors import InputError
+from distclass.evaluation.bootstrap import Estimates, Resamples
+from distclass.evaluation.decisions import rule_rates
+from distclass.evaluation.folder import FORMAT, METRICS
+from distclass.evaluation.labelled import FUSED, LabelledPredictions
+from distclass.evaluation.scores import estimate
+from distclass.messages import warn
+from distclass.model.decision import Decision
+from distclass.model.group_rule import GroupRule
+from distclass.model.rules import Goal
+from distclass.store.formats import Json
+from distclass.store.predictions import Predictions, own_columns
+
+
+@dataclass(frozen=True)
+class StoredEvaluation:
+    result: Json
+    tables: list[pa.Table]  # one a repeat
+
+    @classmethod
+    def around(cls, predictions: Predictions) -> "StoredEvaluation | None":
+        """Open the evaluation that these predictions are of, if there is one."""
+        if (result := FORMAT.read(predictions.location.parent / METRICS)) is None:
+            return None
+        table = pa.concat_tables(predictions.tables())
+        if (
+            "repeat" not in table.column_names
+            or not {"classes", "repeats", "positive", "ordinal"} <= result.keys()
+        ):
+            return None
+        return cls(
+            result, [table.filter(pc.equal(table["repeat"], repeat)) for repeat in range(result["repeats"])]
+        )
+
+    @property
+    def classes(self) -> tuple[str, ...]:
+        own = own_columns(self.tables[0].schema)
+        return tuple(name for name in self.result["classes"] if f"p_{name}" in own)
+
+    @property
+    def goal(self) -> Goal | None:
+        return Goal(**self.result["decision"]["asked"]) if "decision" in self.result else None
+
+
+def paired_differences(old: StoredEvaluation, new: StoredEvaluation) -> Json | None:
+    """Give each side's metrics on the cases that both have, and the new minus the old; or warn why there are none."""
+    try:
+        return _compare(old, new)
+    except InputError as error:
+        warn(f"The evaluations are not of the same cases, so there are no paired differences. {error}")
+        return None
+
+
+def _compare(old: StoredEvaluation, new: StoredEvaluation) -> Json:
+    if set(old.classes) != set(new.classes):
+        raise InputError("Their classes differ.")
+    positive = new.result["positive"] or old.result["positive"]
+    decision = Decision.of(new.classes, new.result["ordinal"], positive)
+    units = {each.goal and each.goal.per_group for each in (old, new)}
+    have_rules = (
+        old.goal and new.goal and old.result["positive"] == new.result["positive"] and len(units) == 1
+    )
+    sides = [
+        LabelledPredictions.read(each.tables, decision, each.goal if have_rules else None)
+        for each in (old, new)
+    ]
+    rows = _paired(old, new, sides)
+    if left_out := sum(len(side.truth) for side in sides) - 2 * len(rows[0].truth):
+        warn(
+            f"{left_out:,} cases are in only one of the evaluations, and are left out of the paired differences."
+        )
+    resamples = Resamples(rows[1], new.result["seed"])
+    found = {"rows": len(rows[1].truth), "resamples": resamples.count, "positive": positive}
+    found |= _both([estimate(side, FUSED, resamples) for side in rows])
+    if have_rules and (per_group := units.pop()) and all("per_group" in each.result for each in (old, new)):
+        rule, even = GroupRule(per_group, decision), np.ones(len(decision.classes))
+        pairs = zip((old, new), sides, strict=True)
+        rows = _paired(
+            old, new, [side.of_groups(each.tables, rule, each.goal, (), even) for each, side in pairs]
+        )
+        resamples = Resamples(rows[1], new.result["seed"])
+    return found | ({"decision": _both([rule_rates(side, resamples) for side in rows])} if have_rules else {})
+
+
+def _paired(
+    old: StoredEvaluation, new: StoredEvaluation, sides: list[LabelledPredictions]
+) -> list[LabelledPredictions]:
+    """Keep the cases that both sides have, in one order, and in the coarser of their groups."""
+    ids = [
+        each.tables[0]["id"].take(side.rows).cast(pa.string())
+        for each, side in zip((old, new), sides, strict=True)
+    ]
+    places = pc.index_in(ids[1], ids[0]).fill_null(-1).to_numpy()
+    if places.max() < 0:
+        raise InputError("They share no id.")
+    before, after = sides[0].select(places[places >= 0]), sides[1].select(np.flatnonzero(places >= 0))
+    if differing := np.count_nonzero(
+        np.array(before.names)[before.truth] != np.array(after.names)[after.truth]
+    ):
+        raise InputError(f"{differing:,} ids have another true class in each.")
+    units = min(after, before, key=lambda side: side.n_units).units
+    return [replace(after, units=units, answers=side.answers) for side in (before, after)]
+
+
+def _both(sides: list[Estimates]) -> Json:
+    return {
+        "old": sides[0].to_json(),
+        "new": sides[1].to_json(),
+        "new_minus_old": (sides[1] - sides[0]).to_json(),
+    }

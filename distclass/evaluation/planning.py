@@ -1,0 +1,217 @@
+"""Plan the study of `evaluate` or of `validate`. Refusals and warnings of leaks come now, before any fitting."""
+
+from dataclasses import replace
+from typing import Any
+
+import numpy as np
+
+from distclass.compute.runner import Runner
+from distclass.compute.workspace import Workspace
+from distclass.errors import InputError
+from distclass.evaluation import splits
+from distclass.evaluation.factors import MISSING, Asked, Factor
+from distclass.evaluation.study import Learnt, Study
+from distclass.inputs.archives.pictures import Gallery
+from distclass.inputs.archives.source import ArchiveSource
+from distclass.inputs.opening import open_source
+from distclass.inputs.source import Source
+from distclass.members.folds import check_folds
+from distclass.messages import warn
+from distclass.model.alignment import Alignment
+from distclass.model.cases import Cases, find_class, warn_of_ungrouped
+from distclass.model.fitting import fit_model
+from distclass.model.fused import Model, nearest_member
+from distclass.model.group_rule import GroupRule
+from distclass.model.recipe import Recipe
+from distclass.model.rule_fitting import check_goal
+from distclass.options.declared import EvaluateOptions, ValidateOptions
+from distclass.options.parsing import flag, holding_unused, warn_unused
+from distclass.options.settings import Settings
+from distclass.scoring.per_group import warn_of_other_units
+from distclass.store.feature_store import Dataset
+from distclass.store.schema import Schema
+
+_MOST_SITES, _FEWEST_ROWS_A_SITE = (
+    20,
+    10,
+)  # groups that are left out one by one are sites, if so few and so large
+
+
+def refuse_mixed_designs(options: EvaluateOptions) -> None:
+    given: Any = options
+    ways = [name for name in ("outer_folds", "hold_out", "test") if given[name] is not None]
+    if len(ways) > 1:
+        raise InputError(
+            f"{flag(ways[0])} {given[ways[0]]} and {flag(ways[1])} are two ways to hold cases out. Give one of them."
+        )
+    if options["test"] is None and (options["test_y"] is not None or options["test_groups"] is not None):
+        raise InputError("test_y= and test_groups= describe a test set, and there is none. Pass test= too.")
+    _require_positive(options["prevalence"], options["positive"])
+
+
+def plan_evaluation(
+    workspace: Workspace, data: Any, options: EvaluateOptions, settings: Settings, recipe: Recipe
+) -> tuple[Study, Cases, Dataset]:
+    """Also give the cases to learn from, and the data set that they are of."""
+    asked, test = Asked.of(options["by"], options["hold_out"]), options["test"]
+    with holding_unused() as unused:
+        source = tested = open_source(
+            workspace, data, options, settings, for_report=asked.reading if test is None else None
+        )
+        dataset = source.dataset
+    cases, leaks = Cases.of(dataset, options["classes"], options["positive"]), []
+    if test is not None:
+        check_folds(cases.labels, cases.groups, cases.classes, recipe.folds)
+        of_test = options | {"y": options["test_y"], "groups": options["test_groups"]}
+        with holding_unused() as unused_in_test:
+            tested = open_source(
+                workspace, test, of_test, settings, cases.schema, cases.classes, for_report=asked.reading
+            )
+            _check_test(tested.dataset, cases.schema, cases.matrix.dtype, "test_y")
+        unused = {option: where for option, where in unused.items() if option in unused_in_test}
+        leaks = splits.check_test_set(dataset, cases, tested.dataset)
+    rows = cases.rows if test is None else np.arange(tested.dataset.rows)
+    factors = asked.factors(tested.dataset, rows)
+    design, sites = _design(cases, options, factors, recipe)
+    for split in design.splits if recipe.goal else ():
+        where = f"{dataset.name!r} has" if test is not None else "the training side of an outer fold has"
+        check_goal(recipe.goal, split.training(cases), where)  # type: ignore[arg-type]
+    for option, where in unused.items():
+        warn_unused([option], where)
+    group_counts = _group_counts(options["per_group"], cases, tested.dataset)
+    for text in leaks or splits.ungrouped_warnings(cases):
+        warn(text)
+    if ungrouped := splits.rows_without_group(dataset, cases, tested.dataset):
+        warn_of_ungrouped(ungrouped)
+    workspace.require(reads=[dataset.X.location, tested.dataset.X.location])
+
+    def model_of(runner: Runner, split: splits.Split) -> Model:
+        return fit_model(runner, split.training(cases), replace(recipe, seed=split.seed))
+
+    members = list(recipe.members(cases.schema))
+    known = cases.counts, group_counts, cases.ids, cases.labels, _gallery(source)
+    learnt = Learnt(cases.schema, cases.decision, recipe.goal, members, *known)
+    described = {
+        "data": dataset.name,
+        "grouped_by": cases.grouped_by,
+        "test": None if test is None else {"data": tested.dataset.name, "training_rows": len(cases.labels)},
+        "lean": recipe.lean,
+        "scale": recipe.general.scale,
+        "rows_without_group": ungrouped,
+    }
+    if sites and sites.name not in (each.name for each in factors):
+        factors = [sites, *factors]
+    bare, how = replace(tested.dataset, kept=None), (options["per_group"], options, settings, described)
+    return Study(bare, rows, _gallery(tested), learnt, design, model_of, factors, sites, *how), cases, dataset
+
+
+def plan_validation(
+    workspace: Workspace, model: Model, data: Any, options: ValidateOptions, settings: Settings
+) -> Study:
+    model, asked = _with_positive(model, options["positive"]), Asked.of(options["by"])
+    _require_positive(options["prevalence"], model.positive)
+    source = open_source(
+        workspace, data, options, settings, model.schema, model.classes, for_report=asked.reading
+    )
+    tested, training, goal = source.dataset, model.training, model.rule.goal if model.rule else None
+    _check_test(tested, model.schema, model.dtype, "y")
+    rows, per_group = np.arange(tested.rows), options["per_group"]
+    if per_group:
+        GroupRule.of(per_group, model.decision, tested)
+    elif goal and tested.grouped_by:
+        per_group = goal.per_group
+    factors = asked.factors(tested, rows)
+    warn_of_other_units(model.decision, per_group)
+    if model.seen is None:
+        warn("The model is too old to know its training cases, so check yourself that none of them is here.")
+    elif training.grouped_by and not tested.grouped_by:
+        warn(
+            f"The model was trained in groups ({training.grouped_by}), and {tested.name!r} has none. So it is not "
+            "known whether a patient is on both sides, and the intervals take every row as independent."
+        )
+    if ungrouped := splits.labelled_without_group(tested):
+        warn_of_ungrouped(ungrouped)
+    workspace.require(reads=[*filter(None, [model.location]), tested.X.location])
+    counts, knn = np.array(list(training.classes.values())), nearest_member(model.schema, model.members)
+    ids, labels = np.empty((2, 0), int)
+    if knn and model.case_ids is not None:
+        ids, labels = model.case_ids, model.members[knn].arrays["labels"]
+    gallery = Gallery(training.images, model.schema) if training.images else None
+    learnt = Learnt(
+        model.schema, model.decision, goal, list(model.members), counts, counts, ids, labels, gallery
+    )
+    described = {
+        "data": tested.name,
+        "model": str(model.location),
+        "model_id": model.model_id,
+        "grouped_by": tested.grouped_by,
+        "test": {"data": tested.name, "training_rows": training.rows},
+        "lean": bool(training.left_out),
+        "scale": training.scale,
+        "rows_without_group": ungrouped,
+    }
+    design, how = (
+        splits.separate_test(1, options["seed"], "validation"),
+        (per_group, options, settings, described),
+    )
+    bare = replace(tested, kept=None)
+    return Study(bare, rows, _gallery(source), learnt, design, lambda *_: model, factors, None, *how)
+
+
+def _design(
+    cases: Cases, options: EvaluateOptions, factors: list[Factor], recipe: Recipe
+) -> tuple[splits.Design, Factor | None]:
+    """Choose the splits, and name the sites if each is an outer fold."""
+    if options["test"] is not None:
+        return splits.separate_test(options["repeats"], recipe.seed), None
+    if options["hold_out"]:
+        if MISSING in (sites := factors[0]).levels:
+            lacking = np.count_nonzero(sites.codes == sites.levels.index(MISSING))
+            raise InputError(
+                f"--hold-out {sites.name!r} is empty in {lacking:,} labelled rows, which might be of any site. "
+                "Fill it in, or leave them out with --where."
+            )
+        return splits.by_site(
+            cases, sites.name, sites.codes, sites.levels, options["repeats"], recipe.seed
+        ), sites
+    design = splits.cross_validation(cases, options["outer_folds"], options["repeats"], recipe.seed)
+    are_sites = (design.outer_folds or 0) <= min(_MOST_SITES, len(cases.labels) / _FEWEST_ROWS_A_SITE)
+    if design.method == "leave-one-group-out" and are_sites and cases.group_names is not None:
+        return design, Factor.of(str(cases.grouped_by), cases.group_names, "--group")
+    return design, None
+
+
+def _group_counts(per_group: str | None, cases: Cases, tested: Dataset) -> np.ndarray:
+    rule = per_group and GroupRule.of(per_group, cases.decision, tested)
+    if not rule or cases.groups is None:
+        return cases.counts
+    return np.bincount(rule.truth(cases.groups, cases.labels), minlength=len(cases.classes))
+
+
+def _gallery(source: Source) -> Gallery | None:
+    images = source.archive if isinstance(source, ArchiveSource) else source.dataset.images
+    return None if images is None else Gallery(images, source.dataset.schema, source.dataset)
+
+
+def _with_positive(model: Model, given: Any) -> Model:
+    positive = model.positive if given is None else find_class(given, model.classes, "--positive")
+    if model.rule and model.positive not in (None, positive):
+        raise InputError(
+            f"--positive {given!r}: the model's decision rule is about {model.positive!r}. Leave it out."
+        )
+    return replace(model, positive=positive)
+
+
+def _require_positive(prevalence: float | None, positive: Any) -> None:
+    if prevalence and positive is None:
+        raise InputError("--prevalence needs --positive, to name the class that is so common.")
+
+
+def _check_test(dataset: Dataset, schema: Schema, dtype: np.dtype, keyword: str) -> None:
+    """Check the test set now, so that a wrong file does not cost the training."""
+    Alignment.between(dataset.schema, schema, dtype, dataset.name)
+    if not dataset.census().labels:
+        raise InputError(
+            f"The test set {dataset.name!r} has no labelled rows. Give it the label column of the training data "
+            f"(from Python, or pass {keyword}=); to score it without labels, use `predict`."
+        )

@@ -1,0 +1,104 @@
+"""The figures of each subgroup, and the table of the cohort."""
+
+from collections.abc import Sequence
+from dataclasses import dataclass, replace
+
+import numpy as np
+
+from distclass.evaluation.bootstrap import Estimates, Resamples
+from distclass.evaluation.decisions import rule_rates
+from distclass.evaluation.factors import Factor
+from distclass.evaluation.labelled import FUSED, LabelledPredictions
+from distclass.evaluation.scores import Scorecard
+from distclass.store.formats import Json
+
+
+@dataclass(frozen=True)
+class Subgroup:
+    scores: Scorecard
+    groups: int
+    rule: Estimates | None
+
+    def to_json(self, is_grouped: bool) -> Json:
+        labelled = self.scores.labelled
+        sizes = {
+            "rows": len(labelled.truth),
+            "groups": self.groups if is_grouped else None,
+            "classes": labelled.counts,
+        }
+        return sizes | self.scores.fused() | ({"decision": self.rule.to_json()} if self.rule else {})
+
+
+def subgroups_of(
+    factor: Factor, labelled: LabelledPredictions, decided: LabelledPredictions | None, seed: int
+) -> dict[str, Subgroup]:
+    """Measure each level. `decided` are the cases that a rule's rates are of: those rows, or their groups."""
+    found, codes = {}, factor.codes[labelled.rows]
+    is_the_group = (
+        len(np.unique(codes))
+        == labelled.n_units
+        == len(np.unique(labelled.units * len(factor.levels) + codes))
+    )
+    for code in np.unique(codes).tolist():
+        own, seeds = labelled.select(np.flatnonzero(codes == code)), [seed, code]  # levels vary independently
+        groups = own.n_units
+        if is_the_group:  # a site's own interval can only come of its rows
+            own = replace(own, units=np.arange(len(own.truth)))
+        scores, rule = Scorecard.of(own, seeds), None
+        if decided is labelled:
+            rule = rule_rates(own, scores.resamples)
+        elif decided and len(cases := np.flatnonzero(factor.codes[decided.rows] == code)):
+            rule = rule_rates(chosen := decided.select(cases), Resamples(chosen, seeds))
+        found[factor.levels[code]] = Subgroup(scores, groups, rule)
+    return found
+
+
+def within_auc(sites: Sequence[Subgroup]) -> Estimates:
+    """Average the sites' own AUC by their cases. A pooled one also ranks one site's cases against another's."""
+    fused = [each.scores.estimates[FUSED] for each in sites]
+    name, count = (
+        "positive_auc" if "positive_auc" in fused[0].point else "auc",
+        min(len(each.draws["auc"]) for each in fused),
+    )
+    sizes = np.array([len(each.scores.labelled.truth) for each in sites])
+
+    def mean(areas: list[np.ndarray]) -> dict[str, np.ndarray]:
+        with np.errstate(invalid="ignore"):
+            return {"within_auc": sizes @ np.nan_to_num(areas) / (sizes @ np.isfinite(areas))}
+
+    return Estimates(
+        (), mean([each.point[name] for each in fused]), mean([each.draws[name][:count] for each in fused])
+    )
+
+
+def cohort(labelled: LabelledPredictions, factors: Sequence[Factor], is_grouped: bool) -> list[Json]:
+    """Describe the tested cases, as a paper's first table does. `values` are of all, and then of each class."""
+    columns = [labelled.truth >= 0, *(labelled.truth == at for at in range(len(labelled.names)))]
+
+    def line(column: str | None, row: str, values: list[float | None]) -> Json:
+        return {"column": column, "row": row, "values": values}
+
+    lines = [line(None, "cases", [int(rows.sum()) for rows in columns])]
+    if is_grouped:
+        lines.append(line(None, "groups", [len(np.unique(labelled.units[rows])) for rows in columns]))
+    for factor in factors:
+        codes = factor.codes[labelled.rows]
+        if factor.is_cut:
+            numbers = factor.values.to_numpy(zero_copy_only=False)[labelled.rows]
+            known = [numbers[rows & ~np.isnan(numbers)] for rows in columns]
+            lines += [
+                line(
+                    factor.name, name, [float(np.quantile(own, share)) if len(own) else None for own in known]
+                )
+                | {"is_quantile": True}
+                for name, share in (("lower quartile", 0.25), ("median", 0.5), ("upper quartile", 0.75))
+            ]
+        for code in np.unique(codes):
+            lines.append(
+                line(
+                    factor.name,
+                    factor.levels[code],
+                    [int((rows & (codes == code)).sum()) for rows in columns],
+                )
+            )
+    return lines
