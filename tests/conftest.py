@@ -82,6 +82,17 @@ def at_scale(monkeypatch):
         monkeypatch.setattr(f"distclass.{name}", value)
 
 
+@pytest.fixture(scope="module")
+def no_report():
+    """Spares the drawing of a report, which takes longer than a small evaluation. tests/report reads real ones."""
+    with pytest.MonkeyPatch.context() as patch:
+        for verb in ("evaluate", "validate"):
+            patch.setattr(
+                f"distclass.pipeline.{verb}.report_files", lambda findings: {"report.html": b"page"}
+            )
+        yield
+
+
 @pytest.fixture(scope="session")
 def cases_model(client, tmp_path_factory):
     """A model of `samples.cases`. Tests that damage it work on a copy."""

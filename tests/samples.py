@@ -61,3 +61,22 @@ def flip_a_bit(path, at=None):
     content = bytearray(path.read_bytes())
     content[len(content) // 2 if at is None else at] ^= 1
     path.write_bytes(content)
+
+
+def clinic(rows=240, seed=0, prefix="P"):
+    """Two eyes a patient. `signal` tells the class, but is shifted in men; `noise_*` tell nothing."""
+    random, patient = np.random.default_rng(seed), np.arange(rows) // 2
+    ill, is_man = patient % 3 == 0, patient % 2 == 0
+    table = pd.DataFrame(random.normal(size=(rows, 3)).round(4), columns=["signal", "noise_1", "noise_2"])
+    table["signal"] += 1.8 * ill + 1.2 * is_man
+    return table.assign(
+        id=[f"{prefix}{row}" for row in range(rows)],
+        group=[f"{prefix}{each}" for each in patient],
+        label=np.where(ill, "ill", "well"),
+        sex=np.where(is_man, "M", "F"),
+        age=40 + patient * 7 % 40,
+        site=np.array(["north", "south", "west"])[patient // 6 % 3],
+    )
+
+
+SCREENING = {"members": "nb", "drop": ["sex", "age", "site"], "positive": "ill"}

@@ -70,7 +70,7 @@ class Shuffling:
     def losses(
         self, runner: Runner, scoring: Scoring, tested: Dataset, held_out: np.ndarray
     ) -> tuple[np.ndarray, np.ndarray]:
-        """Find the held-out among the rows. Give their places, and their loss: (log loss, accuracy) × places × parts."""
+        """Give the places of the held-out among the rows, and their loss: (log loss, accuracy) × places × parts."""
         places, model = np.flatnonzero(np.isin(self.rows, held_out)), scoring.model
         shape = 1 + len(self.parts), len(self.donors), len(places)  # the first part is no column at all
 

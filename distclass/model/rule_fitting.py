@@ -31,8 +31,8 @@ class _Quota:
 
     def floor(self, scores: np.ndarray, confidence: float | None) -> float:
         """Find the highest score that a new case like these reaches at the rate; of too few, their lowest."""
-        if confidence is None:  # the conformal rank: the new case is one more among them
-            missed = (1 - self.rate) * (self.units + 1) - 1
+        if confidence is None:  # the conformal rank: the new case is one more row among them
+            missed = (1 - self.rate) * self.units - self.rate * self.weights.mean()
         else:  # the Neyman-Pearson rank
             from scipy.stats import binom
 
@@ -55,7 +55,8 @@ def check_goal(goal: Goal, cases: Cases, where: str) -> None:
             "A class is named 'review', as the band between the thresholds is. Rename the class."
         )
     for quota in _quotas(goal, cases):
-        if quota.units < (least := goal.least_units(quota.rate) if goal.confidence else 1):
+        least = goal.least_units(quota.rate)
+        if quota.units < least and (goal.confidence or not (quota.units or quota.option == "--coverage")):
             sure = f" with decision.confidence={goal.confidence:g}" if goal.confidence else ""
             raise InputError(
                 f"{quota.option} {quota.rate:g}{sure} takes at least {least:,} {quota.what}, and {where} "

@@ -197,7 +197,8 @@ def asked_of_rule(result: Result) -> str:
 def _on_accuracy(result: Result) -> str:
     metric = headline_metric(result)
     whose = "Its likeliest class's" if has_threshold(result) else "The fused classifier's"
-    return f"{whose} {METRICS[metric].title.lower()} on held-out cases is {estimate(result['fused'], metric, result['positive'] is None)}."
+    found = estimate(result["fused"], metric, named=result["positive"] is None)
+    return f"{whose} {METRICS[metric].title.lower()} on held-out cases is {found}."
 
 
 def _on_the_rule(result: Result) -> Iterator[str]:

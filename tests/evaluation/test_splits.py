@@ -42,7 +42,7 @@ def test_every_fold_asked_for_is_filled_and_can_learn_every_class(count):
     groups = np.repeat(np.arange(20) * 3, np.random.default_rng(0).integers(1, 9, size=20))
     cases = cases_of((groups > 25).astype(int) + (groups > 52), groups)
     design = splits.cross_validation(cases, count, 1, 0)
-    held_out = [split.test_rows(cases, len(groups)) for split in design.splits]
+    held_out = [split.tested(cases.rows) for split in design.splits]
     assert len(held_out) == count and all(map(len, held_out))
     assert sorted(np.concatenate(held_out)) == list(range(len(groups)))
     for split, rows in zip(design.splits, held_out, strict=True):

@@ -42,11 +42,12 @@ def test_the_docstring_has_every_parameter_the_result_and_an_example(function):
 def test_every_option_of_reading_and_training_is_a_key_of_a_job(tmp_path):
     options = options_of(Reading) | options_of(Training)
     keys = [name for name, option in options.items() if not option.python_only and name != "settings"]
+    values = {None: 1, "RATE": "90%", "mean|max": "max"}
     lines = [
         "[train]",
         "data = 'a'",
         "model = 'b'",
-        *(f"{key} = '{2 if options[key].metavar else 1}'" for key in keys),
+        *(f"{key} = '{values.get(options[key].metavar, 2)}'" for key in keys),
     ]
     (tmp_path / "job.toml").write_text("\n".join(lines))
     assert read_job_file(tmp_path / "job.toml").resolved()["train"].keys() >= set(keys)

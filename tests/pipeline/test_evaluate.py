@@ -17,19 +17,13 @@ from distclass.pipeline import evaluate as verb
 from distclass.report.method import method
 from tests.samples import QUICK, blobs, cases, read
 
+pytestmark = pytest.mark.usefixtures("no_report")
 METRICS = {"accuracy", "balanced_accuracy", "kappa", "auc", "log_loss", "recall"}
 
 
 def patients(rows=90, seed=0, prefix="P"):
     """Two rows of one class for each patient, far apart in the table."""
     return cases(rows, seed).assign(patient=[f"{prefix}{row % (rows // 2)}" for row in range(rows)])
-
-
-@pytest.fixture(scope="module", autouse=True)
-def no_page():
-    with pytest.MonkeyPatch.context() as patch:
-        patch.setattr(verb, "report_files", lambda findings: {"report.html": b"page"})
-        yield
 
 
 @pytest.fixture
@@ -46,7 +40,7 @@ def no_fitting(monkeypatch):
 
 
 @pytest.fixture(scope="module")
-def nested(client, tmp_path_factory, no_page):
+def nested(client, tmp_path_factory, no_report):
     folder = tmp_path_factory.mktemp("nested") / "report"
     options = {
         "group": "patient",

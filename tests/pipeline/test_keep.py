@@ -71,7 +71,7 @@ def test_an_absent_column_is_named(table, cases_model, tmp_path, client):
     distclass.ingest(table, tmp_path / "store", drop=["tags"], keep=["seen"])
     for data, cause in [
         (table, "Did you mean 'seen'"),
-        (tmp_path / "store", "at ingest"),
+        (tmp_path / "store", "store it with `ingest --keep`"),
         ([[1, 2, 3, 0]], "cannot"),
     ]:
         with pytest.raises(InputError, match=cause):

@@ -1,5 +1,7 @@
 """report.html as a browser shows it."""
 
+import re
+
 import numpy as np
 import pandas as pd
 import pytest
@@ -14,13 +16,27 @@ HOSTILE = [
     "$x^$ {{ 7 * 7 }}",
     "W" * 200,
 ]
-SECTIONS = ["verdict", "members", "confusion", "roc", "calibration", "settings", "mistakes", "method"]
+SECTIONS = [
+    "verdict",
+    "roc",
+    "calibration",
+    "cohort",
+    "confusion",
+    "precision",
+    "mistakes",
+    "members",
+    "settings",
+    "method",
+]
 
 
 def show(browser, folder):
     """Open the page, and check what holds for every report."""
     browser.get((folder / "report.html").as_uri())
     ask = browser.execute_script
+    browser.set_window_size(1200, 900)
+    assert text(browser, "#method p") == "" and ask("return document.documentElement.scrollHeight") < 2600
+    ask("document.querySelectorAll('details').forEach(each => each.open = true)")
     assert ask("return [...document.images].every(image => image.naturalWidth > 100 && image.alt)")
     assert ask(
         "return [...document.querySelectorAll('[src], [href]')].every(e => /^data:/.test(e.src || e.href))"
@@ -47,20 +63,22 @@ def test_two_classes_grouped(browser, client, tmp_path):
     options = {"positive": 0, "per_group": "max", "outer_folds": 3, "client": client, **QUICK}
     result = evaluate(X, tmp_path, y=y, groups=np.arange(120) // 3, **options)
     show(browser, tmp_path)
-    assert each(browser, "section", "id") == [*SECTIONS[:2], "groups", *SECTIONS[2:]]
+    assert each(browser, "section", "id") == [*SECTIONS[:6], "groups", *SECTIONS[6:]]
     assert "grouped by groups" in text(browser, "#design")
-    assert f"{result['fused']['accuracy']:.1%}" in text(browser, "#verdict .lead")
+    lead = f"AUC .* is {result['fused']['auc']:.3f} .* sensitivity is .* specificity"
+    assert re.search(lead, text(browser, "#verdict .lead"))
+    assert f"{result['fused']['accuracy']:.1%}" in text(browser, "#verdict .lead + p")
     assert f"Sensitivity\n{result['fused']['sensitivity']:.1%}" in text(browser, "#verdict")
     assert each(browser, "#scores tbody th") == ["fused", "knn", "svm", "nb", "majority"]
     assert "The label of svm is its pairwise vote" in text(browser, "#members")
     assert "In 40 groups the rows' labels disagree" in text(browser, "#groups")
     assert len(each(browser, "#settings img")) == 1
-    assert text(browser, "#differences") == ""
-    browser.find_element("css selector", "summary").click()
     assert "svm" in text(browser, "#differences")
+    browser.find_element("css selector", "#members summary").click()
+    assert text(browser, "#differences") == ""
     wrong = read(tmp_path / "predictions").query("label != truth")
-    worst = wrong.sort_values("confidence", ascending=False, kind="stable")["id"][:20]
-    assert each(browser, "#mistakes td:first-child") == list(worst.astype(str))
+    worst = wrong.sort_values("confidence", ascending=False, kind="stable")["id"][:12]
+    assert each(browser, "#mistakes td:first-child .id") == list(worst.astype(str))
 
 
 def test_26_classes_against_a_test_set(browser, client, tmp_path):
@@ -90,6 +108,7 @@ def test_labels_ids_and_names_stay_text(browser, client, tmp_path):
         [f"<b>{row}</b>" for row in range(80)],
         [f"<u>{row // 2}" for row in range(80)],
     )
+    table["<b>side"] = np.array(HOSTILE)[np.arange(80) // 20]
     table.to_csv(tmp_path / "<em>.csv", index=False)
     options = {
         "classes": HOSTILE,
@@ -97,11 +116,18 @@ def test_labels_ids_and_names_stay_text(browser, client, tmp_path):
         "group": "<i>who",
         "per_group": "max",
         "repeats": 2,
+        "sensitivity": 0.9,
+        "specificity": 0.9,
+        "coverage": 0.8,
+        "by": "<b>side",
+        "prevalence": 0.1,
+        "importance": True,
     }
     evaluate(tmp_path / "<em>.csv", tmp_path / "r", outer_folds=2, members="nb", client=client, **options)
     show(browser, tmp_path / "r")
     assert browser.title == text(browser, "h1") == "Evaluation of <em>.csv"
     assert each(browser, "#classes tbody th") == HOSTILE
+    assert each(browser, "#subgroup-scores tbody th")[1:] == [f"<b>side: {name}" for name in sorted(HOSTILE)]
     assert "grouped by <i>who" in text(browser, "#design")
-    assert text(browser, "#mistakes td").startswith("<b>")
+    assert text(browser, "#mistakes .id").startswith("<b>")
     assert each(browser, "b, i, u, em, [onerror]") == []

@@ -153,7 +153,7 @@ def test_the_posterior_is_bayes_rule_on_the_written_memberships(client, tmp_path
 
 def test_nearest_names_training_cases_and_strange_rows_are_flagged(cases_model, client, tmp_path):
     with warnings.catch_warnings(action="error", category=DistclassWarning):
-        distclass.predict(cases_model, cases(), tmp_path / "same", client=client)
+        distclass.predict(cases_model, cases().drop(columns="label"), tmp_path / "same", client=client)
         distclass.predict(cases_model, cases(seed=5), tmp_path / "alike", client=client)
     same = read(tmp_path / "same")
     assert [(len(nearest), nearest[0]) for nearest in same["nearest"]] == [(3, name) for name in same["id"]]
