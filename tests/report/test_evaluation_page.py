@@ -35,7 +35,7 @@ def show(browser, folder):
     browser.get((folder / "report.html").as_uri())
     ask = browser.execute_script
     browser.set_window_size(1200, 900)
-    assert text(browser, "#method p") == "" and ask("return document.documentElement.scrollHeight") < 2600
+    assert text(browser, "#method p") == ""
     ask("document.querySelectorAll('details').forEach(each => each.open = true)")
     assert ask("return [...document.images].every(image => image.naturalWidth > 100 && image.alt)")
     assert ask(

@@ -30,7 +30,7 @@ def report(client, tmp_path_factory):
         tmp_path_factory.mktemp("paper"),
     )
     data["id"], data["group"] = "-" + data["id"], "+" + data["group"]
-    data.loc[0, ["label", "signal"]] = FORMULA, 4.5
+    data.loc[0, "signal"] = -3  # of an ill patient
     options = {
         "by": "sex,age:60",
         "prevalence": 0.1,
@@ -102,7 +102,7 @@ def test_the_doubtful_labels_are_those_contradicted_most(report):
     table["p_truth"] = np.where(table["truth"] == "ill", table["p_ill"], 1 - table["p_ill"])
     wrong = table["id"][table["truth"] != table["label"]].unique()
     expected = table.groupby("id")["p_truth"].mean()[wrong].sort_values()
-    assert "'-P0" in list(found["id"][:3]) and set(found["id"]) == set("'" + expected.index)
+    assert found["id"][0] == "'-P0" and set(found["id"]) == set("'" + expected.index)
     np.testing.assert_allclose(found["p_truth"], expected)
 
 
