@@ -3,6 +3,8 @@
 from collections.abc import Iterator, Sequence
 from typing import Any
 
+from distclass.messages import counted
+
 Result = dict[str, Any]
 _MOST_LISTED = 12
 _CAUSES = {
@@ -46,19 +48,17 @@ def model(result: Result) -> Iterator[str]:
 
 
 def _rule(rule: Result) -> Iterator[str]:
-    cuts, cases = (
-        rule["thresholds"],
-        f"{rule['cases']:,} {'groups' if rule['asked']['per_group'] else 'rows'}",
-    )
+    from distclass.report.wording import posterior
+
+    cuts, cases = rule["thresholds"], counted(rule["cases"], "group" if rule["asked"]["per_group"] else "row")
     if "positive_from" in cuts:
-        band = (
-            f", review from {cuts['negative_below']:.4g}"
-            if cuts["negative_below"] < cuts["positive_from"]
-            else ""
+        low, high = cuts["negative_below"], cuts["positive_from"]
+        yield (
+            f"Decision: positive from a posterior of {posterior(high)}"
+            + f", review from {posterior(low)}" * (low < high)
         )
-        yield f"Decision: positive from a posterior of {cuts['positive_from']:.4g}{band}"
     if "plausible_from" in cuts:
-        floors = [f"{name} {cut:.4g}" for name, cut in cuts["plausible_from"].items()]
+        floors = [f"{name} {posterior(cut)}" for name, cut in cuts["plausible_from"].items()]
         yield f"Plausible from a posterior of: {_some(floors)}"
     rates = [
         f"{key} {rule[key]:.1%}"
@@ -152,7 +152,7 @@ def _some(items: Sequence[str]) -> str:
 def evaluation(result: Result) -> Iterator[str]:
     from distclass.report import wording  # here, so that --help does not wait for Jinja
 
-    yield f"Evaluated {result['rows']:,} rows by {wording.design(result)}, {wording.grouping(result)}"
+    yield f"Evaluated {counted(result['rows'], 'row')} by {wording.design(result)}, {wording.grouping(result)}"
     yield ""
     metrics = [name for name in wording.COMPARED if name in result["fused"]]
     entries = {**result["members"], "fused": result["fused"], "majority": result["baseline"]}
@@ -253,15 +253,18 @@ def diff(result: Result) -> Iterator[str]:
     elif result["changed"] > len(result["examples"]):
         yield f"and {result['changed'] - len(result['examples']):,} more; --out FILE writes them all"
     if paired := result["paired"]:
-        yield from ("", f"On the {paired['rows']:,} cases of both evaluations:", *_paired(paired))
+        about = f", with {paired['positive']} as the positive class" * (paired["positive"] is not None)
+        yield from ("", f"On the {paired['rows']:,} cases of both evaluations{about}:", *_paired(paired))
 
 
 def _paired(paired: Result) -> Iterator[str]:
     from distclass.report import wording
 
+    pooled = ["auc", "positive_auc"] * ("within_auc" in paired["new"])  # across sites it misleads
+    of_label = [key for key in (*wording.COMPARED, "within_auc") if key not in pooled]
     lines, of_rule = [], ["sensitivity", "specificity", "review", "set_size"]
     for whose, part, keys in (
-        ("", paired, wording.COMPARED),
+        ("", paired, of_label),
         ("Rule: ", paired.get("decision", {}), of_rule),
     ):
         gain = part.get("new_minus_old", {})

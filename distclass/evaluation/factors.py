@@ -30,6 +30,8 @@ class Factor:
     def of(cls, name: str, values: pa.Array, flag: str) -> "Factor":
         """Make a level of each value."""
         texts = cells.tidy(values)
+        if pa.types.is_timestamp(values.type):
+            texts = pc.replace_substring_regex(texts, r"( 00:00:00)?(\.0+)?$", "")
         if pc.count_distinct(texts).as_py() > _MOST_LEVELS:
             cure = (
                 f"Cut it, as in {flag} {name}:60." if cells.is_number(values.type) else "Name another column."

@@ -13,7 +13,7 @@ from distclass.evaluation.labelled import FUSED, Answer, LabelledPredictions, ve
 from distclass.evaluation.mistakes import Mistake, doubtful_labels, worst_mistakes
 from distclass.evaluation.scores import Scorecard, Tuning
 from distclass.evaluation.study import Study
-from distclass.evaluation.subgroups import cohort, subgroups_of, within_auc
+from distclass.evaluation.subgroups import Verdicts, cohort, subgroups_of, within_auc
 from distclass.evaluation.trials import Trials, run_trials
 from distclass.inputs.tables.columns import folded
 from distclass.messages import counted, gathered_warnings, progress, warn
@@ -54,12 +54,14 @@ def examine(workspace: Workspace, study: Study) -> Findings:
         entry |= Tuning.of([each.members[name] for each in trials.trainings]).to_json()
     if trials.by_views:
         result["views"], rivals = _views(study, trials, labelled)
-    decided = scores
+    decided, verdicts = scores, None
     if study.per_group:
         result["per_group"], of_groups = _groups(study, trials, labelled, study.per_group)
-        decided = of_groups if learnt.goal and learnt.goal.per_group == study.per_group else scores
+        if learnt.goal and learnt.goal.per_group == study.per_group:
+            _, places = np.unique_inverse(verdict_groups(trials.tables[0])[labelled.rows])
+            decided, verdicts = of_groups, Verdicts(of_groups.labelled, places)
     result |= _decisions(study, trials, scores, decided)
-    _add_subgroups(result, study, labelled, decided.labelled if learnt.goal else None)
+    _add_subgroups(result, study, labelled, verdicts)
     if shuffling and trials.shuffled is not None:
         result["importance"] = shuffling.to_json(trials.shuffled, study, labelled)
     doubtful = doubtful_labels(labelled, trials.tables[0])
@@ -149,15 +151,18 @@ def _decisions(study: Study, trials: Trials, scores: Scorecard, decided: Scoreca
 
 
 def _add_subgroups(
-    result: Json, study: Study, labelled: LabelledPredictions, decided: LabelledPredictions | None
+    result: Json, study: Study, labelled: LabelledPredictions, verdicts: Verdicts | None
 ) -> None:
     with progress("Measuring the subgroups" if study.factors else None, len(study.factors)) as advance:
         for factor in study.factors:
-            levels = subgroups_of(factor, labelled, decided, study.options["seed"])
-            described = {name: level.to_json(result["groups"] is not None) for name, level in levels.items()}
-            result.setdefault("by", {})[factor.name] = described
+            codes, has_rule = factor.codes[labelled.rows], "decision" in result
+            levels = subgroups_of(codes, labelled, study.options["seed"], has_rule, verdicts)
+            result.setdefault("by", {})[factor.name] = {
+                factor.levels[code]: level.to_json(result["groups"] is not None)
+                for code, level in levels.items()
+            }
             if study.sites and factor.name == study.sites.name:
-                within = within_auc(list(levels.values())).to_json()
+                within = within_auc(levels.values()).to_json()
                 result[FUSED]["intervals"] |= within.pop("intervals")
                 result[FUSED] |= within
             advance(1)
@@ -183,10 +188,11 @@ def _predictions(study: Study, trials: Trials) -> pa.Table:
 def _warn_of_weak_figures(result: Json, labelled: LabelledPredictions) -> None:
     """Say what the headline figure hides."""
     counts, fused = result["classes"], result[FUSED]
+    recall = list(fused["recall"].items())[
+        : labelled.n_classes
+    ]  # a label that is no class has its own warning
     rare_below = _RARE_SHARE * len(labelled.truth) / len(counts)
-    rare = {
-        name: rate for name, rate in fused["recall"].items() if rate is not None and counts[name] < rare_below
-    }
+    rare = {name: rate for name, rate in recall if rate is not None and counts[name] < rare_below}
     missed = min(rare, key=rare.__getitem__, default=None)
     has_threshold = missed == result["positive"] and "sensitivity" in result.get("decision", ())
     if missed is not None and rare[missed] < _POOR_RECALL and not has_threshold:

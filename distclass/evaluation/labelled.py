@@ -89,7 +89,7 @@ class LabelledPredictions:
     @property
     def focus(self) -> int | None:
         """The one class that curves are about, if there is one."""
-        return 1 if self.positive is None and self.n_classes == 2 else self.positive
+        return 1 if self.positive is None and len(self.names) == 2 else self.positive
 
     @property
     def counts(self) -> dict[str, int]:

@@ -12,6 +12,7 @@ from distclass.evaluation.decisions import rule_rates
 from distclass.evaluation.folder import FORMAT, METRICS
 from distclass.evaluation.labelled import FUSED, LabelledPredictions
 from distclass.evaluation.scores import estimate
+from distclass.evaluation.subgroups import subgroups_of, within_auc
 from distclass.messages import warn
 from distclass.model.decision import Decision
 from distclass.model.group_rule import GroupRule
@@ -44,6 +45,11 @@ class StoredEvaluation:
     def classes(self) -> tuple[str, ...]:
         own = own_columns(self.tables[0].schema)
         return tuple(name for name in self.result["classes"] if f"p_{name}" in own)
+
+    @property
+    def has_row_numbers(self) -> bool:
+        ids, rows = self.tables[0]["id"], self.result["rows"] + self.result["skipped"]
+        return bool(ids.type == pa.int64() and pc.min(ids).as_py() >= 0 and pc.max(ids).as_py() < rows)
 
     @property
     def goal(self) -> Goal | None:
@@ -79,7 +85,11 @@ def _compare(old: StoredEvaluation, new: StoredEvaluation) -> Json:
         )
     resamples = Resamples(rows[1], new.result["seed"])
     found = {"rows": len(rows[1].truth), "resamples": resamples.count, "positive": positive}
-    found |= _both([estimate(side, FUSED, resamples) for side in rows])
+    found |= _both([_estimates(side, resamples, _sites(old, new, side)) for side in rows])
+    if old.result["data"] != new.result["data"] and (old.has_row_numbers or new.has_row_numbers):
+        warn(
+            "The cases have no ids, so they are paired by their row numbers. Check that both hold the same rows."
+        )
     if have_rules and (per_group := units.pop()) and all("per_group" in each.result for each in (old, new)):
         rule, even = GroupRule(per_group, decision), np.ones(len(decision.classes))
         pairs = zip((old, new), sides, strict=True)
@@ -88,6 +98,23 @@ def _compare(old: StoredEvaluation, new: StoredEvaluation) -> Json:
         )
         resamples = Resamples(rows[1], new.result["seed"])
     return found | ({"decision": _both([rule_rates(side, resamples) for side in rows])} if have_rules else {})
+
+
+def _sites(old: StoredEvaluation, new: StoredEvaluation, paired: LabelledPredictions) -> np.ndarray | None:
+    """Give each case's site, if either evaluation held sites out."""
+    for each in (new, old):
+        if each.result.get("sites"):
+            own, ids = (side.tables[0]["id"].cast(pa.string()) for side in (each, new))
+            return np.asarray(each.tables[0]["fold"].take(pc.index_in(ids.take(paired.rows), own)))
+    return None
+
+
+def _estimates(labelled: LabelledPredictions, resamples: Resamples, sites: np.ndarray | None) -> Estimates:
+    found = estimate(labelled, FUSED, resamples)
+    if sites is None:
+        return found
+    within = within_auc(subgroups_of(sites, labelled, 0).values())
+    return replace(found, point=found.point | within.point, draws=found.draws | within.draws)
 
 
 def _paired(

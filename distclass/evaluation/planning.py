@@ -136,7 +136,8 @@ def plan_validation(
     ids, labels = np.empty((2, 0), int)
     if knn and model.case_ids is not None:
         ids, labels = model.case_ids, model.members[knn].arrays["labels"]
-    gallery = Gallery(training.images, model.schema) if training.images else None
+    seen = model.seen
+    gallery = Gallery(seen.images, model.schema, seen.arrays()["files"]) if seen and seen.images else None
     learnt = Learnt(
         model.schema, model.decision, goal, list(model.members), counts, counts, ids, labels, gallery
     )
@@ -190,12 +191,13 @@ def _group_counts(per_group: str | None, cases: Cases, tested: Dataset) -> np.nd
 
 def _gallery(source: Source) -> Gallery | None:
     images = source.archive if isinstance(source, ArchiveSource) else source.dataset.images
-    return None if images is None else Gallery(images, source.dataset.schema, source.dataset)
+    return None if images is None else Gallery(images, source.dataset.schema, source.dataset.file_hashes())
 
 
 def _with_positive(model: Model, given: Any) -> Model:
     positive = model.positive if given is None else find_class(given, model.classes, "--positive")
-    if model.rule and model.positive not in (None, positive):
+    is_bound = model.rule and (model.rule.positive_from is not None or model.rule.goal.per_group)
+    if is_bound and model.positive not in (None, positive):
         raise InputError(
             f"--positive {given!r}: the model's decision rule is about {model.positive!r}. Leave it out."
         )

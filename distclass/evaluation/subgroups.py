@@ -1,7 +1,8 @@
 """The figures of each subgroup, and the table of the cohort."""
 
-from collections.abc import Sequence
+from collections.abc import Collection, Sequence
 from dataclasses import dataclass, replace
+from typing import NamedTuple
 
 import numpy as np
 
@@ -29,31 +30,38 @@ class Subgroup:
         return sizes | self.scores.fused() | ({"decision": self.rule.to_json()} if self.rule else {})
 
 
+class Verdicts(NamedTuple):
+    """The groups that a rule's rates are of."""
+
+    labelled: LabelledPredictions
+    places: np.ndarray  # each row's, among them
+
+
 def subgroups_of(
-    factor: Factor, labelled: LabelledPredictions, decided: LabelledPredictions | None, seed: int
-) -> dict[str, Subgroup]:
-    """Measure each level. `decided` are the cases that a rule's rates are of: those rows, or their groups."""
-    found, codes = {}, factor.codes[labelled.rows]
-    is_the_group = (
-        len(np.unique(codes))
-        == labelled.n_units
-        == len(np.unique(labelled.units * len(factor.levels) + codes))
-    )
-    for code in np.unique(codes).tolist():
-        own, seeds = labelled.select(np.flatnonzero(codes == code)), [seed, code]  # levels vary independently
-        groups = own.n_units
-        if is_the_group:  # a site's own interval can only come of its rows
-            own = replace(own, units=np.arange(len(own.truth)))
-        scores, rule = Scorecard.of(own, seeds), None
-        if decided is labelled:
-            rule = rule_rates(own, scores.resamples)
-        elif decided and len(cases := np.flatnonzero(factor.codes[decided.rows] == code)):
-            rule = rule_rates(chosen := decided.select(cases), Resamples(chosen, seeds))
-        found[factor.levels[code]] = Subgroup(scores, groups, rule)
+    codes: np.ndarray,
+    labelled: LabelledPredictions,
+    seed: int,
+    has_rule: bool = False,
+    verdicts: Verdicts | None = None,
+) -> dict[int, Subgroup]:
+    """Measure the cases of each code. A group's verdict counts wherever it has a row."""
+    found, levels = {}, np.unique(codes).tolist()
+    is_the_group = len(levels) == labelled.n_units == len(np.unique(np.c_[labelled.units, codes], axis=0))
+    for code in levels:
+        cases, seeds = np.flatnonzero(codes == code), [seed, code]  # levels vary independently
+        own = labelled.select(cases)
+        # A site's own interval can only come of its rows.
+        scores = Scorecard.of(replace(own, units=np.arange(len(cases))) if is_the_group else own, seeds)
+        if verdicts:
+            groups = verdicts.labelled.select(np.unique(verdicts.places[cases]))
+            rule: Estimates | None = rule_rates(groups, Resamples(groups, seeds))
+        else:
+            rule = rule_rates(scores.labelled, scores.resamples) if has_rule else None
+        found[code] = Subgroup(scores, own.n_units, rule)
     return found
 
 
-def within_auc(sites: Sequence[Subgroup]) -> Estimates:
+def within_auc(sites: Collection[Subgroup]) -> Estimates:
     """Average the sites' own AUC by their cases. A pooled one also ranks one site's cases against another's."""
     fused = [each.scores.estimates[FUSED] for each in sites]
     name, count = (

@@ -95,10 +95,10 @@ _TERMS = {
         (
             r".*",
             "network",
-            "An output of DINOv2, which sums up the whole picture and has no meaning of its own.",
+            "What DINOv2 makes of the picture, or of a region. No single output has a meaning.",
         )
     ],
-    "onnx": [(r".*", "network", "An output of the given network.")],
+    "onnx": [(r".*", "network", "What the given network makes of the picture, or of a region.")],
 }
 
 

@@ -15,6 +15,7 @@ _ATTEMPTS = 8
 _filters_lock = threading.Lock()
 _LEAST_SAMPLED_UNITS = 10
 _HOLDOUT_FROM_ROWS, _HOLDOUT_FROM_SAMPLES = 5000, 4
+_RULE_UNITS = 200  # of each class: a rate of 90% is then known to about 2 points
 _MOST_HELD_OUT, _LEAST_HELD_OUT_UNITS = 10_000, 5
 
 
@@ -113,14 +114,14 @@ def stratified_sample(labels: np.ndarray, groups: np.ndarray | None, size: int, 
 
 
 def holdout(
-    labels: np.ndarray, groups: np.ndarray | None, tune_rows: int, seed: int, for_rule: int = 0
+    labels: np.ndarray, groups: np.ndarray | None, tune_rows: int, seed: int, least: int = 0
 ) -> np.ndarray:
     """The rows of a tenth of the groups, ascending. None where the folds of a sample would judge as well.
 
-    A decision rule needs the final members' answers sooner, and `for_rule` groups of each class: up to a third of it.
+    A decision rule needs the final members' answers sooner, and at `least` so many groups of a class, up to half of it.
     """
     rows, counts, none = len(labels), np.bincount(labels), np.empty(0, np.int64)
-    if rows < (2 * tune_rows if for_rule else max(_HOLDOUT_FROM_ROWS, _HOLDOUT_FROM_SAMPLES * tune_rows)):
+    if rows < (2 * tune_rows if least else max(_HOLDOUT_FROM_ROWS, _HOLDOUT_FROM_SAMPLES * tune_rows)):
         return none
     strata = labels
     if groups is not None:  # a group is drawn with the rarest class in it
@@ -130,7 +131,8 @@ def holdout(
     for stratum in range(len(counts)):
         units = np.flatnonzero(strata == stratum)
         quota = min(len(units) // 10, max(_LEAST_SAMPLED_UNITS, len(units) * _MOST_HELD_OUT // rows))
-        quota = max(quota, min(for_rule, len(units) // 3))
+        if least:
+            quota = max(quota, min(_RULE_UNITS, len(units) // 3), min(least, len(units) // 2))
         drawn[random.choice(units, quota, replace=False)] = True
     held = np.flatnonzero(drawn if groups is None else drawn[groups])
     seen = units_per_class(labels[held], None if groups is None else groups[held], len(counts))

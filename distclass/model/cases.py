@@ -35,7 +35,8 @@ class Cases:
     ordinal: bool = False
     positive: Any | None = None
     group_names: pa.Array | None = None  # what the codes stand for, case by case
-    images: str | None = None  # as in `Dataset`
+    images: str | None = None  # these two as `Dataset` gives them, whichever cases are selected
+    files: np.ndarray | None = None
 
     @classmethod
     def of(
@@ -60,6 +61,7 @@ class Cases:
             positive=None if positive is None else find_class(positive, order, "--positive"),
             group_names=groups,
             images=dataset.images,
+            files=dataset.file_hashes() if dataset.images else None,
         )
 
     def select(self, rows: np.ndarray) -> "Cases":

@@ -51,8 +51,9 @@ def save_model(model: Model, folder: Location, runner: Runner) -> str:
     }
     if model.rule:  # or a model without one would get another id than it had in release 0.1.0
         definition["rule"] = model.rule.to_json()
-    seen = None if model.seen is None else (model.seen.arrays(), model.seen.by_chance)
-    return writer.finish(definition, model.training.to_json(), seen)
+    assert model.seen is not None
+    facts = {"by_chance": model.seen.by_chance, "images": model.seen.images}
+    return writer.finish(definition, model.training.to_json(), model.seen.arrays(), facts)
 
 
 def refuse_to_store(members: Iterable[str]) -> None:
@@ -122,7 +123,9 @@ def _assembled(files: ModelFiles) -> Model:
         case_ids=cases.read().get("id"),
         training=TrainingRecord.from_json(files.training),
         rule=Rule.from_json(definition["rule"]) if "rule" in definition else None,
-        seen=None if files.by_chance is None else Seen(schema, files.arrays("seen"), files.by_chance),
+        seen=Seen(schema, files.arrays("seen"), files.seen["by_chance"], files.seen["images"])
+        if files.seen
+        else None,
         model_id=files.model_id,
         read_case_ids=cases,
     )

@@ -1,8 +1,8 @@
 """Training: preprocess, tune and fit every member in one graph, then fit the fusion on their held-out answers."""
 
 from collections.abc import Mapping
-from dataclasses import dataclass, field, replace
-from functools import cache, reduce
+from dataclasses import dataclass, replace
+from functools import cache
 from importlib.metadata import version
 from typing import Any
 
@@ -23,8 +23,8 @@ from distclass.model.fusing import Fuser
 from distclass.model.preprocess import Preprocessor, as_table, suitable_scale, survey, working_dtype
 from distclass.model.recipe import Recipe
 from distclass.model.roles import Roles, ViewRows
-from distclass.model.rule_fitting import fit_rule
-from distclass.model.seen import Seen, hashes_of
+from distclass.model.rule_fitting import check_goal, fit_rule
+from distclass.model.seen import Marks, Seen
 from distclass.model.views import Fusions, is_present, kind_of, view_of
 from distclass.store.schema import Schema
 
@@ -37,9 +37,7 @@ class Prepared:
     preprocessor: Preprocessor
     scale: str
     present: np.ndarray  # the cases that have the view
-    hashes: np.ndarray = field(
-        default_factory=lambda: np.empty(0, np.uint64)
-    )  # of each case; a plan has none
+    marks: Marks | None = None  # a plan has none
 
 
 @dataclass(frozen=True)
@@ -125,7 +123,6 @@ def fit_model(runner: Runner, cases: Cases, recipe: Recipe) -> Model:
         held_out_rows=len(held_out),
         left_out=[name for name in names if name not in kept],
         decision=reached,
-        images=cases.images,
     )
     knn = nearest_member(cases.schema, names)
     known = None if knn is None else work.refits[knn][0] if knn in refits else work.views[view_of(knn)]
@@ -141,7 +138,7 @@ def fit_model(runner: Runner, cases: Cases, recipe: Recipe) -> Model:
         case_ids=None if known is None else cases.ids[known.rows],
         training=record,
         rule=rule,
-        seen=Seen.of(cases, reduce(np.add, (view.hashes for view in prepared.values()))),
+        seen=Seen.of(cases, [view.marks for view in prepared.values() if view.marks]),
     )
 
 
@@ -203,12 +200,12 @@ def _prepare(runner: Runner, cases: Cases, recipe: Recipe) -> dict[str, Prepared
     for own in views.values():
         table = as_table(own.matrix)
         schema, blocks = graph.constant("columns", own.schema), logical_blocks(table.rows, table.width)
-        marks = [graph.add("marks", _marks, table.take(graph, rows), schema) for rows in blocks]
-        nodes.append(each([survey(graph, table, np.array(own.schema.levels, np.int64)), each(marks)]))
+        tasks = [graph.add("marks", _marks, table.take(graph, rows), schema) for rows in blocks]
+        nodes.append(each([survey(graph, table, np.array(own.schema.levels, np.int64)), each(tasks)]))
     prepared = {}
-    for (name, own), (found, marks) in zip(views.items(), runner.compute(graph, nodes), strict=True):
-        present, hashes = map(np.concatenate, zip(*marks, strict=True))
-        present |= not name  # a row of a lone view counts even if it is empty
+    for (name, own), (found, blocks) in zip(views.items(), runner.compute(graph, nodes), strict=True):
+        present = np.concatenate([rows for rows, _ in blocks]) | (not name)  # a lone view's empty rows count
+        marks = Marks.of_blocks([each for _, each in blocks])
         if not present.any():
             raise InputError(
                 f"No training row has a value in the view {name!r}. Leave it out of --extractor or --with."
@@ -216,13 +213,13 @@ def _prepare(runner: Runner, cases: Cases, recipe: Recipe) -> dict[str, Prepared
         levels, asked = np.array(own.schema.levels, np.int64), recipe.general.scale
         scale = suitable_scale(found, levels) if asked == "auto" else asked
         prepared[name] = Prepared(
-            own, Preprocessor.fit(found, int(present.sum()), own.schema, scale), scale, present, hashes
+            own, Preprocessor.fit(found, int(present.sum()), own.schema, scale), scale, present, marks
         )
     return prepared
 
 
-def _marks(table: np.ndarray, schema: Schema) -> tuple[np.ndarray, np.ndarray]:
-    return is_present(table), hashes_of(table, schema)
+def _marks(table: np.ndarray, schema: Schema) -> tuple[np.ndarray, Marks]:
+    return is_present(table), Marks.of(table, schema)
 
 
 def training_graph(
@@ -232,6 +229,12 @@ def training_graph(
     wholes = {name: _training_set(view, recipe, budget) for name, view in prepared.items()}
     widest = max(wholes.values(), key=lambda data: data.dense.row_bytes)
     roles = Roles.of(cases, recipe, widest.dense.row_bytes, len(members))
+    if recipe.goal:
+        check_goal(recipe.goal, cases, "the data has")
+        cure = f"Use --set tune_rows={len(cases.labels)}, so that all rows do"
+        check_goal(
+            recipe.goal, cases.select(roles.judged), "the part of the data that fits the rule has", cure
+        )
     views = {name: roles.in_view(wholes[name], view.present) for name, view in prepared.items()}
     judged, mass = widest.select(roles.judged), cases.counts * widest.class_weights
     if len(roles.held_out):  # a rare class has more than its share of them

@@ -59,7 +59,6 @@ class TrainingRecord:
     held_out_rows: int = 0  # if any, every `cv_accuracy` is on these
     left_out: list[str] = field(default_factory=list)  # the members that `lean` dropped
     decision: dict[str, Any] | None = None  # the rule, and its rates on the cases that fitted it
-    images: str | None = None  # where the training images were
 
     @classmethod
     def from_json(cls, stored: dict[str, Any]) -> "TrainingRecord":
@@ -68,9 +67,7 @@ class TrainingRecord:
         )
 
     def to_json(self) -> dict[str, Any]:
-        return {
-            key: value for key, value in asdict(self).items() if value or key not in ("decision", "images")
-        }
+        return {key: value for key, value in asdict(self).items() if value or key != "decision"}
 
 
 @dataclass(frozen=True, eq=False)

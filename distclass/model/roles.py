@@ -16,7 +16,6 @@ _TUNE_PAIR_ROWS = 5_000  # of the two largest classes together, whose Gram matri
 _SEARCH_PAIR_ROWS = 3_000  # for a sample that only chooses settings, and fits no fusion
 _TUNE_BYTES = 96 * MB
 _LEAST_TUNE_ROWS = 500
-_RULE_UNITS = 200  # of each class: a rate of 90% is then known to about 2 points
 
 
 @dataclass(frozen=True)
@@ -42,7 +41,7 @@ class Roles:
             return recipe.general.tune_rows or _default_tune_rows(cases.counts, row_bytes, pair_rows)
 
         held_out = np.empty(0, np.int64)
-        for_rule = max(_RULE_UNITS, recipe.goal.most_units) if recipe.goal else 0
+        for_rule = recipe.goal.most_units if recipe.goal else 0
         if members > 1 or for_rule:
             held_out = holdout(cases.labels, cases.groups, size(_TUNE_PAIR_ROWS), recipe.seed, for_rule)
         wanted = size(_SEARCH_PAIR_ROWS if len(held_out) else _TUNE_PAIR_ROWS)

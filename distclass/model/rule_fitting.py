@@ -44,7 +44,7 @@ class _Quota:
         return found - abs(found) * _ROUNDING
 
 
-def check_goal(goal: Goal, cases: Cases, where: str) -> None:
+def check_goal(goal: Goal, cases: Cases, where: str, cure: str = "Add cases") -> None:
     """Refuse what these cases cannot give. `where` names them, and ends in "has"."""
     if goal.per_group and cases.groups is None:
         raise InputError(
@@ -60,13 +60,12 @@ def check_goal(goal: Goal, cases: Cases, where: str) -> None:
             sure = f" with decision.confidence={goal.confidence:g}" if goal.confidence else ""
             raise InputError(
                 f"{quota.option} {quota.rate:g}{sure} takes at least {least:,} {quota.what}, and {where} "
-                f"{quota.units:,}. Add cases, or ask for less."
+                f"{quota.units:,}. {cure}, or ask for less."
             )
 
 
 def fit_rule(goal: Goal, cases: Cases, posteriors: np.ndarray) -> tuple[Rule, dict[str, Any]]:
     """Fit the rule to held-out posteriors of these cases. Also describe it, with the rates that it reaches on them."""
-    check_goal(goal, cases, "the part of the data that is held out to fit the rule (see tune_rows) has")
     positive, quotas = cases.decision.positive, _quotas(goal, cases)
     if goal.per_group:
         posteriors = GroupRule(goal.per_group, cases.decision).posteriors(_groups(cases), posteriors)
@@ -79,7 +78,7 @@ def fit_rule(goal: Goal, cases: Cases, posteriors: np.ndarray) -> tuple[Rule, di
                 else "the rule will fall short"
             )
             warn(
-                f"{quota.option} {quota.rate:g} takes at least {least:,} {quota.what}. There are fewer, so {so}."
+                f"{quota.option} {quota.rate:g} takes at least {least:,} {quota.what}. Fewer fit the rule, so {so}."
             )
         if quota.option == "--coverage":
             floors.append(0.0 if is_short else quota.floor(posteriors[:, len(floors)], goal.confidence))

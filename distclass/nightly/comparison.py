@@ -21,7 +21,7 @@ _WORDING = {
     "max_failed": "rows failed",
     "max_failed_new": "new and replaced rows failed",
     "max_removed": "rows of the last run are gone",
-    "max_changed": "rows changed their label",
+    "max_changed": "rows changed their label or decision",
 }
 
 
@@ -178,7 +178,9 @@ def judge(limits: Gates, counts: Counts, failed_new: int, is_last_run_lost: bool
         "max_failed": _gate(limits["max_failed"], counts.failed, counts.rows),
         "max_failed_new": _gate(limits["max_failed_new"], failed_new, changes.added + changes.replaced),
         "max_removed": _gate(limits["max_removed"], changes.removed, changes.removed + in_both),
-        "max_changed": _gate(limits["max_changed"], changes.changed, in_both),
+        "max_changed": _gate(
+            limits["max_changed"], max(changes.changed, changes.changed_decisions or 0), in_both
+        ),
     }
     if is_last_run_lost and (limits["max_removed"] is not None or limits["max_changed"] is not None):
         gates[_LOST_RUN] = Gate(None, 0, 0, 0.0, tripped=True)

@@ -113,7 +113,16 @@ def _rescore(
         previous, tallied = compared.previous, snapshot.tally.to_json(model.classes)
         counts = Counts(**tallied, extracted=rows.extracted, scored=snapshot.scored, changes=compared.changes)
         (snapshot.tally + rows.index.gaps).warn()
-        warn_of_other_units(model.decision, None)
+        if model.rule and model.rule.goal.per_group != "max":  # by which a group is positive if any row is
+            warn_of_other_units(model.decision, None)
+        if (
+            previous
+            and previous.record.counts
+            and previous.record.counts.decided
+            and counts.rows > counts.failed
+            and not counts.decided
+        ):
+            warn("The last run had the column `decision`, and this run's model has no rule that gives it.")
         if previous is None and not counts.rows:  # no gate has a last run to miss them from
             warn(f"{data!r} has no rows. Check that it is mounted, and the right path.")
         gates = judge(job.gates, counts, compared.failed_new, is_last_run_lost=bool(latest and not previous))

@@ -215,4 +215,4 @@ class Gates(TypedDict, total=False):
     max_failed: A[Share, Option("SHARE", "The most rows without a prediction.", 0.05)]
     max_failed_new: A[Share, Option("SHARE", "The most new and replaced rows without a prediction.")]
     max_removed: A[Share, Option("SHARE", "The most rows of the last run that are gone.", 0.5)]
-    max_changed: A[Share, Option("SHARE", "The most rows whose label changed.")]
+    max_changed: A[Share, Option("SHARE", "The most rows whose label, or whose decision, changed.")]

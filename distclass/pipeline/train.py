@@ -10,7 +10,6 @@ from distclass.model.files import refuse_to_store, save_model
 from distclass.model.fitting import fit_model
 from distclass.model.projection import training_steps
 from distclass.model.recipe import Recipe, parse_settings
-from distclass.model.rule_fitting import check_goal
 from distclass.options.declared import TrainOptions
 from distclass.options.keywords import verb
 from distclass.options.parsing import PathLike, warn_unused
@@ -52,9 +51,7 @@ def train(data: Any, model: PathLike, **options: Unpack[TrainOptions]) -> dict[s
         dataset = open_source(workspace, data, options, settings).dataset
         cases = Cases.of(dataset, options["classes"], options["positive"])
         check_folds(cases.labels, cases.groups, cases.classes, recipe.folds)
-        if recipe.goal:
-            check_goal(recipe.goal, cases, f"{dataset.name!r} has")
-        elif options["per_group"]:
+        if not recipe.goal and options["per_group"]:
             warn_unused(["--per-group"], "on training without --sensitivity, --specificity or --coverage")
         runner = workspace.runner
         runner.require_visible(dataset.X.location)

@@ -195,6 +195,8 @@ def _extras(result: Result) -> str:
         said.append(
             f"Subgroups by {listing(list(result['by']))} were not corrected for multiple comparisons."
         )
+    if result["sites"] and result["method"] == "leave-one-group-out":
+        said.append(f"The intervals within a {result['sites']} resample its cases.")
     if "prevalence" in result:
         said.append(
             f"Predictive values and net benefit were computed for a prevalence of "

@@ -1,5 +1,6 @@
 """An evaluation's result in words, for its page and for the terminal. All of it is plain text."""
 
+import math
 from collections.abc import Iterator
 from typing import Any, NamedTuple
 
@@ -44,11 +45,7 @@ METRICS |= {
 }
 
 
-_SUBJECTS = {
-    "Sent to review": "The share sent to review",
-    "Rule's sensitivity": "The rule's sensitivity",
-    "Rule's specificity": "The rule's specificity",
-}
+_CLEAR_GAIN = 0.02
 
 
 def headline_metric(result: Result) -> str:
@@ -84,7 +81,8 @@ def leading(result: Result, entry: Result) -> dict[str, Result]:
 def title(result: Result, metric: str) -> str:
     """Name a leading metric."""
     is_of_rule = has_threshold(result) and metric in ("sensitivity", "specificity")
-    return f"Rule's {metric}" if is_of_rule else METRICS[metric].title
+    name = f"Rule's {metric}" if is_of_rule else METRICS[metric].title
+    return name + " (groups)" * ((is_of_rule or metric == "review") and result["decision"]["of"] == "groups")
 
 
 def subgroups(result: Result) -> list[tuple[str, str, Result]]:
@@ -122,6 +120,8 @@ def change_span(metric: str, interval: list[float] | None) -> str:
 
 def estimate(entry: Result, metric: str, named: bool = False) -> str:
     """Give a figure with its interval, which the first of a text has `named`."""
+    if entry[metric] is None:
+        return "not defined"
     interval = span(metric, entry["intervals"][metric])
     return value(metric, entry[metric]) + (f" ({'95% interval ' * named}{interval})" if interval else "")
 
@@ -153,11 +153,11 @@ def lead(result: Result) -> Iterator[str]:
         yield _on_accuracy(result)
     else:
         metric, where = (
-            ("within_auc", f"within each held-out {sites}")
-            if sites
-            else (auc_metric(result), "on held-out cases")
+            ("within_auc", f"within each held-out {sites}") if sites else (auc_metric(result), _where(result))
         )
         yield f"The fused classifier's AUC for “{positive}” {where} is {estimate(fused, metric, named=True)}."
+        if fused[metric] is None:
+            yield f"It takes cases both of that class and of others{f', in one {sites}' * bool(sites)}."
         if not has_threshold(result):
             rates = estimate(fused, "sensitivity"), estimate(fused, "specificity")
             yield f"Its sensitivity is {rates[0]}, and its specificity {rates[1]}."
@@ -194,11 +194,22 @@ def asked_of_rule(result: Result) -> str:
     )
 
 
+def posterior(threshold: float) -> str:
+    """Give three digits, counted from 1 if it is nearer to that."""
+    rest = 1 - threshold
+    return f"{threshold:.{2 - math.floor(math.log10(rest)) if 0 < rest < 0.1 else 3}g}"
+
+
+def _where(result: Result) -> str:
+    """Nobody but the user can promise that a stored model is given new cases."""
+    return "on these cases" if result["method"] == "validation" else "on held-out cases"
+
+
 def _on_accuracy(result: Result) -> str:
     metric = headline_metric(result)
-    whose = "Its likeliest class's" if has_threshold(result) else "The fused classifier's"
+    whose = "By the likeliest class, its" if has_threshold(result) else "The fused classifier's"
     found = estimate(result["fused"], metric, named=result["positive"] is None)
-    return f"{whose} {METRICS[metric].title.lower()} on held-out cases is {found}."
+    return f"{whose} {METRICS[metric].title.lower()} {_where(result)} is {found}."
 
 
 def _on_the_rule(result: Result) -> Iterator[str]:
@@ -211,6 +222,10 @@ def _on_the_rule(result: Result) -> Iterator[str]:
             else f"Its {key}"
         )
         yield f"{whose} is {estimate(rule, key)}{_against(asked[key], rule['intervals'][key])}."
+    plain = result["per_group"]["fused"] if units == "groups" else result["fused"]
+    gains = [(plain[key] or 0) - (rule[key] or 0) for key in ("sensitivity", "specificity") if key in rule]
+    if gains and min(gains) >= 0 and max(gains) > _CLEAR_GAIN:
+        yield "The likeliest class does better here at no cost, so ask for more, or give both rates."
     if has_band(result):
         yield f"It sends {estimate(rule, 'review')} of the {units} to review, and those do not count as errors."
     if rates := {name: rate for name, rate in rule.get("coverage", {}).items() if rate is not None}:
@@ -248,13 +263,14 @@ def _on_subgroups(result: Result, column: str, levels: Result) -> Iterator[str]:
             for pick, end in ((min, 1), (max, 0))
         )
         if is_site or known[low]["intervals"][metric][1] < known[high]["intervals"][metric][0]:
+            subject = title(result, metric).replace("Rule's", "The rule's").replace("Sent", "The share sent")
             ends = [f"{value(metric, known[name][metric])} ({name})" for name in (low, high)]
             how = (
                 f"runs, by {column}, from {ends[0]} to"
                 if is_site
                 else f"differs by {column}: {ends[0]} against"
             )
-            yield f"{_SUBJECTS.get(name := title(result, metric), name)} {how} {ends[1]}."
+            yield f"{subject} {how} {ends[1]}."
 
 
 def _compared(fused: Result, other: Result, metric: str) -> str:

@@ -92,12 +92,12 @@ class Tally:
         if rows:
             warn(
                 f"{rows:,} of the {self.labelled:,} labelled rows are rows that the model was trained on, so its "
-                "accuracy here is flattered. `evaluate` gives an honest one."
+                "accuracy and other figures here are flattered. `evaluate` gives honest ones."
             )
         if groups > rows:
             warn(
                 f"{groups:,} of the {self.labelled:,} labelled rows are in groups that the model was trained on. "
-                "If those are the same patients, its accuracy here is flattered."
+                "If those are the same patients, its figures here are flattered."
             )
 
 

@@ -13,6 +13,7 @@ from distclass.store import kept, networks
 from distclass.store.arrays import ARRAY_FILE, StoredArray, create_group, default_chunk_rows
 from distclass.store.columns import Column, RowNumbers, StoredColumn
 from distclass.store.formats import Format, read_json
+from distclass.store.hashes import file_hashes
 from distclass.store.kept import KeptColumns
 from distclass.store.location import Location
 from distclass.store.publish import Output
@@ -66,6 +67,11 @@ class Dataset:
 
     def column(self, name: str, rows: range | None = None) -> pa.Array | None:
         return self.columns[name].read(rows) if name in self.columns else None
+
+    def file_hashes(self) -> np.ndarray | None:
+        """Hash the versions of the images that were measured, if the rows are of any."""
+        versions = self.column("source_version")
+        return None if versions is None else file_hashes(self.columns["id"].read(), versions)
 
     def census(self, rows: range | None = None) -> Census:
         if rows is None:

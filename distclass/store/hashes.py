@@ -1,4 +1,4 @@
-"""64-bit hashes of rows and of groups. Caches and models store them, so their values never change."""
+"""64-bit hashes of rows, groups and images. Caches and models store them, so their values never change."""
 
 import hashlib
 import re
@@ -41,6 +41,12 @@ def group_hashes(groups: pa.Array) -> np.ndarray:
     encoded = groups.dictionary_encode()
     texts = map(by_value, encoded.dictionary.cast(pa.string()).to_pylist())
     return _text_hashes(texts)[encoded.indices.to_numpy()]
+
+
+def file_hashes(ids: pa.Array, versions: pa.Array) -> np.ndarray:
+    """Hash each image by its id and its `source_version`."""
+    pairs = zip(ids.to_pylist(), versions.to_pylist(), strict=True)
+    return _text_hashes(f"{name}\0{version}" for name, version in pairs)
 
 
 def by_value(text: str) -> str:

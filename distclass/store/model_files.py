@@ -58,21 +58,21 @@ class ModelWriter:
         self,
         definition: dict[str, Any],
         training: dict[str, Any],
-        seen: tuple[dict[str, np.ndarray], float] | None,
+        hashes: dict[str, np.ndarray],
+        seen: dict[str, Any],
     ) -> str:
-        """`seen` has the hashes of the training rows and groups, which stay outside the id."""
-        identity = model_id(definition, self.digests)
+        """The `hashes` of the training data, and the facts in `seen`, stay outside the id."""
+        digests, self.digests = self.digests, {}
+        identity = model_id(definition, digests)
+        self.save("seen", hashes)
         content = {
             **FORMAT.stamped(),
             "model_id": identity,
             "definition": definition,
-            "digests": self.digests,
+            "digests": digests,
             "training": training,
+            "seen": seen | {"digests": self.digests},
         }
-        if seen:
-            self.digests = {}
-            self.save("seen", seen[0])
-            content["seen"] = {"digests": self.digests, "by_chance": seen[1]}
         (self._folder / _DESCRIPTION).write_bytes(as_json(content))
         return identity
 
@@ -119,7 +119,7 @@ class ModelFiles:
     definition: dict[str, Any]  # everything but arrays that prediction reads
     digests: dict[str, list[str]]
     training: dict[str, Any]  # scores, versions: for people, and outside the hash
-    by_chance: float | None = None  # if the model has the arrays `seen.*`
+    seen: dict[str, Any] | None = None  # about the arrays `seen.*`, which release 0.1.0 did not store
 
     @classmethod
     def open(cls, location: Location) -> "ModelFiles":
@@ -134,9 +134,7 @@ class ModelFiles:
             files = cls(location, *(stored[key] for key in ("model_id", "definition", "digests", "training")))
             whole = model_id(files.definition, files.digests) == files.model_id
             if seen := stored.get("seen"):
-                files = replace(
-                    files, digests=seen["digests"] | files.digests, by_chance=float(seen["by_chance"])
-                )
+                files = replace(files, digests=seen["digests"] | files.digests, seen=seen)
             whole = whole and all(map(_PLAIN_NAME.fullmatch, files.digests))
         except (AttributeError, KeyError, TypeError, ValueError):
             whole = False

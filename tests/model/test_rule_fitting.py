@@ -16,7 +16,7 @@ from distclass.members.folds import holdout
 from distclass.model.cases import Cases
 from distclass.model.fitting import fit_model
 from distclass.model.recipe import Recipe, parse_settings
-from distclass.model.rule_fitting import fit_rule
+from distclass.model.rule_fitting import check_goal, fit_rule
 from distclass.model.rules import NEGATIVE, POSITIVE, REVIEW, Goal
 from distclass.store.schema import Schema
 
@@ -30,6 +30,7 @@ def cases_of(labels, groups=None, X=None, classes=None):
 
 def fit(goal, positives, others, groups=None):
     scores, labels = np.r_[positives, others], [1] * len(positives) + [0] * len(others)
+    check_goal(goal, cases_of(labels, groups), "the data has")
     return fit_rule(goal, cases_of(labels, groups), np.c_[1 - scores, scores])
 
 
@@ -106,14 +107,15 @@ def test_too_few_cases_for_the_mean_rate_are_warned_of():
 
 def test_a_class_named_review_is_refused_beside_a_band():
     with pytest.raises(InputError, match="named 'review'"):
-        fit_rule(Goal(0.9, 0.9), cases_of([0, 1], classes=("pass", "review")), np.eye(2))
+        check_goal(Goal(0.9, 0.9), cases_of([0, 1], classes=("pass", "review")), "the data has")
 
 
 def test_a_rule_gets_enough_of_a_rare_class_held_out():
     labels = (np.arange(30_000) < 450).astype(int)
     assert labels[holdout(labels, None, 5000, 0)].sum() == 45
-    assert labels[holdout(labels, None, 5000, 0, for_rule=200)].sum() == 150
-    assert not len(holdout(labels, None, 10_000, 0)) and len(holdout(labels, None, 10_000, 0, for_rule=200))
+    assert labels[holdout(labels, None, 5000, 0, least=9)].sum() == 150
+    assert labels[holdout(labels, None, 5000, 0, least=199)].sum() == 199
+    assert not len(holdout(labels, None, 10_000, 0)) and len(holdout(labels, None, 10_000, 0, least=9))
 
 
 @pytest.mark.slow

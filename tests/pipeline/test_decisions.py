@@ -9,6 +9,7 @@ import pytest
 import distclass
 from distclass import DistclassWarning, InputError
 from distclass.cli import summaries
+from distclass.report import wording
 from tests.samples import SCREENING, cases, clinic, read
 
 RULE = {"sensitivity": 0.9, "specificity": "90%", "coverage": 0.9}
@@ -38,7 +39,7 @@ def test_the_columns_follow_from_the_stored_thresholds(trained, client, tmp_path
     assert distclass.inspect(tmp_path / "out")["decided"] == result["decided"]
     assert distclass.inspect(trained["model"], verify=True)["decision"] == trained["decision"]
     assert f"review ({result['decided']['review']})" in "\n".join(summaries.predictions(result))
-    assert f"review from {cuts['negative_below']:.4g}" in "\n".join(summaries.model(trained))
+    assert f"review from {cuts['negative_below']:.3g}" in "\n".join(summaries.model(trained))
 
 
 def test_a_rule_changes_the_id_and_no_posterior(trained, client, tmp_path):
@@ -185,6 +186,44 @@ def test_a_job_trains_validates_and_counts_the_decisions_that_change(client, tmp
     pd.testing.assert_frame_equal(read(tmp_path / "changes.parquet"), changes)
     assert f"Changed decisions: {len(moved)}: well to ill" in "\n".join(summaries.diff(compared))
     assert "[validate] done" in "\n".join(summaries.run(json.loads(json.dumps(keener))))
+
+
+def test_changed_decisions_trip_the_gate_and_a_lost_rule_is_warned_of(trained, client, tmp_path):
+    clinic(seed=1, prefix="Q").to_csv(tmp_path / "new.csv", index=False)
+
+    def night(model):
+        job = f"[predict]\nmodel = '{model}'\ndata = 'new.csv'\noutput = 'scores'\n[gates]\nmax_changed = 0.01\n"
+        (tmp_path / "job.toml").write_text(job)
+        return distclass.run(tmp_path / "job.toml", client=client)
+
+    night(trained["model"])
+    distclass.train(clinic(), tmp_path / "other", sensitivity=0.6, client=client, **SCREENING)
+    with pytest.raises(distclass.DistclassError, match="changed their label or decision"):
+        night(tmp_path / "other")
+    distclass.train(clinic(), tmp_path / "plain", client=client, **SCREENING)
+    with pytest.warns(DistclassWarning, match="had the column `decision`"):
+        assert night(tmp_path / "plain")["changed_decisions"] is None
+
+
+def test_a_rare_class_of_many_rows_gives_the_rule_what_it_needs_or_is_refused_at_once(client, tmp_path):
+    X, options = (
+        np.random.default_rng(0).normal(size=(3000, 2)),
+        {"members": "nb", "positive": 1, "client": client},
+    )
+    options |= {"sensitivity": 0.95, "settings": {"decision.confidence": 0.95, "tune_rows": 1000}}
+    with pytest.raises(InputError, match=r"fits the rule has 50\. Use --set tune_rows=3000"):
+        distclass.train(X, tmp_path / "m", y=1 * (np.arange(3000) < 100), dry_run=True, **options)
+    y = 1 * (np.arange(3000) < 120)
+    assert (
+        distclass.train(X + 3 * y[:, None], tmp_path / "m", y=y, **options)["decision"]["cases"] == 59 + 288
+    )
+
+
+@pytest.mark.parametrize(
+    ("threshold", "text"), [(0.9998012, "0.999801"), (0.51234, "0.512"), (1, "1"), (1.234e-5, "1.23e-05")]
+)
+def test_a_threshold_near_1_is_not_shown_as_1(threshold, text):
+    assert wording.posterior(threshold) == text
 
 
 def test_a_kept_column_named_decision_is_the_users_own(cases_model, trained, client, tmp_path):

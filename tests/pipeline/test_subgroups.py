@@ -9,6 +9,7 @@ from sklearn import metrics
 
 import distclass
 from distclass import InputError
+from distclass.cli import summaries
 from distclass.evaluation import importance, planning
 from distclass.evaluation.factors import Asked, Factor
 from distclass.report import wording
@@ -58,6 +59,15 @@ def test_each_subgroup_is_measured_as_all_cases_are(evaluate, tmp_path):
     )
 
 
+def test_a_groups_verdict_counts_in_each_subgroup_that_has_a_row_of_it(evaluate):
+    data = clinic().assign(eye=["left", "right"] * 120)
+    result = evaluate(
+        data, by="eye", drop=[*SCREENING["drop"], "eye"], sensitivity=0.8, per_group="max", outer_folds=2
+    )
+    found = [each["decision"]["sensitivity"] for each in (result, *result["by"]["eye"].values())]
+    assert found == [result["per_group"]["decision"]["sensitivity"]] * 3
+
+
 def test_the_columns_may_lie_in_a_store_or_a_sheet_or_be_a_stores_features(evaluate, client, tmp_path):
     data, options = clinic(), {"by": "sex,age:60", "outer_folds": 2}
     expected = evaluate(data, **options)["by"]
@@ -92,6 +102,10 @@ def test_values_are_sorted_and_cut_as_numbers_however_they_are_stored():
         2,
         1,
         0,
+    ]
+    assert Factor.of("day", pa.array([0, 1], pa.timestamp("ms")), "--by").levels == [
+        "1970-01-01",
+        "1970-01-01 00:00:00.001",
     ]
     for values in (pa.array(["0,69", "0,7", "NA"]), pa.array([0.69, 0.7, None], pa.float32())):
         assert Factor.cut("dose", values, [0.7], "--by").codes.tolist() == [0, 1, 2]
@@ -154,6 +168,13 @@ def test_sites_that_differ_only_in_their_prevalence_get_their_own_figures(evalua
     assert f"within each held-out site is {fused['within_auc']:.3f}" in words and "AUC runs, by site" in words
     assert "worse" in words and "not clearly different" not in words
     assert "The pooled AUC is" in result["warnings"][-1]
+    (tmp_path / "r").rename(tmp_path / "old")
+    balanced = evaluate(data, drop=(), settings={"class_weight": "balanced"}, **how)["fused"]
+    compared = distclass.diff(tmp_path / "old", tmp_path / "r")
+    assert compared["paired"]["new_minus_old"]["within_auc"] == pytest.approx(
+        balanced["within_auc"] - fused["within_auc"]
+    )
+    assert [line.split("  ")[0] for line in summaries.diff(compared) if "AUC" in line] == ["AUC within sites"]
 
 
 def test_importance_is_the_rise_of_the_loss_when_a_column_comes_from_other_cases(
@@ -208,6 +229,14 @@ def test_many_columns_are_shuffled_in_families(names, families, columns):
     parts = importance._parts(schema, *schema.views)
     assert [part.name for part in parts if part.kind == "families"] == families
     assert len(parts) == len(families) + columns
+
+
+def test_diff_says_when_only_row_numbers_pair_two_files(evaluate, tmp_path):
+    for seed in (0, 1):
+        clinic(seed=seed).drop(columns="id").to_csv(tmp_path / f"{seed}.csv", index=False)
+        evaluate(tmp_path / f"{seed}.csv", outer_folds=2)
+        (tmp_path / "r").rename(tmp_path / str(seed))
+    assert "paired by their row numbers" in distclass.diff(tmp_path / "0", tmp_path / "1")["warnings"][0]
 
 
 def test_diff_pairs_two_evaluations_by_id(evaluate, tmp_path):

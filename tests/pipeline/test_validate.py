@@ -118,6 +118,14 @@ def test_rows_that_are_equal_by_chance_are_no_sign(warnings_of, client, tmp_path
     assert "400 of the 400" in warnings_of("predict", tmp_path / "m", X, y=y)[0]
 
 
+def test_rows_that_were_copied_to_balance_the_classes_are_known_all_the_same(warnings_of, client, tmp_path):
+    X, y = blobs()
+    distclass.train(np.r_[X, X], tmp_path / "m", y=np.r_[y, y], members="nb", client=client)
+    assert (
+        "20 of the 140" in warnings_of("predict", tmp_path / "m", np.r_[X[:20], X + 1], y=np.r_[y[:20], y])[0]
+    )
+
+
 def test_a_test_set_and_every_night_are_warned_of_too(model, client, tmp_path):
     renamed = clinic()[:30].assign(id=np.arange(30), group=np.arange(30))
     result = distclass.evaluate(clinic(), tmp_path / "r", test=renamed, client=client, **SCREENING)

@@ -81,6 +81,7 @@ def test_the_verdict_claims_only_what_the_interval_shows(interval, words):
         "class_weight": "none",
         "positive": None,
         "sites": None,
+        "method": "test set",
         "fused": entry,
         "baseline": entry,
         "members": {"knn": entry, "nb": entry},

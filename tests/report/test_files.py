@@ -176,5 +176,8 @@ def test_thumbnails_show_the_mistakes_beside_their_nearest_training_cases(client
         assert pixels.mean() == pytest.approx(np.mean(Image.open(file)), abs=1.5)
     assert validate(no_thumbnails=True) == []
     Image.new("L", (9, 9)).save(tmp_path / "new/images" / shown[0][0].removeprefix("case "))
-    shutil.rmtree(tmp_path / "old/images")
+    for file in (tmp_path / "old/images").iterdir():
+        Image.new("L", (9, 9)).save(file)
     assert [name for name, _ in validate()] == list(doubtful["id"][1:])
+    shutil.rmtree(tmp_path / "new/images")
+    assert validate() == []

@@ -1,7 +1,8 @@
 """Small pictures of an archive's images: the preview of `ingest`, and the thumbnails of a report."""
 
-from collections.abc import Collection, Mapping
+from collections.abc import Collection
 from dataclasses import dataclass, replace
+from typing import Any
 
 import numpy as np
 import pyarrow as pa
@@ -20,7 +21,7 @@ from distclass.inputs.reader import Block
 from distclass.inputs.tables.columns import read_options
 from distclass.messages import note, unheard
 from distclass.options.settings import Settings, parse_sections
-from distclass.store.feature_store import Dataset
+from distclass.store.hashes import file_hashes
 from distclass.store.location import Location
 from distclass.store.schema import Schema
 
@@ -53,7 +54,7 @@ class Gallery:
 
     images: Archive | str  # their listing, or where a store or a model says that they were
     schema: Schema
-    dataset: Dataset | None = None  # which knows the versions that were measured
+    measured: Any  # the `file_hashes` of the versions that the rows are of
 
     def thumbnails(
         self, workspace: Workspace, ids: Collection[str], settings: Settings
@@ -67,8 +68,7 @@ class Gallery:
                 (piece := each.read(range(each.rows))).filter(pc.is_in(piece["id"], wanted))
                 for each in archive.files.pieces
             )
-            if (versions := self._versions(wanted)) is not None:
-                files = files.filter(pa.array([row in versions for row in _keys(files)], pa.bool_()))
+            files = files.filter(np.isin(file_hashes(files["id"], files["source_version"]), self.measured))
             plain = new_measuring("pixels", parse_sections({}, image_sections(None)), workspace.scratch)
             shown = replace(archive, views=plain.views, schema=Schema(()))
             answers = _draw(workspace, shown, files, settings, "Drawing thumbnails")
@@ -88,16 +88,6 @@ class Gallery:
                 return list_images(workspace, place)
             options = read_options(replace(self.schema, features=()), unique_ids=False)
             return read_paths(workspace, place, self.images, column, options, None)
-
-    def _versions(self, wanted: pa.Array) -> set[tuple[str, str]] | None:
-        if self.dataset is None or "source_version" not in self.dataset.columns:
-            return None
-        known = pa.table({name: self.dataset.column(name) for name in ("id", "source_version")})
-        return set(_keys(known.filter(pc.is_in(known["id"], wanted))))
-
-
-def _keys(files: Mapping[str, pa.ChunkedArray]) -> list[tuple[str, str]]:
-    return list(zip(files["id"].to_pylist(), files["source_version"].to_pylist(), strict=True))
 
 
 def _draw(
