@@ -223,7 +223,7 @@ def run(result: Result) -> Iterator[str]:
         yield from _changes(result)
     if shares := result["new_shares"]:
         estimated = _some([f"{name} {share:.1%}" for name, share in shares["estimated"].items()])
-        yield f"Estimated class shares of the {shares['rows']:,} new rows, if only those have changed: {estimated}"
+        yield f"Estimated class shares of the {shares['rows']:,} new rows, if only the shares have shifted: {estimated}"
     if result["drifted"]:
         yield f"Features that have drifted from the training rows: {result['drifted']:,}"
     yield f"Report: {result['report']}"

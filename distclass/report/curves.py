@@ -18,7 +18,6 @@ if TYPE_CHECKING:
 _COLOURS = ("#e69f00", "#009e73", "#cc79a7", "#56b4e9", "#d55e00", "#0072b2", "#999933")
 _WEAKEST_NAMED, _MOST_GREY_CURVES = 4, 60
 _SQUARE: Any = {"xlim": (-0.01, 1.01), "ylim": (-0.01, 1.01)}
-_BAND: Any = {"color": ACCENT, "alpha": 0.16, "linewidth": 0}
 
 
 def roc(result: Result, curves: dict[str, Curve], band: Curve) -> Picture:
@@ -51,7 +50,7 @@ def _operating_points(result: Result) -> list[tuple[str, str, tuple[list[float],
     return points
 
 
-def roc_of_classes(curves: dict[int, Curve], names: list[str]) -> Picture:
+def roc_of_classes(curves: dict[int, Curve], names: list[str], bands: dict[int, Curve]) -> Picture:
     """Each class against the rest. Of many classes, only the hardest get a colour."""
     labels, by_area = class_labels(names), sorted(curves, key=lambda at: auc(curves[at].x, curves[at].y))
     named = list(curves) if len(curves) <= len(_COLOURS) else by_area[:_WEAKEST_NAMED]
@@ -61,6 +60,8 @@ def roc_of_classes(curves: dict[int, Curve], names: list[str]) -> Picture:
             axes.plot(curves[at].x, curves[at].y, color="#b4bcc7", linewidth=0.7)
         for at, colour in zip(named, _COLOURS, strict=False):
             lines += axes.plot(curves[at].x, curves[at].y, color=colour)
+            if at in bands:
+                _fill(axes, bands[at], colour)
         texts = [f"{labels[at]} ({auc(curves[at].x, curves[at].y):.3f})" for at in named]
         axes.legend(
             lines, texts, loc="lower right", title="AUC" if len(named) == len(curves) else "Lowest AUC"
@@ -119,11 +120,11 @@ def decision_curve(found: Result) -> Picture:
         return as_picture(figure, "Decision curve")
 
 
-def _fill(axes: "Axes", curve: Curve) -> None:
+def _fill(axes: "Axes", curve: Curve, colour: str = ACCENT) -> None:
     assert curve.band is not None
-    axes.fill_between(curve.x, *curve.band.T, **_BAND)
+    axes.fill_between(curve.x, *curve.band.T, color=colour, alpha=0.16, linewidth=0)
     if len(curve.x) == 1:
-        axes.vlines(curve.x, *curve.band.T, color=ACCENT, alpha=0.3, linewidth=4)
+        axes.vlines(curve.x, *curve.band.T, color=colour, alpha=0.3, linewidth=4)
 
 
 def _roc_axes(axes: "Axes") -> "Axes":

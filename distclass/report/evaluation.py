@@ -15,7 +15,7 @@ from distclass.report import curves, figures, grids, tables, wording
 from distclass.report.method import method
 from distclass.report.page import Picture, figure_text, photograph, render
 
-_CONFUSIONS, _PARTS_SHOWN, _RAREST_CLASSES_DRAWN = 10, 20, 7
+_CONFUSIONS, _PARTS_SHOWN, _CLASSES_DRAWN = 10, 20, 7
 Drawn = Iterator[
     tuple[str, Picture | None, tables.Rows | None]
 ]  # by name: a figure, and any table of its points
@@ -85,18 +85,18 @@ def _curves(findings: Findings) -> Drawn:
     yield "calibration", curves.calibration(curve, claims(pooled)[0], focus is not None), rows
     if not (ranked := [at for at in ranked_classes(pooled) if focus in (None, at)]):
         return
+    bands = {at: points.roc_band(pooled, at, resamples) for at in ranked if len(ranked) <= _CLASSES_DRAWN}
+    listed = {names[at]: bands.get(at) or points.roc(pooled, at) for at in ranked}
+    rows = tables.of_curves(
+        ("class", "false_positive_rate", "sensitivity", *("low", "high") * bool(bands)), listed
+    )
     if focus is None:
         of_classes = {at: points.roc(pooled, at) for at in ranked}
-        rows = tables.of_curves(
-            ("class", "false_positive_rate", "sensitivity"), {names[at]: of_classes[at] for at in ranked}
-        )
-        yield "roc", curves.roc_of_classes(of_classes, names), rows
+        yield "roc", curves.roc_of_classes(of_classes, names, bands), rows
     else:
-        band = points.roc_band(pooled, focus, resamples)
         each = {name: points.roc(rivals.pooled(name), focus) for name in rivals.answers if name != BASELINE}
-        rows = tables.of_curves(("class", "false_positive_rate", "sensitivity", "low", "high"), {about: band})
-        yield "roc", curves.roc(result, each, band), rows
-    rarest = sorted(sorted(ranked, key=lambda at: result["classes"][names[at]])[:_RAREST_CLASSES_DRAWN])
+        yield "roc", curves.roc(result, each, bands[focus]), rows
+    rarest = sorted(sorted(ranked, key=lambda at: result["classes"][names[at]])[:_CLASSES_DRAWN])
     found = {names[at]: points.precision_recall(pooled, at) for at in rarest}
     share = None if focus is None else float(np.mean(pooled.truth == focus))
     yield (

@@ -173,7 +173,7 @@ def _deciding(result: Result) -> str:
     sets = " Prediction sets were class-conditional." if asked["coverage"] else ""
     return (
         f"Thresholds for {asked_of_rule(result)} were fitted {where}, as {rank} of held-out posteriors{units}.{sets} "
-        "The members were then refitted or fused on the same cases, so these guarantees are approximate."
+        "The same cases also fitted the fusion, so the guarantee is approximate."
     )
 
 

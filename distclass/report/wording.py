@@ -144,6 +144,7 @@ def design(result: Result) -> str:
 def verdict(result: Result) -> Iterator[str]:
     """Say what was found, the most important first."""
     yield from lead(result)
+    yield from differences(result)
     yield from standing(result)
 
 
@@ -163,6 +164,9 @@ def lead(result: Result) -> Iterator[str]:
             yield f"Its sensitivity is {rates[0]}, and its specificity {rates[1]}."
     if "decision" in result:
         yield from _on_the_rule(result)
+
+
+def differences(result: Result) -> Iterator[str]:
     for column, levels in result.get("by", {}).items():
         yield from _on_subgroups(result, column, levels)
 

@@ -55,7 +55,7 @@ def test_each_subgroup_is_measured_as_all_cases_are(evaluate, tmp_path):
             assert found["decision"]["sensitivity"] == pytest.approx((rows["decision"][ill] == "ill").mean())
     men, women = (result["by"]["sex"][name]["decision"]["specificity"] for name in "MF")
     assert f"specificity differs by sex: {men:.1%} (M) against {women:.1%} (F)." in " ".join(
-        wording.lead(result)
+        wording.verdict(result)
     )
 
 

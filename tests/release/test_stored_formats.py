@@ -5,6 +5,7 @@ Format 2, of predictions, holds the same rows in three parts, with kept columns;
 Each `job-` folder is a job with its inputs, after its first night. `job-with-views` has a store and a model of
 format 2, with a network, the columns of `with`, and `logistic`. The others are of release 0.1.0.
 `model-with-shards` is of format 2: a divided SVM and two shards of `gbm`, with their answers for the same rows.
+`model-with-rule` is of format 2: a decision rule and the hashes of those rows, with its report on them.
 """
 
 import json
@@ -64,6 +65,31 @@ def test_a_divided_svm_and_boosted_trees_give_the_predictions_that_they_gave(cli
     distclass.predict(stored / "model", data, tmp_path / "out", memberships=True, client=client)
     then = read(stored / "predictions")
     pd.testing.assert_frame_equal(read(tmp_path / "out")[then.columns], then, atol=1e-5, rtol=0)
+
+
+def test_a_model_keeps_its_rule_and_knows_its_training_rows(client, tmp_path):
+    stored, data = FIXTURES / "model-with-rule", FIXTURES / "format-2" / "cases.csv"
+    regrouped = pd.read_csv(data, dtype={"id": str}).assign(
+        size=lambda table: table["size"] + (table.index < 50)
+    )
+    for rows, said in [
+        (regrouped, "60 of the 60 labelled rows are in groups"),
+        (data, "60 of the 60 labelled rows are rows"),
+    ]:
+        with pytest.warns(distclass.DistclassWarning) as warnings:
+            distclass.predict(stored / "model", rows, tmp_path / "out", overwrite=True, client=client)
+        assert any(said in str(each.message) for each in warnings)
+    then = read(stored / "report" / "predictions").drop(columns=["fold", "repeat"])
+    pd.testing.assert_frame_equal(read(tmp_path / "out")[then.columns], then, atol=1e-5, rtol=0)
+
+
+@pytest.mark.parametrize("report", ["job-with-steps/report", "model-with-rule/report"])
+def test_an_evaluation_can_be_compared(report):
+    then, paired = (
+        json.loads((FIXTURES / report / "metrics.json").read_text()),
+        distclass.diff(*[FIXTURES / report] * 2)["paired"],
+    )
+    assert paired["old"]["intervals"]["accuracy"] == then["fused"]["intervals"]["accuracy"]
 
 
 def next_night(job, client, tmp_path):

@@ -24,7 +24,7 @@ def test_labels_stay_text_in_figures_whatever_the_users_style():
     with matplotlib.rc_context({"text.usetex": True}):
         in_matrix = texts(figures.confusion(np.eye(5).tolist(), [*HOSTILE, "nul\0"]))
         in_legend = texts(
-            curves.roc_of_classes(dict.fromkeys(range(4), Curve([0, 0, 1], [0, 1, 1])), HOSTILE)
+            curves.roc_of_classes(dict.fromkeys(range(4), Curve([0, 0, 1], [0, 1, 1])), HOSTILE, {})
         )
         assert matplotlib.rcParams["text.usetex"]
     assert [in_matrix.count(name) for name in HOSTILE] == [2] * 4
