@@ -13,8 +13,8 @@ from distclass.compute.in_memory import InThisThread
 from distclass.compute.matrix import InMemory
 from distclass.errors import DistclassWarning, InputError
 from distclass.members.folds import holdout
+from distclass.model import fitting
 from distclass.model.cases import Cases
-from distclass.model.fitting import fit_model
 from distclass.model.recipe import Recipe, parse_settings
 from distclass.model.rule_fitting import check_goal, fit_rule
 from distclass.model.rules import NEGATIVE, POSITIVE, REVIEW, Goal
@@ -119,25 +119,29 @@ def test_a_rule_gets_enough_of_a_rare_class_held_out():
 
 
 @pytest.mark.slow
-def test_over_200_simulations_the_rates_are_as_asked():
-    runner, rates = InThisThread(), {None: [], 0.95: []}
-    asked = {"members": "nb", "positive": 1, "sensitivity": 0.9, "coverage": 0.9}
+def test_over_200_simulations_the_rates_are_as_asked(monkeypatch):
+    runner, rates, judged = InThisThread(), {None: [], 0.95: []}, []
+    recipe = Recipe.of(
+        {"members": "nb", "positive": 1, "sensitivity": 0.9, "coverage": 0.9}, parse_settings({})
+    )
+    monkeypatch.setattr(
+        fitting, "fit_rule", lambda goal, *given: judged.append(given) or fit_rule(goal, *given)
+    )
     for seed in range(200):
         random = np.random.default_rng(seed)
         known, new = patients(random, 300, 2, 0.4), patients(random, 10_000, 2, 0.15)
         cases = cases_of(known["label"], known["group"].to_numpy(), known.filter(like="x").to_numpy())
-        for confidence, found in rates.items():
-            recipe = Recipe.of(asked, parse_settings({"settings": {"decision.confidence": confidence}}))
-            model, graph = fit_model(runner, cases, replace(recipe, seed=seed)), Graph()
-            rows = graph.constant("rows", np.ascontiguousarray(new.filter(like="x")))
-            posteriors = runner.compute(graph, [model.score(graph, rows, runner.budget)])[0].posteriors
-            calls, sets, truth = (
-                model.rule.calls(posteriors, 1),
-                model.rule.plausible(posteriors),
-                new["label"],
-            )
-            found.append(
-                [np.mean(calls[truth == 1] == POSITIVE), *(sets[truth == at, at].mean() for at in (0, 1))]
-            )
+        model, graph, truth = (
+            fitting.fit_model(runner, cases, replace(recipe, seed=seed)),
+            Graph(),
+            new["label"],
+        )
+        rows = graph.constant("rows", np.ascontiguousarray(new.filter(like="x")))
+        posteriors = runner.compute(graph, [model.score(graph, rows, runner.budget)])[0].posteriors
+        sure, _ = fit_rule(replace(recipe.goal, confidence=0.95), *judged.pop())
+        for rule in (model.rule, sure):
+            calls, sets = rule.calls(posteriors, 1), rule.plausible(posteriors)
+            covered = [sets[truth == at, at].mean() for at in (0, 1)]
+            rates[rule.goal.confidence].append([np.mean(calls[truth == 1] == POSITIVE), *covered])
     np.testing.assert_allclose(np.mean(rates[None], axis=0), 0.9, atol=0.015)
     assert (np.mean(np.array(rates[0.95]) >= 0.9, axis=0) >= 0.92).all()

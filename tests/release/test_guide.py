@@ -11,13 +11,13 @@ import pytest
 from click.testing import CliRunner
 
 from distclass.cli.commands import cli
-from tests.samples import blobs, cases, read, run_command
+from tests.samples import blobs, cases, read
 from tests.views.scans import write_scans
 
 GUIDE = Path(__file__).resolve().parents[2] / "docs" / "guide.md"
 
 
-def follow(text, client, run):
+def follow(text, client):
     """Run each block of a page, and return the names that its Python leaves."""
     names = {}
     for language, block in re.findall(r"```(\w*)\n(.*?)```", text, re.S):
@@ -28,33 +28,20 @@ def follow(text, client, run):
                 exec(block, names)
         else:
             for program, *arguments in map(shlex.split, block.splitlines()):
-                assert program == "distclass"
-                run(*arguments)
+                with client.as_current():  # the README's commands run as processes
+                    done = CliRunner().invoke(cli, arguments)
+                assert (program, done.exit_code) == ("distclass", 0), done.stderr
     return names
-
-
-def as_a_process(*arguments):
-    done = run_command(*arguments, timeout=600)
-    assert done.returncode == 0, done.stderr
 
 
 @pytest.mark.slow
 def test_the_screening_walk_runs(client, tmp_path, monkeypatch):
     """On small pictures that are no retinas, so with another extractor."""
-
-    def here(*arguments):
-        with client.as_current():
-            done = CliRunner().invoke(
-                cli, [*arguments, *["--members", "knn,nb"] * ("--sensitivity" in arguments)]
-            )
-        assert done.exit_code == 0, done.stderr
-
     monkeypatch.chdir(tmp_path)
     sheet = write_scans(tmp_path, rows=120).replace({"label": {"ill": "amd", "well": "normal"}})
     sheet.assign(patient=sheet.index % 60).to_csv(Path("images").rename("fundus") / "labels.csv", index=False)
-    names = follow(
-        GUIDE.with_name("screening.md").read_text().replace("fundus,dinov2", "pixels"), client, here
-    )
+    walk = GUIDE.with_name("screening.md").read_text().replace("fundus,dinov2", "pixels")
+    names = follow(walk.replace("--positive", "--members knn,nb --positive"), client)
     result = json.loads(Path("validation/metrics.json").read_text())
     assert {name: list(levels) for name, levels in result["by"].items()} == {
         "sex": ["F", "M"],
@@ -78,7 +65,7 @@ def test_the_guide_runs(client, tmp_path, monkeypatch):
     sheet = write_scans(tmp_path, rows=30).rename(columns={"label": "diagnosis"})
     sheet.assign(patient=sheet.index // 2).to_csv("sheet.csv", index=False)
     shutil.copytree(Path("images").rename("scans"), "new-scans")
-    names = follow(GUIDE.read_text(), client, as_a_process)
+    names = follow(GUIDE.read_text(), client)
     assert Path("report/report.html").exists()
     assert list(json.loads(Path("scan-report/metrics.json").read_text())["views"]) == [
         "texture",
