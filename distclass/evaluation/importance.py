@@ -146,24 +146,16 @@ def _parts(schema: Schema, view: View) -> list[Part]:
         families = _grouped([prefix + (term.family if term else "other") for term in terms], places)
     else:
         families = _families(names, places)
-    is_one_family = len(families) == 1
-    whole = [
-        Part(
-            "views",
-            view.name or next(iter(families)),
-            places,
-            next(iter(meanings.values()), None) if is_one_family else None,
-        )
-    ]
-    found = whole if view.name or (meanings and is_one_family) else []
-    is_short = not meanings and len(places) <= _MOST_PARTS
-    if not is_one_family:
-        found += [
-            Part("families", name, columns, meanings.get(name))
-            for name, columns in families.items()
-            if len(columns) > 1 or not is_short
-        ]
-    return found + [Part("columns", name, [at]) for name, at in zip(names, places, strict=True) if is_short]
+    is_short, found = not meanings and len(places) <= _MOST_PARTS, []
+    if len(families) > 1:
+        listed = {name: own for name, own in families.items() if len(own) > 1 or not is_short}
+        found = [Part("families", name, own, meanings.get(name)) for name, own in listed.items()]
+    if is_short:
+        found += [Part("columns", name, [at]) for name, at in zip(names, places, strict=True)]
+    if view.name or not found:
+        first = next(iter(families))
+        found.insert(0, Part("views", view.name or first, places, None if found else meanings.get(first)))
+    return found
 
 
 def _families(names: list[str], places: list[int]) -> dict[str, list[int]]:

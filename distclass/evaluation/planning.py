@@ -73,9 +73,9 @@ def plan_evaluation(
     rows = cases.rows if test is None else np.arange(tested.dataset.rows)
     factors = asked.factors(tested.dataset, rows)
     design, sites = _design(cases, options, factors, recipe)
-    for split in design.splits if recipe.goal else ():
-        where = f"{dataset.name!r} has" if test is not None else "the training side of an outer fold has"
-        check_goal(recipe.goal, split.training(cases), where)  # type: ignore[arg-type]
+    if recipe.goal and test is None:
+        for split in design.splits:
+            check_goal(recipe.goal, split.training(cases), "the training side of an outer fold has")
     for option, where in unused.items():
         warn_unused([option], where)
     group_counts = _group_counts(options["per_group"], cases, tested.dataset)
@@ -101,8 +101,21 @@ def plan_evaluation(
     }
     if sites and sites.name not in (each.name for each in factors):
         factors = [sites, *factors]
-    bare, how = replace(tested.dataset, kept=None), (options["per_group"], options, settings, described)
-    return Study(bare, rows, _gallery(tested), learnt, design, model_of, factors, sites, *how), cases, dataset
+    study = Study(
+        tested=replace(tested.dataset, kept=None),
+        rows=rows,
+        gallery=_gallery(tested),
+        learnt=learnt,
+        design=design,
+        model_of=model_of,
+        factors=factors,
+        sites=sites,
+        per_group=options["per_group"],
+        options=options,
+        settings=settings,
+        described=described,
+    )
+    return study, cases, dataset
 
 
 def plan_validation(
@@ -132,15 +145,6 @@ def plan_validation(
     if ungrouped := splits.labelled_without_group(tested):
         warn_of_ungrouped(ungrouped)
     workspace.require(reads=[*filter(None, [model.location]), tested.X.location])
-    counts, knn = np.array(list(training.classes.values())), nearest_member(model.schema, model.members)
-    ids, labels = np.empty((2, 0), int)
-    if knn and model.case_ids is not None:
-        ids, labels = model.case_ids, model.members[knn].arrays["labels"]
-    seen = model.seen
-    gallery = Gallery(seen.images, model.schema, seen.arrays()["files"]) if seen and seen.images else None
-    learnt = Learnt(
-        model.schema, model.decision, goal, list(model.members), counts, counts, ids, labels, gallery
-    )
     described = {
         "data": tested.name,
         "model": str(model.location),
@@ -151,12 +155,32 @@ def plan_validation(
         "scale": training.scale,
         "rows_without_group": ungrouped,
     }
-    design, how = (
-        splits.separate_test(1, options["seed"], "validation"),
-        (per_group, options, settings, described),
+    return Study(
+        tested=replace(tested, kept=None),
+        rows=rows,
+        gallery=_gallery(source),
+        learnt=_learnt_by(model),
+        design=splits.separate_test(1, options["seed"], "validation"),
+        model_of=lambda *_: model,
+        factors=factors,
+        sites=None,
+        per_group=per_group,
+        options=options,
+        settings=settings,
+        described=described,
     )
-    bare = replace(tested, kept=None)
-    return Study(bare, rows, _gallery(source), learnt, design, lambda *_: model, factors, None, *how)
+
+
+def _learnt_by(model: Model) -> Learnt:
+    counts, knn = np.array(list(model.training.classes.values())), nearest_member(model.schema, model.members)
+    ids, labels = np.empty((2, 0), int)
+    if knn and model.case_ids is not None:
+        ids, labels = model.case_ids, model.members[knn].arrays["labels"]
+    seen, goal = model.seen, model.rule.goal if model.rule else None
+    gallery = Gallery(seen.images, model.schema, seen.arrays()["files"]) if seen and seen.images else None
+    return Learnt(
+        model.schema, model.decision, goal, list(model.members), counts, counts, ids, labels, gallery
+    )
 
 
 def _design(

@@ -8,9 +8,10 @@ from decimal import Decimal
 import numpy as np
 import pyarrow as pa
 
+from distclass.kernels.hashing import hash_rows
+from distclass.kernels.jit import read_only
 from distclass.store.schema import Schema
 
-_MISSING = np.uint64(0x7FF8000000000000)  # the usual NaN; it has many other bit patterns
 _CELLS_AT_ONCE = 2**16
 _NUMBER = re.compile(r"[+-]?[0-9]+(?:\.[0-9]*)?")
 
@@ -20,19 +21,14 @@ def row_hashes(block: np.ndarray, schema: Schema) -> np.ndarray:
 
     The hashes of a row's parts add up to that of the whole.
     """
-    salts = _text_hashes(schema.names)
-    categories = {
-        place: np.append(_text_hashes(feature.categories), _MISSING)
-        for place, feature in enumerate(schema.features)
-        if feature.categories is not None
-    }
+    salts, known = _text_hashes(schema.names), [each.categories for each in schema.features]
+    categories = _text_hashes(text for texts in known for text in texts or ())
+    starts = np.cumsum([0, *(len(texts or ()) for texts in known)])[:-1]
+    starts[[texts is None for texts in known]] = -1
     hashes, step = np.empty(len(block), np.uint64), max(1, _CELLS_AT_ONCE // len(salts))
     for start in range(0, len(block), step):
-        values = block[start : start + step].astype(np.float64) + 0.0  # which makes -0 into 0
-        cells = np.where(np.isnan(values), _MISSING, values.view(np.uint64))
-        for place, known in categories.items():
-            cells[:, place] = known[np.nan_to_num(values[:, place], nan=-1).astype(np.int64)]
-        hashes[start : start + step] = _mixed(_mixed(cells) ^ salts).sum(axis=1, dtype=np.uint64)
+        values = read_only(block[start : start + step], np.float64)
+        hashes[start : start + step] = hash_rows(values, salts, starts, categories)
     return hashes
 
 
@@ -62,10 +58,3 @@ def _text_hashes(texts: Iterable[str]) -> np.ndarray:
         hashlib.blake2b(text.encode("utf-8", "surrogatepass"), digest_size=8).digest() for text in texts
     )
     return np.frombuffer(b"".join(digests), "<u8")
-
-
-def _mixed(bits: np.ndarray) -> np.ndarray:
-    """Apply the last step of SplitMix64, in which every bit of the input moves about half of the output's."""
-    bits = (bits ^ (bits >> np.uint64(30))) * np.uint64(0xBF58476D1CE4E5B9)
-    bits = (bits ^ (bits >> np.uint64(27))) * np.uint64(0x94D049BB133111EB)
-    return bits ^ (bits >> np.uint64(31))
