@@ -33,8 +33,10 @@ def precision_recall(pooled: LabelledPredictions, label: int) -> Curve:
 def roc_band(pooled: LabelledPredictions, label: int, resamples: Resamples) -> Curve:
     """Give the sensitivity at each hundredth of 1 − specificity, with the interval at that point."""
     hits, scores = _scores(pooled, label)
-    steps = np.unique(np.quantile(-scores, np.linspace(0, 1, _BAND_STEPS), method="lower"))
-    steps = np.unique(-scores) if len(scores) <= _BAND_STEPS else steps
+    is_few = len(scores) <= _BAND_STEPS
+    steps = np.unique(
+        -scores if is_few else np.quantile(-scores, np.linspace(0, 1, _BAND_STEPS), method="lower")
+    )
     counters = [
         counter(pooled.units, np.searchsorted(steps, -scores), len(steps), rows) for rows in (~hits, hits)
     ]
