@@ -23,6 +23,7 @@ from distclass.images.decode import ImageError, decode
 from distclass.images.extractors import Extractor, is_ours, restore
 from distclass.images.extractors.network import NetworkExtractor
 from distclass.images.picture import Shape, pixels_bytes
+from distclass.images.settings import is_stretched
 from distclass.messages import unheard
 
 _IDLE_SECONDS = 120  # a client that was killed cannot tell the workers that its job is over
@@ -55,7 +56,7 @@ class _Views:
         needs = decoding + pixels_bytes(shape) + max(each._working_bytes(shape) for each in used)
         if not all(map(is_ours, used)):
             needs += 4 * math.prod(shape) * min(2, len(wanted))
-        if request.thumbnails:
+        if request.purpose == "thumbnails":
             needs += _MASK_BYTES * shape[0] * shape[1]
         if needs > request.allowance:
             raise _Unplanned(needs)
@@ -152,16 +153,18 @@ def _answer(views: _Views, request: Request) -> Answer:
     order, wanted = views.order, request.contents[-1][1]
     try:
         tags, admit = [order.tag] if order.tag else [], partial(views.admit, request, wanted)
-        picture = decode(request.contents.pop()[0], order.max_pixels, tags, admit)
-        tag = picture.tags.get(order.tag or "")
+        stretch = is_stretched(order.views[0].description)
+        picture = decode(request.contents.pop()[0], order.max_pixels, tags, admit, stretch)
+        tag, ends = picture.tags.get(order.tag or ""), picture.ends if request.purpose == "trial" else None
         pixels = picture.held if all(is_ours(views.extractors[place]) for place in wanted) else picture.pixels
         del picture
     except _Unplanned as unplanned:
         return Answer(needs=unplanned.args[0])
     except Exception as error:
         return Answer(error=_reason(error, "The decoder"))
-    found = {place: views.measure(place, pixels, place == wanted[-1], request.thumbnails) for place in wanted}
-    return Answer(found, tag=tag)
+    thumbnails = request.purpose == "thumbnails"
+    found = {place: views.measure(place, pixels, place == wanted[-1], thumbnails) for place in wanted}
+    return Answer(found, tag=tag, ends=ends)
 
 
 def _reason(error: Exception, culprit: str) -> str:

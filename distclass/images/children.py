@@ -11,7 +11,7 @@ import sys
 from collections.abc import Mapping, Sequence
 from contextlib import suppress
 from dataclasses import dataclass, replace
-from typing import IO, Any, NamedTuple
+from typing import IO, Any, Literal, NamedTuple
 
 import numpy as np
 import psutil
@@ -63,12 +63,15 @@ class Order:
         return {each["digest"]: each["memory"] for each in found}
 
 
+Purpose = Literal["features", "trial", "thumbnails"]  # a trial gives features, and the `ends` too
+
+
 class Request(NamedTuple):
     """Many files at once. Each is answered as soon as it is done, so silence names the one at fault."""
 
     contents: list[tuple[bytes, Sequence[int]]]  # each with the views to measure, by their place
     allowance: int  # the bytes that decoding and measuring one file may take
-    thumbnails: bool = False
+    purpose: Purpose = "features"
 
 
 class Measured(NamedTuple):
@@ -85,6 +88,7 @@ class Answer(NamedTuple):
     tag: str | None = None
     seconds: float = 0.0
     needs: int = 0  # if not 0, the file was left alone, and needs this allowance
+    ends: tuple[float, float] | None = None  # the darkest and the brightest pixel
 
     @property
     def is_measured(self) -> bool:

@@ -1,9 +1,9 @@
 """What every decoder returns or raises, and the last steps that they all share."""
 
 import math
-from collections.abc import Callable, Iterator
+from collections.abc import Callable, Iterator, Mapping
 from dataclasses import dataclass, field
-from typing import Any, Protocol
+from typing import Any, NamedTuple, Protocol
 
 import numpy as np
 from numpy.typing import NDArray
@@ -12,7 +12,7 @@ from distclass.errors import DistclassError
 
 Pixels = NDArray[np.float32]  # in [0, 1], white is 1; height x width, or height x width x 3
 Mask = NDArray[np.bool_]  # height x width
-Tone = Callable[[NDArray[Any]], NDArray[Any]]  # from stored values to brightness
+Tone = Callable[[NDArray[Any]], NDArray[Any]]  # from stored values to brightness; NaN marks padding
 Box = tuple[slice, slice]
 Shape = tuple[int, ...]  # height and width come first
 # A decoder calls it with the picture's shape and the bytes that it will hold, before it takes them. It may raise.
@@ -54,6 +54,29 @@ class Stored(Protocol):
     def __getitem__(self, box: Box, /) -> NDArray[Any]: ...
 
 
+@dataclass(frozen=True)
+class Converted:
+    """Samples that become RGB values a part at a time."""
+
+    samples: NDArray[Any]
+    to_rgb: Callable[[NDArray[Any]], NDArray[Any]]
+
+    @property
+    def shape(self) -> Shape:
+        return *self.samples.shape[:2], 3
+
+    def __getitem__(self, box: Box) -> NDArray[Any]:
+        return self.to_rgb(self.samples[box])
+
+
+class Decoded(NamedTuple):
+    """What the reader of a format finds."""
+
+    stored: Stored
+    tone: Tone
+    tags: Mapping[str, str] = {}
+
+
 class LargePixels:
     """Pixels that become floats a part at a time. All at once they would take up to 12 bytes each."""
 
@@ -91,11 +114,16 @@ AnyPixels = Pixels | LargePixels
 @dataclass(frozen=True)
 class Picture:
     held: AnyPixels
-    tags: dict[str, str] = field(default_factory=dict)  # those asked for that the file gives a value
+    tags: Mapping[str, str] = field(default_factory=dict)  # those asked for that the file gives a value
 
     @property
     def pixels(self) -> Pixels:
         return self.held[WHOLE]
+
+    @property
+    def ends(self) -> tuple[float, float]:
+        """The darkest and the brightest pixel."""
+        return _ends(self.held.strips(WHOLE) if isinstance(self.held, LargePixels) else iter([self.held]))
 
 
 def box_size(box: Box, shape: Shape) -> tuple[int, int]:
@@ -128,13 +156,35 @@ def linear(black: float, white: float) -> Tone:
     return lambda stored: (stored - np.float64(black)) / ((white - black) or 1.0)
 
 
-def unstated_range(stored: Stored) -> tuple[float, float]:
-    """Black and white for floating-point or 32-bit samples, whose type says nothing about their range."""
-    ends = np.array([(strip.min(), strip.max()) for strip in _across(stored)])
-    low, high = float(ends.min()), float(ends.max())
+def value_range(stored: NDArray[Any], bits: int, is_padding: Tone | None = None) -> tuple[float, float]:
+    """Give black and white. The type of floating-point or 32-bit samples says nothing about their range."""
+    if stored.dtype.kind != "f" and bits <= 16:
+        lowest = -(1 << bits - 1) if stored.dtype.kind == "i" else 0
+        return lowest, lowest + (1 << bits) - 1
+    low, high = _ends(strip[~is_padding(strip)] if is_padding else strip for strip in _across(stored))
     if not np.isfinite([low, high]).all():
         raise ImageError("The image has pixels that are NaN or infinite.")
     return (0.0, 1.0) if low >= 0 and high <= 1 else (low, high)
+
+
+def table_bits(entries: NDArray[Any], stated: int) -> int:
+    """Find the depth of a palette or lookup table. Writers often state 16 bits for 8, and the reverse."""
+    needed = int(entries.max()).bit_length()
+    if needed > stated:
+        return 16 if stated == 8 else needed
+    return min(stated, 8) if needed <= 8 else stated
+
+
+def stretched(stored: Stored, tone: Tone) -> Tone:
+    """Make the darkest pixel black and the brightest white. Padding does not count."""
+    shown = (np.clip(tone(strip), 0, 1) for strip in _across(stored))
+    low, high = _ends(strip[~np.isnan(strip)] for strip in shown)
+    return tone if low == high else lambda values: linear(low, high)(tone(values))
+
+
+def _ends(parts: Iterator[NDArray[Any]]) -> tuple[float, float]:
+    ends = np.array([(part.min(), part.max()) for part in parts if part.size] or [(0, 0)])
+    return float(ends.min()), float(ends.max())
 
 
 def to_pixels(stored: Stored, tone: Tone) -> AnyPixels:
@@ -159,4 +209,4 @@ def _toned(stored: NDArray[Any], tone: Tone) -> Pixels:
     rows = max(1, _STRIP_VALUES // stored[0].size)
     for top in range(0, len(stored), rows):
         pixels[top : top + rows] = tone(stored[top : top + rows])
-    return np.clip(pixels, 0, 1, out=pixels)
+    return np.minimum(np.fmax(pixels, 0, out=pixels), 1, out=pixels)  # padding is black

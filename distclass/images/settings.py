@@ -16,6 +16,7 @@ class Images(Section):
     column: Annotated[str, Field(min_length=1, coerce_numbers_to_str=True)] | None = None
     max_pixels: Single[Annotated[int, Field(ge=1)]] | None = None
     timeout: Single[Annotated[float, Field(gt=0, le=1e6)]] = 120.0  # seconds for one file
+    stretch: bool | None = None
 
 
 def _keys(*names: str) -> type[Section]:
@@ -47,13 +48,18 @@ def image_sections(extractors: Any) -> dict[str, type[Section]]:
     return {name: _keys(*get_extractor(name).settings) for name in names} | IMAGE_SECTIONS
 
 
-def version_keys(extractor: Description | None) -> dict[str, int]:
-    """Give the keys that choose the versions which a model or a store has recorded."""
-    return {
+def is_stretched(extractor: Description | None) -> bool:
+    return any("stretch" in each.get("decoding", ()) for each in described_views(extractor).values())
+
+
+def recorded_keys(extractor: Description | None) -> dict[str, Any]:
+    """Give the keys that choose the versions, and the stretch, which a model or a store has recorded."""
+    versions = {
         f"{name}.version": each["version"]
         for name, each in described_views(extractor).items()
         if "version" in IMAGE_SECTIONS.get(name, Section).model_fields
     }
+    return versions | ({"images.stretch": "true"} if is_stretched(extractor) else {})
 
 
 def image_keys(settings: Settings, extractors: Any) -> list[str]:

@@ -20,7 +20,7 @@ from distclass.images.extractors import (
     restore,
 )
 from distclass.images.extractors.network import NetworkExtractor
-from distclass.images.settings import IMAGE_SECTIONS
+from distclass.images.settings import IMAGE_SECTIONS, is_stretched
 from distclass.options.settings import Settings, given_keys, listed
 from distclass.store.location import Location
 from distclass.store.networks import write_network
@@ -59,9 +59,11 @@ def new_measuring(asked: Any, settings: Settings, scratch: Callable[[], Location
     for extractor in networks:
         content = extractor.fetch()
         write_network(folder, extractor.network.digest, content)  # type: ignore[arg-type]
-    views = {each.name: describe(each) for each in extractors}
+    stretch = bool(settings["images"].stretch)
+    views = {each.name: describe(each, stretch) for each in extractors}
     views |= {
-        f"{network.name}_{region}": describe(network) | {"region": {"name": region, "of": describe(finder)}}
+        f"{network.name}_{region}": views[network.name]
+        | {"region": {"name": region, "of": views[finder.name]}}
         for network in networks
         for finder in filter(is_ours, extractors)
         for region in finder._regions
@@ -85,6 +87,8 @@ def recorded_measuring(model: Schema, asked: Any, settings: Settings) -> Measuri
             f"--extractor {','.join(names)!r} is not the model's, which is {model.extractor['name']!r}. Leave it out."
         )
     _refuse_other_keys(list(recorded), settings)
+    if settings["images"].stretch not in (None, stretch := is_stretched(model.extractor)):
+        raise InputError(f"images.stretch is {not stretch}, and the model's is {stretch}. Leave it out.")
     for name, description in recorded.items():
         used = restore(description, objects.get(name))
         if name not in objects:

@@ -6,7 +6,7 @@ from dataclasses import dataclass
 import numpy as np
 
 from distclass.errors import InputError, quoted
-from distclass.images.settings import version_keys
+from distclass.images.settings import recorded_keys
 from distclass.inputs.tables.columns import Names
 from distclass.kernels.dense import unusable_cells
 from distclass.messages import warn
@@ -78,7 +78,8 @@ class Alignment:
 
 
 def _measured_otherwise(source: Description, model: Description, source_name: str) -> InputError:
-    found, wanted = version_keys(source), version_keys(model)
+    found, wanted = recorded_keys(source), recorded_keys(model)
+    found.setdefault("images.stretch", "false")
     versions = "".join(f" --set {key}={each}" for key, each in wanted.items() if found.get(key, each) != each)
     return InputError(
         f"{source_name!r} was measured by another extractor, version or setting than the model's {model['name']!r}. "

@@ -2,6 +2,7 @@
 
 from collections import Counter
 from collections.abc import Iterator, Sequence
+from contextlib import suppress
 from dataclasses import replace
 from functools import partial
 from itertools import compress
@@ -13,18 +14,21 @@ import pyarrow.compute as pc
 
 from distclass.errors import InputError
 from distclass.inputs.archives.archive import WANTED, Archive, Stretch
+from distclass.inputs.archives.corrections import DECODERS, are_corrected
 from distclass.inputs.archives.extraction import image_reader, no_images
 from distclass.inputs.archives.source import ArchiveSource
 from distclass.inputs.archives.views import joined_views, without_files
 from distclass.inputs.reader import Block, Reader, stored_block
 from distclass.model.fused import Model
-from distclass.nightly.caches import LEAST_USED_SHARE, DamagedSegment, FeatureCache
+from distclass.nightly.caches import DECODED_BY, LEAST_USED_SHARE, DamagedSegment, FeatureCache, Segments
 from distclass.nightly.index import Index, Places
 from distclass.nightly.output import Attempt
 from distclass.nightly.record import unsigned
 from distclass.nightly.rows import Rows, part_rows, row_versions
 from distclass.scoring.tally import Tally
 from distclass.store.formats import Json
+from distclass.store.location import Location
+from distclass.store.publish import publish_file
 from distclass.store.schema import Schema, identity_of
 from distclass.store.spool import edges_of, overlaps
 
@@ -58,6 +62,22 @@ class ImageRows(Rows):
         super().__init__(listed, index, made_by(source.extractor), [cache.name for cache in self._caches])
         self._archive, self._settings, self._lease = archive, source.settings, attempt.lease
         self._in_use: list[tuple[FeatureCache, Places]] = []
+        for cache in self._caches:
+            self.review(cache)
+
+    def review(self, cache: Segments) -> None:
+        if (mark := cache.folder / f"{DECODED_BY}{DECODERS}").exists():
+            return
+        if names := cache.names():
+            root, index = self._archive.root, self.index
+            index.workspace.require(index.here, reads=[root], writes=[cache.folder])
+            copied = index.each(
+                "review-cache", partial(_fail_corrected, cache, root), names, "Reviewing the cache"
+            )
+            self._lease.require()
+            for name in compress(names, copied):
+                cache.remove(name)
+        publish_file(mark, b"")
 
     def missing(self, scores: Places) -> Reader:
         index, archive = self._files, self._archive
@@ -124,6 +144,16 @@ class ImageRows(Rows):
         ):
             self.extracted += measured
             self._lease.require()
+
+
+def _fail_corrected(cache: Segments, root: Location, name: str) -> bool:
+    def choose(rows: pa.Table) -> np.ndarray:
+        keys = zip(rows["id"].to_pylist(), rows["source_version"].to_pylist(), strict=True)
+        return are_corrected(root, [(version.partition(" ")[2] or id).encode() for id, version in keys])
+
+    with suppress(DamagedSegment):  # looking a row up in it will tell
+        return cache.fail(name, choose, "The file's decoder has been corrected.")
+    return False
 
 
 def _as_listed(block: Block) -> tuple[Block, Tally]:

@@ -13,6 +13,7 @@ from distclass.inputs.reader import Block, Reader
 from distclass.inputs.source import Source
 from distclass.model.alignment import Alignment
 from distclass.model.fused import Model
+from distclass.nightly.caches import Segments
 from distclass.nightly.index import Index, Places
 from distclass.scoring.tally import Tally
 from distclass.store.formats import Json
@@ -34,6 +35,9 @@ class Rows(ABC):
     @abstractmethod
     def missing(self, scores: Places) -> Reader:
         """Read the rows that have no cached score, with their `source_version` but no labels."""
+
+    def review(self, cache: Segments) -> None:  # noqa: B027
+        """Make sure that a cache does not answer with what an earlier release got wrong."""
 
     def discard_damaged(self) -> None:  # noqa: B027
         """Check the cached features that are in use, and remove the damaged ones."""

@@ -66,6 +66,7 @@ class Snapshot:
         cached |= {_SEEN: "bool"} if model.seen else {}
         made_by = {"model_id": model.model_id, "features": rows.made_by, "columns": cached}
         self.cache = Segments.open(attempt.output.cache / "scores", attempt.run_id, made_by)
+        rows.review(self.cache)
         self.scored = 0
         self._moments: list[Moments] = []  # of the scored rows' features
 

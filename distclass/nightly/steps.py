@@ -9,7 +9,8 @@ from distclass.compute.plan import totals
 from distclass.compute.workspace import Workspace
 from distclass.errors import InputError
 from distclass.images.pool import is_refusal
-from distclass.images.settings import NETWORK_KEYS, version_keys
+from distclass.images.settings import NETWORK_KEYS, recorded_keys
+from distclass.inputs.archives.corrections import DECODERS
 from distclass.inputs.archives.earlier import reusing
 from distclass.inputs.fingerprint import fingerprint
 from distclass.inputs.globs import glob_reaches, is_glob, match_glob
@@ -83,7 +84,7 @@ def run_steps(job_file: JobFile, verbs: Verbs, workspace: Workspace, lease: Leas
 
 
 def _for_the_model(step: Step, job_file: JobFile) -> Step:
-    """A store for a model that the job does not train needs the extractors' versions that this model had."""
+    """A store for a model that the job does not train needs the extractors' versions and the stretch that it had."""
     made, readers = (
         [each.target for each in job_file.steps],
         (each.inputs for each in job_file.all_steps.values()),
@@ -91,7 +92,7 @@ def _for_the_model(step: Step, job_file: JobFile) -> Step:
     models = [each["model"] for each in readers if "model" in each and each["data"] == step.target]
     if not step.given.get("extractor") or not models or models[-1] in made:
         return step
-    versions = version_keys(open_model(models[-1]).schema.extractor)
+    versions = recorded_keys(open_model(models[-1]).schema.extractor)
     return Step(step.name, step.given | {"settings": versions | step.given["settings"]})
 
 
@@ -107,9 +108,9 @@ def _run_step(step: Step, verbs: Verbs, workspace: Workspace) -> Json:
         note(f"[{step.name}] is up to date.")
         return {**record["result"], "skipped": True}
     note(f"[{step.name}] into {step.target}")
-    with reusing(step.target):
+    with reusing(step.target, record.get("decoders", 1)):
         result = verbs(step.name)(**step.given, **workspace.shared(), overwrite=True)
-    record = FORMAT.stamped(inputs=inputs, output=fingerprint(step.target), result=result)
+    record = FORMAT.stamped(inputs=inputs, output=fingerprint(step.target), result=result, decoders=DECODERS)
     if any(map(is_refusal, result["warnings"])):  # workers with more memory would give another result
         record["room"] = workspace.runner.budget.room
     publish_file(file, as_json(record))

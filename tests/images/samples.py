@@ -4,6 +4,7 @@ import io
 
 import numpy as np
 import pytest
+import tifffile
 from PIL import Image
 from scipy import ndimage
 
@@ -22,6 +23,12 @@ def stored_values(bits, shape=(24, 40)):
 def saved(values, kind, **options):
     file = io.BytesIO()
     (values if isinstance(values, Image.Image) else Image.fromarray(values)).save(file, kind, **options)
+    return file.getvalue()
+
+
+def tiff(values, **options):
+    file = io.BytesIO()
+    tifffile.imwrite(file, values, **options)
     return file.getvalue()
 
 

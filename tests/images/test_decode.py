@@ -1,17 +1,17 @@
-import io
 import json
+import re
 import struct
 import zlib
 
+import imagecodecs
 import numpy as np
 import pytest
-import tifffile
 from numpy.testing import assert_allclose, assert_array_equal
 from PIL import Image, ImageFile
 
 from distclass.images.decode import DEFAULT_MAX_PIXELS, POLICY, ImageError, decode, is_image
 from distclass.images.extractors import get_extractor
-from tests.images.samples import dicom, netpbm, saved, stored_values
+from tests.images.samples import dicom, netpbm, saved, stored_values, tiff
 
 # How a file with each orientation stores an upright picture.
 STORED_AS = {
@@ -24,12 +24,6 @@ STORED_AS = {
     7: lambda upright: np.rot90(upright, 2).T,
     8: lambda upright: np.rot90(upright, -1),
 }
-
-
-def tiff(values, **options):
-    file = io.BytesIO()
-    tifffile.imwrite(file, values, **options)
-    return file.getvalue()
 
 
 def tiff_12_bit(values):
@@ -145,7 +139,7 @@ def test_our_limit_replaces_pillows_and_leaves_it_as_it_was(monkeypatch):
     ("content", "cause"),
     [
         (b"", "empty"),
-        (saved(stored_values(8), "GIF"), "not a PNG"),
+        (imagecodecs.jpeg8_encode(stored_values(12), bitspersample=12), "JPEG file has 12-bit samples"),
         (b"%!PS-Adobe-3.0 EPSF-3.0\n", "not a PNG"),
         (b"P5 0 4 255\n", "empty"),
         (b"P5 1 1 0\n\0", "largest value"),
@@ -164,8 +158,54 @@ def test_images_are_known_by_extension_and_dicom_by_content():
     assert all(is_image(name, b"") for name in ["a/b.PNG", "c.Jpeg", "d.tif", "e.pgm", "f.DCM"])
     assert is_image("1.2.840.77", head)
     assert not is_image("notes.txt", b"hello, world")
-    assert not is_image("png", b"")
+    assert all(is_image("noext", saved(stored_values(8), kind)[:132]) for kind in ("JPEG", "TIFF", "WEBP"))
+    assert (
+        not is_image("png", b"") and not is_image("notes", b"BMI,age\n") and not is_image("plate", b"P1 1 2")
+    )
     assert not is_image("disc/DICOMDIR", head)
+
+
+@pytest.mark.parametrize(
+    ("kind", "options"),
+    [
+        ("GIF", {}),
+        ("WEBP", {"lossless": True}),
+        ("JPEG2000", {}),
+        ("JPEG2000", {"no_jp2": True}),
+        ("AVIF", {"quality": 100}),
+    ],
+)
+def test_web_formats(kind, options):
+    assert_allclose(
+        decode(saved(stored_values(8), kind, **options)).pixels, stored_values(8) / 255, atol=1e-7
+    )
+
+
+def test_an_animation_gives_its_first_frame():
+    first, second = (Image.fromarray(each) for each in stored_values(8, (2, 4, 6)))
+    content = saved(first, "GIF", save_all=True, append_images=[second])
+    assert_allclose(decode(content).pixels, np.asarray(first) / 255, atol=1e-7)
+
+
+@pytest.mark.parametrize("shape", [(24, 40), (24, 40, 3)])
+def test_a_stretch_takes_the_least_and_the_greatest_value(shape):
+    values = 300 + stored_values(10, shape)
+    expected = (values - values.min()) / np.ptp(values)
+    assert_allclose(decode(tiff(values), stretch=True).pixels, expected, atol=1e-6)
+    assert_array_equal(decode(tiff(np.full((2, 2), 51, np.uint8)), stretch=True).pixels, np.float32(0.2))
+
+
+@pytest.mark.parametrize("kind", ["png", "tiff", "dicom", "bmp"])
+def test_no_message_about_a_mangled_file_shows_python(kind):
+    random, content, said = np.random.default_rng(0), files(8)[kind], set()
+    for _ in range(60):
+        mangled = np.frombuffer(content, np.uint8).copy()
+        mangled[random.integers(4, min(len(content), 520), 3)] = random.integers(0, 256, 3)
+        try:
+            decode(mangled.tobytes(), 10**5)
+        except ImageError as error:
+            said.add(str(error))
+    assert said and not [text for text in said if re.search(r"object|Error|attribute|index|\w\(", text)]
 
 
 def test_the_policy_survives_json():

@@ -1,13 +1,15 @@
+import io
 import sys
 from types import SimpleNamespace
 
+import imagecodecs
 import numpy as np
 import pytest
 from numpy.testing import assert_allclose, assert_array_equal
 
 from distclass.images.decode import ImageError, MissingDecoderError, decode, is_image
 from distclass.images.extractors import get_extractor
-from tests.images.samples import dicom, stored_values
+from tests.images.samples import dicom, saved, stored_values
 
 pydicom = pytest.importorskip("pydicom")
 
@@ -87,6 +89,156 @@ def test_signed_values_and_colour():
     assert_array_equal(shown(np.int16([[-2048, 2047]])), [[0, 1]])
     colour = stored_values(8, (4, 6, 3))
     assert_allclose(shown(colour, 8, photometric="RGB"), colour / 255, atol=1e-7)
+
+
+def random_table(random, inputs, channels=1):
+    """Give the descriptor, each channel's words, and what the table makes of `inputs`."""
+    bits, length = (
+        random.choice([8, 12, 16] if channels == 1 else [8, 16]),
+        2 * int(random.integers(100, 400)),
+    )
+    first = int(np.median(inputs)) - length // 2
+    first = max(first, 0 if inputs.min() >= 0 else -(2**15))
+    entries = random.integers(0, 2**bits, (length, channels))
+    shown = entries[np.clip(inputs - first, 0, length - 1)] / (2**bits - 1)
+    is_packed = bits == 8 and random.random() < 0.5
+    words = [each.astype("u1").view("<u2") if is_packed else each for each in entries.T]
+    return [length, first % 2**16, int(bits)], words, shown
+
+
+def written(dataset, syntax, values):
+    uid, file = pydicom.uid, io.BytesIO()
+    if syntax == "JPEGLosslessSV1":
+        raw = values.view(f"u{values.itemsize}") & (1 << dataset.BitsStored) - 1
+        stream = imagecodecs.jpeg8_encode(raw, lossless=True, predictor=1, bitspersample=dataset.BitsStored)
+        dataset.add_new("PixelData", "OB", pydicom.encaps.encapsulate([stream]))
+    elif getattr(uid, syntax).is_compressed:
+        dataset.compress(getattr(uid, syntax))
+    elif syntax == "ExplicitVRBigEndian":
+        dataset.PixelData = values.byteswap().tobytes()
+    dataset.file_meta.TransferSyntaxUID = getattr(uid, syntax)
+    pydicom.dcmwrite(file, dataset, enforce_file_format=True)
+    return file.getvalue()
+
+
+SYNTAXES = [
+    *(
+        "ImplicitVRLittleEndian",
+        "ExplicitVRLittleEndian",
+        "ExplicitVRBigEndian",
+        "DeflatedExplicitVRLittleEndian",
+    ),
+    *("RLELossless", "JPEGLSLossless", "JPEG2000Lossless", "JPEGLosslessSV1"),
+]
+
+
+@pytest.mark.parametrize("syntax", SYNTAXES)
+def test_seeded_combinations_show_what_was_written(syntax):
+    order = ">u2" if "Big" in syntax else "<u2"
+    for seed in range(40):
+        random = np.random.default_rng(seed)
+        shown_by = random.choice(["range", "modality", "voi", "palette"])
+        bits, is_signed = int(random.choice([8, 10, 12, 16])), random.random() < 0.4 and shown_by != "palette"
+        lowest = -(1 << bits - 1) * is_signed
+        least = lowest + 1 + (2**bits - 255) // 2
+        values = random.integers(least, least + (250 if bits == 8 else 600), (32, 34))
+        is_inverted, is_padded = (random.random(2) < 0.4) & (shown_by != "palette")
+        colours = (
+            "PALETTE COLOR" if shown_by == "palette" else "MONOCHROME1" if is_inverted else "MONOCHROME2"
+        )
+        dataset, expected = (
+            item(SOPClassUID=pydicom.uid.SecondaryCaptureImageStorage),
+            (values - lowest) / (2**bits - 1),
+        )
+        if shown_by == "palette":
+            descriptor, words, expected = random_table(random, values, 3)
+            for name, own in zip(("Red", "Green", "Blue"), words, strict=True):
+                dataset.add_new(f"{name}PaletteColorLookupTableDescriptor", "US", descriptor)
+                dataset.add_new(f"{name}PaletteColorLookupTableData", "OW", own.astype(order).tobytes())
+        elif shown_by != "range":
+            intercept = -1024 * (shown_by == "voi" and bits < 16 and random.random() < 0.5)
+            descriptor, [words], expected = random_table(random, values + intercept)
+            lut, expected = item(), expected[..., 0]
+            lut.add_new("LUTDescriptor", "US", descriptor)
+            lut.add_new(
+                "LUTData", *(("OW", words.astype(order).tobytes()) if seed % 2 else ("US", words.tolist()))
+            )
+            dataset.update(
+                {"ModalityLUTSequence": [lut]}
+                if shown_by == "modality"
+                else {"VOILUTSequence": [lut], "RescaleIntercept": intercept, "RescaleSlope": 1}
+            )
+        expected = 1 - expected if is_inverted else expected
+        if is_padded:
+            padding = lowest if is_inverted else lowest + 2**bits - 1
+            dataset.add_new("PixelPaddingValue", "US", padding % 2**16)
+            values[:4], expected[:4] = padding, 0
+        values = values.astype(f"{'ui'[is_signed]}{1 + (bits > 8)}")
+        dataset.set_pixel_data(values, colours, bits)
+        pixels = decode(written(dataset, syntax, values)).pixels
+        assert_allclose(pixels, expected, atol=1e-6, err_msg=f"seed {seed}: {bits} bits, {shown_by}")
+
+
+@pytest.mark.parametrize("planar", [0, 1])
+@pytest.mark.parametrize("bits", [8, 16])
+def test_colour_in_planes(bits, planar):
+    colour = stored_values(bits, (4, 6, 3))
+    data = np.moveaxis(colour, -1, 0) if planar else colour
+    found = shown(colour, bits, photometric="RGB", PlanarConfiguration=planar, PixelData=data.tobytes())
+    assert_allclose(found, colour / (2**bits - 1), atol=1e-7)
+
+
+@pytest.mark.parametrize("adobe", [b"", b"\xff\xee\x00\x0eAdobe\x00d\x00\x00\x00\x00\x01"])
+def test_the_colours_of_a_jpeg_are_converted_once(adobe):
+    orange = np.full((16, 16, 3), (200, 80, 30), np.uint8)
+    stream = saved(orange, "JPEG", quality=100, subsampling=1)
+    stream = stream[:2] + adobe + stream[2:]
+    elements = {"PhotometricInterpretation": "YBR_FULL_422", "PixelData": stream}
+    assert_allclose(
+        shown(orange, 8, photometric="RGB", syntax=pydicom.uid.JPEGBaseline8Bit, **elements),
+        orange / 255,
+        atol=0.005,
+    )
+
+
+def test_a_palette_in_segments():
+    dataset, ramp = item(), np.array([0, 1, 0, 1, 255, 65535], "<u2").tobytes()
+    for name in ("Red", "Green", "Blue"):
+        dataset.add_new(f"{name}PaletteColorLookupTableDescriptor", "US", [256, 0, 16])
+        dataset.add_new(
+            f"Segmented{name}PaletteColorLookupTableData",
+            "OW",
+            bytes([0, 0, 1, 0, 0, 0, 1, 0, 255, 0, 0, 0]) if name == "Blue" else ramp,
+        )
+    found = shown(
+        np.uint8([[0, 51, 255]]),
+        8,
+        photometric="PALETTE COLOR",
+        **{each.keyword: each.value for each in dataset},
+    )
+    assert_allclose(found, [[[0, 0, 0], [0.2, 0.2, 0], [1, 1, 0]]], atol=1e-6)
+
+
+def test_a_range_of_padding_is_black_and_no_part_of_a_stretch():
+    content = dicom(
+        np.uint16([[4095, 4000, 100, 150, 200]]), 12, PixelPaddingValue=4095, PixelPaddingRangeLimit=4000
+    )
+    assert_allclose(decode(content).pixels, np.array([[0, 0, 100, 150, 200]]) / 4095)
+    assert_allclose(decode(content, stretch=True).pixels, [[0, 0, 0, 0.5, 1]], atol=1e-6)
+
+
+@pytest.mark.parametrize("shift", [0, 4])
+def test_values_in_the_high_bits(shift):
+    assert_array_equal(shown(HighBit=15, PixelData=(RAMP << shift).tobytes()), shown())
+
+
+@pytest.mark.parametrize(
+    ("elements", "cause"),
+    [({"Columns": None}, "lacks Columns"), ({"PhotometricInterpretation": "HSV"}, "has HSV samples")],
+)
+def test_a_header_that_cannot_be_followed_is_named(elements, cause):
+    with pytest.raises(ImageError, match=cause):
+        shown(**elements)
 
 
 def test_a_file_without_a_preamble_is_recognised_and_read():

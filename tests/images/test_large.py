@@ -12,7 +12,7 @@ from distclass.images.children import Decoder, ImageView, Order, Request
 from distclass.images.decode import decode
 from distclass.images.extractors import describe, get_extractor
 from distclass.images.preview import thumbnail
-from tests.images.samples import dicom, fundus, mammogram, netpbm, saved
+from tests.images.samples import dicom, fundus, mammogram, netpbm, saved, tiff
 
 
 def files(scale=1):
@@ -28,6 +28,9 @@ def files(scale=1):
         "turned": lambda: saved(colour, "PNG", exif=turned, compress_level=1),
         "progressive": lambda: saved(colour, "JPEG", progressive=True, subsampling=0),
         "float": lambda: saved(grey.astype(np.float32), "TIFF"),
+        "planar": lambda: tiff(
+            np.moveaxis(np.asarray(colour), -1, 0) * np.uint16(257), photometric="rgb", compression="lzw"
+        ),
         "big-endian": lambda: netpbm(grey, 4095),
         "signed": lambda: dicom(
             grey.astype(np.int16) - 2048, 12, WindowCenter=0, WindowWidth=3000, VOILUTFunction="SIGMOID"
@@ -84,7 +87,7 @@ def test_the_planned_memory_covers_a_decoders_peak_and_is_near_it():
             Request([(FILES[kind](), [0]) for kind in ("colour", "signed")], 2**30)
         )  # warms it up
         idle = status("VmRSS")
-        for kind in ("colour", "turned", "progressive", "signed"):
+        for kind in ("colour", "turned", "progressive", "planar", "signed"):
             content, allowance = large[kind](), 0
             with open(f"/proc/{decoder._process.pid}/clear_refs", "w") as reset:
                 reset.write("5")

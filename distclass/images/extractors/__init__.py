@@ -66,13 +66,13 @@ def is_ours(extractor: Extractor) -> bool:
     return type(extractor) in _BUILT_IN
 
 
-def describe(extractor: Extractor) -> dict[str, Any]:
+def describe(extractor: Extractor, stretch: bool = False) -> dict[str, Any]:
     """All that decides the features of a file, as JSON: what a model records and a cache is keyed by."""
     described = {
         "name": extractor.name,
         "version": extractor.version,
         "settings": dict(extractor.settings),
-        "decoding": dict(POLICY),
+        "decoding": POLICY | ({"stretch": True} if stretch else {}),
     }
     if isinstance(extractor, NetworkExtractor):
         described["network"] = json.loads(json.dumps(asdict(extractor.network)))

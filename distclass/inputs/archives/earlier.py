@@ -12,6 +12,7 @@ import pyarrow.compute as pc
 
 from distclass.errors import InputError
 from distclass.inputs.archives.archive import WANTED, Archive
+from distclass.inputs.archives.corrections import DECODERS, are_corrected
 from distclass.inputs.archives.extraction import Sequel
 from distclass.inputs.listing import row_keys
 from distclass.inputs.reader import Block
@@ -22,13 +23,13 @@ from distclass.store.schema import described_views, identity_of
 
 _MOST_ROWS = 2**20  # the client joins the two listings
 _EARLIER = "earlier"  # the column of each file's row in that store
-_store: ContextVar[Location | None] = ContextVar("earlier", default=None)
+_store: ContextVar[tuple[Location | None, int]] = ContextVar("earlier", default=(None, DECODERS))
 
 
 @contextmanager
-def reusing(store: Location) -> Iterator[None]:
+def reusing(store: Location, decoders: int) -> Iterator[None]:
     """Only a job does: it trusts a file's version anyway, while `ingest --overwrite` is how to distrust it."""
-    before = _store.set(store)
+    before = _store.set((store, decoders))
     try:
         yield
     finally:
@@ -37,16 +38,18 @@ def reusing(store: Location) -> Iterator[None]:
 
 def without_known(archive: Archive) -> tuple[Archive, Sequel | None]:
     """Mark what is still to be measured, and give the function that fills in the rest."""
-    if (earlier := _open(archive)) is None or not (known := _known_views(archive, earlier)):
+    store, decoders = _store.get()
+    if (earlier := _open(store, archive)) is None or not (known := _known_views(archive, earlier)):
         return archive, None
     files, columns = archive.files.read().combine_chunks(), earlier.columns
     keys = row_keys(columns["id"].read(), columns["source_version"].read())
     for name in {"error", "warning"} & columns.keys():  # such a row is measured again, and says so again
         keys = pc.if_else(columns[name].read().is_null(), keys, None)
     at = pc.index_in(row_keys(files["id"], files["source_version"]), keys)
-    at = pc.if_else(
-        pc.equal(files["id"].cast(files["path"].type), files["path"]), at, None
-    )  # else it may have moved
+    is_unmoved = pc.equal(files["id"].cast(files["path"].type), files["path"])
+    at = pc.if_else(is_unmoved, at, None)
+    if decoders < DECODERS:
+        at = pc.if_else(are_corrected(archive.root, files["path"].to_pylist()), None, at)
     every = range(len(archive.views))
     new = [place for place in every if place not in known]
     wanted = pa.array([list(every), new], pa.list_(pa.int64())).take(at.is_valid().cast(pa.int8()))
@@ -57,8 +60,8 @@ def without_known(archive: Archive) -> tuple[Archive, Sequel | None]:
     return replace(marked, labelling=archive.labelling), partial(_filled, earlier, known)
 
 
-def _open(archive: Archive) -> Dataset | None:
-    if (store := _store.get()) is None or not 0 < len(archive) <= _MOST_ROWS:
+def _open(store: Location | None, archive: Archive) -> Dataset | None:
+    if store is None or not 0 < len(archive) <= _MOST_ROWS:
         return None
     try:
         earlier = open_store(store)

@@ -1,7 +1,9 @@
 """Reads a listed archive as rows of features, and draws a preview of what is measured."""
 
+import os
 from collections.abc import Callable, Iterator, Sequence
 from dataclasses import dataclass, replace
+from functools import partial
 from itertools import islice, repeat
 from typing import Any
 
@@ -14,7 +16,7 @@ from distclass.compute.plan import Cost, Step
 from distclass.compute.workspace import Workspace
 from distclass.images.children import Measured
 from distclass.inputs.archives.archive import WANTED, Archive
-from distclass.inputs.archives.measuring import Answers, File, Measurer
+from distclass.inputs.archives.measuring import Answers, File, Measurer, warn_of_slivers
 from distclass.inputs.archives.pacing import FileCost, Pace, trial_rows
 from distclass.inputs.archives.views import joined_views, view_block
 from distclass.inputs.fetching import locate
@@ -103,9 +105,16 @@ def no_images(archive: Archive) -> Block:
 
 
 def image_reader(
-    workspace: Workspace, archive: Archive, settings: Settings, sequel: Sequel | None = None
+    workspace: Workspace,
+    archive: Archive,
+    settings: Settings,
+    sequel: Sequel | None = None,
+    is_new: bool = False,
 ) -> Reader:
-    """Measure a few files, to learn what one costs. Their features are kept."""
+    """Measure a few files, to learn what one costs and, if no model has settled how to decode them, how they look.
+
+    Their features are kept.
+    """
     reader = replace(archive.reader(), empty=no_images(archive))
     if not len(archive):
         return reader
@@ -118,8 +127,11 @@ def image_reader(
         for at in trial_rows(sample["size"].to_numpy(), budget)
     ]
     tried: Answers = {}
-    for answers in workspace.each("extract-first", measurer.measure, trials, "Starting the decoders"):
+    trial_of = partial(measurer.measure, purpose="trial")
+    for answers in workspace.each("extract-first", trial_of, trials, "Starting the decoders"):
         tried |= answers
+    if is_new:
+        warn_of_slivers({os.fsdecode(file.path): tried[file.row] for trial in trials for file in trial})
     measured = [file for trial in trials for file in trial if tried[file.row].is_measured or not file.views]
     cost = FileCost.of([(file.size, tried[file.row].seconds) for file in measured])
     counts, sizes = np.concatenate([stretch.batches for stretch in archive.stretches]).T

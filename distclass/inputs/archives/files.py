@@ -31,12 +31,14 @@ from distclass.store.location import Location
 from distclass.store.schema import COLUMNS_VIEW, Schema
 from distclass.store.spool import KeyRange, Sorted, key_ranges
 
-# DICOM files bear any ending or none, so all but these are opened to see what they are.
+# Images bear any ending or none, so all but these are opened to see what they are. The last line's would pass
+# for TIFF or JPEG: the raw files of cameras, thumbnails and overviews.
 _OTHER_ENDINGS = frozenset(
-    b".arff .arrow .avi .bak .bz2 .crc .csv .data .db .doc .docx .feather .gif .gz .h5 .htm .html .ini .ipynb "
+    b".arff .arrow .avi .bak .bz2 .crc .csv .data .db .doc .docx .feather .gz .h5 .htm .html .ini .ipynb "
     b".json .jsonl .libsvm .log .mat .md .md5 .mov .mp4 .nii .npy .npz .ods .parq .parquet .part .pdf .pq .py "
-    b".rst .sh .sha256 .svg .tab .tar .tgz .tmp .toml .tsv .txt .webp .xls .xlsb .xlsm .xlsx .xml .xmp .xz "
-    b".yaml .yml .zip .zst".split()
+    b".rst .sh .sha256 .svg .tab .tar .tgz .tmp .toml .tsv .txt .xls .xlsb .xlsm .xlsx .xml .xmp .xz "
+    b".yaml .yml .zip .zst "
+    b".arw .cr2 .dng .nef .pef .ovr .thm".split()
 )
 _OTHER_NAMES = frozenset({b"_success", b"_metadata", b"_common_metadata", b"dicomdir", b"readme", b"license"})
 _ROWS_LOOKED_AT = 20

@@ -3,7 +3,7 @@
 import time
 import uuid
 from collections import Counter
-from collections.abc import Iterator, Sequence
+from collections.abc import Iterator, Mapping, Sequence
 from contextlib import suppress
 from dataclasses import dataclass, replace
 from typing import NamedTuple
@@ -14,7 +14,7 @@ from distributed import get_worker
 from distributed.system import MEMORY_LIMIT
 
 from distclass.compute.workspace import Workspace
-from distclass.images.children import Answer, Order, Request
+from distclass.images.children import Answer, Order, Purpose, Request
 from distclass.images.pool import PROCESS_BYTES, Room, borrowed_decoder, dismiss_decoders
 from distclass.images.settings import Images
 from distclass.inputs.archives.archive import Archive
@@ -27,6 +27,7 @@ _TRIP_BYTES = 4 * 2**20
 _KEPT_BYTES = 32 * 2**20  # a larger file is not held while it waits for room, but read again
 _BYTES_A_PIXEL = 8  # four channels of 16 bits, uncompressed
 _HEADER_BYTES = 16 * 2**20
+_SLIVER = 0.1  # 12-bit values in a file of 16 bits span 0.06
 _tokens: WeakKeyDictionary[Workspace, str] = WeakKeyDictionary()
 
 
@@ -56,21 +57,21 @@ class Measurer:
         order = Order(archive.views, *limits, archive.schema.group_tag, archive.schema.networks)
         return cls(_token(workspace), archive.root, order)
 
-    def measure(self, files: Sequence[File], thumbnails: bool = False) -> Answers:
+    def measure(self, files: Sequence[File], purpose: Purpose = "features") -> Answers:
         """Answer for every file. Call it on a task's own thread, which knows its worker's memory."""
         room = replace(_room(), process=PROCESS_BYTES + sum(self.order.networks.values()))
         answers = {file.row: Answer(error=error) for file in files if (error := self._too_large(file, room))}
         answers |= {file.row: Answer() for file in files if not file.views}
         for trip in _trips([file for file in files if file.row not in answers]):
             read: dict[int, bytes | Answer] = {}
-            answers |= self._measure(trip, read, room, 0, thumbnails)
+            answers |= self._measure(trip, read, room, 0, purpose)
             for file in trip:
                 while needs := answers[file.row].needs:
-                    answers |= self._measure([file], read, room, needs, thumbnails)
+                    answers |= self._measure([file], read, room, needs, purpose)
         return answers
 
     def _measure(
-        self, trip: list[File], read: dict[int, bytes | Answer], room: Room, needs: int, thumbnails: bool
+        self, trip: list[File], read: dict[int, bytes | Answer], room: Room, needs: int, purpose: Purpose
     ) -> Answers:
         """Try files with at least `needs` bytes to decode each. `read` keeps their contents for another try."""
         copies = _copies(trip)
@@ -91,7 +92,7 @@ class Measurer:
                 for file in trip
                 if isinstance(content := found[file.row], bytes)
             }
-            made = decoder.answers(Request(list(contents.values()), reserved - copies, thumbnails))
+            made = decoder.answers(Request(list(contents.values()), reserved - copies, purpose))
         return {row: failure for row, failure in found.items() if isinstance(failure, Answer)} | {
             row: answer._replace(seconds=answer.seconds + seconds)
             for row, answer in zip(contents, made, strict=True)
@@ -118,6 +119,18 @@ def warn_of_refusals(refusals: Counter[str]) -> None:
     if refusals:
         largest = max(refusals, key=lambda text: (len(text), text))  # they differ first in the size needed
         warn(f"Images that are too large for the workers: {refusals.total():,}. Of the largest: {largest}")
+
+
+def warn_of_slivers(answers: Mapping[str, Answer]) -> None:
+    """Say if pictures, given by their paths, are too flat for the extractors. A blank one has no cure."""
+    ends = {path: answer.ends for path, answer in answers.items() if answer.ends}
+    if flat := [path for path, (low, high) in ends.items() if 0 < high - low < _SLIVER]:
+        low, high = ends[flat[0]]
+        warn(
+            f"{len(flat)} of the {len(ends)} images that were sampled use only a sliver of their range, so their "
+            f"features will be poor: {flat[0]!r} spans {low:.2f} to {high:.2f} of 0 to 1. "
+            "--set images.stretch=true stretches each image."
+        )
 
 
 def _room() -> Room:

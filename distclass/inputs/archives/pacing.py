@@ -10,7 +10,7 @@ from distclass.store.arrays import default_chunk_rows
 from distclass.store.spool import edges_of
 
 _MOST_TRIAL_TASKS = 16
-_LEAST_TRIAL_FILES = 8
+_LEAST_TRIAL_FILES = 16
 _LEAST_FILE_SECONDS = 1e-4
 _SHORTEST_TASK_SECONDS = 0.25
 _LONGEST_TASK_SECONDS = 3.0

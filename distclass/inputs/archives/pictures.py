@@ -2,6 +2,7 @@
 
 from collections.abc import Collection
 from dataclasses import dataclass, replace
+from functools import partial
 from typing import Any
 
 import numpy as np
@@ -12,7 +13,7 @@ from distclass.compute.graph import Graph, Node
 from distclass.compute.workspace import Workspace
 from distclass.errors import DistclassError
 from distclass.images.children import Answer, Measured
-from distclass.images.settings import image_sections
+from distclass.images.settings import image_sections, is_stretched
 from distclass.inputs.archives.archive import Archive
 from distclass.inputs.archives.extraction import listed_files
 from distclass.inputs.archives.files import list_images, read_paths
@@ -69,7 +70,8 @@ class Gallery:
                 for each in archive.files.pieces
             )
             files = files.filter(np.isin(file_hashes(files["id"], files["source_version"]), self.measured))
-            plain = new_measuring("pixels", parse_sections({}, image_sections(None)), workspace.scratch)
+            keys = {"images.stretch": is_stretched(self.schema.extractor)}
+            plain = new_measuring("pixels", parse_sections(keys, image_sections(None)), workspace.scratch)
             shown = replace(archive, views=plain.views, schema=Schema(()))
             answers = _draw(workspace, shown, files, settings, "Drawing thumbnails")
         except (DistclassError, OSError) as error:
@@ -97,7 +99,12 @@ def _draw(
     measurer = Measurer.of(workspace, archive, settings["images"])
 
     def draw(graph: Graph, start: int) -> Node:
-        return graph.add("preview", Measurer.measure, measurer, files[start : start + _PICTURES_A_TASK], True)
+        return graph.add(
+            "preview",
+            partial(Measurer.measure, purpose="thumbnails"),
+            measurer,
+            files[start : start + _PICTURES_A_TASK],
+        )
 
     parts = workspace.runner.map(draw, range(0, len(files), _PICTURES_A_TASK), description)
     return [answer for part in parts for _, answer in sorted(part.items())]

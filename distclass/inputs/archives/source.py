@@ -14,6 +14,7 @@ from distclass.compute.matrix import spans
 from distclass.errors import InputError
 from distclass.images.pool import is_refusal
 from distclass.inputs.archives.archive import Archive
+from distclass.inputs.archives.corrections import DECODERS, has_corrected_names
 from distclass.inputs.archives.earlier import without_known
 from distclass.inputs.archives.extraction import image_reader
 from distclass.inputs.archives.files import list_images, read_paths
@@ -36,6 +37,7 @@ if TYPE_CHECKING:
     from distclass.images.views import Measuring
 
 _DECODERS = "distclass pillow pydicom pyjpegls pylibjpeg pylibjpeg-libjpeg pylibjpeg-openjpeg pylibjpeg-rle python-gdcm"
+_TIFF_DECODERS = "imagecodecs tifffile"
 _HASHED_AT_ONCE = 2**16  # the digest depends on it
 
 
@@ -85,9 +87,9 @@ class ArchiveSource(Source):
             if sheet is not None:
                 warn_of_idle_options(options, sheet.source)
         if options["model_schema"] is None and not len(found):
-            raise InputError(
-                f"{self.name!r} holds no images. distclass reads PNG, JPEG, TIFF, PGM/PPM, BMP and DICOM."
-            )
+            from distclass.images.decode import FORMATS
+
+            raise InputError(f"{self.name!r} holds no images: no file of {FORMATS}.")
         given = self._given_roles(len(found))
         found = labelled(self.workspace, found, sheet, options, self.classes)
         if options["model_schema"] is None and not len(found):
@@ -110,15 +112,18 @@ class ArchiveSource(Source):
     def version(self) -> Any:
         archive, here = self.archive, self.archive.is_small
         self.workspace.require(here, reads=[archive.root, archive.scratch])
-        [(files, unreadable)] = self.workspace.each("version", _digest_and_unreadable, [archive], here=here)
+        [(files, unreadable, is_corrected)] = self.workspace.each(
+            "version", _survey_files, [archive], here=here
+        )
         table = super().version if self.column else None  # it stays the same when an image is replaced
         # The last two can cure an image that failed, and leave its version as it was.
-        return [identity_of(self.extractor or {}), files, table, _installed_decoders(), unreadable]
+        found = [identity_of(self.extractor or {}), files, table, _installed(_DECODERS), unreadable]
+        return [*found, DECODERS, _installed(_TIFF_DECODERS)] if is_corrected else found
 
     @property
     def content(self) -> Any:
         return (
-            [self.archive.digest, self.column and super().version, _installed_decoders()]
+            [self.archive.digest, self.column and super().version, _installed(_DECODERS)]
             if isinstance(self.data, Location)
             else None
         )
@@ -130,7 +135,9 @@ class ArchiveSource(Source):
                 "The extractor is `texture`. `--extractor texture,dinov2` is slower, and usually more accurate."
             )
         archive, sequel = (self.archive, None) if self.workspace.dry_run else without_known(self.archive)
-        return image_reader(self.workspace, archive, self.settings, sequel)
+        return image_reader(
+            self.workspace, archive, self.settings, sequel, self.options["model_schema"] is None
+        )
 
     def write_store(self, store: Location) -> Dataset:
         bare, tag = self.archive.reader().mapped(without_files), self.schema.group_tag
@@ -188,22 +195,24 @@ def _refusals_in(dataset: Dataset, rows: range) -> Counter[str]:
     return Counter(filter(is_refusal, dataset.columns["error"].read(rows).drop_null().to_pylist()))
 
 
-def _installed_decoders() -> dict[str, str]:
+def _installed(packages: str) -> dict[str, str]:
     """distclass is among them because it sets the default limits."""
     found = {}
-    for name in _DECODERS.split():
+    for name in packages.split():
         with suppress(PackageNotFoundError):
             found[name] = version(name)
     return found
 
 
-def _digest_and_unreadable(archive: Archive) -> tuple[str, list[int]]:
+def _survey_files(archive: Archive) -> tuple[str, list[int], bool]:
     digest, unreadable, root = hashlib.sha256(), [], os.fsencode(archive.root.path)
+    is_corrected = False
     for start in range(0, len(archive), _HASHED_AT_ONCE):
         files = archive.files.read(range(start, min(len(archive), start + _HASHED_AT_ONCE)))
         digest.update("\n".join(row_keys(files["id"], files["source_version"]).to_pylist()).encode())
+        is_corrected |= has_corrected_names(files["path"])
         # Elsewhere a refusal fails the step, and not the row.
         for row, path in enumerate(files["path"].to_pylist() if archive.root.is_local else (), start):
             if b"\0" in path or not os.access(os.path.join(root, path), os.R_OK):
                 unreadable.append(row)
-    return digest.hexdigest(), unreadable
+    return digest.hexdigest(), unreadable, is_corrected

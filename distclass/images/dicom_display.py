@@ -1,0 +1,142 @@
+"""DICOM: from stored values to what a viewer would show."""
+
+from typing import Any
+
+import numpy as np
+from numpy.typing import NDArray
+from pydicom import Dataset
+from pydicom.multival import MultiValue
+from pydicom.pixels import apply_color_lut
+from scipy.special import expit
+
+from distclass.images.picture import Converted, Stored, Tone, linear, table_bits, value_range
+
+Range = tuple[float, float]
+_PADDING = ("PixelPadding", "FloatPixelPadding", "DoubleFloatPixelPadding")
+_COLOURS = ("Red", "Green", "Blue")
+
+
+def displayed(stored: NDArray[Any], dataset: Dataset) -> tuple[Stored, Tone]:
+    bits = dataset.get("BitsStored") or 32  # floating-point samples need state none
+    if dataset.PhotometricInterpretation == "PALETTE COLOR":
+        colours, white = _palette(dataset, value_range(stored, bits))
+        return Converted(stored, colours), linear(0, white)
+    if stored.ndim == 3:  # pydicom has turned YBR into RGB
+        return stored, linear(*value_range(stored, bits))
+    is_padding = _padding(dataset, stored.dtype)
+    shown = _grey_tone(dataset, value_range(stored, bits, is_padding))
+    if is_padding is None:
+        return stored, shown
+    return stored, lambda values: np.where(is_padding(values), np.nan, shown(values))
+
+
+def _padding(dataset: Dataset, kind: np.dtype[Any]) -> Tone | None:
+    """Make the test for pixels that only fill the picture up to a rectangle."""
+    if (
+        keyword := next((each for each in _PADDING if dataset.get(f"{each}Value") is not None), None)
+    ) is None:
+        return None
+    value, limit = dataset.get(f"{keyword}Value"), dataset.get(f"{keyword}RangeLimit")
+    # Writers mix up US and SS, and the bits are those of a pixel.
+    low, high = np.sort(np.array([value, value if limit is None else limit]).astype(kind))
+    return np.isnan if np.isnan(low) else lambda values: (low <= values) & (values <= high)
+
+
+def _grey_tone(dataset: Dataset, stated: Range) -> Tone:
+    rescale, rescaled = _rescale(_frame_group(dataset, "PixelValueTransformationSequence"), stated)
+    display = _frame_group(dataset, "FrameVOILUTSequence")
+    window = _voi_table(display, rescaled) or _window(display) or linear(*rescaled)
+    # INVERSE beside MONOCHROME1 says the same thing again; it is not a second inversion.
+    if dataset.PhotometricInterpretation == "MONOCHROME1" or dataset.get("PresentationLUTShape") == "INVERSE":
+        return lambda values: 1 - window(rescale(values))
+    return lambda values: window(rescale(values))
+
+
+def _frame_group(dataset: Dataset, keyword: str) -> Dataset:
+    """Enhanced images keep their rescale and window in functional groups, and others at the top level."""
+    for groups in ("PerFrameFunctionalGroupsSequence", "SharedFunctionalGroupsSequence"):
+        if dataset.get(groups) and (items := dataset[groups][0].get(keyword)):
+            return items[0]
+    return dataset
+
+
+def _rescale(source: Dataset, stated: Range) -> tuple[Tone, Range]:
+    """The modality transform, and the range of its results."""
+    if found := _first_table(source, "ModalityLUTSequence", stated):
+        return found[0], (0, found[1])
+    slope = np.float64(source.get("RescaleSlope") or 1)
+    intercept = np.float64(source.get("RescaleIntercept") or 0)
+    low, high = sorted(end * slope + intercept for end in stated)
+    return lambda values: values * slope + intercept, (low, high)
+
+
+def _voi_table(source: Dataset, inputs: Range) -> Tone | None:
+    if not (found := _first_table(source, "VOILUTSequence", inputs)):
+        return None
+    look_up, white = found
+    return lambda values: look_up(np.rint(values)) / white
+
+
+def _window(source: Dataset) -> Tone | None:
+    """The first usable window, by the formulas of DICOM PS3.3 C.11.2."""
+    function = source.get("VOILUTFunction") or "LINEAR"
+    windows = zip(_numbers(source.get("WindowCenter")), _numbers(source.get("WindowWidth")), strict=False)
+    narrowest = 1 if function == "LINEAR" else 0
+    usable = [pair for pair in windows if np.isfinite(pair).all() and pair[1] > narrowest]
+    if not usable:
+        return None
+    centre, width = usable[0]
+    if function == "SIGMOID":
+        return lambda values: expit(4 * (values - np.float64(centre)) / width)
+    return linear(centre - width / 2, centre + width / 2 - narrowest)
+
+
+def _numbers(value: Any) -> list[float]:
+    entries = value if isinstance(value, MultiValue) else [value]
+    return [np.nan if entry in (None, "") else float(entry) for entry in entries]
+
+
+# pydicom's own lookups keep the index in the type of the entries, so a long table of 8 bits wraps round.
+
+
+def _first_table(source: Dataset, keyword: str, inputs: Range) -> tuple[Tone, int] | None:
+    items = source.get(keyword)
+    if not items or items[0].get("LUTData") is None:
+        return None
+    item = items[0]
+    return _lookup(_entries(item.LUTData, item.LUTDescriptor, item), item.LUTDescriptor, inputs)
+
+
+def _palette(dataset: Dataset, inputs: Range) -> tuple[Tone, int]:
+    descriptor = dataset.RedPaletteColorLookupTableDescriptor
+    if "RedPaletteColorLookupTableData" in dataset:
+        data = (dataset.get(f"{colour}PaletteColorLookupTableData") for colour in _COLOURS)
+        entries = np.column_stack([_entries(each, descriptor, dataset) for each in data])
+    else:  # in segments
+        entries = apply_color_lut(descriptor[1] + np.arange(_length(descriptor)), dataset)[:, :3]
+    return _lookup(entries, descriptor, inputs)
+
+
+def _length(descriptor: Any) -> int:
+    return int(descriptor[0] % 2**16 or 2**16)
+
+
+def _entries(data: Any, descriptor: Any, holder: Dataset) -> NDArray[Any]:
+    """Entries of 8 bits lie one or two to a word."""
+    order = "<" if holder.original_encoding[1] else ">"
+    words = np.frombuffer(data, f"{order}u2") if isinstance(data, bytes) else np.array(data, ndmin=1)
+    words, length = words.astype("<u2"), _length(descriptor)
+    return (words.view(np.uint8) if len(words) == (length + 1) // 2 < length else words)[:length]
+
+
+def _lookup(entries: NDArray[Any], descriptor: Any, inputs: Range) -> tuple[Tone, int]:
+    """Give the function of a table, and the entry that is white."""
+    first = int(descriptor[1])
+    # It is signed wherever the inputs are, which a file of implicit VR leaves the reader to work out.
+    if first >= 2**15 and (inputs[0] < 0 or first > inputs[1]):
+        first -= 2**16
+
+    def look_up(values: NDArray[Any]) -> NDArray[Any]:
+        return entries.take(values.astype(np.int64) - first, axis=0, mode="clip")
+
+    return look_up, (1 << table_bits(entries, descriptor[2])) - 1
