@@ -58,6 +58,9 @@ def run_trials(runner: Runner, study: Study, shuffling: Shuffling | None) -> Tri
         trials = side_by_side(runner, work, splits, _at_once(study, runner.budget), description)
     size = len(splits) // design.repeats
     repeats = [_in_input_order(trials[start : start + size]) for start in range(0, len(trials), size)]
+    errors = repeats[0][0]["error"].drop_null()
+    if len(errors) and splits[0].folds is not None:  # of a test set, `_trial` has said so
+        warn(f"{len(errors):,} of the rows have no prediction, and count in no figure. {errors[0]}")
     return Trials(
         [table for table, _ in repeats],
         [trial.training for trial in trials],

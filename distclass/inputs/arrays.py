@@ -23,6 +23,7 @@ from distclass.inputs.store_view import origins_of, view_of, without_features
 from distclass.inputs.storing import first_unusable, refuse_unusable
 from distclass.inputs.tables.clinical import Clinical, beside, refuse_roles, refuse_with
 from distclass.inputs.tables.columns import Names, folded, read_options
+from distclass.inputs.tables.joining import folder_of
 from distclass.inputs.tables.reading import join_label_sheet
 from distclass.messages import warn
 from distclass.options.parsing import warn_unused
@@ -43,9 +44,19 @@ class _MatrixSource(Source):
         self, honoured: Sequence[str] = (), cure: str = "Pass y= and groups=, or a table"
     ) -> None:
         super()._check_options()
-        for name, given in self._given(
-            *_OF_A_SHEET, "drop", "columns", "categorical", "label_file", "keep", "with_"
-        ).items():
+        if set(self.options["missing"]) <= set(getattr(self.options["model_schema"], "missing", ())):
+            honoured = [*honoured, "missing"]  # by the model itself
+        refused = (
+            "drop",
+            "columns",
+            "categorical",
+            "label_file",
+            "keep",
+            "with_",
+            "missing",
+            "group_pattern",
+        )
+        for name, given in self._given(*_OF_A_SHEET, *refused).items():
             if name not in honoured:
                 raise InputError(f"{given} cannot be applied to {self.name!r}. {cure}.")
         if self.options["label_file"] is None:
@@ -123,27 +134,41 @@ class _InPlaceSource(_MatrixSource):
     @property
     def _sheet_options(self) -> tuple[str, ...]:
         of_with = ("with_", "categorical") if self.options["with_"] else ()
-        return ("label_file", "keep", *_OF_A_SHEET, *of_with) if self.options["label_file"] else ()
+        return ("label_file", "keep", "missing", *_OF_A_SHEET, *of_with) if self.options["label_file"] else ()
 
     @cached_property
     def _with_roles(self) -> tuple[Dataset, Roles]:
         (dataset, roles), options = self._open(), self.options
         schema = dataset.schema
+        is_regrouped = self._group_pattern and (options["group_pattern"] or "group" not in dataset.columns)
+        ids = roles.get("id", dataset.column("id")) if options["label_file"] or is_regrouped else None
         if options["label_file"]:
-            ids = roles["id"] if "id" in roles else dataset.column("id")
-            labels, groups, self._sheet_kept, _, self._clinical = join_label_sheet(
-                ids, options, origins_of(dataset), [each.name for each in schema.with_features]
+            clinical, folder = (
+                [each.name for each in schema.with_features],
+                folder_of(dataset.images, bool(schema.image_column)),
+            )
+            labels, groups, self._sheet_kept, _, self._clinical, id_pattern = join_label_sheet(
+                ids, options, origins_of(dataset), clinical, folder
+            )
+            schema = replace(
+                schema,
+                id_pattern=id_pattern,
+                missing=tuple(dict.fromkeys([*schema.missing, *options["missing"]])),
             )
             roles |= {
                 role: values for role, values in (("label", labels), ("group", groups)) if values is not None
             }
-            schema = replace(schema, group=options["group"] or schema.group)
+            if groups is not None:
+                schema = replace(schema, group=options["group"] or schema.group, group_pattern=None)
             if labels is not None:
                 schema = replace(
                     schema, label=options["label"] or "label", label_pattern=options["label_pattern"]
                 )
         elif options["model_schema"] and not schema.with_features:
             refuse_with(options, self.name)
+        if is_regrouped:
+            schema, grouped = self._grouped(schema, ids)
+            roles |= grouped
         return replace(dataset, schema=self._with_given_roles(schema)), roles | self._given_roles(
             dataset.rows
         )
@@ -187,7 +212,8 @@ class _InPlaceSource(_MatrixSource):
     def dataset(self) -> Dataset:
         self.workspace.enter_context(self.watching())
         is_viewed = self.options["where"] or self.options["keep"] or self._clinical.features
-        if is_viewed or self.schema != self._with_roles[0].schema:
+        has_codes = self.options["label_file"] and self.options["missing"]
+        if is_viewed or has_codes or self.schema != self._with_roles[0].schema:
             return self.write_store(self.workspace.scratch())
         return replace(self._in_place, kept=None)
 
@@ -242,8 +268,11 @@ class StoreSource(_InPlaceSource):
             settled.append("categorical")
         if set(map(folded, options["with_"])) == {folded(each.name) for each in schema.with_features}:
             settled.append("with_")
+        if set(options["missing"]) <= set(schema.missing):
+            settled.append("missing")
         super()._check_options(
-            ("drop", "keep", *settled, *self._sheet_options), "Give it to `ingest`, with the source"
+            ("drop", "keep", "group_pattern", *settled, *self._sheet_options),
+            "Give it to `ingest`, with the source",
         )
 
 
@@ -272,7 +301,7 @@ class ZarrSource(_InPlaceSource):
         return [fingerprint(array.location) for array in arrays]
 
     def _check_options(self, *_: Any) -> None:
-        super()._check_options(("label", "id", "group", *self._sheet_options))
+        super()._check_options(("label", "id", "group", "group_pattern", *self._sheet_options))
 
 
 def _as_numbers(values: Any) -> np.ndarray:

@@ -20,7 +20,7 @@ from distclass.inputs.fingerprint import fingerprint
 from distclass.inputs.reader import Reader, stored_reader
 from distclass.inputs.storing import take_census, write_store
 from distclass.inputs.tables.columns import ReadOptions
-from distclass.inputs.tables.role_types import role_values
+from distclass.inputs.tables.role_types import groups_by_pattern, role_values
 from distclass.options.parsing import given_as, warn_unused
 from distclass.options.settings import Settings
 from distclass.store.arrays import StoredArray, default_chunk_rows
@@ -45,7 +45,13 @@ class Source(ABC):
     _is_copied: bool = field(default=False, init=False)
 
     def __post_init__(self) -> None:
+        if self.options["group"] and self.options["group_pattern"]:
+            raise InputError("--group and --group-pattern both give the groups. Leave one out.")
+        if self.options["id_pattern"] and not self.options["label_file"]:
+            raise InputError("--id-pattern says how to join a sheet. Add --label-file, or leave it out.")
         self._check_options()
+        if self.options["groups"] is not None:
+            warn_unused(self._given("group_pattern").values(), "on the groups, which groups= gives")
         if self.options["y"] is not None:
             warn_unused(self._given("label_pattern", "label_file").values(), "on the labels, which y= gives")
 
@@ -161,6 +167,10 @@ class Source(ABC):
 
     def _check_options(self) -> None:
         """Name the options for images, since these rows hold features already."""
+        for given in self._given("exclude").values():
+            raise InputError(
+                f"{given} leaves out image files, and {self.name!r} holds features. Choose rows with --where."
+            )
         asked, model = self.options["extractor"], self.options["model_schema"]
         idle = [*self._given("extractor").values(), *image_keys(self.settings, asked)]
         if idle and (recorded := model.extractor if model else self.extractor):
@@ -178,6 +188,28 @@ class Source(ABC):
         if "keep" in given:
             given["keep"] = given["keep"].replace("--keep", options["keep_flag"], 1)
         return given
+
+    @property
+    def _group_pattern(self) -> str | None:
+        """The one that is given, or else the model's."""
+        if self.options["group"] or self.options["groups"] is not None:
+            return None
+        return self.options["group_pattern"] or getattr(self.options["model_schema"], "group_pattern", None)
+
+    def _grouped(self, schema: Schema, ids: pa.Array | None) -> tuple[Schema, Roles]:
+        """Take the groups from the ids, if a pattern asks for that."""
+        pattern, is_given = self._group_pattern, bool(self.options["group_pattern"])
+        if pattern and is_given and ids is None:
+            raise InputError(f"--group-pattern needs --id, to say which column of {self.name} it reads.")
+        if pattern is None or ids is None:
+            return schema, {}
+        groups = groups_by_pattern(pattern, ids, f"the ids of {self.name}", is_given)
+        is_found = groups.null_count < len(groups)
+        return (
+            (replace(schema, group=None, group_tag=None, group_pattern=pattern), {"group": groups})
+            if is_found
+            else (schema, {})
+        )
 
     def _given_roles(self, rows: int) -> Roles:
         """Check the labels and groups that came as y= and groups=."""
@@ -197,7 +229,11 @@ class Source(ABC):
         """Forget where the roles came from that y= and groups= replace, so that a model does not look there."""
         if self.options["y"] is not None and self.options["label_pattern"] is not None:
             schema = replace(schema, label_pattern=None)
-        return schema if self.options["groups"] is None else replace(schema, group=None, group_tag=None)
+        return (
+            schema
+            if self.options["groups"] is None
+            else replace(schema, group=None, group_tag=None, group_pattern=None)
+        )
 
     def _declare(self, store: Location, rows: int, width: int, dtype: np.dtype) -> StoredArray:
         chunk_rows = self.settings[""].chunk_rows or default_chunk_rows(width * np.dtype(dtype).itemsize)

@@ -13,6 +13,7 @@ from distclass.inputs.reader import Block, Reader, stored_reader
 from distclass.inputs.storing import take_census
 from distclass.inputs.tables.clinical import WITH, Clinical, as_matrix
 from distclass.inputs.tables.columns import Names, ReadOptions
+from distclass.inputs.tables.missing import Codes, coded_columns
 from distclass.inputs.tables.where import Condition, matching_rows, no_row_meets, parse_where, resolved
 from distclass.messages import warn
 from distclass.store.feature_store import Dataset
@@ -38,6 +39,7 @@ class _View:
     features: list[int] | None  # the places of those that stay; None for all
     clinical: Sequence[str]  # the columns of --with that a sheet adds
     measured: int  # how many of the features are of images, if some of their views are left out; else 0
+    codes: Codes  # that came with a sheet, and so hold for the store's own numbers too
 
     def column(self, name: str, block: Block) -> pa.Array:
         if not isinstance(origin := self.origins[name], int):
@@ -59,7 +61,8 @@ class _View:
         return len(chosen), [] if labels is None else labels.take(chosen).unique().drop_null().to_pylist()
 
     def __call__(self, block: Block) -> Block:
-        X = block.X if self.features is None else np.take(block.X, self.features, axis=1)
+        X = self.codes.from_block(block.X, coded_columns(self.schema)) if self.codes else block.X
+        X = X if self.features is None else np.take(X, self.features, axis=1)
         if self.clinical:
             X = np.hstack([X, as_matrix([block.kept[name] for name in self.clinical], len(X))])
         columns = block.columns
@@ -108,7 +111,16 @@ def view_of(
     measured = (
         len(features) - len(schema.with_features) if schema.extractor != dataset.schema.extractor else 0
     )
-    view = _View(dataset.schema, origins, conditions, keep, stay, added, measured)
+    view = _View(
+        dataset.schema,
+        origins,
+        conditions,
+        keep,
+        stay,
+        added,
+        measured,
+        Codes(options["missing"] if options["label_file"] else ()),
+    )
     if not conditions:
         return stored_reader(dataset, take_census(workspace, dataset).labels, more).mapped(
             view, schema=schema

@@ -1,13 +1,17 @@
 """Brings other data into a model's form: columns by name, categories by value."""
 
 from collections import Counter
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
+from itertools import compress
+from typing import Any
 
 import numpy as np
 
 from distclass.errors import InputError, quoted
 from distclass.images.settings import recorded_keys
 from distclass.inputs.tables.columns import Names
+from distclass.inputs.tables.features import value_of
+from distclass.inputs.tables.missing import Codes, coded_columns
 from distclass.kernels.dense import unusable_cells
 from distclass.messages import warn
 from distclass.store.schema import Description, Feature, Schema, identity_of
@@ -17,6 +21,7 @@ from distclass.store.schema import Description, Feature, Schema, identity_of
 class Aligned:
     table: np.ndarray
     errors: dict[int, str]  # by row of the block
+    blank: np.ndarray  # the rows that have no value at all
     empty: Counter[str]  # rows, for each column that is empty in the whole block
     unseen: Counter[str]  # rows, for each column with numbers that are none of the model's categories
 
@@ -28,6 +33,8 @@ class Alignment:
     columns: np.ndarray | None  # where each of the model's features is in the source; None if in place
     recodings: dict[int, tuple[np.ndarray, np.ndarray]]  # feature → source values, ascending; new values
     from_numbers: list[int]  # features that are categories to the model, and plain numbers in the source
+    codes: Codes  # the model's, for data that was not read with them
+    coded: Any  # the features that they hold for
 
     @classmethod
     def between(cls, source: Schema, model: Schema, dtype: np.dtype, source_name: str) -> "Alignment":
@@ -44,11 +51,20 @@ class Alignment:
             if source.features[column].categories != wanted.categories
         }
         from_numbers = [place for place in recodings if source.features[columns[place]].categories is None]
+        codes = Codes([code for code in model.missing if code not in source.missing])
+        coded = (
+            coded_columns(replace(model, features=tuple(source.features[at] for at in columns)))
+            if codes
+            else False
+        )
         in_place = columns == list(range(len(source.features)))
-        return cls(model.names, dtype, None if in_place else np.array(columns), recodings, from_numbers)
+        return cls(
+            model.names, dtype, None if in_place else np.array(columns), recodings, from_numbers, codes, coded
+        )
 
     def __call__(self, block: np.ndarray) -> Aligned:
         source = block if self.columns is None else block[:, self.columns]
+        source = self.codes.from_block(source, self.coded)
         with np.errstate(over="ignore"):
             table = np.array(source, self.dtype, order="C", copy=True if self.recodings else None)
         for place, (values, becomes) in self.recodings.items():
@@ -67,14 +83,15 @@ class Alignment:
         }
         return Aligned(np.where(unusable, np.nan, table), errors, *gaps)
 
-    def _gaps(self, source: np.ndarray, table: np.ndarray) -> tuple[Counter[str], Counter[str]]:
+    def _gaps(self, source: np.ndarray, table: np.ndarray) -> tuple[np.ndarray, Counter[str], Counter[str]]:
         maybe = np.flatnonzero(np.isnan(source[0])) if len(source) else np.empty(0, int)
         empty = {self.names[place]: len(table) for place in maybe[np.isnan(source[:, maybe]).all(axis=0)]}
         unseen = {
             self.names[place]: int((np.isnan(table[:, place]) & ~np.isnan(source[:, place])).sum())
             for place in self.from_numbers
         }
-        return Counter(empty), +Counter(unseen)
+        maybe = np.flatnonzero(np.isnan(source[:, 0]))
+        return maybe[np.isnan(source[maybe]).all(axis=1)], Counter(empty), +Counter(unseen)
 
 
 def _measured_otherwise(source: Description, model: Description, source_name: str) -> InputError:
@@ -121,9 +138,12 @@ def _recoding(source: Feature, wanted: Feature, source_name: str) -> tuple[np.nd
                 f"Column {source.name!r} of {source_name!r} holds text ({quoted(source.categories, most=3)}), "
                 "and the model takes numbers there."
             ) from None
-    known = {text: code for code, text in enumerate(wanted.categories)}
-    becomes = np.array([known.get(text, np.nan) for text in source.categories], np.float64)
-    if unseen := [text for text in source.categories if text not in known]:
+    known: dict[object, int] = {value_of(text): code for code, text in enumerate(wanted.categories)}
+    known |= {text: code for code, text in enumerate(wanted.categories)}
+    becomes = np.array(
+        [known.get(text, known.get(value_of(text), np.nan)) for text in source.categories], np.float64
+    )
+    if unseen := list(compress(source.categories, np.isnan(becomes))):
         warn(
             f"Column {source.name!r} has categories that the model never saw, which count as missing: {quoted(unseen)}."
         )

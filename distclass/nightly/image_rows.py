@@ -148,8 +148,13 @@ class ImageRows(Rows):
 
 def _fail_corrected(cache: Segments, root: Location, name: str) -> bool:
     def choose(rows: pa.Table) -> np.ndarray:
-        keys = zip(rows["id"].to_pylist(), rows["source_version"].to_pylist(), strict=True)
-        return are_corrected(root, [(version.partition(" ")[2] or id).encode() for id, version in keys])
+        # A version goes on with the path, if that is not the id, and with the hash of any cells of --with.
+        paths = pc.replace_substring_regex(
+            rows["source_version"], r"^[^ ]*( [0-9a-f]{16}$| |$)| [0-9a-f]{16}$", ""
+        )
+        return are_corrected(
+            root, [path.encode() for path in pc.if_else(pc.equal(paths, ""), rows["id"], paths).to_pylist()]
+        )
 
     with suppress(DamagedSegment):  # looking a row up in it will tell
         return cache.fail(name, choose, "The file's decoder has been corrected.")

@@ -8,13 +8,14 @@ from typing import Any
 
 import numpy as np
 import pyarrow as pa
+import pyarrow.compute as pc
 
 from distclass.inputs.reader import Block, Reader
 from distclass.inputs.source import Source
 from distclass.model.alignment import Alignment
 from distclass.model.fused import Model
 from distclass.nightly.caches import Segments
-from distclass.nightly.index import Index, Places
+from distclass.nightly.index import Index, Places, Survey
 from distclass.scoring.tally import Tally
 from distclass.store.formats import Json
 from distclass.store.hashes import row_hashes
@@ -57,7 +58,7 @@ class TableRows(Rows):
     def __init__(self, source: Source, model: Model, cuts: Sequence[Any]) -> None:
         reader = source.reader
         alignment = Alignment.between(reader.schema, model.schema, model.dtype, reader.name)
-        survey = partial(_survey, reader.schema, alignment)
+        survey = self._survey = partial(_survey, reader.schema, alignment)
         index = Index(source.workspace, reader, survey, part_rows(model, source, _PART_ROWS), cuts)
         # Where columns are matched by position, their order matters, and a row's hash does not show it.
         super().__init__(reader, index, {"columns": reader.schema.names})
@@ -71,12 +72,15 @@ class TableRows(Rows):
             reader = reader.chosen(
                 sections, [sum(map(counts.__getitem__, run)) for run in runs], partial(_unscored, scores)
             )
-        return reader.mapped(partial(_to_score, reader.schema), labels=[])
+        return reader.mapped(partial(_to_score, self._survey), labels=[])
 
 
 def _survey(schema: Schema, alignment: Alignment, block: Block) -> tuple[Block, Tally]:
     """Hash a block's rows and count its gaps, which must be known of cached rows too."""
-    aligned, columns = alignment(block.X), block.columns | {"source_version": row_versions(block.X, schema)}
+    aligned, versions = alignment(block.X), row_versions(block.X, schema)
+    if len(aligned.blank):  # under its hash, release 0.1.0 has cached a class
+        versions = pc.if_else(np.isin(np.arange(len(block)), aligned.blank), "empty", versions)
+    columns = block.columns | {"source_version": versions}
     return Block(block.X, columns, block.kept), Tally(empty=aligned.empty, unseen=aligned.unseen)
 
 
@@ -84,9 +88,9 @@ def _unscored(scores: Places, start: int, block: Block) -> np.ndarray:
     return scores.missing_among(range(start, start + len(block)))
 
 
-def _to_score(schema: Schema, block: Block) -> Block:
-    own = {name: column for name, column in block.columns.items() if name in ("id", "error", "warning")}
-    return Block(block.X, own | {"source_version": row_versions(block.X, schema)})
+def _to_score(survey: Survey, block: Block) -> Block:
+    columns, names = survey(block)[0].columns, ("id", "error", "warning", "source_version")
+    return Block(block.X, {name: column for name, column in columns.items() if name in names})
 
 
 def row_versions(block: np.ndarray, schema: Schema) -> pa.Array:

@@ -8,11 +8,13 @@ from distclass.options.parsing import (
     Count,
     Extractors,
     Globs,
+    Label,
     Members,
     Name,
     Names,
     Option,
     Path,
+    Pattern,
     Rate,
     Seconds,
     Share,
@@ -27,7 +29,10 @@ from distclass.options.parsing import (
 class Reading(TypedDict, total=False):
     """How DATA is read."""
 
-    label: A[Name | None, Option("COL", "The column of classes. Default: one named label.")]
+    label: A[
+        Label | None,
+        Option("COL", "The column of classes, or A,B,C for one a class. Default: one named label."),
+    ]
     id: A[Name | None, Option("COL", "The column that names each row. Default: one named id.")]
     group: A[Name | None, Option("COL", "The column of patients or other groups, which folds never part.")]
     drop: A[Globs, Option("GLOB", "Columns that are no features. May be repeated.", (), repeats=True)]
@@ -37,6 +42,17 @@ class Reading(TypedDict, total=False):
     ]
     label_file: A[Path | None, Option("SHEET", "A table of labels and groups, joined on --id.", is_path=True)]
     label_pattern: A[Name | None, Option("REGEX", "Take the class from the label's text: the first group.")]
+    id_pattern: A[
+        Pattern | None, Option("REGEX", "Join --label-file on this part of each path: the first group.")
+    ]
+    group_pattern: A[Pattern | None, Option("REGEX", "Take the group from each path or id: the first group.")]
+    exclude: A[
+        Globs,
+        Option(
+            "GLOB", "Images or folders to leave out, such as '*_mask*'. May be repeated.", (), repeats=True
+        ),
+    ]
+    missing: A[Names, Option("A,B", "Further codes for a missing value or label, such as UNK,-999.", ())]
     format: A[Word | None, Option("NAME", "The file's format, where it cannot be detected.")]
     encoding: A[Word | None, Option("NAME", "The encoding of text files, where it cannot be detected.")]
     sheet: A[Name | None, Option("NAME", "The sheet of a workbook.")]

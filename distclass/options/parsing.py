@@ -1,6 +1,7 @@
 """What a declared option is, the types of its value, and how given values are checked."""
 
 import os
+import re
 from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
 from contextlib import contextmanager, suppress
 from contextvars import ContextVar
@@ -124,6 +125,17 @@ def _name(value: Any) -> str:
     return str(value)
 
 
+def _pattern(value: Any) -> str:
+    try:
+        return re.compile(_name(value)).pattern
+    except re.error as error:
+        raise ValueError(f"it should be a regular expression ({error})") from None
+
+
+def _label(value: Any) -> str:
+    return ",".join(map(_name, value)) if isinstance(value, list | tuple) else _name(value)
+
+
 def _several(value: Any) -> list[Any]:
     return listed(value) if isinstance(value, Iterable) and not isinstance(value, dict) else [value]
 
@@ -177,6 +189,8 @@ def _rate(value: Any) -> float:
 
 
 Name = Annotated[str, BeforeValidator(_name)]
+Label = Annotated[str, BeforeValidator(_label)]
+Pattern = Annotated[str, BeforeValidator(_pattern)]
 Word = Annotated[str, BeforeValidator(lambda value: _name(value).strip().lower())]
 # A text is a sequence of texts too, so type checkers accept both "a,b" and ["a", "b"].
 Names = Annotated[Sequence[Name], BeforeValidator(_several)]

@@ -26,6 +26,7 @@ from distclass.scoring.tally import Tally
 from distclass.store.location import Location
 
 T = TypeVar("T")
+_BLANK = "The row has no value for any of the model's features."
 
 
 @dataclass(frozen=True)
@@ -58,7 +59,8 @@ class _Form:
 
     def scored(self, scores: Scores, block: "_AlignedBlock", case_ids: Arrays) -> Scored:
         aligned = block.aligned
-        table = self.table.build(scores, block.columns, block.kept, case_ids, aligned.errors)
+        errors = dict.fromkeys(aligned.blank.tolist(), _BLANK) | aligned.errors
+        table = self.table.build(scores, block.columns, block.kept, case_ids, errors)
         tally = replace(Tally.of(table), empty=aligned.empty, unseen=aligned.unseen)
         if self.seen:
             tally = replace(tally, seen=self.seen.count(table, partial(self.seen.has_rows, aligned.table)))

@@ -10,6 +10,7 @@ from distclass.store.location import Location
 
 MAX_CLASSES = 1000
 COLUMNS_VIEW = "columns"  # of --with
+_TRUTHS = {"true": 1, "false": 0}
 Description = dict[str, Any]  # all that decides an extractor's features, as JSON
 
 
@@ -43,6 +44,9 @@ class Schema:
     image_column: str | None = None  # for images that a table named: its column of paths
     set_aside: dict[str, str] = field(default_factory=dict)  # column -> why it is no feature
     group_tag: str | None = None  # for images: the DICOM tag that gave the groups, if no column did
+    id_pattern: str | None = None
+    group_pattern: str | None = None
+    missing: Sequence[str] = ()  # the codes of --missing
     networks: Location | None = field(default=None, compare=False)  # the folder of the extractor's files
 
     @classmethod
@@ -57,13 +61,23 @@ class Schema:
             )
             for entry in stored["features"]
         )
-        return cls(**{**stored, "features": features, "networks": networks})
+        return cls(
+            **{
+                **stored,
+                "features": features,
+                "missing": tuple(stored.get("missing", ())),
+                "networks": networks,
+            }
+        )
 
     def to_json(self) -> dict[str, Any]:
-        stored = asdict(replace(self, networks=None))
-        del stored["networks"]
+        """Leave out what format 1 lacks, unless it is used. The same training then gives the same id."""
+        stored = asdict(replace(self, networks=None, missing=list(self.missing)))
+        for key in ("networks", "id_pattern", "group_pattern", "missing"):
+            if not stored[key]:
+                del stored[key]
         for entry in stored["features"]:
-            if entry["view"] is None:  # or the same training would give another id than in format 1
+            if entry["view"] is None:
                 del entry["view"]
         return stored
 
@@ -134,7 +148,7 @@ def class_position(given: Any, classes: Sequence[Any]) -> int:
     texts = [str(name) for name in classes]
     if str(given) in texts:
         return texts.index(str(given))
-    if isinstance(given, str) and isinstance(classes[0], str):
+    if isinstance(given, str) and isinstance(classes[0], str) and given.lower() not in _TRUTHS:
         return -1
     numbers = [_number(name) for name in classes]
     return (
@@ -146,6 +160,6 @@ def class_position(given: Any, classes: Sequence[Any]) -> int:
 
 def _number(value: Any) -> float | None:
     try:
-        return float({"true": 1, "false": 0}.get(str(value).lower(), value))
+        return float(_TRUTHS.get(str(value).lower(), value))
     except (ValueError, TypeError):
         return None

@@ -4,6 +4,7 @@ Format 1 holds 60 seeded rows of `samples.cases` with a `group` column; its mode
 Format 2, of predictions, holds the same rows in three parts, with kept columns; its model has two members.
 Each `job-` folder is a job with its inputs, after its first night. `job-with-views` has a store and a model of
 format 2, with a network, the columns of `with`, and `logistic`. The others are of release 0.1.0.
+`job-with-wrong-answers` has two jobs: one on files that 0.1.0 decoded wrongly, and one on a table with an empty row.
 `model-with-shards` is of format 2: a divided SVM and two shards of `gbm`, with their answers for the same rows.
 `model-with-rule` is of format 2: a decision rule and the hashes of those rows, with its report on them.
 """
@@ -92,12 +93,17 @@ def test_an_evaluation_can_be_compared(report):
     assert paired["old"]["intervals"]["accuracy"] == then["fused"]["intervals"]["accuracy"]
 
 
-def next_night(job, client, tmp_path):
-    """Runs a copy of the job, and checks that it repeats no work and changes no answer."""
+def copy_of(job, tmp_path):
     copy = shutil.copytree(job, tmp_path / "copy")
     if (job / "mtimes.json").exists():  # a file's version holds its time, which git does not keep
         for name, time in json.loads((job / "mtimes.json").read_text()).items():
             os.utime(copy / name, ns=(time, time))
+    return copy
+
+
+def next_night(job, client, tmp_path):
+    """Runs a copy of the job, and checks that it repeats no work and changes no answer."""
+    copy = copy_of(job, tmp_path)
     last = json.loads((job / "scores" / "latest.json").read_text())
     result = distclass.run(copy / "job.toml", client=client)
     assert result["published"]
@@ -124,6 +130,38 @@ def test_a_job_on_images_goes_on_from_its_output(client, tmp_path):
     assert next_night(FIXTURES / "job-on-images", client, tmp_path)["rows"] == 10
 
 
+def test_what_was_decoded_wrongly_is_decoded_again_once(client, tmp_path):
+    """Beside two PNG files lie two light planar TIFF files, one named .png, and a dark DICOM file with padding."""
+    job = copy_of(FIXTURES / "job-with-wrong-answers", tmp_path)
+    right = {
+        "dark.png": "dark",
+        "hidden.png": "light",
+        "light.png": "light",
+        "padded.dcm": "dark",
+        "planar.tif": "light",
+    }
+
+    def labels():
+        latest = json.loads((job / "scores" / "latest.json").read_text())
+        return read(job / "scores" / latest["predictions"]).set_index("id")["label"].to_dict()
+
+    assert [name for name, label in labels().items() if label == right[name]] == ["dark.png", "light.png"]
+    first, second = (distclass.run(job / "images.toml", client=client) for _ in range(2))
+    assert labels() == right
+    assert [
+        (run["extracted"], run["scored"], run["steps"]["ingest"]["skipped"]) for run in (first, second)
+    ] == [(3, 3, False), (0, 0, True)]
+    brightness = zarr.open_group(job / "store", mode="r")["X"][:].mean(axis=1)
+    assert list(brightness > brightness.mean()) == [label == "light" for label in right.values()]
+
+
+def test_a_cached_class_for_an_empty_row_is_withdrawn(client, tmp_path):
+    job = copy_of(FIXTURES / "job-with-wrong-answers", tmp_path)
+    with pytest.warns(distclass.DistclassWarning, match="1 of the 3 rows have no prediction"):
+        result = distclass.run(job / "table.toml", client=client)
+    assert result["scored"] == 0 and list(read(result["predictions"])["label"].isna()) == [False, True, False]
+
+
 def test_a_job_finds_its_steps_up_to_date(client, tmp_path):
     steps = next_night(FIXTURES / "job-with-steps", client, tmp_path)["steps"]
     skipped = {name: step["skipped"] for name, step in steps.items()}
@@ -134,7 +172,7 @@ def test_a_job_with_views_goes_on_from_its_output(client, tmp_path, monkeypatch)
     # [ingest] runs again when a decoder is upgraded, so these are the fixture's.
     decoders = {"distclass": "0.1.0", "pillow": "13.0.0", "pydicom": "3.0.2", "pyjpegls": "1.5.1"}
     decoders |= {"pylibjpeg": "2.1.0", "pylibjpeg-openjpeg": "2.6.0", "python-gdcm": "3.2.6"}
-    monkeypatch.setattr("distclass.inputs.archives.source._installed_decoders", lambda: decoders)
+    monkeypatch.setattr("distclass.inputs.archives.source._installed", lambda _: decoders)
     steps = next_night(FIXTURES / "job-with-views", client, tmp_path)["steps"]
     assert steps["ingest"]["skipped"] and steps["train"]["skipped"]
 

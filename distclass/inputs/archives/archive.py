@@ -12,7 +12,7 @@ import pyarrow as pa
 from distclass.images.children import ImageView
 from distclass.inputs.reader import Block, Reader
 from distclass.inputs.tables.clinical import WITH, as_matrix
-from distclass.inputs.tables.role_types import Labelling
+from distclass.inputs.tables.role_types import Labelling, groups_by_pattern
 from distclass.store.location import Location
 from distclass.store.schema import Schema
 from distclass.store.spool import BATCH_ROWS, Piece, Spool
@@ -20,6 +20,11 @@ from distclass.store.spool import BATCH_ROWS, Piece, Spool
 FEW_FILES = 10_000  # the client lists and joins so many sooner than a cluster starts
 KEPT = "kept:"  # before the name of a column that --keep asks for
 WANTED = "wanted"  # where not every view is to be measured: a list of the places of those that are
+
+
+def groups_of_paths(pattern: str, paths: pa.Array) -> pa.Array:
+    texts = [path.decode(errors="backslashreplace") for path in paths.to_pylist()]
+    return groups_by_pattern(pattern, pa.array(texts, pa.string()), "", required=False)
 
 
 @dataclass(frozen=True, eq=False)
@@ -49,7 +54,7 @@ class Archive:
     schema: Schema = field(default_factory=lambda: Schema(()))
     labelling: Labelling | None = None  # from ids to labels, where the paths give them
     labels: Sequence[Any] = ()  # the distinct ones
-    skipped: int = 0  # files that are not images
+    skipped: int = 0  # files that are not images, or are excluded
     views: tuple[ImageView, ...] = ()
     origin: str | None = None  # from where another process could list it again
 
@@ -98,6 +103,8 @@ class Archive:
         X = as_matrix([columns.pop(WITH + feature.name) for feature in self.schema.with_features], len(rows))
         if self.labelling is not None:
             columns["label"] = self.labelling(columns["id"])
+        if self.schema.group_pattern is not None:
+            columns["group"] = groups_of_paths(self.schema.group_pattern, columns["path"])
         return Block(X, columns, kept)
 
     def reader(self) -> Reader:

@@ -1,11 +1,12 @@
 """Finds the images of an archive: under a folder, or named by a table's column of paths. Nothing is decoded."""
 
 import os
+import unicodedata
 from collections.abc import Sequence
 from contextlib import suppress
 from dataclasses import replace
 from functools import cache, partial
-from itertools import chain, compress, islice, pairwise
+from itertools import chain, compress, islice, pairwise, takewhile
 from operator import not_
 from typing import Any
 
@@ -22,14 +23,15 @@ from distclass.inputs.tables.cells import as_text, is_text, tidy
 from distclass.inputs.tables.clinical import asked_with, read_clinical
 from distclass.inputs.tables.columns import Columns, Names, Numbers, ReadOptions, Request
 from distclass.inputs.tables.formats import open_columns, open_table
+from distclass.inputs.tables.joining import name_of, other_folder, parts_of, renaming
 from distclass.inputs.tables.label_sheet import LabelSheet
 from distclass.inputs.tables.reading import warn_of_idle_options
 from distclass.inputs.tables.roles import RoleColumns, find_roles, keepable
 from distclass.inputs.walking import Job, can_be_shared, first_jobs, is_hidden, walk
-from distclass.messages import note
+from distclass.messages import note, warn
 from distclass.store.location import Location
 from distclass.store.schema import COLUMNS_VIEW, Schema
-from distclass.store.spool import KeyRange, Sorted, key_ranges
+from distclass.store.spool import KeyRange, Sorted, edges_of, key_ranges
 
 # Images bear any ending or none, so all but these are opened to see what they are. The last line's would pass
 # for TIFF or JPEG: the raw files of cameras, thumbnails and overviews.
@@ -182,23 +184,57 @@ def _names_files(root: Location, values: pa.Array) -> bool:
     if not is_text(values.type) and not pa.types.is_dictionary(values.type):
         return False
     # A URL counts unasked: to find a column is no reason to call whatever server a cell names.
-    paths = [path for path in _as_paths(root, values) if path]
+    paths = [path for path in _as_paths(values) if path]
     if any(b"://" in path for path in paths):
         return True
-    return any(not (root / os.fsdecode(path)).is_dir() for path in _existing(root, paths))
+    return any(not (root / os.fsdecode(path)).is_dir() for path in _existing(root, _from_root(root, paths)))
 
 
 def _existing(root: Location, paths: list[bytes]) -> list[bytes]:
-    return [file["path"] for file in stat_files(root, paths).to_pylist() if file["source_version"] != MISSING]
+    return [file["path"] for file in _find(root, paths).to_pylist() if file["source_version"] != MISSING]
 
 
-def _as_paths(root: Location, values: pa.Array) -> list[bytes]:
-    paths = [os.fsencode(text or "") for text in tidy(values, ("",)).to_pylist()]
-    # Tables written on Windows part their folders with backslashes.
-    return [
-        path.replace(b"\\", b"/") if b"\\" in path and not (root / os.fsdecode(path)).exists() else path
-        for path in paths
-    ]
+def _as_paths(values: pa.Array) -> list[bytes]:
+    return [os.fsencode(text or "") for text in tidy(values, ("",)).to_pylist()]
+
+
+def _find(root: Location, paths: list[bytes]) -> pa.Table:
+    """Describe the files, each under the first of its spellings that exists."""
+    spellings = [_spellings(path) for path in paths]
+    files = stat_files(root, [path for each in spellings for path in each])
+    is_there, starts = (
+        pc.not_equal(files["source_version"], MISSING).to_numpy(),
+        edges_of(list(map(len, spellings))),
+    )
+    return files.take(
+        pa.array([start + is_there[start:stop].argmax() for start, stop in pairwise(starts)], pa.int64())
+    )
+
+
+def _spellings(path: bytes) -> list[bytes]:
+    """Windows parts folders with backslashes, and macOS stores an é as two characters."""
+    text = os.fsdecode(path)
+    slashed = text.replace("\\", "/")
+    forms = [text, slashed, *(unicodedata.normalize(form, slashed) for form in ("NFC", "NFD"))]
+    return list(map(os.fsencode, dict.fromkeys(forms)))
+
+
+def _from_root(root: Location, paths: list[bytes]) -> list[bytes]:
+    """Where none of a table's files exist, cut off the folders that lead to its own, as a sheet's are."""
+    tried = [path for path in paths[:: 1 + len(paths) // _ROWS_LOOKED_AT] if path]
+    if not tried or any(b"://" in path for path in tried) or _existing(root, tried):
+        return paths
+    split = [parts_of(os.fsdecode(path)) for path in paths]
+    levels = map(set, zip(*(parts[:-1] for parts in split if parts), strict=False))
+    for cut, [name] in enumerate(takewhile(lambda names: len(names) == 1, levels), start=1):
+        ends = [os.fsencode("/".join(parts[cut:])) for parts in split]
+        if _existing(root, ends[:: 1 + len(ends) // _ROWS_LOOKED_AT]):
+            if name != name_of(root):
+                if other_folder(root, name):
+                    break
+                warn(renaming("The table", [name], root))
+            return ends
+    return paths
 
 
 def read_paths(
@@ -212,13 +248,13 @@ def read_paths(
     columns, paths = RoleColumns(source, roles), []
     for batch in source.batches(Request(list(dict.fromkeys([column, *columns.wanted])))):
         columns.add(batch)
-        paths += _as_paths(root, batch.columns[column])
+        paths += _as_paths(batch.columns[column])
     found = {"id": as_text(columns.ids()), "label": columns.values("label"), "group": columns.values("group")}
     found |= {KEPT + name: values for name, values in columns.kept().items()}
     wanted = asked_with(options) if sheet is None else sheet.leave_with_to(Names(source.name, source.names))
     clinical = read_clinical(source, roles, wanted, options)
     found |= clinical.values
-    files = _described(workspace, root, paths)
+    files = _described(workspace, root, _from_root(root, paths))
     if (
         paths
         and options["model_schema"] is None
@@ -239,9 +275,7 @@ def _described(workspace: Workspace, root: Location, paths: list[bytes]) -> pa.T
     seen = [] if here else _existing(root, paths[:: 1 + len(paths) // _ROWS_LOOKED_AT])[:1]
     workspace.require(here, reads=[root, *(locate(root, path) for path in seen)])
     runs = [paths[start : start + _PATHS_A_TASK] for start in range(0, max(1, len(paths)), _PATHS_A_TASK)]
-    return pa.concat_tables(
-        workspace.each("list", partial(stat_files, root), runs, "Finding the files", here)
-    )
+    return pa.concat_tables(workspace.each("list", partial(_find, root), runs, "Finding the files", here))
 
 
 def _own_options(source: Columns, options: ReadOptions, sheet: LabelSheet | None) -> ReadOptions:

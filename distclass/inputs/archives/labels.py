@@ -12,22 +12,24 @@ import pyarrow.compute as pc
 
 from distclass.compute.workspace import Workspace
 from distclass.errors import InputError, missing_extra
-from distclass.inputs.archives.archive import KEPT, Archive
+from distclass.inputs.archives.archive import KEPT, Archive, groups_of_paths
+from distclass.inputs.archives.layout import distinct, warn_of_unlikely_classes
 from distclass.inputs.tables.columns import ReadOptions, folded
 from distclass.inputs.tables.label_sheet import LabelSheet
+from distclass.inputs.tables.missing import Codes
 from distclass.inputs.tables.role_types import (
     Labelling,
     TextOf,
     labels_of_matches,
+    no_match,
     pattern_matches,
     typed_role,
 )
 from distclass.store.schema import MAX_CLASSES, class_position
-from distclass.store.spool import Piece
 
 _FOLDER_START = "(?:^|/)("
 _FILE_NAME = "/[^/]*$"
-_NEVER_DICOM = r"(?i)\.(png|jpe?g?|tiff?|p[gpn]m|bmp)$"
+_NEVER_DICOM = r"(?i)\.(png|jpe?g?|tiff?|p[gpn]m|bmp|gif|webp)$"
 
 
 def labelled(
@@ -36,12 +38,15 @@ def labelled(
     sheet: LabelSheet | None,
     options: ReadOptions,
     classes: Sequence[Any] | None,
+    group_pattern: str | None,
 ) -> Archive:
     """Give the images their labels and groups. Without a model's `classes`, only its training folders are labels."""
     if sheet is not None:
         archive = _with_sheet(archive, sheet, options["group"])
     if archive.schema.image_column is None and (sheet is None or "label" not in sheet.roles.columns):
         archive = _labelled_by_path(workspace, archive, options, classes)
+    if group_pattern and (options["group_pattern"] or archive.schema.group is None):
+        return _with_group_pattern(workspace, archive, group_pattern, bool(options["group_pattern"]))
     return _with_group_tag(workspace, archive, options)
 
 
@@ -50,38 +55,26 @@ def _labelled_by_path(
 ) -> Archive:
     model = options["model_schema"]
     if options["label_pattern"] is not None:
-        return _with_pattern_labels(workspace, archive, options["label_pattern"], required=True)
+        return _with_pattern_labels(workspace, archive, options["label_pattern"], options)
     if model is None:
-        return _with_folder_labels(workspace, archive)
+        return _with_folder_labels(workspace, archive, Codes(options["missing"]))
     pattern = model.label_pattern if model.label is None else None  # else it was for a column's text
     if classes is not None and (pattern is None or _is_of_folders(pattern)):
         return _with_class_folders(workspace, archive, classes)
-    return archive if pattern is None else _with_pattern_labels(workspace, archive, pattern, required=False)
-
-
-def _distinct(workspace: Workspace, archive: Archive, column: str, derive: TextOf) -> pa.Array:
-    """Have the workers derive a text from a column of the listing, and gather those that occur."""
-    find = partial(_distinct_in, column, derive)
-    found = workspace.each("labels", find, archive.files.pieces, here=archive.is_small)
-    return pa.chunked_array(list(found), pa.string()).unique()
-
-
-def _distinct_in(column: str, derive: TextOf, piece: Piece) -> pa.Array:
-    return derive(piece.read(range(piece.rows))[column].combine_chunks()).unique().drop_null()
+    return archive if pattern is None else _with_pattern_labels(workspace, archive, pattern, options)
 
 
 def _with_labels(archive: Archive, text_of: TextOf, texts: pa.Array, labels: pa.Array) -> Archive:
-    distinct = labels.unique().drop_null().to_pylist()
+    classes = labels.unique().drop_null().to_pylist()
     return (
-        replace(archive, labelling=Labelling(text_of, texts, labels), labels=distinct)
-        if distinct
-        else archive
+        replace(archive, labelling=Labelling(text_of, texts, labels), labels=classes) if classes else archive
     )
 
 
-def _with_folder_labels(workspace: Workspace, archive: Archive) -> Archive:
+def _with_folder_labels(workspace: Workspace, archive: Archive, codes: Codes) -> Archive:
     """Take every folder's name as a label, for training. The pattern tells a model which were its classes."""
-    names = _distinct(workspace, archive, "id", _folder_names)
+    warn_of_unlikely_classes(workspace, archive)
+    names = codes.from_column(distinct(workspace, archive, "id", _folder_names)).drop_null()
     if 1 < len(names) <= MAX_CLASSES:
         choices = "|".join(map(re.escape, sorted(names.to_pylist())))
         archive = archive.with_schema(label_pattern=f"{_FOLDER_START}{choices}){_FILE_NAME}")
@@ -102,7 +95,7 @@ def _is_of_folders(pattern: str) -> bool:
 
 def _with_class_folders(workspace: Workspace, archive: Archive, classes: Sequence[Any]) -> Archive:
     """Take a folder's name as a label only if it is one of these classes, for prediction."""
-    names = _distinct(workspace, archive, "id", partial(_class_folders, classes))
+    names = distinct(workspace, archive, "id", partial(_class_folders, classes))
     places = pa.array([class_position(name, classes) for name in names.to_pylist()], pa.int64())
     return _with_labels(archive, _folder_names, names, pa.array(classes).take(places))
 
@@ -112,14 +105,15 @@ def _class_folders(classes: Sequence[Any], ids: pa.Array) -> pa.Array:
     return pa.array([name for name in names if class_position(name, classes) >= 0], pa.string())
 
 
-def _with_pattern_labels(workspace: Workspace, archive: Archive, pattern: str, required: bool) -> Archive:
+def _with_pattern_labels(
+    workspace: Workspace, archive: Archive, pattern: str, options: ReadOptions
+) -> Archive:
     """Take as a label what the pattern finds in each relative path."""
     text_of = partial(_matches_in_folders if _is_of_folders(pattern) else pattern_matches, pattern)
-    matches = _distinct(workspace, archive, "id", text_of)
+    matches = distinct(workspace, archive, "id", text_of)
     example = archive.files.read(range(min(1, len(archive))))["id"].combine_chunks()
-    labels = labels_of_matches(
-        matches, pattern, f"the paths in {archive.name}", example if required else None
-    )
+    found, where = Codes(options["missing"]).from_column(matches), f"the paths in {archive.name}"
+    labels = labels_of_matches(found, pattern, where, example if options["label_pattern"] else None)
     return _with_labels(archive.with_schema(label_pattern=pattern), text_of, matches, labels)
 
 
@@ -134,10 +128,15 @@ def _folder_names(ids: pa.Array) -> pa.Array:
 
 
 def _with_sheet(archive: Archive, sheet: LabelSheet, group: str | None) -> Archive:
-    joined, named = sheet.join(archive.files.read()["id"].combine_chunks()), sheet.roles.columns
+    joined, named = sheet.join(archive.files.read()["id"].combine_chunks(), archive.root), sheet.roles.columns
     columns: dict[str, Any] = {KEPT + name: c for name, c in joined.kept.items()} | joined.clinical.values
     roles = archive.schema
-    roles = replace(roles, id=roles.id or named["id"], features=roles.features + joined.clinical.features)
+    roles = replace(
+        roles,
+        id=roles.id or named["id"],
+        features=roles.features + joined.clinical.features,
+        id_pattern=joined.id_pattern,
+    )
     if joined.labels is not None:
         columns["label"] = joined.labels
         roles = replace(roles, label=named["label"], label_pattern=sheet.roles.pattern)
@@ -145,6 +144,22 @@ def _with_sheet(archive: Archive, sheet: LabelSheet, group: str | None) -> Archi
         columns["group"], roles = joined.groups, replace(roles, group=named["group"])
     archive = replace(archive, schema=roles).with_columns(columns)
     return archive if joined.chosen is None else archive.holding(archive.files.read().filter(joined.chosen))
+
+
+def _with_group_pattern(workspace: Workspace, archive: Archive, pattern: str, required: bool) -> Archive:
+    if (
+        required
+        and len(archive)
+        and not len(distinct(workspace, archive, "path", partial(_a_group, pattern)))
+    ):
+        raise no_match(
+            "--group-pattern", pattern, f"the paths in {archive.name}", archive.files.read(range(1))["id"][0]
+        )
+    return archive.with_schema(group=None, group_pattern=pattern)
+
+
+def _a_group(pattern: str, paths: pa.Array) -> pa.Array:
+    return groups_of_paths(pattern, paths).drop_null()[:1]
 
 
 def _with_group_tag(workspace: Workspace, archive: Archive, options: ReadOptions) -> Archive:
@@ -159,7 +174,7 @@ def _with_group_tag(workspace: Workspace, archive: Archive, options: ReadOptions
         if asked is not None:
             raise _unknown_group(asked, archive.name)
         return archive
-    if asked is not None and len(archive) and not len(_distinct(workspace, archive, "path", _maybe_dicom)):
+    if asked is not None and len(archive) and not len(distinct(workspace, archive, "path", _maybe_dicom)):
         raise InputError(
             f"--group {asked!r} is a DICOM tag, and {archive.name!r} has no DICOM files. "
             "Give the groups as a column of --label-file."

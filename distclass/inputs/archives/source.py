@@ -19,6 +19,7 @@ from distclass.inputs.archives.earlier import without_known
 from distclass.inputs.archives.extraction import image_reader
 from distclass.inputs.archives.files import list_images, read_paths
 from distclass.inputs.archives.labels import labelled
+from distclass.inputs.archives.layout import warn_of_masks, without_excluded
 from distclass.inputs.archives.measuring import warn_of_refusals
 from distclass.inputs.archives.views import without_files
 from distclass.inputs.listing import row_keys
@@ -90,13 +91,24 @@ class ArchiveSource(Source):
             from distclass.images.decode import FORMATS
 
             raise InputError(f"{self.name!r} holds no images: no file of {FORMATS}.")
+        found = without_excluded(self.workspace, found, options["exclude"])
+        if options["model_schema"] is None and not options["exclude"]:
+            warn_of_masks(self.workspace, found)
         given = self._given_roles(len(found))
-        found = labelled(self.workspace, found, sheet, options, self.classes)
+        found = labelled(self.workspace, found, sheet, options, self.classes, self._group_pattern)
         if options["model_schema"] is None and not len(found):
-            raise InputError(f"--where leaves no image of {self.name!r}.")
+            raise InputError(
+                f"{' with '.join(self._given('exclude', 'where').values())} leaves no image of {self.name!r}."
+            )
         measured, schema = self._measuring.schema, self._with_given_roles(found.schema)
         features = beside(measured.features, schema.features, options)
-        schema = replace(schema, features=features, extractor=measured.extractor, networks=measured.networks)
+        schema = replace(
+            schema,
+            features=features,
+            extractor=measured.extractor,
+            networks=measured.networks,
+            missing=options["missing"],
+        )
         found = found.with_columns(given) if given else found
         # Other URLs may hold a password.
         is_plain = isinstance(self.data, Location) and (self.data.is_local or self.data.is_s3)

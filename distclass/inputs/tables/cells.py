@@ -1,8 +1,10 @@
 """Tell what the text in a cell means: nothing, a number in some notation, or a word."""
 
 import re
+import uuid
 from collections.abc import Mapping, Sequence
-from dataclasses import dataclass
+from contextlib import suppress
+from dataclasses import dataclass, replace
 from functools import lru_cache
 
 import numpy as np
@@ -13,7 +15,12 @@ from distclass import messages
 from distclass.errors import InputError, quoted
 from distclass.inputs.tables.columns import Columns, shortened
 
-MISSING = ("", "?", "NA", "N/A", "n/a", "NaN", "nan", "#N/A", "<NA>", "NULL")
+# As spreadsheets save a formula that failed, in English, German, French, Spanish and Italian
+_ERRORS = (
+    "#N/A #NULL! #DIV/0! #VALUE! #REF! #NAME? #NUM! #SPILL! #CALC! #NV #WERT! #BEZUG! #ZAHL! #NUL! #VALEUR! #NOM? "
+    "#NOMBRE! #N/D #¡NULO! #¡DIV/0! #¡VALOR! #¡REF! #¿NOMBRE? #¡NUM! #NULLO! #VALORE! #RIF! #NOME?"
+)
+MISSING = ("", "?", "NA", "N/A", "n/a", "NaN", "nan", "<NA>", "NULL", *_ERRORS.split())
 # Among numbers these can only mean "missing". Among words they may be a class.
 MISSING_NUMBER = (*MISSING, "na", "Na", "NAN", "-nan", "N/a", "n.a.", "null", "Null", "None", ".", "\\N")
 
@@ -21,8 +28,11 @@ _SPACES = " \u00a0\u202f'’"  # these group thousands beside either decimal mar
 _ANY_NUMBER = re.compile(r"[+\-−]?((\d[\d.,]*|[.,]\d+)(e[+-]?\d+)?|inf|infinity)", re.IGNORECASE)
 MOST_NUMBERED_CATEGORIES = 30  # grades, stages and chromosomes mix numbers and words; more are measurements
 _EITHER_WAY = r"^[+\-−]?[1-9]\d{0,2}[.,]\d{3}$"
+_PERCENT = "[ \u00a0\u202f]?%$"
 _DECISIVE_CELLS = 20
-_DECORATED = r"^(\([\d.,]+\)|[\d.,]+-|[<>≤≥~]=? ?[\d.,]+)$"  # accountants' negatives, and detection limits
+_DECORATED = (
+    r"^(\([\d.,]+\)|[\d.,]+-|[<>≤≥~]=? ?[\d.,]+ ?%?)$"  # accountants' negatives, and detection limits
+)
 _MOST_BANDS = 12  # 1, 2, 3, >3 are categories
 
 
@@ -33,6 +43,7 @@ class Notation:
     decimal: str = "."
     grouped: bool = False  # 1,234.5 or 1.234,5 or 1 234,5
     truth: bool = False  # TRUE and FALSE, for 1 and 0
+    percent: bool = False  # 52.9% is 0.529, as in the spreadsheet that wrote it
 
     @property
     def thousands(self) -> str:
@@ -43,7 +54,14 @@ class Notation:
     def pattern(self) -> str:
         whole = rf"(\d+|[1-9]\d{{0,2}}({self.thousands}\d{{3}})+)" if self.grouped else r"\d+"
         mark = f"[{self.decimal}]"
-        return rf"(?i)^[+\-−]?(({whole}({mark}\d*)?|{mark}\d+)(e[+-]?\d+)?|inf|infinity)$"
+        digits = rf"({whole}({mark}\d*)?|{mark}\d+)"
+        if self.percent:  # a bare 50 among them could mean either
+            return rf"^([+\-−]?{digits}{_PERCENT}|0$)"
+        return rf"(?i)^[+\-−]?({digits}(e[+-]?\d+)?|inf|infinity)$"
+
+    @property
+    def is_plain(self) -> bool:
+        return self == Notation(self.decimal)
 
 
 _POINT, _COMMA = Notation(".", grouped=True), Notation(",", grouped=True)
@@ -69,6 +87,8 @@ def decoded(values: pa.Array) -> pa.Array:
 
 def without_views(kind: pa.DataType) -> pa.DataType:
     """Arrow cannot take rows from the views of text and bytes that polars writes."""
+    if pa.types.is_dictionary(kind):
+        return pa.dictionary(kind.index_type, without_views(kind.value_type), kind.ordered)
     if pa.types.is_struct(kind):
         return pa.struct([field.with_type(without_views(field.type)) for field in kind])
     if pa.types.is_list(kind) or pa.types.is_large_list(kind) or pa.types.is_fixed_size_list(kind):
@@ -81,6 +101,17 @@ def without_views(kind: pa.DataType) -> pa.DataType:
     return {pa.string_view(): pa.large_string(), pa.binary_view(): pa.large_binary()}.get(kind, kind)
 
 
+def plain(values: pa.Array) -> pa.Array:
+    """Undo the layouts that few of Arrow's functions take: views and runs."""
+    if pa.types.is_run_end_encoded(values.type):
+        return plain(pc.run_end_decode(values))
+    if (kind := without_views(values.type)) == values.type:
+        return values
+    if pa.types.is_dictionary(kind):
+        return pa.DictionaryArray.from_arrays(values.indices, plain(values.dictionary), ordered=kind.ordered)
+    return values.cast(kind)
+
+
 def as_text(values: pa.Array) -> pa.Array:
     """Turn any plain values into text, and NaN into null."""
     values = decoded(values)
@@ -88,7 +119,23 @@ def as_text(values: pa.Array) -> pa.Array:
         return values
     if pa.types.is_floating(values.type):
         values = nulled(values, pc.is_nan(values))
+    if pa.types.is_decimal(values.type) and values.type.scale > 0:
+        return pc.replace_substring_regex(values.cast(pa.string()), r"(\.\d*[1-9])0*$|\.0*$", r"\1")
+    if values.type == pa.uuid():
+        return pa.array([each and str(each) for each in values.to_pylist()], pa.string())
+    if values.type in (pa.binary(), pa.large_binary()) or pa.types.is_fixed_size_binary(values.type):
+        return pa.array(
+            [None if each is None else _spelled_bytes(each) for each in values.to_pylist()], pa.string()
+        )
     return values.cast(pa.string())
+
+
+def _spelled_bytes(value: bytes) -> str:
+    """Old writers store text as bytes. Any other 16 are a UUID, and more or fewer a digest."""
+    with suppress(UnicodeDecodeError):
+        if "".join((text := value.decode()).split()).isprintable():
+            return text
+    return str(uuid.UUID(bytes=value)) if len(value) == 16 else value.hex()
 
 
 def nulled(values: pa.Array, mask: pa.Array) -> pa.Array:
@@ -135,13 +182,15 @@ def parse_numbers(text: pa.Array, notation: Notation) -> tuple[pa.Array, int | N
         spellings = pa.array(["false", "true", "0", "1"])
         numbers = pc.bit_wise_and(pc.index_in(pc.utf8_lower(text), spellings), 1).cast(pa.float64())
         return numbers, first_true(pc.and_(numbers.is_null(), text.is_valid()))
-    if notation.decimal == "." and (numbers := plain_numbers(text)) is not None:
+    if notation.decimal == "." and not notation.percent and (numbers := plain_numbers(text)) is not None:
         return numbers, None
     words = pc.invert(matches(text, notation.pattern))
-    plain = pc.replace_substring(nulled(text, words), "−", "-")
+    digits = pc.replace_substring(nulled(text, words), "−", "-")
+    if notation.percent:
+        digits = pc.replace_substring_regex(digits, _PERCENT, "e-2")
     if notation.grouped:
-        plain = pc.replace_substring_regex(plain, notation.thousands, "")
-    return pc.replace_substring(plain, ",", ".").cast(pa.float64()), first_true(words)
+        digits = pc.replace_substring_regex(digits, notation.thousands, "")
+    return pc.replace_substring(digits, ",", ".").cast(pa.float64()), first_true(words)
 
 
 def as_floats(numbers: pa.Array) -> np.ndarray:
@@ -182,6 +231,10 @@ def converted(piece: pa.Array, kind: pa.DataType) -> pa.Array:
 def find_notations(source: Columns, columns: Mapping[str, pa.Array]) -> dict[str, Notation]:
     """Find each column's notation. Where its own cells leave that open, the other columns decide."""
     texts = {name: without(c, MISSING_NUMBER).drop_null() for name, c in columns.items() if is_text(c.type)}
+    percents = {
+        name for name, text in texts.items() if pc.ends_with(text, "%").true_count and _is_percent(text)
+    }
+    texts |= {name: pc.replace_substring_regex(texts[name], _PERCENT, "") for name in percents}
     marks = {
         name: "." if name in source.pointed else source.decimal or _evident_mark(text)
         for name, text in texts.items()
@@ -191,9 +244,17 @@ def find_notations(source: Columns, columns: Mapping[str, pa.Array]) -> dict[str
         name: _notation(text, marks[name] or _presumed_mark(source, name, text, evident))
         for name, text in texts.items()
     }
+    notations |= {name: replace(notations[name], percent=True) for name in percents}
     if "," in marks.values() and source.decimal is None:
         messages.note(f"{source.name} is read with decimal commas.")
     return dict.fromkeys(columns, Notation(source.decimal or ".")) | notations
+
+
+def _is_percent(text: pa.Array) -> bool:
+    return bool(
+        matches(text, rf"\d{_PERCENT}").true_count
+        >= matches(text, r"^[+\-−]?[\d.,]*[1-9][\d.,]*$").true_count
+    )
 
 
 def _evident_mark(text: pa.Array) -> str | None:
@@ -234,11 +295,11 @@ def _notation(text: pa.Array, mark: str) -> Notation:
         return Notation()
     if len(text) and all_match(text, "(?i)^(true|false)$"):
         return Notation(truth=True)
-    plain, grouped = Notation(mark), Notation(mark, grouped=True)
-    with_groups = text.filter(pc.and_not(matches(text, grouped.pattern), matches(text, plain.pattern)))
+    bare, grouped = Notation(mark), Notation(mark, grouped=True)
+    with_groups = text.filter(pc.and_not(matches(text, grouped.pattern), matches(text, bare.pattern)))
     # A lone 1,234 among 0.5 and 1.7 is more likely a slip than a thousand.
     doubtful = all_match(with_groups, _EITHER_WAY) and pc.match_substring(text, mark).true_count
-    return grouped if len(with_groups) and not doubtful else plain
+    return grouped if len(with_groups) and not doubtful else bare
 
 
 def holds_numbers(text: pa.Array, notation: Notation) -> bool:
@@ -266,10 +327,11 @@ def review_categories(source: str, name: str, categories: Sequence[str]) -> None
     if words and numbers > max(MOST_NUMBERED_CATEGORIES, len(words)):
         raise InputError(
             f"{source}, column {name!r} starts with words such as {shortened(words[0])}, but holds "
-            f"{numbers:,} different numbers. Empty those cells, or give --categorical or --drop."
+            f"{numbers:,} different numbers. Name such codes with --missing, or give --categorical or --drop."
         )
     if words and numbers:
         messages.warn(
             f"Column {name!r} mixes numbers with {quoted(words, most=3)}, so it is read as "
-            f"{len(categories)} categories. --categorical {name!r} confirms that."
+            f"{len(categories)} categories. --categorical {name!r} confirms that; "
+            "--missing names codes for no value."
         )

@@ -8,7 +8,7 @@ from typing import Any
 
 import pyarrow as pa
 
-from distclass.inputs.tables.cells import is_text
+from distclass.inputs.tables.cells import is_text, plain, without_views
 from distclass.inputs.tables.columns import Batch, Columns, ReadOptions, Request, header_names, rows_after
 from distclass.inputs.tables.streams import open_bytes, refusing_damage
 from distclass.store.location import Location
@@ -42,10 +42,13 @@ def open_batches(
                 piece.validate(full=True)  # a damaged file can hold offsets and codes that point anywhere
                 for start in range(0, max(1, piece.num_rows), step):
                     part = piece.slice(start, step)
-                    columns = dict(zip(request.columns, part.columns, strict=True))
+                    columns = dict(zip(request.columns, map(plain, part.columns), strict=True))
                     yield Batch(columns, part.num_rows, partial(place, before, start))
 
-    written, types = schema.pandas_metadata or {}, dict(zip(names, schema.types, strict=True))
+    written, types = (
+        schema.pandas_metadata or {},
+        dict(zip(names, map(without_views, schema.types), strict=True)),
+    )
     index = [column for column in written.get("index_columns", []) if column in names]
     # Parquet keeps a pandas categorical of numbers as plain numbers.
     categorical = frozenset(

@@ -26,7 +26,9 @@ Place = Callable[[int], str]  # a row of a batch -> the file and row, for a mess
 
 Role = Literal["label", "group", "id"]
 ROLES: tuple[Role, ...] = ("label", "id", "group")
+USUAL_KEYS = ("file", "filename", "file_name", "file name", "path", "image", "image_id")  # of a label sheet
 UNNAMED = "Unnamed: "  # as pandas names a blank header cell, so that a file and its frame agree
+ROW_NAMES = (f"{UNNAMED}0", "__index_level_0__", "__null_dask_index__", "rownames", "row.names")
 
 
 class _Chosen(Reading, Keeping):
@@ -44,6 +46,10 @@ def read_options(model_schema: Schema | None = None, unique_ids: bool = True, **
     """Complete the given options with the defaults of all others."""
     chosen: Any = parse(_Chosen, given)
     usual: Any = {"keep_flag": "--keep", "held_out": None}
+    # A code that a model was trained to ignore must never reach it as a measurement.
+    usual["missing"] = tuple(
+        dict.fromkeys([*(model_schema.missing if model_schema else ()), *chosen["missing"]])
+    )
     return {**chosen, **usual, "model_schema": model_schema, "unique_ids": unique_ids}
 
 
@@ -64,6 +70,7 @@ class Request:
     columns: Sequence[str]
     numbers: frozenset[str] = frozenset()  # text columns that may be delivered parsed
     decimal: str = "."
+    missing: Sequence[str] = ()  # further cells that count as missing where numbers are parsed
     sections: range | None = None  # only these of `Columns.sections`
     width: int = 0  # the cells in a row, where lists make them more than the columns
     # column -> whether a wanted row can lie between two values. A source may skip the rows that cannot.

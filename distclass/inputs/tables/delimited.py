@@ -30,7 +30,14 @@ from distclass.inputs.tables.columns import (
     shortened,
     text_batch,
 )
-from distclass.inputs.tables.header import HEAD_ROWS, find_header, is_blank, is_total, usual_width
+from distclass.inputs.tables.header import (
+    HEAD_ROWS,
+    find_header,
+    is_blank,
+    is_total,
+    refuse_repeated_header,
+    usual_width,
+)
 from distclass.inputs.tables.streams import MAX_LINE, TextFile
 from distclass.messages import warn
 from distclass.store.location import Location
@@ -87,6 +94,7 @@ class _Reader:
                 batch = text_batch(self.names, [row for _, row in self._checked_rows(block)], place)
             else:
                 batch = Batch(columns, len(columns[self.names[0]]), place)
+            refuse_repeated_header(self.names, batch)
             batch = self._without_total(batch) if block.is_last else batch
             # A sample of the few rows that --where leaves must not hold the text of every block.
             yield replace(batch, place=partial(self._place_again, block.lines_before, done))
@@ -150,7 +158,9 @@ class _Reader:
                 arrow_csv.ReadOptions(column_names=self.names, block_size=max(1 << 20, len(types) << 11)),
                 arrow_csv.ParseOptions(delimiter=separator, newlines_in_values=has_quotes),
                 arrow_csv.ConvertOptions(
-                    column_types=types, null_values=list(cells.MISSING_NUMBER), decimal_point=request.decimal
+                    column_types=types,
+                    null_values=[*cells.MISSING_NUMBER, *request.missing],
+                    decimal_point=request.decimal,
                 ),
             )
         except pa.ArrowInvalid:
@@ -169,7 +179,7 @@ class _Reader:
                 UNNAMED
             ):  # the header ends in a separator
                 yield line, [*row, ""]
-            elif not row[0].startswith("#"):
+            elif not _is_remark(row):
                 raise InputError(
                     f"{self.file.name}, line {line} does not have the table's {width} cells, but {len(row)}: "
                     f"{shortened(self.separator.join(row))}. "
@@ -193,6 +203,11 @@ class _Reader:
         warn(f"{batch.place(batch.rows - 1)} starts with {shortened(first[-1])} and is left out.")
         kept = {name: column[:-1] for name, column in batch.columns.items()}
         return Batch(kept, batch.rows - 1, batch.place)
+
+
+def _is_remark(row: list[str]) -> bool:
+    """Tell a comment from a row whose id begins with #, as #c7 and # 7 do."""
+    return row[0].startswith("#") and (is_blank(row[1:]) or not re.fullmatch(r"#([^\s#]\S*| \d+)", row[0]))
 
 
 def _has_padded_quote(text: str, separator: str) -> bool:

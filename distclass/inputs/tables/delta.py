@@ -1,5 +1,6 @@
 """Ask `deltalake` which files make up the latest snapshot of a Delta table."""
 
+import json
 import os
 import re
 import tempfile
@@ -16,6 +17,7 @@ from distclass.errors import InputError, missing_extra
 from distclass.inputs.fetching import read_file, side_by_side
 from distclass.inputs.tables.columns import one_line
 from distclass.inputs.walking import all_files
+from distclass.messages import warn
 from distclass.store.location import Location
 
 LOG = "_delta_log"
@@ -29,6 +31,7 @@ _HARMLESS = {
     "columnMapping",
 }
 _SPELLED = {"deletionVectors": "deletion vectors"}
+_OF_A_SCHEMA = ("partitionValues", "deletionVector")
 _CHECKPOINT = re.compile(rb'"version"\s*:\s*(\d+)')
 
 
@@ -55,6 +58,8 @@ def read_snapshot(folder: Location) -> Snapshot:
 
     with _local_log(folder) as path:
         try:
+            if bare := _of_bare_log(folder, Path(path, LOG)):
+                return bare
             table = deltalake.DeltaTable(path)
             _require_plain_files(folder, table)
             metadata, schema = table.metadata(), pa.schema(table.schema().to_arrow())
@@ -76,6 +81,27 @@ def read_snapshot(folder: Location) -> Snapshot:
             files.append(File(unquote(row["path"]), row["modification_time"], values))
     version = {"delta": metadata.id, "version": table.version()}
     return Snapshot(version, dict(zip(schema.names, schema.types, strict=True)), keys, files)
+
+
+def _of_bare_log(folder: Location, log: Path) -> Snapshot | None:
+    """Replay a log that only adds and removes paths, which `deltalake` refuses for want of a schema."""
+    live: dict[str, File] = {}
+    commits = sorted(log.glob("*.json"))
+    for version, commit in enumerate(commits):
+        if commit.stem != f"{version:020}":
+            return None
+        for action in map(json.loads, filter(bytes.strip, commit.read_bytes().splitlines())):
+            added, removed = action.get("add", {}), action.get("remove", {})
+            if action.keys() - {"add", "remove", "commitInfo"} or any(map(added.get, _OF_A_SCHEMA)):
+                return None
+            live.pop(removed.get("path"), None)
+            live |= {added["path"]: File(unquote(added["path"]), version, {})} if added else {}
+    if not live or any(path.startswith("/") or ":" in path for path in live):
+        return None
+    warn(
+        f"The log of the Delta table {folder} has no schema, so the columns are those of its first live file."
+    )
+    return Snapshot({"delta": None, "version": len(commits) - 1}, {}, (), list(live.values()))
 
 
 def _require_plain_files(folder: Location, table: Any) -> None:

@@ -23,11 +23,19 @@ from distclass.inputs.tables.columns import (
     shortened,
     text_batch,
 )
-from distclass.inputs.tables.header import HEAD_ROWS, expected_names, find_header, is_blank, is_total
+from distclass.inputs.tables.header import (
+    HEAD_ROWS,
+    expected_names,
+    find_header,
+    is_blank,
+    is_total,
+    refuse_repeated_header,
+)
 from distclass.inputs.tables.streams import open_bytes, refusing_damage
 from distclass.store.location import Location
 
 MAX_SHEET_CELLS = 50_000_000  # a workbook is held whole, gaps included
+_MERGED_ROWS = re.compile(rb'number-rows-spanned="(?!1")')
 _FILLED_CELL = re.compile(rb'<(?:\w+:)?c [^<>]*?\br="([A-Z]{1,7})(\d{1,10})"[^<>/]*>')
 
 
@@ -52,7 +60,9 @@ def open_excel(location: Location, options: ReadOptions) -> Columns:
         step = block_rows(len(header.names))
         for start in range(0, len(rows), step):
             part = slice(start, start + step)
-            yield text_batch(header.names, rows[part], rows_after(name, start, lines[part]))
+            batch = text_batch(header.names, rows[part], rows_after(name, start, lines[part]))
+            refuse_repeated_header(header.names, batch)
+            yield batch
 
     pointed = frozenset(header.names[column] for column in sheet.fractional)
     return Columns(name, header.names, batches, "excel", spelled=True, pointed=pointed)
@@ -89,7 +99,7 @@ def _read_sheets(location: Location, wanted: str | None) -> dict[str, Sheet]:
         raise InputError(missing_extra(f"The workbook {location}", "excel")) from error
     with open_bytes(location) as stream, refusing_damage(location, Exception), _panics_as_errors():
         content = stream.read()
-        _check_extent(location, content)
+        _check_sheets(location, content)
         try:
             book = calamine.CalamineWorkbook.from_filelike(io.BytesIO(content))
         except calamine.PasswordError as error:
@@ -112,12 +122,20 @@ def _panics_as_errors() -> Iterator[None]:
         raise
 
 
-def _check_extent(location: Location, content: bytes) -> None:
-    """The reader allocates the whole rectangle, so one stray cell far away could exhaust the memory."""
+def _check_sheets(location: Location, content: bytes) -> None:
+    """The reader allocates the whole rectangle, so one stray cell far away could exhaust the memory.
+
+    It does not say which cells of OpenDocument are merged, either.
+    """
     if not content.startswith(b"PK"):
         return
     with zipfile.ZipFile(io.BytesIO(content)) as archive:
         for name in archive.namelist():
+            if name == "content.xml" and _MERGED_ROWS.search(archive.read(name)):
+                messages.warn(
+                    f"{location} has merged cells, and from OpenDocument only the first of each gets their value. "
+                    "Save it as .xlsx."
+                )
             if re.fullmatch(r"xl/worksheets/[^/]+\.xml", name):
                 with archive.open(name) as xml:
                     rows, columns = _extent(xml)
@@ -140,10 +158,26 @@ def _extent(xml: IO[bytes]) -> tuple[int, int]:
     return rows, max(columns, default=0)
 
 
+def _unmerged(stored: Any) -> list[list[Any]]:
+    """Give each of some merged cells their value. A title is not spread sideways, and an empty row stays so."""
+    grid = stored.to_python(skip_empty_area=True)
+    top, left = stored.start or (0, 0)
+    for (first, start), (last, end) in stored.merged_cell_ranges or ():
+        if not (0 <= first - top < len(grid) and 0 <= start - left < len(grid[0])):
+            continue
+        value = grid[first - top][start - left]
+        for row in grid[first - top : last - top + 1]:
+            if row.count("") < len(row):
+                is_data = any(isinstance(cell, int | float) for cell in row)
+                merged = slice(start - left, (end if is_data else start) - left + 1)
+                row[merged] = [value] * len(row[merged])
+    return list(grid)
+
+
 def _sheet(stored: Any) -> Sheet:
     sheet = Sheet([], [], set())
     first = stored.start[0] + 1 if stored.start else 1
-    grid = stored.to_python(skip_empty_area=True)
+    grid = _unmerged(stored)
     # One stray cell far to the right would otherwise add thousands of columns.
     filled = [column.count("") < len(column) for column in zip(*grid, strict=True)]
     for line, cells in enumerate((list(compress(row, filled)) for row in grid), start=first):

@@ -2,7 +2,7 @@
 
 import re
 from collections.abc import Collection, Iterator, Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, field, replace
 from decimal import Decimal
 from functools import cached_property
 from itertools import groupby
@@ -28,6 +28,7 @@ from distclass.inputs.tables.columns import (
 )
 from distclass.inputs.tables.guards import Sample
 from distclass.inputs.tables.lists import element_of
+from distclass.inputs.tables.missing import Codes
 from distclass.inputs.tables.roles import Roles
 from distclass.store.schema import Feature
 
@@ -56,8 +57,13 @@ class NumberEncoder:
 
     def _complaint(self, place: str, cell: str) -> str:
         where = f"{place}, column {self.column!r}: {shortened(cell)}"
-        if not cells.looks_numeric(cell) or self.notation.truth:
-            return f"{where} is not a number. {self.way_out}"
+        if (
+            cells.looks_numeric(cell.removesuffix("%").strip())
+            and cell.endswith("%") != self.notation.percent
+        ):
+            return f"{where} is among numbers with and without a percent sign. Spell them alike."
+        if not cells.looks_numeric(cell.removesuffix("%").strip()) or self.notation.truth:
+            return f"{where} is not a number. {self.way_out} If it means no value, give --missing {shortened(cell)}."
         return (
             f"{where} does not fit the column's other numbers, "
             f"whose decimal mark is {self.notation.decimal!r}. "
@@ -74,7 +80,7 @@ class CategoryEncoder:
         self.guessed = guessed
         self.categories = list(known)
         self._by_text = {text: code for code, text in enumerate(known)}
-        self._by_value = {_value_of(text): code for code, text in reversed(list(enumerate(known)))}
+        self._by_value = {value_of(text): code for code, text in reversed(list(enumerate(known)))}
         self._limit = len(known) + MAX_CATEGORIES
         # A declared category may be spelled "NA", and then a model knows it as one.
         self._missing = [token for token in cells.MISSING if token not in self._by_text]
@@ -98,7 +104,7 @@ class CategoryEncoder:
         if text is None:
             return np.nan
         if text not in self._by_text:
-            code = self._by_text[text] = self._by_value.setdefault(_value_of(text), len(self.categories))
+            code = self._by_text[text] = self._by_value.setdefault(value_of(text), len(self.categories))
             if code == self._limit:
                 place = batch and (batch.place(batch.rows - 1) if batch.rows else "its declaration")
                 raise InputError(
@@ -111,7 +117,7 @@ class CategoryEncoder:
         return self._by_text[text]
 
 
-def _value_of(text: str) -> object:
+def value_of(text: str) -> object:
     """Return what two spellings of one category share: 1 is 1.0, and TRUE is true."""
     text = text.strip()
     if _NUMBER.fullmatch(text):
@@ -140,13 +146,12 @@ class Selection:
 
     encoders: list[Encoder]
     set_aside: dict[str, str]
+    codes: Codes = field(default_factory=Codes)
 
     def request(self, role_columns: Collection[str]) -> Request:
         """The source parses the columns in the commonest plain notation itself, which is much faster."""
         numeric = [e for e in self.encoders if isinstance(e, NumberEncoder) and e.column not in role_columns]
-        marks = {
-            e.column: e.notation.decimal for e in numeric if not (e.notation.grouped or e.notation.truth)
-        }
+        marks = {e.column: e.notation.decimal for e in numeric if e.notation.is_plain}
         decimal = max(".,", key=list(marks.values()).count)
         parsed = frozenset(column for column, mark in marks.items() if mark == decimal)
         columns = dict.fromkeys([*(encoder.column for encoder in self.encoders), *role_columns])
@@ -167,7 +172,11 @@ class Selection:
                 for row in range(0, len(block), tile):
                     rows = slice(start + row, start + min(row + tile, len(block)))
                     block[row : row + tile, at : at + len(run)] = np.array([column[rows] for column in run]).T
-            yield block
+            yield self.codes.from_block(block, self._is_numeric)
+
+    @cached_property
+    def _is_numeric(self) -> np.ndarray:
+        return np.array([isinstance(encoder, NumberEncoder) for encoder in self.encoders])
 
     @cached_property
     def _runs(self) -> list[tuple[int, list[Encoder], tuple[str, int] | None]]:
@@ -208,6 +217,11 @@ class Selection:
 
 def select_features(source: Columns, roles: Roles, options: ReadOptions) -> tuple[Selection, Sample]:
     """Take the model's features if there is a model, and else judge every column that has no role."""
+    selection, sample = _select(source, roles, options)
+    return replace(selection, codes=Codes(options["missing"])), sample
+
+
+def _select(source: Columns, roles: Roles, options: ReadOptions) -> tuple[Selection, Sample]:
     names, model_schema = Names(source.name, source.names), options["model_schema"]
     taken = [*roles.columns.values(), roles.row_names]
     if model_schema and model_schema.named:

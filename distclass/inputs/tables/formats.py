@@ -18,6 +18,7 @@ from distclass.inputs.tables.delimited import SPACES, open_delimited
 from distclass.inputs.tables.excel import open_excel
 from distclass.inputs.tables.lakes import Lake, find_lake, is_lake, one_file
 from distclass.inputs.tables.libsvm import open_libsvm
+from distclass.inputs.tables.missing import Codes
 from distclass.inputs.tables.parts import open_parts
 from distclass.inputs.tables.streams import check_encoding, read_head, refusing_damage, suffix
 from distclass.inputs.tables.views import View
@@ -121,7 +122,7 @@ def _named(source: Columns | Numbers) -> Columns:
 def _shaped(source: Columns | Numbers, options: ReadOptions) -> Columns | Numbers:
     if isinstance(source, Numbers):
         refuse_where(options["where"], source.name)
-        return source
+        return Codes(options["missing"]).from_numbers(source)
     return View.of(source, options, parse_where(options["where"]), decimal_mark(options)).of_table(source)
 
 

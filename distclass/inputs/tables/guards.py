@@ -24,6 +24,7 @@ EMPTY = "empty"
 COUNTER = "a row counter"
 DATES = "dates or times"
 NEAR_UNIQUE = "text that differs in nearly every row"
+LISTS = "lists of numbers, spelled as text"
 WITH_UNITS = "numbers with units or signs around them"
 
 # These are guesses about what may be a real feature, so they are warnings, each with its way out.
@@ -31,6 +32,7 @@ _WAY_OUT = {
     COUNTER: "If it names the rows, give it as --id.",
     DATES: "To use one, turn it into a number, such as an age.",
     NEAR_UNIQUE: "Give it as --id or --group if it is one, or keep it with --categorical.",
+    LISTS: "Save the table as Parquet with a list column, or give each number a column.",
     WITH_UNITS: "Write plain numbers to use them, or keep the text with --categorical.",
 }
 _ROW_NAMES = re.compile(r"Unnamed: 0(\.\d+)*|__index_level_\d+__")
@@ -38,6 +40,8 @@ _COUNTER_NAME = re.compile(r"(?i)(^|[\W_])(id|idx|row|no|nr|case|serial)\.?$|#$|
 _ID_NAME = re.compile(r"([\W_](id|ID)|[a-z]I[Dd])$")  # not the texture feature glcm_Id
 _DATE = r"^(\d{4}[-/]\d\d?[-/]\d\d?|\d\d?[-/.]\d\d?[-/.]\d{4})([ T]\d\d?:\d\d.*)?$"
 _WITH_UNIT = r"^([$€£] ?-?\d[\d.,]*|-?\d[\d.,]* ?(%|€|[\pL°][\pL/²³]{0,5})|\(\d[\d.,]*\))$"
+# As Python, NumPy or SQL prints one, or bare
+_LIST = r"^((\w*\()?[\[({]+\s*-?\.?\d[\d.eE+-]*[\s,;]|(-?[\d.]+([eE][+-]?\d+)?[\s,;|]+){3})"
 _FEWEST_TO_JUDGE = 10
 
 
@@ -121,7 +125,9 @@ def of_text(text: pa.Array) -> str | None:
     if distinct > 2 * _FEWEST_TO_JUDGE and cells.matches(text, _WITH_UNIT).true_count > 0.9 * len(text):
         return WITH_UNITS
     share = 0.9 if distinct <= 100 else 0.5
-    return NEAR_UNIQUE if distinct >= _FEWEST_TO_JUDGE and distinct >= share * len(text) else None
+    if distinct < _FEWEST_TO_JUDGE or distinct < share * len(text):
+        return None
+    return LISTS if cells.matches(text, _LIST).true_count > 0.9 * len(text) else NEAR_UNIQUE
 
 
 def is_named_counter(name: str) -> bool:

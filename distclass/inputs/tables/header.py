@@ -6,10 +6,20 @@ from collections.abc import Sequence
 from dataclasses import dataclass
 from itertools import islice, pairwise
 
+import pyarrow.compute as pc
+
 from distclass import messages
 from distclass.errors import InputError
-from distclass.inputs.tables.cells import MISSING_NUMBER, looks_numeric
-from distclass.inputs.tables.columns import ReadOptions, check_width, folded, header_names, shortened
+from distclass.inputs.tables.cells import MISSING_NUMBER, is_text, looks_numeric, tidy
+from distclass.inputs.tables.columns import (
+    UNNAMED,
+    Batch,
+    ReadOptions,
+    check_width,
+    folded,
+    header_names,
+    shortened,
+)
 from distclass.store.schema import Schema
 
 Row = Sequence[str]
@@ -70,7 +80,34 @@ def find_header(source: str, rows: Sequence[Row], options: ReadOptions) -> Heade
             f"{source}: the header has {named} names, but the rows have {width} cells. "
             "Name every column, and put quotes around a name or number that holds the separator."
         )
+    if _continues_header(cells, body, options["missing"]):
+        raise InputError(
+            f"{source} has a header of several rows: {shortened(', '.join(rows[at]), 40)} and then "
+            f"{shortened(', '.join(body[0]), 40)}. Join them into one row, with a name for each column."
+        )
     return Header(header_names(cells[:width] if body else cells), at, at + 1)
+
+
+def _continues_header(header: Row, body: Sequence[Row], codes: Sequence[str]) -> bool:
+    """Tell whether the first row has names or units, and no number, above the columns of numbers."""
+    above = [(first, rest) for first, *rest in zip(*body, strict=True) if _is_numeric(rest)]
+    filled = [(first, rest) for first, rest in above if first not in (*MISSING_NUMBER, *codes)]
+    if any(re.match(r"\W*\d", first) or looks_numeric(first) or first in rest for first, rest in filled):
+        return False
+    has_twins = len(set(filter(None, header))) < _filled(header)
+    return len({first for first, _ in filled}) + has_twins > 1
+
+
+def refuse_repeated_header(names: Sequence[str], batch: Batch) -> None:
+    named = [name for name in names if not name.startswith(UNNAMED)]
+    if not named or not is_text(batch.columns[named[-1]].type) or all(map(looks_numeric, named)):
+        return
+    for row in pc.indices_nonzero(pc.equal(tidy(batch.columns[named[-1]], ()), named[-1])).to_pylist():
+        if all(str(batch.columns[name][row]).strip('\ufeff"# ') == name.strip('"# ') for name in named):
+            raise InputError(
+                f"{batch.place(row)} repeats the header, as where files were joined end to end. "
+                "Remove each such row, or give the files as a folder."
+            )
 
 
 def usual_width(rows: Sequence[Row]) -> int:
@@ -135,7 +172,7 @@ def _has_row_names(body: Sequence[Row]) -> bool:
 
 def _is_data(cells: Row, body: Sequence[Row], expected: set[str], model_schema: Schema | None) -> bool:
     """Tell whether the supposed header is like the rows under it."""
-    body = [row for row in body if row != cells]
+    body = [row for row in body if row != cells and not row[0].startswith("\ufeff")]  # of a further file
     columns = list(zip(*body, strict=True)) or [()] * len(cells)
     words = [
         (cell, column)

@@ -26,6 +26,7 @@ from distclass.inputs.tables.columns import (
 )
 from distclass.inputs.tables.features import Selection, select_features
 from distclass.inputs.tables.formats import SELF_NAMED, decimal_mark, open_table
+from distclass.inputs.tables.joining import Folder
 from distclass.inputs.tables.label_sheet import Joined, LabelSheet
 from distclass.inputs.tables.lists import element_of
 from distclass.inputs.tables.parts import note_key_features
@@ -62,7 +63,11 @@ def read_table(data: Any, options: ReadOptions, sink: Sink, opened: Columns | Nu
 
 
 def join_label_sheet(
-    ids: pa.Array, options: ReadOptions, own: Iterable[str] = (), clinical: Iterable[str] = ()
+    ids: pa.Array,
+    options: ReadOptions,
+    own: Iterable[str] = (),
+    clinical: Iterable[str] = (),
+    folder: Folder = None,
 ) -> Joined:
     """Find what the sheet says of each id of data that is no table.
 
@@ -73,12 +78,12 @@ def join_label_sheet(
     sheet.leave_with_to(Names("the data", [name for name in clinical if not in_sheet.find(name)]))
     warn_of_idle_options(options | {"drop": (), "categorical": ()}, sheet.source)
     sheet.leave_to(Names("the data", own))
-    return sheet.join(ids)
+    return sheet.join(ids, folder)
 
 
 def _read_with_sheet(data: Any, options: ReadOptions, sink: Sink) -> Table:
     own = options | {"label": None, "group": None, "label_pattern": None}
-    source = open_table(data, own)
+    source = open_table(data, own | {"label": options["label"]})
     if isinstance(source, Columns):
         # A copy of the sheet's label or group in the table must not become a feature.
         names = Names(source.name, source.names)
@@ -98,11 +103,17 @@ def _read_with_sheet(data: Any, options: ReadOptions, sink: Sink) -> Table:
     table = _read(source, own, sink)
     if table.ids is None and isinstance(source, Columns):
         raise InputError(f"--label-file needs --id, to name the column that it shares with {source.name}.")
-    labels, groups, kept, *_ = sheet.join(
+    labels, groups, kept, *_, id_pattern = sheet.join(
         pa.array(range(table.rows), pa.int64()) if table.ids is None else table.ids
     )
     label, pattern = sheet.roles.columns.get("label"), sheet.roles.pattern
-    schema = replace(table.schema, label=label, group=group or table.schema.group, label_pattern=pattern)
+    schema = replace(
+        table.schema,
+        label=label,
+        group=group or table.schema.group,
+        label_pattern=pattern,
+        id_pattern=id_pattern,
+    )
     groups = table.groups if groups is None else groups
     return replace(table, schema=schema, labels=labels, groups=groups, kept=table.kept | kept)
 
@@ -156,7 +167,9 @@ def finished_schema(
             guards.announce({roles.row_names: guards.ROW_NAMES})
         note_key_features(source, [feature.name for feature in features])
     named: Any = roles.columns | {"id": ids}
-    return Schema(features, label_pattern=roles.pattern, set_aside=set_aside, **named)
+    return Schema(
+        features, label_pattern=roles.pattern, set_aside=set_aside, missing=options["missing"], **named
+    )
 
 
 def _names_for(source: Numbers, options: ReadOptions) -> Sequence[str] | None:
@@ -211,7 +224,7 @@ def _read_numbers(source: Numbers, options: ReadOptions, sink: Sink) -> Table:
         sink(block)
         rows += len(block)
     schema = Schema(tuple(map(Feature, source.names))) if source.names else Schema.positional(source.width)
-    return Table(replace(schema, label_pattern=options["label_pattern"]), rows)
+    return Table(replace(schema, label_pattern=options["label_pattern"], missing=options["missing"]), rows)
 
 
 def _unmet(role: Role, source: Numbers, options: ReadOptions) -> str | None:

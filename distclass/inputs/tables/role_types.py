@@ -37,9 +37,9 @@ def role_values(values: Any, role: Role) -> pa.Array:
 
 def python_vector(values: Any, name: str) -> pa.Array:
     if isinstance(values, pa.ChunkedArray):
-        return cells.joined(values.chunks)
+        return cells.joined(list(map(cells.plain, values.chunks)))
     if isinstance(values, pa.Array):
-        return values
+        return cells.plain(values)
     if hasattr(values, "compute"):
         values = values.compute()
     if hasattr(values, "iloc") and values.shape[1:] in ((), (1,)):
@@ -70,7 +70,7 @@ def arrow_column(values: Any) -> pa.Array:
         items = np.asarray(values, dtype=object)
         spelled = [str(item).encode(errors="backslashreplace") for item in items]
         return pa.array(spelled, pa.string(), mask=np.asarray(pd.isna(items)))
-    return column.combine_chunks() if isinstance(column, pa.ChunkedArray) else column
+    return cells.plain(column.combine_chunks() if isinstance(column, pa.ChunkedArray) else column)
 
 
 def role_piece(values: pa.Array, role: Role, spelled: bool) -> pa.Array:
@@ -90,7 +90,7 @@ def typed_role(
 ) -> pa.Array:
     """Join a role's pieces. They become numbers by their type or, if `spelled`, by their spelling."""
     try:
-        values = cells.joined(pieces)
+        values = cells.joined([_exact(cells.decoded(piece), role) for piece in pieces])
         values = _from_spelling(cells.as_text(values), role) if spelled else _from_type(values, role)
     except pa.ArrowException as error:
         raise InputError(
@@ -106,6 +106,16 @@ def typed_role(
             place = f"{where}, row {row + 1}: the" if has_rows else f"{where}: a"
             raise InputError(f"{place} label is {values[row]}. Correct or empty it.")
     return values
+
+
+def _exact(values: pa.Array, role: Role) -> pa.Array:
+    """Keep every digit of the numbers that a float or an int64 would not hold."""
+    if not pa.types.is_decimal(values.type) and values.type != pa.uint64():
+        return values
+    try:
+        return values.cast(pa.int64())
+    except pa.ArrowInvalid:
+        return values if role == "label" else cells.as_text(values)
 
 
 def _from_type(values: pa.Array, role: Role) -> pa.Array:
@@ -194,7 +204,7 @@ def as_type(values: pa.Array, role: Any, kind: pa.DataType, where: str, spelled:
             ) from error
     if kind != pa.string():
         return cells.converted(typed_role([_as_numbers(values, role, spelled)], role, where, spelled), kind)
-    if pa.types.is_floating(values.type) or pa.types.is_decimal(values.type):
+    if pa.types.is_floating(values.type):
         values = pa.array(cells.as_floats(values))  # whose spelling an id had when the column came whole
     return _from_type(cells.as_text(role_piece(values, role, spelled)), role)
 
@@ -236,6 +246,19 @@ def pattern_matches(pattern: str, values: pa.Array) -> pa.Array:
     return matches.take(encoded.indices)
 
 
+def groups_by_pattern(pattern: str, ids: pa.Array, where: str, required: bool) -> pa.Array:
+    groups = cells.tidy(pattern_matches(pattern, ids), ("",))
+    if required and groups.null_count == len(ids) > 0:
+        raise no_match("--group-pattern", pattern, where, ids[0])
+    return groups
+
+
+def no_match(option: str, pattern: str, where: str, example: Any) -> InputError:
+    return InputError(
+        f"{option} '{pattern}' matches nothing in {where}, which holds values such as {shortened(example)}."
+    )
+
+
 def labels_by_pattern(
     pieces: Sequence[pa.Array], pattern: str, where: str, required: bool, expand: Expand | None = None
 ) -> pa.Array:
@@ -249,8 +272,5 @@ def labels_of_matches(
 ) -> pa.Array:
     """Type what a pattern found. With an `example` of the cells, as an array, it must have found something."""
     if example and matches.null_count == len(matches):
-        raise InputError(
-            f"--label-pattern '{pattern}' matches nothing in {where}, "
-            f"which holds values such as {shortened(example[0])}."
-        )
+        raise no_match("--label-pattern", pattern, where, example[0])
     return typed_role([cells.tidy(matches, ("",))], "label", where, spelled=True, expand=expand)

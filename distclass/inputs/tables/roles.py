@@ -12,7 +12,7 @@ from distclass.errors import InputError
 from distclass.inputs.tables import cells
 from distclass.inputs.tables.columns import (
     ROLES,
-    UNNAMED,
+    ROW_NAMES,
     Batch,
     Columns,
     Names,
@@ -30,8 +30,6 @@ from distclass.inputs.tables.role_types import (
     whole_type,
 )
 from distclass.store.schema import Schema
-
-_ROW_NAMES = (f"{UNNAMED}0", "__index_level_0__", "__null_dask_index__", "rownames", "row.names")
 
 
 def _are_ids(values: pa.Array) -> bool:
@@ -127,7 +125,7 @@ def find_roles(source: Columns, options: ReadOptions) -> Roles:
         compiled_pattern(pattern)  # fail before reading
     if options["label_pattern"] and "label" not in columns:
         raise InputError(f"--label-pattern needs --label, to say which column of {source.name} it reads.")
-    row_names = source.row_names or next((name for name in _ROW_NAMES if name in source.names), None)
+    row_names = source.row_names or next((name for name in ROW_NAMES if name in source.names), None)
     if row_names in features or row_names in columns.values():
         row_names = None
     kept = list(
@@ -146,7 +144,7 @@ def _unasked(role: Role, source: Columns, names: Names, model_schema: Schema | N
     """Find the column that has a role although no option says so."""
     trained = getattr(model_schema, role, None)
     if trained is not None and (name := names.find(trained)) is not None:
-        return None if role == "id" and name in _ROW_NAMES else name
+        return None if role == "id" and name in ROW_NAMES else name
     if role == "label" and trained is not None and model_schema and model_schema.named:
         return None  # some other column named "label" need not hold what the model predicts
     return names.first([role, source.default_label if role == "label" else None])

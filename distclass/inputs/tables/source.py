@@ -47,8 +47,8 @@ class TableSource(Source):
 
     @cached_property
     def _parts(self) -> Parts | None:
-        """The files, if tasks can read them apart. Labels from elsewhere are joined by the client."""
-        is_joined = self.options["y"] is not None or self.options["groups"] is not None
+        """The files, if tasks can read them apart. Labels and groups from elsewhere are joined by the client."""
+        is_joined = self.options["y"] is not None or self.options["groups"] is not None or self._group_pattern
         parts = None if is_joined else getattr(self._opened, "parts", None)
         return parts if parts and parts.files else None
 
@@ -116,10 +116,10 @@ class TableSource(Source):
 
             found = read_table(self.data, self.options, sink, self._opened)
         refuse_unusable(unusable, self.name, found.schema)
-        roles = {"id": found.ids, "label": found.labels, "group": found.groups} | self._given_roles(
-            found.rows
-        )
+        schema, grouped = self._grouped(found.schema, found.ids)
+        roles = {"id": found.ids, "label": found.labels, "group": found.groups} | grouped
+        roles |= self._given_roles(found.rows)
         X = writer.close(len(found.schema.features))
         if self.workspace.dry_run:
             X = self._declare(store, found.rows, X.shape[1], X.dtype)
-        return finish_store(store, self.name, X, self._with_given_roles(found.schema), roles, found.kept)
+        return finish_store(store, self.name, X, self._with_given_roles(schema), roles, found.kept)

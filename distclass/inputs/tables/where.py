@@ -254,14 +254,10 @@ def filtered(source: Columns, conditions: Sequence[Condition]) -> Columns:
                 yield batch
             elif len(rows):
                 taken = pa.array(rows)
-                kept = {name: _plain(batch.columns[name]).take(taken) for name in request.columns}
+                kept = {name: batch.columns[name].take(taken) for name in request.columns}
                 yield Batch(kept, len(rows), partial(_place_among, batch.place, rows))
 
     return replace(source, batches=batches, filtered=True)
-
-
-def _plain(values: pa.Array) -> pa.Array:
-    return values.cast(cells.without_views(values.type))
 
 
 def _may_lie_in(conditions: Sequence[Condition], ends: pa.Array) -> bool:

@@ -236,3 +236,37 @@ def test_a_file_is_parsed_in_one_pass_of_bounded_blocks(read_text, monkeypatch):
 
 def test_a_file_name_that_is_not_utf8(read_text):
     assert read_text(CLEAN, "caf\udce9.csv").content == CONTENT
+
+
+@pytest.mark.parametrize("line", ["#c7,1,b,extra", "#c7,1", "# 7,1,b,extra"])
+def test_a_row_whose_id_begins_with_a_hash_is_no_comment(read_text, line):
+    rows = "id,a,label\nc1,1,a\n# a note, with a comma\n#another\nc2,2,b\n#c3,3,a\n"
+    assert read_text(rows).ids == ["c1", "c2", "#c3"]
+    with pytest.raises(InputError, match="line 7 does not have the table's 3 cells"):
+        read_text(f"{rows}{line}\n")
+
+
+@pytest.mark.parametrize(
+    "header",
+    ["Image,Nuclei,Nuclei\nWell,Area,Mean", "label,area,mean\n,mm2,a.u.", ",size,size\n,min,max\nlabel,,"],
+)
+def test_a_header_of_several_rows_is_named(read_text, header):
+    with pytest.raises(InputError, match="header of several rows"):
+        read_text(f"{header}\n" + "a,1.5,2\nb,2.5,3\n" * 3)
+
+
+def test_a_first_row_of_codes_is_no_header(read_text):
+    assert read_text("label,a,b\nx,UNK,ND\n" + "y,1,2\n" * 3, missing="UNK,ND").columns["b"] == [
+        None,
+        2,
+        2,
+        2,
+    ]
+
+
+@pytest.mark.parametrize("mark", ["", "\ufeff"])
+@pytest.mark.parametrize("header", ["a,label", '"","a"', "label, a"])
+def test_files_joined_end_to_end_are_named(read_text, small_blocks, header, mark):
+    file = f"{header}\n" + "".join(f"{row},{row % 2}\n" for row in range(40))
+    with pytest.raises(InputError, match=r"line 42\) repeats the header"):
+        read_text(file + mark + file)

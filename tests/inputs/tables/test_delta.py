@@ -141,3 +141,16 @@ def test_without_the_extra(folder, monkeypatch):
     monkeypatch.setitem(sys.modules, "deltalake", None)
     with pytest.raises(InputError, match=r'pip install "\.\[delta\]"'):
         opened(folder)
+
+
+def test_a_log_that_only_lists_files_is_replayed(tmp_path):
+    (tmp_path / "_delta_log").mkdir()
+    for name, rows in {"old": ROWS, "new one": ROWS[:2]}.items():
+        pq.write_table(rows, tmp_path / f"{name}.parquet")
+    commit(tmp_path, {"add": {"path": "old.parquet"}})
+    commit(tmp_path, {"remove": {"path": "old.parquet"}}, {"add": {"path": "new%20one.parquet"}})
+    with pytest.warns(distclass.DistclassWarning, match="has no schema"):
+        assert content(opened(tmp_path)) == ROWS[:2].to_pylist()
+    commit(tmp_path, {"add": {"path": "old.parquet", "deletionVector": {"cardinality": 1}}})
+    with pytest.raises(InputError, match="cannot be read"):
+        opened(tmp_path)

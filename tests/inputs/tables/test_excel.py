@@ -1,4 +1,5 @@
 import sys
+import zipfile
 
 import openpyxl
 import pytest
@@ -61,3 +62,47 @@ def test_the_missing_extra_is_named(read, workbook, monkeypatch):
     monkeypatch.setitem(sys.modules, "python_calamine", None)
     with pytest.raises(InputError, match=r'pip install "\.\[excel\]"'):
         read(workbook(Data=CASES))
+
+
+def test_merged_cells_share_their_value(read, workbook):
+    title, header = [None, "Cases"], [[None, "patient", "Size", None, "label"], [None, None, "left", "right"]]
+    rows = [
+        [None, "P0", 1.5, 2.5, "ill"],
+        [None, None, 3.5, None],
+        [None, "P1", 4.5, 5.5, "well"],
+        [None, None, 6.5, 7.5],
+    ]
+    book = openpyxl.load_workbook(path := workbook(Data=[[], title, *header, *rows]))
+    for merged in ("B2:E2", "B3:B4", "C3:D3", "E3:E4", "B5:B6", "E5:E6", "C6:D6", "B7:B9", "G20:H21"):
+        book.active.merge_cells(merged)
+    book.save(path)
+    assert read(path, group="patient").content == (
+        {"left": [1.5, 3.5, 4.5, 6.5], "right": [2.5, 3.5, 5.5, 7.5]},
+        None,
+        ["ill", "ill", "well", None],
+        ["P0", "P0", "P1", "P1"],
+    )
+
+
+def test_merged_cells_of_opendocument_are_named(read, tmp_path):
+    def row(*cells):
+        return f"<table:table-row>{''.join(cells)}</table:table-row>"
+
+    def cell(text, span=""):
+        return (
+            f'<table:table-cell {span} office:value-type="string"><text:p>{text}</text:p></table:table-cell>'
+        )
+
+    rows = row(cell("label"), cell("a")) + row(cell("x", 'table:number-rows-spanned="2"'), cell(1))
+    rows += row("<table:covered-table-cell/>", cell(2))
+    with zipfile.ZipFile(tmp_path / "cases.ods", "w") as book:
+        book.writestr("mimetype", "application/vnd.oasis.opendocument.spreadsheet")
+        book.writestr("META-INF/manifest.xml", "<manifest:manifest/>")
+        book.writestr("content.xml", f'<table:table table:name="Data">{rows}</table:table>')
+    with pytest.warns(DistclassWarning, match="has merged cells.*Save it as .xlsx"):
+        assert read(tmp_path / "cases.ods").labels == ["x", None]
+
+
+def test_a_repeated_header_is_refused(read, workbook):
+    with pytest.raises(InputError, match=r"line 5\) repeats the header"):
+        read(workbook(Data=CASES * 2))

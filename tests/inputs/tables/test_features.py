@@ -167,3 +167,32 @@ def test_a_model_and_no_header(read_text):
 def test_a_model_of_a_bare_array_goes_by_position(read_text):
     found = read_text(",b,a,label\n0,1,2,x\n1,3,4,y\n", model_schema=Schema.positional(2))
     assert (found.X.tolist(), found.labels) == ([[1, 2], [3, 4]], ["x", "y"])
+
+
+@pytest.mark.parametrize(
+    ("cells", "expected"),
+    [
+        (["52.90%", "100%", "NA", "-0.7%"], [0.529, 1, None, -0.007]),
+        (["52,90 %", "1\u00a0200,5\u00a0%", "0", "#DIV/0!"], [0.529, 12.005, 0, None]),
+        (["50%", "75%"] * 20, [0.5, 0.75] * 20),
+        (["<5%", "5-10%", ">10%"], ["<5%", "5-10%", ">10%"]),
+    ],
+)
+def test_percentages_are_the_numbers_of_the_spreadsheet(read_text, cells, expected):
+    text = "a;label\n" + "".join(f"{cell};x\n" for cell in cells)
+    assert (found := read_text(text)).columns == {"a": expected}
+    assert read_text(text, model_schema=found.schema).columns == {"a": expected}
+
+
+@pytest.mark.parametrize("cells", [["52.5%", "7.5%", "12.5"], ["52.5", "7.5", "12.5%"]])
+def test_a_number_among_percentages_is_refused(read_text, cells):
+    with pytest.raises(InputError, match=r"row 3 .* with and without a percent sign"):
+        read_text("a,label\n" + "".join(f"{cell},x\n" for cell in cells))
+
+
+@pytest.mark.parametrize(
+    "spelling", ["[{0}.5, -1.25]", "[ {0}.5 -1.25]", "tensor([{0}.5, 1.0])", "{{{0},2}}", "{0}.5 1 2 3"]
+)
+def test_lists_spelled_as_text_are_named(read_text, spelling):
+    with pytest.warns(DistclassWarning, match="'e': lists of numbers, spelled as text"):
+        read_text("a,e\n" + "".join(f'0.5,"{spelling.format(row)}"\n' for row in range(12)))

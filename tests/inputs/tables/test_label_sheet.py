@@ -20,7 +20,7 @@ def join(write):
     return join
 
 
-def test_by_path_then_without_extension_then_by_stem(join):
+def test_by_the_end_of_the_path(join):
     ids = ["a/1.png", "b/1.png", "b/2.dcm.gz", "c/007.png", "d/1.2.5.dcm"]
     sheet = "file,label,who\n1.2.5,v,9\n007,w,9\nb/2,x,8\nb\\1.jpg,y,7\n./a/1.png,z,\n"
     assert join(ids, sheet, group="who") == [list("zyxwv"), [None, 7, 8, 9, 9]]
@@ -44,12 +44,56 @@ def test_rows_that_agree_are_one(join):
         ("id,label\na,x\na,y\n", "'a.png' the label 'x' in row 1 and 'y' in row 2"),
         ("id,label\nb,x\n", r"Nothing in column 'id'.*\('b'\).*\('a.png'\)"),
         ("name,label\na,x\n", "--id"),
+        ("id,label\na,x\nid,label\n", "row 2 .* repeats the header"),
         ("id,class\na,x\n", "--label"),
     ],
 )
 def test_refusals(join, sheet, message):
     with pytest.raises(InputError, match=message):
         join(["a.png"], sheet)
+
+
+@pytest.mark.parametrize(
+    ("ids", "keys"),
+    [
+        (["P_01/CC/1.dcm", "P_01/MLO/1.dcm", "P_02/CC/1.dcm"], ["P_01", "P_01", "P_02"]),
+        (["a/ann/1.png", "a/ann/2.png", "b/bob/1.png"], ["ann", "ann", "bob"]),
+        (["3011_aa0_CC.dcm", "3011_aa0_MLO.dcm", "0027_aa1_CC.dcm"], ["3011", "3011", "27"]),
+        (["v2/ann-left.png", "v2/ann-right.png", "v2/bob-left.png"], ["ann", "ann", "bob"]),
+    ],
+)
+def test_the_pattern_that_a_refusal_names_does_join(join, ids, keys):
+    sheet = f"who,label\n{keys[0]},x\n{keys[2]},y\n"
+    with pytest.raises(InputError, match="--id-pattern") as caught:
+        join(ids, sheet, id="who")
+    assert "--id " not in str(caught.value)
+    pattern = str(caught.value).split("'")[-2]
+    with pytest.warns(DistclassWarning, match="Several ids share a row.*--group 'who'"):
+        assert join(ids, sheet, id="who", id_pattern=pattern)[0] == list("xxy")
+    assert join(ids, sheet, id="who", id_pattern=pattern, group="who")[0] == list("xxy")
+
+
+@pytest.mark.parametrize(
+    ("options", "cure"),
+    [
+        ({}, "joined by --id 'scan'"),
+        ({"id": "id"}, "joined by the column 'scan'"),
+        (
+            {"id": "id", "id_pattern": "png"},
+            r"what png finds in the data's ids \('png'\). Check that the sheet",
+        ),
+        ({"id_pattern": "z"}, "--id-pattern 'z' matches nothing"),
+    ],
+)
+def test_a_refusal_names_no_option_that_was_given(join, options, cure):
+    with pytest.raises(InputError, match=cure) as caught:
+        join(["a.png", "b.png"], "id,scan,label\n7,a,x\n8,b,y\n", **options)
+    assert "id" not in options or "--id" not in str(caught.value)
+
+
+def test_a_key_that_fits_two_ids_names_them(join):
+    with pytest.raises(InputError, match=r"'1' could mean 'a/1.png', 'b/1.png'"):
+        join(["a/1.png", "b/1.png"], "id,label\n1,x\n")
 
 
 def test_a_table_takes_only_label_and_group_from_the_sheet(read_text, write):

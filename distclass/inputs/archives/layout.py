@@ -1,0 +1,115 @@
+"""What the paths of an archive say: the files that --exclude leaves out, masks, and folders that are no classes."""
+
+import os
+import re
+from collections import Counter
+from collections.abc import Sequence
+from dataclasses import replace
+from fnmatch import fnmatchcase
+from functools import partial
+
+import numpy as np
+import pyarrow as pa
+import pyarrow.compute as pc
+
+from distclass.compute.workspace import Workspace
+from distclass.errors import quoted
+from distclass.inputs.archives.archive import Archive, Stretch
+from distclass.inputs.tables.joining import parts_of
+from distclass.inputs.tables.role_types import TextOf
+from distclass.messages import note, warn
+from distclass.store.location import Location
+from distclass.store.spool import Piece
+
+_MASK = r"(?i)(^|[/_ .-])(masks?|seg|segmentations?|gt|ground_?truth|superpixels)([/_ .\d-]|$)"
+_SPLIT = re.compile(
+    r"(?i)(.*[_ -])?(train(ing)?|test(ing)?|val|valid|validation|dev|holdout)([_ -]?(set|data|images|\d+))?"
+)
+_MOST_FOLDERS = 1000  # of each stretch, to judge the layout by
+
+
+def distinct(workspace: Workspace, archive: Archive, column: str, derive: TextOf) -> pa.Array:
+    """Have the workers derive a text from a column of the listing, and gather those that occur."""
+    find = partial(_distinct_in, column, derive)
+    found = workspace.each("labels", find, archive.files.pieces, here=archive.is_small)
+    return pa.chunked_array(list(found), pa.string()).unique()
+
+
+def _distinct_in(column: str, derive: TextOf, piece: Piece) -> pa.Array:
+    return derive(piece.read(range(piece.rows))[column].combine_chunks()).unique().drop_null()
+
+
+def without_excluded(workspace: Workspace, archive: Archive, globs: Sequence[str]) -> Archive:
+    if not globs:
+        return archive
+    leave = partial(_without, globs, archive.scratch)
+    stretches, counts = zip(
+        *workspace.each("exclude", leave, archive.files.pieces, here=archive.is_small), strict=True
+    )
+    for glob in (glob for glob in globs if not sum(each[glob] for each in counts)):
+        warn(f"--exclude {glob!r} matches no image of {archive.name!r}.")
+    left = replace(archive, stretches=[each for each in stretches if each.piece.rows] or stretches[:1])
+    if excluded := len(archive) - len(left):
+        note(f"{archive.name}: --exclude leaves out {excluded:,} of the {len(archive):,} images.")
+    left = replace(left, skipped=archive.skipped + excluded)
+    return left.holding(left.files.read()) if archive.labels else left
+
+
+def _without(globs: Sequence[str], scratch: Location, piece: Piece) -> tuple[Stretch, Counter[str]]:
+    """A glob may match any run of a path's parts, in any letter case."""
+
+    def framed(path: str) -> str:
+        return f"/{'/'.join(parts_of(path)).casefold()}/"
+
+    files = piece.read(range(piece.rows))
+    paths = [framed(os.fsdecode(path)) for path in files["path"].to_pylist()]
+    hits = np.array(
+        [[fnmatchcase(path, glob) for path in paths] for glob in (f"*{framed(g)}*" for g in globs)], bool
+    )
+    counts = Counter(dict(zip(globs, hits.sum(axis=1).tolist(), strict=True)))
+    return Stretch.write(scratch, files.filter(~hits.any(axis=0))), counts
+
+
+def warn_of_masks(workspace: Workspace, archive: Archive) -> None:
+    examples = distinct(workspace, archive, "id", _one_of_each).to_pylist()
+    masks = [found for path in examples if (found := re.search(_MASK, path))]
+    if masks and len(masks) < len(examples):
+        before, word, after = masks[0].groups()
+        glob = f"{'' if before in '/' else '*' + before}{word}{'' if after == '/' else '*'}"
+        warn(
+            f"{archive.name!r} has images named like masks, such as {masks[0].string!r}, and each is a case of its "
+            f"own. --exclude '{glob}' leaves them out."
+        )
+
+
+def _one_of_each(ids: pa.Array) -> pa.Array:
+    is_mask = pc.match_substring_regex(ids, _MASK)
+    return pa.concat_arrays([ids.filter(is_mask)[:1], ids.filter(pc.invert(is_mask))[:1]])
+
+
+def warn_of_unlikely_classes(workspace: Workspace, archive: Archive) -> None:
+    """The folder that an image lies in is its class. Say so where it is a split, or a higher one may be meant."""
+    folders = [path.split("/") for path in distinct(workspace, archive, "id", _some_folders).to_pylist()]
+    classes = list(dict.fromkeys(parts[-1] for parts in folders))
+    if splits := list(filter(_SPLIT.fullmatch, classes)):
+        labelled = next((parts for parts in folders if not _SPLIT.fullmatch(parts[-1])), None)
+        pattern = f"^{re.escape('/'.join([*labelled[:-1], '']))}([^/]+)/" if labelled else "REGEX"
+        warn(
+            f"The folder that an image lies in is its class, so {quoted(splits)}, named like a split of the data, "
+            f"counts as one. Take the classes from the paths with --label-pattern '{pattern}', or from --label-file."
+        )
+        return
+    for level in range(max(map(len, folders), default=0) - 1):
+        names = list(dict.fromkeys(parts[level] for parts in folders if level < len(parts)))
+        if len(names) > 1 and not all(map(_SPLIT.fullmatch, names)):
+            warn(
+                f"The folders are nested, and the one that an image lies in is its class: {quoted(classes, most=4)}. "
+                f"For {quoted(names, most=4)} as the classes, give --label-pattern '^{'[^/]+/' * level}([^/]+)/'; "
+                "--label-pattern '([^/]+)/[^/]*$' confirms these."
+            )
+            return
+
+
+def _some_folders(ids: pa.Array) -> pa.Array:
+    folders = pc.struct_field(pc.extract_regex(ids, "(?s)^(?P<folder>.+)/"), "folder").unique()
+    return folders[:: 1 + len(folders) // _MOST_FOLDERS]
