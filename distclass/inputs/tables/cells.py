@@ -245,6 +245,10 @@ def find_notations(source: Columns, columns: Mapping[str, pa.Array]) -> dict[str
         for name, text in texts.items()
     }
     notations |= {name: replace(notations[name], percent=True) for name in percents}
+    if percents:
+        messages.note(
+            f"{source.name}: the percentages of {quoted(sorted(percents))} are read so that 50% is 0.5."
+        )
     if "," in marks.values() and source.decimal is None:
         messages.note(f"{source.name} is read with decimal commas.")
     return dict.fromkeys(columns, Notation(source.decimal or ".")) | notations
@@ -321,13 +325,17 @@ def holds_numbers(text: pa.Array, notation: Notation) -> bool:
 
 
 def review_categories(source: str, name: str, categories: Sequence[str]) -> None:
-    """Object, once all rows are read, to guessed categories that look like damaged numbers."""
+    """Object, once all rows are read, to guessed categories that look like damaged numbers or a remark."""
     words = [category for category in categories if not looks_numeric(category)]
     numbers = len(categories) - len(words)
     if words and numbers > max(MOST_NUMBERED_CATEGORIES, len(words)):
         raise InputError(
             f"{source}, column {name!r} starts with words such as {shortened(words[0])}, but holds "
             f"{numbers:,} different numbers. Name such codes with --missing, or give --categorical or --drop."
+        )
+    if len(categories) == 1:
+        messages.note(
+            f"Column {name!r} is a feature, and only ever says {shortened(categories[0])}. --drop leaves it out."
         )
     if words and numbers:
         messages.warn(

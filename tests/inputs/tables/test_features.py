@@ -196,3 +196,9 @@ def test_a_number_among_percentages_is_refused(read_text, cells):
 def test_lists_spelled_as_text_are_named(read_text, spelling):
     with pytest.warns(DistclassWarning, match="'e': lists of numbers, spelled as text"):
         read_text("a,e\n" + "".join(f'0.5,"{spelling.format(row)}"\n' for row in range(12)))
+
+
+def test_percentages_and_a_constant_remark_are_noted(read_text, caplog):
+    caplog.set_level("INFO", "distclass")
+    read_text("a,remarks,label\n5%,checked,x\n7%,checked,y\n")
+    assert "percentages of 'a'" in caplog.text and "'remarks' is a feature, and only ever says" in caplog.text

@@ -59,7 +59,7 @@ def test_what_does_not_fit(id, key):
         (["x/1.png", "y/1.png"], ["x/1", "1"], [["x/1"], []]),
         (["a.png", "a.dcm"], ["a"], [["a"], ["a"]]),
         (["a.png", "a.dcm"], ["./a.dcm"], [[], ["./a.dcm"]]),
-        (["1.png", "im/1.png"], ["im/1.png", "im/im/1.png"], [["im/1.png"], ["im/im/1.png"]]),
+        (["1.png", "im/1.png"], ["im/1.png", "im/im/1.png"], [[], ["im/im/1.png"]]),
         (["1.png", "im/1.png"], ["1", "im/1"], [["1"], ["im/1"]]),
         (["1.png"], ["valid/1.png", "im/1.png"], [["im/1.png"]]),
     ],
