@@ -18,13 +18,12 @@ from distclass.images.picture import (
     to_pixels,
 )
 from distclass.images.raster import read_raster
+from distclass.images.settings import IMAGE_ENDINGS
 
-__all__ = ["DEFAULT_MAX_PIXELS", "EXTENSIONS", "HEAD_BYTES", "POLICY", "ImageError", "decode", "is_image"]
+__all__ = ["DEFAULT_MAX_PIXELS", "HEAD_BYTES", "POLICY", "ImageError", "decode", "is_image"]
 
 DEFAULT_MAX_PIXELS = 80_000_000
 HEAD_BYTES = 132  # how much of a file `format_of` looks at
-_ENDINGS = "png jpg jpeg jpe jfif tif tiff pgm ppm pnm bmp gif webp avif jp2 j2k dcm dicom"
-EXTENSIONS = frozenset(f".{ending}" for ending in _ENDINGS.split())
 FORMATS = "PNG, JPEG, JPEG 2000, TIFF, WebP, AVIF, GIF, PGM/PPM, BMP or DICOM"
 
 # Models record this, word for word. A new rule needs a new version, which locks older models out;
@@ -72,7 +71,7 @@ def format_of(head: bytes) -> str | None:
 def is_image(name: str, head: bytes) -> bool:
     """Whether a file claims to be an image, by its extension or by its first HEAD_BYTES bytes."""
     path = PurePosixPath(name.lower())
-    return path.suffix in EXTENSIONS or (
+    return path.suffix[1:] in IMAGE_ENDINGS or (
         format_of(head) not in (None, *_LIKE_TEXT) and path.name != "dicomdir"
     )
 

@@ -106,6 +106,8 @@ def _stored_values(dataset: Dataset) -> NDArray[Any]:
         explicit = uid.ExplicitVRLittleEndian if little else uid.ExplicitVRBigEndian
         dataset.file_meta.TransferSyntaxUID = uid.ImplicitVRLittleEndian if implicit else explicit
     _require_decoder(dataset)
+    if dataset.file_meta.TransferSyntaxUID not in (*uid.UncompressedTransferSyntaxes, uid.RLELossless):
+        dataset.PlanarConfiguration = 0  # a codestream has its own order, and decoders interleave it
     bits, high_bit = dataset.get("BitsStored") or 0, dataset.get("HighBit") or 0
     if not bits <= high_bit < dataset.BitsAllocated:
         return pixel_array(dataset, index=0)

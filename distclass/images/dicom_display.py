@@ -37,8 +37,8 @@ def _padding(dataset: Dataset, kind: np.dtype[Any]) -> Tone | None:
     ) is None:
         return None
     value, limit = dataset.get(f"{keyword}Value"), dataset.get(f"{keyword}RangeLimit")
-    # Writers mix up US and SS, and the bits are those of a pixel.
-    low, high = np.sort(np.array([value, value if limit is None else limit]).astype(kind))
+    ends = np.array([value, value if limit is None else limit])
+    low, high = np.sort(ends.astype(kind) if kind.itemsize == 2 else ends)  # writers mix up US and SS
     return np.isnan if np.isnan(low) else lambda values: (low <= values) & (values <= high)
 
 

@@ -12,7 +12,7 @@ from numpy.typing import NDArray
 from PIL import Image, ImageFile, ImageOps, UnidentifiedImageError
 from PIL.ExifTags import Base as Tag
 
-from distclass.images.picture import Admit, Box, Decoded, ImageError, Shape, check_size, linear
+from distclass.images.picture import Admit, Box, Decoded, ImageError, Shape, check_size, linear, value_range
 
 _NUMBER = rb"(?:\s|#[^\r\n]*+)++(\d{1,10})"
 _BINARY_NETPBM = re.compile(rb"P([56])" + _NUMBER * 3 + rb"\s")
@@ -27,6 +27,8 @@ def read_raster(content: bytes, format: str, max_pixels: int, admit: Admit) -> D
     with _strict_pillow():
         image = _open(content, format)
         check_size(*image.size, max_pixels)
+        if format == "JPEG2000" and (bits := _jpeg2000_bits(content)) > 8:
+            return _read_deep_jpeg2000(content, image, bits, admit)
         if format == "PNG":
             _open(content, format).verify()  # decoding alone skips the checksums of the pixel data
         _load_upright(image, admit)
@@ -117,6 +119,23 @@ class _Parts:
         left, right, _ = box[1].indices(self.image.width)
         is_whole = (right - left, bottom - top) == self.image.size
         return self.values(self.image if is_whole else self.image.crop((left, top, right, bottom)))
+
+
+def _jpeg2000_bits(content: bytes) -> int:
+    return 1 + content[content.index(b"\xff\x4f\xff\x51") + 42] % 128  # of the first channel, less its sign
+
+
+def _read_deep_jpeg2000(content: bytes, image: Image.Image, bits: int, admit: Admit) -> Decoded:
+    """Pillow rounds such colour to 8 bits, in which white wraps round to black."""
+    from imagecodecs import jpeg2k_decode
+
+    if (channels := len(image.getbands())) not in (1, 3):
+        raise ImageError(
+            f"The JPEG 2000 file has {bits}-bit samples, {channels} a pixel, which are not read."
+        )
+    admit(_shape(image), _buffer_bytes(image, 0))
+    stored = jpeg2k_decode(content, numthreads=1)
+    return Decoded(stored, linear(*value_range(stored, bits)))
 
 
 def _read_netpbm(content: bytes, header: re.Match[bytes], max_pixels: int, admit: Admit) -> Decoded:

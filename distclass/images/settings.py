@@ -1,4 +1,4 @@
-"""The `images.*` keys, and those of the extractors.
+"""The `images.*` keys, those of the extractors, and the endings of image files.
 
 Jobs on tables import this module too, so it imports the extractors only when it meets one.
 """
@@ -10,6 +10,10 @@ from pydantic import Field, create_model
 
 from distclass.options.settings import Section, Settings, Single, given_keys, listed
 from distclass.store.schema import Description, described_views
+
+DICOM_ENDINGS = ("dcm", "dicom")
+_RASTER_ENDINGS = "png jpg jpeg jpe jfif tif tiff pgm ppm pnm bmp gif webp avif jp2 j2k"
+IMAGE_ENDINGS = (*_RASTER_ENDINGS.split(), *DICOM_ENDINGS)
 
 
 class Images(Section):

@@ -9,7 +9,7 @@ import numpy as np
 import tifffile
 from numpy.typing import NDArray
 from PIL import Image
-from tifffile import COMPRESSION, EXTRASAMPLE, PHOTOMETRIC, SAMPLEFORMAT
+from tifffile import COMPRESSION, EXTRASAMPLE, PHOTOMETRIC, PLANARCONFIG, SAMPLEFORMAT
 
 from distclass.images.picture import (
     Admit,
@@ -42,7 +42,7 @@ _KINDS = {
     SAMPLEFORMAT.IEEEFP: "floating-point",
     SAMPLEFORMAT.VOID: "untyped",
 }
-_JPEG = (COMPRESSION.JPEG, COMPRESSION.OJPEG)  # their decoder turns YCbCr into RGB
+_JPEG = (COMPRESSION.JPEG, COMPRESSION.OJPEG)  # their decoder turns interleaved YCbCr into RGB
 
 
 def read_tiff(content: bytes, max_pixels: int, admit: Admit, whole_depth: bool) -> Decoded:
@@ -71,12 +71,21 @@ def read_tiff(content: bytes, max_pixels: int, admit: Admit, whole_depth: bool) 
 
 
 def _main_pages(file: tifffile.TiffFile) -> list[Any]:
-    """Smaller pages are previews. Of several as large, only ImageJ's three channels make one picture."""
+    """Pages smaller than the first are previews. Of several others, only ImageJ's three channels make one picture."""
     pages: list[Any] = [page.aspage() for page in file.pages]
-    largest = max(((page.imagelength, page.imagewidth) for page in pages), key=math.prod)
-    pages = [page for page in pages if (page.imagelength, page.imagewidth) == largest]
-    frames = len(pages) * pages[0].imagedepth
-    if frames > 1 and not frames == (file.imagej_metadata or {}).get("channels") == 3:
+    whole = [page for page in [*pages, *(pages[0].pages or ())] if not (page.is_reduced or page.is_mask)]
+    pages = whole or pages[:1]
+    pages = [
+        page
+        for page in pages
+        if page.imagelength * page.imagewidth >= pages[0].imagelength * pages[0].imagewidth
+    ]
+    imagej, frames = file.imagej_metadata or {}, len(pages) * pages[0].imagedepth
+    if (
+        imagej.get("images", 0) * pages[0].nbytes <= file.filehandle.size
+    ):  # it may list only a stack's first page
+        frames = max(frames, imagej.get("images", 0))
+    if frames > 1 and not frames == len(pages) == imagej.get("channels") == 3:
         raise stack_error(frames)
     return pages
 
@@ -89,7 +98,7 @@ def _bits(page: Any) -> int:
 def _mode(page: Any, channels: int) -> str:
     """Say what the first channels are. Further ones beside a whole colour, such as infrared, are left out."""
     shown = page.photometric
-    if shown == PHOTOMETRIC.YCBCR and page.compression in _JPEG:
+    if shown == PHOTOMETRIC.YCBCR and page.compression in _JPEG and page.planarconfig == PLANARCONFIG.CONTIG:
         shown = PHOTOMETRIC.RGB
     extra = page.extrasamples or (EXTRASAMPLE.UNASSALPHA,) * (shown == PHOTOMETRIC.RGB and channels == 4)
     alpha = _WITH_ALPHA.get(extra[0], "") if extra else ""

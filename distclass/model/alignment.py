@@ -57,6 +57,12 @@ class Alignment:
             if codes
             else False
         )
+        spelled = zip((source.features[at].percent for at in columns), model.features, strict=True)
+        if other := [wanted.name for percent, wanted in spelled if percent != wanted.percent]:
+            warn(
+                f"Column {quoted(other)} has percent signs in only one of {source_name!r} and the training data. "
+                "50% is read as 0.5, so check that the other has fractions, and not numbers up to 100."
+            )
         in_place = columns == list(range(len(source.features)))
         return cls(
             model.names, dtype, None if in_place else np.array(columns), recodings, from_numbers, codes, coded

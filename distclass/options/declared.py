@@ -5,6 +5,7 @@ from typing import Annotated as A
 from typing import Any, TypedDict
 
 from distclass.options.parsing import (
+    Codes,
     Count,
     Extractors,
     Globs,
@@ -52,7 +53,7 @@ class Reading(TypedDict, total=False):
             "GLOB", "Images or folders to leave out, such as '*_mask*'. May be repeated.", (), repeats=True
         ),
     ]
-    missing: A[Names, Option("A,B", "Further codes for a missing value or label, such as UNK,-999.", ())]
+    missing: A[Codes, Option("A,B", "Further codes for a missing value or label, such as UNK,-999.", ())]
     format: A[Word | None, Option("NAME", "The file's format, where it cannot be detected.")]
     encoding: A[Word | None, Option("NAME", "The encoding of text files, where it cannot be detected.")]
     sheet: A[Name | None, Option("NAME", "The sheet of a workbook.")]

@@ -1,5 +1,6 @@
 """What a declared option is, the types of its value, and how given values are checked."""
 
+import csv
 import os
 import re
 from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
@@ -140,6 +141,18 @@ def _several(value: Any) -> list[Any]:
     return listed(value) if isinstance(value, Iterable) and not isinstance(value, dict) else [value]
 
 
+def _codes(value: Any) -> list[Any]:
+    """One that holds a comma needs quotes, as in a CSV file."""
+    if not isinstance(value, str):
+        return _several(value)
+    return [
+        code.strip()
+        for row in csv.reader(value.splitlines(), skipinitialspace=True)
+        for code in row
+        if code.strip()
+    ]
+
+
 def _extractors(value: Any) -> Any:
     """Names stay one text, as a job's records hash it. Objects are checked where images are read."""
     given = _several(no_switch(value))
@@ -194,6 +207,7 @@ Pattern = Annotated[str, BeforeValidator(_pattern)]
 Word = Annotated[str, BeforeValidator(lambda value: _name(value).strip().lower())]
 # A text is a sequence of texts too, so type checkers accept both "a,b" and ["a", "b"].
 Names = Annotated[Sequence[Name], BeforeValidator(_several)]
+Codes = Annotated[Sequence[Name], BeforeValidator(_codes)]
 Words = Annotated[Sequence[Word], BeforeValidator(_several)]
 Members = Annotated[Sequence[Any], BeforeValidator(_members)]
 Values = Annotated[Sequence[Any], BeforeValidator(_several)]

@@ -21,6 +21,7 @@ class Feature:
     name: str
     categories: tuple[str, ...] | None = None
     view: str | None = None  # None for the columns of a table, or of the only extractor
+    percent: bool = field(default=False, compare=False)  # spelled with %, and stored as a fraction
 
 
 @dataclass(frozen=True)
@@ -77,8 +78,9 @@ class Schema:
             if not stored[key]:
                 del stored[key]
         for entry in stored["features"]:
-            if entry["view"] is None:
-                del entry["view"]
+            for key in ("view", "percent"):
+                if not entry[key]:
+                    del entry[key]
         return stored
 
     @cached_property

@@ -181,6 +181,15 @@ def test_web_formats(kind, options):
     )
 
 
+@pytest.mark.parametrize("shape", [(24, 40), (24, 40, 3)])
+@pytest.mark.parametrize("bits", [12, 16])
+def test_deep_jpeg_2000_keeps_its_bits(bits, shape):
+    values = stored_values(bits, shape)
+    values[0] = 2**bits - 1
+    content = imagecodecs.jpeg2k_encode(values, bitspersample=bits, reversible=True)
+    assert_allclose(decode(content).pixels, values / (2**bits - 1), atol=1e-7)
+
+
 def test_an_animation_gives_its_first_frame():
     first, second = (Image.fromarray(each) for each in stored_values(8, (2, 4, 6)))
     content = saved(first, "GIF", save_all=True, append_images=[second])

@@ -186,6 +186,13 @@ def test_colour_in_planes(bits, planar):
     data = np.moveaxis(colour, -1, 0) if planar else colour
     found = shown(colour, bits, photometric="RGB", PlanarConfiguration=planar, PixelData=data.tobytes())
     assert_allclose(found, colour / (2**bits - 1), atol=1e-7)
+    stream = imagecodecs.jpeg2k_encode(colour, codecformat="j2k", reversible=True, mct=False)
+    elements = {"PlanarConfiguration": planar, "PixelData": stream, "syntax": pydicom.uid.JPEG2000Lossless}
+    assert_array_equal(shown(colour, bits, photometric="RGB", **elements), found)
+
+
+def test_padding_that_no_pixel_can_have_changes_none():
+    assert_array_equal(shown(np.uint8([[0, 255]]), 8, PixelPaddingValue=65535), [[0, 1]])
 
 
 @pytest.mark.parametrize("adobe", [b"", b"\xff\xee\x00\x0eAdobe\x00d\x00\x00\x00\x00\x01"])

@@ -89,13 +89,36 @@ def test_three_channels_of_imagej_are_colour_and_three_slices_a_stack():
         decode(tiff(values, imagej=True, metadata={"axes": "ZYX"}))
 
 
-@pytest.mark.parametrize("step", [1, -1])
-def test_a_preview_is_ignored_wherever_it_lies(step):
+def pages(*written):
     file = io.BytesIO()
     with tifffile.TiffWriter(file) as writer:
-        for page in [stored_values(8), stored_values(8, (6, 10))][::step]:
-            writer.write(page)
-    assert_allclose(decode(file.getvalue()).pixels, stored_values(8) / 255, atol=1e-7)
+        for values, options in written:
+            writer.write(values, **options)
+    return file.getvalue()
+
+
+def test_previews_and_masks_are_ignored_wherever_they_lie():
+    main, small, large = (stored_values(8, shape) for shape in [(24, 40), (6, 10), (30, 50)])
+    preview, mask = {"subfiletype": 1}, {"subfiletype": 4, "photometric": "mask"}
+    for written in (
+        [(main, {}), (small, {})],
+        [(small, preview), (main, {})],
+        [(main, {}), (large, preview), (main > 9, mask)],
+        [(small, preview | {"subifds": 1}), (main, {})],
+    ):
+        assert_allclose(decode(pages(*written)).pixels, main / 255, atol=1e-7)
+    for content in (pages((small, {}), (main, {})), tiff(np.stack([main] * 2), imagej=True, truncate=True)):
+        with pytest.raises(ImageError, match="stack of 2 frames"):
+            decode(content)
+
+
+def test_ycbcr_in_planes_of_jpeg():
+    orange = Image.new("RGB", (16, 16), (200, 80, 30))
+    planes = np.moveaxis(np.asarray(orange.convert("YCbCr")), -1, 0)
+    content = tiff(
+        planes, photometric="ycbcr", planarconfig="separate", compression="jpeg", subsampling=(1, 1)
+    )
+    assert_allclose(decode(content).pixels, np.asarray(orange) / 255, atol=0.02)
 
 
 @pytest.mark.parametrize(

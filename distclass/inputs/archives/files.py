@@ -5,7 +5,7 @@ import unicodedata
 from collections.abc import Sequence
 from contextlib import suppress
 from dataclasses import replace
-from functools import cache, partial
+from functools import partial
 from itertools import chain, compress, islice, pairwise, takewhile
 from operator import not_
 from typing import Any
@@ -16,6 +16,7 @@ import pyarrow.compute as pc
 
 from distclass.compute.workspace import Workspace
 from distclass.errors import InputError, quoted
+from distclass.images.settings import IMAGE_ENDINGS
 from distclass.inputs.archives.archive import FEW_FILES, KEPT, Archive, Stretch
 from distclass.inputs.fetching import UnreadableFileError, locate, read_file, side_by_side
 from distclass.inputs.listing import MISSING, as_table, stat_files
@@ -42,6 +43,7 @@ _OTHER_ENDINGS = frozenset(
     b".yaml .yml .zip .zst "
     b".arw .cr2 .dng .nef .pef .ovr .thm".split()
 )
+_IMAGE_ENDINGS = frozenset(f".{ending}".encode() for ending in IMAGE_ENDINGS)
 _OTHER_NAMES = frozenset({b"_success", b"_metadata", b"_common_metadata", b"dicomdir", b"readme", b"license"})
 _ROWS_LOOKED_AT = 20
 _PATHS_A_TASK = 2**13
@@ -69,14 +71,7 @@ def _may_be_image(path: bytes) -> bool:
 
 
 def _has_image_ending(path: bytes) -> bool:
-    return path[path.rfind(b".") :].lower() in _image_endings()
-
-
-@cache
-def _image_endings() -> frozenset[bytes]:
-    from distclass.images.decode import EXTENSIONS
-
-    return frozenset(ending.encode() for ending in EXTENSIONS)
+    return path[path.rfind(b".") :].lower() in _IMAGE_ENDINGS
 
 
 def list_images(workspace: Workspace, location: Location, cuts: Sequence[str] = ()) -> Archive:

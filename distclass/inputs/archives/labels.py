@@ -12,6 +12,7 @@ import pyarrow.compute as pc
 
 from distclass.compute.workspace import Workspace
 from distclass.errors import InputError, missing_extra
+from distclass.images.settings import DICOM_ENDINGS, IMAGE_ENDINGS
 from distclass.inputs.archives.archive import KEPT, Archive, groups_of_paths
 from distclass.inputs.archives.layout import distinct, warn_of_unlikely_classes
 from distclass.inputs.tables.columns import ReadOptions, folded
@@ -29,7 +30,7 @@ from distclass.store.schema import MAX_CLASSES, class_position
 
 _FOLDER_START = "(?:^|/)("
 _FILE_NAME = "/[^/]*$"
-_NEVER_DICOM = r"(?i)\.(png|jpe?g?|tiff?|p[gpn]m|bmp|gif|webp)$"
+_NEVER_DICOM = rf"(?i)\.({'|'.join(each for each in IMAGE_ENDINGS if each not in DICOM_ENDINGS)})$"
 
 
 def labelled(

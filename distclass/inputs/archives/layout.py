@@ -5,12 +5,12 @@ import re
 from collections import Counter
 from collections.abc import Sequence
 from dataclasses import replace
-from fnmatch import fnmatchcase
 from functools import partial
 
 import numpy as np
 import pyarrow as pa
 import pyarrow.compute as pc
+from fsspec.utils import glob_translate
 
 from distclass.compute.workspace import Workspace
 from distclass.errors import quoted
@@ -21,9 +21,10 @@ from distclass.messages import note, warn
 from distclass.store.location import Location
 from distclass.store.spool import Piece
 
-_MASK = r"(?i)(^|[/_ .-])(masks?|seg|segmentations?|gt|ground_?truth|superpixels)([/_ .\d-]|$)"
+_WORDS = "(masks?|seg|segmentations?|gt|ground_?truth|superpixels)"
+_MASK = rf"(?i)(^|/){_WORDS}/|(^|[/_ .-]){_WORDS}([_ .\d-][^/]*)?$"  # a whole folder, or a word of the file's name
 _SPLIT = re.compile(
-    r"(?i)(.*[_ -])?(train(ing)?|test(ing)?|val|valid|validation|dev|holdout)([_ -]?(set|data|images|\d+))?"
+    r"(?i)(train(ing)?|test(ing)?|val|valid|validation|dev|holdout)([_ -]?(set|data|images|\d+))?"
 )
 _MOST_FOLDERS = 1000  # of each stretch, to judge the layout by
 
@@ -56,26 +57,25 @@ def without_excluded(workspace: Workspace, archive: Archive, globs: Sequence[str
 
 
 def _without(globs: Sequence[str], scratch: Location, piece: Piece) -> tuple[Stretch, Counter[str]]:
-    """A glob may match any run of a path's parts, in any letter case."""
-
-    def framed(path: str) -> str:
-        return f"/{'/'.join(parts_of(path)).casefold()}/"
-
     files = piece.read(range(piece.rows))
-    paths = [framed(os.fsdecode(path)) for path in files["path"].to_pylist()]
-    hits = np.array(
-        [[fnmatchcase(path, glob) for path in paths] for glob in (f"*{framed(g)}*" for g in globs)], bool
-    )
+    paths = ["/".join(parts_of(os.fsdecode(path))) + "/" for path in files["path"].to_pylist()]
+    hits = np.array([[bool(regex.match(path)) for path in paths] for regex in map(_anywhere, globs)], bool)
     counts = Counter(dict(zip(globs, hits.sum(axis=1).tolist(), strict=True)))
     return Stretch.write(scratch, files.filter(~hits.any(axis=0))), counts
+
+
+def _anywhere(glob: str) -> re.Pattern[str]:
+    """A glob may match any run of a path's parts, in any letter case."""
+    parts = [part if part == "**" else re.sub(r"\*+", "*", part) for part in parts_of(glob)]
+    return re.compile(glob_translate("/".join(["**", *parts, "**"])), re.IGNORECASE)
 
 
 def warn_of_masks(workspace: Workspace, archive: Archive) -> None:
     examples = distinct(workspace, archive, "id", _one_of_each).to_pylist()
     masks = [found for path in examples if (found := re.search(_MASK, path))]
     if masks and len(masks) < len(examples):
-        before, word, after = masks[0].groups()
-        glob = f"{'' if before in '/' else '*' + before}{word}{'' if after == '/' else '*'}"
+        _, folder, before, word, _ = masks[0].groups()
+        glob = folder or f"{'' if before in '/' else '*' + before}{word}*"
         warn(
             f"{archive.name!r} has images named like masks, such as {masks[0].string!r}, and each is a case of its "
             f"own. --exclude '{glob}' leaves them out."
@@ -91,14 +91,10 @@ def warn_of_unlikely_classes(workspace: Workspace, archive: Archive) -> None:
     """The folder that an image lies in is its class. Say so where it is a split, or a higher one may be meant."""
     folders = [path.split("/") for path in distinct(workspace, archive, "id", _some_folders).to_pylist()]
     classes = list(dict.fromkeys(parts[-1] for parts in folders))
-    if splits := list(filter(_SPLIT.fullmatch, classes)):
-        labelled = next((parts for parts in folders if not _SPLIT.fullmatch(parts[-1])), None)
-        pattern = f"^{re.escape('/'.join([*labelled[:-1], '']))}([^/]+)/" if labelled else "REGEX"
-        warn(
-            f"The folder that an image lies in is its class, so {quoted(splits)}, named like a split of the data, "
-            f"counts as one. Take the classes from the paths with --label-pattern '{pattern}', or from --label-file."
-        )
-        return
+    splits, inner = (
+        list(filter(_SPLIT.fullmatch, classes)),
+        [p for p in folders if not _SPLIT.fullmatch(p[-1])],
+    )
     for level in range(max(map(len, folders), default=0) - 1):
         names = list(dict.fromkeys(parts[level] for parts in folders if level < len(parts)))
         if len(names) > 1 and not all(map(_SPLIT.fullmatch, names)):
@@ -108,6 +104,13 @@ def warn_of_unlikely_classes(workspace: Workspace, archive: Archive) -> None:
                 "--label-pattern '([^/]+)/[^/]*$' confirms these."
             )
             return
+    if splits:
+        above = re.escape("/".join(inner[0][:-1])) if inner else ""
+        pattern = f" '^{above}/([^/]+)/'" if above else ""
+        warn(
+            f"The folder that an image lies in is its class, so {quoted(splits)}, named like a split of the data, "
+            f"counts as one. Take the classes from the paths with --label-pattern{pattern}, or from --label-file."
+        )
 
 
 def _some_folders(ids: pa.Array) -> pa.Array:

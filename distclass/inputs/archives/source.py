@@ -92,7 +92,7 @@ class ArchiveSource(Source):
 
             raise InputError(f"{self.name!r} holds no images: no file of {FORMATS}.")
         found = without_excluded(self.workspace, found, options["exclude"])
-        if options["model_schema"] is None and not options["exclude"]:
+        if not options["exclude"] and (options["model_schema"] is None or found.is_small):
             warn_of_masks(self.workspace, found)
         given = self._given_roles(len(found))
         found = labelled(self.workspace, found, sheet, options, self.classes, self._group_pattern)

@@ -1,9 +1,7 @@
 """Tell what the text in a cell means: nothing, a number in some notation, or a word."""
 
 import re
-import uuid
 from collections.abc import Mapping, Sequence
-from contextlib import suppress
 from dataclasses import dataclass, replace
 from functools import lru_cache
 
@@ -27,7 +25,7 @@ MISSING_NUMBER = (*MISSING, "na", "Na", "NAN", "-nan", "N/a", "n.a.", "null", "N
 _SPACES = " \u00a0\u202f'’"  # these group thousands beside either decimal mark
 _ANY_NUMBER = re.compile(r"[+\-−]?((\d[\d.,]*|[.,]\d+)(e[+-]?\d+)?|inf|infinity)", re.IGNORECASE)
 MOST_NUMBERED_CATEGORIES = 30  # grades, stages and chromosomes mix numbers and words; more are measurements
-_EITHER_WAY = r"^[+\-−]?[1-9]\d{0,2}[.,]\d{3}$"
+EITHER_WAY = r"^[+\-−]?[1-9]\d{0,2}[.,]\d{3}$"
 _PERCENT = "[ \u00a0\u202f]?%$"
 _DECISIVE_CELLS = 20
 _DECORATED = (
@@ -56,7 +54,7 @@ class Notation:
         mark = f"[{self.decimal}]"
         digits = rf"({whole}({mark}\d*)?|{mark}\d+)"
         if self.percent:  # a bare 50 among them could mean either
-            return rf"^([+\-−]?{digits}{_PERCENT}|0$)"
+            return rf"^([+\-−]?{digits}{_PERCENT}|0({mark}0*)?$)"
         return rf"(?i)^[+\-−]?({digits}(e[+-]?\d+)?|inf|infinity)$"
 
     @property
@@ -120,22 +118,12 @@ def as_text(values: pa.Array) -> pa.Array:
     if pa.types.is_floating(values.type):
         values = nulled(values, pc.is_nan(values))
     if pa.types.is_decimal(values.type) and values.type.scale > 0:
-        return pc.replace_substring_regex(values.cast(pa.string()), r"(\.\d*[1-9])0*$|\.0*$", r"\1")
+        return pc.replace_substring_regex(
+            values.cast(pa.string()), r"(\.\d*[1-9])0*$|\.0*$|^(0)E-\d+$", r"\1\2"
+        )
     if values.type == pa.uuid():
         return pa.array([each and str(each) for each in values.to_pylist()], pa.string())
-    if values.type in (pa.binary(), pa.large_binary()) or pa.types.is_fixed_size_binary(values.type):
-        return pa.array(
-            [None if each is None else _spelled_bytes(each) for each in values.to_pylist()], pa.string()
-        )
     return values.cast(pa.string())
-
-
-def _spelled_bytes(value: bytes) -> str:
-    """Old writers store text as bytes. Any other 16 are a UUID, and more or fewer a digest."""
-    with suppress(UnicodeDecodeError):
-        if "".join((text := value.decode()).split()).isprintable():
-            return text
-    return str(uuid.UUID(bytes=value)) if len(value) == 16 else value.hex()
 
 
 def nulled(values: pa.Array, mask: pa.Array) -> pa.Array:
@@ -265,7 +253,7 @@ def _evident_mark(text: pa.Array) -> str | None:
     """Find the decimal mark that most cells need, if any cell is a number in only one way."""
     if plain_numbers(text[:_DECISIVE_CELLS]) is not None and plain_numbers(text) is not None:
         pointed = text.filter(pc.match_substring(text, "."))
-        decisive = any(not all_match(part, _EITHER_WAY) for part in (pointed[:_DECISIVE_CELLS], pointed))
+        decisive = any(not all_match(part, EITHER_WAY) for part in (pointed[:_DECISIVE_CELLS], pointed))
         return "." if decisive else None
     point, comma = matches(text, _POINT.pattern), matches(text, _COMMA.pattern)
     if 2 * pc.or_(point, comma).true_count <= len(text):
@@ -278,7 +266,7 @@ def _presumed_mark(source: Columns, name: str, text: pa.Array, evident: set[str]
     """Choose the mark of a column whose own cells allow either, given the marks that other columns need."""
     if len(evident) == 1:
         return next(iter(evident))
-    open_cells = text.filter(matches(text, _EITHER_WAY))
+    open_cells = text.filter(matches(text, EITHER_WAY))
     with_comma = open_cells.filter(pc.match_substring(open_cells, ","))
     if len(open_cells) == 0 or 2 * matches(text, _POINT.pattern).true_count <= len(text):
         return "."
@@ -302,7 +290,7 @@ def _notation(text: pa.Array, mark: str) -> Notation:
     bare, grouped = Notation(mark), Notation(mark, grouped=True)
     with_groups = text.filter(pc.and_not(matches(text, grouped.pattern), matches(text, bare.pattern)))
     # A lone 1,234 among 0.5 and 1.7 is more likely a slip than a thousand.
-    doubtful = all_match(with_groups, _EITHER_WAY) and pc.match_substring(text, mark).true_count
+    doubtful = all_match(with_groups, EITHER_WAY) and pc.match_substring(text, mark).true_count
     return grouped if len(with_groups) and not doubtful else bare
 
 
@@ -320,7 +308,8 @@ def holds_numbers(text: pa.Array, notation: Notation) -> bool:
         return True
     if all_match(words, _DECORATED) and len(pc.unique(filled)) > _MOST_BANDS:
         return True
-    has_fractions = pc.not_equal(numbers, pc.floor(numbers)).true_count > 0
+    written = pc.round(pc.multiply(numbers, 100), 9) if notation.percent else numbers
+    has_fractions = pc.not_equal(written, pc.floor(written)).true_count > 0
     return len(numbers) > len(words) and (has_fractions or len(words) <= max(2, 0.02 * len(text)))
 
 

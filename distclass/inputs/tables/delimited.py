@@ -78,6 +78,10 @@ class _Block:
     lines_before: int
     is_last: bool
 
+    def is_padded(self, separator: str) -> bool:
+        lines = self.text[:_HEAD_CHARACTERS].splitlines()
+        return any(f"{separator} " in line for line in lines if not line.startswith("#") and '"' not in line)
+
 
 @dataclass
 class _Reader:
@@ -179,7 +183,7 @@ class _Reader:
                 UNNAMED
             ):  # the header ends in a separator
                 yield line, [*row, ""]
-            elif not _is_remark(row):
+            elif not _is_remark(row, self.separator, block):
                 raise InputError(
                     f"{self.file.name}, line {line} does not have the table's {width} cells, but {len(row)}: "
                     f"{shortened(self.separator.join(row))}. "
@@ -205,9 +209,12 @@ class _Reader:
         return Batch(kept, batch.rows - 1, batch.place)
 
 
-def _is_remark(row: list[str]) -> bool:
-    """Tell a comment from a row whose id begins with #, as #c7 and # 7 do."""
-    return row[0].startswith("#") and (is_blank(row[1:]) or not re.fullmatch(r"#([^\s#]\S*| \d+)", row[0]))
+def _is_remark(row: list[str], separator: str, block: _Block) -> bool:
+    """Tell a comment from a row whose id begins with #. Prose has a space after its hash or its comma."""
+    if not row[0].startswith("#"):
+        return False
+    is_prose = f"{row[0]}{separator} " in block.text and not block.is_padded(separator)
+    return is_blank(row[1:]) or is_prose or re.match(r"#(#|$| +\D)", row[0]) is not None
 
 
 def _has_padded_quote(text: str, separator: str) -> bool:

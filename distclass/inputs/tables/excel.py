@@ -159,18 +159,14 @@ def _extent(xml: IO[bytes]) -> tuple[int, int]:
 
 
 def _unmerged(stored: Any) -> list[list[Any]]:
-    """Give each of some merged cells their value. A title is not spread sideways, and an empty row stays so."""
+    """Give each row of some merged cells their value. Sideways it would make features of titles and labels."""
     grid = stored.to_python(skip_empty_area=True)
     top, left = stored.start or (0, 0)
-    for (first, start), (last, end) in stored.merged_cell_ranges or ():
-        if not (0 <= first - top < len(grid) and 0 <= start - left < len(grid[0])):
-            continue
-        value = grid[first - top][start - left]
-        for row in grid[first - top : last - top + 1]:
-            if row.count("") < len(row):
-                is_data = any(isinstance(cell, int | float) for cell in row)
-                merged = slice(start - left, (end if is_data else start) - left + 1)
-                row[merged] = [value] * len(row[merged])
+    for (first, column), (last, _) in stored.merged_cell_ranges or ():
+        rows = grid[first - top : last - top + 1] if first >= top else []
+        for row in rows[1:]:
+            if 0 <= column - left < len(row) and row.count("") < len(row):
+                row[column - left] = rows[0][column - left]
     return list(grid)
 
 

@@ -57,13 +57,14 @@ class NumberEncoder:
 
     def _complaint(self, place: str, cell: str) -> str:
         where = f"{place}, column {self.column!r}: {shortened(cell)}"
+        code = shortened(f'"{cell}"' if "," in cell else cell)
         if (
             cells.looks_numeric(cell.removesuffix("%").strip())
             and cell.endswith("%") != self.notation.percent
         ):
             return f"{where} is among numbers with and without a percent sign. Spell them alike."
         if not cells.looks_numeric(cell.removesuffix("%").strip()) or self.notation.truth:
-            return f"{where} is not a number. {self.way_out} If it means no value, give --missing {shortened(cell)}."
+            return f"{where} is not a number. {self.way_out} If it means no value, give --missing {code}."
         return (
             f"{where} does not fit the column's other numbers, "
             f"whose decimal mark is {self.notation.decimal!r}. "
@@ -172,11 +173,11 @@ class Selection:
                 for row in range(0, len(block), tile):
                     rows = slice(start + row, start + min(row + tile, len(block)))
                     block[row : row + tile, at : at + len(run)] = np.array([column[rows] for column in run]).T
-            yield self.codes.from_block(block, self._is_numeric)
+            yield self.codes.from_block(block, self._may_hold_codes)
 
     @cached_property
-    def _is_numeric(self) -> np.ndarray:
-        return np.array([isinstance(encoder, NumberEncoder) for encoder in self.encoders])
+    def _may_hold_codes(self) -> np.ndarray:
+        return np.array([isinstance(e, NumberEncoder) and not e.notation.percent for e in self.encoders])
 
     @cached_property
     def _runs(self) -> list[tuple[int, list[Encoder], tuple[str, int] | None]]:
@@ -211,7 +212,10 @@ class Selection:
                 cells.review_categories(source, encoder.name, encoder.categories)
                 warn_of_twins(encoder.categories, f"In column {encoder.name!r}, the categories")
         return tuple(
-            Feature(e.name, None if e.categories is None else tuple(e.categories)) for e in self.encoders
+            Feature(e.name, percent=e.notation.percent)
+            if isinstance(e, NumberEncoder)
+            else Feature(e.name, tuple(e.categories))
+            for e in self.encoders
         )
 
 

@@ -80,7 +80,7 @@ def find_header(source: str, rows: Sequence[Row], options: ReadOptions) -> Heade
             f"{source}: the header has {named} names, but the rows have {width} cells. "
             "Name every column, and put quotes around a name or number that holds the separator."
         )
-    if _continues_header(cells, body, options["missing"]):
+    if _continues_header(cells, body, options):
         raise InputError(
             f"{source} has a header of several rows: {shortened(', '.join(rows[at]), 40)} and then "
             f"{shortened(', '.join(body[0]), 40)}. Join them into one row, with a name for each column."
@@ -88,14 +88,16 @@ def find_header(source: str, rows: Sequence[Row], options: ReadOptions) -> Heade
     return Header(header_names(cells[:width] if body else cells), at, at + 1)
 
 
-def _continues_header(header: Row, body: Sequence[Row], codes: Sequence[str]) -> bool:
-    """Tell whether the first row has names or units, and no number, above the columns of numbers."""
-    above = [(first, rest) for first, *rest in zip(*body, strict=True) if _is_numeric(rest)]
-    filled = [(first, rest) for first, rest in above if first not in (*MISSING_NUMBER, *codes)]
-    if any(re.match(r"\W*\d", first) or looks_numeric(first) or first in rest for first, rest in filled):
-        return False
+def _continues_header(header: Row, body: Sequence[Row], options: ReadOptions) -> bool:
+    """Tell whether the first row has names or units above the columns of numbers, and nothing like data."""
+    declared, words, others = set(map(folded, options["categorical"])), set[str](), set[str]()
+    for name, (first, *rest) in zip(header, zip(*body, strict=True), strict=False):
+        if first not in (*MISSING_NUMBER, *options["missing"]):
+            if first in rest or re.match(r"\W*\d", first) or looks_numeric(first) or folded(name) in declared:
+                return False
+            (words if _is_numeric(rest) else others).add(first)
     has_twins = len(set(filter(None, header))) < _filled(header)
-    return len({first for first, _ in filled}) + has_twins > 1
+    return len(words) > 1 or bool(words and (has_twins or not others))
 
 
 def refuse_repeated_header(names: Sequence[str], batch: Batch) -> None:

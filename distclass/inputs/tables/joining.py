@@ -11,9 +11,9 @@ from functools import cache
 from typing import NamedTuple
 
 from distclass.errors import quoted
+from distclass.images.settings import IMAGE_ENDINGS
 from distclass.store.location import Location
 
-_IMAGE_ENDING = r"png|jpe?g?|jfif|tiff?|p[gpn]m|bmp|gif|webp|avif|jp2|j2k|dcm|dicom"
 _ANY_ENDING = re.compile(r"\.([a-z][a-z0-9]{1,4})(\.gz)?$", re.IGNORECASE)  # the .5 of 1.2.5 is none
 _NUMBER = re.compile(r"0*([0-9]+)(\.0)?")
 
@@ -77,12 +77,13 @@ def match(ids: Sequence[str], keys: Sequence[str], folder: Folder = None, whole:
         if rank == best[key.text][0]:
             best[key.text][1].append(at)
     found, ranks, find_other = Matches([[] for _ in ids]), dict[int, Rank](), cache(other_folder)
+    is_named_rightly = any(not other and rank[0] > 1 for rank, _, other in best.values())
     for text, (rank, places, other) in sorted(best.items(), key=lambda item: item[1][0], reverse=True):
         if len({(paths[at].parts, paths[at].stem) for at in places}) > 1:
             found.ambiguous |= dict.fromkeys(rows_of[text], places)
         elif other and (elsewhere := find_other(folder, other)):
             found.elsewhere |= dict.fromkeys(rows_of[text], elsewhere)
-        else:
+        elif not (other and is_named_rightly):
             for at in (at for at in places if ranks.setdefault(at, rank) == rank):
                 found.rows[at] += rows_of[text]
                 found.renamed |= dict.fromkeys(rows_of[text] if other else (), other or "")
@@ -94,8 +95,10 @@ def _ending(*sides: Sequence[str]) -> re.Pattern[str]:
     endings = [
         {(found := _ANY_ENDING.search(text)) and found[1].lower() for text in side if text} for side in sides
     ]
-    shared = next((each.pop() for each in endings if len(each) == 1 and None not in each), None)
-    return re.compile(rf"(?<=.)\.({_IMAGE_ENDING}|{shared or 'png'})(\.gz)?$", re.IGNORECASE)
+    shared = next(
+        (each.pop() for each in endings if len(each) == 1 and not each & {None, *IMAGE_ENDINGS}), None
+    )
+    return re.compile(rf"(?<=.)(\.{shared or 'nii'})?(\.({'|'.join(IMAGE_ENDINGS)}))?(\.gz)?$", re.IGNORECASE)
 
 
 def _path(text: str, ending: re.Pattern[str]) -> _Path:

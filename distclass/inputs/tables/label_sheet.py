@@ -112,9 +112,11 @@ class LabelSheet:
             raise self._refusal(names, found, folder)
         if unmatched := [name for name, rows in zip(names, found.rows, strict=True) if not rows]:
             lost = "have no label" if self._labels is not None else "lack its columns"
+            tried, joined = names[:_MOST_TRIED], sum(map(bool, found.rows[:_MOST_TRIED]))
+            cure = self._cure(tried, folder, joined) if 3 * len(unmatched) > len(names) else ""
             messages.warn(
                 f"{len(unmatched):,} of {len(names):,} ids match no row of {sheet}, and so {lost}: "
-                f"{quoted(unmatched, most=3)}."
+                f"{quoted(unmatched, most=3)}. {cure}".rstrip()
             )
         if unused := [key for row, key in enumerate(keys) if row not in used]:
             messages.warn(
@@ -145,15 +147,16 @@ class LabelSheet:
         if self._options["id_pattern"] and not any(shown):
             return no_match("--id-pattern", self._options["id_pattern"], "the data's ids", names[0])
         key, id = (quoted([each for each in side if each][:1]) for side in (self._keys, shown))
-        cure = self._cause(names, found) or self._cure(names[:_MOST_TRIED], folder)
+        cure = self._cause(names, found) or self._cure(names[:_MOST_TRIED], folder, 0)
+        cure = cure or "Check that the sheet is about this data."
         return InputError(
             f"Nothing in column {self.roles.columns['id']!r} of {self.source.name} ({key or 'no rows'}) matches "
             f"{f'what {self._pattern} finds in ' if self._pattern else ''}the data's ids ({id}). {cure}"
         )
 
-    def _cure(self, names: list[str], folder: Folder) -> str:
-        """Name the option that joins the most ids, if it joins most of one side."""
-        best, cure = 0, "Check that the sheet is about this data."
+    def _cure(self, names: list[str], folder: Folder, best: int) -> str:
+        """Name the option that joins the most ids, if that is more than the `best` so far, and most of one side."""
+        cure = ""
         for keys, pattern, advice in self._ways(names):
             rows = [tuple(each) for each in _matches(names, keys, pattern, folder).rows if each]
             if len(rows) > best and 2 * max(len(rows) / len(names), len(set(rows)) / len(set(keys))) > 1:

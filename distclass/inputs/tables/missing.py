@@ -31,19 +31,20 @@ class Codes:
                 found.append(float(code.replace("−", "-").replace(",", ".")))
         return found
 
-    @cached_property
-    def spellings(self) -> list[str]:
-        """Not with three decimals, which may be a thousand. Among numbers, their value finds those."""
-        whole = [int(number) for number in self._numbers if number.is_integer()]
-        return [*self.given, *(f"{n}{end}" for n in whole for end in ("", ".0", ",0", ".00", ",00"))]
-
-    def from_column(self, values: pa.Array) -> pa.Array:
+    def from_column(self, values: pa.Array, has_thousands: bool = False) -> pa.Array:
+        """Where 9.000 may be thousands, it is left until the column's numbers are parsed."""
         if pa.types.is_dictionary(values.type):
             return pa.DictionaryArray.from_arrays(values.indices, self.from_column(values.dictionary))
         if cells.is_text(values.type):
-            return cells.nulled(
-                values, pc.is_in(cells.tidy(values, ()), pa.array(self.spellings, pa.string()))
-            )
+            text = cells.tidy(values, ())
+            is_code = pc.is_in(text, pa.array(self.given, pa.string()))
+            if self._numbers:
+                bare = cells.nulled(text, cells.matches(text, cells.EITHER_WAY)) if has_thousands else text
+                bare = pc.replace_substring(pc.utf8_rtrim(bare, " %\u00a0"), ",", ".")
+                is_code = pc.or_(
+                    is_code, self._are_in(cells.as_floats(cells.parse_numbers(bare, cells.Notation())[0]))
+                )
+            return cells.nulled(values, is_code)
         if not self._numbers or not cells.is_number(values.type) or pa.types.is_boolean(values.type):
             return values
         numbers = np.asarray(values) if values.type == pa.float32() else cells.as_floats(values)
@@ -60,10 +61,14 @@ class Codes:
         with np.errstate(over="ignore"):  # the -9.99 of a float32 is not that of a float64
             return np.isin(floats, np.array(self._numbers).astype(floats.dtype))
 
-    def from_table(self, source: Columns, spared: Collection[str | None]) -> Columns:
+    def from_table(self, source: Columns, spared: Collection[str | None], label: str | None) -> Columns:
         def batches(request: Request) -> Iterator[Batch]:
             for batch in source.batches(replace(request, missing=self.given)):
-                found = {n: self.from_column(batch.columns[n]) for n in request.columns if n not in spared}
+                found = {
+                    n: self.from_column(batch.columns[n], n != label)
+                    for n in request.columns
+                    if n not in spared
+                }
                 yield replace(batch, columns=ChainMap(found, batch.columns))  # type: ignore[arg-type]
 
         return replace(source, batches=batches) if self else source
@@ -77,10 +82,12 @@ class Codes:
 
 
 def coded_columns(schema: Schema) -> np.ndarray:
-    """Mark the features in which a code can stand: the numbers that no extractor measured."""
+    """Mark the features in which a code can stand: the numbers that were neither measured nor percentages."""
     return np.array(
         [
-            each.categories is None and (schema.extractor is None or each.view == COLUMNS_VIEW)
+            each.categories is None
+            and not each.percent
+            and (schema.extractor is None or each.view == COLUMNS_VIEW)
             for each in schema.features
         ],
         bool,

@@ -21,8 +21,10 @@ def class_columns(names: Names, options: ReadOptions) -> tuple[str, list[str]] |
     label = options["label"] or getattr(options["model_schema"], "label", None)
     if not label or "," not in label or names.find(label):
         return None
-    found = list(dict.fromkeys(map(names.find, listed(label))))
-    return None if None in found or len(found) < 2 else (label, list(filter(None, found)))
+    found = list(map(names.find, listed(label)))
+    if len(set(found) - {None}) < 2 or (None in found and not options["label"]):
+        return None
+    return label, list(dict.fromkeys(names.require(name, "--label") for name in listed(label)))
 
 
 def with_label(source: Columns, label: str, classes: Sequence[str]) -> Columns:

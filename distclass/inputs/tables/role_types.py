@@ -1,7 +1,9 @@
 """Give labels, ids, groups and kept columns their types, whether they come whole or in pieces."""
 
 import re
+import uuid
 from collections.abc import Callable, Sequence
+from contextlib import suppress
 from dataclasses import dataclass
 from typing import Any
 
@@ -24,6 +26,7 @@ _WHOLE = {
     "label": r"^[+-]?(0|[1-9]\d*)([.,]0+)?$",
 }
 _DECIMAL = r"^[+-]?((0|[1-9]\d*)(\.\d*)?|\.\d+)([eE][+-]\d+)?$"  # not 007, and not the well 1E5
+_UUID_BYTES = 16
 _ARGUMENT = {"label": "y", "group": "groups", "id": "ids"}
 
 Expand = Callable[[pa.Array], pa.Array]  # where the pieces hold only distinct values: from those to all rows
@@ -109,13 +112,25 @@ def typed_role(
 
 
 def _exact(values: pa.Array, role: Role) -> pa.Array:
-    """Keep every digit of the numbers that a float or an int64 would not hold."""
+    """Keep every digit of the numbers that a float or an int64 would not hold, and spell UUIDs."""
+    if role != "label" and values.type in (pa.binary(), pa.large_binary(), pa.binary(_UUID_BYTES)):
+        return pa.array(list(map(_spelled_bytes, values.to_pylist())), pa.binary()).cast(pa.string())
     if not pa.types.is_decimal(values.type) and values.type != pa.uint64():
         return values
     try:
         return values.cast(pa.int64())
     except pa.ArrowInvalid:
         return values if role == "label" else cells.as_text(values)
+
+
+def _spelled_bytes(value: bytes | None) -> bytes | None:
+    """Old writers store text as bytes, so 16 of them are a UUID only if they are no text."""
+    if value is None or len(value) != _UUID_BYTES:
+        return value
+    with suppress(UnicodeDecodeError):
+        if value.decode().isprintable():
+            return value
+    return str(uuid.UUID(bytes=value)).encode()
 
 
 def _from_type(values: pa.Array, role: Role) -> pa.Array:
@@ -206,7 +221,7 @@ def as_type(values: pa.Array, role: Any, kind: pa.DataType, where: str, spelled:
         return cells.converted(typed_role([_as_numbers(values, role, spelled)], role, where, spelled), kind)
     if pa.types.is_floating(values.type):
         values = pa.array(cells.as_floats(values))  # whose spelling an id had when the column came whole
-    return _from_type(cells.as_text(role_piece(values, role, spelled)), role)
+    return _from_type(cells.as_text(_exact(role_piece(values, role, spelled), role)), role)
 
 
 def _as_numbers(values: pa.Array, role: Role, spelled: bool) -> pa.Array:

@@ -30,6 +30,7 @@ class View:
     on_elements: Sequence[Condition]
     codes: Codes
     spared: Collection[str | None]  # the columns that name cases, in which 99 is no code
+    label: str | None
     one_hot: tuple[str, list[str]] | None
 
     @classmethod
@@ -43,7 +44,12 @@ class View:
             Codes(options["missing"]),
         )
         spared = _naming_columns(source, options) if codes else ()
-        view = cls(decimal, early, {}, (), codes, spared, class_columns(names, options))
+        label = (
+            names.first([options["label"], getattr(options["model_schema"], "label", None), "label"])
+            if codes
+            else None
+        )
+        view = cls(decimal, early, {}, (), codes, spared, label, class_columns(names, options))
         view = replace(view, lengths=find_lengths(view.of_part(source), options))
         if not late:
             return view
@@ -51,7 +57,7 @@ class View:
 
     def of_part(self, source: Columns) -> Columns:
         source = replace(source, decimal=self.decimal) if self.decimal else source
-        source = filtered(self.codes.from_table(source, self.spared), self.on_columns)
+        source = filtered(self.codes.from_table(source, self.spared, self.label), self.on_columns)
         source = filtered(expanded(source, self.lengths), self.on_elements)
         return with_label(source, *self.one_hot) if self.one_hot else source
 

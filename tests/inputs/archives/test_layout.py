@@ -33,6 +33,7 @@ def advice(option, *arguments, **options):
         (["test/1.png", "train/bad/2.png", "train/ok/3.png"], [None, "bad", "ok"]),
         (["bad/p1/40X/1.png", "bad/p1/100X/2.png", "ok/p2/40X/3.png"], ["bad", "bad", "ok"]),
         (["all/bad/p1/1.png", "all/ok/p2/2.png"], ["bad", "ok"]),
+        (["bad/test/1.png", "ok/train/2.png"], ["bad", "ok"]),
         (["bad/1.png", "ok/more/2.png"], ["bad", "ok"]),
     ],
 )
@@ -43,8 +44,8 @@ def test_folders_that_may_be_no_classes_are_named_with_the_pattern(tmp_path, pat
 
 @pytest.mark.parametrize("above", [["", ""], ["all/", "all/"], ["train/", "val/"]])
 def test_plain_class_folders_need_no_word(tmp_path, above):
-    archive(tmp_path, *(f"{start}{label}/1.png" for start in above for label in ("contest", "unknown")))
-    assert set(listed(tmp_path, missing="unknown").labels.to_pylist()) == {"contest", None}
+    archive(tmp_path, *(f"{start}{label}/1.png" for start in above for label in ("with_mask", "unknown")))
+    assert set(listed(tmp_path, missing="unknown").labels.to_pylist()) == {"with_mask", None}
 
 
 @pytest.mark.parametrize(
@@ -54,6 +55,13 @@ def test_the_glob_of_the_hint_leaves_out_the_masks(tmp_path, mask):
     glob = advice("--exclude", archive(tmp_path, "a/b (1).png", "a/damask.png", mask))
     found = listed(tmp_path, exclude=glob)
     assert (found.ids.to_pylist(), found.skipped) == (["a/b (1).png", "a/damask.png"], 1)
+
+
+@pytest.mark.parametrize("glob", ["m*.png", "**/m1.png", "./masks/", "**/masks/**", "MASKS\\*"])
+def test_a_star_stays_within_a_name(tmp_path, glob):
+    assert listed(archive(tmp_path, "masks/m1.png", "mild/1.png"), exclude=glob).ids.to_pylist() == [
+        "mild/1.png"
+    ]
 
 
 def test_exclude_on_workers_in_a_table_of_paths_and_where_it_cannot_apply(tmp_path, client, at_scale):

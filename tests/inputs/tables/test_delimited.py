@@ -238,9 +238,9 @@ def test_a_file_name_that_is_not_utf8(read_text):
     assert read_text(CLEAN, "caf\udce9.csv").content == CONTENT
 
 
-@pytest.mark.parametrize("line", ["#c7,1,b,extra", "#c7,1", "# 7,1,b,extra"])
+@pytest.mark.parametrize("line", ["#c7,1,b,extra", "#case 7,1", "# 7,1,b,extra"])
 def test_a_row_whose_id_begins_with_a_hash_is_no_comment(read_text, line):
-    rows = "id,a,label\nc1,1,a\n# a note, with a comma\n#another\nc2,2,b\n#c3,3,a\n"
+    rows = "id,a,label\nc1,1,a\n# a note, with a comma\n#by, Bob\nc2,2,b\n#c3,3,a\n"
     assert read_text(rows).ids == ["c1", "c2", "#c3"]
     with pytest.raises(InputError, match="line 7 does not have the table's 3 cells"):
         read_text(f"{rows}{line}\n")
@@ -248,7 +248,7 @@ def test_a_row_whose_id_begins_with_a_hash_is_no_comment(read_text, line):
 
 @pytest.mark.parametrize(
     "header",
-    ["Image,Nuclei,Nuclei\nWell,Area,Mean", "label,area,mean\n,mm2,a.u.", ",size,size\n,min,max\nlabel,,"],
+    ["Image,Nuclei,Nuclei\nWell,Area,Mean", "label,area,mean\n,mm,mm", ",size,size\n,min,max\nlabel,,"],
 )
 def test_a_header_of_several_rows_is_named(read_text, header):
     with pytest.raises(InputError, match="header of several rows"):
@@ -256,6 +256,9 @@ def test_a_header_of_several_rows_is_named(read_text, header):
 
 
 def test_a_first_row_of_codes_is_no_header(read_text):
+    assert read_text("label,a,b\nx,X,IS\n" + "y,1,2\n" * 3, categorical="a,b").columns["b"] == ["IS", *"222"]
+    with pytest.raises(InputError, match="--missing 'ND'"):
+        read_text("label,a,b\ny,ND,QNS\n" + "y,1,2\n" * 3)
     assert read_text("label,a,b\nx,UNK,ND\n" + "y,1,2\n" * 3, missing="UNK,ND").columns["b"] == [
         None,
         2,

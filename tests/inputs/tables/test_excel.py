@@ -77,7 +77,7 @@ def test_merged_cells_share_their_value(read, workbook):
         book.active.merge_cells(merged)
     book.save(path)
     assert read(path, group="patient").content == (
-        {"left": [1.5, 3.5, 4.5, 6.5], "right": [2.5, 3.5, 5.5, 7.5]},
+        {"left": [1.5, 3.5, 4.5, 6.5], "right": [2.5, None, 5.5, 7.5]},
         None,
         ["ill", "ill", "well", None],
         ["P0", "P0", "P1", "P1"],

@@ -25,6 +25,7 @@ def joined(ids, keys, folder=None, **how):
         ("scan.left.png", "scan.left"),
         ("slide.svs", "slide"),
         ("slide", "slide.svs"),
+        ("scan.png", "scan.nii.gz"),
     ],
 )
 def test_what_fits(tmp_path, id, key):
@@ -61,6 +62,8 @@ def test_what_does_not_fit(id, key):
         (["a.png", "a.dcm"], ["./a.dcm"], [[], ["./a.dcm"]]),
         (["1.png", "im/1.png"], ["im/1.png", "im/im/1.png"], [[], ["im/im/1.png"]]),
         (["1.png", "im/1.png"], ["1", "im/1"], [["1"], ["im/1"]]),
+        (["1.png", "2.png"], ["im/1.png", "test/2.png"], [["im/1.png"], []]),
+        (["1.png", "a/1.png"], ["b/1.png", "a/1.png"], [[], ["a/1.png"]]),
         (["1.png"], ["valid/1.png", "im/1.png"], [["im/1.png"]]),
     ],
 )

@@ -91,6 +91,12 @@ def test_a_refusal_names_no_option_that_was_given(join, options, cure):
     assert "id" not in options or "--id" not in str(caught.value)
 
 
+def test_a_sheet_by_patient_that_fits_some_files_by_chance_names_the_pattern(join):
+    with pytest.warns(DistclassWarning) as caught:
+        join(["1/1.png", "1/2.png", "2/1.png", "3/1.png"], "id,label\n1,x\n2,y\n3,x\n")
+    assert "joined by --id-pattern '^([^/]+)/'" in str(caught[0].message)
+
+
 def test_a_key_that_fits_two_ids_names_them(join):
     with pytest.raises(InputError, match=r"'1' could mean 'a/1.png', 'b/1.png'"):
         join(["a/1.png", "b/1.png"], "id,label\n1,x\n")

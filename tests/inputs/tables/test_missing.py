@@ -18,14 +18,15 @@ def test_a_spreadsheets_errors_are_missing(read_text, error):
     assert (found.columns, found.labels) == ({"a": [1.5, None], "b": ["x", None]}, ["p", None])
 
 
-@pytest.mark.parametrize("cell", ["UNK", " UNK ", "-999", "-999.0", "-999.000", "-9.99", "-9.990"])
+@pytest.mark.parametrize("cell", ["UNK", " UNK ", "-999", "-999.0", "-999.000", "-9.99e+02", "-9.990"])
 @pytest.mark.parametrize("rows", [1, 60])
 def test_a_code_however_it_is_spelled(read_text, small_blocks, cell, rows):
-    found = read_text(
-        "a,label\n" + "0.25,1\n" * rows + f"{cell},{cell.replace('.000', '').replace('990', '99')}\n",
-        missing=CODES,
-    )
+    found = read_text("a,label\n" + "0.25,1\n" * rows + f"{cell},{cell}\n", missing=CODES)
     assert (found.columns, found.labels) == ({"a": [0.25] * rows + [None]}, [1] * rows + [None])
+
+
+def test_a_percentage_is_a_code_as_it_is_written(read_text):
+    assert read_text("a,label\n100%,x\n-9%,x\n5%,x\n", missing="1,-9").columns == {"a": [1, None, 0.05]}
 
 
 def test_a_thousand_is_no_code(read_text):
@@ -56,11 +57,12 @@ def test_codes_in_an_array_file(read, tmp_path):
     assert (found.columns, found.labels) == ({"x0": [1, 2], "x1": [None, 3]}, [None, 0])
 
 
-def test_a_detection_limit_is_refused_with_the_option(read_text):
-    text = "a,label\n1.5,x\n<0.01,x\n2.5,y\n"
-    with pytest.raises(InputError, match=r"--missing '<0\.01'"):
+@pytest.mark.parametrize("mark", ".,")
+def test_a_detection_limit_is_refused_with_the_option(read_text, mark):
+    text = "a;label\n1.5;x\n<0.01;x\n2.5;y\n".replace(".", mark)
+    with pytest.raises(InputError, match="--missing") as caught:
         read_text(text)
-    assert read_text(text, missing="<0.01").columns == {"a": [1.5, None, 2.5]}
+    assert read_text(text, missing=str(caught.value).split("'")[-2]).columns == {"a": [1.5, None, 2.5]}
 
 
 def test_a_model_remembers_its_codes_for_every_kind_of_data(client, tmp_path, monkeypatch):

@@ -33,3 +33,8 @@ def test_workers_read_it_and_a_model_finds_it_again(client, tmp_path, at_scale):
     with pytest.warns(distclass.DistclassWarning, match="was trained on"):
         distclass.predict(tmp_path / "model", file, tmp_path / "out", client=client)
     assert list(read(tmp_path / "out")["truth"]) == list(table["label"])
+
+
+def test_a_mistyped_class_is_named(read_text):
+    with pytest.raises(InputError, match="no column 'D'"):
+        read_text("a,B,C,E\n0.5,1,0,0\n", label="B,C,D")

@@ -29,7 +29,8 @@ BYTES, LONG = [each.bytes for each in UUIDS], 123456789012345678
         (pa.array(BYTES, pa.uuid()), list(map(str, UUIDS))),
         (pa.array(BYTES, pa.binary(16)), list(map(str, UUIDS))),
         (pa.array(BYTES, pa.binary()), list(map(str, UUIDS))),
-        (pa.array([b"sixteen letters!", b"\xff\x00"]), ["sixteen letters!", "ff00"]),
+        (pa.array([b"sixteen letters!", b"few"]), ["sixteen letters!", "few"]),
+        (pa.array([Decimal("1.5"), 0], pa.decimal128(38, 18)), ["1.5", "0"]),
     ],
     ids=lambda each: str(getattr(each, "type", "")),
 )
@@ -88,3 +89,12 @@ def test_groups_from_the_ids_of_a_table_or_a_store(client, tmp_path):
         assert list(predictions(tmp_path / "out")["group"]) == [f"P{row // 3}" for row in range(90)]
         with pytest.raises(distclass.InputError, match="--group-pattern 'Q' matches nothing"):
             distclass.ingest(data, tmp_path / "copy", group_pattern="Q", client=client)
+
+
+def test_a_model_warns_where_the_percent_sign_comes_or_goes(client, tmp_path):
+    plain = cases().drop(columns="label")
+    signed = plain.assign(size=plain["size"].astype(str) + "%")
+    distclass.train(signed, tmp_path / "model", y=cases()["label"], members="nb", client=client)
+    assert distclass.predict(tmp_path / "model", signed, tmp_path / "same", client=client)["warnings"] == []
+    with pytest.warns(distclass.DistclassWarning, match="'size' has percent signs in only one"):
+        distclass.predict(tmp_path / "model", plain, tmp_path / "other", client=client)
