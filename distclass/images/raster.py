@@ -54,7 +54,7 @@ def _open(content: bytes, format: str) -> Image.Image:
             raise ImageError(
                 f"The JPEG file has {ord(deep[1])}-bit samples, and only 8-bit ones are read. Save it as PNG or TIFF."
             ) from None
-        raise
+        raise ImageError(f"The {format} file is cut short, or of a variant that is not read.") from None
 
 
 @contextmanager

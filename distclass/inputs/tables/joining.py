@@ -10,8 +10,12 @@ from dataclasses import dataclass, field
 from functools import cache
 from typing import NamedTuple
 
+import pyarrow as pa
+
 from distclass.errors import quoted
 from distclass.images.settings import IMAGE_ENDINGS
+from distclass.inputs.tables.cells import as_text
+from distclass.inputs.tables.role_types import pattern_matches
 from distclass.store.location import Location
 
 _ANY_ENDING = re.compile(r"\.([a-z][a-z0-9]{1,4})(\.gz)?$", re.IGNORECASE)  # the .5 of 1.2.5 is none
@@ -25,9 +29,7 @@ Rank = tuple[int, bool, bool, bool, bool, bool]
 class Matches:
     rows: list[list[int]]  # for each id: the rows that mean it
     # These three by row:
-    renamed: dict[int, str] = field(
-        default_factory=dict
-    )  # what it calls DATA's folder, which is not its name
+    renamed: dict[int, str] = field(default_factory=dict)  # its other name for DATA's folder
     elsewhere: dict[int, Location] = field(default_factory=dict)  # the other folder that it is about
     ambiguous: dict[int, list[int]] = field(default_factory=dict)  # the ids that it fits equally well
 
@@ -58,8 +60,19 @@ def other_folder(folder: Location | str, name: str) -> Location | None:
     return None
 
 
-def match(ids: Sequence[str], keys: Sequence[str], folder: Folder = None, whole: bool = False) -> Matches:
-    """Give each key to the id that it fits best, and each id its best keys. If `whole`, no folder may be left out."""
+def spelled(values: pa.Array) -> list[str]:
+    return [text or "" for text in as_text(values).to_pylist()]
+
+
+def keys_of(ids: Sequence[str], pattern: str | None) -> Sequence[str]:
+    return spelled(pattern_matches(pattern, pa.array(ids, pa.string()))) if pattern else ids
+
+
+def match(
+    ids: Sequence[str], keys: Sequence[str], folder: Folder = None, pattern: str | None = None
+) -> Matches:
+    """Give each key to the id that it fits best, and each id its best keys. What a pattern finds is a whole key."""
+    ids = keys_of(ids, pattern)
     rows_of = defaultdict(list)
     for row, text in enumerate(keys):
         if text:
@@ -70,7 +83,7 @@ def match(ids: Sequence[str], keys: Sequence[str], folder: Folder = None, whole:
     paths, wanted = ([_path(text, ending) for text in side] for side in (ids, rows_of))
     own = None if folder is None else name_of(folder)
     best: dict[str, tuple[Rank, list[int], str | None]] = {}
-    for at, key in _fitting(paths, wanted, whole):
+    for at, key in _fitting(paths, wanted, whole=bool(pattern)):
         rank, other = _rank(paths[at], key, own)
         if key.text not in best or rank > best[key.text][0]:
             best[key.text] = rank, [], other
@@ -98,7 +111,7 @@ def _ending(*sides: Sequence[str]) -> re.Pattern[str]:
     shared = next(
         (each.pop() for each in endings if len(each) == 1 and not each & {None, *IMAGE_ENDINGS}), None
     )
-    return re.compile(rf"(?<=.)(\.{shared or 'nii'})?(\.({'|'.join(IMAGE_ENDINGS)}))?(\.gz)?$", re.IGNORECASE)
+    return re.compile(rf"(?<=.)(\.{shared or 'nii'})?(\.({'|'.join(IMAGE_ENDINGS)}))*(\.gz)?$", re.IGNORECASE)
 
 
 def _path(text: str, ending: re.Pattern[str]) -> _Path:
@@ -129,22 +142,8 @@ def _rank(path: _Path, key: _Path, own: str | None) -> tuple[Rank, str | None]:
         else:
             other = above
     is_whole = len(key.parts) == len(path.parts)
-    return (
-        depth,
-        not other,
-        key.stem == path.stem,
-        is_whole,
-        key.name == path.name,
-        key.text == path.text,
-    ), other
-
-
-def likely_patterns(ids: Sequence[str], keys: Sequence[str]) -> list[str]:
-    """List values of --id-pattern that are worth a try: the shape of the keys, each folder, and a file name's start."""
-    shape = re.sub(r"[0-9]+", r"\\d+", re.escape(next(filter(None, keys), "")))
-    depth = max((each.count("/") for each in ids), default=0)
-    folders = [f"^{'[^/]+/' * level}([^/]+)/" for level in range(depth)]
-    return [*folders, shape, *(f"([^/{mark}]+){mark}[^/]*$" for mark in "_- ")]
+    spelling = key.stem == path.stem, is_whole, key.name == path.name, key.text == path.text
+    return (depth, not other, *spelling), other
 
 
 def folder_of(images: str | None, is_table: bool) -> Folder:

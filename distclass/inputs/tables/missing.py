@@ -41,9 +41,8 @@ class Codes:
             if self._numbers:
                 bare = cells.nulled(text, cells.matches(text, cells.EITHER_WAY)) if has_thousands else text
                 bare = pc.replace_substring(pc.utf8_rtrim(bare, " %\u00a0"), ",", ".")
-                is_code = pc.or_(
-                    is_code, self._are_in(cells.as_floats(cells.parse_numbers(bare, cells.Notation())[0]))
-                )
+                numbers, _ = cells.parse_numbers(bare, cells.Notation())
+                is_code = pc.or_(is_code, self._are_in(cells.as_floats(numbers)))
             return cells.nulled(values, is_code)
         if not self._numbers or not cells.is_number(values.type) or pa.types.is_boolean(values.type):
             return values

@@ -26,6 +26,7 @@ def joined(ids, keys, folder=None, **how):
         ("slide.svs", "slide"),
         ("slide", "slide.svs"),
         ("scan.png", "scan.nii.gz"),
+        ("scan.dcm.png", "scan.dcm"),
     ],
 )
 def test_what_fits(tmp_path, id, key):
@@ -83,7 +84,7 @@ def test_another_name_for_the_folder(tmp_path):
 
 
 def test_what_a_pattern_finds_needs_the_whole_key():
-    assert joined(["7", "8"], ["other/7", "008"], whole=True) == [[], ["008"]]
+    assert joined(["7_a", "8_a"], ["other/7", "008"], pattern=r"\d") == [[], ["008"]]
 
 
 paths = st.lists(st.lists(st.sampled_from("abc"), min_size=1, max_size=4).map(tuple), max_size=6, unique=True)
