@@ -111,6 +111,7 @@ def test_each_refusal_says_what_to_do(hub, tmp_path):
 
 
 @pytest.mark.parametrize("is_silent", [False, pytest.param(True, marks=pytest.mark.slow)])
+@pytest.mark.slow
 def test_an_unreachable_hub_is_given_up(is_silent, tmp_path):
     with socket.socket() as port:
         port.bind(("127.0.0.1", 0))

@@ -56,12 +56,13 @@ def test_seeded_combinations_show_what_was_written(compression):
         ("YCbCr", None),
     ],
 )
-def test_what_pillow_reads_rightly_keeps_its_values(mode, compression):
+def test_every_kind_of_colour_is_shown_as_pillow_shows_it(mode, compression):
     image = Image.fromarray(stored_values(8, (24, 40, 4)))
     image = (image if mode in ("LA", "RGBA") else image.convert("RGB")).convert(mode)
     content = saved(image, "TIFF", compression=compression)
     over_black = Image.new("RGBA", image.size, "black")
-    over_black.alpha_composite(Image.open(io.BytesIO(content)).convert("RGBA"))
+    written = Image.open(io.BytesIO(content)) if compression == "jpeg" else image
+    over_black.alpha_composite(written.convert("RGBA"))
     pixels = decode(content).pixels
     expected = np.float32(np.asarray(over_black)[..., : pixels.size // (24 * 40)] / 255)
     assert_array_equal(np.atleast_3d(pixels), expected)

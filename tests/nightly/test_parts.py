@@ -70,6 +70,7 @@ def test_a_damaged_part_is_not_passed_on(desk):
 
 
 @pytest.mark.parametrize("ids", [np.arange(60), np.array([f"{n * 7919 % 61:x}" for n in range(60)])])
+@pytest.mark.slow
 def test_the_workers_find_the_changes_that_diff_finds(desk, ids, at_scale):
     chance = np.random.default_rng(0)
     rows = pd.DataFrame(

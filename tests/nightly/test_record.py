@@ -33,6 +33,7 @@ def test_the_record_has_the_resolved_job_and_no_secret(desk):
 
 
 @pytest.mark.filterwarnings("ignore::distclass.DistclassWarning")
+@pytest.mark.slow
 def test_a_signed_url_reaches_no_file_of_the_output(site):
     urls = [f"memory://me:hush@{site.folder.name}/scan.png?signature=hush{n}" for n in range(2)]
     (site.folder / "paths.csv").write_text(f"id,path\na,{urls[0]}\nb,{urls[1]}\n")

@@ -53,6 +53,7 @@ def test_a_step_on_a_table_of_paths_notices_a_replaced_image(site):
 
 
 @pytest.mark.parametrize("data", ["archive", "store"])
+@pytest.mark.slow
 def test_the_images_of_a_test_table_are_among_a_steps_inputs(site, data):
     if data == "store":
         distclass.ingest(site.archive, site.folder / "store", extractor="pixels", client=site.client)

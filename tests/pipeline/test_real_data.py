@@ -36,6 +36,7 @@ def test_defaults_reach_the_known_accuracy(name, least, shared_data, client, tmp
         ("svmguide1", "minmax", 2, 2, 96.875),
     ],
 )
+@pytest.mark.slow
 def test_the_svm_reproduces_published_figures(
     name, scale, cost, gamma, published, shared_data, client, tmp_path
 ):

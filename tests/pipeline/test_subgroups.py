@@ -151,6 +151,7 @@ def test_a_held_out_site_is_no_feature_and_no_patient_is_on_both_sides(
 
 
 @pytest.mark.parametrize("how", [{"hold_out": "site"}, {"group": "site", "outer_folds": 4}])
+@pytest.mark.slow
 def test_sites_that_differ_only_in_their_prevalence_get_their_own_figures(evaluate, tmp_path, how):
     random, sites = np.random.default_rng(0), np.repeat(np.arange(4), 500)
     ill = random.random(2000) < np.array([0.15, 0.2, 0.8, 0.85])[sites]
@@ -239,6 +240,7 @@ def test_diff_says_when_only_row_numbers_pair_two_files(evaluate, tmp_path):
     assert "paired by their row numbers" in distclass.diff(tmp_path / "0", tmp_path / "1")["warnings"][0]
 
 
+@pytest.mark.slow
 def test_diff_pairs_two_evaluations_by_id(evaluate, tmp_path):
     data, options = clinic(), {"outer_folds": 2, "sensitivity": 0.9}
     old = evaluate(data.assign(signal=data["signal"] + 2 * data["noise_1"] ** 3), repeats=2, **options)

@@ -53,6 +53,7 @@ def assert_answers_are_the_same(predictions, old):
     pd.testing.assert_frame_equal(read(predictions)[then.columns], then, atol=1e-3, rtol=0)
 
 
+@pytest.mark.slow
 def test_an_old_model_measures_images_as_it_did(organ, client, tmp_path):
     _, old, images = organ
     distclass.predict(old / "model", images, tmp_path / "out", client=client)

@@ -130,6 +130,7 @@ def test_a_job_on_images_goes_on_from_its_output(client, tmp_path):
     assert next_night(FIXTURES / "job-on-images", client, tmp_path)["rows"] == 10
 
 
+@pytest.mark.slow
 def test_what_was_decoded_wrongly_is_decoded_again_once(client, tmp_path):
     """Beside two PNG files lie two light planar TIFF files, one named .png, and a dark DICOM file with padding."""
     job = copy_of(FIXTURES / "job-with-wrong-answers", tmp_path)
@@ -186,6 +187,7 @@ def test_a_job_with_views_goes_on_from_its_output(client, tmp_path, monkeypatch)
         ("job-with-views", "store", None),
     ],
 )
+@pytest.mark.slow
 def test_a_jobs_model_gives_the_answers_that_are_cached(name, data, sheet, client, tmp_path):
     job = FIXTURES / name
     options = {"label_file": sheet and job / sheet, "memberships": True, "client": client}

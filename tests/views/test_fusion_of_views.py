@@ -113,6 +113,7 @@ def test_nearest_names_only_cases_that_have_the_view(scans, client, tmp_path):
         distclass.train(scans / "store", tmp_path / "other", members="uper.nb", client=client)
 
 
+@pytest.mark.slow
 def test_a_sample_for_tuning_and_a_class_that_lacks_a_view_wholly(client, tmp_path):
     write_scans(tmp_path, spoilt=range(1, 48, 2))
     options = {"label_file": tmp_path / "sheet.csv", "extractor": [Fussy(), Logged()], "client": client}

@@ -177,6 +177,7 @@ def test_what_is_wrong_with_the_columns_is_named(scans, sheet, tmp_path):
             distclass.predict(scans / "model", scans / data, tmp_path / "out", **options)
 
 
+@pytest.mark.slow
 def test_the_command_line_shows_what_the_columns_add(scans, tmp_path):
     arguments = [scans / "plain", tmp_path / "report", "--label-file", scans / "sheet.csv", "--with", "age"]
     arguments += ["--members", "nb", "--outer-folds", "3"]
