@@ -38,6 +38,8 @@ MAX_SHEET_CELLS = 50_000_000  # a workbook is held whole, gaps included
 _MERGED_ROWS = re.compile(rb'number-rows-spanned="(?!1")')
 _FILLED_CELL = re.compile(rb'<(?:\w+:)?c [^<>]*?\br="([A-Z]{1,7})(\d{1,10})"[^<>/]*>')
 
+Ranges = list[tuple[tuple[int, int], tuple[int, int]]]  # the row and column of the first and last cells
+
 
 @dataclass(frozen=True)
 class Sheet:
@@ -108,7 +110,14 @@ def _read_sheets(location: Location, wanted: str | None) -> dict[str, Sheet]:
             titles = [Names(str(location), book.sheet_names, "sheet").require(wanted, "--sheet")]
         else:
             titles = [s.name for s in book.sheets_metadata if s.visible == calamine.SheetVisibleEnum.Visible]
-        return {title: _sheet(book.get_sheet_by_name(title)) for title in titles}
+        sheets = {}
+        for title in titles:
+            try:
+                stored = book.get_sheet_by_name(title, load_merged_cells=True)
+                sheets[title] = _sheet(stored, stored.merged_cell_ranges)
+            except calamine.MergedCellsNotSupported:  # OpenDocument
+                sheets[title] = _sheet(book.get_sheet_by_name(title, load_merged_cells=False), [])
+        return sheets
 
 
 @contextmanager
@@ -158,11 +167,11 @@ def _extent(xml: IO[bytes]) -> tuple[int, int]:
     return rows, max(columns, default=0)
 
 
-def _unmerged(stored: Any) -> list[list[Any]]:
+def _unmerged(stored: Any, merged: Ranges) -> list[list[Any]]:
     """Give each row of some merged cells their value. Sideways it would make features of titles and labels."""
     grid = stored.to_python(skip_empty_area=True)
     top, left = stored.start or (0, 0)
-    for (first, column), (last, _) in stored.merged_cell_ranges or ():
+    for (first, column), (last, _) in merged:
         rows = grid[first - top : last - top + 1] if first >= top else []
         for row in rows[1:]:
             if 0 <= column - left < len(row) and row.count("") < len(row):
@@ -170,10 +179,10 @@ def _unmerged(stored: Any) -> list[list[Any]]:
     return list(grid)
 
 
-def _sheet(stored: Any) -> Sheet:
+def _sheet(stored: Any, merged: Ranges) -> Sheet:
     sheet = Sheet([], [], set())
     first = stored.start[0] + 1 if stored.start else 1
-    grid = _unmerged(stored)
+    grid = _unmerged(stored, merged)
     # One stray cell far to the right would otherwise add thousands of columns.
     filled = [column.count("") < len(column) for column in zip(*grid, strict=True)]
     for line, cells in enumerate((list(compress(row, filled)) for row in grid), start=first):
