@@ -15,7 +15,7 @@ from distclass.nightly.caches import prune_caches
 from distclass.nightly.lease import JobBusy, Lease, holding
 from distclass.nightly.record import CHANGES, PREDICTIONS, RECORD, REPORT, RUN_ID, Record, now
 from distclass.store import model_files, publish
-from distclass.store.formats import Format, as_json
+from distclass.store.formats import Format, Json, as_json, read_json
 from distclass.store.location import Location
 from distclass.store.model_files import ModelFiles
 from distclass.store.predictions import looks_like_predictions
@@ -60,11 +60,14 @@ class JobOutput:
     @classmethod
     def find_or_vacant(cls, root: Location) -> "JobOutput | None":
         """Return the job output at `root`, or None if nothing is there. Anything else is refused."""
+        # Another run may be making it: its folder first, then its marker, then the rest. So we ask in this order.
+        if not root.exists():
+            return None
         is_folder = root.is_dir()
         names = [name for name in publish.names_in(root) if not name.startswith((".", "lost+found"))]
         if found := cls.find(root) if is_folder else None:
             return found
-        if names or (not is_folder and root.exists()):
+        if names or not is_folder:
             raise InputError(
                 f"{root!r} already exists and is not the output of a job, so it is left alone. "
                 "Give [predict] an output that is new or empty."
@@ -95,23 +98,21 @@ class JobOutput:
         return self.root / "runs" / run_id
 
     def latest(self) -> Latest | None:
-        stored = LATEST_FORMAT.read(self.root / LATEST)
-        if stored is not None and RUN_ID.fullmatch(str(stored.get("run_id"))):
-            return Latest(stored["run_id"], stored.get("model_id", ""), stored.get("published"))
-        if stored is None and not (self.root / LATEST).exists():
+        if (stored := _read_pointer(self.root / LATEST, LATEST_FORMAT)) is None:
             return None
+        if RUN_ID.fullmatch(str(stored.get("run_id"))):
+            return Latest(stored["run_id"], stored.get("model_id", ""), stored.get("published"))
         raise InputError(
             f"{self.root / LATEST!r} is damaged. Write it anew with `distclass run JOB --accept RUN_ID`, or remove it."
         )
 
     def pin(self) -> Pin | None:
         """Read the pin. A damaged one is refused: to ignore it would bring back the model that was rolled back."""
-        stored = PIN_FORMAT.read(self.root / PIN) or {}
+        if (stored := _read_pointer(self.root / PIN, PIN_FORMAT)) is None:
+            return None
         pin = Pin(str(stored.get("run_id")), str(stored.get("model_id")))
         if RUN_ID.fullmatch(pin.run_id) and _MODEL_ID.fullmatch(pin.model_id):
             return pin
-        if not (self.root / PIN).exists():
-            return None
         raise InputError(
             f"{self.root / PIN!r} is damaged. Write it anew with `distclass run JOB --accept RUN_ID --pin`, "
             "or remove it with --unpin."
@@ -152,6 +153,12 @@ class JobOutput:
             raise InputError(
                 f"The run's model, {self.models / model_id!r}, is gone or damaged. Restore it, or make a new run."
             )
+
+
+def _read_pointer(file: Location, kind: Format) -> Json | None:
+    """None if it is absent, and empty if it is damaged. One request, since a run may write it between two."""
+    stored = read_json(file, absent=FileNotFoundError)
+    return None if stored is FileNotFoundError else kind.accept(stored, file) or {}
 
 
 def find_predictions(location: Location) -> Location:

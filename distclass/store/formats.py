@@ -80,9 +80,11 @@ def as_json(content: Json) -> bytes:
     return json.dumps(content, indent=1, allow_nan=False).encode() + b"\n"
 
 
-def read_json(location: Location) -> Any:
-    """The content, or None if the file is absent or is not JSON."""
+def read_json(location: Location, absent: Any = None) -> Any:
+    """The content; `absent` if there is no such file; None if it is not JSON."""
     try:
         return json.loads(location.read_bytes())
-    except (FileNotFoundError, NotADirectoryError, IsADirectoryError, ValueError, RecursionError):
+    except (FileNotFoundError, NotADirectoryError):
+        return absent
+    except (IsADirectoryError, ValueError, RecursionError):
         return None

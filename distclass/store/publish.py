@@ -52,12 +52,13 @@ def _copy_list(target: Location) -> Location:
 
 
 def _check_replaceable(target: Location, kind: Output, overwrite: bool) -> None:
+    exists = target.exists()  # first, or a folder that another process has just made would pass for a file
     is_folder = target.is_dir()
     if target.is_bucket and not kind.marker:
         raise InputError(f"{target!r} is a bucket, where a file is needed. Name a file in it.")
     if target.is_bucket and not is_folder:
         raise InputError(f"There is no bucket {target!r}. Make it first.")
-    if not target.exists() or (kind.marker and is_folder and not target.children()):
+    if not exists or (kind.marker and is_folder and not target.children()):
         return
     if is_folder != bool(kind.marker) or not kind.is_ours(target):
         raise InputError(

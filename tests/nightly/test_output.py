@@ -13,6 +13,7 @@ from distclass.nightly.monitoring import describe_output
 from distclass.nightly.output import JobOutput, attempting
 from distclass.store.location import Location
 from tests.nightly.nights import files_under, work
+from tests.store.moments import at_every_moment
 
 
 def test_pruning_spares_the_latest_and_every_foreign_file(desk):
@@ -151,3 +152,34 @@ def test_run_ids_sort_by_time_even_after_a_host_whose_clock_is_ahead(tmp_path):
     output = JobOutput.claim(Location.of(tmp_path))
     (tmp_path / "runs/29991231T235959.999Z-ffff").mkdir(parents=True)
     assert output.new_run_id().startswith("30000101T000000.000Z-")
+
+
+def test_a_first_run_is_never_taken_for_a_foreign_folder_or_for_damage(tmp_path, monkeypatch):
+    run_id = "20270101T000000.000Z-0000"
+
+    def first_run(root):
+        with attempting(JobOutput.claim(root), 60) as attempt:
+            attempt.publish(run_id, "0" * 16)
+            attempt.pin(run_id, "0" * 16)
+
+    for look in (JobOutput.claim, JobOutput.find_or_vacant, read_latest, read_pin):
+        answers = at_every_moment(monkeypatch, tmp_path / look.__name__, look, first_run)
+        assert answers[0] is not None
+
+
+def test_a_pin_that_is_just_being_removed_is_not_taken_for_damage(tmp_path, monkeypatch):
+    def pin(root):
+        with attempting(JobOutput.claim(root), 60) as attempt:
+            attempt.pin(attempt.run_id, "0" * 16)
+
+    answers = at_every_moment(monkeypatch, tmp_path, read_pin, lambda root: (root / "pin.json").remove(), pin)
+    assert answers[0] is None
+    assert answers[-1].model_id == "0" * 16
+
+
+def read_latest(root):
+    return JobOutput(root).latest()
+
+
+def read_pin(root):
+    return JobOutput(root).pin()

@@ -3,8 +3,9 @@ import pytest
 
 from distclass.errors import InputError
 from distclass.store.location import Location
-from distclass.store.publish import Output, publishing, temporary_folder
+from distclass.store.publish import Output, check_target, publishing, temporary_folder
 from tests.samples import run_python
+from tests.store.moments import at_every_moment
 
 KIND = Output("a thing", lambda at: "done" in at.children(), "done")
 
@@ -96,3 +97,8 @@ with temporary_folder(Location.of({str(tmp_path)!r}), "partial"):
         assert len(list(tmp_path.iterdir())) == 2
         publish(Location.of(tmp_path / "out"))
         assert {path.name for path in tmp_path.iterdir()} == {live.name, "out"}
+
+
+def test_an_output_that_appears_during_the_check_is_known_as_ours(tmp_path, monkeypatch):
+    answers = at_every_moment(monkeypatch, tmp_path, lambda out: check_target(out, KIND, True), publish)
+    assert len(answers) > 1
