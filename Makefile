@@ -32,7 +32,7 @@ lint: $(VENV)/.has-test $(VENV)/.has-lint
 	$(BIN)/lint-imports
 
 bench: $(VENV)/.has-bench
-	@missed=0; for part in speed c45_weka kernel_rates; do $(BIN)/python -m benchmarks.$$part || missed=1; done; exit $$missed
+	$(BIN)/python -m benchmarks.speed
 
 $(BIN)/python:
 	@$(PYTHON) -c 'import sys; sys.exit(sys.version_info < (3, 11) and "distclass needs Python 3.11 or newer: make PYTHON=python3.12")'

@@ -1,4 +1,4 @@
-"""Bulk scoring on a scheduler and two workers in other processes: its speed, and what it costs the client.
+"""Bulk scoring on a scheduler and two workers in other processes: what it costs the client.
 
     python -m benchmarks.bulk [PART ...] [--folder DIR]
 
@@ -8,8 +8,6 @@ The exit status is 1 if a target is missed.
 
 import os
 import shutil
-import statistics
-import time
 from collections.abc import Iterator
 from pathlib import Path
 from typing import Any
@@ -43,54 +41,13 @@ def write_lake(folder: Path, rows: int, files: int) -> Path:
     return folder
 
 
-def trained(folder: Path, address: str) -> Any:
+def train(folder: Path, address: str) -> None:
     import pandas as pd
-    from sklearn.naive_bayes import GaussianNB
 
     X, y = synthetic(20_000, seed=0)
-    frame = pd.DataFrame(X, columns=FEATURES)
-    distclass.train(frame, folder / "model", y=y, members="nb", scheduler=address, quiet=True)
-    return GaussianNB().fit(frame, y)
-
-
-def with_dask_dataframe(model: Any, data: Path, out: Path) -> None:
-    import dask.dataframe as dd
-    import pandas as pd
-
-    def score(part: Any) -> Any:
-        posteriors = model.predict_proba(part[FEATURES])
-        table = pd.DataFrame(posteriors, part.index, [f"p_{name}" for name in model.classes_])
-        return table.assign(id=part["id"], label=model.classes_[posteriors.argmax(axis=1)])
-
-    frame = dd.read_parquet(data)
-    frame.map_partitions(score, meta=score(frame.head(1))).to_parquet(out, write_index=False, overwrite=True)
-
-
-def speed(folder: Path) -> Iterator[Check]:
-    """The median of five, in turns, after one of each that warms the workers."""
-    import pandas as pd
-
-    with cluster(workers=2, threads=1) as (address, _), Client(address):
-        peer = trained(folder, address)
-        for files in (1, 16):
-            data, ours, theirs = write_lake(folder / f"{files}-files", ROWS, files), [], []
-            for _ in range(6):
-                started = time.perf_counter()
-                distclass.predict(folder / "model", data, folder / "ours", scheduler=address, overwrite=True)
-                ours.append(time.perf_counter() - started)
-                started = time.perf_counter()
-                with_dask_dataframe(peer, data, folder / "theirs")
-                theirs.append(time.perf_counter() - started)
-            one, other = (
-                pd.read_parquet(folder / name, columns=["id", "label"]).sort_values("id")["label"].to_numpy()
-                for name in ("ours", "theirs")
-            )
-            seconds, peers = statistics.median(ours[1:]), statistics.median(theirs[1:])
-            yield (
-                seconds <= peers and np.mean(one == other) > 0.99,
-                f"{ROWS:,} rows in {files} file(s): {seconds:.2f} s; dask.dataframe and GaussianNB {peers:.2f} s: "
-                f"{peers / seconds:.2f}x, and {np.mean(one == other):.2%} of the labels agree",
-            )
+    distclass.train(
+        pd.DataFrame(X, columns=FEATURES), folder / "model", y=y, members="nb", scheduler=address, quiet=True
+    )
 
 
 def traced(address: str, *job: Any) -> tuple[Call, str]:
@@ -105,7 +62,7 @@ def traced(address: str, *job: Any) -> tuple[Call, str]:
 def rows(folder: Path) -> Iterator[Check]:
     calls: dict[str, list[tuple[Call, str]]] = {}
     with cluster(workers=2, threads=1) as (address, _):
-        trained(folder, address)
+        train(folder, address)
         for size in (ROWS, 10 * ROWS):
             data = write_lake(folder / f"rows-{size}", size, size // 1_000_000)
             jobs = {
@@ -183,4 +140,4 @@ def files(folder: Path) -> Iterator[Check]:
 
 
 if __name__ == "__main__":
-    run_parts(__doc__, [speed, rows, files])
+    run_parts(__doc__, [rows, files])

@@ -1,4 +1,4 @@
-"""Data larger than any worker, on two worker processes of 1 GB each; and two workers against one.
+"""Data larger than any worker, on two worker processes of 1 GB each.
 
     python -m benchmarks.scale [PART ...] [--folder DIR]
 
@@ -10,7 +10,6 @@ import subprocess
 import sys
 import tempfile
 import time
-from collections import defaultdict
 from collections.abc import Callable, Iterator
 from contextlib import contextmanager
 from pathlib import Path
@@ -56,9 +55,9 @@ def parquet_file(folder: Path, rows: int) -> Path:
 
 
 @contextmanager
-def cluster(workers: int = 2) -> Iterator[Any]:
+def cluster() -> Iterator[Any]:
     """Fails if a worker is killed, since its successor has another address."""
-    with local_client(workers=workers, threads=1, memory_limit="1GB") as client:
+    with local_client(workers=2, threads=1, memory_limit="1GB") as client:
         before = set(client.nthreads())
         yield client
         if set(client.nthreads()) != before:
@@ -173,40 +172,6 @@ def two_class_svm(folder: Path) -> Iterator[Check]:
     )
 
 
-def two_against_one(folder: Path) -> Iterator[Check]:
-    (X, y), cut = fashion.pixels(), fashion.TRAINING_ROWS
-    for name, rows in (
-        ("small", slice(5000)),
-        ("reference", slice(30_000)),
-        ("queries", slice(30_000, None)),
-    ):
-        distclass.ingest(X[rows], folder / name, y=y[rows], overwrite=True)
-    knn = {"members": "knn", "settings": {"knn.k": 10, "knn.metric": "euclidean", "tune_rows": 500}}
-    with cluster() as client:
-        distclass.train(folder / "reference", folder / "knn", client=client, overwrite=True, **knn)
-        distclass.train(folder / "small", folder / "all", client=client, overwrite=True)
-    jobs: dict[str, tuple[Any, ...]] = {
-        "kNN": (distclass.predict, folder / "knn", folder / "queries", folder / "out"),
-        "the SVM grid": (
-            lambda *paths, **how: distclass.train(*paths, members="svm", **how),
-            folder / "small",
-            folder / "svm",
-        ),
-        "predict": (distclass.predict, folder / "all", folder / "queries", folder / "out"),
-    }
-    seconds = defaultdict(list)
-    for workers in (1, 2) * 3:  # in turns, since a shared machine's speed drifts
-        with cluster(workers) as client:
-            distclass.train(
-                X[cut : cut + 300], folder / "warm", y=y[cut : cut + 300], client=client, overwrite=True
-            )
-            for name, job in jobs.items():
-                seconds[name, workers].append(timed(*job, client=client)[0])
-    for name in jobs:
-        one, two = np.median(seconds[name, 1]), np.median(seconds[name, 2])
-        yield one / two >= 1.7, f"{name}: {one:.1f} s on one worker, {two:.1f} s on two: {one / two:.2f}x"
-
-
 def task_times(stream: get_task_stream) -> list[tuple[float, str]]:
     """The seconds that each task computed, and its name."""
     return [
@@ -243,4 +208,4 @@ def overheads(folder: Path) -> Iterator[Check]:
 
 
 if __name__ == "__main__":
-    run_parts(__doc__, [many_rows, million, large_reference, two_class_svm, two_against_one, overheads])
+    run_parts(__doc__, [many_rows, million, large_reference, two_class_svm, overheads])

@@ -2,43 +2,72 @@
 
     python -m benchmarks.speed [RACE ...] [--ours-only] [--patience SECONDS]
 
-Ours goes through the public API on a running local cluster. Inputs are in memory on both sides. A time is the median
-of three, or one run if that took longer than --patience. The exit status is 1 if answers differ or a target is missed.
+It prints the table of docs/performance.md. Contestants take turns, and a time is the median of five runs, of three
+if the first took over 3 s, or the first alone (†) if that took longer than --patience.
+The exit status is 1 if answers differ or a target is missed.
 """
 
 import argparse
 import statistics
 import sys
+import tempfile
 import time
-from collections.abc import Callable
+from collections.abc import Callable, Iterator, Sequence
+from pathlib import Path
 from typing import Any
 
-from benchmarks.races import RACES, Race, warm_up
-from distclass.compute.clusters import local_client
+from benchmarks.races import jobs, kernels, members, network, start_up, weka
+from benchmarks.races.race import Peer, Race, Timed
+
+RACES: dict[str, Callable[[Path], Iterator[Race]]] = {
+    race.__name__.replace("_", "-"): race
+    for module in (jobs, network, start_up, members, weka, kernels)
+    for race in module.RACES
+}
 
 
-def timed(work: Callable[[], Any], patience: float) -> tuple[float, int, Any]:
-    seconds: list[float] = []
-    while len(seconds) < 3 and (not seconds or seconds[0] < patience):
-        time.sleep(0.3)  # the last contestant's threads may still be spinning
-        started = time.perf_counter()
-        answer = work()
-        seconds.append(time.perf_counter() - started)
-    return statistics.median(seconds), len(seconds), answer
+def in_turns(contestants: Sequence[Callable[[], Any]], patience: float) -> list[list[Timed]]:
+    """A shared machine's speed drifts, and turns spread that over all."""
+    runs: list[list[Timed]] = [[] for _ in contestants]
+    for turn in range(5):
+        for work, own in zip(contestants, runs, strict=True):
+            if own and own[0].seconds > (patience if turn < 3 else min(3, patience)):
+                continue
+            time.sleep(0.3)  # the last contestant's threads may still be spinning
+            started = time.perf_counter()
+            answer = work()
+            own.append(answer if isinstance(answer, Timed) else Timed(time.perf_counter() - started, answer))
+    return runs
 
 
-def run_race(name: str, race: Race, patience: float, ours_only: bool) -> bool:
-    ours, runs, answer = timed(race.ours, patience)
-    print(f"{name}: {race.title}\n  {'distclass':16}{ours:8.2f} s ({runs} runs)", flush=True)
-    met = True
-    for peer in () if ours_only else race.peers:
-        theirs, runs, their_answer = timed(peer.work, patience)
-        same, how = race.compare(answer, their_answer)
-        fast = theirs / ours >= peer.target
-        verdict = "ANSWERS DIFFER" if not same else "met" if fast else "MISSED"
-        ratio = f"{theirs / ours:6.2f}x, target {peer.target:g}x"
-        print(f"  {peer.name:16}{theirs:8.2f} s ({runs} runs) {ratio}: {verdict}; {how}", flush=True)
-        met &= same and fast
+def median(runs: list[Timed]) -> float:
+    return statistics.median(run.seconds for run in runs)
+
+
+def shown(runs: list[Timed]) -> str:
+    return f"{median(runs):#.3g}".rstrip(".") + " s" + " †" * (len(runs) == 1)
+
+
+def judged(peer: Peer, ours: float, theirs: float) -> tuple[bool, str, str]:
+    """Tell whether the target is met, and spell the ratio and the target."""
+    if peer.allowance:
+        return ours - theirs <= peer.allowance, f"{ours - theirs:.1f} s more", f"{peer.allowance:g} s more"
+    target = f"{peer.target:.2g}×" if peer.target else ""
+    return theirs / ours >= (peer.target or 0), f"{theirs / ours:#.3g}".rstrip(".") + "×", target
+
+
+def run_race(race: Race, patience: float, ours_only: bool) -> bool:
+    peers = [] if ours_only else race.peers
+    ours, *others = in_turns([race.ours, *(peer.work for peer in peers)], patience)
+    head, met = [race.title, shown(ours)], True
+    if not peers:
+        print("|", " | ".join(head), "|", flush=True)
+    for peer, theirs in zip(peers, others, strict=True):
+        same, how = race.compare(ours[-1].answer, theirs[-1].answer)
+        fast, ratio, target = judged(peer, median(ours), median(theirs))
+        verdicts = ratio if fast else f"**{ratio}**", target, how if same else f"**DIFFER**: {how}"
+        print("|", " | ".join([*head, peer.name, shown(theirs), *verdicts]), "|", flush=True)
+        head, met = ["", ""], met and same and fast
     return met
 
 
@@ -48,16 +77,17 @@ def main() -> None:
     )
     parser.add_argument("races", nargs="*", metavar="RACE", help=f"some of {', '.join(RACES)}; default: all")
     parser.add_argument("--ours-only", action="store_true")
-    parser.add_argument("--patience", type=float, default=float("inf"))
+    parser.add_argument("--patience", type=float, default=20)
     given = parser.parse_args()
     if unknown := set(given.races) - set(RACES):
         parser.error(f"there is no race {unknown.pop()!r}")
-    with local_client() as client, client.as_current():
-        warm_up()
-        met = [
-            run_race(name, RACES[name](), given.patience, given.ours_only) for name in given.races or RACES
-        ]
-    sys.exit(not all(met))
+    print("| work | distclass | peer | its time | ratio | target | answers |", "|---" * 7 + "|", sep="\n")
+    met = True
+    for name in given.races or RACES:
+        with tempfile.TemporaryDirectory() as folder:
+            for race in RACES[name](Path(folder)):
+                met &= run_race(race, given.patience, given.ours_only)
+    sys.exit(not met)
 
 
 if __name__ == "__main__":

@@ -1,13 +1,9 @@
-"""What `benchmarks.speed` times. Each peer gets all cores, and its fastest way that we know."""
+"""Members through the public API, on a running local cluster. Inputs are in memory on both sides."""
 
-import os
-import subprocess
-import sys
 import tempfile
-from collections.abc import Callable
-from dataclasses import dataclass
+from collections.abc import Callable, Iterator
+from contextlib import contextmanager
 from functools import cache, partial
-from importlib import import_module
 from pathlib import Path
 from typing import Any
 
@@ -20,36 +16,26 @@ from sklearn.model_selection import StratifiedKFold
 
 import distclass
 from benchmarks import fashion
-from distclass.estimators import KNNClassifier, NaiveBayesClassifier, SVMClassifier
+from benchmarks.races.race import CORES, Peer, Race, library, real_data, same_labels
+from distclass.compute.clusters import local_client
+from distclass.estimators import C45Classifier, KNNClassifier, NaiveBayesClassifier, SVMClassifier
 
-CORES = len(os.sched_getaffinity(0))
-LETTER = Path(
-    os.environ.get("LETTER_CSV", Path(__file__).resolve().parents[2] / "shared/data/letter/letter.csv")
-)
 MACHINE = {"C": 10, "gamma": 1 / 784}
 GRID = {"C": [1, 10, 100], "gamma": [0.25 / 784, 1 / 784, 4 / 784]}
-K = 10
+K, LETTER_ROWS = 10, 16_000
 
 
-@dataclass(frozen=True)
-class Peer:
-    name: str
-    work: Callable[[], Any]
-    target: float
+@contextmanager
+def running_cluster() -> Iterator[None]:
+    with local_client() as client, client.as_current():
+        warm_up()
+        yield
 
 
-@dataclass(frozen=True)
-class Race:
-    title: str
-    ours: Callable[[], Any]
-    peers: list[Peer]
-    compare: Callable[[Any, Any], tuple[bool, str]]  # whether two answers agree, and how well
-
-
-def library(name: str) -> Any:
-    """A peer is imported when its turn comes, so a race can be run without the others' packages."""
-    module, _, attribute = name.rpartition(".")
-    return getattr(import_module(module), attribute)
+def letter() -> tuple[np.ndarray, np.ndarray]:
+    table = pd.read_csv(real_data("letter/letter.csv"))
+    y = pd.factorize(table.pop("label"), sort=True)[0]
+    return np.ascontiguousarray(table, np.float32), y
 
 
 def warm_up() -> None:
@@ -63,6 +49,7 @@ def warm_up() -> None:
             KNNClassifier(metric="manhattan"),
             SVMClassifier(),
             NaiveBayesClassifier(),
+            C45Classifier(),
         ):
             model.fit(X, y).predict(X[:99])
         our_grid(X[:200], y[:200])
@@ -71,12 +58,7 @@ def warm_up() -> None:
 def same_distances(ours: np.ndarray, theirs: np.ndarray) -> tuple[bool, str]:
     """Peers rank in float32 and break ties freely, so distances are compared rather than rows."""
     worst = float(np.max(np.abs(ours - theirs) / ours.mean()))
-    return worst < 1e-2, f"distances within {worst:.0e} of their mean"
-
-
-def same_labels(ours: np.ndarray, theirs: np.ndarray) -> tuple[bool, str]:
-    share = float(np.mean(ours == theirs))
-    return share >= 0.999, f"{share:.2%} of labels agree"
+    return worst < 1e-2, f"distances within {worst:.0e}"
 
 
 def same_scores(ours: np.ndarray, theirs: np.ndarray) -> tuple[bool, str]:
@@ -116,29 +98,37 @@ def knn_race(title: str, X: np.ndarray, queries: np.ndarray, metric: str, target
 
 def knn() -> Race:
     X, _, queries, _ = fashion.standardised()
-    targets = {"scikit-learn": 2, "FAISS": 2.5, "intelex": 1.5}
-    return knn_race("Euclidean kNN, 10,000 × 60,000", X, queries, "euclidean", targets)
+    targets = {"scikit-learn": 2, "FAISS": 3, "intelex": 1.5}
+    return knn_race("Euclidean kNN: 10,000 × 60,000, k = 10, fit included", X, queries, "euclidean", targets)
 
 
 def knn_noise() -> Race:
     rows = np.random.default_rng(0).standard_normal((70_000, 784), np.float32)
     return knn_race(
-        "the same on noise", rows[:60_000], rows[60_000:], "euclidean", {"FAISS": 0.9, "intelex": 0.9}
+        "kNN on noise: Gaussian, the same shape",
+        rows[:60_000],
+        rows[60_000:],
+        "euclidean",
+        {"FAISS": 0.9, "intelex": 0.9},
     )
 
 
 def knn_letter() -> Race:
-    rows = np.ascontiguousarray(pd.read_csv(LETTER).drop(columns="label"), np.float32)
+    rows, _ = letter()
     targets = dict.fromkeys(("scikit-learn", "FAISS", "intelex"), 0.9)
     return knn_race(
-        "Euclidean kNN on letter, 4,000 × 16,000", rows[:16_000], rows[16_000:], "euclidean", targets
+        "kNN on letter: 4,000 × 16,000, 16 features",
+        rows[:LETTER_ROWS],
+        rows[LETTER_ROWS:],
+        "euclidean",
+        targets,
     )
 
 
 def knn_manhattan() -> Race:
     X, _, queries, _ = fashion.standardised()
     targets = {"scikit-learn": 20, "intelex": 1.2}
-    return knn_race("Manhattan kNN, 2,000 × 60,000", X, queries[:2000], "manhattan", targets)
+    return knn_race("Manhattan kNN: 2,000 × 60,000", X, queries[:2000], "manhattan", targets)
 
 
 def our_grid(X: np.ndarray, y: np.ndarray) -> np.ndarray:
@@ -163,12 +153,15 @@ def svm_grid() -> Race:
 
     plain = "sklearn.model_selection.GridSearchCV"
     peers = [
-        Peer("scikit-learn", partial(search, plain, "sklearn.svm.SVC", n_jobs=CORES), 30),
+        Peer("`GridSearchCV`", partial(search, plain, "sklearn.svm.SVC", n_jobs=CORES), 30),
         Peer("dask-ml", partial(search, "dask_ml.model_selection.GridSearchCV", "sklearn.svm.SVC"), 30),
         Peer("intelex", partial(search, plain, "sklearnex.svm.SVC"), 15),
     ]
     return Race(
-        "RBF grid, 4,000 rows, 3 × 3 × 5 folds, as a whole train", partial(our_grid, X, y), peers, same_scores
+        "RBF grid: 4,000 rows, 3 × 3 × 5 folds, as a whole `train`",
+        partial(our_grid, X, y),
+        peers,
+        same_scores,
     )
 
 
@@ -193,7 +186,7 @@ def svm_fit() -> Race:
         Peer("intelex", partial(fit_machine, "sklearnex"), 1.5),
     ]
     return Race(
-        "one SVM fit, 20,000 rows",
+        "SVM fit: 20,000 rows",
         partial(fit_machine, "distclass"),
         peers,
         lambda ours, theirs: same_labels(ours.predict(probes), theirs.predict(probes)),
@@ -209,7 +202,7 @@ def svm_predict() -> Race:
         Peer("scikit-learn", partial(on_all_cores, libsvm.predict, X), 15),
         Peer("intelex", partial(intelex.predict, X), 2),
     ]
-    return Race("SVM predict, 60,000 rows", partial(ours.predict, X), peers, same_labels)
+    return Race("SVM predict: 60,000 rows, with that model", partial(ours.predict, X), peers, same_labels)
 
 
 def on_all_cores(predict: Callable[[np.ndarray], np.ndarray], X: np.ndarray) -> np.ndarray:
@@ -237,7 +230,7 @@ def naive_bayes() -> Race:
     def compare(ours: np.ndarray, theirs: np.ndarray) -> tuple[bool, str]:
         """The peers sum in float32, and dask-ml does not smooth, so ours is held to GaussianNB in float64."""
         same, how = same_labels(ours, exact())
-        return same, f"{how} with float64 GaussianNB, {np.mean(ours == theirs):.2%} with this peer"
+        return same, f"{how} as in float64; {np.mean(ours == theirs):.1%} with its float32"
 
     peers = [
         Peer(
@@ -248,70 +241,25 @@ def naive_bayes() -> Race:
         Peer("dask-ml", dask_ml, 1),
     ]
     return Race(
-        "naive Bayes, fit and predict, 600,000 rows",
+        "naive Bayes: fit and predict, 600,000 rows",
         lambda: NaiveBayesClassifier().fit(X, y).predict(X),
         peers,
         compare,
     )
 
 
-def command(*arguments: Any, cwd: str) -> None:
-    subprocess.run([sys.executable, *map(str, arguments)], cwd=cwd, check=True, stdout=subprocess.DEVNULL)
+def on_the_cluster(build: Callable[[], Race]) -> Callable[[Path], Iterator[Race]]:
+    def races(_: Path) -> Iterator[Race]:
+        with running_cluster():
+            yield build()
+
+    races.__name__ = build.__name__
+    return races
 
 
-def small_job() -> Race:
-    from sklearn.datasets import load_digits
-
-    folder = tempfile.TemporaryDirectory()
-    load_digits(as_frame=True).frame[:1000].to_csv(f"{folder.name}/digits.csv", index=False)
-    train = ["-m", "distclass", "train", "digits.csv", "model", "--label", "target", "--overwrite", "--quiet"]
-    train += ["--members", "knn,svm,nb,bn,c45"]
-    imports = Peer(
-        "imports alone",
-        lambda: command("-c", "import distributed, sklearn.svm, numba, zarr", cwd=folder.name),
-        1 / 3,
+RACES = tuple(
+    map(
+        on_the_cluster,
+        (knn, knn_noise, knn_letter, knn_manhattan, svm_grid, svm_fit, svm_predict, naive_bayes),
     )
-    title = "the command `train` with five members on 1,000 digits"
-    return Race(
-        title, lambda: command(*train, cwd=folder.name), [imports], lambda *_: (True, "nothing to compare")
-    )
-
-
-def headline() -> Race:
-    (images, y), cut, folder = fashion.pixels(), fashion.TRAINING_ROWS, tempfile.TemporaryDirectory()
-    np.savez(f"{folder.name}/train.npz", X=images[:cut], y=y[:cut])
-    np.savez(f"{folder.name}/test.npz", X=images[cut:])
-
-    def ours() -> float:
-        command("-m", "distclass", "train", "train.npz", "model", "--overwrite", cwd=folder.name)
-        command("-m", "distclass", "predict", "model", "test.npz", "out", "--overwrite", cwd=folder.name)
-        return float(np.mean(pd.read_parquet(f"{folder.name}/out")["label"] == y[cut:]))
-
-    def one_machine() -> float:
-        X, labels, test, truth = fashion.standardised()
-        machine = library("sklearn.svm.SVC")(**MACHINE, cache_size=2000).fit(X, labels)
-        return float(np.mean(on_all_cores(machine.predict, test) == truth))
-
-    return Race(
-        "the commands `train` on 60,000 rows and `predict` on 10,000, all defaults",
-        ours,
-        [Peer("one SVC", one_machine, 2)],
-        lambda ours, theirs: (ours >= 0.902, f"accuracy {ours:.2%} (target 90.2%) against {theirs:.2%}"),
-    )
-
-
-RACES: dict[str, Callable[[], Race]] = {
-    race.__name__.replace("_", "-"): race
-    for race in (
-        knn,
-        knn_noise,
-        knn_letter,
-        knn_manhattan,
-        svm_grid,
-        svm_fit,
-        svm_predict,
-        naive_bayes,
-        small_job,
-        headline,
-    )
-}
+)

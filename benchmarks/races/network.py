@@ -1,0 +1,83 @@
+"""A whole `ingest` with dinov2, beside a batched loop in transformers.
+
+Each side is a fresh process that may use every core, and is timed from its start to its end: imports, loading the
+weights, decoding, the same pooling, and saving. The features are compared on pictures of the network's size, since
+Pillow rounds a resized picture to bytes, and we do not.
+"""
+
+import shutil
+import sys
+from collections.abc import Iterator
+from functools import partial
+from pathlib import Path
+
+import numpy as np
+from PIL import Image
+
+from benchmarks.races.race import CORES, Peer, Race, Verdict, python, real_data
+
+MODEL, SIZE, BATCH, IMAGES = "facebook/dinov2-small", 224, 8, 400
+MOST_DIFFERENCE = 1e-4  # of the features' spread. Unrelated features would differ by about 1
+
+
+def transformers_loop(folder: Path, output: Path) -> None:
+    """The peer. Threads decode the next pictures while torch works, and no image processor slows it down."""
+    from concurrent.futures import ThreadPoolExecutor
+
+    import torch
+    from transformers import AutoModel
+
+    def read(file: Path) -> np.ndarray:
+        return np.array(Image.open(file).convert("RGB").resize((SIZE, SIZE), Image.Resampling.BILINEAR))
+
+    torch.set_num_threads(CORES)
+    model = AutoModel.from_pretrained(MODEL, local_files_only=True).eval()
+    mean, std = torch.tensor([0.485, 0.456, 0.406]), torch.tensor([0.229, 0.224, 0.225])
+    files, rows, quarter = sorted(folder.iterdir()), [], model.config.num_hidden_layers // 4
+    with ThreadPoolExecutor(CORES) as threads, torch.inference_mode():
+        pictures = threads.map(read, files)
+        for start in range(0, len(files), BATCH):
+            stacked = torch.from_numpy(np.stack([next(pictures) for _ in files[start : start + BATCH]]))
+            result = model(((stacked / 255 - mean) / std).permute(0, 3, 1, 2), output_hidden_states=True)
+            parts = [result.last_hidden_state[:, 0]]
+            for tokens in result.hidden_states[quarter::quarter]:
+                patches = model.layernorm(tokens[:, 1:])
+                parts += [patches.mean(1), patches.std(1, correction=0)]
+            rows.append(torch.cat(parts, 1).numpy())
+    np.save(output, np.concatenate(rows))
+
+
+def ours(folder: Path, *options: str) -> Path:
+    store = folder.with_suffix(".store")
+    python("-m", "distclass", "ingest", folder, store, "--extractor", "dinov2", "--overwrite", *options)
+    return store
+
+
+def theirs(folder: Path) -> Path:
+    python("-m", __name__, folder, output := folder.with_suffix(".npy"))
+    return output
+
+
+def dinov2(folder: Path) -> Iterator[Race]:
+    import zarr
+
+    images, small = folder / "images", folder / "small"
+    images.mkdir()
+    small.mkdir()
+    for number, file in enumerate(sorted(real_data("busi").glob("*.png"))[:IMAGES]):
+        shutil.copy(file, images)
+        if number < BATCH:
+            Image.open(file).convert("RGB").resize((SIZE, SIZE)).save(small / file.name)
+    found, expected = zarr.open_array(ours(small) / "X", mode="r")[:], np.load(theirs(small))
+    apart = np.linalg.norm(found - expected) / np.linalg.norm(expected - expected.mean(0))
+    verdict: Verdict = bool(apart < MOST_DIFFERENCE), f"features within {apart:.0e} of their spread"
+    peer = Peer("`transformers`, in batches", partial(theirs, images), 1.1)
+    yield Race(
+        f"`ingest` with `dinov2`: {IMAGES} images of BUSI", partial(ours, images), [peer], lambda *_: verdict
+    )
+
+
+RACES = (dinov2,)
+
+if __name__ == "__main__":
+    transformers_loop(*map(Path, sys.argv[1:]))
