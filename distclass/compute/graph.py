@@ -7,6 +7,7 @@ from operator import attrgetter
 from typing import Any, TypeVar
 
 from dask.base import normalize_token
+from dask.local import get_sync
 from dask.optimization import cull
 from dask.task_spec import DataNode, List, Task, TaskRef
 
@@ -81,6 +82,15 @@ class Graph:
                 graph._inherited[what] = nodes
                 graph._constants |= keys
         return graph
+
+    def run_here(self, node: Node, keep: Callable[[Hashable, Callable[[], Any]], Any]) -> Any:
+        """Give a node's result from this thread. Lasting tasks go through `keep`, under a name that like graphs share."""
+        key = self.key_of(node)
+        tasks = self.needed_for([key])
+        for name, number in self._constants & tasks.keys():
+            if isinstance(task := tasks[name, number], Task):
+                tasks[task.key] = DataNode(task.key, keep((name.removesuffix(self.token), number), task))
+        return get_sync(tasks, key)
 
     def inherited_keys(self) -> set[Any]:
         """What the scheduler must still hold when it is given this graph."""

@@ -85,6 +85,11 @@ class Budget:
             room=min((int(share / min(2, threads)) for threads, share in limited), default=None),
         )
 
+    @property
+    def cache_memory(self) -> int:
+        """What a worker keeps of a job's model."""
+        return self.task_memory * 3 // 4
+
     def require(self, needed: int, what: str, or_else: str = "") -> None:
         if self.room is not None and needed > self.room:
             raise InputError(

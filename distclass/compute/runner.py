@@ -110,7 +110,7 @@ class ClusterRunner(Runner):
     @contextmanager
     def checking_workers(self, *checks: preflight.Check) -> Iterator[None]:
         """While this is open, a worker gets tasks only once it has passed these checks and those required later."""
-        cache = preflight.EmptyCache(self.budget.task_memory * 3 // 4)
+        cache = preflight.EmptyCache(self.budget.cache_memory)
         try:
             with self._admission.gating():
                 for check in (*checks, cache):

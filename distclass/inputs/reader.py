@@ -138,11 +138,11 @@ class Reader:
         )
         return bool(rows.start == run[-1].stop and is_wasteful and done < self.rows / threads)
 
-    def fetch(self, graph: Graph, rows: Rows) -> Node:
+    def fetch(self, graph: Graph, rows: Rows, is_few: bool = False) -> Node:
         """The node whose result is the `Block` of these rows."""
         if not len(rows):
             return graph.constant("rows", self.empty)
-        return inline(_whole, graph.shared("reader", self.read), self.address(rows))
+        return inline(_whole, graph.shared("reader", self.read, is_few), self.address(rows))
 
     def each(
         self,
@@ -165,7 +165,7 @@ class Reader:
                 return graph.add(name, _listed, alone(graph, run[0]))
             shared = graph.shared("sink", sink, is_few)
             if len(run) == 1:
-                return graph.add(name, _one, shared, run[0], self.fetch(graph, run[0]))
+                return graph.add(name, _one, shared, run[0], self.fetch(graph, run[0], is_few))
             address = self.address(range(run[0].start, run[-1].stop))
             return graph.add(name, _in_turn, shared, graph.shared("reader", self.read, is_few), address, run)
 

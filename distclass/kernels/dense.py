@@ -1,6 +1,4 @@
-"""Passes over dense rows: imputing and scaling, the search for unusable values, and reductions."""
-
-from functools import reduce
+"""Passes over dense rows: imputing and scaling, and the search for unusable values."""
 
 import numpy as np
 
@@ -35,10 +33,3 @@ def unusable_cells(block: np.ndarray) -> np.ndarray | None:
     if max(np.fmax.reduce(block, None, initial=0), -np.fmin.reduce(block, None, initial=0)) <= largest:
         return None
     return np.asarray(np.abs(block) > largest)
-
-
-def along_rows(operation: np.ufunc, values: np.ndarray) -> np.ndarray:
-    """Reduce each row, to a column. NumPy takes five times as long over short rows, for the same bits."""
-    is_short = 0 < values.shape[1] < 8  # from there on it sums in pairs
-    reduced = reduce(operation, values.T) if is_short else operation.reduce(values, axis=1)
-    return np.asarray(reduced)[:, None]

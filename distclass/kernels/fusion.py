@@ -6,7 +6,8 @@ from typing import NamedTuple
 
 import numpy as np
 
-from distclass.kernels.dense import along_rows
+from distclass.kernels.classes import log_softmax, softmax
+from distclass.kernels.jit import kernel, read_only
 
 FLOOR = 0.01  # the share of the prior mixed into each membership, so that no member can veto a class
 _STRENGTH = 10.0
@@ -57,12 +58,16 @@ class Fusion:
         return cls(prior, best[:members], best[members:])
 
     def posteriors(self, memberships: Sequence[np.ndarray]) -> np.ndarray:
-        return np.exp(self.log_posteriors(evidence_of(memberships, self.prior)))
+        logits = np.tile(np.log(self.prior) + self.offsets, (len(memberships[0]), 1))
+        for weight, own in zip(self.weights, memberships, strict=True):
+            if weight:
+                evidence = evidence_of([own], self.prior)[0]
+                logits += np.multiply(evidence, weight, out=evidence)
+        return softmax(logits)
 
     def log_posteriors(self, evidence: np.ndarray) -> np.ndarray:
         logits = np.einsum("m,mrc->rc", self.weights, evidence) + (np.log(self.prior) + self.offsets)
-        logits -= along_rows(np.maximum, logits)
-        return np.asarray(logits - np.log(along_rows(np.add, np.exp(logits))))
+        return log_softmax(logits)
 
 
 class Penalty(NamedTuple):
@@ -99,4 +104,14 @@ class Penalty(NamedTuple):
 
 def evidence_of(memberships: Sequence[np.ndarray], prior: np.ndarray) -> np.ndarray:
     """Give log(m/π), floored, as members × rows × classes."""
-    return np.log((1 - FLOOR) * np.stack(memberships) / prior + FLOOR)
+    ratios = np.empty((len(memberships), *memberships[0].shape))
+    for own, out in zip(memberships, ratios, strict=True):
+        _floored_ratios(read_only(own, np.float64), read_only(prior, np.float64), out)
+    return np.log(ratios, out=ratios)
+
+
+@kernel
+def _floored_ratios(memberships: np.ndarray, prior: np.ndarray, out: np.ndarray) -> None:
+    for row in range(len(out)):
+        for label in range(len(prior)):
+            out[row, label] = (1 - FLOOR) * memberships[row, label] / prior[label] + FLOOR

@@ -2,12 +2,12 @@
 
 import numpy as np
 
-from distclass.kernels.dense import along_rows
+from distclass.kernels.classes import softmax
 from distclass.kernels.jit import finite_kernel, kernel, read_only
 from distclass.kernels.moments import Moments, category_places, merge_moments
 
 _FARTHEST = 1e100  # in standard deviations; keeps the square finite
-_TILE_ROWS = 4  # that meet one class's tables while those are in the fastest cache
+_TILE_ROWS = 4
 
 
 def estimate(
@@ -38,16 +38,13 @@ def posteriors(block: np.ndarray, tables: dict[str, np.ndarray]) -> np.ndarray:
     joint = np.empty((len(block), len(inverse)))
     # No value up to this size can be too far from any mean.
     ordinary = _FARTHEST / max(1.0, inverse.max(initial=0)) - np.abs(tables["mean"]).max(initial=0)
-    _gaussian_terms(
-        read_only(block), read_only(tables["mean"]), read_only(inverse), log_inverse, ordinary, joint
-    )
+    with np.errstate(divide="ignore"):
+        log_prior = np.log(tables["prior"])
+    _gaussian_terms(read_only(block), read_only(tables["mean"]), read_only(inverse), log_inverse, log_prior, ordinary, joint)
     rows, places = category_places(block, tables["levels"])
     for label, shares in enumerate(tables["log_category_share"] if len(rows) else ()):
         joint[:, label] += np.bincount(rows, shares[places], len(block))
-    with np.errstate(divide="ignore"):
-        joint += np.log(tables["prior"])
-    odds = np.exp(joint - along_rows(np.maximum, joint))
-    return np.asarray(odds / along_rows(np.add, odds))
+    return softmax(joint)
 
 
 @finite_kernel
@@ -63,12 +60,22 @@ def _log_density(
 
 
 @finite_kernel
-def _squared_deviations(values: np.ndarray, mean: np.ndarray, inverse: np.ndarray) -> float:
-    total = 0.0
-    for column in range(len(values)):
-        z = (values[column] - mean[column]) * inverse[column]
-        total += z * z
-    return total
+def _squared_deviations(tile: np.ndarray, mean: np.ndarray, inverse: np.ndarray, out: np.ndarray) -> None:
+    """Four rows by two classes at a time, so that each loaded value is used from a register."""
+    for one in range(0, len(mean), 2):
+        other = min(one + 1, len(mean) - 1)
+        a0 = a1 = a2 = a3 = b0 = b1 = b2 = b3 = 0.0
+        for i in range(tile.shape[1]):
+            a0 += ((tile[0, i] - mean[one, i]) * inverse[one, i]) ** 2
+            a1 += ((tile[1, i] - mean[one, i]) * inverse[one, i]) ** 2
+            a2 += ((tile[2, i] - mean[one, i]) * inverse[one, i]) ** 2
+            a3 += ((tile[3, i] - mean[one, i]) * inverse[one, i]) ** 2
+            b0 += ((tile[0, i] - mean[other, i]) * inverse[other, i]) ** 2
+            b1 += ((tile[1, i] - mean[other, i]) * inverse[other, i]) ** 2
+            b2 += ((tile[2, i] - mean[other, i]) * inverse[other, i]) ** 2
+            b3 += ((tile[3, i] - mean[other, i]) * inverse[other, i]) ** 2
+        out[0, one], out[1, one], out[2, one], out[3, one] = a0, a1, a2, a3
+        out[0, other], out[1, other], out[2, other], out[3, other] = b0, b1, b2, b3
 
 
 @kernel
@@ -77,35 +84,35 @@ def _gaussian_terms(
     mean: np.ndarray,
     inverse: np.ndarray,
     log_inverse: np.ndarray,
+    log_prior: np.ndarray,
     ordinary: float,
     out: np.ndarray,
 ) -> None:
     """Rows that are complete and of `ordinary` size take a shorter way."""
     width = block.shape[1]
-    values, present, unusual = np.empty(width), np.empty(width), np.zeros(_TILE_ROWS, np.int64)
-    constants = np.zeros(len(mean))
+    tile, squares = np.zeros((_TILE_ROWS, width)), np.zeros((_TILE_ROWS, len(mean)))
+    values, present, constants = np.zeros(width), np.zeros(width), np.zeros(len(mean))
+    unusual = np.zeros(_TILE_ROWS)
     for label in range(len(mean)):
         for column in range(width):
             constants[label] += log_inverse[label, column]
     for top in range(0, len(block), _TILE_ROWS):
-        stop = min(top + _TILE_ROWS, len(block))
-        for row in range(top, stop):
+        rows = min(_TILE_ROWS, len(block) - top)
+        for row in range(rows):
             count = 0
             for column in range(width):
-                count += not abs(block[row, column]) <= ordinary
-            unusual[row - top] = count
-            if count:
-                for column in range(width):
-                    known = block[row, column] == block[row, column]
-                    values[column] = block[row, column] if known else 0.0
-                    present[column] = 1.0 if known else 0.0
-                for label in range(len(mean)):
-                    out[row, label] = _log_density(
-                        values, present, mean[label], inverse[label], log_inverse[label]
-                    )
-        for label in range(len(mean)):
-            for row in range(top, stop):
-                if not unusual[row - top]:
-                    out[row, label] = (
-                        constants[label] - _squared_deviations(block[row], mean[label], inverse[label]) / 2
-                    )
+                value = np.float64(block[top + row, column])
+                tile[row, column] = value if abs(value) <= ordinary else 0.0
+                count += not abs(value) <= ordinary
+            unusual[row] = count
+        _squared_deviations(tile, mean, inverse, squares)
+        for row in range(rows):
+            for column in range(width if unusual[row] else 0):
+                known = block[top + row, column] == block[top + row, column]
+                values[column], present[column] = block[top + row, column] if known else 0.0, known
+            for label in range(len(mean)):
+                if unusual[row]:
+                    density = _log_density(values, present, mean[label], inverse[label], log_inverse[label])
+                else:
+                    density = constants[label] - squares[row, label] / 2
+                out[top + row, label] = density + log_prior[label]

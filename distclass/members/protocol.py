@@ -11,6 +11,7 @@ import numpy as np
 from distclass.compute.graph import Graph, Node, inline
 from distclass.compute.matrix import Matrix
 from distclass.compute.plan import Budget, Cost, logical_blocks
+from distclass.kernels.classes import likeliest
 from distclass.members.folds import stratified_sample
 from distclass.messages import note
 from distclass.options.settings import Section
@@ -122,7 +123,7 @@ class Verdict:
 
     @classmethod
     def of(cls, memberships: np.ndarray, **extras: np.ndarray) -> "Verdict":
-        return cls(memberships, memberships.argmax(axis=1), extras)
+        return cls(memberships, likeliest(memberships), extras)
 
 
 class Member(ABC):

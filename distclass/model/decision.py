@@ -6,7 +6,7 @@ from typing import Any
 import numpy as np
 import pyarrow as pa
 
-from distclass.kernels.dense import along_rows
+from distclass.kernels.classes import likeliest
 from distclass.model.rules import Rule, as_plain
 
 
@@ -33,15 +33,16 @@ class Decision:
 
     def decide(self, posteriors: np.ndarray) -> np.ndarray:
         """Choose each row's class, as its position: the likeliest, and the first of equals."""
-        return np.asarray(posteriors.argmax(axis=-1))
+        return likeliest(posteriors)
 
     def columns(self, posteriors: np.ndarray, prefix: str = "") -> dict[str, pa.Array]:
         """Make the columns of predictions that state the decision. A row of NaN has none, and is null."""
         absent, classes = np.isnan(posteriors[:, 0]), pa.array(self.classes)
-        mask = absent if absent.any() else None
+        mask, labels = absent if absent.any() else None, self.decide(posteriors)
+        confidence = posteriors.take(labels + np.arange(0, posteriors.size, len(classes)))
         columns = {
-            f"{prefix}label": classes.take(pa.array(self.decide(posteriors), mask=mask)),
-            f"{prefix}confidence": pa.array(along_rows(np.maximum, posteriors)[:, 0], mask=mask),
+            f"{prefix}label": classes.take(pa.array(labels, mask=mask)),
+            f"{prefix}confidence": pa.array(confidence, mask=mask),
             **self.per_class(posteriors, prefix, mask),
         }
         if self.rule and (calls := self.rule.calls(posteriors, self.positive)) is not None:
@@ -55,9 +56,8 @@ class Decision:
     def per_class(
         self, values: np.ndarray, prefix: str, mask: np.ndarray | None = None
     ) -> dict[str, pa.Array]:
-        return {
-            f"{prefix}p_{name}": pa.array(values[:, at], mask=mask) for at, name in enumerate(self.classes)
-        }
+        columns = zip(self.classes, np.ascontiguousarray(values.T), strict=True)
+        return {f"{prefix}p_{name}": pa.array(column, mask=mask) for name, column in columns}
 
     def describe_rule(self) -> dict[str, Any]:
         """Give what was asked of the rule, and its thresholds, for a verb's result."""

@@ -1,13 +1,13 @@
 """The one scoring loop. Its callers differ only in the sink: a Parquet part, a cache, or the caller itself."""
 
+import sys
 import uuid
-from collections.abc import Callable, Iterator, Sequence
+from collections.abc import Callable, Hashable, Iterator, Sequence
 from dataclasses import dataclass, field, replace
 from functools import partial
 from operator import attrgetter
 from typing import Any, Generic, TypeVar
 
-import dask.local
 import numpy as np
 import pyarrow as pa
 
@@ -23,6 +23,7 @@ from distclass.model.fused import Model, Scores
 from distclass.model.seen import Seen
 from distclass.scoring.table import PredictionTable
 from distclass.scoring.tally import Tally
+from distclass.store.cache import cache
 from distclass.store.location import Location
 
 T = TypeVar("T")
@@ -81,7 +82,7 @@ class _AlignedBlock:
 
 @dataclass(frozen=True)
 class _WithinTask(Generic[T]):
-    """Runs a block's graph in the task that read it. That pays where many blocks come from one long read."""
+    """Runs a block's graph in the task that read it, so that no rows or answers pass between workers."""
 
     model: tuple[Location | None, str | None]
     form: _Form
@@ -91,8 +92,11 @@ class _WithinTask(Generic[T]):
 
     def __call__(self, rows: Rows, block: Block) -> T:
         graph, model = Graph(), reopen_model(*self.model, self.token)
-        key = graph.key_of(self.form.answer(graph, model, graph.constant("rows", block), rows, self.budget))
-        return self.sink(rows, dask.local.get_sync(graph.needed_for([key]), key))
+        answer = self.form.answer(graph, model, graph.constant("rows", block), rows, self.budget)
+        return self.sink(rows, graph.run_here(answer, self._kept))
+
+    def _kept(self, name: Hashable, build: Callable[[], Any]) -> Any:
+        return cache.get((self.token, name), build, sys.getsizeof)
 
 
 @dataclass(frozen=True)
@@ -141,9 +145,8 @@ class Scoring:
         model, budget = self.model, replace(runner.budget, threads=1)
         within = _WithinTask((model.location, model.model_id), self.form, budget, sink)
         doing = description or self.reader.doing or "Scoring"
-        return self.reader.each(
-            runner, "fuse-and-deliver", within, blocks, doing, model.seconds_per_row, spread
-        )
+        alone = None if model.stays_on_workers(budget) else spread
+        return self.reader.each(runner, "fuse-and-deliver", within, blocks, doing, model.seconds_per_row, alone)
 
     def collect(
         self,

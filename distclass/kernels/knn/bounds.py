@@ -1,5 +1,6 @@
 """Lower bounds on distances, in float32, with slack for every rounding that went into them."""
 
+from collections.abc import Callable
 from dataclasses import dataclass, replace
 
 import numpy as np
@@ -11,6 +12,9 @@ UNDERFLOW = 1e-30
 _FARTHEST = 1e12  # in frame units; the bounds of a query beyond this could overflow, so they are all zero
 _SAMPLE_ROWS = 2048
 _STRIP_CELLS = 2**19
+
+# Writes a lower bound for each query and each row of a strip of the reference, to the first columns of an array.
+Fill = Callable[[slice, np.ndarray], None]
 
 
 @dataclass(frozen=True)
@@ -119,10 +123,13 @@ class ProductBounds:
         frame = frame if axes is None else frame.with_axes(reference, scales, axes)
         return cls(frame, euclidean_factors(frame, reference, scales, as_query=False), normalise)
 
-    def fill(self, queries: np.ndarray, out: np.ndarray) -> float:
+    def to(self, queries: np.ndarray) -> tuple[Fill, float]:
         factors = euclidean_factors(self.frame, queries, row_scales(queries, self.normalise), as_query=True)
-        np.matmul(factors, self.factors.T, out=out)
-        return self.frame.scale**2
+
+        def fill(strip: slice, out: np.ndarray) -> None:
+            np.matmul(factors, self.factors[strip].T, out=out[:, : strip.stop - strip.start])
+
+        return fill, self.frame.scale**2
 
 
 def row_scales(rows: np.ndarray, normalise: bool) -> np.ndarray:

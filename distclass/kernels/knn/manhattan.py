@@ -5,7 +5,7 @@ from dataclasses import dataclass
 import numpy as np
 
 from distclass.kernels.jit import finite_kernel, kernel, read_only
-from distclass.kernels.knn.bounds import ROUNDING, UNDERFLOW, Frame
+from distclass.kernels.knn.bounds import ROUNDING, UNDERFLOW, Fill, Frame
 
 _CLIPPED_SHARE = 0.005  # of the values, at each end
 _LANES = 16  # bytes that one instruction takes
@@ -24,11 +24,15 @@ class FloatBounds:
         placed, _ = frame.place(reference, ones)
         return cls(frame, placed, _float_slack(placed))
 
-    def fill(self, queries: np.ndarray, out: np.ndarray) -> float:
+    def to(self, queries: np.ndarray) -> tuple[Fill, float]:
         placed, too_far = self.frame.place(queries, np.ones(len(queries)))
-        _float_bounds(placed, _float_slack(placed), read_only(self.placed), read_only(self.slack), out)
-        out[too_far] = 0
-        return self.frame.scale
+        slack = _float_slack(placed)
+
+        def fill(strip: slice, out: np.ndarray) -> None:
+            _float_bounds(placed, slack, read_only(self.placed[strip]), read_only(self.slack[strip]), out)
+            out[too_far] = 0
+
+        return fill, self.frame.scale
 
 
 @dataclass(frozen=True)
@@ -50,11 +54,13 @@ class ByteBounds:
         scale = 255 / max(float(np.quantile(sample - origin, 1 - _CLIPPED_SHARE)), UNDERFLOW)
         return cls(origin, scale, *_as_bytes(reference, origin, scale))
 
-    def fill(self, queries: np.ndarray, out: np.ndarray) -> float:
-        _byte_bounds(
-            *_as_bytes(queries, self.origin, self.scale), read_only(self.codes), read_only(self.slack), out
-        )
-        return self.scale
+    def to(self, queries: np.ndarray) -> tuple[Fill, float]:
+        codes, slack = _as_bytes(queries, self.origin, self.scale)
+
+        def fill(strip: slice, out: np.ndarray) -> None:
+            _byte_bounds(codes, slack, read_only(self.codes[strip]), read_only(self.slack[strip]), out)
+
+        return fill, self.scale
 
 
 def _as_bytes(rows: np.ndarray, origin: np.ndarray, scale: float) -> tuple[np.ndarray, np.ndarray]:

@@ -6,66 +6,37 @@ from distclass.kernels.jit import finite_kernel, kernel
 
 EUCLIDEAN, MANHATTAN, COSINE = 0, 1, 2
 _LARGEST = np.float32(3e38)
-_STRIDE = 64  # bounds are tested this many at a time, in vector registers
+STRIDE = 64  # bounds are tested this many at a time, in vector registers
 
 
 @finite_kernel
-def _gap(metric: int, a: np.ndarray, b: np.ndarray, a_scale: float, b_scale: float) -> float:
+def _gap(metric: int, a: np.ndarray, of_a: int, a_scale: float, b: np.ndarray, of_b: int, b_scale: float) -> float:
     """What neighbours are ranked by: the squared distance, the Manhattan distance, or 2 − 2 cos."""
     total = 0.0
     if metric == EUCLIDEAN:
-        for i in range(len(a)):
-            total += (np.float64(a[i]) - np.float64(b[i])) ** 2
+        for i in range(a.shape[1]):
+            total += (np.float64(a[of_a, i]) - np.float64(b[of_b, i])) ** 2
     elif metric == MANHATTAN:
-        for i in range(len(a)):
-            total += abs(np.float64(a[i]) - np.float64(b[i]))
+        for i in range(a.shape[1]):
+            total += abs(np.float64(a[of_a, i]) - np.float64(b[of_b, i]))
     elif a_scale == 0.0 or b_scale == 0.0:
         total = 2.0  # a zero vector is at right angles to everything
     else:
-        for i in range(len(a)):
-            total += (a[i] * a_scale - b[i] * b_scale) ** 2
+        for i in range(a.shape[1]):
+            total += (a[of_a, i] * a_scale - b[of_b, i] * b_scale) ** 2
     return total
 
 
 @kernel
-def _offer(keys: np.ndarray, rows: np.ndarray, key: float, row: int) -> None:
-    """Insert into a list that is ordered by (key, row), dropping its last entry."""
-    place = len(keys)
-    while place > 0 and (key < keys[place - 1] or (key == keys[place - 1] and row < rows[place - 1])):
+def _offer(gaps: np.ndarray, rows: np.ndarray, q: int, gap: float, row: int) -> None:
+    """Insert into a query's list, which is ordered by (gap, row), and drop its last entry."""
+    place = k = gaps.shape[1]
+    while place > 0 and (gap < gaps[q, place - 1] or (gap == gaps[q, place - 1] and row < rows[q, place - 1])):
         place -= 1
-        if place + 1 < len(keys):
-            keys[place + 1], rows[place + 1] = keys[place], rows[place]
-    if place < len(keys):
-        keys[place], rows[place] = key, row
-
-
-@kernel
-def _any_within(bounds: np.ndarray, limit: np.float32) -> bool:
-    count = np.int32(0)
-    for i in range(len(bounds)):
-        count = np.int32(count + (bounds[i] <= limit))
-    return bool(count > 0)
-
-
-@finite_kernel
-def _lane_minima(bounds: np.ndarray, minima: np.ndarray) -> None:
-    """The least of every len(minima)-th bound, from each start."""
-    minima[:] = _LARGEST
-    for start in range(0, len(bounds), len(minima)):
-        stretch = bounds[start : start + len(minima)]
-        for lane in range(len(stretch)):
-            minima[lane] = stretch[lane] if stretch[lane] < minima[lane] else minima[lane]
-
-
-@kernel
-def _seed_limit(bounds: np.ndarray, minima: np.ndarray, keys: np.ndarray, lanes: np.ndarray) -> np.float32:
-    """A limit that at least len(keys) bounds are within, and few more."""
-    _lane_minima(bounds, minima)
-    keys[:] = _LARGEST
-    for lane in range(len(minima)):
-        if minima[lane] < keys[-1]:
-            _offer(keys, lanes, np.float64(minima[lane]), lane)
-    return np.float32(keys[-1])
+        if place + 1 < k:
+            gaps[q, place + 1], rows[q, place + 1] = gaps[q, place], rows[q, place]
+    if place < k:
+        gaps[q, place], rows[q, place] = gap, row
 
 
 @kernel
@@ -73,7 +44,7 @@ def rank_candidates(
     metric: int,
     bounds: np.ndarray,
     unit: float,
-    n_seeds: int,
+    first: int,
     queries: np.ndarray,
     query_scales: np.ndarray,
     query_masks: np.ndarray,
@@ -83,31 +54,28 @@ def rank_candidates(
     gaps: np.ndarray,
     rows: np.ndarray,
 ) -> int:
-    """Fill `gaps` and `rows`, given `bounds` ≤ gap × `unit`. Returns how many pairs had to be measured."""
-    minima = np.empty(_STRIDE * (2 + n_seeds // 16), np.float32)
-    seed_keys, seed_lanes = np.empty(n_seeds), np.zeros(n_seeds, np.int64)
-    measured = 0
+    """Improve `gaps` and `rows` by a strip of rows from `first`, given `bounds` ≤ gap × `unit`.
+
+    `bounds` has whole strides, and inf past the last row. Returns how many pairs had to be measured.
+    """
+    within, measured = np.empty(STRIDE, np.uint64), 0
     for q in range(len(queries)):
-        bound, query, best, best_rows = bounds[q], queries[q], gaps[q], rows[q]
-        # The rows with the lowest bounds go first: they make the limit tight, and often leave nothing to do.
-        done, ceiling = np.float32(-np.inf), _seed_limit(bound, minima, seed_keys, seed_lanes)
-        for _ in range(2):
-            limit = np.float32(min(best[-1] * unit, ceiling))
-            if limit <= done:
-                break
-            for start in range(0, len(bound), _STRIDE):
-                stretch = bound[start : start + _STRIDE]
-                if _any_within(stretch, limit):
-                    for place in range(len(stretch)):
-                        if (
-                            stretch[place] <= limit
-                            and stretch[place] > done
-                            and masks[start + place] != query_masks[q]
-                        ):
-                            row = start + place
-                            gap = _gap(metric, query, reference[row], query_scales[q], scales[row])
-                            _offer(best, best_rows, gap, row)
-                            limit = np.float32(min(best[-1] * unit, ceiling))
-                            measured += 1
-            done, ceiling = ceiling, _LARGEST
+        limit = np.float32(min(gaps[q, -1] * unit, _LARGEST))
+        for stride in range(bounds.shape[1] // STRIDE):
+            start, hits = np.uint64(stride * STRIDE), np.int32(0)
+            for i in range(STRIDE):
+                hits = np.int32(hits + (bounds[q, start + np.uint64(i)] <= limit))
+            if not hits:
+                continue
+            count = 0
+            for i in range(STRIDE):  # without a branch, which would be mispredicted
+                within[count] = place = start + np.uint64(i)
+                count += bounds[q, place] <= limit
+            for i in range(count):
+                row = first + np.int64(within[i])
+                if bounds[q, within[i]] <= limit and masks[row] != query_masks[q]:
+                    gap = _gap(metric, queries, q, query_scales[q], reference, row, scales[row])
+                    _offer(gaps, rows, q, gap, row)
+                    limit = np.float32(min(gaps[q, -1] * unit, _LARGEST))
+                    measured += 1
     return measured

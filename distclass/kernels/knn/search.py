@@ -1,19 +1,21 @@
 """The k nearest rows of one reference block, and the merge of several blocks' answers."""
 
+from collections.abc import Iterator
 from dataclasses import dataclass
+from itertools import accumulate
 from typing import Protocol
 
 import numpy as np
 
 from distclass.kernels.jit import read_only
-from distclass.kernels.knn.bounds import ProductBounds, row_scales
+from distclass.kernels.knn.bounds import Fill, ProductBounds, row_scales
 from distclass.kernels.knn.manhattan import ByteBounds, FloatBounds
-from distclass.kernels.knn.rank import COSINE, EUCLIDEAN, MANHATTAN, rank_candidates
+from distclass.kernels.knn.rank import COSINE, EUCLIDEAN, MANHATTAN, STRIDE, rank_candidates
 
 _METRICS = {"euclidean": EUCLIDEAN, "manhattan": MANHATTAN, "cosine": COSINE}
-_TILE_CELLS = 2**24  # bounds held at one time
+_TILE_QUERIES, _TILE_CELLS, _MOST_STRIDES = 2000, 2**18, 15  # bounds are used while they are in the cache
 _COARSE_FROM_WIDTH, _COARSE_FROM_ROWS = 128, 4000
-_BREAK_EVEN_SHARE = 0.04  # measuring this share of the rows one by one costs as much as the full product
+_BREAK_EVEN_SHARE = 0.1  # measuring this share of the rows one by one costs as much as the full product
 _PROBES = 32
 
 
@@ -24,6 +26,10 @@ class Neighbours:
     gaps: np.ndarray
     rows: np.ndarray
 
+    @classmethod
+    def none(cls, queries: int, k: int) -> "Neighbours":
+        return cls(np.full((queries, k), np.inf), np.full((queries, k), -1))
+
     def distances(self, metric: str) -> np.ndarray:
         if metric == "euclidean":
             return np.sqrt(self.gaps)
@@ -31,8 +37,8 @@ class Neighbours:
 
 
 class Bounds(Protocol):
-    def fill(self, queries: np.ndarray, out: np.ndarray) -> float:
-        """Write a lower bound for each query and reference row. Returns the factor from gaps to their units."""
+    def to(self, queries: np.ndarray) -> tuple[Fill, float]:
+        """Prepare the bounds for these queries. Also give the factor from gaps to their units."""
 
 
 @dataclass(frozen=True)
@@ -67,13 +73,12 @@ class ReferenceIndex:
         )
 
     def _prunes_enough(self, reference: np.ndarray, k: int) -> bool:
-        probes = np.ascontiguousarray(reference[:: len(reference) // _PROBES])
-        measured, pairs = 0, len(probes) * len(reference)
-        for some in np.array_split(probes, 4):
-            measured += _search(some, reference, self, k + 1, None, None)[1]
-            if measured >= _BREAK_EVEN_SHARE * pairs:  # the trial is lost already, and a lost trial is slow
-                return False
-        return True
+        probes = reference[:: len(reference) // _PROBES]
+        measured = accumulate(_search(probes, reference, self, Neighbours.none(len(probes), k + 1)))
+        return all(count < _BREAK_EVEN_SHARE * len(probes) * len(reference) for count in measured)
+
+    def __sizeof__(self) -> int:
+        return sum(getattr(each, "nbytes", 0) for each in (self.row_scales, *vars(self.bounds).values()))
 
 
 def search(
@@ -86,13 +91,14 @@ def search(
     reference_masks: np.ndarray | None = None,
 ) -> Neighbours:
     """Each query's nearest rows, numbered from `first_row`, among those whose mask differs from its own."""
-    found, _ = _search(queries, reference, index, k, query_masks, reference_masks)
+    found = Neighbours.none(len(queries), k)
+    sum(_search(queries, reference, index, found, query_masks, reference_masks))
     return Neighbours(found.gaps, np.where(found.rows < 0, -1, found.rows + first_row))
 
 
 def working_bytes(rows: int, width: int) -> int:
     """What building an index of a block, or searching it, holds besides the block and the index."""
-    return 4 * rows * _tile_rows(rows, width) + 16 * width * min(rows, 4096)
+    return 4 * _TILE_CELLS + 16 * width * min(rows, 4096)
 
 
 def merge_neighbours(parts: list[Neighbours]) -> Neighbours:
@@ -105,37 +111,30 @@ def _search(
     queries: np.ndarray,
     reference: np.ndarray,
     index: ReferenceIndex,
-    k: int,
-    query_masks: np.ndarray | None,
-    masks: np.ndarray | None,
-) -> tuple[Neighbours, int]:
+    found: Neighbours,
+    query_masks: np.ndarray | None = None,
+    masks: np.ndarray | None = None,
+) -> Iterator[int]:
+    """Fill `found`, a tile of queries × rows at a time. Yield how many pairs each had to measure."""
     if queries.dtype != reference.dtype:
         queries, reference = np.asarray(queries, np.float64), np.asarray(reference, np.float64)
     if query_masks is None or masks is None:
         query_masks, masks = np.ones(len(queries), np.int32), np.zeros(len(reference), np.int32)
-    queries, reference, scales = (
-        read_only(queries),
-        read_only(reference),
-        row_scales(queries, index.metric == "cosine"),
-    )
-    query_masks, masks = read_only(query_masks, np.int32), read_only(masks, np.int32)
-    gaps, rows = np.full((len(queries), k), np.inf), np.full((len(queries), k), -1)
-    tile_rows = _tile_rows(*reference.shape)
-    buffer = np.empty((min(tile_rows, len(queries)), len(reference)), np.float32)
-    n_seeds = 3 * k if index.coarse else k + 2 + k // 4
-    measured = 0
-    for start in range(0, len(queries), tile_rows):
-        tile = slice(start, start + tile_rows)
-        lower = buffer[: len(queries[tile])]
-        unit = index.bounds.fill(queries[tile], lower)
-        asked = queries[tile], scales[tile], query_masks[tile]
-        known = reference, read_only(index.row_scales), masks
-        measured += rank_candidates(
-            _METRICS[index.metric], lower, unit, n_seeds, *asked, *known, gaps[tile], rows[tile]
-        )
-    return Neighbours(gaps, rows), measured
+    asked = read_only(queries), row_scales(queries, index.metric == "cosine"), read_only(query_masks, np.int32)
+    known = read_only(reference), read_only(index.row_scales), read_only(masks, np.int32)
+    for tile in _even_slices(len(queries), _TILE_QUERIES):
+        own, best = [each[tile] for each in asked], (found.gaps[tile], found.rows[tile])
+        fill, unit = index.bounds.to(queries[tile])
+        step = STRIDE * min(_TILE_CELLS // len(own[0]) // STRIDE, _MOST_STRIDES)
+        bounds = np.empty((len(own[0]), step), np.float32)
+        # In their own order, sorted rows could each be nearer than the last, and all would be measured.
+        for first in step * np.random.default_rng(0).permutation(-(-len(reference) // step)):
+            strip = slice(first, min(first + step, len(reference)))
+            fill(strip, bounds)
+            bounds[:, strip.stop - first :] = np.inf
+            yield rank_candidates(_METRICS[index.metric], bounds, unit, first, *own, *known, *best)
 
 
-def _tile_rows(rows: int, width: int) -> int:
-    """Narrow rows make a cheap product, so their tiles stay in cache; wide ones need tall tiles to run at speed."""
-    return max(4, min(int(np.clip(2 * width, 32, 256)), _TILE_CELLS // max(1, rows)))
+def _even_slices(rows: int, most: int) -> list[slice]:
+    step = -(-rows // max(1, -(-rows // most)))
+    return [slice(start, start + step) for start in range(0, rows, step or 1)]

@@ -6,6 +6,7 @@ from typing import NamedTuple
 
 import numpy as np
 
+from distclass.kernels.classes import softmax
 from distclass.kernels.jit import kernel, read_only
 from distclass.kernels.tan.bins import MAX_STATES, Bins
 from distclass.kernels.tan.pairs import NOTHING, Pairs, starts_of
@@ -59,8 +60,7 @@ class Network(NamedTuple):
         _add_likelihoods(
             read_only(codes), tuple(map(read_only, shape)), read_only(self.log_table), evidence, joint
         )
-        shares = np.exp(joint - joint.max(axis=1, keepdims=True))
-        return shares / shares.sum(axis=1, keepdims=True)
+        return softmax(joint)
 
 
 def _depths(parent: np.ndarray) -> np.ndarray:

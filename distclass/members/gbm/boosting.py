@@ -1,15 +1,12 @@
-"""The calls to LightGBM: one run of boosting, and the answers of its text model. Each takes one thread."""
+"""The calls to LightGBM: one run of boosting, on one thread."""
 
 from collections.abc import Iterator, Sequence
-from hashlib import blake2b
 from typing import Any, NamedTuple
 
 import numpy as np
 
-from distclass.errors import InputError
 from distclass.kernels.logistic.loss import probabilities
 from distclass.members.protocol import Params
-from distclass.store.cache import cache
 
 BINNED_CELLS = 2**22  # of the sample that places the bins' edges
 HISTOGRAM_MB = 24
@@ -98,31 +95,8 @@ class Run:
         return np.frombuffer(trees.encode(), np.uint8)
 
 
-def memberships(text: np.ndarray, block: np.ndarray) -> np.ndarray:
-    return probabilities(_scores(_booster_of(text), block))
-
-
-def gains(text: np.ndarray) -> np.ndarray:
-    """For each column, how far its splits lowered the training loss."""
-    return np.asarray(_booster_of(text).feature_importance("gain"))
-
-
 def _scores(booster: Any, block: np.ndarray, **rounds: int) -> np.ndarray:
     """Logits as rows × classes; with two classes, for the second alone."""
     if not len(block):
         return np.empty((0, booster.num_model_per_iteration()))
     return np.reshape(booster.predict(block, raw_score=True, num_threads=1, **rounds), (len(block), -1))
-
-
-def _booster_of(text: np.ndarray) -> Any:
-    import lightgbm
-
-    def load() -> Any:
-        try:
-            return lightgbm.Booster(model_str=text.tobytes().decode())
-        except (lightgbm.basic.LightGBMError, ValueError) as error:
-            raise InputError(
-                f"The model's gbm trees cannot be read ({error}). Restore the model from a copy, or train it again."
-            ) from error
-
-    return cache.get(blake2b(text.data).digest(), load, lambda _: text.nbytes)

@@ -11,7 +11,8 @@ from pydantic import Field
 from distclass.compute.graph import Graph, Node, each, inline
 from distclass.compute.plan import MB, Budget, Cost
 from distclass.members.folds import holdout
-from distclass.members.gbm.boosting import BINNED_CELLS, HISTOGRAM_MB, Rows, Run, Task, gains, memberships
+from distclass.members.gbm.boosting import BINNED_CELLS, HISTOGRAM_MB, Rows, Run, Task
+from distclass.members.gbm.text import Booster
 from distclass.members.protocol import (
     Arrays,
     Fitted,
@@ -35,7 +36,7 @@ _SMOOTH_ROWS, _SCOUT_ROWS, _LEAST_GAIN = 2000, 4000, 1e-4
 _MOST_TREES = 20_000  # of a default run; with over two classes, a round has a tree for each
 _MANY_ROWS, _MANY_SCORES, _MANY_COLUMNS = 20_000, 200_000, 500
 _SHARDS = ((1_000_000, 140 * MB), (200_000, 300 * MB))  # rows and bytes. Only wide tables need large workers
-_USUAL_ROUNDS, _SECONDS_A_CELL, _SECONDS_A_TREE = 200, 3e-9, 4e-8
+_USUAL_ROUNDS, _SECONDS_A_CELL, _SECONDS_A_TREE = 200, 3e-9, 2e-9
 _SHOWN = 20
 
 
@@ -173,7 +174,7 @@ class GBM(Member):
 
 
 def gain_shares(arrays: Arrays) -> np.ndarray:
-    total = np.sum([gains(text) for text in _texts(arrays)], axis=0)
+    total = np.sum([booster.gains for booster in _boosters(arrays)], axis=0)
     return total / (total.sum() or 1)
 
 
@@ -322,10 +323,10 @@ def _joined(shards: list[tuple[Tuned, np.ndarray]]) -> State:
     )
 
 
-def _texts(arrays: Arrays) -> list[np.ndarray]:
-    return np.split(arrays["text"], np.cumsum(arrays["bytes"])[:-1])
+def _boosters(arrays: Arrays) -> list[Booster]:
+    return list(map(Booster.of, np.split(arrays["text"], np.cumsum(arrays["bytes"])[:-1])))
 
 
 def _predict(arrays: Arrays, block: np.ndarray) -> Verdict:
-    texts = _texts(arrays)
-    return Verdict.of(np.asarray(sum(memberships(text, block) for text in texts)) / len(texts))
+    boosters = _boosters(arrays)
+    return Verdict.of(np.asarray(sum(booster.memberships(block) for booster in boosters)) / len(boosters))
