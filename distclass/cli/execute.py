@@ -1,5 +1,6 @@
 """Runs a verb for a command: messages and progress to stderr, the result to stdout, errors to an exit status."""
 
+import gc
 import json
 import logging
 import signal
@@ -21,6 +22,9 @@ from distclass.messages import Advance, Journal, gathering, log, showing_progres
 
 Summary = Callable[[summaries.Result], Iterator[str]]
 _SECONDS_BETWEEN_LINES = 15
+_NEW_OBJECTS_A_COLLECTION = (
+    50_000  # at Python's 700, collecting during the imports is an eighth of a small job
+)
 
 
 class _Terminated(KeyboardInterrupt):
@@ -31,6 +35,7 @@ def execute(verb: str, summary: Summary, given: dict[str, Any]) -> None:
     as_json, quiet = given.pop("as_json"), given["quiet"]
     debug = given.pop("debug") or click.get_current_context().find_root().params["debug"]
     journal = Journal()
+    gc.set_threshold(_NEW_OBJECTS_A_COLLECTION)
     try:
         with gathering() as journal, _terminable(), displaying(debug):
             result = getattr(distclass, verb)(**given)

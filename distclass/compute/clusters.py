@@ -70,6 +70,14 @@ def _given(options: Mapping[str, Any], names: Sequence[str]) -> list[str]:
     return [name for name in names if options[name] is not None]
 
 
+def is_left_to_us(options: Cluster) -> bool:
+    """Tell that no cluster is asked for, shaped, watched or current."""
+    with suppress(ValueError):
+        return not Client.current()
+    named = dask.config.get("scheduler-address", None) or _dashboard_port()
+    return not (named or _given(options, (*EXISTING, *LOCAL, "min_workers", "timeout")))
+
+
 def _open_client(options: Cluster, timeout: float) -> AbstractContextManager[Client]:
     if options["client"] is not None:
         return nullcontext(options["client"])

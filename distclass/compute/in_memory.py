@@ -5,31 +5,38 @@ from collections.abc import Callable, Iterator, Sequence
 from concurrent.futures import CancelledError
 from contextlib import contextmanager
 from copy import copy
+from math import inf
 from typing import Any
 
 import dask
 import numpy as np
+from dask.base import get_scheduler
 from dask.sizeof import sizeof
 from dask.task_spec import DataNode, Task
-from distributed import Client, LocalCluster, get_worker
+from distributed import Client, get_worker
 
 from distclass.compute.graph import Graph, Node, each, inline
 from distclass.compute.plan import MB, Budget
-from distclass.compute.runner import ClusterRunner, Runner
+from distclass.compute.runner import ClusterRunner, OnThreads, Runner
 from distclass.errors import DistclassError
 
 _LIGHT_GRAPH = 4 * MB  # Dask warns of a graph from 10 MB
 _LIGHT_CONSTANT = 2**14
+_MOMENT_SECONDS = 0.25  # on one core. A call takes a fifth of that to reach a cluster and come back
 
 _on_loan: dict[str, dict[Any, Any]] = {}  # what running graphs may read from this process's memory
 
 
-def active_runner() -> Runner:
-    """The active scheduler. A task keeps its work to itself: waiting for other tasks could deadlock the cluster."""
+def active_runner(seconds: float = inf) -> Runner:
+    """The active scheduler, unless it is a cluster and the work is projected to take only a moment.
+
+    A task keeps its work to itself: waiting for other tasks could deadlock the cluster.
+    """
     if _inside_a_task():
         return InThisThread()
-    runner = Runner.active()
-    return _ArrayRunner(runner.client) if isinstance(runner, ClusterRunner) else runner
+    if not isinstance(client := getattr(get_scheduler(), "__self__", None), Client):
+        return Runner()
+    return OnThreads() if seconds < _MOMENT_SECONDS else _ArrayRunner(client)
 
 
 def computed(values: Any) -> Any:
@@ -52,9 +59,9 @@ class InThisThread(Runner):
     def budget(self) -> Budget:
         return Budget(threads=1)
 
-    def _compute(self, graph: Graph, nodes: Sequence[Node], reached: Callable[[float], None]) -> list[Any]:
-        keys = [graph.key_of(node) for node in nodes]
-        return list(dask.get(graph.needed_for(keys), keys))
+    @property
+    def _get(self) -> Callable[..., Any]:
+        return dask.get
 
 
 class _ArrayRunner(ClusterRunner):
@@ -80,7 +87,7 @@ class _ArrayRunner(ClusterRunner):
 
     def _scatter(self, values: dict[Any, Any]) -> dict[Any, Any]:
         # Other clusters' workers may be out of the client's reach.
-        direct = True if isinstance(self.client.cluster, LocalCluster) else None
+        direct = self.is_local or None
         futures = self.client.scatter(list(values.values()), hash=False, direct=direct)
         return dict(zip(values, futures, strict=True))
 

@@ -11,7 +11,7 @@ from typing import Any, TypeVar
 import dask.threaded
 from dask.base import get_scheduler
 from dask.system import cpu_count
-from distributed import Client, KilledWorker
+from distributed import Client, KilledWorker, LocalCluster
 from distributed.comm import CommClosedError
 
 from distclass.compute import preflight
@@ -39,10 +39,10 @@ class Runner:
     def budget(self) -> Budget:
         return Budget(threads=cpu_count())
 
-    @staticmethod
-    def active() -> "Runner":
-        owner = getattr(get_scheduler(), "__self__", None)
-        return ClusterRunner(owner) if isinstance(owner, Client) else Runner()
+    @property
+    def is_local(self) -> bool:
+        """Whether tasks run on this machine."""
+        return True
 
     def compute(self, graph: Graph, nodes: Sequence[Node], description: str | None = None) -> list[Any]:
         """The nodes' results. With a description, progress is shown under it."""
@@ -79,11 +79,27 @@ class Runner:
     def require_writable(self, folder: Location) -> None:
         """Fail now if what a worker writes to this folder would not arrive."""
 
+    def on_each_worker(self, function: Callable[..., Any], *arguments: Any) -> dict[str, Any]:
+        """The result or exception of each worker that serves the job, by its address."""
+        return {"": function(*arguments)}
+
+    @property
+    def _get(self) -> Callable[..., Any]:
+        return get_scheduler() or dask.threaded.get
+
     def _compute(self, graph: Graph, nodes: Sequence[Node], reached: Callable[[float], None]) -> list[Any]:
         keys = [graph.key_of(node) for node in nodes]
-        results = (get_scheduler() or dask.threaded.get)(graph.needed_for(keys), keys)
+        results = self._get(graph.needed_for(keys), keys)
         reached(1)
         return list(results)
+
+
+class OnThreads(Runner):
+    """Runs graphs in this process, whatever scheduler is active: for work that a cluster would only delay."""
+
+    @property
+    def _get(self) -> Callable[..., Any]:
+        return dask.threaded.get
 
 
 class ClusterRunner(Runner):
@@ -103,6 +119,10 @@ class ClusterRunner(Runner):
     @property
     def budget(self) -> Budget:
         return self._budget
+
+    @property
+    def is_local(self) -> bool:
+        return isinstance(self.client.cluster, LocalCluster)
 
     def as_scheduler(self) -> AbstractContextManager[Any]:
         return self.client.as_current()
@@ -128,7 +148,6 @@ class ClusterRunner(Runner):
         self._admission.require(preflight.Writable(folder))
 
     def on_each_worker(self, function: Callable[..., Any], *arguments: Any) -> dict[str, Any]:
-        """The result or exception of each worker that serves the job, by its address."""
         workers = self._admission.serving(self._watchdog.workers())
         answers = self._watchdog.ask_workers(workers, function, *arguments)
         return {worker.address: answer for worker, answer in answers.items()}

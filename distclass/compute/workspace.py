@@ -9,14 +9,21 @@ from itertools import count
 from typing import Any, TypeVar
 
 from distclass._version import __version__
-from distclass.compute.clusters import check_cluster, connect, note_idle_cluster, refuse_unguarded_script
+from distclass.compute.clusters import (
+    check_cluster,
+    connect,
+    is_left_to_us,
+    note_idle_cluster,
+    refuse_unguarded_script,
+)
 from distclass.compute.graph import Graph, Node
-from distclass.compute.plan import Plan, Step
-from distclass.compute.runner import ClusterRunner
+from distclass.compute.plan import Budget, Plan, Step
+from distclass.compute.runner import ClusterRunner, OnThreads, Runner
 from distclass.messages import unheard, warn
 from distclass.options.declared import Cluster
 from distclass.options.parsing import PathLike, parse, pick
 from distclass.store import resuming
+from distclass.store.cache import cache
 from distclass.store.location import Location
 from distclass.store.publish import Output, check_target, publishing, temporary_folder
 from distclass.store.schema import Schema
@@ -25,6 +32,7 @@ T = TypeVar("T")
 R = TypeVar("R")
 # Items share a task once every thread has so many, since a task costs the scheduler and the client 3 ms.
 _TASKS_A_THREAD, _MOST_ITEMS_A_TASK = 16, 8
+_SMALL_JOB_SECONDS = 5  # on one core. So short a job needs no progress, spilling or cancelling
 
 
 class Workspace(ExitStack):
@@ -47,8 +55,19 @@ class Workspace(ExitStack):
         return super().__exit__(error, *details)
 
     @cached_property
-    def runner(self) -> ClusterRunner:
+    def runner(self) -> Runner:
         return self.enter_context(connect(self._cluster))
+
+    def spare_cluster(self, seconds: Callable[[Budget], float]) -> None:
+        """Start no cluster of our own if what is left of the job is projected to be small."""
+        threads = OnThreads()
+        if (
+            not self.is_connected
+            and is_left_to_us(self._cluster)
+            and seconds(threads.budget) < _SMALL_JOB_SECONDS
+        ):
+            self.runner = threads
+            self.callback(cache.clear)
 
     @property
     def is_connected(self) -> bool:
@@ -99,6 +118,7 @@ class Workspace(ExitStack):
 
     def shared(self) -> Cluster:
         """Give the options that make other verbs run on this cluster, with this scratch space."""
+        assert isinstance(self.runner, ClusterRunner)
         return {"client": self.runner.client, "scratch": self._cluster["scratch"]}
 
     def publishing(self, kind: Output, overwrite: bool) -> Location:

@@ -45,7 +45,6 @@ class Training:
     classes: np.ndarray
     labels: np.ndarray
     group_names: pa.Array | None
-    runner: Runner
 
     def __post_init__(self) -> None:
         for name, values in (("y", self.labels), ("groups", self.groups)):
@@ -57,6 +56,10 @@ class Training:
     @cached_property
     def groups(self) -> np.ndarray | None:
         return None if self.group_names is None else group_codes(self.group_names)
+
+    @cached_property
+    def runner(self) -> Runner:
+        return active_runner()
 
     @property
     def reader(self) -> Runner:
@@ -141,7 +144,7 @@ class Classifier(ClassifierMixin, BaseEstimator, ABC):
         self._dtype = working_dtype(values.dtype)
         source: Matrix = Lazy(values) if is_lazy else InMemory(values)
         table = Mapped(source, "check", self._block_check(self._dtype), source.width, self._dtype)
-        self._fit(Training(table, is_lazy, classes, labels, read_groups(groups), active_runner()))
+        self._fit(Training(table, is_lazy, classes, labels, read_groups(groups)))
         self.classes_ = classes
         return self
 

@@ -41,7 +41,11 @@ def raw_scores(trees: Trees, block: np.ndarray, outputs: int) -> np.ndarray:
 
 @kernel
 def _encode(trees: Trees, block: np.ndarray, top: int, codes: np.ndarray) -> None:
-    rows, values, below = min(_TILE_ROWS, len(block) - top), np.zeros(_TILE_ROWS), np.zeros(_TILE_ROWS, np.uint64)
+    rows, values, below = (
+        min(_TILE_ROWS, len(block) - top),
+        np.zeros(_TILE_ROWS),
+        np.zeros(_TILE_ROWS, np.uint64),
+    )
     for place in range(len(trees.columns)):
         for row in range(rows):
             value = np.float64(block[top + row, trees.columns[place]])
@@ -77,7 +81,11 @@ def _score(trees: Trees, block: np.ndarray, scores: np.ndarray) -> None:
                     bits, lowest = words[word], np.uint16(16 * (word - trees.word_edges[split]))
                     for row in range(_TILE_ROWS if bits else 0):
                         bit = np.uint16(codes[column, row] - lowest)
-                        stays = (bit < 16) & (np.uint16(bits >> (bit & np.uint16(15))) & 1 != 0) & (at[row] == leaf)
+                        stays = (
+                            (bit < 16)
+                            & (np.uint16(bits >> (bit & np.uint16(15))) & 1 != 0)
+                            & (at[row] == leaf)
+                        )
                         at[row] = np.uint16(MISSING) if stays else at[row]
                 if trees.is_category[column]:
                     for row in range(_TILE_ROWS):

@@ -2,6 +2,8 @@
 
 import hashlib
 import os
+import shutil
+import tempfile
 from collections.abc import Callable
 from contextlib import suppress
 from functools import cache
@@ -13,6 +15,7 @@ import numba
 import numpy as np
 
 F = TypeVar("F", bound=Callable[..., Any])
+_config: Any = numba.config  # numba makes its settings at run time
 
 
 def kernel(function: F) -> F:
@@ -25,10 +28,9 @@ def finite_kernel(function: F) -> F:
     return _compile(function, fastmath=True)
 
 
-def is_cached(compiled: Any) -> bool:
-    """Whether a kernel is compiled already, in this process or on disk."""
-    folder = compiled.stats.cache_path
-    return bool(compiled.signatures or (folder and any(Path(folder).glob(f"*.{compiled.__name__}-*.nbi"))))
+def cache_folder() -> str | None:
+    """Name the folder of the compiled kernels, if there is any that can be written."""
+    return _cache_folder(_config.CACHE_DIR)
 
 
 def read_only(values: np.ndarray, dtype: Any = None) -> np.ndarray:
@@ -40,16 +42,14 @@ def read_only(values: np.ndarray, dtype: Any = None) -> np.ndarray:
 
 def _compile(function: F, fastmath: bool) -> F:
     options: dict[str, Any] = {"nogil": True, "fastmath": fastmath, "error_model": "numpy"}
-    config: Any = numba.config  # numba makes its settings at run time
-    chosen = config.CACHE_DIR
-    folder = _cache_folder(chosen)
-    config.CACHE_DIR = folder or chosen  # read as a function is decorated, and only then
+    chosen, folder = _config.CACHE_DIR, cache_folder()
+    _config.CACHE_DIR = folder or chosen  # read as a function is decorated, and only then
     try:
         return cast(F, numba.njit(cache=folder is not None, **options)(function))
     except RuntimeError:  # numba could not write there after all
         return cast(F, numba.njit(**options)(function))
     finally:
-        config.CACHE_DIR = chosen
+        _config.CACHE_DIR = chosen
 
 
 @cache
@@ -60,12 +60,27 @@ def _cache_folder(chosen: str) -> str | None:
     nodes of different kinds that fill a shared cache at once can get each other's code.
     """
     here = Path(__file__).parent
-    processor = llvm.get_host_cpu_name() + llvm.get_host_cpu_features().flatten()
+    features = (
+        llvm.get_host_cpu_features().flatten() if _config.CPU_FEATURES is None else _config.CPU_FEATURES
+    )
+    processor = (_config.CPU_NAME or llvm.get_host_cpu_name()) + features
     sources = (path.read_bytes() for path in sorted(here.rglob("[!.]*.py")))
-    key = hashlib.sha256(b"\0".join([processor.encode(), *sources])).hexdigest()[:16]
-    for root in filter(None, (chosen, str(here / "__pycache__"), os.path.expanduser("~/.cache/distclass"))):
+    name = "kernels-" + hashlib.sha256(b"\0".join([processor.encode(), *sources])).hexdigest()[:16]
+    for root in filter(None, (chosen, here / "__pycache__", os.path.expanduser("~/.cache/distclass"))):
         with suppress(OSError):
-            os.makedirs(folder := os.path.abspath(f"{root}/kernels-{key}"), exist_ok=True)
+            _make(folder := Path(root, name).absolute(), installed=here / "__pycache__" / name)
             if os.access(folder, os.W_OK):
-                return folder
+                return str(folder)
     return None
+
+
+def _make(folder: Path, installed: Path) -> None:
+    """Start with what a read-only installation has compiled: numba reads no cache that it cannot write."""
+    folder.parent.mkdir(parents=True, exist_ok=True)
+    if installed.exists() and not folder.exists() and not os.access(installed, os.W_OK):
+        with (
+            suppress(OSError),
+            tempfile.TemporaryDirectory(dir=folder.parent) as scratch,
+        ):  # another may be first
+            os.rename(shutil.copytree(installed, Path(scratch, "copy")), folder)
+    folder.mkdir(exist_ok=True)

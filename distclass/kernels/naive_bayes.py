@@ -40,7 +40,15 @@ def posteriors(block: np.ndarray, tables: dict[str, np.ndarray]) -> np.ndarray:
     ordinary = _FARTHEST / max(1.0, inverse.max(initial=0)) - np.abs(tables["mean"]).max(initial=0)
     with np.errstate(divide="ignore"):
         log_prior = np.log(tables["prior"])
-    _gaussian_terms(read_only(block), read_only(tables["mean"]), read_only(inverse), log_inverse, log_prior, ordinary, joint)
+    _gaussian_terms(
+        read_only(block),
+        read_only(tables["mean"]),
+        read_only(inverse),
+        log_inverse,
+        log_prior,
+        ordinary,
+        joint,
+    )
     rows, places = category_places(block, tables["levels"])
     for label, shares in enumerate(tables["log_category_share"] if len(rows) else ()):
         joint[:, label] += np.bincount(rows, shares[places], len(block))

@@ -13,11 +13,10 @@ from distclass.compute.matrix import Matrix
 from distclass.compute.plan import Budget, logical_blocks
 from distclass.compute.runner import Runner
 from distclass.errors import InputError, quoted
-from distclass.kernels.jit import is_cached
-from distclass.kernels.moments import accumulate
 from distclass.members.protocol import Arrays, Fitted, Member, State, TrainingSet, Tuned, accuracy
 from distclass.messages import note, warn
 from distclass.model.cases import Cases
+from distclass.model.compiling import compile_members
 from distclass.model.fused import MemberRecord, Model, TrainingRecord, nearest_member
 from distclass.model.fusing import Fuser
 from distclass.model.preprocess import Preprocessor, as_table, suitable_scale, survey, working_dtype
@@ -56,10 +55,10 @@ class TrainingGraph:
 
 def fit_model(runner: Runner, cases: Cases, recipe: Recipe) -> Model:
     """With `lean`, the members that were left out are still there, outside the fusion: see `Model.trimmed`."""
-    if not is_cached(accumulate):
-        note("Compiling the numeric kernels. This happens once, and takes under a minute.")
-    prepared = _prepare(runner, cases, recipe)
+    prepared, dtype = _prepare(runner, cases, recipe), working_dtype(cases.matrix.dtype)
     work = training_graph(cases, recipe, prepared, runner.budget)
+    if runner.is_local:
+        compile_members([kind_of(name).name for name in work.members], dtype, runner.budget.threads)
     _announce(work.roles, len(cases.labels))
     names, held_out, graph = list(work.members), work.roles.held_out, work.graph
     # The fusion is part of the one graph, unless it has to wait for what only the fitted members can tell.
@@ -128,7 +127,7 @@ def fit_model(runner: Runner, cases: Cases, recipe: Recipe) -> Model:
     known = None if knn is None else work.refits[knn][0] if knn in refits else work.views[view_of(knn)]
     return Model(
         schema=cases.schema,
-        dtype=working_dtype(cases.matrix.dtype),
+        dtype=dtype,
         classes=cases.classes,
         ordinal=cases.ordinal,
         positive=cases.positive,

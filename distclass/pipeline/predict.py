@@ -61,6 +61,10 @@ def predict(model: PathLike, data: Any, out: PathLike, **options: Unpack[Predict
             rule = None if per_group is None else GroupRule.of(per_group, fitted.decision, reader)
             warn_of_other_units(fitted.decision, per_group)
             scoring, chunk_rows = Scoring.of(fitted, reader, options["memberships"]), settings[""].chunk_rows
+            if reader.images is None:
+                workspace.spare_cluster(
+                    lambda _: reader.rows * (reader.seconds_per_row + fitted.seconds_per_row)
+                )
             workspace.require(reads=[Location.of(model), *reader.places], writes=[folder])
             if workspace.dry_run:
                 blocks = scoring.blocks(workspace.runner.budget, chunk_rows)

@@ -15,6 +15,8 @@ from distclass.options.keywords import verb
 from distclass.options.parsing import PathLike, warn_unused
 from distclass.store import model_files
 
+_FEW_ROWS = 20_000  # on more, the projection itself takes a while
+
 
 @verb
 def train(data: Any, model: PathLike, **options: Unpack[TrainOptions]) -> dict[str, Any]:
@@ -53,6 +55,10 @@ def train(data: Any, model: PathLike, **options: Unpack[TrainOptions]) -> dict[s
         check_folds(cases.labels, cases.groups, cases.classes, recipe.folds)
         if not recipe.goal and options["per_group"]:
             warn_unused(["--per-group"], "on training without --sensitivity, --specificity or --coverage")
+        if dataset.rows <= _FEW_ROWS:
+            workspace.spare_cluster(
+                lambda budget: sum(s.cost.seconds for s in training_steps(cases, recipe, budget))
+            )
         runner = workspace.runner
         runner.require_visible(dataset.X.location)
         if workspace.dry_run:

@@ -39,7 +39,7 @@ class Output:
 
 def answer_now(values: np.ndarray, check: Any, scorer: Scorer, outputs: Sequence[Output]) -> list[Any]:
     """Score rows in memory, once `check` has brought each block to its `dtype`."""
-    runner, width = active_runner(), values.shape[1]
+    runner, width = active_runner(len(values) * scorer.seconds_per_row), values.shape[1]
     matrix = Mapped(InMemory(values), "check", check, width, check.dtype)
     row_bytes = width * check.dtype.itemsize + scorer.bytes_per_row
 

@@ -146,7 +146,9 @@ class Scoring:
         within = _WithinTask((model.location, model.model_id), self.form, budget, sink)
         doing = description or self.reader.doing or "Scoring"
         alone = None if model.stays_on_workers(budget) else spread
-        return self.reader.each(runner, "fuse-and-deliver", within, blocks, doing, model.seconds_per_row, alone)
+        return self.reader.each(
+            runner, "fuse-and-deliver", within, blocks, doing, model.seconds_per_row, alone
+        )
 
     def collect(
         self,

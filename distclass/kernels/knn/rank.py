@@ -10,7 +10,9 @@ STRIDE = 64  # bounds are tested this many at a time, in vector registers
 
 
 @finite_kernel
-def _gap(metric: int, a: np.ndarray, of_a: int, a_scale: float, b: np.ndarray, of_b: int, b_scale: float) -> float:
+def _gap(
+    metric: int, a: np.ndarray, of_a: int, a_scale: float, b: np.ndarray, of_b: int, b_scale: float
+) -> float:
     """What neighbours are ranked by: the squared distance, the Manhattan distance, or 2 − 2 cos."""
     total = 0.0
     if metric == EUCLIDEAN:
@@ -31,7 +33,9 @@ def _gap(metric: int, a: np.ndarray, of_a: int, a_scale: float, b: np.ndarray, o
 def _offer(gaps: np.ndarray, rows: np.ndarray, q: int, gap: float, row: int) -> None:
     """Insert into a query's list, which is ordered by (gap, row), and drop its last entry."""
     place = k = gaps.shape[1]
-    while place > 0 and (gap < gaps[q, place - 1] or (gap == gaps[q, place - 1] and row < rows[q, place - 1])):
+    while place > 0 and (
+        gap < gaps[q, place - 1] or (gap == gaps[q, place - 1] and row < rows[q, place - 1])
+    ):
         place -= 1
         if place + 1 < k:
             gaps[q, place + 1], rows[q, place + 1] = gaps[q, place], rows[q, place]

@@ -120,7 +120,11 @@ def _search(
         queries, reference = np.asarray(queries, np.float64), np.asarray(reference, np.float64)
     if query_masks is None or masks is None:
         query_masks, masks = np.ones(len(queries), np.int32), np.zeros(len(reference), np.int32)
-    asked = read_only(queries), row_scales(queries, index.metric == "cosine"), read_only(query_masks, np.int32)
+    asked = (
+        read_only(queries),
+        row_scales(queries, index.metric == "cosine"),
+        read_only(query_masks, np.int32),
+    )
     known = read_only(reference), read_only(index.row_scales), read_only(masks, np.int32)
     for tile in _even_slices(len(queries), _TILE_QUERIES):
         own, best = [each[tile] for each in asked], (found.gaps[tile], found.rows[tile])

@@ -48,9 +48,13 @@ def _parsed(text: str) -> Booster:
 
     [outputs], [last_column] = numbers("num_tree_per_iteration"), numbers("max_feature_idx")
     splits = numbers("num_leaves") - 1
-    _require("\nend of trees" in text and outputs > 0 and 0 <= splits.min() <= splits.max() < MISSING, "trees")
+    _require(
+        "\nend of trees" in text and outputs > 0 and 0 <= splits.min() <= splits.max() < MISSING, "trees"
+    )
     total, split_edges = int(splits.sum()), _edges(splits)
-    feature, kind, left = (numbers(key, count=total) for key in ("split_feature", "decision_type", "left_child"))
+    feature, kind, left = (
+        numbers(key, count=total) for key in ("split_feature", "decision_type", "left_child")
+    )
     threshold, is_set = numbers("threshold", np.float64, total), kind & _CATEGORICAL > 0
     _require(((feature >= 0) & (feature <= last_column)).all(), "split_feature")
     _require(not (kind & _ZERO_IS_MISSING).any(), "decision_type")
