@@ -20,7 +20,7 @@ def tables(folder: Path) -> None:
         X = (random.standard_normal((rows, width)) + 3 * y[:, None]).astype(dtype)
         members = {"members": "knn,svm"} if width > 4 else {}
         distclass.train(X, folder / "model", y=y, overwrite=True, **members)
-        distclass.predict(folder / "model", X + 1, folder / "scores", y=y, overwrite=True)
+        distclass.predict(folder / "model", X + 0.01, folder / "scores", y=y, overwrite=True)
 
 
 def images(folder: Path) -> None:

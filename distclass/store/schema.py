@@ -73,7 +73,10 @@ class Schema:
 
     def to_json(self) -> dict[str, Any]:
         """Leave out what format 1 lacks, unless it is used. The same training then gives the same id."""
-        stored = asdict(replace(self, networks=None, missing=list(self.missing)))
+        stored = asdict(replace(self, features=(), networks=None, missing=list(self.missing)))
+        stored["features"] = tuple(
+            dict(vars(each)) for each in self.features
+        )  # `asdict` is slow on thousands
         for key in ("networks", "id_pattern", "group_pattern", "missing"):
             if not stored[key]:
                 del stored[key]

@@ -5,9 +5,11 @@ from typing import Any
 
 import numpy as np
 
-from distclass.kernels.jit import finite_kernel, read_only
+from distclass.kernels.jit import finite_kernel, kernel, read_only
 
-_LOWEST_EXPONENT = -50.0  # e^-50 is nothing beside 1, and smaller values breed slow subnormal numbers
+_LOWEST_EXPONENT = np.float32(
+    -50
+)  # e^-50 is nothing beside 1, and smaller values breed slow subnormal numbers
 _CACHED_CELLS = 2**16
 _TILE_ROWS = 1024
 _SINGLE_FROM_WIDTH = 128
@@ -95,8 +97,8 @@ class Kernel:
 
     def _fill(self, distances: np.ndarray, down: np.ndarray, across: np.ndarray, out: np.ndarray) -> None:
         if self.kernel == "rbf":
-            np.multiply(distances, -min(self.gamma, 1e38), out=out)
-            np.exp(np.maximum(out, _LOWEST_EXPONENT, out=out), out=out)
+            _exponents(read_only(distances), distances.dtype.type(-min(self.gamma, 1e38)), out)
+            np.exp(out, out=out)
         elif self.kernel == "linear":
             # x·y less terms in x alone and in y alone. The coefficients sum to zero, so those only shift the bias.
             np.multiply(distances, -0.5, out=out)
@@ -132,6 +134,14 @@ def _power(base: np.ndarray, degree: int) -> np.ndarray:
         return base if degree else np.ones_like(base)
     half = _power(base * base, degree // 2)
     return half * base if degree % 2 else half
+
+
+@kernel
+def _exponents(distances: np.ndarray, factor: np.floating, out: np.ndarray) -> None:
+    for i in range(len(out)):
+        for j in range(out.shape[1]):
+            exponent = distances[i, j] * factor
+            out[i, j] = _LOWEST_EXPONENT if exponent < _LOWEST_EXPONENT else exponent
 
 
 @finite_kernel

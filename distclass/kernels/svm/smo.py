@@ -12,26 +12,23 @@ from distclass.kernels.jit import finite_kernel, kernel
 TOLERANCE = 1e-3  # libsvm's
 _BARRED = 1e300  # added to a score to keep its row out of a search; inf is not allowed in these loops
 _LEAST_CURVATURE = 1e-12
-_STRIDE = 32
+_MAGNITUDE = 2**63 - 1  # all bits but the sign
 
 
-@finite_kernel
-def _last_highest(values: np.ndarray) -> int:
-    """Where the highest value is; the last such place, as in libsvm. Both passes run in vector registers."""
-    highest = -2 * _BARRED
-    for t in range(len(values)):
-        highest = values[t] if values[t] > highest else highest
-    stop = len(values)
-    while stop > _STRIDE:
-        stretch, hits = values[stop - _STRIDE : stop], 0
-        for t in range(_STRIDE):
-            hits += stretch[t] >= highest
-        if hits:
-            break
-        stop -= _STRIDE
-    while stop > 1 and values[stop - 1] < highest:
-        stop -= 1
-    return stop - 1
+@kernel
+def _rank(value: float) -> int:
+    """An integer that sorts as the value does. numba finds the highest of integers in vector registers, not of floats."""
+    bits = np.float64(value).view(np.int64)
+    return -(bits & _MAGNITUDE) if bits < 0 else bits  # type: ignore[return-value]
+
+
+@kernel
+def _last_place(ranks: np.ndarray, highest: int) -> int:
+    """Where the highest rank is; the last such place, as in libsvm."""
+    last = 0
+    for t in range(len(ranks)):
+        last = max(last, t if ranks[t] == highest else 0)
+    return last
 
 
 @finite_kernel
@@ -46,38 +43,43 @@ def _iterate(
 ) -> int:
     """Take steps until the optimum, but at most `most`. Returns their number."""
     n = len(beta)
-    diagonal, no_rise, no_fall, merit = np.empty(n), np.empty(n), np.empty(n), np.empty(n)
+    diagonal, no_rise, no_fall, merit = np.empty(n), np.empty(n), np.empty(n), np.empty(n, np.int64)
+    highest = -_MAGNITUDE
     for t in range(n):
         diagonal[t] = gram[t, t]
         no_rise[t] = 0.0 if beta[t] < upper[t] else _BARRED
         no_fall[t] = 0.0 if beta[t] > lower[t] else _BARRED
-        merit[t] = score[t] - no_rise[t]
+        merit[t] = _rank(score[t] - no_rise[t])
+        highest = max(highest, merit[t])
     for step in range(most):
-        i = _last_highest(merit)
-        top, row_i, own, violations = merit[i], gram[i], diagonal[i], 0
+        i = _last_place(merit, highest)
+        top, own, violations, highest = score[i], diagonal[i], 0, 0
         if no_rise[i]:
             return step
         for t in range(n):
             slope = top - (score[t] + no_fall[t])
             slope = slope if slope > 0.0 else 0.0
-            curvature = own + diagonal[t] - 2.0 * row_i[t]
+            curvature = own + diagonal[t] - 2.0 * gram[i, t]
             curvature = curvature if curvature > _LEAST_CURVATURE else _LEAST_CURVATURE
             violations += slope >= tolerance
-            merit[t] = slope * slope / curvature
+            merit[t] = rank = _rank(slope * slope / curvature)
+            highest = max(highest, rank)
         if violations == 0:
             return step
-        j = _last_highest(merit)
-        row_j, room_i, room_j = gram[j], upper[i] - beta[i], beta[j] - lower[j]
-        curvature = max(own + diagonal[j] - 2.0 * row_i[j], _LEAST_CURVATURE)
+        j = _last_place(merit, highest)
+        room_i, room_j = upper[i] - beta[i], beta[j] - lower[j]
+        curvature = max(own + diagonal[j] - 2.0 * gram[i, j], _LEAST_CURVATURE)
         move = min((top - score[j]) / curvature, room_i, room_j)
         beta[i] = upper[i] if move >= room_i else beta[i] + move
         beta[j] = lower[j] if move >= room_j else beta[j] - move
         for t in (i, j):
             no_rise[t] = 0.0 if beta[t] < upper[t] else _BARRED
             no_fall[t] = 0.0 if beta[t] > lower[t] else _BARRED
+        highest = -_MAGNITUDE
         for t in range(n):
-            score[t] -= move * (np.float64(row_i[t]) - np.float64(row_j[t]))
-            merit[t] = score[t] - no_rise[t]
+            score[t] -= move * (np.float64(gram[i, t]) - np.float64(gram[j, t]))
+            merit[t] = rank = _rank(score[t] - no_rise[t])
+            highest = max(highest, rank)
     return most
 
 
