@@ -8,6 +8,7 @@ Pillow rounds a resized picture to bytes, and we do not.
 import shutil
 import sys
 from collections.abc import Iterator
+from dataclasses import replace
 from functools import partial
 from pathlib import Path
 
@@ -74,6 +75,12 @@ def dinov2(folder: Path) -> Iterator[Race]:
     peer = Peer("`transformers`, in batches", partial(theirs, images), 1.1)
     yield Race(
         f"`ingest` with `dinov2`: {IMAGES} images of BUSI", partial(ours, images), [peer], lambda *_: verdict
+    )
+    early = partial(ours, images, "--set", "dinov2.blocks=9")
+    yield Race(
+        "the same with `dinov2.blocks=9`",
+        early,
+        [replace(peer, name="`transformers`, all 12 blocks", target=1.5)],
     )
 
 

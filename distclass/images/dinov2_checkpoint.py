@@ -65,7 +65,7 @@ class _Index(BaseModel):
 class Checkpoint:
     """All that the configuration decides is checked before the weights are downloaded."""
 
-    def __init__(self, name: str, size: int) -> None:
+    def __init__(self, name: str, size: int, blocks: int | None = None) -> None:
         self._repository = Repository("dinov2.model", name)
         self.title = self._repository.title
         self.config = self._read_config()
@@ -77,6 +77,10 @@ class Checkpoint:
             raise InputError(
                 f"dinov2.size cannot be {size}: it should be a multiple of {patch}, such as {nearest}."
             )
+        whole = self.config.num_hidden_layers
+        self.blocks = blocks or whole  # that are run
+        if self.blocks > whole:
+            raise InputError(f"dinov2.blocks cannot be {blocks}: {self.title} has {whole} blocks.")
         self.feed = self._read_feed(size)
         self._stored: dict[str, tuple[Any, str]] = {}
         for file in self._weight_files():
@@ -85,10 +89,9 @@ class Checkpoint:
             for key in opened.keys():  # noqa: SIM118 (it is no mapping)
                 prefix, _, rest = key.partition(".")
                 self._stored[rest if prefix in _ARCHITECTURES else key] = opened, key
-        blocks = self.config.num_hidden_layers
-        if f"encoder.layer.{blocks}.norm1.weight" in self._stored:
+        if f"encoder.layer.{whole}.norm1.weight" in self._stored:
             raise InputError(
-                f"{self.title} has weights for more than the {blocks} blocks of its config.json. {_ONE}"
+                f"{self.title} has weights for more than the {whole} blocks of its config.json. {_ONE}"
             )
 
     def weight(self, name: str, *shape: int | None) -> NDArray[np.float32]:

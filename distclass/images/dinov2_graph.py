@@ -47,8 +47,8 @@ class _Builder:
         self.graph.name = "dinov2"
         self.graph.input.append(helper.make_tensor_value_info(feed.name, TensorProto.FLOAT, shape))
         tokens, pooled = self.embedded(feed.name), {}
-        quarters = {-(-blocks * quarter // 4) for quarter in (1, 2, 3, 4)}
-        for block in range(blocks):
+        quarters = {-(-blocks * quarter // 4) for quarter in (1, 2, 3, 4)} | {self.checkpoint.blocks}
+        for block in range(self.checkpoint.blocks):
             name = f"encoder.layer.{block}"
             tokens = self.node("Add", tokens, self.attention(name, self.normalised(f"{name}.norm1", tokens)))
             tokens = self.node("Add", tokens, self.mlp(name, self.normalised(f"{name}.norm2", tokens)))

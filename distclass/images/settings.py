@@ -34,7 +34,7 @@ IMAGE_SECTIONS: dict[str, type[Section]] = {
     "pixels": _keys("size", "colour"),
     "mammogram": _keys("features", "version"),
     "fundus": _keys("version"),
-    "dinov2": _keys("model", "size"),
+    "dinov2": _keys("model", "size", "blocks"),
     "onnx": _keys("model", "size", "mean", "std"),
 }
 NETWORK_KEYS = ("dinov2.model", "onnx.model")  # they say where a network comes from

@@ -1,5 +1,9 @@
 """A frozen DINOv2, pooled at four depths."""
 
+from typing import Any
+
+from pydantic import PositiveInt
+
 from distclass.images.extractors.base import Settings
 from distclass.images.extractors.network import NetworkExtractor, Side, Source
 from distclass.images.runtime import serialised
@@ -8,6 +12,7 @@ from distclass.images.runtime import serialised
 class Dinov2Settings(Settings):
     model: Source = "facebook/dinov2-small"
     size: Side = 224
+    blocks: PositiveInt | None = None
 
 
 class Dinov2Extractor(NetworkExtractor):
@@ -15,12 +20,17 @@ class Dinov2Extractor(NetworkExtractor):
     version = 1
     settings_type = Dinov2Settings
 
+    def __init__(self, /, **settings: Any) -> None:
+        super().__init__(**settings)
+        if self.settings["blocks"] is None:  # as recorded before the key existed, so that caches and ids hold
+            del self.settings["blocks"]
+
     def fetch(self) -> bytes:
         self._require("huggingface_hub", "onnx", "onnxruntime", "safetensors")
         from distclass.images.dinov2_checkpoint import Checkpoint
         from distclass.images.dinov2_graph import build, running_bytes
 
-        checkpoint = Checkpoint(self.settings["model"], self.settings["size"])
+        checkpoint = Checkpoint(self.settings["model"], self.settings["size"], self.settings.get("blocks"))
         model, config, feed = build(checkpoint), checkpoint.config, checkpoint.feed
         content = serialised(model, feed)
         outputs = [(output.name, config.hidden_size) for output in model.graph.output]

@@ -72,7 +72,7 @@ class ImageReader(Reader):
 
     pace: Pace
 
-    def fetch(self, graph: Graph, rows: Rows) -> Node:
+    def fetch(self, graph: Graph, rows: Rows, is_few: bool = False) -> Node:
         assert isinstance(rows, range)
         shared, count = graph.shared("reader", self.read), self.pace.task_count(rows)
         calls = [(_Extraction.measure, shared, rows, number, count) for number in range(count)]
