@@ -14,11 +14,21 @@ import tempfile
 from collections import Counter
 from pathlib import Path
 
-HOT = (
-    "gbm._score knn.manhattan._byte_bounds knn.manhattan._float_bounds knn.rank._gap knn.rank.rank_candidates "
-    "naive_bayes._squared_deviations svm.functions._exponents svm.functions._products_to_distances "
-    "svm.smo._iterate svm.smo._last_place svm.smo.subtract_rows moments.accumulate dense._scale"
-).split()
+HOT = [
+    "gbm._score",
+    "knn.manhattan._byte_bounds",
+    "knn.manhattan._float_bounds",
+    "knn.rank._gap",
+    "knn.rank.rank_candidates",
+    "naive_bayes._squared_deviations",
+    "svm.functions._exponents",
+    "svm.functions._products_to_distances",
+    "svm.smo._iterate",
+    "svm.smo._last_place",
+    "svm.smo.subtract_rows",
+    "moments.accumulate",
+    "dense._scale",
+]
 _PACKED_ARITHMETIC = re.compile(r"^\tv(?!.*(?:mov|broadcast|xor|extract))(?:p\w+|\w+p[sd])\t.*", re.M)
 
 

@@ -40,6 +40,8 @@ _READ_AT_START = {
     "distributed.worker.http.routes": [],
     "distributed.worker.profile.enabled": False,
 }
+# Dask has malloc hand all freed memory back at once. Fetching it again for each block costs a fifth of the time.
+_WITH_AMPLE_MEMORY = {"distributed.nanny.pre-spawn-environ.MALLOC_TRIM_THRESHOLD_": None}
 # By default a worker that takes 15 s to restart is dropped for good. Dask reads this when the worker dies.
 _READ_WHILE_RUNNING = {"distributed.deploy.lost-worker-timeout": "24h"}
 _CONNECT_SECONDS, _CLOSE_SECONDS = 30, 2
@@ -171,7 +173,7 @@ def _start(
     # Dask's "auto" is a share by threads, and a worker in this process answers for all that the caller holds.
     limit = memory_bytes(memory_limit) if memory_limit is not None else "auto" if processes else MEMORY_LIMIT
     try:
-        with dask.config.set(_READ_AT_START):
+        with dask.config.set(_READ_AT_START | (_WITH_AMPLE_MEMORY if memory_limit is None else {})):
             # A nanny would restart its worker with the configuration of that later moment, so it gets a copy.
             for_nannies: dict[str, Any] = (
                 {"config": dask.config.merge(dask.config.config)} if processes else {}

@@ -84,7 +84,7 @@ class Graph:
         return graph
 
     def run_here(self, node: Node, keep: Callable[[Hashable, Callable[[], Any]], Any]) -> Any:
-        """Give a node's result from this thread. Lasting tasks go through `keep`, under a name that like graphs share."""
+        """Compute a node in this thread. Lasting tasks go through `keep`, under names that like graphs share."""
         key = self.key_of(node)
         tasks = self.needed_for([key])
         for name, number in self._constants & tasks.keys():

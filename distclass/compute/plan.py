@@ -29,7 +29,7 @@ class Step:
     """One line of a dry run's plan."""
 
     name: str
-    tasks: int
+    tasks: int  # 0 if it runs within those of another step
     cost: Cost
 
 
@@ -44,13 +44,15 @@ class Plan:
 
     def to_json(self) -> dict[str, Any]:
         """Times are for the whole cluster."""
+        most = max((step.tasks for step in self.steps), default=0)
         lines: list[dict[str, Any]] = [
             {
                 "name": step.name,
                 "tasks": step.tasks,
                 "memory_per_task": int(step.cost.memory),
                 "seconds": float(
-                    step.cost.seconds / max(1, min(self.threads, step.tasks)) + _SECONDS_A_TASK * step.tasks
+                    step.cost.seconds / max(1, min(self.threads, step.tasks or most))
+                    + _SECONDS_A_TASK * step.tasks
                 ),
             }
             for step in self.steps
@@ -112,7 +114,11 @@ class Budget:
     ) -> list[range]:
         """Blocks for work whose result for a row does not depend on the other rows of its block."""
         by_time = max(least, -(-rows // self.task_count(rows * seconds_per_row)))
-        return spans(rows, min(by_time, int(self.task_memory / 4 / max(1.0, bytes_per_row))))
+        by_memory = max(1, int(self.task_memory / 4 / max(1.0, bytes_per_row)))
+        if by_memory >= min(by_time, rows):
+            return spans(rows, by_time)
+        rounds = -(-rows // (by_memory * self.threads))  # whole ones, so that no thread idles in the last
+        return spans(rows, max(min(least, by_memory), -(-rows // (rounds * self.threads))))
 
 
 def logical_blocks(rows: int, width: int) -> list[range]:

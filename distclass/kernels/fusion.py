@@ -58,16 +58,15 @@ class Fusion:
         return cls(prior, best[:members], best[members:])
 
     def posteriors(self, memberships: Sequence[np.ndarray]) -> np.ndarray:
-        logits = np.tile(np.log(self.prior) + self.offsets, (len(memberships[0]), 1))
-        for weight, own in zip(self.weights, memberships, strict=True):
-            if weight:
-                evidence = evidence_of([own], self.prior)[0]
-                logits += np.multiply(evidence, weight, out=evidence)
-        return softmax(logits)
+        return softmax(self._logits(evidence_of(memberships, self.prior)))
 
     def log_posteriors(self, evidence: np.ndarray) -> np.ndarray:
-        logits = np.einsum("m,mrc->rc", self.weights, evidence) + (np.log(self.prior) + self.offsets)
-        return log_softmax(logits)
+        return log_softmax(self._logits(evidence))
+
+    def _logits(self, evidence: np.ndarray) -> np.ndarray:
+        logits, bias = np.empty(evidence.shape[1:]), np.log(self.prior) + self.offsets
+        _weigh(read_only(evidence), read_only(self.weights, np.float64), bias, logits)
+        return logits
 
 
 class Penalty(NamedTuple):
@@ -115,3 +114,13 @@ def _floored_ratios(memberships: np.ndarray, prior: np.ndarray, out: np.ndarray)
     for row in range(len(out)):
         for label in range(len(prior)):
             out[row, label] = (1 - FLOOR) * memberships[row, label] / prior[label] + FLOOR
+
+
+@kernel
+def _weigh(evidence: np.ndarray, weights: np.ndarray, bias: np.ndarray, out: np.ndarray) -> None:
+    for row in range(len(out)):
+        for label in range(len(bias)):
+            total = 0.0
+            for member in range(len(weights)):
+                total += weights[member] * evidence[member, row, label]
+            out[row, label] = total + bias[label]

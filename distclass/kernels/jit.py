@@ -66,7 +66,7 @@ def _cache_folder(chosen: str) -> str | None:
     processor = (_config.CPU_NAME or llvm.get_host_cpu_name()) + features
     sources = (path.read_bytes() for path in sorted(here.rglob("[!.]*.py")))
     name = "kernels-" + hashlib.sha256(b"\0".join([processor.encode(), *sources])).hexdigest()[:16]
-    for root in filter(None, (chosen, here / "__pycache__", os.path.expanduser("~/.cache/distclass"))):
+    for root in filter(None, (chosen, f"{here}/__pycache__", os.path.expanduser("~/.cache/distclass"))):
         with suppress(OSError):
             _make(folder := Path(root, name).absolute(), installed=here / "__pycache__" / name)
             if os.access(folder, os.W_OK):

@@ -156,12 +156,9 @@ class Model:
     def stays_on_workers(self, budget: Budget) -> bool:
         """Tell whether each worker can keep all of it. Then one task reads, scores, fuses and delivers a block."""
         arrays = sum(each.nbytes for fitted in self.members.values() for each in fitted.arrays.values())
-        rows = sum(
-            fitted.kept.rows * fitted.kept.row_bytes for fitted in self.members.values() if fitted.kept
-        )
-        return (
-            self.location is not None and 3 * arrays + 2 * rows <= budget.cache_memory
-        )  # with copies and indexes
+        kept = [fitted.kept for fitted in self.members.values() if fitted.kept]
+        indexed = sum(rows.rows * (2 * rows.row_bytes + 64) for rows in kept)
+        return self.location is not None and 3 * arrays + indexed <= budget.cache_memory
 
     def blocks(self, rows: int, budget: Budget) -> list[range]:
         least = max(kind_of(name).least_block_rows(fitted, budget) for name, fitted in self.members.items())

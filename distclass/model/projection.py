@@ -2,6 +2,7 @@
 
 from collections import Counter, defaultdict
 from collections.abc import Container
+from dataclasses import replace
 
 import numpy as np
 
@@ -67,12 +68,13 @@ def scoring_steps(model: Model, blocks: list[range], budget: Budget) -> list[Ste
     chunk = min(_CHUNK_BUFFERS, 3 * 8 * rows * len(model.schema.features))
     ids = 0 if model.case_ids is None else 8 * model.case_ids.nbytes
     reading = rows * model.seconds_per_row - sum(cost.seconds for cost in costs.values())
-    return _steps(
-        graph,
-        costs | {SHARED: Cost(reading, block * model.shared_bytes_per_row + ids + chunk)},
-        len(blocks),
-        1,
+    shared = block * model.shared_bytes_per_row + ids + chunk
+    if not model.stays_on_workers(budget):
+        return _steps(graph, costs | {SHARED: Cost(reading, shared)}, len(blocks), 1)
+    *members, whole = _steps(
+        graph, costs | {SHARED: Cost(reading, shared + max(c.memory for c in costs.values()))}, 0, 1
     )
+    return [*members, replace(whole, tasks=len(blocks))]
 
 
 def _steps(graph: Graph, costs: dict[str, Cost], copies: int, times: int) -> list[Step]:

@@ -13,9 +13,10 @@ import psutil
 import pytest
 
 import distclass
+from distclass.compute import clusters
 from distclass.compute.clusters import local_client
 from tests.compute.traps import lengthen
-from tests.samples import blobs, read, run_python
+from tests.samples import QUICK, blobs, read, run_python
 
 SCRIPT = """
 import distclass
@@ -64,7 +65,8 @@ def test_a_thousand_blocks_with_a_50_mb_model_make_no_large_graph(client, tmp_pa
     assert len(list((tmp_path / "out").glob("part-*"))) == 1000
 
 
-def test_the_current_client_is_used_and_a_private_one_is_closed_again(client, tmp_path):
+def test_the_current_client_is_used_and_a_private_one_is_closed_again(client, tmp_path, monkeypatch):
+    monkeypatch.setattr("distclass.compute.workspace._SMALL_JOB_SECONDS", 0)
     X, y = blobs()
     with client.as_current(), distributed.get_task_stream(client) as stream:
         distclass.train(X, tmp_path / "shared", y=y, members="nb")
@@ -74,6 +76,23 @@ def test_the_current_client_is_used_and_a_private_one_is_closed_again(client, tm
     assert listening_sockets() <= listening
     with pytest.raises(ValueError, match="No clients found"):
         distributed.Client.current()
+
+
+def test_only_a_small_job_that_asks_for_no_cluster_starts_none_and_its_results_are_the_same(
+    tmp_path, monkeypatch
+):
+    started, start = [], clusters._start
+    monkeypatch.setattr(clusters, "_start", lambda *how: started.append(how) or start(*how))
+    (X, y), results = blobs(), []
+    for name, how in {"small": {}, "asked": {"threads": 1}}.items():
+        distclass.train(X, tmp_path / name, y=y, **QUICK, **how)
+        distclass.predict(tmp_path / name, X, tmp_path / f"{name}-out", **how)
+        assert len(started) == 2 * len(how)
+        results.append(read(tmp_path / f"{name}-out"))
+    assert results[0].equals(results[1])
+    X, y = blobs(4000, classes=2)
+    distclass.train(X, tmp_path / "long", y=y, members="gbm", settings={"gbm.rounds": 10**6}, dry_run=True)
+    assert len(started) == 3
 
 
 def listening_sockets():

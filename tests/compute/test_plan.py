@@ -19,6 +19,7 @@ from distclass.inputs.reader import stored_reader
 from distclass.model.cases import Cases
 from distclass.model.files import open_model, save_model
 from distclass.model.fitting import fit_model
+from distclass.model.fused import Model
 from distclass.model.projection import scoring_steps, step_of, training_steps
 from distclass.model.recipe import SECTIONS, Recipe
 from distclass.options.settings import parse_sections
@@ -72,7 +73,9 @@ class Measuring(Runner):
     [(30_000, 16, 2, np.float64), (6000, 500, 4, np.float32), (3000, 12, 25, np.float64)],
     ids=["long", "wide", "many classes"],
 )
-def test_projected_memory_covers_the_measured_peak_and_is_near_it(rows, width, classes, dtype, tmp_path):
+def test_projected_memory_covers_the_measured_peak_and_is_near_it(
+    rows, width, classes, dtype, tmp_path, monkeypatch
+):
     X, y = blobs(rows, width, classes, spread=3 / width**0.5)
     distclass.ingest(X.astype(dtype), tmp_path / "store", y=y)
     dataset, folder = open_store(Location.of(tmp_path / "store")), Location.of(tmp_path / "model")
@@ -82,23 +85,23 @@ def test_projected_memory_covers_the_measured_peak_and_is_near_it(rows, width, c
     graph = Graph()
     Runner().compute(graph, [Scoring.of(warm, stored_reader(dataset)).answer(graph, range(9), Budget())])
 
-    training, scoring = Measuring(), Measuring()
-    save_model(fit_model(training, labelled, recipe), folder, training)
-    model = open_model(folder)
-    (tmp_path / "out").mkdir()
-    workspace = Workspace(tmp_path / "out", {})
-    workspace.runner = scoring
-    write_parts(workspace, Scoring.of(model, stored_reader(dataset)), workspace.output, None)
-
-    budget = Measuring.budget
-    for steps, peaks in (
-        (training_steps(labelled, recipe, budget), training.peaks),
-        (scoring_steps(model, model.blocks(rows, budget), budget), scoring.peaks),
-    ):
-        projected = {step.name: step.cost.memory for step in steps}
+    def assert_covered(steps, peaks):
+        projected = {step.name: step.cost.memory for step in steps if step.tasks}
         figures = str({name: (peaks[name] // MB, projected[name] // MB) for name in projected})
+        assert projected.keys() == peaks.keys(), figures
         assert all(0 < peaks[name] <= projected[name] for name in projected), figures
         assert max(projected.values()) <= 4 * max(peaks.values()), figures
+
+    training, budget = Measuring(), Measuring.budget
+    save_model(fit_model(training, labelled, recipe), folder, training)
+    assert_covered(training_steps(labelled, recipe, budget), training.peaks)
+    for stays in (True, False):
+        monkeypatch.setattr(Model, "stays_on_workers", lambda *_, stays=stays: stays)
+        model, workspace = open_model(folder), Workspace(tmp_path / str(stays), {})
+        workspace.output.make_dir()
+        workspace.runner = scoring = Measuring()
+        write_parts(workspace, Scoring.of(model, stored_reader(dataset)), workspace.output, None)
+        assert_covered(scoring_steps(model, model.blocks(rows, budget), budget), scoring.peaks)
 
 
 def test_a_dry_run_plans_each_verb_and_writes_nothing(client, tmp_path):
@@ -116,7 +119,11 @@ def test_a_dry_run_plans_each_verb_and_writes_nothing(client, tmp_path):
     assert {(plan["rows"], plan["features"]) for plan in (ingest, train, evaluate, predict)} == {(90, 4)}
     assert [step["name"] for step in train["steps"]] == ["svm", "nb", "read and fuse"]
     assert evaluate["tasks"] > 3 * train["tasks"]
-    assert {step["name"]: step["tasks"] for step in predict["steps"]}["nb"] == 9
+    assert {step["name"]: step["tasks"] for step in predict["steps"]} == {
+        "knn": 0,
+        "nb": 0,
+        "read and fuse": 9,
+    }
     with pytest.raises(distclass.InputError, match="already exists"):
         distclass.train(cases(), tmp_path / "model", **how)
 
@@ -129,3 +136,11 @@ def test_tasks_are_cut_to_the_smallest_worker_and_what_cannot_be_cut_is_refused(
         distclass.InputError, match="It needs 300 MB in one task, and these workers allow 200"
     ):
         budget.require(300 * MB, "It")
+
+
+@pytest.mark.parametrize("threads", [1, 2, 7])
+def test_blocks_that_memory_limits_keep_every_thread_busy_to_the_end(threads):
+    budget = Budget(threads, task_memory=4000)
+    blocks = budget.row_blocks(44_100, 0, 1)
+    assert len(blocks) % threads == 0 and 45 <= len(blocks) < 45 + threads
+    assert max(map(len, budget.row_blocks(44_100, 0, 1, least=5000))) in range(980, 1001)

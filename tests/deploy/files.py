@@ -7,6 +7,7 @@ import shutil
 import subprocess
 import sys
 from pathlib import Path
+from string import Template
 
 import pytest
 import yaml
@@ -46,6 +47,13 @@ def dockerfile(instruction):
     """The words of each instruction of this kind."""
     lines = (DEPLOY / "Dockerfile").read_text().replace("\\\n", " ").splitlines()
     return [shlex.split(line)[1:] for line in lines if line.startswith(f"{instruction} ")]
+
+
+def image_environment():
+    arguments = dict(word.split("=") for [word] in dockerfile("ARG"))
+    return dict(
+        Template(word).substitute(arguments).split("=") for words in dockerfile("ENV") for word in words
+    )
 
 
 def manifests():

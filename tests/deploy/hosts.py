@@ -10,7 +10,16 @@ from pathlib import Path
 from stat import S_IXOTH
 
 from tests.compute.nodes import kill_tree
-from tests.deploy.files import PATH, REPOSITORY, dockerfile, output_of, run, tool, unavailable
+from tests.deploy.files import (
+    PATH,
+    REPOSITORY,
+    dockerfile,
+    image_environment,
+    output_of,
+    run,
+    tool,
+    unavailable,
+)
 
 
 class Hosts(ExitStack):
@@ -62,10 +71,17 @@ class Hosts(ExitStack):
     def _inside(self, host, service):
         """`ip netns exec` also gives the command mounts of its own, in which the image's folders are laid out."""
         uid, gid = service["user"].split(":")
-        [[workdir]], [image_environment] = dockerfile("WORKDIR"), dockerfile("ENV")
+        [[workdir]] = dockerfile("WORKDIR")
         environment = [f"{name}={value}" for name, value in service.get("environment", {}).items()]
         become = [tool("setpriv"), f"--reuid={uid}", f"--regid={gid}", "--clear-groups", "--no-new-privs"]
-        command = [*become, "env", "-i", f"PATH={PATH}", *image_environment, *environment]
+        command = [
+            *become,
+            "env",
+            "-i",
+            f"PATH={PATH}",
+            *(f"{name}={value}" for name, value in image_environment().items()),
+            *environment,
+        ]
         steps = [*self._layout(host, service), ["cd", workdir], ["exec", *command, *service["command"]]]
         script = " && ".join(shlex.join(map(str, step)) for step in steps)
         return ["ip", "netns", "exec", self._namespace(host), "sh", "-c", script]

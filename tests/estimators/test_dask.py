@@ -7,6 +7,7 @@ import dask.array as da
 import dask.dataframe as dd
 import numpy as np
 import pytest
+from distributed import get_task_stream
 from numpy.testing import assert_allclose, assert_array_equal
 from sklearn.base import clone
 from sklearn.model_selection import cross_val_score
@@ -23,6 +24,7 @@ from distclass.estimators import (
 from tests.estimators.samples import ESTIMATORS, frame, kind, numbers
 
 X, y, QUERIES = numbers()
+MOMENT_SECONDS = in_memory._MOMENT_SECONDS
 NAMES = np.array(["low", "mid", "high"], object)[y]
 every_estimator = pytest.mark.parametrize("estimator", ESTIMATORS, ids=kind)
 CLUSTERS = ["client", pytest.param("two_workers", marks=pytest.mark.slow)]
@@ -91,6 +93,21 @@ def test_the_model_is_in_the_graph_once():
     lazy = KNNClassifier().fit(rows, labels).predict(da.zeros((1000, 400), chunks=(1, 400), dtype=np.float32))
     apart = sum(len(pickle.dumps(task)) for task in dict(lazy.dask).values())
     assert rows.nbytes < apart < 1.5 * rows.nbytes
+
+
+@pytest.fixture(autouse=True)
+def even_few_rows_go_to_the_cluster(monkeypatch):
+    monkeypatch.setattr(in_memory, "_MOMENT_SECONDS", 0)
+
+
+def test_a_moments_scoring_spares_the_scheduler(client, monkeypatch):
+    fitted, answers = KNNClassifier().fit(X, y), []
+    for limit in (0, MOMENT_SECONDS):
+        monkeypatch.setattr(in_memory, "_MOMENT_SECONDS", limit)
+        with dask.config.set(scheduler=client), get_task_stream(client) as stream:
+            answers.append(fitted.predict_proba(QUERIES))
+        assert bool(stream.data) == (not limit)
+    assert_array_equal(*answers)
 
 
 @every_estimator

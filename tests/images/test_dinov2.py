@@ -128,6 +128,21 @@ def test_features_are_those_of_a_plain_implementation(changes, size, tmp_path):
     np.testing.assert_allclose(measured(folder, size, pixels), plain_dinov2(folder, pixels), atol=2e-5)
 
 
+def test_stopping_early_gives_the_first_blocks_features_and_only_then_is_recorded(tmp_path):
+    folder, pixels = tiny_dinov2(tmp_path, num_hidden_layers=8), picture(28)
+    whole, early = (loaded(Dinov2Extractor(model=folder, size=28, blocks=blocks)) for blocks in (None, 5))
+    assert "blocks" not in whole.settings and early.settings["blocks"] == 5
+    assert [name for name, _ in early.network.outputs[1::2]] == ["block2_mean", "block4_mean", "block5_mean"]
+    config = json.loads((folder / "config.json").read_text())
+    (folder / "config.json").write_text(
+        json.dumps(config | {"num_hidden_layers": 5})
+    )  # pooled after 2, 3, 4 and 5
+    expected = np.delete(plain_dinov2(folder, pixels).reshape(9, -1), [3, 4], axis=0)
+    np.testing.assert_allclose(early.measure(pixels), expected.ravel(), atol=2e-5)
+    with pytest.raises(InputError, match=r"dinov2\.blocks cannot be 6: .* has 5 blocks"):
+        Dinov2Extractor(model=folder, size=28, blocks=6).fetch()
+
+
 @pytest.mark.parametrize(
     ("stated", "mean", "std"),
     [

@@ -123,3 +123,14 @@ def test_membership_formula():
     np.testing.assert_allclose(
         memberships(distances, labels, np.array([2, 1, 1]), "uniform"), [[0.5, 0.5, 0]]
     )
+
+
+@pytest.mark.parametrize("metric", ["euclidean", "manhattan"])
+def test_ties_and_masks_hold_across_tiles_of_queries_and_strips_of_sorted_rows(metric):
+    random = np.random.default_rng(6)
+    queries, reference = (np.sort(random.integers(0, 30, (rows, 2)), axis=0) * 1.0 for rows in (2003, 1001))
+    own, masks = random.integers(0, 3, 2003), random.integers(0, 3, 1001)
+    neighbours = found(queries, reference, metric, 40, query_masks=own, reference_masks=masks)
+    np.testing.assert_array_equal(
+        neighbours.rows, direct(queries, reference, metric, 40, own[:, None] == masks)[1]
+    )

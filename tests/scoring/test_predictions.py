@@ -3,7 +3,9 @@
 import json
 import shutil
 import warnings
+from collections import Counter
 
+import distributed
 import duckdb
 import numpy as np
 import pandas as pd
@@ -14,6 +16,8 @@ import pytest
 
 import distclass
 from distclass import DistclassWarning
+from distclass.compute.plan import Budget
+from distclass.kernels.knn import ReferenceIndex
 from tests.samples import QUICK, blobs, cases, posteriors, read
 
 
@@ -170,3 +174,23 @@ def test_a_loaded_model_predicts_and_needs_nothing_but_its_folder(cases_model, c
         model.predict_proba(cases(seed=2), client=client), posteriors(tmp_path / "out")
     )
     assert model.predict(cases(seed=2), client=client).tolist() == read(tmp_path / "out")["label"].tolist()
+
+
+def test_a_block_is_one_task_if_the_model_fits_and_has_the_same_answers_if_not(
+    cases_model, client, tmp_path, monkeypatch
+):
+    built, build = [], ReferenceIndex.build
+    monkeypatch.setattr(ReferenceIndex, "build", lambda *given: built.append(1) or build(*given))
+
+    def tasks(out):
+        how = {"settings": {"chunk_rows": 5}, "memberships": True, "client": client}
+        with distributed.get_task_stream(client) as stream:
+            distclass.predict(cases_model, cases(35, seed=1), tmp_path / out, **how)
+        names = Counter(task["key"][0].rpartition("-")[0] for task in stream.data)
+        return {name: count for name, count in names.items() if count > 1}
+
+    assert tasks("fits") == {"fuse-and-deliver": 7}
+    assert len(built) == 1
+    monkeypatch.setattr(Budget, "cache_memory", 1000)
+    assert tasks("too large").items() >= {"knn-search": 7, "svm-score": 7, "nb-score": 7}.items()
+    pd.testing.assert_frame_equal(read(tmp_path / "fits"), read(tmp_path / "too large"), check_exact=True)

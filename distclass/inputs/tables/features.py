@@ -34,7 +34,7 @@ from distclass.store.schema import Feature
 
 _NUMBER = re.compile(r"[+-]?(0|[1-9][0-9]*)([.,][0-9]+)?(e[+-][0-9]{1,3})?")  # 007 is a name
 _FLOATS = (pa.float32(), pa.float64())
-_TILE_CELLS = 60_000
+_TILE_CELLS = 250_000
 
 
 @dataclass(frozen=True)

@@ -62,7 +62,7 @@ def rank_candidates(
 
     `bounds` has whole strides, and inf past the last row. Returns how many pairs had to be measured.
     """
-    within, measured = np.empty(STRIDE, np.uint64), 0
+    within, measured = np.empty(STRIDE, np.int64), 0
     for q in range(len(queries)):
         limit = np.float32(min(gaps[q, -1] * unit, _LARGEST))
         for stride in range(bounds.shape[1] // STRIDE):
@@ -76,7 +76,7 @@ def rank_candidates(
                 within[count] = place = start + np.uint64(i)
                 count += bounds[q, place] <= limit
             for i in range(count):
-                row = first + np.int64(within[i])
+                row = first + within[i]
                 if bounds[q, within[i]] <= limit and masks[row] != query_masks[q]:
                     gap = _gap(metric, queries, q, query_scales[q], reference, row, scales[row])
                     _offer(gaps, rows, q, gap, row)

@@ -120,14 +120,11 @@ def _search(
         queries, reference = np.asarray(queries, np.float64), np.asarray(reference, np.float64)
     if query_masks is None or masks is None:
         query_masks, masks = np.ones(len(queries), np.int32), np.zeros(len(reference), np.int32)
-    asked = (
-        read_only(queries),
-        row_scales(queries, index.metric == "cosine"),
-        read_only(query_masks, np.int32),
-    )
+    queries, query_masks = read_only(queries), read_only(query_masks, np.int32)
+    scales = row_scales(queries, index.metric == "cosine")
     known = read_only(reference), read_only(index.row_scales), read_only(masks, np.int32)
     for tile in _even_slices(len(queries), _TILE_QUERIES):
-        own, best = [each[tile] for each in asked], (found.gaps[tile], found.rows[tile])
+        own, best = (queries[tile], scales[tile], query_masks[tile]), (found.gaps[tile], found.rows[tile])
         fill, unit = index.bounds.to(queries[tile])
         step = STRIDE * min(_TILE_CELLS // len(own[0]) // STRIDE, _MOST_STRIDES)
         bounds = np.empty((len(own[0]), step), np.float32)

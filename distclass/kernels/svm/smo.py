@@ -17,7 +17,7 @@ _MAGNITUDE = 2**63 - 1  # all bits but the sign
 
 @kernel
 def _rank(value: float) -> int:
-    """An integer that sorts as the value does. numba finds the highest of integers in vector registers, not of floats."""
+    """An integer that sorts as the value does: numba vectorises the maximum of integers, and not of floats."""
     bits = np.float64(value).view(np.int64)
     return -(bits & _MAGNITUDE) if bits < 0 else bits  # type: ignore[return-value]
 

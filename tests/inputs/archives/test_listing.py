@@ -249,4 +249,5 @@ def test_a_bad_option_fails_before_any_decoding(tmp_path, like, options, message
 @pytest.mark.parametrize("name", extractor_names())
 def test_every_setting_of_a_built_in_extractor_has_a_key(name):
     keys = IMAGE_SECTIONS[name].model_fields if name in IMAGE_SECTIONS else {}
-    assert set(keys) - {"version"} == set(get_extractor(name).settings)  # the version chooses the class
+    declared = get_extractor(name).settings_type.model_fields
+    assert set(keys) - {"version"} == set(declared)  # the version chooses the class
