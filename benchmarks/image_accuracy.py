@@ -1,6 +1,6 @@
 """Accuracy on five public sets of pictures: default settings, 5 folds by group, twice.
 
-    python -m benchmarks.image_accuracy DATA_FOLDER [STUDY ...] [--keep FOLDER]
+    python -m benchmarks.image_accuracy DATA_FOLDER [STUDY ...] [--keep FOLDER] [--blocks N]
 
 The mammogram and fundus extractors were designed on two thirds of the patients. The other third, every third patient
 in sorted order, is reported beside the whole, from the same held-out predictions.
@@ -34,9 +34,11 @@ STUDIES: dict[str, tuple[str, dict[str, Any], dict[str, Any]]] = {
 }
 
 
-def study(name: str, folder: Path, output: Path, client: Any) -> str:
+def study(name: str, folder: Path, output: Path, client: Any, blocks: int | None) -> str:
     images, reading, training = STUDIES[name]
     sheet, store, report = folder / Path(images).parts[0] / "labels.csv", output / "store", output / "report"
+    if blocks and "dinov2" in reading["extractor"]:
+        reading = reading | {"settings": {"dinov2.blocks": blocks}}
     if not store.exists():
         distclass.ingest(folder / images, store, label_file=sheet, client=client, **reading)
     result = distclass.evaluate(
@@ -65,10 +67,13 @@ def main() -> None:
     parser.add_argument(
         "--keep", type=Path, help="for the reports, and for stores that the next run uses again"
     )
+    parser.add_argument("--blocks", type=int, help="as dinov2.blocks")
     given = parser.parse_args()
     with local_client() as client, tempfile.TemporaryDirectory() as scratch:
         for name in given.studies:
-            print(study(name, given.folder, Path(given.keep or scratch, name), client), flush=True)
+            print(
+                study(name, given.folder, Path(given.keep or scratch, name), client, given.blocks), flush=True
+            )
 
 
 if __name__ == "__main__":
