@@ -2,6 +2,7 @@
 
 A kernel is credited with the operations of the plain formula: two for each query, reference and feature. So one that
 avoids work can pass 1. SMO and trees have no such formula: they wait on memory and on branches.
+No answers are compared here: the races of the members do that.
 """
 
 import time

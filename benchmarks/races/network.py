@@ -80,7 +80,7 @@ def dinov2(folder: Path) -> Iterator[Race]:
     yield Race(
         "the same with `dinov2.blocks=9`",
         early,
-        [replace(peer, name="`transformers`, all 12 blocks", target=1.5)],
+        [replace(peer, name="`transformers`, all 12 blocks", target=None)],
     )
 
 

@@ -10,6 +10,7 @@ from typing import Any, TypeVar
 
 import dask.threaded
 from dask.base import get_scheduler
+from dask.local import get_async
 from dask.system import cpu_count
 from distributed import Client, KilledWorker, LocalCluster
 from distributed.comm import CommClosedError
@@ -95,11 +96,22 @@ class Runner:
 
 
 class OnThreads(Runner):
-    """Runs graphs in this process, whatever scheduler is active: for work that a cluster would only delay."""
+    """Runs graphs in this process, whatever scheduler is active: for work that a cluster would only delay.
 
-    @property
-    def _get(self) -> Callable[..., Any]:
-        return dask.threaded.get
+    Dask's own pool would hold up an interrupted process until its tasks end, and a caller may be filling it.
+    """
+
+    def _compute(self, graph: Graph, nodes: Sequence[Node], reached: Callable[[float], None]) -> list[Any]:
+        keys = [graph.key_of(node) for node in nodes]
+        tasks = graph.needed_for(keys)
+
+        def after_task(_key: Any, _result: Any, _tasks: Any, state: dict[str, Any], _worker: Any) -> None:
+            reached(len(state["finished"]) / len(tasks))
+
+        callbacks = [(None, None, None, after_task, None)]
+        results = get_async(in_background, self.budget.threads, tasks, keys, callbacks=callbacks, chunksize=1)
+        reached(1)
+        return list(results)
 
 
 class ClusterRunner(Runner):

@@ -23,7 +23,7 @@ from distclass.messages import unheard, warn
 from distclass.options.declared import Cluster
 from distclass.options.parsing import PathLike, parse, pick
 from distclass.store import resuming
-from distclass.store.cache import cache
+from distclass.store.cache import cache, reset_cache
 from distclass.store.location import Location
 from distclass.store.publish import Output, check_target, publishing, temporary_folder
 from distclass.store.schema import Schema
@@ -32,7 +32,7 @@ T = TypeVar("T")
 R = TypeVar("R")
 # Items share a task once every thread has so many, since a task costs the scheduler and the client 3 ms.
 _TASKS_A_THREAD, _MOST_ITEMS_A_TASK = 16, 8
-_SMALL_JOB_SECONDS = 5  # on one core. So short a job needs no progress, spilling or cancelling
+_SMALL_JOB_SECONDS = 5  # on one core. So short a job has nothing to spill
 
 
 class Workspace(ExitStack):
@@ -67,6 +67,7 @@ class Workspace(ExitStack):
             and seconds(threads.budget) < _SMALL_JOB_SECONDS
         ):
             self.runner = threads
+            reset_cache(threads.budget.cache_memory)
             self.callback(cache.clear)
 
     @property

@@ -7,7 +7,7 @@ from typing import NamedTuple
 import numpy as np
 
 from distclass.kernels.classes import log_softmax, softmax
-from distclass.kernels.jit import kernel, read_only
+from distclass.kernels.jit import kernel, read_only, require_shape
 
 FLOOR = 0.01  # the share of the prior mixed into each membership, so that no member can veto a class
 _STRENGTH = 10.0
@@ -65,6 +65,7 @@ class Fusion:
 
     def _logits(self, evidence: np.ndarray) -> np.ndarray:
         logits, bias = np.empty(evidence.shape[1:]), np.log(self.prior) + self.offsets
+        require_shape(evidence, len(self.weights), len(logits), len(bias))
         _weigh(read_only(evidence), read_only(self.weights, np.float64), bias, logits)
         return logits
 
@@ -105,6 +106,7 @@ def evidence_of(memberships: Sequence[np.ndarray], prior: np.ndarray) -> np.ndar
     """Give log(m/π), floored, as members × rows × classes."""
     ratios = np.empty((len(memberships), *memberships[0].shape))
     for own, out in zip(memberships, ratios, strict=True):
+        require_shape(own, len(out), len(prior))
         _floored_ratios(read_only(own, np.float64), read_only(prior, np.float64), out)
     return np.log(ratios, out=ratios)
 

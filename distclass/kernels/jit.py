@@ -40,6 +40,12 @@ def read_only(values: np.ndarray, dtype: Any = None) -> np.ndarray:
     return view
 
 
+def require_shape(values: np.ndarray, *shape: int) -> None:
+    """Kernels check no index, and a model's arrays may come from anyone."""
+    if values.shape != shape:
+        raise ValueError(f"an array has the shape {values.shape}, where {shape} is needed")
+
+
 def _compile(function: F, fastmath: bool) -> F:
     options: dict[str, Any] = {"nogil": True, "fastmath": fastmath, "error_model": "numpy"}
     chosen, folder = _config.CACHE_DIR, cache_folder()

@@ -3,7 +3,7 @@
 import numpy as np
 
 from distclass.kernels.classes import softmax
-from distclass.kernels.jit import finite_kernel, kernel, read_only
+from distclass.kernels.jit import finite_kernel, kernel, read_only, require_shape
 from distclass.kernels.moments import Moments, category_places, merge_moments
 
 _FARTHEST = 1e100  # in standard deviations; keeps the square finite
@@ -34,6 +34,8 @@ def estimate(
 
 def posteriors(block: np.ndarray, tables: dict[str, np.ndarray]) -> np.ndarray:
     inverse = tables["inverse_deviation"]
+    for table in (tables["mean"], inverse):
+        require_shape(table, len(tables["prior"]), block.shape[1])
     log_inverse = np.log(np.where(inverse > 0, inverse, 1))
     joint = np.empty((len(block), len(inverse)))
     # No value up to this size can be too far from any mean.

@@ -47,11 +47,13 @@ def compile_members(members: Collection[str], dtype: np.dtype, cores: int) -> No
             progress("Compiling the kernels (only once)", sum(map(_SECONDS.__getitem__, due)))
         )
         first, left, threads = due[0], iter(due[1:]), []
-        for _ in range(min(cores, len(due)) - 1):
-            helper = stack.enter_context(_helper(dtype))
-            stack.callback(helper.kill)
-            threads.append(threading.Thread(target=_hand_out, args=(left, helper, advance), daemon=True))
-            threads[-1].start()
+        has_python = sys.executable and not getattr(sys, "frozen", False)
+        with suppress(OSError):  # then this process does it all
+            for _ in range(min(cores, len(due)) - 1 if has_python else 0):
+                helper = stack.enter_context(_helper(dtype))
+                stack.callback(helper.kill)
+                threads.append(threading.Thread(target=_hand_out, args=(left, helper, advance), daemon=True))
+                threads[-1].start()
         for name in chain([first], left):
             _train(name, dtype)
             advance(_SECONDS[name])

@@ -5,8 +5,11 @@ import shutil
 import textwrap
 import warnings
 from collections import defaultdict
+from concurrent.futures import ThreadPoolExecutor
+from functools import partial
 from pathlib import Path
 
+import dask
 import distributed
 import numpy as np
 import psutil
@@ -15,6 +18,9 @@ import pytest
 import distclass
 from distclass.compute import clusters
 from distclass.compute.clusters import local_client
+from distclass.compute.plan import Budget
+from distclass.compute.watchdog import in_background
+from distclass.store.cache import cache
 from tests.compute.traps import lengthen
 from tests.samples import QUICK, blobs, read, run_python
 
@@ -178,3 +184,30 @@ def test_knn_on_more_than_a_workers_memory_finishes_and_the_svm_says_what_it_nee
         assert set(small.nthreads()) == workers
     assert [nearest[0] for nearest in read(tmp_path / "out")["nearest"]] == list(range(0, 200_000, 9999))
     shutil.rmtree(tmp_path)
+
+
+def test_a_small_job_needs_no_thread_of_its_callers_pool_and_keeps_as_much_of_a_model(tmp_path):
+    X, y = blobs()
+    cache.limit = 0
+    job = dask.delayed(partial(distclass.train, X, tmp_path / "model", y=y, members="nb"))()
+    with dask.config.set(pool=(pool := ThreadPoolExecutor(1))):
+        assert in_background(job.compute, scheduler="threads").result(60)["rows"] == 120
+    pool.shutdown()
+    assert cache.limit == Budget().cache_memory
+
+
+@pytest.mark.slow
+def test_a_job_that_only_seemed_small_shows_progress_and_ends_at_ctrl_c():
+    script = """
+import os, signal, time
+from distclass.compute.graph import Graph
+from distclass.compute.runner import OnThreads
+
+graph = Graph()
+first = graph.add("quick", int)
+stuck = graph.add("stuck", lambda _: (os.kill(os.getpid(), signal.SIGINT), time.sleep(600)), first)
+signal.signal(signal.SIGINT, signal.default_int_handler)
+OnThreads()._compute(graph, [stuck], print)
+"""
+    done = run_python("-c", script, timeout=60)
+    assert done.stdout.split() == ["0.5"] and "KeyboardInterrupt" in done.stderr

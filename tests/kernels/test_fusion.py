@@ -58,3 +58,10 @@ def test_learning_minimises_the_stated_loss(class_weights):
     learnt = Fusion.learn(PRIOR, members, labels, np.array(class_weights, float))
     np.testing.assert_allclose(np.concatenate([learnt.weights, learnt.offsets]), best, atol=1e-4)
     assert learnt.weights[2] == 0  # the member that is always wrong is ignored, not inverted
+
+
+@pytest.mark.parametrize(("classes", "weights"), [(300, 2), (2, 2), (3, 3), (3, 1)])
+def test_arrays_that_do_not_fit_each_other_never_reach_a_kernel(classes, weights):
+    fusion = Fusion(np.ones(classes) / classes, np.ones(weights), np.zeros(classes))
+    with pytest.raises(ValueError, match="has the shape"):
+        fusion.posteriors([np.full((5, 3), 1 / 3)] * 2)

@@ -29,9 +29,10 @@ def test_the_first_train_compiles_its_own_members_ahead_and_the_second_nothing(t
     assert train() == (False, compiled)
 
 
-def test_a_helper_that_dies_stops_nothing_and_its_member_is_tried_again(tmp_path, monkeypatch):
+@pytest.mark.parametrize("python", ["false", "/absent/python", "", None])
+def test_a_helper_that_dies_or_cannot_start_stops_nothing(python, tmp_path, monkeypatch):
     monkeypatch.setattr(compiling, "cache_folder", lambda: str(tmp_path))
-    monkeypatch.setattr(sys, "executable", "false")
+    monkeypatch.setattr(sys, "executable", python)
     for _ in range(2):
         compiling.compile_members(["nb", "bn", "logistic"], np.dtype(float), cores=2)
     assert sorted(os.listdir(tmp_path)) == ["bn-float64", "nb-float64"]
