@@ -46,7 +46,7 @@ def test_no_workers_at_the_start(scheduler, job):
 def test_all_workers_lost(scheduler, job, tmp_path):
     scheduler.start_worker("only")
     scheduler.await_workers(1)
-    with killing(scheduler, tmp_path / "trap", ["only"], task="align") as trap:
+    with killing(scheduler, tmp_path / "trap", ["only"], task="fuse-and-deliver") as trap:
         message = only_error(start_run(scheduler, job, "2s"))
     assert trap.sprung()
     assert "no live workers for 2 s" in message
@@ -73,7 +73,7 @@ def test_a_frozen_and_then_a_killed_scheduler(own_scheduler, job, undisturbed, w
     nodes = own_scheduler
     nodes.start_worker("only")
     nodes.await_workers(1)
-    with freezing(nodes, tmp_path / "first-trap", "only", task="align") as trap:
+    with freezing(nodes, tmp_path / "first-trap", "only", task="fuse-and-deliver") as trap:
         command = start_run(nodes, job, "10s")
         until(trap.sprung, "the job to be under way")
         nodes.scheduler.send_signal(signal.SIGSTOP)
@@ -84,7 +84,7 @@ def test_a_frozen_and_then_a_killed_scheduler(own_scheduler, job, undisturbed, w
     until(lambda: nodes.task_count() == 0, "the thawed scheduler to forget the tasks")
 
     shutil.rmtree(work / "scores")
-    with freezing(nodes, tmp_path / "second-trap", "only", task="align") as trap:
+    with freezing(nodes, tmp_path / "second-trap", "only", task="fuse-and-deliver") as trap:
         command = start_run(nodes, job, "1h")  # a closed connection is noticed at once
         until(trap.sprung, "the job to be under way")
         nodes.client.close()
