@@ -174,10 +174,23 @@ def two_against_one(folder: Path) -> Iterator[Race]:
         distclass.train(reference, folder / "knn", **knn, **fast)
         distclass.train(small, folder / "all", **fast)
         for title, job in jobs.items():
+            job(**fast)  # compiles its kernels
             peer = Peer("one worker", partial(job, **slow), 1.8)
             yield Race(
                 f"two workers, {title}", partial(job, **fast), [peer], lambda a, b: (a == b, "the same")
             )
+        alone, both = (
+            lambda client=client: client.gather(client.map(bare_task, range(16), pure=False))
+            for client in (one, two)
+        )
+        yield Race(
+            "two workers, for comparison: 16 equal tasks of plain NumPy", both, [Peer("one worker", alone)]
+        )
+
+
+def bare_task(seed: int) -> int:
+    rows = np.random.default_rng(seed).standard_normal((8000, 784), np.float32)
+    return int((rows @ rows[:4000].T).argmax(axis=1).sum())
 
 
 def headline(folder: Path) -> Iterator[Race]:
