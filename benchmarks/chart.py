@@ -1,9 +1,10 @@
-"""Draws docs/performance.png from the first table of docs/performance.md, so that the two cannot differ.
+"""Draws docs/performance.png from the table of docs/performance.md, so that the two cannot differ.
 
 python -m benchmarks.chart
 """
 
 from pathlib import Path
+from textwrap import shorten
 from typing import NamedTuple
 
 from matplotlib.figure import Figure
@@ -25,14 +26,16 @@ def bars(page: str) -> list[Bar]:
     found, work = [], ""
     for row in (dict(zip(header, line, strict=True)) for line in lines):
         work = row["work"].partition(":")[0] or work
+        if not row["target"].endswith("×"):
+            continue
         ratio, target = (float(row[column].removesuffix("×")) for column in ("ratio", "target"))
-        found.append(Bar(f"{work} / {row['peer']}".replace("`", ""), ratio, target))
+        found.append(Bar(f"{work} / {shorten(row['peer'], 32)}".replace("`", ""), ratio, target))
     return found
 
 
 def main() -> None:
     names, ratios, targets = zip(*bars(PAGE.read_text()), strict=True)
-    figure = Figure(figsize=(8, 0.8 + 0.25 * len(names)), layout="constrained")
+    figure = Figure(figsize=(10, 0.8 + 0.25 * len(names)), layout="constrained")
     axes = figure.subplots()
     colours = [MET if ratio >= target else MISSED for ratio, target in zip(ratios, targets, strict=True)]
     axes.barh(names, [ratio - 1 for ratio in ratios], left=1, color=colours)
@@ -40,7 +43,7 @@ def main() -> None:
     axes.axvline(1, color="grey", linewidth=1)
     axes.set(xscale="log", ylim=(len(names) - 0.4, -0.6))
     axes.set_xlabel("times as fast as the peer (tick: the target; red: missed)")
-    ticks = [0.5, 1, 2, 5, 10, 20, 50]
+    ticks = [0.1, 0.2, 0.5, 1, 2, 5, 10, 20, 50]
     axes.set_xticks(ticks, [f"{tick:g}×" for tick in ticks])
     axes.xaxis.set_minor_locator(NullLocator())
     axes.spines[["top", "right"]].set_visible(False)
