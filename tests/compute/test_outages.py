@@ -3,6 +3,7 @@
 import json
 import shutil
 import signal
+from functools import partial
 
 import pytest
 from pandas.testing import assert_frame_equal
@@ -79,9 +80,11 @@ def test_a_frozen_and_then_a_killed_scheduler(own_scheduler, job, undisturbed, w
         nodes.scheduler.send_signal(signal.SIGSTOP)
         message = only_error(command)
         nodes.scheduler.send_signal(signal.SIGCONT)
+        assert_ended_cleanly(job)  # before the frozen task goes on, and writes to the job's cache
     assert f"The scheduler at {nodes.address} has not answered for 10 s" in message
-    assert_ended_cleanly(job)
     until(lambda: nodes.task_count() == 0, "the thawed scheduler to forget the tasks")
+    running = partial(nodes.client.run, lambda dask_worker: dask_worker.state.executing_count)
+    until(lambda: not any(running().values()), "the thawed task to end")
 
     shutil.rmtree(work / "scores")
     with freezing(nodes, tmp_path / "second-trap", "only", task="fuse-and-deliver") as trap:
@@ -90,7 +93,7 @@ def test_a_frozen_and_then_a_killed_scheduler(own_scheduler, job, undisturbed, w
         nodes.client.close()
         kill_tree(nodes.scheduler)
         assert "was lost" in only_error(command)
-    assert_ended_cleanly(job)
+        assert_ended_cleanly(job)
 
     arguments = (undisturbed.store, work / "model", "--scheduler-file", nodes.file, "--timeout", "1s")
     assert "No Dask scheduler accepts" in only_error(nodes.start_command("train", *arguments, "--quiet"))
