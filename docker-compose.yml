@@ -17,7 +17,7 @@ x-tls: &tls
   DASK_DISTRIBUTED__COMM__TLS__CLIENT__CERT: /srv/keys/client.pem
 
 x-container: &container
-  image: distclass:0.1.0
+  image: distclass:0.2.0
   pull_policy: never
   user: "10001:10001"
   init: true

@@ -1,5 +1,5 @@
 # One image for the scheduler, the workers and the jobs. From the repository's root:
-#   docker build -f deploy/Dockerfile -t distclass:0.1.0 .
+#   docker build -f deploy/Dockerfile -t distclass:0.2.0 .
 FROM python:3.11.7-slim-bookworm
 
 # LightGBM's wheel links to the system's OpenMP library.

@@ -54,7 +54,7 @@ spec:
         seccompProfile: { type: RuntimeDefault }
       containers:
         - name: scheduler
-          image: distclass:0.1.0
+          image: distclass:0.2.0
           command: [dask, scheduler, --protocol, tls, --host, $(POD_IP), --port, "8786",
                     --no-dashboard, --dashboard-address, "127.0.0.1:8787"]
           env:
@@ -114,7 +114,7 @@ spec:
         seccompProfile: { type: RuntimeDefault }
       containers:
         - name: worker
-          image: distclass:0.1.0
+          image: distclass:0.2.0
           # The memory limit is under the container's, which also covers the nanny and the image decoders.
           command: [dask, worker, "tls://distclass-scheduler:8786", --nworkers, "1", --nthreads, "2",
                     --memory-limit, 4GB, --no-dashboard, --dashboard-address, "127.0.0.1:8787"]

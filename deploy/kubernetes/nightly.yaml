@@ -32,7 +32,7 @@ spec:
             seccompProfile: { type: RuntimeDefault }
           containers:
             - name: job
-              image: distclass:0.1.0
+              image: distclass:0.2.0
               command: [distclass, run, /srv/data/job.toml, --scheduler, "tls://distclass-scheduler:8786", --json]
               envFrom:
                 - configMapRef: { name: distclass-tls }

@@ -11,6 +11,7 @@ import click
 import distclass
 from distclass.cli import summaries
 from distclass.cli.execute import Summary, execute
+from distclass.errors import quoted
 from distclass.options import declared
 from distclass.options.parsing import Option, flag, options_of
 
@@ -45,19 +46,38 @@ def _command(
 def _flag(name: str, option: Option) -> click.Option:
     """Values are checked later, as keywords and job keys are."""
     how: dict[str, Any] = (
-        {"multiple": True, "callback": _settings} if name == "settings" else {"multiple": option.repeats}
+        {"metavar": option.metavar, "multiple": True} if option.metavar else {"is_flag": True}
     )
-    how |= {"metavar": option.metavar} if option.metavar else {"is_flag": True}
+    if option.metavar and not option.repeats:
+        how["callback"] = (
+            _settings if name == "settings" else _joined if option.metavar.startswith("A,B") else _once
+        )
     how |= {"type": int} if option.metavar == "N" else {}
     default = f" Default: {option.default}." if option.metavar and option.default not in (None, ()) else ""
     return click.Option([flag(name), name], help=option.help + default, **how)
 
 
+def _once(_context: click.Context, _option: click.Parameter, values: tuple[Any, ...]) -> Any:
+    if len(set(values)) > 1:
+        raise click.BadParameter(f"it takes one value, and is given {quoted(dict.fromkeys(values))}.")
+    return values[0] if values else None
+
+
+def _joined(_context: click.Context, _option: click.Parameter, lists: tuple[str, ...]) -> str | None:
+    return ",".join(dict.fromkeys(lists)) if lists else None
+
+
 def _settings(_context: click.Context, _option: click.Parameter, pairs: tuple[str, ...]) -> dict[str, Any]:
+    found: dict[str, str] = {}
     for pair in pairs:
-        if "=" not in pair:
+        key, equals, text = (part.strip() for part in pair.partition("="))
+        if not equals:
             raise click.BadParameter(f"{pair!r} should be KEY=VALUE, as in svm.C=[1,10].")
-    return {key.strip(): _value(text.strip()) for key, _, text in (pair.partition("=") for pair in pairs)}
+        if found.setdefault(key, text) != text:
+            raise click.BadParameter(
+                f"{key!r} is given twice. For a grid, give a list: {key}=[{found[key]},{text}]."
+            )
+    return {key: _value(text) for key, text in found.items()}
 
 
 def _value(text: str) -> Any:

@@ -75,10 +75,13 @@ def predictions(result: Result) -> Iterator[str]:
     yield f"Predicted: {_counts(result['predicted'])}"
     if "decided" in result:
         yield f"Decided: {_counts(result['decided'])}"
-    if "accuracy" in result:
-        yield f"Accuracy: {result['accuracy']:.2%} of {result['labelled']:,} labelled rows"
+    if result.get("labelled"):
+        doubt = ", which may include training rows" * (result["known"] is None)
+        yield f"Accuracy: {result['accuracy']:.2%} of {result['labelled']:,} labelled rows{doubt}"
+    if result.get("known"):
+        yield f"Known from training, and in no figure: {counted(result['known'], 'labelled row')}"
     if groups := result.get("per_group"):
-        accuracy = f"; accuracy {groups['accuracy']:.2%}" if "accuracy" in groups else ""
+        accuracy = f"; accuracy {groups['accuracy']:.2%}" if groups.get("labelled") else ""
         yield f"Per group ({groups['rule']}), {groups['groups']:,} groups: {_counts(groups['predicted'])}{accuracy}"
         if "decided" in groups:
             yield f"Decided per group: {_counts(groups['decided'])}"
@@ -125,13 +128,16 @@ def table(rows: Sequence[Sequence[str]], text_columns: int = 1) -> Iterator[str]
 
 
 def _data(result: Result) -> Iterator[str]:
+    from distclass.report.wording import grouping
+
     yield f"Features ({result['features']:,}): {_some(result['columns'])}"
     if "views" in result:
         yield f"Views: {_counts({name: view['features'] for name, view in result['views'].items()})}"
     if result["set_aside"]:
         yield f"Set aside: {_some([f'{name} ({why})' for name, why in result['set_aside'].items()])}"
     yield f"Classes: {_counts(result['classes']) or 'none'}"
-    yield f"Grouped by {result['grouped_by']}" if result["grouped_by"] else "Not grouped"
+    said = grouping({"linked_by": {}} | result)
+    yield said[0].upper() + said[1:]
 
 
 def _params(params: dict[str, Any]) -> str:
@@ -183,12 +189,6 @@ def evaluation(result: Result) -> Iterator[str]:
         yield from (*table([("shuffled", "Log loss rises by", "Points of accuracy lost"), *lines]), "")
     yield from wording.verdict(result)
     yield from wording.at_prevalence(result)
-    if groups := result.get("per_group"):
-        metric = wording.headline_metric(result)
-        yield (
-            f"Per group ({groups['rule']}, {groups['groups']:,} groups): {wording.METRICS[metric].title.lower()} "
-            f"{wording.estimate(groups['fused'], metric, named=True)}."
-        )
     yield f"Report: {result['report']}/report.html"
 
 

@@ -42,10 +42,12 @@ class Matrix(ABC):
     def select(self, rows: np.ndarray) -> "Matrix":
         return self if len(rows) == self.rows else Selected(self, rows)
 
-    def part(self, columns: slice) -> "Matrix":
-        """Some successive columns. Only rows from a store have several views."""
-        assert columns == slice(0, self.width)
-        return self
+    def part(self, columns: slice | np.ndarray) -> "Matrix":
+        """Some of the columns, such as a view. Only rows from a store can be parted."""
+        return self if len(np.arange(self.width)[columns]) == self.width else self._part(columns)
+
+    def _part(self, columns: slice | np.ndarray) -> "Matrix":
+        raise NotImplementedError
 
     @abstractmethod
     def _take(self, graph: Graph, rows: Rows) -> Node: ...
@@ -63,16 +65,19 @@ class Stored(Matrix):
             return inline(self._array.read_cached, rows)
         return graph.add("read", self._array.read, rows)
 
-    def part(self, columns: slice) -> Matrix:
-        return self if columns == slice(0, self.width) else _StoredPart(self._array, columns)
+    def _part(self, columns: slice | np.ndarray) -> Matrix:
+        return _StoredPart(self._array, columns)
 
 
 class _StoredPart(Matrix):
     """Reads a chunk's worth at a time: blocks are sized by the part, and their whole rows may not fit."""
 
-    def __init__(self, array: "StoredArray", columns: slice) -> None:
-        super().__init__(array.shape[0], columns.stop - columns.start, array.dtype)
+    def __init__(self, array: "StoredArray", columns: slice | np.ndarray) -> None:
+        super().__init__(array.shape[0], len(np.arange(array.shape[1])[columns]), array.dtype)
         self._array, self._columns = array, columns
+
+    def _part(self, columns: slice | np.ndarray) -> Matrix:
+        return _StoredPart(self._array, np.arange(self._array.shape[1])[self._columns][columns])
 
     def _take(self, graph: Graph, rows: Rows) -> Node:
         return graph.add("read", self._read, rows)
@@ -121,8 +126,8 @@ class Selected(Matrix):
     def _take(self, graph: Graph, rows: Rows) -> Node:
         return self._source.take(graph, self._rows[as_index(rows)])
 
-    def part(self, columns: slice) -> Matrix:
-        return self if columns == slice(0, self.width) else Selected(self._source.part(columns), self._rows)
+    def _part(self, columns: slice | np.ndarray) -> Matrix:
+        return Selected(self._source.part(columns), self._rows)
 
 
 class Mapped(Matrix):

@@ -31,7 +31,7 @@ from distclass.kernels.dense import LARGEST_SCALED, LARGEST_VALUE
 from distclass.members.folds import units_per_class
 from distclass.members.protocol import Fitted, Member, State, TrainingSet
 from distclass.messages import warn
-from distclass.model.cases import group_codes
+from distclass.model.cases import group_codes, warn_of_ungrouped
 from distclass.model.preprocess import working_dtype
 from distclass.scoring.arrays import Encoder, Output, Scorer, answer_lazily, answer_now
 
@@ -55,6 +55,8 @@ class Training:
 
     @cached_property
     def groups(self) -> np.ndarray | None:
+        if self.group_names is not None and self.group_names.null_count:
+            warn_of_ungrouped(self.group_names.null_count)
         return None if self.group_names is None else group_codes(self.group_names)
 
     @cached_property

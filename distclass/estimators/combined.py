@@ -16,6 +16,7 @@ from distclass.estimators.base import Classifier, Training
 from distclass.estimators.inputs import BySchema, read_frame, read_groups, weights_of_classes
 from distclass.inputs.tables.reading import Table
 from distclass.inputs.tables.role_types import role_values
+from distclass.linking.linked import linked
 from distclass.model.cases import MAX_CLASSES, Cases
 from distclass.model.files import save_model
 from distclass.model.fitting import fit_model
@@ -29,7 +30,7 @@ from distclass.store import model_files
 from distclass.store.columns import to_numpy
 from distclass.store.location import Location
 from distclass.store.publish import publishing
-from distclass.store.schema import Schema
+from distclass.store.schema import Schema, key_column
 
 _OPTIONS = options_of(declared.Training)
 
@@ -124,6 +125,7 @@ class CombinedBayesClassifier(Classifier):
             training = replace(training, group_names=read_groups(table.groups))
         cases = _cases(training, table, grouped_by)
         training.review_folds(recipe.folds)
+        cases = linked(training.reader, cases, recipe.folds, "estimator")
         model = fit_model(training.runner, cases, recipe).trimmed()
         model = replace(
             model, members={name: training.detached(each) for name, each in model.members.items()}
@@ -172,6 +174,7 @@ def _cases(training: Training, table: Table, grouped_by: str | None) -> Cases:
         rows,
         grouped_by=grouped_by,
         group_names=training.group_names,
+        keys={name: table.keys[key_column(name)] for name in table.schema.keys},
     )
 
 

@@ -6,6 +6,7 @@ from typing import Any
 
 import numpy as np
 from scipy.sparse import csr_array
+from scipy.special import betaincinv
 
 from distclass.compute.matrix import spans
 from distclass.evaluation.labelled import LabelledPredictions
@@ -48,9 +49,10 @@ class Resamples:
         blank = 1.0 if self._units.any() else np.nan
         return {name: blank * np.concatenate([batch[name] for batch in batches]) for name in batches[0]}
 
-    def units_among(self, rows: np.ndarray) -> np.ndarray:
-        """Count the groups that have a marked row, for each column of marks."""
-        return np.asarray((self._by_unit(rows) != 0).sum(axis=1)).reshape(rows.shape[1:])
+    def trials(self, rows: np.ndarray) -> np.ndarray:
+        """Count the groups that have a marked row, and those rows, along a last axis. Marks may have columns."""
+        groups = np.asarray((self._by_unit(rows) != 0).sum(axis=1)).reshape(rows.shape[1:])
+        return np.stack([groups, rows.sum(axis=0)], axis=-1)
 
     def estimate(self, names: Sequence[str], repeats: Sequence[Mapping[str, Ratio]]) -> "Estimates":
         """Estimate ratios of sums over the rows, from those of each repeat. `names` are of any second axis."""
@@ -64,11 +66,7 @@ class Resamples:
             names,
             [{name: rate.value for name, rate in rates.items()} for rates in repeats],
             [{name: resampled(rate) for name, rate in rates.items()} for rates in repeats],
-            {
-                name: self.units_among(rate.below)
-                for name, rate in repeats[0].items()
-                if rate.above.dtype == bool
-            },
+            {name: self.trials(rate.below) for name, rate in repeats[0].items() if rate.above.dtype == bool},
         )
 
     def _by_unit(self, values: np.ndarray) -> csr_array:
@@ -87,7 +85,9 @@ class Estimates:
     point: Measures
     draws: Measures
     repeats: Sequence[Measures] = ()
-    trials: Measures = field(default_factory=dict)  # for each rate: the groups that it is a rate of
+    trials: Measures = field(
+        default_factory=dict
+    )  # for each rate: the groups and the rows that it is a rate of
 
     @classmethod
     def of(
@@ -109,16 +109,18 @@ class Estimates:
     def bounds(self, name: str) -> np.ndarray:
         """Give a measure's interval along a last axis: the central 95% of the resamples, if most define it.
 
-        Every resample of 18 hits out of 18 is perfect too, so a rate of 0 or 1 gets Clopper and Pearson's.
+        Resamples of a rate near 0 or 1 vary too little, so a rate gets the wider of that and an exact interval.
         """
         point, draws = self.point[name], self.draws[name]
         found = np.full((*np.shape(point), 2), np.nan)
         for at in np.ndindex(np.shape(point)):
-            if name in self.trials and point[at] in (0, 1):
-                lowest = 0.025 ** (1 / self.trials[name][at])
-                found[at] = (lowest, 1) if point[at] else (0, 1 - lowest)
-            elif 2 * len(defined := (own := draws[:, *at])[np.isfinite(own)]) > len(draws):
+            defined = (own := draws[:, *at])[np.isfinite(own)]
+            if 2 * len(defined) > len(draws):
                 found[at] = np.percentile(defined, [2.5, 97.5])
+            is_exact = name in self.trials and (point[at] in (0, 1) or np.isfinite(found[at]).all())
+            if is_exact and self.trials[name][at].all():
+                low, high = _exact_interval(float(point[at]), defined, *self.trials[name][at])
+                found[at] = np.fmin(found[*at, 0], low), np.fmax(found[*at, 1], high)
         return found
 
     def to_json(self) -> Json:
@@ -135,3 +137,19 @@ class Estimates:
                 for each in self.repeats
             ]
         return found
+
+
+def _exact_interval(rate: float, draws: np.ndarray, groups: int, rows: int) -> tuple[float, float]:
+    """Give Clopper and Pearson's interval, for as many independent trials as would vary as the resamples do.
+
+    Their number lies between that of the groups and of the rows. No bound is tighter than if every group were a hit,
+    or none.
+    """
+    trials = (
+        groups
+        if rate in (0, 1) or not draws.var()
+        else np.clip(rate * (1 - rate) / draws.var(), groups, rows)
+    )
+    hits, misses, all_hits = rate * trials, (1 - rate) * trials, 0.025 ** (1 / groups)
+    low = min(betaincinv(hits, misses + 1, 0.025), all_hits) if hits else 0
+    return low, max(betaincinv(hits + 1, misses, 0.975), 1 - all_hits) if misses else 1

@@ -59,7 +59,9 @@ def reliability(pooled: LabelledPredictions, resamples: Resamples, repeats: int 
     above, below = (counter(pooled.units, bins, len(sizes), amounts) for amounts in (came_true, None))
     draws = resamples.measure(lambda weights: {"y": (above @ weights / (below @ weights)).T})
     y = np.bincount(bins, came_true) / sizes
-    band = Estimates((), {"y": y}, draws, trials={"y": (below != 0).sum(axis=1)}).bounds("y")
+    groups = (below != 0).sum(axis=1)
+    trials = np.c_[groups, np.maximum(groups, sizes // repeats)]
+    band = Estimates((), {"y": y}, draws, trials={"y": trials}).bounds("y")
     return Curve(np.bincount(bins, stated) / sizes, y, band)
 
 

@@ -7,7 +7,7 @@ import numpy as np
 from distclass.evaluation.bootstrap import Estimates, Measures, Resamples
 from distclass.evaluation.labelled import FUSED, LabelledPredictions
 from distclass.model.fused import TrainingRecord
-from distclass.model.rules import rates_of
+from distclass.model.rules import NEGATIVE, POSITIVE, rates_of
 from distclass.store.formats import Json
 
 
@@ -45,11 +45,24 @@ def at_prevalence(rates: Estimates, prevalence: float) -> Json:
             return {"ppv": true_in / (true_in + false_in), "npv": true_out / (true_out + false_out), **review}
 
     found = Estimates((), predictive(rates.point), predictive(rates.draws)).to_json()
-    lowest = predictive({name: rates.bounds(name)[..., 0] for name in rates.point})
+    # The resamples of a rate near 1 vary too little, so each rate is also taken to the ends of its own interval.
+    ends = [{name: end} for name in ("sensitivity", "specificity") for end in rates.bounds(name)]
     for name in ("ppv", "npv"):
-        if found[name] == 1:  # no resample had an error either, but the rates' own bounds allow some
-            found["intervals"][name] = [float(lowest[name]), 1.0] if np.isfinite(lowest[name]) else None
+        reach = np.array(
+            [*(found["intervals"][name] or ()), *(predictive(rates.point | end)[name] for end in ends)]
+        )
+        if found[name] == 1 or found["intervals"][name]:
+            found["intervals"][name] = [np.nanmin(reach).item(), np.nanmax(reach).item()]
     return found
+
+
+def at_share(labelled: LabelledPredictions, resamples: Resamples, share: float) -> Json:
+    """Give the rates of calling a case positive once its posterior reaches the class's share of the training cases."""
+    scores = [answer.posteriors[:, labelled.positive] for answer in labelled.answers[FUSED]]
+    calls = [np.where(each >= share, POSITIVE, NEGATIVE) for each in scores]
+    rates = [rates_of(labelled.truth, labelled.positive, each, None) for each in calls]
+    plain = [{name: each[name] for name in ("sensitivity", "specificity", "ppv", "npv")} for each in rates]
+    return {"threshold": share, **resamples.estimate(labelled.names, plain).to_json()}
 
 
 def decision_curve(pooled: LabelledPredictions, prevalence: float, prior: float) -> list[Json]:

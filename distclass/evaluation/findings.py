@@ -1,12 +1,15 @@
 """Run a study, and measure its answers: the content of metrics.json, and what the report shows beside it."""
 
 from dataclasses import dataclass
+from itertools import compress
+from typing import Any
 
 import numpy as np
 import pyarrow as pa
+import pyarrow.compute as pc
 
 from distclass.compute.workspace import Workspace
-from distclass.evaluation.decisions import at_prevalence, decision_curve, fitted_rule, rule_rates
+from distclass.evaluation.decisions import at_prevalence, at_share, decision_curve, fitted_rule, rule_rates
 from distclass.evaluation.folder import FORMAT
 from distclass.evaluation.importance import Shuffling
 from distclass.evaluation.labelled import FUSED, Answer, LabelledPredictions, verdict_groups
@@ -17,6 +20,7 @@ from distclass.evaluation.subgroups import Verdicts, cohort, subgroups_of, withi
 from distclass.evaluation.trials import Trials, run_trials
 from distclass.inputs.tables.columns import folded
 from distclass.messages import counted, gathered_warnings, progress, warn
+from distclass.model.fitting import warn_of_ignored
 from distclass.model.group_rule import GroupRule, mixed_groups
 from distclass.scoring.per_group import positions_of, with_columns
 from distclass.store.formats import Json
@@ -29,10 +33,11 @@ _MISLEADING_POOL = 0.05  # of AUC
 class Findings:
     result: Json
     table: pa.Table  # the held-out predictions, repeat after repeat
-    scores: Scorecard
+    scores: Scorecard  # that the report leads with: of the groups if they have verdicts, else of the rows
     rivals: (
         LabelledPredictions  # whose curves stand beside the fusion's: its members, or else each view alone
     )
+    groups: pa.Table | None  # a row for each group's verdict
     cohort: list[Json]
     doubtful: pa.Table
     mistakes: list[Mistake]
@@ -54,32 +59,44 @@ def examine(workspace: Workspace, study: Study) -> Findings:
         entry |= Tuning.of([each.members[name] for each in trials.trainings]).to_json()
     if trials.by_views:
         result["views"], rivals = _views(study, trials, labelled)
-    decided, verdicts = scores, None
+    decided, leading, verdicts, groups = scores, scores, None, None
     if study.per_group:
         result["per_group"], of_groups = _groups(study, trials, labelled, study.per_group)
+        leading, rivals, groups = of_groups, of_groups.labelled, _group_table(trials, of_groups.labelled)
         if learnt.goal and learnt.goal.per_group == study.per_group:
-            _, places = np.unique_inverse(verdict_groups(trials.tables[0])[labelled.rows])
-            decided, verdicts = of_groups, Verdicts(of_groups.labelled, places)
+            codes = verdict_groups(trials.tables[0])
+            places = pc.index_in(codes[labelled.rows], pa.array(codes[of_groups.labelled.rows])).fill_null(-1)
+            decided, verdicts = of_groups, Verdicts(of_groups.labelled, places.to_numpy())
     result |= _decisions(study, trials, scores, decided)
+    if labelled.positive is not None:
+        counts = learnt.group_counts if study.per_group else learnt.counts
+        result.get("per_group", result)["at_share"] = at_share(
+            leading.labelled, leading.resamples, _prior(trials, counts, labelled.positive)
+        )
     _add_subgroups(result, study, labelled, verdicts)
     if shuffling and trials.shuffled is not None:
         result["importance"] = shuffling.to_json(trials.shuffled, study, labelled)
     doubtful = doubtful_labels(labelled, trials.tables[0])
     mistakes = worst_mistakes(workspace, study, doubtful)
     shown = (case for each in mistakes for case in (each.case, *each.nearest))
-    _warn_of_weak_figures(result, labelled)
+    _warn_of_weak_figures(result, labelled, learnt.decision.classes)
     result |= {"thumbnails": sum(case.picture is not None for case in shown), "warnings": gathered_warnings()}
-    described = cohort(labelled, study.factors, study.tested.grouped_by is not None)
+    described = cohort(labelled, study.factors, study.tested.is_grouped)
     result = FORMAT.stamped(report=str(workspace.output), **result)
-    return Findings(result, _predictions(study, trials), scores, rivals, described, doubtful, mistakes)
+    return Findings(
+        result, _predictions(study, trials), leading, rivals, groups, described, doubtful, mistakes
+    )
 
 
 def _heading(study: Study, trials: Trials, labelled: LabelledPredictions) -> Json:
     schema, decision, trainings = study.learnt.schema, study.learnt.decision, trials.trainings
+    tested = study.tested
     return study.described | {
         "rows": len(labelled.truth),
-        "skipped": study.tested.rows - len(labelled.truth),
-        "groups": None if study.tested.grouped_by is None else labelled.n_units,
+        "skipped": tested.dataset.rows - len(labelled.truth) - (tested.known or 0),
+        "known": tested.known,
+        "groups": labelled.n_units if tested.is_grouped else None,
+        **tested.links.to_json(),
         "features": len(schema.features),
         "set_aside": trainings[0].set_aside,
         "extractor": schema.extractor,
@@ -89,6 +106,7 @@ def _heading(study: Study, trials: Trials, labelled: LabelledPredictions) -> Jso
         "outer_folds": study.design.outer_folds,
         "sites": study.sites and study.sites.name,
         "repeats": study.design.repeats,
+        "rebalanced": study.design.rebalanced,
         "folds": max(each.folds for each in trainings),
         "tune_rows": max((each.tune_rows for each in trainings if each.tune_rows < each.rows), default=None),
         "held_out_rows": max(each.held_out_rows for each in trainings),
@@ -131,14 +149,32 @@ def _groups(study: Study, trials: Trials, labelled: LabelledPredictions, name: s
     ), scores
 
 
+def _group_table(trials: Trials, judged: LabelledPredictions) -> pa.Table:
+    """Give each group's verdict in each repeat, beside the id of its first row."""
+    first, tables = trials.tables[0], []
+    sizes = np.bincount(codes := verdict_groups(first))[codes[judged.rows]]
+    verdict = [name for name in first.column_names if name.startswith("group_")]
+    for table in trials.tables:
+        own = table.take(judged.rows)
+        columns = {"group": own["group"], "first_id": own["id"], "rows": sizes}
+        columns |= {"truth": pa.array(judged.names).take(judged.truth)}
+        columns |= {name.removeprefix("group_"): own[name] for name in (*verdict, "fold", "repeat")}
+        tables.append(pa.table(columns))
+    return pa.concat_tables(tables)
+
+
+def _prior(trials: Trials, counts: np.ndarray, positive: int | None) -> float:
+    """Give the share of the positive class that the posteriors assume."""
+    weights = counts if trials.trainings[0].class_weight == "none" else np.ones(len(counts))
+    return float(weights[positive] / weights.sum())
+
+
 def _decisions(study: Study, trials: Trials, scores: Scorecard, decided: Scorecard) -> Json:
     """Give the rates of the rule, on the rows or groups that are `decided`, and all that --prevalence asks for."""
     learnt, prevalence, found = study.learnt, study.options["prevalence"], {}
     if prevalence:
-        prior = learnt.counts if trials.trainings[0].class_weight == "none" else np.ones(len(learnt.counts))
-        curve = decision_curve(
-            scores.labelled.pooled(), prevalence, prior[learnt.decision.positive] / prior.sum()
-        )
+        prior = _prior(trials, learnt.counts, learnt.decision.positive)
+        curve = decision_curve(scores.labelled.pooled(), prevalence, prior)
         of_label = at_prevalence(scores.estimates[FUSED], prevalence)
         found["prevalence"] = {"prevalence": prevalence, **of_label, "decision_curve": curve}
     if learnt.goal:
@@ -185,9 +221,13 @@ def _predictions(study: Study, trials: Trials) -> pa.Table:
     return with_columns(table, added)
 
 
-def _warn_of_weak_figures(result: Json, labelled: LabelledPredictions) -> None:
+def _warn_of_weak_figures(result: Json, labelled: LabelledPredictions, classes: tuple[Any, ...]) -> None:
     """Say what the headline figure hides."""
     counts, fused = result["classes"], result[FUSED]
+    if "sensitivity" not in result.get("decision", ()):
+        matrix = np.array(fused["confusion"])
+        is_ignored = matrix.any(axis=1) & ~matrix.any(axis=0)
+        warn_of_ignored(list(compress(classes, np.atleast_1d(is_ignored))), result["class_weight"])
     recall = list(fused["recall"].items())[
         : labelled.n_classes
     ]  # a label that is no class has its own warning

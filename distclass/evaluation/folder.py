@@ -10,7 +10,7 @@ from distclass.store.formats import Format, Json, as_json, read_json
 from distclass.store.location import Location
 from distclass.store.publish import Output
 
-FORMAT = Format("evaluation", 1)
+FORMAT = Format("evaluation", 2)
 METRICS, PAGE, PREDICTIONS = "metrics.json", "report.html", "predictions"
 _PART_CELLS = 2**23
 

@@ -52,13 +52,14 @@ class Shuffling:
 
     @classmethod
     def of(cls, study: Study) -> "Shuffling":
-        schema, classes, tested = study.learnt.schema, study.learnt.decision.classes, study.tested
+        schema, classes, tested = study.learnt.schema, study.learnt.decision.classes, study.tested.dataset
         truth, errors = (
             positions_of(pa.chunked_array([tested.column("label")]), classes)[0],
             tested.column("error"),
         )
         is_usable = (truth >= 0) & (truth < len(classes)) & (errors is None or np.asarray(errors.is_null()))
-        rows, random = study.rows[is_usable[study.rows]], np.random.default_rng(study.options["seed"])
+        tested_rows = study.tested.rows
+        rows, random = tested_rows[is_usable[tested_rows]], np.random.default_rng(study.options["seed"])
         most = np.clip(_MOST_BYTES // (8 * tested.X.shape[1]), _FEWEST_ROWS, _MOST_ROWS)
         rows = np.sort(random.permutation(rows)[:most])
         shuffles = np.clip(_SHUFFLED_ROWS // max(1, len(rows)), 1, _MOST_SHUFFLES)
@@ -100,7 +101,7 @@ class Shuffling:
 
     def to_json(self, lost: np.ndarray, study: Study, labelled: LabelledPredictions) -> Json:
         """Average what each row lost, with intervals. The parts of each kind come in the order of their loss."""
-        _, places, cases = np.intersect1d(self.rows, study.rows[labelled.rows], return_indices=True)
+        _, places, cases = np.intersect1d(self.rows, study.tested.rows[labelled.rows], return_indices=True)
         found: Json = {"rows": len(cases), "shuffles": len(self.donors)} | {kind: {} for kind in _KINDS}
         if not len(cases):
             return found

@@ -8,6 +8,7 @@ import pyarrow as pa
 import pyarrow.compute as pc
 
 from distclass.errors import InputError
+from distclass.evaluation.tested import KNOWN, UNIT
 from distclass.model.decision import Decision
 from distclass.model.group_rule import GroupRule
 from distclass.model.rules import Goal
@@ -66,9 +67,9 @@ class LabelledPredictions:
 
     @classmethod
     def read(cls, tables: Sequence[pa.Table], decision: Decision, goal: Goal | None) -> "LabelledPredictions":
-        """Take the fusion's answers for the rows that have both a label and a prediction, from a table a repeat."""
+        """Take the fusion's answers, from a table a repeat, for the new rows that have a label and a prediction."""
         truth, unknown_labels = positions_of(tables[0]["truth"], decision.classes)
-        rows = np.flatnonzero((truth >= 0) & tables[0]["error"].is_null().to_numpy())
+        rows = np.flatnonzero((truth >= 0) & tables[0]["error"].is_null().to_numpy() & ~known_rows(tables[0]))
         if not len(rows):
             raise InputError("None of the labelled test rows could be scored. `distclass predict` shows why.")
         return cls(
@@ -78,7 +79,7 @@ class LabelledPredictions:
             ordinal=decision.ordinal,
             rows=rows,
             truth=truth[rows],
-            units=_renumbered(groups_of(tables[0])[rows]),
+            units=_renumbered(_units(tables[0])[rows]),
             answers={FUSED: [Answer.read(table, decision, "", goal)[rows] for table in tables]},
         )
 
@@ -137,9 +138,16 @@ class LabelledPredictions:
         members: Sequence[str],
         counts: np.ndarray,
     ) -> "LabelledPredictions":
-        """Judge these rows' groups. Unlabelled rows count for a verdict too, and failed rows for the true class."""
+        """Judge these rows' groups. Unlabelled rows count for a verdict too, and failed rows for the true class.
+
+        A group that has a row which the model knows is left out.
+        """
         decision, groups = rule.decision, verdict_groups(tables[0])
         judged, firsts = np.unique(groups[self.rows], return_index=True)
+        is_new = ~np.isin(judged, groups[known_rows(tables[0])])
+        if not is_new.any():
+            raise InputError("Every group has a row that the model was trained on. Leave out --per-group.")
+        judged, firsts = judged[is_new], firsts[is_new]
         rows, (labels, _) = self.rows[firsts], positions_of(tables[0]["truth"], decision.classes)
 
         def answer(table: pa.Table, member: str) -> Answer:
@@ -157,6 +165,15 @@ def verdict_groups(table: pa.Table) -> np.ndarray:
     """Number the groups. One that two held-out sites share has a verdict at each."""
     folds = table["fold"].to_numpy()
     return _renumbered(groups_of(table) * (int(folds.max()) + 1) + folds)
+
+
+def known_rows(table: pa.Table) -> np.ndarray:
+    """Mark the rows of an evaluation's predictions that the model was trained on, or on whose patients."""
+    return np.asarray(table[KNOWN]) if KNOWN in table.column_names else np.zeros(len(table), bool)
+
+
+def _units(table: pa.Table) -> np.ndarray:
+    return np.asarray(table[UNIT]) if UNIT in table.column_names else groups_of(table)  # as in format 1
 
 
 def _renumbered(codes: np.ndarray) -> np.ndarray:

@@ -49,6 +49,7 @@ class StoredEvaluation:
     @property
     def has_row_numbers(self) -> bool:
         ids, rows = self.tables[0]["id"], self.result["rows"] + self.result["skipped"]
+        rows += self.result.get("known") or 0
         return bool(ids.type == pa.int64() and pc.min(ids).as_py() >= 0 and pc.max(ids).as_py() < rows)
 
     @property

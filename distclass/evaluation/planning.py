@@ -1,5 +1,6 @@
 """Plan the study of `evaluate` or of `validate`. Refusals and warnings of leaks come now, before any fitting."""
 
+from collections.abc import Sequence
 from dataclasses import replace
 from typing import Any
 
@@ -11,20 +12,24 @@ from distclass.errors import InputError
 from distclass.evaluation import splits
 from distclass.evaluation.factors import MISSING, Asked, Factor
 from distclass.evaluation.study import Learnt, Study
+from distclass.evaluation.tested import Tested, separate_rows, warn_of_shared_ids
 from distclass.inputs.archives.pictures import Gallery
 from distclass.inputs.archives.source import ArchiveSource
 from distclass.inputs.opening import open_source
 from distclass.inputs.source import Source
+from distclass.linking.linked import Purpose, linked, planned
 from distclass.members.folds import check_folds
-from distclass.messages import warn
+from distclass.messages import unheard
 from distclass.model.alignment import Alignment
-from distclass.model.cases import Cases, find_class, warn_of_ungrouped
+from distclass.model.cases import Cases, find_class
 from distclass.model.fitting import fit_model
 from distclass.model.fused import Model, nearest_member
 from distclass.model.group_rule import GroupRule
+from distclass.model.preprocess import working_dtype
 from distclass.model.recipe import Recipe
 from distclass.model.rule_fitting import check_goal
-from distclass.options.declared import EvaluateOptions, ValidateOptions
+from distclass.model.seen import Recogniser, Seen
+from distclass.options.declared import EvaluateOptions, Reading, Reporting, ValidateOptions
 from distclass.options.parsing import flag, holding_unused, warn_unused
 from distclass.options.settings import Settings
 from distclass.scoring.per_group import warn_of_other_units
@@ -47,6 +52,8 @@ def refuse_mixed_designs(options: EvaluateOptions) -> None:
     if options["test"] is None and (options["test_y"] is not None or options["test_groups"] is not None):
         raise InputError("test_y= and test_groups= describe a test set, and there is none. Pass test= too.")
     _require_positive(options["prevalence"], options["positive"])
+    if options["other_patients"] and options["test"] is None:
+        warn_unused(["--other-patients"], "without --test")
 
 
 def plan_evaluation(
@@ -55,62 +62,74 @@ def plan_evaluation(
     """Also give the cases to learn from, and the data set that they are of."""
     asked, test = Asked.of(options["by"], options["hold_out"]), options["test"]
     with holding_unused() as unused:
-        source = tested = open_source(
-            workspace, data, options, settings, for_report=asked.reading if test is None else None
+        source = test_source = open_source(
+            workspace, data, options, settings, more=asked.reading if test is None else None
         )
         dataset = source.dataset
-    cases, leaks = Cases.of(dataset, options["classes"], options["positive"]), []
-    if test is not None:
+    cases, per_group = Cases.of(dataset, options["classes"], options["positive"]), options["per_group"]
+    with unheard():  # its warnings are for the linked cases, and its refusals need not wait for a cluster
+        check_folds(cases.labels, cases.groups, cases.classes, 2 if test is None else recipe.folds)
+    workspace.require(reads=[dataset.X.location])
+    folds = min(recipe.folds, options["outer_folds"] or recipe.folds)
+    purpose: Purpose = "cross-validation" if test is None else "training"
+    cases = (
+        planned(cases)
+        if workspace.dry_run
+        else linked(workspace.runner, cases, folds, purpose, options["ungrouped"])
+    )
+    if test is None:
+        tested = Tested.of(dataset, cases.rows, cases, bool(per_group))
+    else:
         check_folds(cases.labels, cases.groups, cases.classes, recipe.folds)
         of_test = options | {"y": options["test_y"], "groups": options["test_groups"]}
         with holding_unused() as unused_in_test:
-            tested = open_source(
-                workspace, test, of_test, settings, cases.schema, cases.classes, for_report=asked.reading
+            test_source = _open_test(workspace, test, of_test, settings, cases.schema, cases.classes, asked)
+            tested = _test_rows(
+                workspace,
+                test_source,
+                cases.schema,
+                cases.matrix.dtype,
+                cases.seen,
+                options,
+                per_group,
+                "test_y",
             )
-            _check_test(tested.dataset, cases.schema, cases.matrix.dtype, "test_y")
         unused = {option: where for option, where in unused.items() if option in unused_in_test}
-        leaks = splits.check_test_set(dataset, cases, tested.dataset)
-    rows = cases.rows if test is None else np.arange(tested.dataset.rows)
-    factors = asked.factors(tested.dataset, rows)
+        if not workspace.dry_run:
+            warn_of_shared_ids(cases, tested)
+    factors = asked.factors(tested.dataset, tested.rows)
     design, sites = _design(cases, options, factors, recipe)
     if recipe.goal and test is None:
         for split in design.splits:
             check_goal(recipe.goal, split.training(cases), "the training side of an outer fold has")
     for option, where in unused.items():
         warn_unused([option], where)
-    group_counts = _group_counts(options["per_group"], cases, tested.dataset)
-    for text in leaks or splits.ungrouped_warnings(cases):
-        warn(text)
-    if ungrouped := splits.rows_without_group(dataset, cases, tested.dataset):
-        warn_of_ungrouped(ungrouped)
-    workspace.require(reads=[dataset.X.location, tested.dataset.X.location])
 
     def model_of(runner: Runner, split: splits.Split) -> Model:
-        return fit_model(runner, split.training(cases), replace(recipe, seed=split.seed))
+        return fit_model(runner, split.training(cases), replace(recipe, seed=split.seed), is_tested=True)
 
-    members = list(recipe.members(cases.schema))
-    known = cases.counts, group_counts, cases.ids, cases.labels, _gallery(source)
-    learnt = Learnt(cases.schema, cases.decision, recipe.goal, members, *known)
+    known = cases.counts, _group_counts(per_group, cases, tested), cases.ids, cases.labels, _gallery(source)
+    training = {"data": tested.dataset.name, "training_rows": len(cases.labels), **cases.links.to_json()}
     described = {
         "data": dataset.name,
         "grouped_by": cases.grouped_by,
-        "test": None if test is None else {"data": tested.dataset.name, "training_rows": len(cases.labels)},
+        "test": None if test is None else training,
         "lean": recipe.lean,
         "scale": recipe.general.scale,
-        "rows_without_group": ungrouped,
+        "rows_without_group": _without_group(dataset)
+        + (0 if test is None else _without_group(tested.dataset)),
     }
     if sites and sites.name not in (each.name for each in factors):
         factors = [sites, *factors]
     study = Study(
-        tested=replace(tested.dataset, kept=None),
-        rows=rows,
-        gallery=_gallery(tested),
-        learnt=learnt,
+        tested=replace(tested, dataset=replace(tested.dataset, kept=None)),
+        gallery=_gallery(test_source),
+        learnt=Learnt(cases.schema, cases.decision, recipe.goal, list(recipe.members(cases.schema)), *known),
         design=design,
         model_of=model_of,
         factors=factors,
         sites=sites,
-        per_group=options["per_group"],
+        per_group=per_group,
         options=options,
         settings=settings,
         described=described,
@@ -123,41 +142,32 @@ def plan_validation(
 ) -> Study:
     model, asked = _with_positive(model, options["positive"]), Asked.of(options["by"])
     _require_positive(options["prevalence"], model.positive)
-    source = open_source(
-        workspace, data, options, settings, model.schema, model.classes, for_report=asked.reading
+    source = _open_test(workspace, data, options, settings, model.schema, model.classes, asked)
+    training, per_group = (
+        model.training,
+        options["per_group"] or (model.rule.goal.per_group if model.rule else None),
     )
-    tested, training, goal = source.dataset, model.training, model.rule.goal if model.rule else None
-    _check_test(tested, model.schema, model.dtype, "y")
-    rows, per_group = np.arange(tested.rows), options["per_group"]
-    if per_group:
-        GroupRule.of(per_group, model.decision, tested)
-    elif goal and tested.grouped_by:
-        per_group = goal.per_group
-    factors = asked.factors(tested, rows)
+    tested = _test_rows(workspace, source, model.schema, model.dtype, model.seen, options, per_group, "y")
+    if options["per_group"]:
+        GroupRule.of(options["per_group"], model.decision, tested.dataset, tested.links.patient_key)
+    elif not (tested.dataset.grouped_by or tested.links.patient_key):
+        per_group = None
+    factors = asked.factors(tested.dataset, tested.rows)
     warn_of_other_units(model.decision, per_group)
-    if model.seen is None:
-        warn("The model is too old to know its training cases, so check yourself that none of them is here.")
-    elif training.grouped_by and not tested.grouped_by:
-        warn(
-            f"The model was trained in groups ({training.grouped_by}), and {tested.name!r} has none. So it is not "
-            "known whether a patient is on both sides, and the intervals take every row as independent."
-        )
-    if ungrouped := splits.labelled_without_group(tested):
-        warn_of_ungrouped(ungrouped)
-    workspace.require(reads=[*filter(None, [model.location]), tested.X.location])
+    workspace.require(reads=filter(None, [model.location]))
+    links = {"linked": training.linked, "linked_by": training.linked_by}
     described = {
-        "data": tested.name,
+        "data": source.dataset.name,
         "model": str(model.location),
         "model_id": model.model_id,
-        "grouped_by": tested.grouped_by,
-        "test": {"data": tested.name, "training_rows": training.rows},
+        "grouped_by": tested.dataset.grouped_by,
+        "test": {"data": tested.dataset.name, "training_rows": training.rows, **links},
         "lean": bool(training.left_out),
         "scale": training.scale,
-        "rows_without_group": ungrouped,
+        "rows_without_group": _without_group(tested.dataset),
     }
     return Study(
-        tested=replace(tested, kept=None),
-        rows=rows,
+        tested=replace(tested, dataset=replace(tested.dataset, kept=None)),
         gallery=_gallery(source),
         learnt=_learnt_by(model),
         design=splits.separate_test(1, options["seed"], "validation"),
@@ -169,6 +179,52 @@ def plan_validation(
         settings=settings,
         described=described,
     )
+
+
+def _open_test(
+    workspace: Workspace,
+    data: Any,
+    options: Reading,
+    settings: Settings,
+    schema: Schema,
+    classes: Sequence[Any],
+    asked: Asked,
+) -> Source:
+    more = asked.reading | {"finds_keys": True}
+    return open_source(workspace, data, options, settings, schema, classes, more=more)
+
+
+def _test_rows(
+    workspace: Workspace,
+    source: Source,
+    schema: Schema,
+    dtype: np.dtype,
+    seen: Seen | None,
+    options: Reporting,
+    per_group: str | None,
+    keyword: str,
+) -> Tested:
+    """Read and check a test set now, so that a wrong file does not cost the training."""
+    dataset = source.dataset
+    alignment = Alignment.between(dataset.schema, schema, working_dtype(dtype), dataset.name)
+    if not dataset.census().labels:
+        raise InputError(
+            f"The test set {dataset.name!r} has no labelled rows. Give it the label column of the training data "
+            f"(from Python, or pass {keyword}=); to score it without labels, use `predict`."
+        )
+    workspace.require(reads=[dataset.X.location])
+    if workspace.dry_run:
+        return Tested(dataset, np.arange(dataset.rows), planned(Cases.of_test_set(dataset)).links)
+    recogniser = Recogniser(seen, schema, dataset.schema, options["other_patients"]) if seen else None
+    return separate_rows(
+        workspace.runner, dataset, recogniser, alignment, bool(per_group), options["ungrouped"]
+    )
+
+
+def _without_group(dataset: Dataset) -> int:
+    """Count the labelled rows of grouped data that have no group."""
+    groups, labels = dataset.column("group"), dataset.column("label")
+    return 0 if groups is None or labels is None else int(groups.filter(labels.is_valid()).null_count)
 
 
 def _learnt_by(model: Model) -> Learnt:
@@ -201,16 +257,20 @@ def _design(
         ), sites
     design = splits.cross_validation(cases, options["outer_folds"], options["repeats"], recipe.seed)
     are_sites = (design.outer_folds or 0) <= min(_MOST_SITES, len(cases.labels) / _FEWEST_ROWS_A_SITE)
-    if design.method == "leave-one-group-out" and are_sites and cases.group_names is not None:
-        return design, Factor.of(str(cases.grouped_by), cases.group_names, "--group")
+    are_sites &= design.method == "leave-one-group-out" and not cases.links.by_name
+    if are_sites and cases.group_names is not None:
+        firsts = np.unique(cases.groups, return_index=True)[1]  # type: ignore[call-overload]
+        return design, Factor.of(
+            str(cases.grouped_by), cases.group_names.take(firsts[cases.groups]), "--group"
+        )
     return design, None
 
 
-def _group_counts(per_group: str | None, cases: Cases, tested: Dataset) -> np.ndarray:
-    rule = per_group and GroupRule.of(per_group, cases.decision, tested)
-    if not rule or cases.groups is None:
+def _group_counts(per_group: str | None, cases: Cases, tested: Tested) -> np.ndarray:
+    rule = per_group and GroupRule.of(per_group, cases.decision, tested.dataset, tested.links.patient_key)
+    if not rule or cases.patients is None:
         return cases.counts
-    return np.bincount(rule.truth(cases.groups, cases.labels), minlength=len(cases.classes))
+    return np.bincount(rule.truth(cases.patients, cases.labels), minlength=len(cases.classes))
 
 
 def _gallery(source: Source) -> Gallery | None:
@@ -231,13 +291,3 @@ def _with_positive(model: Model, given: Any) -> Model:
 def _require_positive(prevalence: float | None, positive: Any) -> None:
     if prevalence and positive is None:
         raise InputError("--prevalence needs --positive, to name the class that is so common.")
-
-
-def _check_test(dataset: Dataset, schema: Schema, dtype: np.dtype, keyword: str) -> None:
-    """Check the test set now, so that a wrong file does not cost the training."""
-    Alignment.between(dataset.schema, schema, dtype, dataset.name)
-    if not dataset.census().labels:
-        raise InputError(
-            f"The test set {dataset.name!r} has no labelled rows. Give it the label column of the training data "
-            f"(from Python, or pass {keyword}=); to score it without labels, use `predict`."
-        )

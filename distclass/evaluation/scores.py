@@ -30,7 +30,7 @@ def estimate(labelled: LabelledPredictions, name: str, resamples: Resamples) -> 
         labelled.names,
         [metrics.measure(labelled, answer) for answer in answers],
         [resamples.measure(metrics.WeightedMeasure(labelled, answer)) for answer in answers],
-        {} if name == BASELINE else {key: resamples.units_among(rows) for key, rows in of_rates.items()},
+        {} if name == BASELINE else {key: resamples.trials(rows) for key, rows in of_rates.items()},
     )
 
 

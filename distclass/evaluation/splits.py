@@ -1,37 +1,17 @@
-"""Choose what each fit learns from and what it is tested on, and look for leaks between the two.
+"""Choose what each fit learns from and what it is tested on. Whatever cannot be done honestly is refused."""
 
-Whatever cannot be done honestly is refused here. One patient on both sides of a split flatters every figure.
-"""
-
-import re
-from collections import Counter
-from collections.abc import Callable, Iterator, Sequence
+from collections.abc import Sequence
 from dataclasses import dataclass
 
 import numpy as np
-import pyarrow as pa
 
 from distclass.errors import InputError, quoted
-from distclass.inputs.tables import guards
 from distclass.members.folds import assign_folds, check_folds, units_per_class
 from distclass.messages import note, warn
 from distclass.model.cases import Cases
-from distclass.store.feature_store import Dataset
-from distclass.store.hashes import by_value
-from distclass.store.schema import Feature
 
 DEFAULT_FOLDS = 10
-
-_PERSON = r"(?:patient|subject|subj|participant|person|individual|animal|donor)s?"
-_KEY = r"(?:id|uid|no|nr|num|number|code|name|key)"
-_PATIENT_COLUMN = re.compile(rf".*{_PERSON}{_KEY}|{_KEY}?{_PERSON}|(?:pat|pt|case|study){_KEY}|mrn|pid")
-_ID_COLUMN = re.compile(r"(?:id|case)\d*")
-_CODE = re.compile(r"[^\d\s]+ ?\d+|[^\d\s]\w*[-_]\d+")  # P017, patient 17, D1-0017
-_SIDE = re.compile(r"(?i)(?<![a-z])(?:left|right|[lr]|o[ds]|[lr]?(?:cc|mlo))(?![a-z])")
-_EXTENSION = re.compile(r"\.[A-Za-z]\w{1,3}$")
-_LAST_PART = re.compile(r"[-_/. ][^-_/. ]*$")
-_FEWEST_PATIENTS, _MOST_ROWS_A_PATIENT = 10, 20
-_IDS_LOOKED_AT = 20_000
+_MOST_POOLING_BIAS = 0.05  # of AUC
 
 
 @dataclass(frozen=True, eq=False)
@@ -40,13 +20,24 @@ class Split:
     fold: int
     seed: int
     folds: np.ndarray | None  # of every case in this repeat; None where a separate set is the test
+    surplus: np.ndarray | None = (
+        None  # for each class: the training rows to leave out, as `_surplus` gives them
+    )
 
     def training(self, cases: Cases) -> Cases:
         """Leave out the fold, and all other rows of its groups: a patient may have been to two sites."""
         if self.folds is None:
             return cases
         units = _units(cases)
-        return cases.select(np.flatnonzero(~np.isin(units, units[self.folds == self.fold])))
+        rows = np.flatnonzero(~np.isin(units, units[self.folds == self.fold]))
+        if self.surplus is not None:
+            turns = np.random.default_rng([self.seed, self.fold]).permutation(units.max() + 1)
+            order = rows[np.argsort(turns[units[rows]], kind="stable")]  # so that whole units go
+            left_out = [
+                order[cases.labels[order] == label][:count] for label, count in enumerate(self.surplus)
+            ]
+            rows = np.setdiff1d(rows, np.concatenate(left_out))
+        return cases.select(rows)
 
     def tested(self, rows: np.ndarray) -> np.ndarray:
         """Pick, of all the rows that are tested, those that this split holds out."""
@@ -62,6 +53,11 @@ class Design:
     repeats: int
     splits: list[Split]
 
+    @property
+    def rebalanced(self) -> int:
+        """The most rows that a fit leaves out to even the classes."""
+        return max(0 if split.surplus is None else int(split.surplus.sum()) for split in self.splits)
+
 
 def cross_validation(cases: Cases, asked: int | None, repeats: int, seed: int) -> Design:
     units = _units(cases)
@@ -69,13 +65,39 @@ def cross_validation(cases: Cases, asked: int | None, repeats: int, seed: int) -
     one_out = count == units.max() + 1
     splits = []
     for repeat, repeat_seed in enumerate(_seeds(seed, repeats)):
-        folds = units if one_out else _stratified(cases, units, count, repeat_seed)
+        folds = units if one_out else assign_folds(cases.labels, cases.groups, count, repeat_seed)
         _refuse_unlearnable(cases, units, folds)
-        splits += [Split(repeat, fold, repeat_seed, folds) for fold in range(count)]
+        surplus = _surplus(cases, units, folds)
+        splits += [Split(repeat, fold, repeat_seed, folds, surplus.get(fold)) for fold in range(count)]
     if one_out and repeats > 1:
         note("Leaving one out gives the same outer folds in every repeat, so only the inner folds differ.")
     method = "leave-one-out" if cases.groups is None else "leave-one-group-out"
     return Design(method if one_out else "cross-validation", count, repeats, splits)
+
+
+def _surplus(cases: Cases, units: np.ndarray, folds: np.ndarray) -> dict[int, np.ndarray]:
+    """Count, for each fold and class, the training rows beyond those of the fold with the fewest.
+
+    The more of a class a fold holds out, the less its model expects that class, which drags a pooled AUC below 0.5
+    where there are few units. To leave these rows out cures that.
+    It is done only where the bias is large, and never to large groups of several classes, which are sites.
+    """
+    held = np.zeros((folds.max() + 1, len(cases.classes)), np.int64)
+    np.add.at(held, (folds, cases.labels), 1)
+    shares = (cases.counts - held) / (len(folds) - held.sum(axis=1, keepdims=True))
+    areas = [_area(share, own, held.sum(axis=1) - own) for share, own in zip(shares.T, held.T, strict=True)]
+    is_mixed = units_per_class(units, cases.labels, len(units))[units] > 1
+    if np.mean(areas) > 0.5 - _MOST_POOLING_BIAS or (len(held) == units.max() + 1 and is_mixed.mean() > 0.5):
+        return {}
+    a_unit = -(-cases.counts // units_per_class(cases.labels, units, len(cases.classes)))
+    return dict(enumerate(np.minimum(held.max(axis=0) - held, a_unit)))
+
+
+def _area(scores: np.ndarray, hits: np.ndarray, others: np.ndarray) -> float:
+    """Give the AUC of scores that so many hits and others each have."""
+    ranks = np.unique_inverse(scores)[1]
+    hits, others = np.bincount(ranks, hits), np.bincount(ranks, others)
+    return float(hits @ (np.cumsum(others) - others / 2) / (hits.sum() * others.sum()))
 
 
 def by_site(
@@ -127,6 +149,10 @@ def _units(cases: Cases) -> np.ndarray:
 
 def _checked_count(cases: Cases, asked: int | None, units: np.ndarray) -> int:
     n_units = int(units.max()) + 1
+    as_given = len(units) if cases.group_names is None else len(np.unique(cases.patients))  # type: ignore[arg-type]
+    if asked and n_units < asked <= as_given:
+        note(f"Using {n_units:,} outer folds, not {asked:,}: the linked rows make only so many groups.")
+        asked = n_units
     fillable = int(cases.counts.max()) if cases.groups is None else n_units
     default = max(2, min(DEFAULT_FOLDS, fillable))
     # Folds of one unit each need no stratifying, and a class is not rare for being absent from most of them.
@@ -136,15 +162,6 @@ def _checked_count(cases: Cases, asked: int | None, units: np.ndarray) -> int:
         what = "rows in the largest class" if cases.groups is None else "groups"
         note(f"Using {default} outer folds, not {DEFAULT_FOLDS}: there are only {fillable} {what}.")
     return asked or default
-
-
-def _stratified(cases: Cases, units: np.ndarray, count: int, seed: int) -> np.ndarray:
-    """Fill all `count` folds. With few groups a fold, stratifying leaves some empty; the fullest give to those."""
-    fold_of_unit = np.empty(units.max() + 1, np.int64)
-    fold_of_unit[units] = assign_folds(cases.labels, cases.groups, count, seed)
-    for empty in range(fold_of_unit.max() + 1, count):
-        fold_of_unit[np.argmax(fold_of_unit == np.bincount(fold_of_unit).argmax())] = empty
-    return fold_of_unit[units]
 
 
 def _refuse_unlearnable(cases: Cases, units: np.ndarray, folds: np.ndarray) -> None:
@@ -160,118 +177,3 @@ def _refuse_unlearnable(cases: Cases, units: np.ndarray, folds: np.ndarray) -> N
             f"With {held_out.sum()} groups in {len(held_out)} outer folds, a model would have one group to learn "
             "from and none to choose its settings on. Add groups, or raise --outer-folds."
         )
-
-
-def ungrouped_warnings(cases: Cases) -> list[str]:
-    """Look for signs that ungrouped rows share patients, and return the warning, if any."""
-    if cases.groups is not None:
-        return []
-    risk = "A patient on both sides of a split flatters every figure"
-    if columns := list(_patient_columns(cases)):
-        return [
-            f"The rows are not grouped, but column {quoted(columns)} looks like a patient. {risk}: "
-            f"if it is one, give --group {columns[0]!r}."
-        ]
-    if twins := _ids_of_one_patient(cases):
-        return [
-            f"The rows are not grouped, but ids such as {twins[0]!r} and {twins[1]!r} look like one patient's. "
-            f"{risk}: if they are, name a column of patients with --group."
-        ]
-    return []
-
-
-def check_test_set(data: Dataset, cases: Cases, test: Dataset) -> list[str]:
-    """Refuse a test set that shares a group with the training cases, and return the warnings about lesser signs."""
-    return _check_groups(data, cases, test) + _shared_cases(data, cases, test)
-
-
-def rows_without_group(data: Dataset, cases: Cases, tested: Dataset) -> int:
-    """Count the labelled rows of grouped data, on either side, that have no group."""
-    ours = data.column("group")
-    rows = 0 if ours is None else ours.take(cases.rows).null_count
-    return int(rows) + (0 if tested is data else labelled_without_group(tested))
-
-
-def labelled_without_group(dataset: Dataset) -> int:
-    groups, labels = dataset.column("group"), dataset.column("label")
-    return 0 if groups is None or labels is None else int(groups.filter(labels.is_valid()).null_count)
-
-
-def _check_groups(data: Dataset, cases: Cases, test: Dataset) -> list[str]:
-    ours, theirs = data.column("group"), test.column("group")
-    if ours is not None and theirs is not None:
-        if shared := _in_both(ours.take(cases.rows), theirs):
-            raise InputError(
-                f"The test set {test.name!r} shares {len(shared):,} of its groups with {data.name!r}: "
-                f"{quoted(shared)}. Keep each group on one side, or cross-validate without --test."
-            )
-        return []
-    if ours is not None or theirs is not None:
-        bare = "training data" if ours is None else "test set"
-        return [f"The {bare} has no groups, so it is not known whether a patient is on both sides."]
-    return []
-
-
-def _shared_cases(data: Dataset, cases: Cases, test: Dataset) -> list[str]:
-    if data.name == test.name and "/" in data.name:  # a path; data in memory all has one name
-        return ["The test set is the training data, so these figures say nothing about new cases."]
-    named = data.schema.id or data.schema.extractor
-    if named and (shared := _in_both(data.columns["id"].read(cases.rows), test.columns["id"].read())):
-        return [
-            f"{len(shared):,} ids of the test set are in the training data too ({quoted(shared, most=3)}). "
-            "If they are the same cases, every figure is flattered."
-        ]
-    return []
-
-
-def _in_both(ours: pa.Array, theirs: pa.Array) -> list[str]:
-    left, right = (set(side.drop_null().unique().cast(pa.string()).to_pylist()) for side in (ours, theirs))
-    known = set(map(by_value, left))
-    return sorted(text for text in right if by_value(text) in known)
-
-
-def _patient_columns(cases: Cases) -> Iterator[str]:
-    rows = len(cases.labels)
-    for name, reason in cases.schema.set_aside.items():
-        is_id = reason == guards.NEAR_UNIQUE and _ID_COLUMN.fullmatch(_squeezed(name))
-        if reason not in (guards.COUNTER, guards.EMPTY) and (is_id or _names_a_patient(name)):
-            yield name
-    for feature in cases.schema.features:
-        repeats = feature.categories is None or 1 < len(feature.categories) < rows
-        if repeats and (_names_a_patient(feature.name) or _holds_codes(feature, rows)):
-            yield feature.name
-
-
-def _squeezed(name: str) -> str:
-    return re.sub(r"[\W_]", "", name.casefold())
-
-
-def _names_a_patient(name: str) -> bool:
-    return _PATIENT_COLUMN.fullmatch(_squeezed(name)) is not None
-
-
-def _holds_codes(feature: Feature, rows: int) -> bool:
-    values = feature.categories or ()
-    return _could_be_patients(len(values), rows) and all(map(_CODE.fullmatch, values))
-
-
-def _could_be_patients(count: int, rows: int) -> bool:
-    return count >= max(_FEWEST_PATIENTS, rows / _MOST_ROWS_A_PATIENT)
-
-
-def _ids_of_one_patient(cases: Cases) -> list[str]:
-    """Find two ids with one stem, if most ids share theirs: 17_left and 17_right, or P017/a and P017/b."""
-    ids = sorted(map(str, cases.ids[:_IDS_LOOKED_AT])) if cases.ids.dtype.kind == "T" else []
-    strippers: list[Callable[[str], str]] = [
-        lambda text: _SIDE.sub("", text),
-        lambda text: _LAST_PART.sub("", text),
-    ]
-    for strip in strippers:
-        stems = [strip(_EXTENSION.sub("", text)) for text in ids]
-        sizes = Counter(stems)
-        shared = [stem for stem in stems if sizes[stem] > 1 and re.search(r"\d", stem)]
-        # As many stems as classes are the classes' own folders.
-        plausible = _could_be_patients(len(sizes), len(ids)) and len(sizes) > len(cases.classes)
-        if plausible and 4 * len(shared) >= len(ids):
-            return [text for text, stem in zip(ids, stems, strict=True) if stem == shared[0]][:2]
-    return []

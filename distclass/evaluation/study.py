@@ -8,13 +8,13 @@ import numpy as np
 from distclass.compute.runner import Runner
 from distclass.evaluation.factors import Factor
 from distclass.evaluation.splits import Design, Split
+from distclass.evaluation.tested import Tested
 from distclass.inputs.archives.pictures import Gallery
 from distclass.model.decision import Decision
 from distclass.model.fused import Model
 from distclass.model.rules import Goal
 from distclass.options.declared import Reporting
 from distclass.options.settings import Settings
-from distclass.store.feature_store import Dataset
 from distclass.store.formats import Json
 from distclass.store.schema import Schema
 
@@ -36,8 +36,7 @@ class Learnt:
 
 @dataclass(frozen=True, eq=False)
 class Study:
-    tested: Dataset
-    rows: np.ndarray  # those that get a prediction in each repeat, ascending
+    tested: Tested
     gallery: Gallery | None
     learnt: Learnt
     design: Design

@@ -34,7 +34,7 @@ class Verdicts(NamedTuple):
     """The groups that a rule's rates are of."""
 
     labelled: LabelledPredictions
-    places: np.ndarray  # each row's, among them
+    places: np.ndarray  # each row's, among them; -1 if its group is left out
 
 
 def subgroups_of(
@@ -52,11 +52,10 @@ def subgroups_of(
         own = labelled.select(cases)
         # A site's own interval can only come of its rows.
         scores = Scorecard.of(replace(own, units=np.arange(len(cases))) if is_the_group else own, seeds)
-        if verdicts:
-            groups = verdicts.labelled.select(np.unique(verdicts.places[cases]))
-            rule: Estimates | None = rule_rates(groups, Resamples(groups, seeds))
-        else:
-            rule = rule_rates(scores.labelled, scores.resamples) if has_rule else None
+        rule = rule_rates(scores.labelled, scores.resamples) if has_rule and not verdicts else None
+        if verdicts and len(places := np.setdiff1d(verdicts.places[cases], [-1])):
+            groups = verdicts.labelled.select(places)
+            rule = rule_rates(groups, Resamples(groups, seeds))
         found[code] = Subgroup(scores, own.n_units, rule)
     return found
 

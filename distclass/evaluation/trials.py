@@ -77,15 +77,16 @@ def _at_once(study: Study, budget: Budget) -> int:
 
 
 def _trial(runner: Runner, split: Split, study: Study, shuffling: Shuffling | None) -> _Trial:
-    model, rows = study.model_of(runner, split), split.tested(study.rows)
-    scoring = Scoring.of(model, stored_reader(study.tested), memberships=True)
+    model, rows = study.model_of(runner, split), split.tested(study.tested.rows)
+    scoring = Scoring.of(model, stored_reader(study.tested.dataset), memberships=True)
     table, tally = scoring.collect(runner, study.settings[""].chunk_rows, rows)
     if split.folds is None:  # a test set is new data, with all that can be wrong with that
         tally.warn()
     place = {"fold": split.fold, "repeat": split.repeat}
     table = with_columns(table, {name: np.full(len(rows), value, np.int32) for name, value in place.items()})
+    table = with_columns(table, {name: split.tested(values) for name, values in study.tested.columns.items()})
     table = with_verdicts(table, GroupRule(study.per_group, model.decision) if study.per_group else None)
-    shuffled = shuffling and shuffling.losses(runner, scoring, study.tested, rows)
+    shuffled = shuffling and shuffling.losses(runner, scoring, study.tested.dataset, rows)
     return _Trial(rows, table, model.training, _by_views(model, table), shuffled)
 
 

@@ -28,6 +28,7 @@ from distclass.messages import unheard
 
 _IDLE_SECONDS = 120  # a client that was killed cannot tell the workers that its job is over
 _ORPHAN_POLL_SECONDS = 0.5
+_PATIENT = "PatientID"
 _MASK_BYTES = 4  # a pixel, with the copies that resizing a mask makes
 
 
@@ -152,10 +153,10 @@ def _answer(views: _Views, request: Request) -> Answer:
     """Takes the last file off the request, so that its bytes can be freed before it is measured."""
     order, wanted = views.order, request.contents[-1][1]
     try:
-        tags, admit = [order.tag] if order.tag else [], partial(views.admit, request, wanted)
+        tags, admit = [_PATIENT, *filter(None, [order.tag])], partial(views.admit, request, wanted)
         stretch = is_stretched(order.views[0].description)
         picture = decode(request.contents.pop()[0], order.max_pixels, tags, admit, stretch)
-        tag, ends = picture.tags.get(order.tag or ""), picture.ends if request.purpose == "trial" else None
+        values, ends = picture.tags, picture.ends if request.purpose == "trial" else None
         pixels = picture.held if all(is_ours(views.extractors[place]) for place in wanted) else picture.pixels
         del picture
     except _Unplanned as unplanned:
@@ -164,7 +165,7 @@ def _answer(views: _Views, request: Request) -> Answer:
         return Answer(error=_reason(error, "The decoder"))
     thumbnails = request.purpose == "thumbnails"
     found = {place: views.measure(place, pixels, place == wanted[-1], thumbnails) for place in wanted}
-    return Answer(found, tag=tag, ends=ends)
+    return Answer(found, tag=values.get(order.tag or ""), patient=values.get(_PATIENT), ends=ends)
 
 
 def _reason(error: Exception, culprit: str) -> str:

@@ -86,6 +86,7 @@ class Answer(NamedTuple):
     views: Mapping[int, Measured] = {}
     error: str | None = None  # of the file, and so of every view
     tag: str | None = None
+    patient: str | None = None  # DICOM's PatientID, which the worker hashes
     seconds: float = 0.0
     needs: int = 0  # if not 0, the file was left alone, and needs this allowance
     ends: tuple[float, float] | None = None  # the darkest and the brightest pixel
@@ -178,6 +179,7 @@ class Decoder:
                 for view, each in zip(views, alone, strict=True)
             },
             tag=next(filter(None, (each.tag for each in alone)), None),
+            patient=next(filter(None, (each.patient for each in alone)), None),
             needs=max(each.needs for each in alone),
         )
 

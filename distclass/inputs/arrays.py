@@ -19,7 +19,7 @@ from distclass.inputs import foreign_zarr
 from distclass.inputs.fingerprint import fingerprint
 from distclass.inputs.reader import Reader, stored_reader
 from distclass.inputs.source import COPY_SECONDS_A_BYTE, Roles, Source, checked_role
-from distclass.inputs.store_view import origins_of, view_of, without_features
+from distclass.inputs.store_view import origins_of, view_of, viewed_schema, without_features
 from distclass.inputs.storing import first_unusable, refuse_unusable
 from distclass.inputs.tables.clinical import Clinical, beside, refuse_roles, refuse_with
 from distclass.inputs.tables.columns import Names, folded, read_options
@@ -79,7 +79,7 @@ class ArraySource(_MatrixSource):
         if not hasattr(array, "dtype") or not hasattr(array, "shape") or array.dtype == object:
             array = _as_numbers(array)
         _check_matrix(self.name, array.shape, array.dtype)
-        schema = Schema.positional(array.shape[1])
+        schema = self._with_given_roles(Schema.positional(array.shape[1]))
         if is_dask_collection(array):
             matrix = self._lazy(array)
             return self._copy(store, matrix, schema, self._given_roles(matrix.rows))
@@ -147,15 +147,18 @@ class _InPlaceSource(_MatrixSource):
                 [each.name for each in schema.with_features],
                 folder_of(dataset.images, bool(schema.image_column)),
             )
-            labels, groups, self._sheet_kept, _, self._clinical, id_pattern = join_label_sheet(
-                ids, options, origins_of(dataset), clinical, folder
+            joined = join_label_sheet(ids, options, origins_of(dataset), clinical, folder)
+            labels, groups, self._sheet_kept, self._clinical = (
+                joined.labels,
+                joined.groups,
+                joined.kept,
+                joined.clinical,
             )
             schema = replace(
-                schema,
-                id_pattern=id_pattern,
+                joined.described(schema),
                 missing=tuple(dict.fromkeys([*schema.missing, *options["missing"]])),
             )
-            roles |= {
+            roles |= joined.keys | {
                 role: values for role, values in (("label", labels), ("group", groups)) if values is not None
             }
             if groups is not None:
@@ -186,7 +189,8 @@ class _InPlaceSource(_MatrixSource):
         names, dropped = Names(self.name, [each.name for each in features]), set[str]()
         for glob in self.options["drop"]:
             in_view = [each.name for each in features if glob == f"{each.view}.*"]
-            if not (matches := in_view or names.matching(glob)):
+            is_no_feature = Names(self.name, whole.set_aside).matching(glob)
+            if not (matches := in_view or names.matching(glob)) and not is_no_feature:
                 warn(f"--drop {glob!r} matches no column of {self.name!r}.")
             dropped.update(matches)
         dropped.update(filter(None, [names.first([self.options["held_out"]])]))
@@ -200,7 +204,7 @@ class _InPlaceSource(_MatrixSource):
 
     @cached_property
     def schema(self) -> Schema:
-        return self._with_roles[0].schema.narrowed(self._features)
+        return viewed_schema(self._with_roles[0].schema, self._features, self.options)
 
     @cached_property
     def _in_place(self) -> Dataset:

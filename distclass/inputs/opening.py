@@ -31,16 +31,17 @@ def open_source(
     model_schema: Schema | None = None,
     classes: Sequence[Any] | None = None,
     unique_ids: bool = True,
-    for_report: ReadOptions | None = None,
+    more: ReadOptions | None = None,
 ) -> Source:
     """Tell what DATA is and return its source, once the options are known to suit it. No row is read yet.
 
     With a model's schema, its columns and roles are looked for, and infinite values are left for it to report.
-    Folder names are then labels only if they are among its `classes`. `for_report` asks for the columns of --by.
+    Folder names are then labels only if they are among its `classes`. `more` asks for the columns of --by, or
+    for every key.
     """
     reading = read_options(
         model_schema, **pick(Reading, options), **pick(Keeping, options), unique_ids=unique_ids
-    ) | (for_report or {})
+    ) | (more or {})
     place = Location.of(data) if isinstance(data, str | os.PathLike) else foreign_zarr.location_of(data)
     given = workspace, data if place is None else place, reading, settings
     if place is None:

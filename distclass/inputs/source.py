@@ -20,7 +20,7 @@ from distclass.inputs.fingerprint import fingerprint
 from distclass.inputs.reader import Reader, stored_reader
 from distclass.inputs.storing import take_census, write_store
 from distclass.inputs.tables.columns import ReadOptions
-from distclass.inputs.tables.role_types import groups_by_pattern, role_values
+from distclass.inputs.tables.role_types import groups_by_pattern, order_of, python_vector, role_values
 from distclass.options.parsing import given_as, warn_unused
 from distclass.options.settings import Settings
 from distclass.store.arrays import StoredArray, default_chunk_rows
@@ -227,7 +227,10 @@ class Source(ABC):
 
     def _with_given_roles(self, schema: Schema) -> Schema:
         """Forget where the roles came from that y= and groups= replace, so that a model does not look there."""
-        if self.options["y"] is not None and self.options["label_pattern"] is not None:
+        if (y := self.options["y"]) is not None:
+            is_ordered = getattr(getattr(y, "dtype", getattr(y, "type", None)), "ordered", False)
+            schema = replace(schema, order=order_of(python_vector(y, "y")) if is_ordered else ())
+        if y is not None and self.options["label_pattern"] is not None:
             schema = replace(schema, label_pattern=None)
         return (
             schema

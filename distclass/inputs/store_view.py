@@ -12,13 +12,14 @@ from distclass.compute.workspace import Workspace
 from distclass.inputs.reader import Block, Reader, stored_reader
 from distclass.inputs.storing import take_census
 from distclass.inputs.tables.clinical import WITH, Clinical, as_matrix
-from distclass.inputs.tables.columns import Names, ReadOptions
+from distclass.inputs.tables.columns import Names, ReadOptions, folded
+from distclass.inputs.tables.keys import MOST_KEYS, key_columns, names_identity
 from distclass.inputs.tables.missing import Codes, coded_columns
 from distclass.inputs.tables.where import Condition, matching_rows, no_row_meets, parse_where, resolved
 from distclass.messages import warn
 from distclass.store.feature_store import Dataset
 from distclass.store.kept import KeptColumns
-from distclass.store.schema import Feature, Schema
+from distclass.store.schema import Feature, KeyKind, Schema
 
 
 def origins_of(dataset: Dataset) -> dict[str, str | int | None]:
@@ -40,6 +41,7 @@ class _View:
     clinical: Sequence[str]  # the columns of --with that a sheet adds
     measured: int  # how many of the features are of images, if some of their views are left out; else 0
     codes: Codes  # that came with a sheet, and so hold for the store's own numbers too
+    keys: Mapping[str, KeyKind]  # the features that are left out, and so may be keys
 
     def column(self, name: str, block: Block) -> pa.Array:
         if not isinstance(origin := self.origins[name], int):
@@ -65,7 +67,9 @@ class _View:
         X = X if self.features is None else np.take(X, self.features, axis=1)
         if self.clinical:
             X = np.hstack([X, as_matrix([block.kept[name] for name in self.clinical], len(X))])
-        columns = block.columns
+        columns = block.columns | key_columns(
+            self.keys, {name: self.column(name, block) for name in self.keys}
+        )
         if self.measured:  # an image fails if all of the remaining views did
             is_lost = pa.array(np.isnan(X[:, : self.measured]).all(axis=1))
             error = pc.coalesce(columns["error"], pc.if_else(is_lost, columns["warning"], None))
@@ -79,6 +83,21 @@ def _narrowed(values: pa.Array) -> pa.Array:
         return values
     narrow = values.cast(pa.float32(), safe=False)
     return narrow if narrow.cast(pa.float64()).equals(values) else values
+
+
+def viewed_schema(stored: Schema, features: Sequence[Feature], options: ReadOptions) -> Schema:
+    """Keep some features. The columns of a table that --drop leaves out become keys, as they do in the table."""
+    wanted = {folded(name) for name in (options["held_out"] or "", *(each.name for each in features))}
+    dropped = [
+        each.name
+        for each in stored.features
+        if stored.is_column(each) and folded(each.name) not in wanted and options["finds_keys"]
+    ]
+    keys: dict[str, KeyKind] = {
+        name: "identity" if names_identity(name) else "column" for name in dropped[:MOST_KEYS]
+    }
+    categorical = tuple(dict.fromkeys([*stored.categorical, *options["categorical"]]))
+    return replace(stored.narrowed(features), keys=keys | stored.keys, categorical=categorical)
 
 
 def view_of(
@@ -107,7 +126,7 @@ def view_of(
         more.write(0, dict(of_sheet))
     places = [place for place, name in enumerate(dataset.schema.names) if name in wanted]
     stay = None if len(places) == len(dataset.schema.features) else places
-    schema = dataset.schema.narrowed(features)
+    schema = viewed_schema(dataset.schema, features, options)
     measured = (
         len(features) - len(schema.with_features) if schema.extractor != dataset.schema.extractor else 0
     )
@@ -120,6 +139,7 @@ def view_of(
         added,
         measured,
         Codes(options["missing"] if options["label_file"] else ()),
+        {name: kind for name, kind in schema.keys.items() if name not in dataset.schema.keys},
     )
     if not conditions:
         return stored_reader(dataset, take_census(workspace, dataset).labels, more).mapped(

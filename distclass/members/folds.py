@@ -6,11 +6,13 @@ from collections.abc import Sequence
 from typing import Any
 
 import numpy as np
+from scipy.sparse import csr_array
 
 from distclass.errors import InputError, quoted
 from distclass.messages import warn
 
 _ATTEMPTS = 8
+_MOST_WEIGHED = 2000  # groups
 # Warning filters belong to the process, and outer folds are fitted on threads.
 _filters_lock = threading.Lock()
 _LEAST_SAMPLED_UNITS = 10
@@ -70,21 +72,43 @@ def assign_folds(labels: np.ndarray, groups: np.ndarray | None, count: int, seed
 
 
 def _split(labels: np.ndarray, groups: np.ndarray | None, count: int, seed: int) -> np.ndarray:
-    from sklearn.model_selection import GroupKFold, KFold, StratifiedGroupKFold, StratifiedKFold
+    if groups is not None:
+        return _deal_groups(labels, np.unique_inverse(groups)[1], count, np.random.default_rng(seed))
+    from sklearn.model_selection import KFold, StratifiedKFold
 
-    count = min(count, len(labels) if groups is None else len(np.unique(groups)))
-    folds = np.zeros(len(labels), np.int32)
+    count, folds = min(count, len(labels)), np.zeros(len(labels), np.int32)
     if count < 2:
         return folds
-    stratified, plain = (StratifiedKFold, KFold) if groups is None else (StratifiedGroupKFold, GroupKFold)
-    splitter = stratified if np.bincount(labels).max() >= count else plain
+    splitter = StratifiedKFold if np.bincount(labels).max() >= count else KFold
     with _filters_lock, warnings.catch_warnings():
         warnings.filterwarnings("ignore", "The least populated class")  # `check_folds` says it better
         for fold, (_, held_out) in enumerate(
-            splitter(count, shuffle=True, random_state=seed).split(labels, labels, groups)
+            splitter(count, shuffle=True, random_state=seed).split(labels, labels)
         ):
             folds[held_out] = fold
     return folds
+
+
+def _deal_groups(
+    labels: np.ndarray, groups: np.ndarray, count: int, random: np.random.Generator
+) -> np.ndarray:
+    """Give each group, the larger first, to the fold that has least of its classes. Many small ones are dealt in turn.
+
+    scikit-learn's StratifiedGroupKFold takes about a minute for 100,000 groups, which a few copies make of a table.
+    """
+    sizes, totals = np.bincount(groups), np.bincount(labels)
+    order = np.argsort(-sizes * random.uniform(0.5, 1, len(sizes)))  # so that each seed gives other folds
+    weighed, dealt, fold_of = order[:_MOST_WEIGHED], order[_MOST_WEIGHED:], np.empty(len(sizes), np.int32)
+    shares = csr_array((1 / totals[labels], (groups, labels)))[weighed].toarray()
+    held, rows = np.zeros((count, len(totals))), np.zeros(count)
+    for group, own in zip(weighed, shares, strict=True):
+        fold = fold_of[group] = np.lexsort((rows, (held @ own).round(12)))[0]
+        held[fold] += own
+        rows[fold] += sizes[group]
+    class_of = np.empty(len(sizes), labels.dtype)
+    class_of[groups] = labels
+    fold_of[dealt[np.argsort(class_of[dealt], kind="stable")]] = np.arange(len(dealt)) % count
+    return fold_of[groups]
 
 
 def stratified_sample(labels: np.ndarray, groups: np.ndarray | None, size: int, seed: int) -> np.ndarray:

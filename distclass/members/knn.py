@@ -63,7 +63,7 @@ class KNN(Member):
         found = []
         for metric in metrics:
             query = {"metric": metric, "k": widest}
-            blocks = _query_blocks(data.dense, data.dense.rows, query, data.budget)
+            blocks = query_blocks(data.dense, data.dense.rows, query, data.budget)
             found.append(each([_others_near(graph, data, rows, query, data.folds) for rows in blocks]))
         is_thrifty = data.origin is not None and "metric" not in self.settings.model_fields_set
         truth = data.labels, data.class_weights
@@ -74,7 +74,7 @@ class KNN(Member):
         query = graph.add("knn-query", _query_of, tuned, data.dense.rows)
         cases = np.arange(data.dense.rows, dtype=np.int32) if data.groups is None else data.groups
         probes = np.unique(np.linspace(0, data.dense.rows - 1, _NOVELTY_PROBES).astype(np.int64))
-        blocks = _query_blocks(
+        blocks = query_blocks(
             data.dense, len(probes), {"metric": "euclidean", "k": _DEFAULT_K[-1]}, data.budget
         )
         found = [_others_near(graph, data, probes[as_index(rows)], query, cases) for rows in blocks]
@@ -192,7 +192,8 @@ def _least_queries(reference: Matrix, budget: Budget) -> int:
     return 1 if _stays_in_memory(reference, budget) else _STREAMED_QUERIES
 
 
-def _query_blocks(reference: Matrix, rows: int, query: Params, budget: Budget) -> list[range]:
+def query_blocks(reference: Matrix, rows: int, query: Params, budget: Budget) -> list[range]:
+    """Cut queries into the blocks that `neighbours` takes."""
     row_bytes = 2 * reference.row_bytes + _BYTES_A_NEIGHBOUR * query["k"]
     return budget.row_blocks(
         rows, _search_seconds(reference, query), row_bytes, _least_queries(reference, budget)

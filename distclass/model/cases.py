@@ -1,25 +1,36 @@
 """The labelled rows that a model learns from, and their checks. Features stay where they are."""
 
-from collections.abc import Sequence
-from dataclasses import dataclass, replace
+from collections.abc import Mapping, Sequence
+from dataclasses import dataclass, field, replace
 from typing import Any
 
 import numpy as np
 import pyarrow as pa
 import pyarrow.compute as pc
 
-from distclass.compute.graph import Graph
 from distclass.compute.matrix import Matrix, Stored
-from distclass.compute.runner import Runner
 from distclass.errors import InputError, quoted
+from distclass.inputs.tables.keys import key_hashes
 from distclass.messages import warn
 from distclass.model.decision import Decision
+from distclass.model.seen import Seen
 from distclass.store.columns import to_numpy
 from distclass.store.feature_store import Dataset
-from distclass.store.schema import MAX_CLASSES, Schema, View, class_position
+from distclass.store.schema import MAX_CLASSES, Schema, View, class_position, key_column
 
-_LEAST_ROWS, _MOST_ROWS, _MOST_CELLS = 20, 2000, 10**6  # of the sample that is searched for giveaways
-_TOLERANCE = 0.02  # of the label changes that chance would give
+
+@dataclass(frozen=True)
+class Links:
+    """What was found to belong together."""
+
+    by_kind: dict[str, int] = field(default_factory=dict)  # each kind of evidence, and the rows that it links
+    by_name: dict[str, int] = field(
+        default_factory=dict
+    )  # the same for each piece of it but the given groups
+    patient_key: str | None = None  # the stated identity that takes the place of groups
+
+    def to_json(self) -> dict[str, Any]:
+        return {"linked": self.by_kind, "linked_by": self.by_name}
 
 
 @dataclass(frozen=True, eq=False)
@@ -28,47 +39,77 @@ class Cases:
     schema: Schema
     classes: tuple[Any, ...]
     labels: np.ndarray  # int32 positions among the classes
-    groups: np.ndarray | None  # int32 codes
+    groups: np.ndarray | None  # int32 codes of what no fold parts: as given, and after `linked` its units
     ids: np.ndarray
     rows: np.ndarray  # where each case is in its data set
     grouped_by: str | None = None
     ordinal: bool = False
     positive: Any | None = None
-    group_names: pa.Array | None = None  # what the codes stand for, case by case
+    group_names: pa.Array | None = None  # as given, case by case
     images: str | None = None  # these two as `Dataset` gives them, whichever cases are selected
     files: np.ndarray | None = None
+    patients: np.ndarray | None = (
+        None  # codes of what --per-group judges: the given groups, or a stated identity
+    )
+    keys: Mapping[str, pa.Array] = field(default_factory=dict)  # those of the schema, until they are `linked`
+    links: Links = field(default_factory=Links)  # these two are of all cases, whichever are selected
+    seen: Seen | None = None
 
     @classmethod
     def of(
         cls, dataset: Dataset, classes: Sequence[Any] | None = None, positive: Any | None = None
     ) -> "Cases":
-        """The rows that have a label and could be read."""
+        """The rows that have a label and could be read, with the classes in their given or declared order."""
         rows, labels = _usable_rows(dataset)
+        if skipped := dataset.column("label").null_count:  # type: ignore[union-attr]
+            warn(f"{skipped:,} of the {dataset.rows:,} rows have no label, and are skipped.")
+        if (errors := dataset.column("error")) is not None and (failed := len(errors) - errors.null_count):
+            warn(f"{failed:,} of the {dataset.rows:,} rows could not be read, and are skipped.")
         found = _sorted_classes(dataset, labels)
+        classes = _declared(found, dataset.schema.order) if classes is None else classes
         order = found if classes is None else _in_given_order(found, classes)
-        codes = pc.index_in(labels, pa.array(order, labels.type)).to_numpy()
-        groups = dataset.columns["group"].read().take(rows) if "group" in dataset.columns else None
-        return cls(
-            Stored(dataset.X).select(rows),
-            dataset.schema,
-            tuple(order),
-            codes,
-            None if groups is None else group_codes(groups),
-            to_numpy(dataset.columns["id"].read().take(rows)),
-            rows,
-            grouped_by=dataset.grouped_by,
+        return replace(
+            cls._of_rows(dataset, rows, labels, order),
             ordinal=classes is not None,
             positive=None if positive is None else find_class(positive, order, "--positive"),
-            group_names=groups,
             images=dataset.images,
             files=dataset.file_hashes() if dataset.images else None,
         )
 
+    @classmethod
+    def of_test_set(cls, dataset: Dataset) -> "Cases":
+        """The same rows of data that is not learnt from, whatever classes it has."""
+        rows, labels = _usable_rows(dataset)
+        return cls._of_rows(dataset, rows, labels, labels.unique().to_pylist())
+
+    @classmethod
+    def _of_rows(cls, dataset: Dataset, rows: np.ndarray, labels: pa.Array, classes: list[Any]) -> "Cases":
+        names = dataset.columns["group"].read(rows) if "group" in dataset.columns else None
+        if names is not None and names.null_count:
+            warn_of_ungrouped(names.null_count)
+        groups = None if names is None else group_codes(names)
+        keys = {
+            name: column for name in dataset.schema.keys if (column := dataset.columns.get(key_column(name)))
+        }
+        return cls(
+            Stored(dataset.X).select(rows),
+            dataset.schema,
+            tuple(classes),
+            pc.index_in(labels, pa.array(classes, labels.type)).to_numpy(),
+            groups,
+            to_numpy(dataset.columns["id"].read().take(rows)),
+            rows,
+            grouped_by=dataset.grouped_by,
+            group_names=names,
+            patients=groups,
+            keys={name: column.read(rows) for name, column in keys.items()},
+        )
+
     def select(self, rows: np.ndarray) -> "Cases":
-        groups = None if self.groups is None else self.groups[rows]
         parts = {
             "labels": self.labels[rows],
-            "groups": groups,
+            "groups": None if self.groups is None else self.groups[rows],
+            "patients": None if self.patients is None else self.patients[rows],
             "ids": self.ids[rows],
             "rows": self.rows[rows],
             "group_names": None if self.group_names is None else self.group_names.take(rows),
@@ -104,12 +145,10 @@ def warn_of_ungrouped(rows: int) -> None:
 
 
 def group_codes(groups: pa.Array) -> np.ndarray:
-    """Codes in order of first appearance. A row without a group is a group of its own."""
-    encoded = groups.dictionary_encode()
+    """Number the groups as they appear, whatever their letter case and padding. A row without one is its own."""
+    encoded = key_hashes(groups).dictionary_encode()
     codes = np.array(encoded.indices.fill_null(-1).to_numpy(), np.int32)
-    if groups.null_count:
-        warn_of_ungrouped(groups.null_count)
-        codes[codes < 0] = len(encoded.dictionary) + np.arange(groups.null_count)
+    codes[codes < 0] = len(encoded.dictionary) + np.arange(groups.null_count)
     return codes
 
 
@@ -121,12 +160,7 @@ def _usable_rows(dataset: Dataset) -> tuple[np.ndarray, pa.Array]:
             f"{dataset.name!r} has no labels. Give --label when the source is read, or pass y=.{among}"
         )
     usable = to_numpy(labels.is_valid())
-    if labels.null_count:
-        warn(f"{labels.null_count:,} of the {dataset.rows:,} rows have no label, and are skipped.")
-    if errors is not None and errors.null_count < len(errors):
-        warn(
-            f"{len(errors) - errors.null_count:,} of the {dataset.rows:,} rows could not be read, and are skipped."
-        )
+    if errors is not None:
         usable = usable & to_numpy(errors.is_null())
     rows = np.flatnonzero(usable)
     return rows, labels if len(rows) == len(labels) else labels.take(rows)
@@ -149,6 +183,12 @@ def _sorted_classes(dataset: Dataset, labels: pa.Array) -> list[Any]:
     return classes
 
 
+def _declared(found: list[Any], order: Sequence[str]) -> list[Any] | None:
+    """Put the classes in the order of the label's type, if that has them all."""
+    places = [place for name in order if (place := class_position(name, found)) >= 0]
+    return [found[place] for place in places] if sorted(places) == list(range(len(found))) else None
+
+
 def _in_given_order(found: list[Any], given: Sequence[Any]) -> list[Any]:
     order = [find_class(name, found, "--classes") for name in given]
     if len(set(order)) < len(order):
@@ -156,34 +196,3 @@ def _in_given_order(found: list[Any], given: Sequence[Any]) -> list[Any]:
     if left_out := [name for name in found if name not in order]:
         raise InputError(f"--classes leaves out {quoted(left_out)}. It must list every class.")
     return order
-
-
-def warn_of_giveaways(runner: Runner, cases: Cases) -> None:
-    """Warn of a column that alone gives the label away: usually a leak, such as the diagnosis under another name."""
-    total, random = len(cases.labels), np.random.default_rng(0)
-    size = min(total, _MOST_ROWS, max(10 * _LEAST_ROWS, _MOST_CELLS // cases.matrix.width))
-    rows, graph = np.sort(random.choice(total, size, replace=False)), Graph()
-    task = graph.add(
-        "giveaways", _giveaways, cases.matrix.take(graph, rows), cases.labels[rows], random.permutation(size)
-    )
-    [columns] = runner.compute(graph, [task])
-    if len(columns):
-        warn(
-            f"Column {quoted(cases.schema.names[column] for column in columns)} alone gives the label away. "
-            "If it would not be known for a new case, leave it out with --drop."
-        )
-
-
-def _giveaways(table: np.ndarray, labels: np.ndarray, shuffle: np.ndarray) -> np.ndarray:
-    """Sorted by such a column, the label changes only between classes, or only where one of few values does."""
-    table, labels = table[shuffle], labels[shuffle]  # or rows sorted by class would stay so among ties
-    shares = np.bincount(labels) / len(labels)
-    if len(labels) * (1 - shares.max()) < _LEAST_ROWS / 2:
-        return np.empty(0, int)
-    allowed = _TOLERANCE * len(labels) * (1 - shares @ shares)
-    order = np.argsort(np.asfortranarray(table), axis=0)
-    values, changes = np.take_along_axis(table, order, 0), np.diff(labels[order], axis=0) != 0
-    ties = (values[1:] == values[:-1]) | (np.isnan(values[1:]) & np.isnan(values[:-1]))
-    by_range = changes.sum(axis=0) <= np.count_nonzero(shares) - 1 + allowed
-    by_value = (ties.mean(axis=0) >= 0.9) & ((changes & ties).sum(axis=0) <= allowed)
-    return np.flatnonzero(by_range | by_value)

@@ -42,18 +42,17 @@ def save_model(model: Model, folder: Location, runner: Runner) -> str:
         if fitted.kept is not None:
             _save_rows(writer, _array_name(model.schema, name), fitted.kept, runner)
     definition = {
-        "schema": replace(model.schema, set_aside={}).to_json(),
+        "schema": replace(model.schema, set_aside={}, keys={}, order=(), categorical=()).to_json(),
         "dtype": model.dtype.name,
         "classes": model.classes,
         "ordinal": model.ordinal,
         "positive": model.positive,
         "members": [{"name": name, "params": fitted.params} for name, fitted in model.members.items()],
     }
-    if model.rule:  # or a model without one would get another id than it had in release 0.1.0
+    if model.rule:  # or a model without one would get another id than it had in format 1
         definition["rule"] = model.rule.to_json()
     assert model.seen is not None
-    facts = {"by_chance": model.seen.by_chance, "images": model.seen.images}
-    return writer.finish(definition, model.training.to_json(), model.seen.arrays(), facts)
+    return writer.finish(definition, model.training.to_json(), model.seen.arrays(), model.seen.to_json())
 
 
 def refuse_to_store(members: Iterable[str]) -> None:
@@ -108,8 +107,10 @@ def _assembled(files: ModelFiles) -> Model:
         chosen: Fusion(**files.arrays(f"fusion{number or ''}").read())
         for number, chosen in enumerate(subsets(views))
     }
+    facts = {key: value for key, value in (files.seen or {}).items() if key != "digests"}
+    seen = Seen(files.arrays("seen"), **facts) if facts else None
     return Model(
-        schema=schema,
+        schema=replace(schema, keys=dict(seen.keys or {}) if seen else {}),
         dtype=np.dtype(definition["dtype"]),
         classes=tuple(definition["classes"]),
         ordinal=definition["ordinal"],
@@ -123,9 +124,7 @@ def _assembled(files: ModelFiles) -> Model:
         case_ids=cases.read().get("id"),
         training=TrainingRecord.from_json(files.training),
         rule=Rule.from_json(definition["rule"]) if "rule" in definition else None,
-        seen=Seen(schema, files.arrays("seen"), files.seen["by_chance"], files.seen["images"])
-        if files.seen
-        else None,
+        seen=seen,
         model_id=files.model_id,
         read_case_ids=cases,
     )

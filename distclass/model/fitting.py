@@ -1,6 +1,6 @@
 """Training: preprocess, tune and fit every member in one graph, then fit the fusion on their held-out answers."""
 
-from collections.abc import Mapping
+from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, replace
 from functools import cache
 from importlib.metadata import version
@@ -23,9 +23,7 @@ from distclass.model.preprocess import Preprocessor, as_table, suitable_scale, s
 from distclass.model.recipe import Recipe
 from distclass.model.roles import Roles, ViewRows
 from distclass.model.rule_fitting import check_goal, fit_rule
-from distclass.model.seen import Marks, Seen
 from distclass.model.views import Fusions, is_present, kind_of, view_of
-from distclass.store.schema import Schema
 
 
 @dataclass(frozen=True)
@@ -36,7 +34,6 @@ class Prepared:
     preprocessor: Preprocessor
     scale: str
     present: np.ndarray  # the cases that have the view
-    marks: Marks | None = None  # a plan has none
 
 
 @dataclass(frozen=True)
@@ -53,8 +50,11 @@ class TrainingGraph:
     fuser: Fuser
 
 
-def fit_model(runner: Runner, cases: Cases, recipe: Recipe) -> Model:
-    """With `lean`, the members that were left out are still there, outside the fusion: see `Model.trimmed`."""
+def fit_model(runner: Runner, cases: Cases, recipe: Recipe, is_tested: bool = False) -> Model:
+    """Tune, fit and fuse the members. One that `is_tested` leaves it to that test to say which classes are missed.
+
+    With `lean`, the members that were left out are still there, outside the fusion: see `Model.trimmed`.
+    """
     prepared, dtype = _prepare(runner, cases, recipe), working_dtype(cases.matrix.dtype)
     work = training_graph(cases, recipe, prepared, runner.budget)
     if runner.is_local:
@@ -88,11 +88,8 @@ def fit_model(runner: Runner, cases: Cases, recipe: Recipe) -> Model:
         given = {name: graph.constant("answers", answers[name]) for name in kept}
         [fused] = _compute(runner, graph, work.fuser.fit_all(graph, given, kept))
     whole = next(iter(fused.values()))
-    if len(whole.ignored) and recipe.general.class_weight == "none":
-        warn(
-            f"No held-out row was given the class {quoted(cases.classes[label] for label in whole.ignored)}. "
-            "If finding it matters more than accuracy does, use --set class_weight=balanced."
-        )
+    if not is_tested:
+        warn_of_ignored([cases.classes[label] for label in whole.ignored], recipe.general.class_weight)
     fusions = Fusions(kept, {views: fit.fusion for views, fit in fused.items()})
     rule, reached = None, None
     if recipe.goal:
@@ -122,6 +119,7 @@ def fit_model(runner: Runner, cases: Cases, recipe: Recipe) -> Model:
         held_out_rows=len(held_out),
         left_out=[name for name in names if name not in kept],
         decision=reached,
+        **cases.links.to_json(),
     )
     knn = nearest_member(cases.schema, names)
     known = None if knn is None else work.refits[knn][0] if knn in refits else work.views[view_of(knn)]
@@ -137,8 +135,16 @@ def fit_model(runner: Runner, cases: Cases, recipe: Recipe) -> Model:
         case_ids=None if known is None else cases.ids[known.rows],
         training=record,
         rule=rule,
-        seen=Seen.of(cases, [view.marks for view in prepared.values() if view.marks]),
+        seen=cases.seen,
     )
+
+
+def warn_of_ignored(classes: Sequence[Any], class_weight: str) -> None:
+    if classes and class_weight == "none":
+        warn(
+            f"No held-out row was given the class {quoted(classes)}. "
+            "If finding it matters more than accuracy does, use --set class_weight=balanced."
+        )
 
 
 def _announce(roles: Roles, rows: int) -> None:
@@ -194,17 +200,16 @@ def cases_by_view(cases: Cases) -> dict[str, Cases]:
 
 
 def _prepare(runner: Runner, cases: Cases, recipe: Recipe) -> dict[str, Prepared]:
-    """Fit the preprocessing of each view, find the rows that lack one, and hash them."""
+    """Fit the preprocessing of each view, and find the rows that lack one."""
     graph, views, nodes = Graph(), cases_by_view(cases), []
     for own in views.values():
         table = as_table(own.matrix)
-        schema, blocks = graph.constant("columns", own.schema), logical_blocks(table.rows, table.width)
-        tasks = [graph.add("marks", _marks, table.take(graph, rows), schema) for rows in blocks]
+        blocks = logical_blocks(table.rows, table.width)
+        tasks = [graph.add("present", is_present, table.take(graph, rows)) for rows in blocks]
         nodes.append(each([survey(graph, table, np.array(own.schema.levels, np.int64)), each(tasks)]))
     prepared = {}
     for (name, own), (found, blocks) in zip(views.items(), runner.compute(graph, nodes), strict=True):
-        present = np.concatenate([rows for rows, _ in blocks]) | (not name)  # a lone view's empty rows count
-        marks = Marks.of_blocks([each for _, each in blocks])
+        present = np.concatenate(blocks) | (not name)  # a lone view's empty rows count
         if not present.any():
             raise InputError(
                 f"No training row has a value in the view {name!r}. Leave it out of --extractor or --with."
@@ -212,13 +217,9 @@ def _prepare(runner: Runner, cases: Cases, recipe: Recipe) -> dict[str, Prepared
         levels, asked = np.array(own.schema.levels, np.int64), recipe.general.scale
         scale = suitable_scale(found, levels) if asked == "auto" else asked
         prepared[name] = Prepared(
-            own, Preprocessor.fit(found, int(present.sum()), own.schema, scale), scale, present, marks
+            own, Preprocessor.fit(found, int(present.sum()), own.schema, scale), scale, present
         )
     return prepared
-
-
-def _marks(table: np.ndarray, schema: Schema) -> tuple[np.ndarray, Marks]:
-    return is_present(table), Marks.of(table, schema)
 
 
 def training_graph(

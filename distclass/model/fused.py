@@ -13,7 +13,7 @@ from distclass.members.protocol import Arrays, Fitted, Params, Verdict
 from distclass.model.decision import Decision
 from distclass.model.preprocess import Preprocessor
 from distclass.model.rules import Rule
-from distclass.model.seen import Seen
+from distclass.model.seen import Recogniser, Seen
 from distclass.model.views import Fusions, is_present, kind_of, view_of
 from distclass.store.location import Location
 from distclass.store.schema import Schema, View
@@ -59,6 +59,8 @@ class TrainingRecord:
     held_out_rows: int = 0  # if any, every `cv_accuracy` is on these
     left_out: list[str] = field(default_factory=list)  # the members that `lean` dropped
     decision: dict[str, Any] | None = None  # the rule, and its rates on the cases that fitted it
+    linked: dict[str, int] = field(default_factory=dict)  # these two as in `Links`
+    linked_by: dict[str, int] = field(default_factory=dict)
 
     @classmethod
     def from_json(cls, stored: dict[str, Any]) -> "TrainingRecord":
@@ -83,7 +85,7 @@ class Model:
     case_ids: np.ndarray | None  # of the training rows, where `nearest_member` can point to them
     training: TrainingRecord
     rule: Rule | None = None
-    seen: Seen | None = None  # release 0.1.0 stored none
+    seen: Seen | None = None  # format 1 has none
     model_id: str | None = None  # once it is stored
     read_case_ids: Callable[[], Arrays] | None = None  # for a stored model: lets tasks read them by path
     location: Location | None = None
@@ -95,6 +97,9 @@ class Model:
     @cached_property
     def views(self) -> list[View]:
         return [view for view in self.schema.views if view.name in self.preprocessors]
+
+    def recogniser(self, data: Schema, other_patients: bool) -> Recogniser | None:
+        return Recogniser(self.seen, self.schema, data, other_patients) if self.seen else None
 
     def trimmed(self) -> "Model":
         """Drop the members that the fusion does not use. `evaluate` keeps them, so that all its folds have the same."""

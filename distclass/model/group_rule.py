@@ -18,8 +18,9 @@ class GroupRule:
     decision: Decision
 
     @classmethod
-    def of(cls, name: str, decision: Decision, dataset: Dataset | Reader) -> "GroupRule":
-        if dataset.grouped_by is None:
+    def of(cls, name: str, decision: Decision, dataset: Dataset | Reader, key: str | None) -> "GroupRule":
+        """Check that the data has groups, or else a `key` that states its patients."""
+        if dataset.grouped_by is None and key is None:
             raise InputError(
                 f"--per-group {name} needs groups, and {dataset.name!r} has none. "
                 "Name their column with --group (from Python, or pass groups=)."

@@ -46,7 +46,7 @@ class _Quota:
 
 def check_goal(goal: Goal, cases: Cases, where: str, cure: str = "Add cases") -> None:
     """Refuse what these cases cannot give. `where` names them, and ends in "has"."""
-    if goal.per_group and cases.groups is None:
+    if goal.per_group and cases.patients is None:
         raise InputError(
             f"--per-group {goal.per_group} needs groups, and {where} none. Name them with --group."
         )
@@ -68,7 +68,9 @@ def fit_rule(goal: Goal, cases: Cases, posteriors: np.ndarray) -> tuple[Rule, di
     """Fit the rule to held-out posteriors of these cases. Also describe it, with the rates that it reaches on them."""
     positive, quotas = cases.decision.positive, _quotas(goal, cases)
     if goal.per_group:
-        posteriors = GroupRule(goal.per_group, cases.decision).posteriors(_groups(cases), posteriors)
+        posteriors = GroupRule(goal.per_group, cases.decision).posteriors(
+            _numbered(cases.patients, cases), posteriors
+        )
     cuts, floors = [], list[float]()
     for quota in quotas:
         if is_short := quota.units < (least := goal.least_units(quota.rate)):
@@ -95,18 +97,18 @@ def fit_rule(goal: Goal, cases: Cases, posteriors: np.ndarray) -> tuple[Rule, di
     return rule, replace(cases.decision, rule=rule).describe_rule() | {"cases": len(posteriors)} | reached
 
 
-def _groups(cases: Cases) -> np.ndarray:
-    return np.arange(len(cases.labels)) if cases.groups is None else np.unique_inverse(cases.groups)[1]
+def _numbered(codes: np.ndarray | None, cases: Cases) -> np.ndarray:
+    return np.arange(len(cases.labels)) if codes is None else np.unique_inverse(codes)[1]
 
 
 def _truth(goal: Goal, cases: Cases) -> np.ndarray:
     rule = goal.per_group and GroupRule(goal.per_group, cases.decision)
-    return rule.truth(_groups(cases), cases.labels) if rule else cases.labels
+    return rule.truth(_numbered(cases.patients, cases), cases.labels) if rule else cases.labels
 
 
 def _quotas(goal: Goal, cases: Cases) -> Iterator[_Quota]:
     truth, positive = _truth(goal, cases), cases.decision.positive
-    groups = np.arange(len(truth)) if goal.per_group else _groups(cases)
+    groups = np.arange(len(truth)) if goal.per_group else _numbered(cases.groups, cases)
 
     def quota(option: str, rate: float, what: str, chosen: np.ndarray) -> _Quota:
         own, unit = groups[chosen], "cases" if cases.groups is None else "groups"

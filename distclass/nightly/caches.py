@@ -26,7 +26,7 @@ from distclass.store.arrays import verify_arrays
 from distclass.store.feature_store import Dataset, MatrixWriter, finish_store, open_store, stored_arrays
 from distclass.store.formats import Format, Json, footer_of
 from distclass.store.location import Location
-from distclass.store.schema import Schema
+from distclass.store.schema import PATIENT_COLUMN, Schema
 
 FORMAT = Format("cache segment", 1)
 LEAST_USED_SHARE = 0.75  # cache entries with fewer live rows than this are rewritten
@@ -130,6 +130,8 @@ class FeatureCache(Segments):
             writer.append(block.X)
             pieces.append(block.columns)
         columns = {name: pa.concat_arrays([piece[name] for piece in pieces]) for name in pieces[0]}
+        if columns[PATIENT_COLUMN].null_count == len(columns["id"]):  # they are no DICOM files
+            del columns[PATIENT_COLUMN]
         schema = replace(schema, networks=None)  # the model has them
         finish_store(store, str(store), writer.close(len(schema.features)), schema, dict(columns))
         index = pa.table({name: columns[name] for name in _KEY_COLUMNS})

@@ -29,7 +29,7 @@ from distclass.scoring.tally import Tally
 from distclass.store.formats import Json
 from distclass.store.location import Location
 from distclass.store.publish import publish_file
-from distclass.store.schema import Schema, identity_of
+from distclass.store.schema import PATIENT_COLUMN, Schema, identity_of
 from distclass.store.spool import edges_of, overlaps
 
 _PART_ROWS = 2**15
@@ -44,6 +44,7 @@ class ImageRows(Rows):
     def __init__(self, source: ArchiveSource, model: Model, attempt: Attempt, cuts: Sequence[Any]) -> None:
         source.cuts = [cut for cut in cuts if isinstance(cut, str)]
         archive = source.archive if source.column is None else _with_paths_in_versions(source.archive)
+        archive = archive.with_patient_tag()  # it is cached with the features, for any later model
 
         def made_by(extractor: Any) -> Json:
             return {"extractor": identity_of(extractor), "group_tag": archive.schema.group_tag}
@@ -176,7 +177,14 @@ def _with_cells(schema: Schema, block: Block) -> tuple[Block, Tally]:
 
 def _to_score(archive: Archive, block: Block) -> Block:
     block = _with_cells(archive.schema, block)[0] if archive.schema.with_features else block
-    names = {"id", "source_version", "error", "warning", "group" if archive.schema.group_tag else None}
+    names = {
+        "id",
+        "source_version",
+        "error",
+        "warning",
+        PATIENT_COLUMN,
+        "group" if archive.schema.group_tag else None,
+    }
     return Block(block.X, {name: column for name, column in block.columns.items() if name in names})
 
 
@@ -226,6 +234,7 @@ def _cached_features(
         listed = archive.block(range(wanted[0], wanted[-1] + 1))[wanted - wanted[0]]
         if archive.schema.group_tag:
             listed.columns["group"] = pc.coalesce(*(each.columns["group"] for each in parts))
+        listed.columns[PATIENT_COLUMN] = pc.coalesce(*(each.columns[PATIENT_COLUMN] for each in parts))
         yield _to_score(archive, joined_views(archive.views, parts, listed))
 
 
@@ -243,9 +252,10 @@ def _stored(cache: FeatureCache, name: str, rows: np.ndarray) -> Iterator[Block]
     dataset = cache.dataset(name)
     for start in range(0, len(rows), dataset.X.chunk_rows):
         try:
-            yield stored_block(dataset, rows[start : start + dataset.X.chunk_rows])
+            block = stored_block(dataset, rows[start : start + dataset.X.chunk_rows])
         except InputError:
             raise DamagedSegment(cache.folder / name) from None
+        yield replace(block, columns={PATIENT_COLUMN: pa.nulls(len(block), pa.int64())} | block.columns)
 
 
 def _merge(cache: FeatureCache, places: Places, numbers: list[int]) -> DamagedSegment | None:

@@ -1,5 +1,6 @@
 """The ids and versions of a run's rows, kept in scratch, and where each row lies in a cache."""
 
+import re
 from collections.abc import Callable, Iterator, Sequence
 from dataclasses import dataclass
 from functools import partial
@@ -19,12 +20,14 @@ from distclass.inputs.reader import Block, Reader
 from distclass.nightly.caches import DamagedSegment, Segments
 from distclass.scoring.tally import Tally
 from distclass.store.location import Location
+from distclass.store.schema import KEY_COLUMN
 from distclass.store.spool import KeyRange, Piece, Sorted, Spool, key_ranges
 
 T = TypeVar("T")
 R = TypeVar("R")
 Survey = Callable[[Block], tuple[Block, Tally]]  # gives a block its versions, and counts its gaps
 _BLOCK_ROWS, _BLOCK_CELLS = 2**17, 2**22
+_LISTED = re.compile(f"id|label|group|{KEY_COLUMN}")
 _PLACES = pa.schema([("row", pa.int64()), ("segment", pa.int64()), ("at", pa.int64())])
 
 
@@ -130,7 +133,7 @@ def _index_block(
     block, gaps = survey(block)
     keys = {name: block.columns[name] for name in ("id", "source_version")}
     by_id = Piece.write(scratch, pa.table({**keys, "row": np.arange(rows.start, rows.stop)}), "id")
-    others = {name: block.columns[name] for name in ("id", "label", "group") if name in block.columns}
+    others = {name: values for name, values in block.columns.items() if _LISTED.fullmatch(name)}
     marks = rows.start + np.flatnonzero(pc.is_in(keys["id"], cuts))
     return Piece.write(scratch, pa.table(others | block.kept)), by_id, marks, gaps
 

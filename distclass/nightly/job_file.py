@@ -39,6 +39,7 @@ _STEPS: dict[str, tuple[tuple[str, ...], type]] = {
     "predict": (("model", "data", "output"), declared.Rescoring),
 }
 _TABLES = _STEPS | {"gates": ((), declared.Gates), "cluster": ((), declared.Cluster)}
+_GROUPS = {"group", "group_pattern"}  # two ways to say one thing
 _MOST_CHARACTERS = 2**20
 _SETTING_HEADS = {*General.model_fields, *SECTIONS, *IMAGE_SECTIONS} - {""}
 _SCHEME = re.compile(r"(\w[\w+.-]*)://")
@@ -141,6 +142,7 @@ def read_job_file(path: PathLike) -> JobFile:
     text = _text(location)
     with naming(location):
         found = _by_table(_parsed(text))
+        found |= {name: _with_settings_gathered(name, found[name]) for name in _STEPS if name in found}
         _chain(found)
         tables = {name: _table(name, found[name], location.parent) for name in _TABLES if name in found}
         if not tables.keys() & _STEPS.keys():
@@ -217,7 +219,13 @@ def _by_table(parsed: dict[str, Any]) -> dict[str, dict[str, Any]]:
 
 
 def _chain(tables: dict[str, dict[str, Any]]) -> None:
-    """Give a step that names no input what an earlier one makes."""
+    """Give [evaluate] what [train] sets and it does not, and a step that names no input what an earlier one makes."""
+    if (own := tables.get("evaluate")) and (train := tables.get("train")):
+        overruled = {"model", *(_GROUPS if own.keys() & _GROUPS else ())}
+        keys = {key.lower() for key in own["settings"]}
+        settings = {key: value for key, value in train["settings"].items() if key.lower() not in keys}
+        inherited = {key: value for key, value in train.items() if key not in overruled}
+        tables["evaluate"] = inherited | own | {"settings": settings | own["settings"]}
     for name, key, earlier, made in (
         ("train", "data", "ingest", "store"),
         ("evaluate", "data", "ingest", "store"),
@@ -241,7 +249,6 @@ def _path_keys(table: str) -> list[str]:
 
 def _table(name: str, given: dict[str, Any], folder: Location) -> dict[str, Any]:
     arguments, options, paths = _TABLES[name][0], _keys(name), _path_keys(name)
-    given = _with_settings_gathered(name, given) if name in _STEPS else given
     for key in given:
         if key not in (*arguments, *options):
             raise InputError(f"[{name}] has no key {key!r}. {_advice(key, name)}")

@@ -45,15 +45,17 @@ class Counts:
     failed: int
     predicted: dict[str, int]
     decided: dict[str, int] | None = None  # by a rule's call
-    accuracy: float | None = None  # these two are absent unless some rows have labels
+    accuracy: float | None = None  # these three are absent unless some rows have labels
     labelled: int | None = None
+    known: int | None = None
     extracted: int
     scored: int
     changes: Changes
 
     def to_json(self) -> Json:
         own = {key: value for key, value in vars(self).items() if key != "changes" and value is not None}
-        return own | asdict(self.changes)
+        judged = {} if self.labelled is None else {"accuracy": self.accuracy, "known": self.known}
+        return own | judged | asdict(self.changes)
 
 
 @dataclass(frozen=True)

@@ -78,7 +78,7 @@ class TableRows(Rows):
 def _survey(schema: Schema, alignment: Alignment, block: Block) -> tuple[Block, Tally]:
     """Hash a block's rows and count its gaps, which must be known of cached rows too."""
     aligned, versions = alignment(block.X), row_versions(block.X, schema)
-    if len(aligned.blank):  # under its hash, release 0.1.0 has cached a class
+    if len(aligned.blank):  # a job of format 1 has cached a class under its hash
         versions = pc.if_else(np.isin(np.arange(len(block)), aligned.blank), "empty", versions)
     columns = block.columns | {"source_version": versions}
     return Block(block.X, columns, block.kept), Tally(empty=aligned.empty, unseen=aligned.unseen)

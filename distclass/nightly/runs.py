@@ -107,7 +107,7 @@ def _rescore(
                 if isinstance(source, ArchiveSource)
                 else TableRows(source, model, cuts)
             )
-            snapshot = Snapshot(attempt, model, rows, options["memberships"], settings[""].chunk_rows)
+            snapshot = Snapshot(attempt, model, rows, options, settings[""].chunk_rows)
             snapshot.write(folder / PREDICTIONS, previous.parts() if previous else {})
         compared = compare(workspace, previous, folder, snapshot.parts, attempt.work)
         previous, tallied = compared.previous, snapshot.tally.to_json(model.classes)

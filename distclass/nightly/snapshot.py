@@ -1,9 +1,8 @@
 """Scores the rows that the cache lacks, and has the workers put the cached scores together as a run's parts."""
 
 import hashlib
-from collections import Counter
 from contextlib import suppress
-from dataclasses import dataclass, replace
+from dataclasses import dataclass
 from functools import partial
 from typing import Any
 
@@ -12,20 +11,23 @@ import pyarrow as pa
 
 from distclass.kernels.moments import Moments, merge_moments
 from distclass.model.fused import Model
-from distclass.model.seen import Seen
+from distclass.model.seen import Recogniser
 from distclass.nightly.caches import LEAST_USED_SHARE, DamagedSegment, Segments
 from distclass.nightly.index import Places
 from distclass.nightly.monitoring import measure_drift
 from distclass.nightly.output import Attempt
 from distclass.nightly.record import Drift
 from distclass.nightly.rows import Rows
+from distclass.options.declared import Rescoring
 from distclass.scoring.loop import Scored, Scoring
 from distclass.scoring.table import PredictionTable
 from distclass.scoring.tally import Tally
 from distclass.store import predictions
+from distclass.store.feature_store import ANY_COLUMN
 from distclass.store.formats import Json
 from distclass.store.location import Location
 from distclass.store.publish import publish_file
+from distclass.store.schema import PATIENT_COLUMN, PATIENT_TAG
 from distclass.store.spool import Spool
 
 _SPARE_SEGMENTS = 16
@@ -54,8 +56,10 @@ class Snapshot:
     _places: Places
 
     def __init__(
-        self, attempt: Attempt, model: Model, rows: Rows, memberships: bool, chunk_rows: int | None
+        self, attempt: Attempt, model: Model, rows: Rows, options: Rescoring, chunk_rows: int | None
     ) -> None:
+        memberships = options["memberships"]
+        self._recogniser = model.recogniser(rows.listed.schema, options["other_patients"])
         self._attempt, self._model, self._rows, self._index = attempt, model, rows, rows.index
         self._memberships, self._chunk_rows = memberships, chunk_rows
         self._table, kept = PredictionTable.declare(model, rows.listed, memberships), rows.listed.empty.kept
@@ -64,6 +68,7 @@ class Snapshot:
         )
         cached = {f.name: str(f.type) for f in self._schema if f.name not in ("group", "truth", *kept)}
         cached |= {_SEEN: "bool"} if model.seen else {}
+        cached |= {PATIENT_COLUMN: "int64"} if PATIENT_TAG in model.schema.keys else {}
         made_by = {"model_id": model.model_id, "features": rows.made_by, "columns": cached}
         self.cache = Segments.open(attempt.output.cache / "scores", attempt.run_id, made_by)
         rows.review(self.cache)
@@ -124,7 +129,7 @@ class Snapshot:
             folder,
             work,
             earlier,
-            self._model.seen,
+            self._recogniser,
         )
         self.parts, listed = [], 0
         numbered = list(enumerate(index.parts))
@@ -143,7 +148,7 @@ class Snapshot:
         scoring = Scoring.of(self._model, reader, self._memberships)
         blocks = scoring.blocks(workspace.runner.budget, self._chunk_rows)
         self._attempt.lease.require()
-        sink, doing = partial(_cache_block, self.cache, self._model.seen), f"Scoring {reader.rows:,} rows"
+        sink, doing = partial(_cache_block, self.cache, self._recogniser), f"Scoring {reader.rows:,} rows"
         for scored, moments in scoring.deliver(workspace.runner, blocks, sink, doing):
             self.scored += scored
             self._moments = [merge_moments([*self._moments, moments])]
@@ -161,12 +166,14 @@ class _Assembly:
     folder: Location
     work: Location
     earlier: Earlier
-    seen: Seen | None
+    recogniser: Recogniser | None
 
     def __call__(self, numbered: tuple[int, range]) -> Part:
         number, rows = numbered
         table, tally = self._table(rows) if rows else (self.schema.empty_table(), Tally())
-        content = predictions.movable_part(table, self.table.model_id, rows.stop == len(self.rows))
+        content = predictions.movable_part(
+            table, self.table.model_id, rows.stop == len(self.rows), tally.seen
+        )
         digest, file = hashlib.sha256(content).hexdigest(), self.folder / predictions.part_name(number)
         if (was := self._linked(digest, content, file)) is None:
             publish_file(file, content, self.work)
@@ -190,8 +197,11 @@ class _Assembly:
         labels = listed["label"].combine_chunks() if "label" in listed.column_names else None
         columns["truth"] = self.table.truth_column(labels, len(rows))
         table = pa.table([columns[name] for name in self.schema.names], schema=self.schema)
-        seen = self.seen.count(table, scores[_SEEN].to_numpy) if self.seen else Counter()
-        return table, replace(Tally.of(table), seen=seen)
+        if not (tally := Tally.of(table)).labelled or not self.recogniser:
+            return table, tally
+        keys = {name: columns[name].combine_chunks() for name in columns if ANY_COLUMN.fullmatch(name)}
+        marks = self.recogniser.marks(keys, scores[_SEEN].to_numpy())
+        return table, tally.marked(table, marks, self.recogniser.seen.by_chance)
 
 
 def _cached_scores(cache: Segments, places: Places, rows: range) -> pa.Table:
@@ -206,10 +216,16 @@ def _rewrite(cache: Segments, places: Places, rows: range) -> None:
     cache.write(_cached_scores(cache, places, rows))
 
 
-def _cache_block(cache: Segments, seen: Seen | None, _rows: range, block: Scored) -> tuple[int, Moments]:
+def _cache_block(
+    cache: Segments, recogniser: Recogniser | None, _rows: range, block: Scored
+) -> tuple[int, Moments]:
     """Write a block's scores, and return how many rows were scored, with the moments of their features."""
     table = block.table.drop_columns("truth").append_column("source_version", block.columns["source_version"])
-    cache.write(table.append_column(_SEEN, pa.array(seen.has_rows(block.features))) if seen else table)
+    if recogniser:
+        table = table.append_column(_SEEN, pa.array(recogniser.has_rows(block.features)))
+        if PATIENT_TAG in recogniser.model.keys and PATIENT_COLUMN in block.columns:
+            table = table.append_column(PATIENT_COLUMN, block.columns[PATIENT_COLUMN])
+    cache.write(table)
     scored = block.features[np.asarray(block.table["error"].is_null())]
     rows, width = scored.shape
     return rows, Moments.of(scored, np.zeros(width, np.int64), np.zeros(rows, np.int64), 1)

@@ -21,7 +21,7 @@ from distclass.model.recipe import Recipe, parse_settings
 from distclass.nightly.job_file import JobFile, Step, naming
 from distclass.nightly.lease import Lease
 from distclass.nightly.output import JobOutput
-from distclass.options.declared import Keeping, Memberships, Reading
+from distclass.options.declared import Keeping, Knowing, Memberships, Reading
 from distclass.options.parsing import pick
 from distclass.store.formats import Format, Json, as_json
 from distclass.store.location import Location
@@ -186,5 +186,6 @@ def _keywords(step: Step) -> Json:
         **paths,
         **pick(Reading, step.given),
         **pick(Keeping, step.given),
+        **pick(Knowing, step.given),
         **pick(Memberships, step.given),
     }

@@ -90,6 +90,9 @@ class Judging(PerGroup, total=False):
     """What both the fitting of a model and its measuring depend on."""
 
     positive: A[Any, Option("CLASS", "The class that sensitivity is about.")]
+    ungrouped: A[
+        Switch, Option(None, "Link no rows but by --group: look for no patients and no copies.", False)
+    ]
     seed: A[int, whole(0), Option("N", "Seeds the folds and samples.", 0)]
 
 
@@ -145,6 +148,13 @@ class Memberships(TypedDict, total=False):
     memberships: A[Switch, Option(None, "Add each member's memberships to the predictions.", False)]
 
 
+class Knowing(TypedDict, total=False):
+    other_patients: A[
+        Switch,
+        Option(None, "Patients that are named like those of the training data are other people.", False),
+    ]
+
+
 class Running(Cluster, Replacing, Planning, Talking):
     """What the caller decides, and a job file's steps do not."""
 
@@ -164,11 +174,19 @@ class TrainOptions(Training, CommonOptions):
     pass
 
 
-class PredictOptions(PerGroup, Memberships, Keeping, CommonOptions):
+class PredictOptions(PerGroup, Knowing, Memberships, Keeping, CommonOptions):
     pass
 
 
-class Reporting(Judging, Memberships, total=False):
+class AnswerOptions(Reading, Cluster, Talking):
+    """What a loaded model takes to give an array."""
+
+
+class FrameOptions(PerGroup, Memberships, Keeping, AnswerOptions):
+    """And to give a table."""
+
+
+class Reporting(Judging, Knowing, Memberships, total=False):
     """What a report shows."""
 
     by: A[Names, Option("A,B:60", "Give the figures for each value of these columns. age:60 cuts at 60.", ())]
@@ -218,7 +236,7 @@ class DemoOptions(Cluster, Talking):
     pass
 
 
-class Rescoring(Reading, Keeping, Memberships, total=False):
+class Rescoring(Reading, Keeping, Knowing, Memberships, total=False):
     """The [predict] table of a job file."""
 
     keep_runs: A[Count, Option("N", "How many runs are kept.", 30)]

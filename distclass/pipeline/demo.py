@@ -9,9 +9,9 @@ import numpy as np
 from distclass.compute.workspace import Workspace
 from distclass.evaluation import folder as evaluations
 from distclass.messages import note
-from distclass.options.declared import Cluster, CommonOptions, Reading
+from distclass.options.declared import Cluster, DemoOptions
 from distclass.options.keywords import verb
-from distclass.options.parsing import PathLike, options_of, pick, warn_unused
+from distclass.options.parsing import PathLike, pick
 from distclass.pipeline.evaluate import evaluate
 from distclass.pipeline.ingest import ingest
 from distclass.pipeline.predict import predict
@@ -49,7 +49,7 @@ _OUTPUT = Output("a demo", _is_only_a_demo, _MARKER)
 
 
 @verb
-def demo(folder: PathLike = "demo-output", **options: Unpack[CommonOptions]) -> dict[str, Any]:
+def demo(folder: PathLike = "demo-output", **options: Unpack[DemoOptions]) -> dict[str, Any]:
     """Write scikit-learn's handwritten digits as images, and run every step on them.
 
     Parameters
@@ -70,12 +70,6 @@ def demo(folder: PathLike = "demo-output", **options: Unpack[CommonOptions]) -> 
     >>> distclass.demo("digits")["predict"]["accuracy"] > 0.95
     True
     """
-    given = [
-        name
-        for name, value in pick(Reading, options).items()
-        if value is not options_of(Reading)[name].default
-    ]
-    warn_unused([f"{name}=" for name in given + ["dry_run"] * options["dry_run"]], "on the demo")
     with Workspace(folder, pick(Cluster, options)) as workspace:
         # Only the images are staged: the steps run in place, so that the report names paths that last.
         with publishing(workspace.output, _OUTPUT, overwrite=True) as staging:

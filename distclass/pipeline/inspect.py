@@ -1,11 +1,18 @@
 """`inspect`: describe a feature store, a model, predictions or a job's output, and check every byte on request."""
 
+from collections import Counter
 from collections.abc import Sequence
+from dataclasses import replace
 from typing import Any, Unpack
 
+import pyarrow as pa
+
 from distclass.errors import InputError, suggestion
+from distclass.evaluation.labelled import known_rows
+from distclass.evaluation.tested import KNOWN, UNIT
 from distclass.messages import progress
 from distclass.model.files import open_model
+from distclass.model.seen import KNOWN_PATIENT
 from distclass.model.views import kind_of, view_of
 from distclass.nightly.monitoring import describe_output
 from distclass.options.declared import InspectOptions
@@ -14,6 +21,7 @@ from distclass.options.parsing import PathLike
 from distclass.scoring.tally import Tally
 from distclass.store import feature_store, model_files, predictions
 from distclass.store.arrays import verify_arrays
+from distclass.store.formats import read_footer
 from distclass.store.location import Location
 from distclass.store.networks import verify_networks
 
@@ -96,18 +104,25 @@ def _model(location: Location, verify: bool, members: Sequence[str]) -> dict[str
     return {"kind": model_files.FORMAT.kind, **described, **({"explained": explained} if explained else {})}
 
 
+def _tally(table: pa.Table, footer: dict[str, Any]) -> Tally:
+    """Count a part. An evaluation marks the rows that its model knew, and the other verbs count them in the footer."""
+    if UNIT in table.column_names and (KNOWN in table.column_names or footer["model_id"] is None):
+        return Tally.of(table).marked(table, KNOWN_PATIENT * known_rows(table))
+    return replace(Tally.of(table), seen=Counter(footer.get("seen")))
+
+
 def _predictions(location: Location, verify: bool) -> dict[str, Any]:
     stored = predictions.Predictions.open(location)
     first = predictions.read_part(location, 0, stored.parts)
     own, tally = predictions.own_columns(first.schema), Tally()
-    counted = ["label", "truth", "error", *["decision"] * ("decision" in own)]
+    counted = ["label", "truth", "error", UNIT, KNOWN, *["decision"] * ("decision" in own)]
     with progress("Verifying" if verify else None, stored.parts) as advance:
-        for table in stored.tables(None if verify else counted):
+        for number, table in enumerate(stored.tables(None if verify else counted)):
             if verify and not table.schema.equals(first.schema):
                 raise InputError(
                     f"The parts of {location!r} do not share one schema: they come from different runs."
                 )
-            tally += Tally.of(table)
+            tally += _tally(table, read_footer(location / predictions.part_name(number)))
             advance(1)
     classes = [name.removeprefix("p_") for name in first.column_names if name.startswith("p_")]
     return {

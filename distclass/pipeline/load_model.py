@@ -11,15 +11,15 @@ import pyarrow as pa
 from distclass.compute.workspace import Workspace
 from distclass.errors import InputError
 from distclass.inputs.opening import open_source
+from distclass.inputs.tables.columns import ReadOptions
 from distclass.messages import gathering
 from distclass.model.files import open_model
-from distclass.model.group_rule import GroupRule
 from distclass.model.recipe import parse_settings
-from distclass.options.declared import PredictOptions
+from distclass.options.declared import AnswerOptions, FrameOptions
 from distclass.options.keywords import with_keywords
-from distclass.options.parsing import PathLike, warn_unused
+from distclass.options.parsing import PathLike, parse
 from distclass.scoring.loop import Scoring
-from distclass.scoring.per_group import warn_of_other_units, with_verdicts
+from distclass.scoring.per_group import warn_of_other_units, with_verdicts, without_working_columns
 from distclass.scoring.table import PredictionTable
 from distclass.store.location import Location
 
@@ -42,7 +42,7 @@ class StoredModel(os.PathLike[str]):
         return f"<distclass model {self.model_id} at {self._location!r}>"
 
     @with_keywords
-    def predict(self, data: Any, **options: Unpack[PredictOptions]) -> np.ndarray:
+    def predict(self, data: Any, **options: Unpack[AnswerOptions]) -> np.ndarray:
         """Give the fused class of each row.
 
         Parameters
@@ -68,7 +68,7 @@ class StoredModel(os.PathLike[str]):
         return np.array(labels.to_pylist(), object) if labels.null_count else np.asarray(labels.to_numpy())
 
     @with_keywords
-    def predict_proba(self, data: Any, **options: Unpack[PredictOptions]) -> np.ndarray:
+    def predict_proba(self, data: Any, **options: Unpack[AnswerOptions]) -> np.ndarray:
         """Give the posteriors of each row.
 
         Parameters
@@ -94,7 +94,7 @@ class StoredModel(os.PathLike[str]):
         return np.column_stack([column.to_numpy() for column in table.columns])
 
     @with_keywords
-    def predict_frame(self, data: Any, **options: Unpack[PredictOptions]) -> pd.DataFrame:
+    def predict_frame(self, data: Any, **options: Unpack[FrameOptions]) -> pd.DataFrame:
         """Give the columns that `distclass.predict` would write.
 
         Parameters
@@ -127,35 +127,26 @@ class StoredModel(os.PathLike[str]):
         )
 
     @gathering()
-    def _columns(self, data: Any, names: list[str] | None, options: PredictOptions) -> pa.Table:
+    def _columns(self, data: Any, names: list[str] | None, given: AnswerOptions) -> pa.Table:
         """Score into memory: the named columns, or all."""
-        if options["dry_run"]:
-            raise InputError("dry_run= gives no answers. Use distclass.predict for a plan.")
-        of_a_table = [
-            f"{name}=" for name in ("memberships", "per_group", "keep") if names and options.get(name)
-        ]
-        warn_unused(of_a_table, "on an array. Use predict_frame for a table")
-        warn_unused(["overwrite="] * options["overwrite"], "here, as nothing is written")
+        options = parse(FrameOptions, {}) | given
+        per_group, more = options["per_group"], ReadOptions(finds_keys=bool(options["per_group"]))
         settings, model = parse_settings(options, trains=False), open_model(self._location)
         if model.model_id != self.model_id:
             raise InputError(
                 f"The model at {self._location!r} was replaced after it was loaded. Load it again."
             )
-        PredictionTable.refuse_as_kept(() if names else options["keep"], model, options["memberships"])
+        PredictionTable.refuse_as_kept(options["keep"], model, options["memberships"])
         with Workspace(Location.of(tempfile.gettempdir()) / "predictions", options) as workspace:
-            source = open_source(
-                workspace, data, options, settings, model.schema, model.classes, unique_ids=False
-            )
+            source = open_source(workspace, data, options, settings, model.schema, model.classes, False, more)
             with source.watching():
-                per_group = None if names else options["per_group"]
-                rule = None if per_group is None else GroupRule.of(per_group, model.decision, source.reader)
-                scoring = Scoring.of(model, source.reader, not names and options["memberships"])
+                scoring, rule = Scoring.of(model, source.reader, options["memberships"]).per_group(per_group)
                 workspace.require(reads=[self._location, *source.reader.places])
                 table, tally = scoring.collect(workspace.runner, settings[""].chunk_rows, names=names)
         tally.warn()
         if not names:
             warn_of_other_units(model.decision, per_group)
-        return with_verdicts(table, rule)
+        return without_working_columns(with_verdicts(table, rule))
 
 
 def load_model(path: PathLike) -> StoredModel:

@@ -4,8 +4,8 @@ from typing import Any, Unpack
 
 from distclass.compute.workspace import Workspace
 from distclass.inputs.opening import open_source
+from distclass.inputs.tables.columns import ReadOptions
 from distclass.model.files import open_model
-from distclass.model.group_rule import GroupRule
 from distclass.model.projection import scoring_steps
 from distclass.model.recipe import parse_settings
 from distclass.options.declared import PredictOptions
@@ -37,7 +37,7 @@ def predict(model: PathLike, data: Any, out: PathLike, **options: Unpack[Predict
     Returns
     -------
     dict
-        What `--json` prints: `rows`, `failed`, `predicted`, `resumed`, and `accuracy` if labels are known.
+        What `--json` prints: `rows`, `failed`, `predicted`, `resumed`, and with labels `accuracy` and `known`.
 
     Examples
     --------
@@ -53,14 +53,13 @@ def predict(model: PathLike, data: Any, out: PathLike, **options: Unpack[Predict
         settings, fitted = parse_settings(options, trains=False), open_model(Location.of(model))
         PredictionTable.refuse_as_kept(options["keep"], fitted, options["memberships"])
         folder = workspace.publishing(predictions.OUTPUT, options["overwrite"])
-        source = open_source(
-            workspace, data, options, settings, fitted.schema, fitted.classes, unique_ids=False
-        )
+        per_group, more = options["per_group"], ReadOptions(finds_keys=bool(options["per_group"]))
+        source = open_source(workspace, data, options, settings, fitted.schema, fitted.classes, False, more)
         with source.watching():
-            reader, per_group = source.reader, options["per_group"]
-            rule = None if per_group is None else GroupRule.of(per_group, fitted.decision, reader)
+            reader, chunk_rows = source.reader, settings[""].chunk_rows
+            scoring, rule = Scoring.of(fitted, reader, options["memberships"]).per_group(per_group)
+            scoring = scoring.recognising(options["other_patients"])
             warn_of_other_units(fitted.decision, per_group)
-            scoring, chunk_rows = Scoring.of(fitted, reader, options["memberships"]), settings[""].chunk_rows
             if reader.images is None:
                 workspace.spare_cluster(
                     lambda _: reader.rows * (reader.seconds_per_row + fitted.seconds_per_row)
@@ -72,14 +71,15 @@ def predict(model: PathLike, data: Any, out: PathLike, **options: Unpack[Predict
                 return workspace.plan(reader.rows, reader.schema, steps).to_json()
             scored = folder if rule is None else folder / "ungrouped"  # within the output, to be resumed
             scored.make_dir()
-            key = source.identity and [source.identity, fitted.model_id, options["memberships"], per_group]
+            asked = [options["memberships"], per_group, options["other_patients"]]
+            key = source.identity and [source.identity, fitted.model_id, *asked]
             tally, resumed = write_parts(workspace, scoring, scored, chunk_rows, key)
         counts = {**tally.to_json(fitted.classes), "resumed": resumed}
         result = {"predictions": str(workspace.output), "model_id": fitted.model_id, **counts}
         if rule is not None:
             workspace.require(writes=[scratch := workspace.scratch()])
             result["per_group"] = add_verdicts(
-                workspace.runner, rule, scored, reader.rows, scratch, folder
+                workspace.runner, rule, scored, tally, scratch, folder
             ).to_json()
             scored.remove()
         tally.warn()

@@ -54,6 +54,8 @@ def _frame(dataset: Dataset) -> pd.DataFrame:
     kept = {name: column for name, column in block.kept.items() if name not in features.columns}
     taken, own = {*schema.names, *kept}, {}
     for name, column in block.columns.items():
+        if name not in feature_store.COLUMNS:  # the hashes of a key
+            continue
         while name in taken:  # the source's own column keeps its name
             name += "_"
         own[name] = column

@@ -4,8 +4,10 @@ from typing import Any, Unpack
 
 from distclass.compute.workspace import Workspace
 from distclass.inputs.opening import open_source
+from distclass.linking.linked import linked, planned
 from distclass.members.folds import check_folds
-from distclass.model.cases import Cases, warn_of_giveaways
+from distclass.messages import unheard
+from distclass.model.cases import Cases
 from distclass.model.files import refuse_to_store, save_model
 from distclass.model.fitting import fit_model
 from distclass.model.projection import training_steps
@@ -52,20 +54,22 @@ def train(data: Any, model: PathLike, **options: Unpack[TrainOptions]) -> dict[s
         folder = workspace.publishing(model_files.OUTPUT, options["overwrite"])
         dataset = open_source(workspace, data, options, settings).dataset
         cases = Cases.of(dataset, options["classes"], options["positive"])
-        check_folds(cases.labels, cases.groups, cases.classes, recipe.folds)
+        with unheard():  # its warnings are for the linked cases, and its refusals need not wait for a cluster
+            check_folds(cases.labels, cases.groups, cases.classes, recipe.folds)
         if not recipe.goal and options["per_group"]:
             warn_unused(["--per-group"], "on training without --sensitivity, --specificity or --coverage")
         if dataset.rows <= _FEW_ROWS:
             workspace.spare_cluster(
-                lambda budget: sum(s.cost.seconds for s in training_steps(cases, recipe, budget))
+                lambda budget: sum(s.cost.seconds for s in training_steps(planned(cases), recipe, budget))
             )
         runner = workspace.runner
         runner.require_visible(dataset.X.location)
         if workspace.dry_run:
             return workspace.plan(
-                dataset.rows, dataset.schema, training_steps(cases, recipe, runner.budget)
+                dataset.rows, dataset.schema, training_steps(planned(cases), recipe, runner.budget)
             ).to_json()
-        warn_of_giveaways(runner, cases)
+        cases = linked(runner, cases, recipe.folds, "training", options["ungrouped"])
+        check_folds(cases.labels, cases.groups, cases.classes, recipe.folds)
         fitted = fit_model(runner, cases, recipe).trimmed()
         model_id = save_model(fitted, folder, runner)
         trained = {key: value for key, value in fitted.training.to_json().items() if key != "versions"}

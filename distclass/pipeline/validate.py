@@ -53,7 +53,7 @@ def validate(
         folder = workspace.publishing(OUTPUT, options["overwrite"])
         study = plan_validation(workspace, fitted, data, options, settings)
         if workspace.dry_run:
-            budget, tested = workspace.runner.budget, study.tested
+            budget, tested = workspace.runner.budget, study.tested.dataset
             steps = scoring_steps(fitted, fitted.blocks(tested.rows, budget), budget)
             return workspace.plan(tested.rows, tested.schema, steps).to_json()
         findings = examine(workspace, study)

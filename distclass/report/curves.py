@@ -44,7 +44,7 @@ def _operating_points(result: Result) -> list[tuple[str, str, tuple[list[float],
     fused, rule, points = result["fused"], result.get("decision", {}), []
     if result["positive"] is not None:
         points.append(("the likeliest class", "o", ([1 - fused["specificity"]], [fused["sensitivity"]])))
-    if wording.has_threshold(result) and rule["of"] == "rows":
+    if wording.has_threshold(result) and (rule["of"] == "groups") == ("per_group" in result):
         ends = [1 - rule["specificity"], 1 - rule["ruled_out"]], [rule["ruled_in"], rule["sensitivity"]]
         points.append(("the rule's threshold" + "s" * wording.has_band(result), "D", ends))
     return points

@@ -31,10 +31,12 @@ def report_files(findings: Findings) -> dict[str, bytes]:
     )
     pictures |= {f"settings_{number}": each.picture for number, each in enumerate(heat_maps, 1)}
     listed = [*tables.of_result(result, findings.cohort), *((name, rows) for name, _, rows in drawn if rows)]
+    listed += [] if findings.groups is None else [("groups", tables.of_table(findings.groups))]
     matrix = np.array(result[FUSED]["confusion"])
     page = render(
         "evaluation.html",
         result=result,
+        first=wording.leading_result(result),
         wording=wording,
         method=method(result),
         headline=wording.headline_metric(result),
@@ -54,7 +56,7 @@ def report_files(findings: Findings) -> dict[str, bytes]:
     )
     return {
         PAGE: page,
-        "doubtful.csv": tables.as_csv(tables.of_doubtful(findings.doubtful)),
+        "doubtful.csv": tables.as_csv(tables.of_table(findings.doubtful)),
         **{f"figures/{name}.svg": picture.content for name, picture in pictures.items()},
         **{f"tables/{name}.csv": tables.as_csv(rows) for name, rows in listed},
     }
@@ -76,6 +78,8 @@ def _estimates(result: wording.Result) -> Drawn:
 
 def _curves(findings: Findings) -> Drawn:
     result, resamples, rivals = findings.result, findings.scores.resamples, findings.rivals
+    if "per_group" in result:  # the rivals are then the members, whatever the views
+        result = wording.leading_result(result) | {"views": {}}
     pooled, names, focus = rivals.pooled(), rivals.names, rivals.focus
     curve, about = (
         points.reliability(pooled, resamples, result["repeats"]),

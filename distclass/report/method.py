@@ -35,6 +35,7 @@ _SCALES = {
 def method(result: Result) -> str:
     parts = (
         _holding_out,
+        _known,
         _without_group,
         _networks,
         _training,
@@ -61,14 +62,26 @@ def _holding_out(result: Result) -> str:
         times = f", {result['repeats']} times with different seeds," if result["repeats"] > 1 else ""
         return (
             f"A classifier was trained{times} on {result['test']['training_rows']:,} cases with {features} "
-            f"({grouping(result)}), and tested on a separate set of {cases}."
+            f"({grouping(result | result['test'])}), and tested on a separate set of {cases}."
         )
     stratified = "stratified by class and " if result["method"] == "cross-validation" else ""
-    kept = ", so that no group was on both sides of a split" if result["grouped_by"] else ""
+    kept = ", so that no group was on both sides of a split" if result["groups"] else ""
+    evened = (
+        f" Up to {counted(result['rebalanced'], 'training case')} were left out of a fit, so that the classes had "
+        "the same shares in all."
+    )
     folds = f"Each {result['sites']} was a fold, and cases were" if result["sites"] else "Folds were"
     return (
         f"Performance on {cases}, with {features}, was estimated by {design(result)}. "
-        f"{folds} {stratified}{grouping(result)}{kept}."
+        f"{folds} {stratified}{grouping(result)}{kept}.{evened * bool(result['rebalanced'])}"
+    )
+
+
+def _known(result: Result) -> str:
+    if not result["known"]:
+        return ""
+    return (
+        f"Left out were {counted(result['known'], 'case')} that the model was trained on, or of its patients."
     )
 
 
@@ -169,7 +182,7 @@ def _deciding(result: Result) -> str:
     if asked["confidence"]:
         rank = f"the Neyman-Pearson order statistic at a confidence of {asked['confidence']:g}"
     units = f", with one score for each group ({asked['per_group']})" if asked["per_group"] else ""
-    units = units or ", with each group counting once" * bool(result["grouped_by"])
+    units = units or ", with each group counting once" * bool((result["test"] or result)["linked"])
     sets = " Prediction sets were class-conditional." if asked["coverage"] else ""
     return (
         f"Thresholds for {asked_of_rule(result)} were fitted {where}, as {rank} of held-out posteriors{units}.{sets} "
@@ -183,9 +196,10 @@ def _measuring(result: Result) -> str:
     macro = "AUC is the mean of each class against the rest. " if len(result["classes"]) > 2 else ""
     return (
         f"{pooled}{averaged}{macro}The 95% intervals are percentiles of {result['resamples']:,} bootstrap resamples "
-        f"of the {'groups' if result['groups'] else 'cases'}, paired for differences; for a rate of 0 or 100% "
-        "they are exact binomial bounds. The calibration's slope and intercept (with the slope held at 1) come from "
-        "logistic regressions on the stated log odds, with cluster-robust intervals."
+        f"of the {'groups' if result['groups'] else 'cases'}, paired for differences; that of a rate is widened "
+        "to Clopper and Pearson's, at the effective number of cases, where that is wider. The calibration's "
+        "slope and intercept (with the slope held at 1) come from logistic regressions on the stated log odds, "
+        "with cluster-robust intervals."
     )
 
 

@@ -87,7 +87,7 @@ def of_curves(header: Sequence[str], curves: Mapping[str, Curve]) -> Rows:
         )
 
 
-def of_doubtful(table: pa.Table) -> Rows:
+def of_table(table: pa.Table) -> Rows:
     yield table.column_names
     for row in table.to_pylist():
         yield ["; ".join(map(str, value)) if isinstance(value, list) else value for value in row.values()]

@@ -45,7 +45,7 @@ METRICS |= {
 }
 
 
-_CLEAR_GAIN = 0.02
+_CLEAR_GAIN, _CLEARLY_MORE = 0.02, 0.1
 
 
 def headline_metric(result: Result) -> str:
@@ -127,7 +127,19 @@ def estimate(entry: Result, metric: str, named: bool = False) -> str:
 
 
 def grouping(result: Result) -> str:
-    return f"grouped by {result['grouped_by']}" if result["grouped_by"] else "not grouped"
+    """Say what keeps rows together, from the keys `grouped_by` and `linked_by` of any verb's result."""
+    found = [f"{name} ({counted(rows, 'row')})" for name, rows in result["linked_by"].items()]
+    said = [f"grouped by {result['grouped_by']}"] * bool(result["grouped_by"])
+    return ", and ".join([*said, f"linked by {listing(found)}"] if found else said) or "not grouped"
+
+
+def leading_result(result: Result) -> Result:
+    """Put the figures of the groups in place of those of the rows, if groups have verdicts."""
+    if "per_group" not in result:
+        return result
+    return result | {
+        key: value for key, value in result["per_group"].items() if key not in ("groups", "decision")
+    }
 
 
 def design(result: Result) -> str:
@@ -149,7 +161,9 @@ def verdict(result: Result) -> Iterator[str]:
 
 
 def lead(result: Result) -> Iterator[str]:
-    fused, positive, sites = result["fused"], result["positive"], result["sites"]
+    result = leading_result(result)
+    fused, positive = result["fused"], result["positive"]
+    sites = result["sites"] if "within_auc" in fused else None
     if positive is None:
         yield _on_accuracy(result)
     else:
@@ -162,6 +176,7 @@ def lead(result: Result) -> Iterator[str]:
         if not has_threshold(result):
             rates = estimate(fused, "sensitivity"), estimate(fused, "specificity")
             yield f"Its sensitivity is {rates[0]}, and its specificity {rates[1]}."
+            yield from _at_share(result)
     if "decision" in result:
         yield from _on_the_rule(result)
 
@@ -172,6 +187,7 @@ def differences(result: Result) -> Iterator[str]:
 
 
 def standing(result: Result) -> Iterator[str]:
+    of_rows, result = result, leading_result(result)
     metric, fused, baseline = headline_metric(result), result["fused"], result["baseline"]
     if result["positive"] is not None:
         yield _on_accuracy(result)
@@ -185,6 +201,8 @@ def standing(result: Result) -> Iterator[str]:
             f"It is {_compared(fused, best, metric)} its best member, {name}, at {value(metric, best[metric])} "
             f"({_gain(best, metric)})."
         )
+    if "per_group" in result:
+        yield f"Row by row, its {METRICS[metric].title.lower()} is {estimate(of_rows['fused'], metric)}."
 
 
 def asked_of_rule(result: Result) -> str:
@@ -206,7 +224,19 @@ def posterior(threshold: float) -> str:
 
 def _where(result: Result) -> str:
     """Nobody but the user can promise that a stored model is given new cases."""
-    return "on these cases" if result["method"] == "validation" else "on held-out cases"
+    what = "groups" if "per_group" in result else "cases"
+    return f"on these {what}" if result["method"] == "validation" else f"on held-out {what}"
+
+
+def _at_share(result: Result) -> Iterator[str]:
+    """Give the rates at a lower threshold, where the likeliest class misses positives because they are rare."""
+    found, plain = result["at_share"], result["fused"]["sensitivity"]
+    if plain is not None and found["sensitivity"] - plain >= _CLEARLY_MORE:
+        yield (
+            f"From a threshold of {posterior(found['threshold'])}, which suits the share of “{result['positive']}”, "
+            f"its sensitivity is {estimate(found, 'sensitivity')}, and its specificity "
+            f"{estimate(found, 'specificity')}. --sensitivity stores a threshold in the model."
+        )
 
 
 def _on_accuracy(result: Result) -> str:
@@ -226,9 +256,9 @@ def _on_the_rule(result: Result) -> Iterator[str]:
             else f"Its {key}"
         )
         yield f"{whose} is {estimate(rule, key)}{_against(asked[key], rule['intervals'][key])}."
-    plain = result["per_group"]["fused"] if units == "groups" else result["fused"]
+    plain, is_alike = result["fused"], (units == "groups") == ("per_group" in result)
     gains = [(plain[key] or 0) - (rule[key] or 0) for key in ("sensitivity", "specificity") if key in rule]
-    if gains and min(gains) >= 0 and max(gains) > _CLEAR_GAIN:
+    if is_alike and gains and min(gains) >= 0 and max(gains) > _CLEAR_GAIN:
         yield "The likeliest class does better here at no cost, so ask for more, or give both rates."
     if has_band(result):
         yield f"It sends {estimate(rule, 'review')} of the {units} to review, and those do not count as errors."

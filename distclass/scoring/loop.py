@@ -16,15 +16,19 @@ from distclass.compute.matrix import Rows
 from distclass.compute.plan import Budget
 from distclass.compute.runner import Runner
 from distclass.inputs.reader import Block, Reader
+from distclass.inputs.tables.columns import Names
 from distclass.members.protocol import Arrays
 from distclass.model.alignment import Aligned, Alignment
 from distclass.model.files import reopen_model
 from distclass.model.fused import Model, Scores
-from distclass.model.seen import Seen
+from distclass.model.group_rule import GroupRule
+from distclass.model.seen import Recogniser
+from distclass.scoring.per_group import MARKS, PATIENT, with_columns
 from distclass.scoring.table import PredictionTable
 from distclass.scoring.tally import Tally
 from distclass.store.cache import cache
 from distclass.store.location import Location
+from distclass.store.schema import key_column
 
 T = TypeVar("T")
 _BLANK = "The row has no value for any of the model's features."
@@ -46,7 +50,9 @@ class _Form:
 
     alignment: Alignment
     table: PredictionTable
-    seen: Seen | None
+    recogniser: Recogniser | None = None
+    is_per_group: bool = False  # the table then has the columns that the groups' verdicts need
+    patient_key: str | None = None
 
     def answer(self, graph: Graph, model: Model, block: Node, rows: Rows, budget: Budget) -> Node:
         form = graph.shared("scoring", self)
@@ -63,8 +69,13 @@ class _Form:
         errors = dict.fromkeys(aligned.blank.tolist(), _BLANK) | aligned.errors
         table = self.table.build(scores, block.columns, block.kept, case_ids, errors)
         tally = replace(Tally.of(table), empty=aligned.empty, unseen=aligned.unseen)
-        if self.seen:
-            tally = replace(tally, seen=self.seen.count(table, partial(self.seen.has_rows, aligned.table)))
+        marks = np.zeros(len(table), np.uint8)
+        if self.recogniser and tally.labelled:
+            marks = self.recogniser.marks(block.columns, self.recogniser.has_rows(aligned.table))
+            tally = tally.marked(table, marks, self.recogniser.seen.by_chance)
+        if self.is_per_group:
+            patients = {PATIENT: block.columns[key_column(self.patient_key)]} if self.patient_key else {}
+            table = with_columns(table, {MARKS: marks, **patients})
         return Scored(table, tally, aligned.table, block.columns)
 
 
@@ -111,7 +122,23 @@ class Scoring:
     def of(cls, model: Model, reader: Reader, memberships: bool = False) -> "Scoring":
         alignment = Alignment.between(reader.schema, model.schema, model.dtype, reader.name)
         table = PredictionTable.declare(model, reader, memberships)
-        return cls(model, reader, _Form(alignment, table, model.seen))
+        return cls(model, reader, _Form(alignment, table))
+
+    def recognising(self, other_patients: bool) -> "Scoring":
+        """Have the tallies count the rows that the model knows."""
+        recogniser = self.model.recogniser(self.reader.schema, other_patients)
+        return replace(self, form=replace(self.form, recogniser=recogniser))
+
+    def per_group(self, name: str | None) -> tuple["Scoring", GroupRule | None]:
+        """Prepare for --per-group. Where the data has no groups, the model's stated identity takes their place."""
+        if name is None:
+            return self, None
+        stated = [key for key, kind in self.model.schema.keys.items() if kind == "identity"]
+        key = (
+            None if self.reader.grouped_by else Names(self.reader.name, self.reader.schema.keys).first(stated)
+        )
+        form = replace(self.form, is_per_group=True, patient_key=key)
+        return replace(self, form=form), GroupRule.of(name, self.model.decision, self.reader, key)
 
     def blocks(self, budget: Budget, chunk_rows: int | None) -> list[range]:
         """Cut the rows into blocks: by their cost, unless `chunk_rows` is set."""

@@ -1,36 +1,44 @@
 """Adds the verdict of each row's group to predictions: in memory, or on the workers."""
 
 from collections.abc import Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from itertools import pairwise
 from typing import Any
 
 import numpy as np
 import pyarrow as pa
-from pandas.util import hash_array
 
 from distclass.compute.runner import Runner
+from distclass.inputs.tables.keys import key_hashes
 from distclass.messages import warn
 from distclass.model.cases import group_codes
 from distclass.model.decision import Decision
 from distclass.model.group_rule import GroupRule, mixed_groups
+from distclass.model.seen import KNOWN_PATIENT, Known, count_marks
 from distclass.scoring.tally import Tally, counted_answers
 from distclass.store import predictions
 from distclass.store.columns import to_numpy
+from distclass.store.formats import read_footer
 from distclass.store.location import Location
 from distclass.store.predictions import Predictions
 from distclass.store.schema import class_position
 
+PATIENT = "linked_patient"  # the column of a stated identity, which takes the place of `group`
+MARKS = "linked_marks"  # that of `Recogniser.marks`. The predictions of `predict` end up with neither
 _BUCKET_COPIES = 8  # of its rows, which the task that judges a bucket holds at worst
 
 
 def groups_of(table: pa.Table) -> np.ndarray:
     """The code of each row's group. A row without a group is a group of its own."""
-    column = table["group"].combine_chunks()
-    named, codes = to_numpy(column.is_valid()), np.empty(len(column), np.int64)
-    codes[named] = group_codes(column.drop_null())
-    codes[~named] = codes[named].max(initial=-1) + 1 + np.arange(column.null_count)
-    return codes
+    return group_codes(_group_column(table)).astype(np.int64)
+
+
+def _group_column(table: pa.Table) -> pa.Array:
+    return table[PATIENT if PATIENT in table.column_names else "group"].combine_chunks()
+
+
+def without_working_columns(table: pa.Table) -> pa.Table:
+    return table.drop_columns([name for name in (PATIENT, MARKS) if name in table.column_names])
 
 
 def posteriors_of(table: pa.Table, classes: Sequence[Any], prefix: str = "") -> np.ndarray:
@@ -80,7 +88,7 @@ class GroupTally:
 
 
 def add_verdicts(
-    runner: Runner, rule: GroupRule, scored: Location, rows: int, scratch: Location, out: Location
+    runner: Runner, rule: GroupRule, scored: Location, tally: Tally, scratch: Location, out: Location
 ) -> GroupTally:
     """Copy the parts in `scored` to `out` with their groups' verdicts, and count those.
 
@@ -88,8 +96,8 @@ def add_verdicts(
     send the verdicts back. All of it passes through `scratch`; the client sees only counts.
     """
     row_bytes = _BUCKET_COPIES * (8 * len(rule.decision.classes) + 64)
-    buckets = max(1, -(-rows * row_bytes // runner.budget.task_memory))
-    shuffle = _Shuffle(rule, Predictions.open(scored), scratch, out, buckets)
+    buckets = max(1, -(-tally.rows * row_bytes // runner.budget.task_memory))
+    shuffle = _Shuffle(rule, Predictions.open(scored), scratch, out, buckets, Known(tally.seen))
 
     def for_each(step: Any, count: int, description: str) -> list[Any]:
         return runner.map(lambda graph, at: graph.add("per-group", step, at), range(count), description)
@@ -98,7 +106,7 @@ def add_verdicts(
     judged = for_each(shuffle.judge, buckets, "Judging groups")
     for_each(shuffle.join, shuffle.parts, "Adding the groups' verdicts")
     predictions.mark_complete(out, shuffle.parts)
-    return GroupTally(rule, sum((tally for tally, _ in judged), Tally()), sum(mixed for _, mixed in judged))
+    return GroupTally(rule, sum((each for each, _ in judged), Tally()), sum(mixed for _, mixed in judged))
 
 
 @dataclass(frozen=True)
@@ -108,16 +116,17 @@ class _Shuffle:
     scratch: Location
     out: Location
     buckets: int
+    known: Known
 
     @property
     def parts(self) -> int:
         return self.scored.parts
 
     def deal(self, part: int) -> None:
-        names = ["group", "truth", *(f"p_{name}" for name in self.rule.decision.classes)]
+        names = ["group", PATIENT, MARKS, "truth", *(f"p_{name}" for name in self.rule.decision.classes)]
         table = predictions.read_part(self.scored.location, part, self.parts, names)
-        rows, group = np.arange(len(table)), table["group"].combine_chunks()
-        hashes = (hash_array(to_numpy(group).astype(object)) % self.buckets).astype(np.int64)
+        rows, group = np.arange(len(table)), _group_column(table)
+        hashes = to_numpy(key_hashes(group)) % self.buckets
         buckets = np.where(to_numpy(group.is_valid()), hashes, (part + rows) % self.buckets)
         table = with_columns(table, {"row": rows}).take(np.argsort(buckets, kind="stable"))
         _write_pieces(self.scratch / f"rows-{part}", table, np.bincount(buckets, minlength=self.buckets))
@@ -135,14 +144,21 @@ class _Shuffle:
         answers, truth = rule.decision.decide(posteriors[scored]), rule.truth(groups, labels)[scored]
         labelled, right = int((truth >= 0).sum()), int((truth == answers).sum())
         tally = Tally(len(posteriors), 0, labelled, right, **counted_answers(of_groups))
+        # A group is known if any of its rows is.
+        is_known = (np.bincount(groups, table[MARKS].to_numpy() & self.known.bits, len(scored)) > 0)[scored]
+        if self.known.labelled:
+            tally = replace(
+                tally, seen=count_marks(KNOWN_PATIENT * is_known[truth >= 0], (truth == answers)[truth >= 0])
+            )
         return tally, mixed_groups(groups, labels)
 
     def join(self, part: int) -> None:
         pieces = [_read_piece(self.scratch / f"verdicts-{bucket}", part) for bucket in range(self.buckets)]
         verdicts = pa.Table.from_batches(pieces).sort_by("row").drop_columns("row")
-        table = predictions.read_part(self.scored.location, part, self.parts)
+        table = without_working_columns(predictions.read_part(self.scored.location, part, self.parts))
         table = with_columns(table, {name: verdicts[name] for name in verdicts.column_names})
-        predictions.write_part(self.out, part, self.parts, table, self.scored.model_id)
+        seen = read_footer(self.scored.location / predictions.part_name(part))["seen"]
+        predictions.write_part(self.out, part, self.parts, table, self.scored.model_id, seen=seen)
 
 
 def _write_pieces(file: Location, table: pa.Table, sizes: np.ndarray) -> None:

@@ -18,6 +18,7 @@ from distclass.model.cases import class_position
 from distclass.model.decision import Decision
 from distclass.model.fused import Model, Scores, nearest_member
 from distclass.model.views import view_of
+from distclass.scoring.per_group import MARKS, PATIENT
 from distclass.store.columns import from_numpy
 
 
@@ -49,6 +50,7 @@ class PredictionTable:
     def refuse_as_kept(cls, names: Sequence[str], model: Model, memberships: bool) -> None:
         """Refuse before any row is read."""
         own = [name for name, _ in cls._fields(model, {"id": pa.null()}, pa.null(), memberships)]
+        own += [PATIENT, MARKS]
         own += ["source_version", *model.decision.columns(np.empty((0, len(model.classes))), "group_")]
         _refuse_kept(names, own)
 

@@ -1,21 +1,21 @@
 """Counts of scored rows, and the warnings that follow from them."""
 
-import math
 from collections import Counter
 from collections.abc import Sequence
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, replace
 from typing import Any
 
+import numpy as np
 import pyarrow as pa
 import pyarrow.compute as pc
 
 from distclass.errors import quoted
 from distclass.messages import warn
+from distclass.model.seen import Known, count_marks
 from distclass.store.predictions import own_columns
 
 _NOVEL_PERCENTILE = 99
 _NOVEL_SHARE, _NOVEL_ROWS = 0.2, 5
-_STANDARD_ERRORS = 4
 
 
 @dataclass(frozen=True)
@@ -30,15 +30,14 @@ class Tally:
     warned: int = 0
     predicted: Counter[str] = field(default_factory=Counter)  # by the class as text
     decided: Counter[str] = field(default_factory=Counter)  # by a rule's call
-    seen: Counter[str] = field(default_factory=Counter)  # as `Seen.count` gives it
+    seen: Counter[str] = field(default_factory=Counter)  # as `count_marks` gives it
     empty: Counter[str] = field(default_factory=Counter)  # these two as in `Aligned`
     unseen: Counter[str] = field(default_factory=Counter)
 
     @classmethod
     def of(cls, table: pa.Table) -> "Tally":
         """Count a table of predictions."""
-        label, truth = table["label"], table["truth"]
-        same = pc.equal(label if label.type == truth.type else _as_text(label), truth)
+        same = _is_right(table)
         novelty = table["novelty"] if "novelty" in table.column_names else pa.array([], pa.float64())
         return cls(
             rows=len(table),
@@ -50,11 +49,21 @@ class Tally:
             **counted_answers(table),
         )
 
+    def marked(self, table: pa.Table, marks: np.ndarray, by_chance: float = 0) -> "Tally":
+        """Add what the model knows of the table's labelled rows."""
+        same = _is_right(table)
+        labelled, is_right = np.asarray(same.is_valid()), np.asarray(same.drop_null())
+        return replace(self, seen=count_marks(marks[labelled], is_right, by_chance))
+
     def __add__(self, other: "Tally") -> "Tally":
         return Tally(**{name: value + getattr(other, name) for name, value in vars(self).items()})
 
     def to_json(self, classes: Sequence[Any]) -> dict[str, Any]:
-        judged = {"accuracy": self.right / self.labelled, "labelled": self.labelled} if self.labelled else {}
+        known, judged = Known(self.seen), dict[str, Any]()
+        if self.labelled:
+            labelled, right = self.labelled - known.total(), self.right - known.total("right")
+            judged = {"accuracy": right / labelled if labelled else None, "labelled": labelled}
+            judged["known"] = known.total() if known.labelled else None
         predicted = {str(name): self.predicted[str(name)] for name in classes}
         decided = {"decided": dict(sorted(self.decided.items()))} if self.decided else {}
         return {"rows": self.rows, "failed": self.failed, "predicted": predicted, **decided, **judged}
@@ -82,23 +91,13 @@ class Tally:
                 f"{self.novel / scored:.0%} of the rows lie outside what the model has seen (`novelty` over "
                 f"{_NOVEL_PERCENTILE}), so their predictions may be wrong. Check the units and the source of the data."
             )
-        self._warn_of_training_rows()
+        Known(self.seen).warn()
 
-    def _warn_of_training_rows(self) -> None:
-        rows, groups, by_chance = self.seen["rows"], self.seen["groups"], self.seen["by_chance"] / 1000
-        spread = math.sqrt(max(0, by_chance * (1 - by_chance / max(1, self.labelled))))
-        if rows <= by_chance + _STANDARD_ERRORS * spread:
-            rows = 0
-        if rows:
-            warn(
-                f"{rows:,} of the {self.labelled:,} labelled rows are rows that the model was trained on, so its "
-                "accuracy and other figures here are flattered. `evaluate` gives honest ones."
-            )
-        if groups > rows:
-            warn(
-                f"{groups:,} of the {self.labelled:,} labelled rows are in groups that the model was trained on. "
-                "If those are the same patients, its figures here are flattered."
-            )
+
+def _is_right(table: pa.Table) -> pa.ChunkedArray:
+    """Compare the labels with the truth. A row that lacks either is null."""
+    label, truth = table["label"], table["truth"]
+    return pc.equal(label if label.type == truth.type else _as_text(label), truth)
 
 
 def counted_answers(table: pa.Table) -> dict[str, Any]:

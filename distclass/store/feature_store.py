@@ -1,5 +1,6 @@
 """The feature store: a zarr group whose manifest, in the group's attributes, is written last."""
 
+import re
 from collections import Counter
 from dataclasses import dataclass, field, replace
 from typing import Any
@@ -17,11 +18,12 @@ from distclass.store.hashes import file_hashes
 from distclass.store.kept import KeptColumns
 from distclass.store.location import Location
 from distclass.store.publish import Output
-from distclass.store.schema import Schema
+from distclass.store.schema import KEY_COLUMN, Schema
 
-FORMAT = Format("feature store", 2)
+FORMAT = Format("feature store", 3)
 COLUMNS = ("id", "label", "group", "error", "warning", "source_version")
-OWN_FILES = rf"zarr\.json|(X|{'|'.join(COLUMNS)})(_missing)?/{ARRAY_FILE}|{kept.FILES}|{networks.FILES}"
+ANY_COLUMN = re.compile("|".join([*COLUMNS, KEY_COLUMN]))
+OWN_FILES = rf"zarr\.json|(X|{ANY_COLUMN.pattern})(_missing)?/{ARRAY_FILE}|{kept.FILES}|{networks.FILES}"
 CENSUS_ROWS = 2**20
 _OPEN_ENDED = 2**48  # rows declared while their number is not yet known
 
@@ -51,7 +53,7 @@ class Dataset:
     name: str  # for messages: what the user gave
     X: StoredArray
     schema: Schema
-    columns: dict[str, Column]  # by the names in COLUMNS; "id" is always there
+    columns: dict[str, Column]  # those of COLUMNS, of which "id" is always there, and the keys
     kept: KeptColumns | None = None
     images: str | None = (
         None  # the archive, or the table of paths, that was measured. Reports show pictures from it
@@ -224,7 +226,9 @@ def open_store(location: Location) -> Dataset:
     try:
         schema, rows = Schema.from_json(manifest["schema"], location / networks.FOLDER), manifest["rows"]
         listed = manifest["columns"]
-        missing = {name: listed[name]["has_missing"] for name in COLUMNS if name in listed or name == "id"}
+        names = [name for name in COLUMNS if name in listed or name == "id"]
+        names += filter(re.compile(KEY_COLUMN).fullmatch, listed)
+        missing = {name: listed[name]["has_missing"] for name in names}
         stored = KeptColumns(location, **manifest["kept"]) if "kept" in manifest else None
     except (KeyError, TypeError, AttributeError) as error:
         raise InputError(

@@ -33,7 +33,7 @@ def row_hashes(block: np.ndarray, schema: Schema) -> np.ndarray:
 
 
 def group_hashes(groups: pa.Array) -> np.ndarray:
-    """Hash each group by its value. None may be null."""
+    """Hash each group by its value, as a model of format 2 did. None may be null."""
     encoded = groups.dictionary_encode()
     texts = map(by_value, encoded.dictionary.cast(pa.string()).to_pylist())
     return _text_hashes(texts)[encoded.indices.to_numpy()]

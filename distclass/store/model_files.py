@@ -17,7 +17,7 @@ from distclass.store.location import Location
 from distclass.store.publish import Output
 from distclass.store.schema import Schema, identity_of
 
-FORMAT = Format("model", 2)
+FORMAT = Format("model", 3)
 _DESCRIPTION, _ARRAYS = "model.json", "arrays.zarr"
 _PLAIN_NAME = re.compile(r"\w+(\.\w+)*", re.ASCII)
 OWN_FILES = rf"model\.json|arrays\.zarr/(zarr\.json|[\w.]+/{ARRAY_FILE})|{networks.FILES}"
@@ -119,7 +119,7 @@ class ModelFiles:
     definition: dict[str, Any]  # everything but arrays that prediction reads
     digests: dict[str, list[str]]
     training: dict[str, Any]  # scores, versions: for people, and outside the hash
-    seen: dict[str, Any] | None = None  # about the arrays `seen.*`, which release 0.1.0 did not store
+    seen: dict[str, Any] | None = None  # about the arrays `seen.*`, which format 1 lacks
 
     @classmethod
     def open(cls, location: Location) -> "ModelFiles":

@@ -1,7 +1,7 @@
 """A folder of predictions: numbered Parquet parts with one schema, and an empty _SUCCESS; and their changes."""
 
 import re
-from collections.abc import Iterator, Sequence
+from collections.abc import Iterator, Mapping, Sequence
 from dataclasses import dataclass
 from itertools import takewhile
 from typing import Any
@@ -36,9 +36,10 @@ def write_part(
     (folder / part_name(number)).write_bytes(content)
 
 
-def movable_part(table: pa.Table, model_id: str | None, is_last: bool) -> bytes:
+def movable_part(table: pa.Table, model_id: str | None, is_last: bool, seen: Mapping[str, int]) -> bytes:
     """Encode a part that does not say where it stands, so that later runs can take it as it is."""
-    return _encoded(table.combine_chunks(), {"last": is_last, "model_id": model_id})
+    counts = {"seen": seen} if seen else {}
+    return _encoded(table.combine_chunks(), {"last": is_last, "model_id": model_id, **counts})
 
 
 def _encoded(table: pa.Table, footer: dict[str, Any]) -> bytes:

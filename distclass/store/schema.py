@@ -1,17 +1,23 @@
 """What the columns of a data set are."""
 
+import hashlib
 from collections.abc import Sequence
 from dataclasses import asdict, dataclass, field, replace
 from functools import cached_property
 from itertools import groupby
-from typing import Any
+from typing import Any, Literal
 
 from distclass.store.location import Location
 
 MAX_CLASSES = 1000
 COLUMNS_VIEW = "columns"  # of --with
+_SEQUENCES = ("missing", "order", "categorical")
 _TRUTHS = {"true": 1, "false": 0}
 Description = dict[str, Any]  # all that decides an extractor's features, as JSON
+# What a key is: a stated identity, another column that is no feature, or a file's path
+KeyKind = Literal["identity", "column", "path"]
+PATIENT_TAG = "DICOM's PatientID"  # the name of that key
+KEY_COLUMN = r"key_[0-9a-f]{12}"
 
 
 @dataclass(frozen=True)
@@ -48,6 +54,10 @@ class Schema:
     id_pattern: str | None = None
     group_pattern: str | None = None
     missing: Sequence[str] = ()  # the codes of --missing
+    # These three are for training alone, and a model's definition has none of them.
+    keys: dict[str, KeyKind] = field(default_factory=dict)  # the columns that may link rows, by name
+    order: Sequence[str] = ()  # of the classes, where the label's type declares one
+    categorical: Sequence[str] = ()  # the features that --categorical named, which no guess overrules
     networks: Location | None = field(default=None, compare=False)  # the folder of the extractor's files
 
     @classmethod
@@ -66,18 +76,19 @@ class Schema:
             **{
                 **stored,
                 "features": features,
-                "missing": tuple(stored.get("missing", ())),
+                **{key: tuple(stored.get(key, ())) for key in _SEQUENCES},
                 "networks": networks,
             }
         )
 
     def to_json(self) -> dict[str, Any]:
         """Leave out what format 1 lacks, unless it is used. The same training then gives the same id."""
-        stored = asdict(replace(self, features=(), networks=None, missing=list(self.missing)))
+        stored = asdict(replace(self, features=(), networks=None))
+        stored |= {key: list(stored[key]) for key in _SEQUENCES}
         stored["features"] = tuple(
             dict(vars(each)) for each in self.features
         )  # `asdict` is slow on thousands
-        for key in ("networks", "id_pattern", "group_pattern", "missing"):
+        for key in ("networks", "id_pattern", "group_pattern", "keys", *_SEQUENCES):
             if not stored[key]:
                 del stored[key]
         for entry in stored["features"]:
@@ -120,6 +131,10 @@ class Schema:
         views = {view.name: {"features": len(self.features[view.columns])} for view in self.views}
         return {"views": views} if len(views) > 1 else {}
 
+    def is_column(self, feature: Feature) -> bool:
+        """Tell whether a feature is a named column of a table, and no measure of a picture or part of an array."""
+        return self.named and (self.extractor is None or feature.view == COLUMNS_VIEW)
+
     @property
     def with_features(self) -> tuple[Feature, ...]:
         return tuple(feature for feature in self.features if feature.view == COLUMNS_VIEW)
@@ -132,6 +147,14 @@ class Schema:
     def levels(self) -> list[int]:
         """For each feature its number of categories (at least 1), or 0 if it is numeric."""
         return [0 if f.categories is None else max(1, len(f.categories)) for f in self.features]
+
+
+def key_column(name: str) -> str:
+    """Name the column that holds a key, in a block and in a store. The key's own name may be any text."""
+    return f"key_{hashlib.blake2b(name.encode(errors='surrogatepass'), digest_size=6).hexdigest()}"
+
+
+PATIENT_COLUMN = key_column(PATIENT_TAG)
 
 
 def described_views(extractor: Description | None) -> dict[str, Description]:

@@ -1,4 +1,4 @@
-"""Outer folds, the signs of a leak between them, and running them side by side."""
+"""Outer folds, and running them side by side."""
 
 import logging
 import signal
@@ -13,25 +13,23 @@ from distclass.compute.matrix import InMemory
 from distclass.compute.runner import ClusterRunner, Runner
 from distclass.errors import InputError
 from distclass.evaluation import splits
-from distclass.evaluation.splits import ungrouped_warnings
 from distclass.evaluation.trials import side_by_side
-from distclass.inputs.tables import guards
 from distclass.messages import note
 from distclass.model.cases import Cases
-from distclass.store.schema import Feature, Schema
+from distclass.store.schema import Schema
 
 RELEASE = threading.Event()
 
 
-def cases_of(labels=(0, 1) * 30, groups=None, ids=None, features=(), set_aside=None):
+def cases_of(labels=(0, 1) * 30, groups=None):
     labels, rows = np.array(labels, np.int32), np.arange(len(labels))
     return Cases(
         InMemory(np.zeros((len(labels), 1))),
-        Schema(tuple(features), set_aside=set_aside or {}),
+        Schema(()),
         tuple(range(labels.max() + 1)),
         labels,
         None if groups is None else np.array(groups, np.int32),
-        rows if ids is None else np.array(ids, np.dtypes.StringDType()),
+        rows,
         rows,
     )
 
@@ -72,41 +70,6 @@ def test_two_groups_leave_nothing_to_tune_on():
 def test_neighbouring_seeds_share_no_repeat():
     designs = [splits.cross_validation(cases_of(), 2, 3, seed) for seed in (0, 1)]
     assert len({split.folds.tobytes() for design in designs for split in design.splits}) == 6
-
-
-@pytest.mark.parametrize(
-    ("data", "named"),
-    [
-        ({"features": [Feature("PatientID")]}, "'PatientID'"),
-        ({"features": [Feature("subject", ("ann", "bob"))]}, "'subject'"),
-        ({"features": [Feature("who", tuple(f"P_{n:03d}" for n in range(30)))]}, "'who'"),
-        ({"set_aside": {"Patient ID": guards.DROPPED}}, "'Patient ID'"),
-        ({"set_aside": {"ID1": guards.NEAR_UNIQUE}}, "'ID1'"),
-        ({"ids": [f"{n}_{side}.jpeg" for n in range(30) for side in ("left", "right")]}, "'0_right.jpeg'"),
-        ({"ids": [f"{side}-CC/p{n}" for n in range(30) for side in "LR"]}, "'R-CC/p0'"),
-        ({"ids": [f"P{n:02d}/{scan}.png" for n in range(20) for scan in "abc"]}, "'P00/b.png'"),
-    ],
-)
-def test_what_looks_like_a_patient_is_named_unless_rows_are_grouped(data, named):
-    [warning] = ungrouped_warnings(cases_of(**data))
-    assert named in warning and "--group" in warning
-    assert ungrouped_warnings(cases_of(groups=np.arange(60) // 2, **data)) == []
-
-
-@pytest.mark.parametrize(
-    "data",
-    [
-        {"features": [Feature(name) for name in ("Patient age", "glcm_Id", "lipid", "inpatient", "x0")]},
-        {"features": [Feature("patient", tuple(f"P{n}" for n in range(60)))]},
-        {"features": [Feature("stage", ("T1", "T2", "T3"))]},
-        {"set_aside": {"patient_no": guards.COUNTER, "remarks": guards.NEAR_UNIQUE}},
-        {"ids": [f"{kind}/img_{n}.png" for n in range(30) for kind in ("benign", "malignant")]},
-        {"ids": [f"{n}_left" for n in range(60)]},
-        {"ids": [f"{n % 10}/{n}.png" for n in range(60)], "labels": np.arange(60) % 10},
-    ],
-)
-def test_no_false_alarm(data):
-    assert ungrouped_warnings(cases_of(**data)) == []
 
 
 def test_work_overlaps_quietly_within_its_bound_and_comes_back_in_order(caplog):

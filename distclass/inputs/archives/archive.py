@@ -14,7 +14,7 @@ from distclass.inputs.reader import Block, Reader
 from distclass.inputs.tables.clinical import WITH, as_matrix
 from distclass.inputs.tables.role_types import Labelling, groups_by_pattern
 from distclass.store.location import Location
-from distclass.store.schema import Schema
+from distclass.store.schema import PATIENT_TAG, Schema
 from distclass.store.spool import BATCH_ROWS, Piece, Spool
 
 FEW_FILES = 10_000  # the client lists and joins so many sooner than a cluster starts
@@ -79,6 +79,10 @@ class Archive:
 
     def with_schema(self, **changes: Any) -> "Archive":
         return replace(self, schema=replace(self.schema, **changes))
+
+    def with_patient_tag(self) -> "Archive":
+        """Add the key that only decoding reveals."""
+        return self.with_schema(keys={PATIENT_TAG: "identity", **self.schema.keys})
 
     def holding(self, files: pa.Table) -> "Archive":
         """The archive of these files, which the client has joined with a table."""

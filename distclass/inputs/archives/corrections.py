@@ -1,4 +1,4 @@
-"""Tells which files release 0.1.0 may have decoded wrongly, so that what was kept of them is not used."""
+"""Tells which files an earlier decoder may have decoded wrongly, so that what was kept of them is not used."""
 
 import re
 from collections.abc import Sequence

@@ -19,7 +19,7 @@ from distclass.inputs.reader import Block
 from distclass.store.arrays import verify_arrays
 from distclass.store.feature_store import Dataset, open_store, stored_arrays
 from distclass.store.location import Location
-from distclass.store.schema import described_views, identity_of
+from distclass.store.schema import PATIENT_COLUMN, PATIENT_TAG, described_views, identity_of
 
 _MOST_ROWS = 2**20  # the client joins the two listings
 _EARLIER = "earlier"  # the column of each file's row in that store
@@ -48,7 +48,8 @@ def without_known(archive: Archive) -> tuple[Archive, Sequel | None]:
     at = pc.index_in(row_keys(files["id"], files["source_version"]), keys)
     is_unmoved = pc.equal(files["id"].cast(files["path"].type), files["path"])
     at = pc.if_else(is_unmoved, at, None)
-    if decoders < DECODERS:
+    lacks_patients = PATIENT_TAG in archive.schema.keys.keys() - earlier.schema.keys.keys()
+    if decoders < DECODERS or lacks_patients:
         at = pc.if_else(are_corrected(archive.root, files["path"].to_pylist()), None, at)
     every = range(len(archive.views))
     new = [place for place in every if place not in known]
@@ -92,7 +93,8 @@ def _filled(earlier: Dataset, known: dict[int, slice], listed: Block, parts: lis
     X = earlier.X.read(stored)[order]
     for place, columns in known.items():
         parts[place].X[rows] = X[:, columns]
-    if earlier.schema.group_tag:
-        groups = earlier.columns["group"].read(stored).take(order)
-        listed.columns["group"] = pc.replace_with_mask(listed.columns["group"], at.is_valid(), groups)
+    of_headers = ["group"] * bool(earlier.schema.group_tag) + [PATIENT_COLUMN]
+    for name in listed.columns.keys() & earlier.columns.keys() & set(of_headers):
+        values = earlier.columns[name].read(stored).take(order)
+        listed.columns[name] = pc.replace_with_mask(listed.columns[name], at.is_valid(), values)
     return parts

@@ -22,8 +22,10 @@ from distclass.inputs.archives.views import joined_views, view_block
 from distclass.inputs.fetching import locate
 from distclass.inputs.listing import MISSING
 from distclass.inputs.reader import Block, Reader
+from distclass.inputs.tables.keys import key_columns
 from distclass.options.settings import Settings
 from distclass.store.location import Location
+from distclass.store.schema import PATIENT_TAG
 from distclass.store.spool import BATCH_ROWS
 
 _SAMPLED_BATCHES = 4
@@ -59,6 +61,9 @@ class _Extraction:
         answers = [by_row[row] for row in rows]
         if self.archive.schema.group_tag:
             listed.columns["group"] = pa.array([answer.tag for answer in answers], pa.string())
+        if PATIENT_TAG in self.archive.schema.keys:
+            patients = pa.array([answer.patient for answer in answers], pa.string())
+            listed.columns.update(key_columns({PATIENT_TAG: "identity"}, {PATIENT_TAG: patients}))
         parts = [
             view_block(view, [answer.views.get(place, Measured(error=answer.error)) for answer in answers])
             for place, view in enumerate(views)

@@ -27,7 +27,7 @@ from distclass.inputs.tables.formats import open_columns, open_table
 from distclass.inputs.tables.joining import name_of, other_folder, parts_of, renaming
 from distclass.inputs.tables.label_sheet import LabelSheet
 from distclass.inputs.tables.reading import warn_of_idle_options
-from distclass.inputs.tables.roles import RoleColumns, find_roles, keepable
+from distclass.inputs.tables.roles import RoleColumns, declared_order, find_roles, keepable
 from distclass.inputs.walking import Job, can_be_shared, first_jobs, is_hidden, walk
 from distclass.messages import note, warn
 from distclass.store.location import Location
@@ -240,13 +240,14 @@ def read_paths(
     warn_of_idle_options(options, source, sheet.source if sheet else None)
     roles = find_roles(source, _own_options(source, options, sheet))
     roles = replace(roles, columns={"id": column, **roles.columns}, row_names=None)
-    columns, paths = RoleColumns(source, roles), []
-    for batch in source.batches(Request(list(dict.fromkeys([column, *columns.wanted])))):
-        columns.add(batch)
-        paths += _as_paths(batch.columns[column])
-    found = {"id": as_text(columns.ids()), "label": columns.values("label"), "group": columns.values("group")}
-    found |= {KEPT + name: values for name, values in columns.kept().items()}
     wanted = asked_with(options) if sheet is None else sheet.leave_with_to(Names(source.name, source.names))
+    roles = roles.with_keys(source, options, [*Names(source.name, source.names).one_each(wanted).values()])
+    if column in roles.keys:
+        roles = replace(roles, keys=roles.keys | {column: "path"})
+    columns = RoleColumns(source, roles)
+    paths = [path for batch in columns.gather([column]) for path in _as_paths(batch.columns[column])]
+    found = {"id": as_text(columns.ids()), "label": columns.values("label"), "group": columns.values("group")}
+    found |= {KEPT + name: values for name, values in columns.kept().items()} | columns.keys()
     clinical = read_clinical(source, roles, wanted, options)
     found |= clinical.values
     files = _described(workspace, root, _from_root(root, paths))
@@ -262,6 +263,7 @@ def read_paths(
         )
     named: Any = roles.columns
     schema = Schema(clinical.features, **named, label_pattern=roles.pattern, image_column=column)
+    schema = replace(schema, keys=roles.keys, order=declared_order(source, roles))
     return Archive(name, root, [Stretch.write(workspace.scratch(), files)], schema).with_columns(found)
 
 

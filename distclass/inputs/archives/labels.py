@@ -14,7 +14,7 @@ from distclass.compute.workspace import Workspace
 from distclass.errors import InputError, missing_extra
 from distclass.images.settings import DICOM_ENDINGS, IMAGE_ENDINGS
 from distclass.inputs.archives.archive import KEPT, Archive, groups_of_paths
-from distclass.inputs.archives.layout import distinct, warn_of_unlikely_classes
+from distclass.inputs.archives.layout import distinct, folders_of, warn_of_unlikely_classes
 from distclass.inputs.tables.columns import ReadOptions, folded
 from distclass.inputs.tables.label_sheet import LabelSheet
 from distclass.inputs.tables.missing import Codes
@@ -26,7 +26,7 @@ from distclass.inputs.tables.role_types import (
     pattern_matches,
     typed_role,
 )
-from distclass.store.schema import MAX_CLASSES, class_position
+from distclass.store.schema import MAX_CLASSES, PATIENT_TAG, class_position
 
 _FOLDER_START = "(?:^|/)("
 _FILE_NAME = "/[^/]*$"
@@ -46,6 +46,7 @@ def labelled(
         archive = _with_sheet(archive, sheet, options["group"])
     if archive.schema.image_column is None and (sheet is None or "label" not in sheet.roles.columns):
         archive = _labelled_by_path(workspace, archive, options, classes)
+    archive = _with_patient_tag(workspace, archive, options)
     if group_pattern and (options["group_pattern"] or archive.schema.group is None):
         return _with_group_pattern(workspace, archive, group_pattern, bool(options["group_pattern"]))
     return _with_group_tag(workspace, archive, options)
@@ -95,15 +96,49 @@ def _is_of_folders(pattern: str) -> bool:
 
 
 def _with_class_folders(workspace: Workspace, archive: Archive, classes: Sequence[Any]) -> Archive:
-    """Take a folder's name as a label only if it is one of these classes, for prediction."""
-    names = distinct(workspace, archive, "id", partial(_class_folders, classes))
-    places = pa.array([class_position(name, classes) for name in names.to_pylist()], pa.int64())
-    return _with_labels(archive, _folder_names, names, pa.array(classes).take(places))
+    """Take as labels the folders that are named after these classes, and those beside them, for prediction.
+
+    Where no folder is a class, as with dates or sites, there are no labels.
+    """
+    named = distinct(workspace, archive, "id", partial(_class_folders, classes))
+    parents = _parents(named).unique()
+    folders = distinct(workspace, archive, "id", partial(_folders_in, parents)) if len(named) else named
+    names, known = _last_names(folders).to_pylist(), _last_names(named).unique()
+    if not isinstance(classes[0], str) and len(set(names)) > 2 * len(known):  # numbers of days or patients
+        folders, names = named, _last_names(named).to_pylist()
+    places = {name: _class_of_folder(name, classes) for name in names}
+    labels = [name if places[name] < 0 else classes[places[name]] for name in names]
+    as_typed = pa.array(classes).type if min(places.values(), default=0) >= 0 else pa.string()
+    typed = pa.array(labels if as_typed != pa.string() else list(map(str, labels)), as_typed)
+    return _with_labels(archive, folders_of, folders, typed)
+
+
+def _class_of_folder(name: str, classes: Sequence[Any]) -> int:
+    """Find a folder's class, in any letter case if only one fits; -1 if there is none."""
+    if (place := class_position(name, classes)) >= 0:
+        return place
+    alike = [at for at, each in enumerate(classes) if folded(str(each)) == folded(name)]
+    return alike[0] if len(alike) == 1 else -1
 
 
 def _class_folders(classes: Sequence[Any], ids: pa.Array) -> pa.Array:
-    names = _folder_names(ids).unique().drop_null().to_pylist()
-    return pa.array([name for name in names if class_position(name, classes) >= 0], pa.string())
+    folders = folders_of(ids).unique().drop_null()
+    names = _last_names(folders)
+    known = [name for name in names.unique().to_pylist() if _class_of_folder(name, classes) >= 0]
+    return folders.filter(pc.is_in(names, pa.array(known, pa.string())))
+
+
+def _folders_in(parents: pa.Array, ids: pa.Array) -> pa.Array:
+    folders = folders_of(ids).unique().drop_null()
+    return folders.filter(pc.is_in(_parents(folders), parents))
+
+
+def _parents(folders: pa.Array) -> pa.Array:
+    return pc.replace_substring_regex(folders, "[^/]+$", "")
+
+
+def _last_names(folders: pa.Array) -> pa.Array:
+    return pc.replace_substring_regex(folders, "(?s)^.*/", "")
 
 
 def _with_pattern_labels(
@@ -131,13 +166,8 @@ def _folder_names(ids: pa.Array) -> pa.Array:
 def _with_sheet(archive: Archive, sheet: LabelSheet, group: str | None) -> Archive:
     joined, named = sheet.join(archive.files.read()["id"].combine_chunks(), archive.root), sheet.roles.columns
     columns: dict[str, Any] = {KEPT + name: c for name, c in joined.kept.items()} | joined.clinical.values
-    roles = archive.schema
-    roles = replace(
-        roles,
-        id=roles.id or named["id"],
-        features=roles.features + joined.clinical.features,
-        id_pattern=joined.id_pattern,
-    )
+    columns, roles = columns | joined.keys, joined.described(archive.schema)
+    roles = replace(roles, id=roles.id or named["id"], features=roles.features + joined.clinical.features)
     if joined.labels is not None:
         columns["label"] = joined.labels
         roles = replace(roles, label=named["label"], label_pattern=sheet.roles.pattern)
@@ -182,6 +212,14 @@ def _with_group_tag(workspace: Workspace, archive: Archive, options: ReadOptions
         )
     archive = archive if found is None else archive.with_columns({"group": None})
     return archive.with_schema(group=tag, group_tag=tag)
+
+
+def _with_patient_tag(workspace: Workspace, archive: Archive, options: ReadOptions) -> Archive:
+    """Have the decoders report DICOM's PatientID, if a model knows patients by it or rows may be linked by it."""
+    is_wanted = PATIENT_TAG in getattr(options["model_schema"], "keys", ())
+    if is_wanted or (options["finds_keys"] and len(distinct(workspace, archive, "path", _maybe_dicom))):
+        return archive.with_patient_tag()
+    return archive
 
 
 def _maybe_dicom(paths: pa.Array) -> pa.Array:

@@ -113,6 +113,11 @@ def warn_of_unlikely_classes(workspace: Workspace, archive: Archive) -> None:
         )
 
 
+def folders_of(ids: pa.Array) -> pa.Array:
+    """Give the path of the folder that each image lies in. One at the top has none."""
+    return pc.struct_field(pc.extract_regex(ids, "(?s)^(?P<folder>.+)/"), "folder")
+
+
 def _some_folders(ids: pa.Array) -> pa.Array:
-    folders = pc.struct_field(pc.extract_regex(ids, "(?s)^(?P<folder>.+)/"), "folder").unique()
+    folders = folders_of(ids).unique()
     return folders[:: 1 + len(folders) // _MOST_FOLDERS]

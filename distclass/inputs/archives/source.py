@@ -108,6 +108,7 @@ class ArchiveSource(Source):
             extractor=measured.extractor,
             networks=measured.networks,
             missing=options["missing"],
+            categorical=tuple(options["categorical"]),
         )
         found = found.with_columns(given) if given else found
         # Other URLs may hold a password.

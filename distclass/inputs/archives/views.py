@@ -8,7 +8,7 @@ import pyarrow as pa
 
 from distclass.images.children import ImageView, Measured
 from distclass.inputs.reader import Block
-from distclass.store.feature_store import COLUMNS
+from distclass.store.feature_store import ANY_COLUMN
 
 LEFT_OUT = " failed, so it is left out: "
 
@@ -19,7 +19,7 @@ def left_out(view: str, cause: str) -> str:
 
 def without_files(listed: Block) -> Block:
     """Leave out the columns that only say where an image is, and what is to be done with it."""
-    columns = {name: column for name, column in listed.columns.items() if name in COLUMNS}
+    columns = {name: column for name, column in listed.columns.items() if ANY_COLUMN.fullmatch(name)}
     return Block(listed.X[:, :0], columns, listed.kept)
 
 

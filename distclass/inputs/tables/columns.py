@@ -40,12 +40,13 @@ class ReadOptions(_Chosen, total=False):
     unique_ids: bool
     keep_flag: str  # the option that asked for the kept columns
     held_out: str | None  # a column that is no feature, wherever the data has it
+    finds_keys: bool  # read every column that may link rows, and not only the keys of the model
 
 
 def read_options(model_schema: Schema | None = None, unique_ids: bool = True, **given: Any) -> ReadOptions:
     """Complete the given options with the defaults of all others."""
     chosen: Any = parse(_Chosen, given)
-    usual: Any = {"keep_flag": "--keep", "held_out": None}
+    usual: Any = {"keep_flag": "--keep", "held_out": None, "finds_keys": model_schema is None}
     # A code that a model was trained to ignore must never reach it as a measurement.
     usual["missing"] = tuple(
         dict.fromkeys([*(model_schema.missing if model_schema else ()), *chosen["missing"]])
@@ -71,6 +72,7 @@ class Request:
     numbers: frozenset[str] = frozenset()  # text columns that may be delivered parsed
     decimal: str = "."
     missing: Sequence[str] = ()  # further cells that count as missing where numbers are parsed
+    optional: frozenset[str] = frozenset()  # columns that are null in a part that lacks them
     sections: range | None = None  # only these of `Columns.sections`
     width: int = 0  # the cells in a row, where lists make them more than the columns
     # column -> whether a wanted row can lie between two values. A source may skip the rows that cannot.

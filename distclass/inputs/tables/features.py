@@ -149,14 +149,20 @@ class Selection:
     set_aside: dict[str, str]
     codes: Codes = field(default_factory=Codes)
 
-    def request(self, role_columns: Collection[str]) -> Request:
-        """The source parses the columns in the commonest plain notation itself, which is much faster."""
-        numeric = [e for e in self.encoders if isinstance(e, NumberEncoder) and e.column not in role_columns]
+    @property
+    def columns(self) -> list[str]:
+        return [encoder.column for encoder in self.encoders]
+
+    def request(self, role_columns: Collection[str], keys: Collection[str] = ()) -> Request:
+        """Ask for the features, and these too. The source parses the commonest plain notation, which is faster."""
+        as_given = {*role_columns, *keys}
+        numeric = [e for e in self.encoders if isinstance(e, NumberEncoder) and e.column not in as_given]
         marks = {e.column: e.notation.decimal for e in numeric if e.notation.is_plain}
         decimal = max(".,", key=list(marks.values()).count)
         parsed = frozenset(column for column, mark in marks.items() if mark == decimal)
-        columns = dict.fromkeys([*(encoder.column for encoder in self.encoders), *role_columns])
-        return Request(list(columns), parsed, decimal)
+        needed = dict.fromkeys([*self.columns, *role_columns])
+        optional = [name for name in keys if name not in needed]
+        return Request([*needed, *optional], parsed, decimal, optional=frozenset(optional))
 
     def encode(self, batch: Batch) -> Iterator[np.ndarray]:
         """Yield a batch's features in C-ordered blocks of rows."""
@@ -238,9 +244,10 @@ def _select(source: Columns, roles: Roles, options: ReadOptions) -> tuple[Select
     categorical = {names.require(name, "--categorical") for name in options["categorical"]}
     set_aside = {name: guards.DROPPED for name in free if name in dropped}
     set_aside |= {name: guards.HELD_OUT for name in free if name == names.first([options["held_out"]])}
-    set_aside |= {
-        n: why for n in free if n not in set_aside and n not in categorical and (why := guards.by_name(n))
-    }
+    for name in (name for name in free if name not in set_aside and name not in categorical):
+        is_partition_key = name in source.keys and not options["with_"]
+        if why := guards.PARTITION_KEY if is_partition_key else guards.by_name(name):
+            set_aside[name] = why
     sample = Sample(source, [name for name in free if name not in set_aside], [*taken, *roles.kept])
     return _select_new(source, sample, categorical, set_aside, bool(options["with_"])), sample
 
@@ -292,6 +299,14 @@ def _select_new(
             if name in undeclared
             else CategoryEncoder(name, name)
         )
+        is_guessed = not isinstance(verdict, str) or verdict == guards.NEAR_UNIQUE
+        if (
+            is_guessed
+            and not are_named
+            and name not in categorical
+            and guards.is_identity(name, values[name])
+        ):
+            verdict = guards.IDENTITY
         if isinstance(verdict, str):
             set_aside[name] = verdict
         else:

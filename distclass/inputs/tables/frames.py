@@ -75,6 +75,11 @@ def _open_partitions(name: str, frame: Any, partitions: Any, with_index: bool) -
         for column, dtype in zip(columns, frame.dtypes, strict=True)
         if str(dtype) == "object" or hasattr(dtype, "pyarrow_dtype")
     }
+    types |= {
+        column: arrow_column(frame.head(0).iloc[:, positions[column]]).type
+        for column, dtype in zip(columns, frame.dtypes, strict=True)
+        if getattr(dtype, "ordered", False)
+    }
     return Columns(name, [*columns, *levels], batches, "memory", row_names=row_names, types=types)
 
 

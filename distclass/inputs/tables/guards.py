@@ -10,7 +10,7 @@ import pyarrow.compute as pc
 
 from distclass import messages
 from distclass.errors import quoted
-from distclass.inputs.tables import cells
+from distclass.inputs.tables import cells, keys
 from distclass.inputs.tables.columns import Batch, Columns, Request, block_rows
 
 MOST_ROWS = 10_000
@@ -26,6 +26,10 @@ DATES = "dates or times"
 NEAR_UNIQUE = "text that differs in nearly every row"
 LISTS = "lists of numbers, spelled as text"
 WITH_UNITS = "numbers with units or signs around them"
+IDENTITY = "named like the id of a patient or a record"
+PARTITION_KEY = "a partition key, which says where rows are kept"
+EMPTY_WHERE_LABELLED = "empty in every labelled row"
+LABEL_AGAIN = "the label again, with one value for each class"
 
 # These are guesses about what may be a real feature, so they are warnings, each with its way out.
 _WAY_OUT = {
@@ -34,6 +38,9 @@ _WAY_OUT = {
     NEAR_UNIQUE: "Give it as --id or --group if it is one, or keep it with --categorical.",
     LISTS: "Save the table as Parquet with a list column, or give each number a column.",
     WITH_UNITS: "Write plain numbers to use them, or keep the text with --categorical.",
+    PARTITION_KEY: "If it describes the cases, keep it with --categorical.",
+    LABEL_AGAIN: "If it is known for a new case, keep it with --categorical.",
+    EMPTY_WHERE_LABELLED: "To use one, put its values in the rows that have the label.",
 }
 _ROW_NAMES = re.compile(r"Unnamed: 0(\.\d+)*|__index_level_\d+__")
 _COUNTER_NAME = re.compile(r"(?i)(^|[\W_])(id|idx|row|no|nr|case|serial)\.?$|#$|^(row[\W_]?)?(index|number)$")
@@ -52,7 +59,7 @@ class Sample:
         self, source: Columns, features: Sequence[str], roles: Iterable[str | None], is_needed: bool = True
     ) -> None:
         columns = list(dict.fromkeys([*features, *filter(None, roles)]))
-        self._source = source
+        self._source, self._columns = source, set(columns)
         self._size = min(MOST_ROWS, max(FEWEST_ROWS, block_rows(len(columns))))
         self._batches: list[Batch] = []
         self.rows = 0
@@ -69,7 +76,8 @@ class Sample:
 
     def batches(self, request: Request) -> Iterator[Batch]:
         """Yield all of the source, which is not read again if the sample holds it."""
-        return iter(self._batches) if self.is_whole else self._source.batches(request)
+        is_held = self.is_whole and self._columns.issuperset(request.columns)
+        return iter(self._batches) if is_held else self._source.batches(request)
 
     def declares_categories(self, name: str) -> bool:
         return name in self._source.categorical or any(
@@ -118,6 +126,11 @@ def by_name(name: str) -> str | None:
     return DIAGNOSTICS if name.casefold().startswith("diagnostics_") else None
 
 
+def is_identity(name: str, values: pa.Array) -> bool:
+    """Tell whether a column names patients. One of few values is judged later, beside the labels."""
+    return keys.names_identity(name) and len(pc.unique(values)) >= keys.FEWEST_VALUES
+
+
 def of_text(text: pa.Array) -> str | None:
     distinct = len(pc.unique(text))
     if cells.all_match(text, _DATE):
@@ -154,7 +167,7 @@ def of_numbers(name: str, values: pa.Array, sample: Sample) -> str | None:
 def warn_of_codes(numeric: Mapping[str, pa.Array]) -> None:
     """Warn of numbers that are kept as features although they look like names."""
     codes = [name for name, values in numeric.items() if _ID_NAME.search(name) or _is_zero_padded(values)]
-    if codes:
+    if codes := [name for name in codes if not keys.names_identity(name)]:
         messages.warn(
             f"{quoted(codes)}: read as measurements, but may be codes. "
             "If so, give --id, --group, --categorical or --drop."

@@ -50,14 +50,6 @@ class Join:
         if found.renamed and self.folder is not None:
             warn(renaming(sheet, found.renamed.values(), self.folder))
 
-    def warn_of_shared_rows(self, found: Matches) -> None:
-        firsts = [rows[0] for rows in found.rows if rows]
-        if self.pattern and len(set(firsts)) < len(firsts):
-            warn(
-                f"Several ids share a row of {self.sheet.name}, and no group keeps them in one fold, which flatters "
-                f"every figure. If they are of one patient, give --group {self.roles.columns['id']!r}."
-            )
-
     def _refusal(self, found: Matches) -> InputError:
         wanted = keys_of(self.ids, self.pattern)
         if self.options["id_pattern"] and not any(wanted):

@@ -1,5 +1,6 @@
 """Join a label sheet (--label-file), which gives images or rows their label and group."""
 
+from collections import deque
 from collections.abc import Sequence
 from dataclasses import replace
 from typing import NamedTuple
@@ -15,16 +16,17 @@ from distclass.inputs.tables.columns import (
     Columns,
     Names,
     ReadOptions,
-    Request,
     folded,
     shortened,
 )
 from distclass.inputs.tables.formats import open_columns
 from distclass.inputs.tables.join_messages import Join
 from distclass.inputs.tables.joining import Folder, match, spelled
-from distclass.inputs.tables.roles import RoleColumns, Roles, find_roles, keepable
+from distclass.inputs.tables.keys import key_columns
+from distclass.inputs.tables.roles import RoleColumns, Roles, declared_order, find_roles, keepable
 from distclass.inputs.tables.where import matching_rows, no_row_meets, parse_where, resolved
 from distclass.store.location import Location
+from distclass.store.schema import KeyKind, Schema
 
 
 class Joined(NamedTuple):
@@ -36,6 +38,14 @@ class Joined(NamedTuple):
     chosen: np.ndarray | None  # whether it meets --where
     clinical: Clinical
     id_pattern: str | None  # that was in use
+    keys: dict[str, pa.Array]  # by the names of their columns in a store
+    key_kinds: dict[str, KeyKind]
+    order: Sequence[str]  # of the classes
+
+    def described(self, schema: Schema) -> Schema:
+        """Add to the data's schema what the sheet declares."""
+        order = schema.order if self.labels is None else self.order
+        return replace(schema, id_pattern=self.id_pattern, keys=schema.keys | self.key_kinds, order=order)
 
 
 class LabelSheet:
@@ -44,7 +54,6 @@ class LabelSheet:
     def __init__(self, options: ReadOptions, needs_group: bool = True, where: Sequence[str] = ()) -> None:
         """The options' own --where is about the data. It is given as `where` if the data has no columns."""
         options = options | {"where": ()}
-        self._is_grouped = bool(options["group"] or options["group_pattern"] or options["model_schema"])
         self.source = source = open_columns(Location.of(options["label_file"] or ""), options)
         names, self._keep = keepable(source), list(options["keep"])
         self._where = resolved(parse_where(where), names)
@@ -52,16 +61,16 @@ class LabelSheet:
             options = options | {"group": names.first([options["group"]])}
         wanted = [*filter(None, map(names.find, self._keep)), *(one.column for one in self._where)]
         self._options, self._with = options, asked_with(options)
-        self.roles = _sheet_roles(source, options | {"keep": wanted}, needs_label=not self._with)
+        roles = _sheet_roles(source, options | {"keep": wanted}, needs_label=not self._with)
+        self.roles = roles.with_keys(source, options, [*filter(None, map(names.find, self._with))])
         model = options["model_schema"]
         is_as_trained = model and folded(model.id or self.roles.columns["id"]) == folded(
             self.roles.columns["id"]
         )
         self._pattern = options["id_pattern"] or (model.id_pattern if model and is_as_trained else None)
         columns = RoleColumns(source, self.roles)
-        for batch in source.batches(Request(columns.wanted)):
-            columns.add(batch)
-        self._keys = spelled(columns.values("id"))
+        deque(columns.gather(), maxlen=0)
+        self._keys, self._links = spelled(columns.values("id")), columns.keys()
         self._labels, self._groups, self._kept = (
             columns.values("label"),
             columns.values("group"),
@@ -87,8 +96,6 @@ class LabelSheet:
         found = match(names, self._keys, folder, self._pattern)
         join = Join(self.source, self.roles, self._options, self._keys, names, folder, self._pattern)
         join.report(found)
-        if self._groups is None and not self._is_grouped:
-            join.warn_of_shared_rows(found)
         matches = found.rows
         labels = None if self._labels is None else _agreed(self._labels, "label", names, matches, sheet)
         clinical = read_clinical(self.source, self.roles, self._with, self._options)
@@ -102,7 +109,19 @@ class LabelSheet:
         if chosen is not None and not chosen.any():
             messages.warn(no_row_meets(self._where, sheet))
         clinical = replace(clinical, values=values)
-        return Joined(labels, groups, {name: others[name] for name in kept}, chosen, clinical, self._pattern)
+        order, columns = declared_order(self.source, self.roles), {name: others[name] for name in kept}
+        return Joined(
+            labels, groups, columns, chosen, clinical, self._pattern, *self._keys_of(matches), order
+        )
+
+    def _keys_of(self, matches: list[list[int]]) -> tuple[dict[str, pa.Array], dict[str, KeyKind]]:
+        """Give each id the keys of its first row. A row that several ids share is an identity itself."""
+        rows = pa.array([each[0] if each else None for each in matches], pa.int64())
+        shared: dict[str, KeyKind] = {}
+        if len(rows.unique().drop_null()) < len(rows.drop_null()):
+            shared[self.roles.columns["id"]] = "identity"
+        links = self._links | key_columns(shared, dict.fromkeys(shared, pa.array(self._keys, pa.string())))
+        return {name: values.take(rows) for name, values in links.items()}, self.roles.keys | shared
 
 
 def _sheet_roles(source: Columns, options: ReadOptions, needs_label: bool) -> Roles:

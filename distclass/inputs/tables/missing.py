@@ -34,7 +34,8 @@ class Codes:
     def from_column(self, values: pa.Array, has_thousands: bool = False) -> pa.Array:
         """Where 9.000 may be thousands, it is left until the column's numbers are parsed."""
         if pa.types.is_dictionary(values.type):
-            return pa.DictionaryArray.from_arrays(values.indices, self.from_column(values.dictionary))
+            dictionary = self.from_column(values.dictionary)
+            return pa.DictionaryArray.from_arrays(values.indices, dictionary, ordered=values.type.ordered)
         if cells.is_text(values.type):
             text = cells.tidy(values, ())
             is_code = pc.is_in(text, pa.array(self.given, pa.string()))

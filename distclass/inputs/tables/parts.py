@@ -92,13 +92,16 @@ class _Layout:
                 if value is None:
                     return pa.nulls(batch.rows, types[name])
                 return pa.repeat(pa.scalar(value).cast(types[name]), batch.rows)
+            if name not in own:
+                return pa.nulls(batch.rows)
             values = batch.columns[own[name]]
             # Spark's timestamps are stored without the zone that the table declares.
             is_moment = name in self.declared and pa.types.is_timestamp(types[name])
             return values.cast(types[name], safe=False) if is_moment else values
 
         def batches(request: Request) -> Iterator[Batch]:
-            if lacking := [name for name in request.columns if name not in own and name not in constants]:
+            absent = (name for name in request.columns if name not in own and name not in constants)
+            if lacking := [name for name in absent if name not in request.optional]:
                 raise InputError(
                     f"{source.name} lacks {quoted(lacking)}, which other parts have. "
                     "Every part needs the columns that are used."
@@ -134,11 +137,3 @@ class _Opener:
     def _read_silently(self, file: Location) -> Columns:
         with messages.quietly(), messages.gathering(silent=True):
             return self.read(file)
-
-
-def note_key_features(source: Columns, features: Sequence[str]) -> None:
-    if used := [key for key in source.keys if key in features]:
-        messages.note(
-            f"Partition keys of {source.name} that are features: {quoted(used)}. "
-            f"If they only say where rows are kept, give --drop {used[0]!r}."
-        )

@@ -29,8 +29,7 @@ from distclass.inputs.tables.formats import SELF_NAMED, decimal_mark, open_table
 from distclass.inputs.tables.joining import Folder
 from distclass.inputs.tables.label_sheet import Joined, LabelSheet
 from distclass.inputs.tables.lists import element_of
-from distclass.inputs.tables.parts import note_key_features
-from distclass.inputs.tables.roles import RoleColumns, Roles, check_ids, find_roles, keepable
+from distclass.inputs.tables.roles import RoleColumns, Roles, check_ids, declared_order, find_roles, keepable
 from distclass.options.parsing import given_as, warn_unused
 from distclass.store.schema import Feature, Schema
 
@@ -47,6 +46,7 @@ class Table:
     labels: pa.Array | None = None
     groups: pa.Array | None = None
     kept: dict[str, pa.Array] = field(default_factory=dict)
+    keys: dict[str, pa.Array] = field(default_factory=dict)  # by the names of their columns in a store
 
 
 def read_table(data: Any, options: ReadOptions, sink: Sink, opened: Columns | Numbers | None = None) -> Table:
@@ -103,19 +103,23 @@ def _read_with_sheet(data: Any, options: ReadOptions, sink: Sink) -> Table:
     table = _read(source, own, sink)
     if table.ids is None and isinstance(source, Columns):
         raise InputError(f"--label-file needs --id, to name the column that it shares with {source.name}.")
-    labels, groups, kept, *_, id_pattern = sheet.join(
-        pa.array(range(table.rows), pa.int64()) if table.ids is None else table.ids
-    )
-    label, pattern = sheet.roles.columns.get("label"), sheet.roles.pattern
+    joined = sheet.join(pa.array(range(table.rows), pa.int64()) if table.ids is None else table.ids)
     schema = replace(
-        table.schema,
-        label=label,
+        joined.described(table.schema),
+        label=sheet.roles.columns.get("label"),
         group=group or table.schema.group,
-        label_pattern=pattern,
-        id_pattern=id_pattern,
+        label_pattern=sheet.roles.pattern,
     )
-    groups = table.groups if groups is None else groups
-    return replace(table, schema=schema, labels=labels, groups=groups, kept=table.kept | kept)
+    groups = table.groups if joined.groups is None else joined.groups
+    return Table(
+        schema,
+        table.rows,
+        table.ids,
+        joined.labels,
+        groups,
+        table.kept | joined.kept,
+        table.keys | joined.keys,
+    )
 
 
 def _read(source: Columns | Numbers, options: ReadOptions, sink: Sink) -> Table:
@@ -139,19 +143,18 @@ def _read_columns(source: Columns, options: ReadOptions, sink: Sink) -> Table:
     if model_schema and not source.names and not any(batch.rows for batch in source.batches(Request(()))):
         return Table(Schema(model_schema.features, model_schema.named), 0)  # a frame with nothing in it
     roles = find_roles(source, options)
-    (selection, sample), gathered, rows = (
-        select_features(source, roles, options),
-        RoleColumns(source, roles),
-        0,
-    )
-    for batch in sample.batches(selection.request(gathered.wanted)):
+    selection, sample = select_features(source, roles, options)
+    roles = roles.with_keys(source, options, selection.columns)
+    gathered, rows = RoleColumns(source, roles), 0
+    for batch in sample.batches(selection.request(gathered.wanted, roles.keys)):
         gathered.add(batch)
         for block in selection.encode(batch):
             sink(block)
         rows += batch.rows
     ids = gathered.ids()
     schema = finished_schema(source, options, roles, selection, None if ids is None else gathered.names["id"])
-    return Table(schema, rows, ids, gathered.values("label"), gathered.values("group"), gathered.kept())
+    labels, groups = gathered.values("label"), gathered.values("group")
+    return Table(schema, rows, ids, labels, groups, gathered.kept(), gathered.keys())
 
 
 def finished_schema(
@@ -165,10 +168,16 @@ def finished_schema(
         elif roles.row_names is not None:
             set_aside[roles.row_names] = guards.ROW_NAMES
             guards.announce({roles.row_names: guards.ROW_NAMES})
-        note_key_features(source, [feature.name for feature in features])
     named: Any = roles.columns | {"id": ids}
     return Schema(
-        features, label_pattern=roles.pattern, set_aside=set_aside, missing=options["missing"], **named
+        features,
+        label_pattern=roles.pattern,
+        set_aside=set_aside,
+        missing=options["missing"],
+        keys=roles.keys,
+        order=declared_order(source, roles) if options["model_schema"] is None else (),
+        categorical=tuple(options["categorical"]),
+        **named,
     )
 
 

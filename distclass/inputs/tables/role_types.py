@@ -38,6 +38,12 @@ def role_values(values: Any, role: Role) -> pa.Array:
     return typed_role([python_vector(values, _ARGUMENT[role])], role, _ARGUMENT[role])
 
 
+def order_of(labels: pa.Array) -> tuple[str, ...]:
+    """List the categories of an ordered categorical. Any other column has no order."""
+    is_ordered = getattr(labels.type, "ordered", False)
+    return tuple(cells.as_text(labels.dictionary).drop_null().to_pylist()) if is_ordered else ()
+
+
 def python_vector(values: Any, name: str) -> pa.Array:
     if isinstance(values, pa.ChunkedArray):
         return cells.joined(list(map(cells.plain, values.chunks)))
@@ -45,6 +51,8 @@ def python_vector(values: Any, name: str) -> pa.Array:
         return cells.plain(values)
     if hasattr(values, "compute"):
         values = values.compute()
+    if hasattr(values, "categories"):  # a bare Categorical
+        return arrow_column(values)
     if hasattr(values, "iloc") and values.shape[1:] in ((), (1,)):
         return arrow_column(values if values.ndim == 1 else values.iloc[:, 0])
     if isinstance(values, np.ma.MaskedArray):

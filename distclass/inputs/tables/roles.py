@@ -1,7 +1,7 @@
 """Find a table's label, id and group, gather them while it streams by, and check the ids."""
 
-from collections.abc import Sequence
-from dataclasses import dataclass
+from collections.abc import Collection, Iterator, Mapping, Sequence
+from dataclasses import dataclass, field, replace
 from typing import Any
 
 import numpy as np
@@ -17,19 +17,22 @@ from distclass.inputs.tables.columns import (
     Columns,
     Names,
     ReadOptions,
+    Request,
     Role,
     shortened,
 )
+from distclass.inputs.tables.keys import find_keys, key_columns, no_keys
 from distclass.inputs.tables.role_types import (
     as_type,
     compiled_pattern,
     labels_by_pattern,
+    order_of,
     own_type,
     role_piece,
     typed_role,
     whole_type,
 )
-from distclass.store.schema import Schema
+from distclass.store.schema import KeyKind, Schema
 
 
 def _are_ids(values: pa.Array) -> bool:
@@ -94,6 +97,15 @@ class Roles:
     row_names: str | None = None  # no feature; the id, if there is no other and they are unique
     kept: Sequence[str] = ()
     unique_ids: bool = True
+    keys: dict[str, KeyKind] = field(default_factory=dict)
+
+    def with_keys(self, source: Columns, options: ReadOptions, features: Collection[str]) -> "Roles":
+        """Add the keys. Rows that are scored and have no label are in no figure, and so need none."""
+        is_labelled = "label" in self.columns or options["y"] is not None or options["label_file"]
+        if not is_labelled and not options["finds_keys"]:
+            return self
+        named: Mapping[Any, str] = self.columns
+        return replace(self, keys=find_keys(source, options, features, named))
 
     @property
     def gathered(self) -> dict[Any, str]:
@@ -136,6 +148,15 @@ def find_roles(source: Columns, options: ReadOptions) -> Roles:
     )
 
 
+def declared_order(source: Columns, roles: Roles) -> tuple[str, ...]:
+    """List the classes in order, if the label is an ordered categorical."""
+    label = roles.columns.get("label", "")
+    if not getattr(source.types.get(label), "ordered", False):
+        return ()
+    first = next(source.batches(Request([label])), None)
+    return order_of(first.columns[label]) if first else ()
+
+
 def keepable(source: Columns) -> Names:
     return Names(source.name, [*source.names, *source.whole])
 
@@ -159,6 +180,7 @@ class RoleColumns:
         self.names: dict[Role, str] = roles.gathered
         self.wanted = list(dict.fromkeys([*self.names.values(), *roles.kept]))
         self._kept: dict[str, list[pa.Array]] = {name: [] for name in roles.kept}
+        self._keys = [no_keys(roles.keys)]
         self._labels = Repeats()
         self._pieces: dict[Role, list[pa.Array]] = {"id": [], "group": []}
 
@@ -168,6 +190,19 @@ class RoleColumns:
             pieces.append(role_piece(batch.columns[name], role, self._source.spelled))
         for name, kept in self._kept.items():
             kept.append(batch.columns[name])
+        self._keys.append(key_columns(self._roles.keys, batch.columns))
+
+    def keys(self) -> dict[str, pa.Array]:
+        """Give the keys, by the names of their columns in a store."""
+        return {name: pa.concat_arrays([each[name] for each in self._keys]) for name in self._keys[0]}
+
+    def gather(self, also: Sequence[str] = ()) -> Iterator[Batch]:
+        """Read and add all rows of a table that has no features, and yield its batches with the columns `also`."""
+        needed = dict.fromkeys([*also, *self.wanted])
+        optional = [name for name in self._roles.keys if name not in needed]
+        for batch in self._source.batches(Request([*needed, *optional], optional=frozenset(optional))):
+            self.add(batch)
+            yield batch
 
     def _where(self, column: str) -> str:
         return f"{self._source.name}, column {column!r}"

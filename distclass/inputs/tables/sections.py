@@ -4,7 +4,7 @@ The client judges the columns by the first rows. A survey then finds what only a
 section has, the types of the roles, the labels and the categories. It reads no numeric feature.
 """
 
-from collections.abc import Callable, Iterator, Sequence
+from collections.abc import Callable, Collection, Iterator, Sequence
 from copy import deepcopy
 from dataclasses import dataclass, field, replace
 from functools import cached_property
@@ -23,6 +23,7 @@ from distclass.inputs.repeats import first_repeat
 from distclass.inputs.tables import cells
 from distclass.inputs.tables.columns import Batch, Columns, Part, ReadOptions
 from distclass.inputs.tables.features import CategoryEncoder, Selection, select_features
+from distclass.inputs.tables.keys import key_columns, no_keys
 from distclass.inputs.tables.reading import finished_schema
 from distclass.inputs.tables.role_types import (
     Labelling,
@@ -83,8 +84,10 @@ class _Table:
     def where(self, column: str) -> str:
         return f"{self.name}, column {column!r}"
 
-    def _batches(self, source: Columns, selection: Selection, groups: range | None) -> Iterator[Batch]:
-        request = selection.request([*self.names.values(), *self.roles.kept])
+    def _batches(
+        self, source: Columns, selection: Selection, groups: range | None, keys: Collection[str] = ()
+    ) -> Iterator[Batch]:
+        request = selection.request([*self.names.values(), *self.roles.kept], keys)
         return source.batches(replace(request, sections=groups))
 
     def label_texts(self, values: pa.Array) -> pa.Array:
@@ -139,7 +142,7 @@ class _Table:
     def __call__(self, address: _Address) -> Iterator[Block]:
         sections, done, rows = address
         for part, groups in sections:
-            for batch in self._batches(self.open(part), self.selection, groups):
+            for batch in self._batches(self.open(part), self.selection, groups, self.roles.keys):
                 start, done = done, done + batch.rows
                 if batch.rows and done > rows.start:
                     yield self._block(batch, start)[max(0, rows.start - start) : rows.stop - start]
@@ -161,6 +164,7 @@ class _Table:
         columns |= {role: values for (role, _), values in typed.items() if role != "kept"}
         if self.labelling is not None:
             columns["label"] = self.labelling(batch.columns[self.names["label"]])
+        columns |= key_columns(self.roles.keys, batch.columns)
         kept = {name: values for (role, name), values in typed.items() if role == "kept"}
         return Block(pieces[0] if len(pieces) == 1 else np.concatenate(pieces), columns, kept)
 
@@ -170,7 +174,7 @@ class _Table:
         if self.labelling is not None:
             columns["label"] = self.labelling.labels[:0]
         kept = {name: pa.nulls(0, self.types["kept", name]) for name in self.roles.kept}
-        return Block(np.empty((0, len(self.selection.encoders))), columns, kept)
+        return Block(np.empty((0, len(self.selection.encoders))), columns | no_keys(self.roles.keys), kept)
 
 
 def _distinct(values: pa.Array) -> pa.Array:
@@ -232,6 +236,7 @@ def read_sections(
     assert source.parts is not None
     roles = find_roles(source, options)
     selection, _ = select_features(source, roles, options)
+    roles = roles.with_keys(source, options, selection.columns)
     table = _Table(source.name, source.parts.open, source.spelled, selection, roles, dict(roles.gathered))
     shares = list(_surveys(source.parts.files))
     found = list(workspace.each("survey", table.survey, shares, "Surveying the table", here))
@@ -260,7 +265,8 @@ def read_sections(
         )
 
     bare = Selection([], {})
-    if not _has_ids(workspace, reader(replace(table, selection=bare), None), table, found, source, here):
+    ids_alone = reader(replace(table, selection=bare, roles=replace(roles, keys={})), None)
+    if not _has_ids(workspace, ids_alone, table, found, source, here):
         table = replace(table, names={role: column for role, column in table.names.items() if role != "id"})
     schema = finished_schema(source, options, roles, selection, table.names.get("id"))
     return reader(table, schema), reader(replace(table, selection=bare), schema)

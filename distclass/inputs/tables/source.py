@@ -117,7 +117,7 @@ class TableSource(Source):
             found = read_table(self.data, self.options, sink, self._opened)
         refuse_unusable(unusable, self.name, found.schema)
         schema, grouped = self._grouped(found.schema, found.ids)
-        roles = {"id": found.ids, "label": found.labels, "group": found.groups} | grouped
+        roles = {"id": found.ids, "label": found.labels, "group": found.groups} | found.keys | grouped
         roles |= self._given_roles(found.rows)
         X = writer.close(len(found.schema.features))
         if self.workspace.dry_run:

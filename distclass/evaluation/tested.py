@@ -1,0 +1,104 @@
+"""What is known of the tested rows before they are scored: their units, and which of them the model has met."""
+
+from dataclasses import dataclass, field, replace
+from functools import partial
+
+import numpy as np
+import pyarrow as pa
+import pyarrow.compute as pc
+
+from distclass.compute.plan import logical_blocks
+from distclass.compute.runner import Runner
+from distclass.errors import InputError, quoted
+from distclass.inputs.reader import Block, stored_block, stored_reader
+from distclass.inputs.tables.keys import key_hashes
+from distclass.linking.linked import linked
+from distclass.messages import warn
+from distclass.model.alignment import Alignment
+from distclass.model.cases import Cases, Links, group_codes
+from distclass.model.seen import Known, Recogniser, count_marks
+from distclass.scoring.per_group import PATIENT
+from distclass.store.columns import from_numpy
+from distclass.store.feature_store import Dataset
+from distclass.store.schema import key_column
+
+UNIT, KNOWN = "linked_group", "known_to_model"  # columns of an evaluation's predictions
+_FEWEST_PATIENTS = 5  # a column with fewer values that mix the classes is no identity
+
+
+@dataclass(frozen=True, eq=False)
+class Tested:
+    """The rows of a data set that get a prediction in each repeat."""
+
+    dataset: Dataset
+    rows: np.ndarray  # ascending
+    links: Links = field(default_factory=Links)
+    is_grouped: bool = False
+    columns: dict[str, np.ndarray] = field(default_factory=dict)  # for their predictions
+    known: int | None = 0  # None where the model cannot tell
+
+    @classmethod
+    def of(cls, dataset: Dataset, rows: np.ndarray, cases: Cases, is_per_group: bool) -> "Tested":
+        """Describe some rows, given the linked cases among them."""
+        units = len(rows) + np.arange(len(rows))
+        if cases.groups is not None:
+            units[np.searchsorted(rows, cases.rows)] = cases.groups
+        columns = {UNIT: group_codes(pa.array(units))}
+        if is_per_group and cases.seen and (key := cases.links.patient_key):  # a plan has read no tag
+            columns[PATIENT] = group_codes(dataset.columns[key_column(key)].read(rows))
+        return cls(dataset, rows, cases.links, cases.groups is not None, columns)
+
+
+def separate_rows(
+    runner: Runner,
+    dataset: Dataset,
+    recogniser: Recogniser | None,
+    alignment: Alignment,
+    is_per_group: bool,
+    ungrouped: bool,
+) -> Tested:
+    """Link the rows of a test set, and mark those that the model knows. With no others, it is refused."""
+    cases, rows = Cases.of_test_set(dataset), np.arange(dataset.rows)
+    if not len(cases.rows):
+        raise InputError("None of the labelled test rows could be read. `distclass predict` shows why.")
+    cases = linked(runner, cases, _FEWEST_PATIENTS, "test", ungrouped)
+    tested = Tested.of(dataset, rows, cases, is_per_group)
+    if recogniser is None:
+        warn("The model is too old to know its training cases, so check yourself that none of them is here.")
+        return replace(tested, known=None)
+    reader, blocks = stored_reader(dataset, ()), logical_blocks(*dataset.X.shape)
+    marks = np.concatenate(
+        list(reader.each(runner, "recognise", partial(_marks, recogniser, alignment), blocks))
+    )
+    known = Known(count_marks(marks[cases.rows], np.zeros(len(cases.rows), bool), recogniser.seen.by_chance))
+    if known.total() == known.labelled:
+        raise InputError(known.describe(f"{dataset.name!r} has no row left to test it on"))
+    known.warn()
+    _warn_of_unknown_patients(recogniser, dataset)
+    return replace(tested, known=known.total(), columns=tested.columns | {KNOWN: marks & known.bits > 0})
+
+
+def _marks(recogniser: Recogniser, alignment: Alignment, _rows: range, block: Block) -> np.ndarray:
+    return recogniser.marks(block.columns, recogniser.has_rows(alignment(block.X).table))
+
+
+def _warn_of_unknown_patients(recogniser: Recogniser, dataset: Dataset) -> None:
+    """Say so if the model knows patients by something that the test set lacks."""
+    columns = stored_block(dataset, range(0)).columns
+    has_groups = "group" in columns and len(recogniser.seen.arrays().get("groups", ()))
+    if recogniser.seen.has_patients and not (has_groups or any(recogniser.keys(columns))):
+        warn(
+            f"The model was trained on patients or other groups, and {dataset.name!r} does not name its own in "
+            "the same way. So it is not known whether a patient is on both sides."
+        )
+
+
+def warn_of_shared_ids(cases: Cases, tested: Tested) -> None:
+    """Name the ids of training cases that are in a test set with other values, and so still count."""
+    ids = tested.dataset.columns["id"].read().filter(~tested.columns[KNOWN])
+    shared = ids.filter(pc.is_in(key_hashes(ids), key_hashes(from_numpy(cases.ids))))
+    if len(shared) and (cases.schema.id or cases.schema.extractor):
+        warn(
+            f"{len(shared):,} ids of the test set are in the training data too "
+            f"({quoted(map(str, shared.to_pylist()), most=3)}). If they are the same cases, every figure is flattered."
+        )

@@ -1,0 +1,141 @@
+"""Keys: the columns that may say which rows are one patient's. They are read as hashes, and are no features."""
+
+import re
+from collections.abc import Collection, Mapping
+
+import numpy as np
+import pyarrow as pa
+import pyarrow.compute as pc
+
+from distclass.inputs.tables import cells
+from distclass.inputs.tables.columns import USUAL_KEYS, Columns, Names, ReadOptions, Request, folded
+from distclass.inputs.tables.lists import element_of
+from distclass.store.schema import KeyKind, key_column
+
+MOST_KEYS = 50
+FEWEST_VALUES = 10  # of a key that is told from a category by its values alone
+
+_PERSON = "patient|subject|participant|person|individual|donor"
+_ID = "id|uid|uuid|identifier|key"
+_NUMBER = f"{_ID}|no|nr|nbr|num|number|code|name"
+_PATIENT = re.compile(
+    rf"(.* )?({_PERSON}|u?subj|pat|pt|animal) ?({_NUMBER})|(({_ID}) ?)?({_PERSON})|(.* )?mrn|pid|subj"
+)
+_RECORD = re.compile(rf"(.* )?((lesion|record|case|study) ?({_ID})|(record|case) ?(no|nr|number))")
+_WHOLE_NUMBER = r"^-?\d{1,18}(\.0*)?$"
+_URL_SECRETS = r"(://)(?:[^/]*@)?([^?]*).*"
+_FILE_NAME = r"\.[A-Za-z]\w{1,4}$"
+
+
+def names_patient(column: str) -> bool:
+    """Tell whether a column is named like a patient: `PatientID`, `subject`, `mrn`, but not `patient_age`."""
+    return _PATIENT.fullmatch(_words(column)) is not None
+
+
+def names_identity(column: str) -> bool:
+    """Tell whether a column is named like the id of a patient, a lesion or a record."""
+    return names_patient(column) or _RECORD.fullmatch(_words(column)) is not None
+
+
+def _words(name: str) -> str:
+    return re.sub(r"[\W_]+", " ", re.sub(r"(?<=[a-z])(?=[A-Z])", " ", name)).strip().casefold()
+
+
+def key_hashes(values: pa.Array) -> pa.Array:
+    """Hash each value, whatever its letter case and padding: P07 is p07, and the text 007 is the number 7.
+
+    Stores and models hold these hashes, so they never change. Null stays null.
+    """
+    from pandas.util import hash_array
+
+    if pa.types.is_signed_integer(values.type):
+        hashes = hash_array(values.cast(pa.int64()).fill_null(0).to_numpy())
+        return pa.array(hashes.view(np.int64), mask=np.asarray(values.is_null()))
+    encoded = cells.as_text(_whole_if_possible(values)).dictionary_encode()
+    text = pc.utf8_lower(pc.utf8_trim_whitespace(pc.utf8_normalize(encoded.dictionary, "NFKC")))
+    hashes = hash_array(text.to_numpy(zero_copy_only=False), categorize=False)
+    is_number = cells.matches(text, _WHOLE_NUMBER)
+    numbers = pc.replace_substring_regex(text.filter(is_number), r"\.0*$", "").cast(pa.int64())
+    hashes[np.asarray(is_number)] = hash_array(numbers.to_numpy())
+    return pa.array(hashes.view(np.int64)).take(encoded.indices)
+
+
+def _whole_if_possible(values: pa.Array) -> pa.Array:
+    """Turn floats into integers if they are whole. Arrow would spell a long one as 1.2e+10."""
+    if not pa.types.is_floating(values.type):
+        return values
+    try:
+        return pa.array(cells.as_floats(values), from_pandas=True).cast(pa.int64())
+    except pa.ArrowInvalid:
+        return values
+
+
+def name_parts(names: pa.Array, pattern: str) -> pa.Array:
+    """Find in each path, less its ending, what the named groups of a pattern match."""
+    stems = pc.replace_substring_regex(cells.as_text(names), rf"{_FILE_NAME[:-1]}(\.gz)?$", "")
+    found = pc.extract_regex(pc.replace_substring(stems, "\\", "/"), pattern)
+    return pc.binary_join_element_wise(*found.flatten(), "")
+
+
+def find_keys(
+    source: Columns, options: ReadOptions, features: Collection[str], roles: Mapping[str, str]
+) -> dict[str, KeyKind]:
+    """Choose a table's keys: the columns named like an identity, and others that have no use.
+
+    With a model, and unless `finds_keys` is set, they are those that could match the model's own.
+    """
+    names, model = Names(source.name, source.names), options["model_schema"]
+    found = {own: model.keys[name] for name, own in names.one_each(list(model.keys)).items()} if model else {}
+    unasked = {*map(names.find, options["categorical"]), *(features if model else ())}
+    unasked |= {roles.get("label"), roles.get("group"), names.first([options["held_out"]])}
+    free = [name for name in source.names if name not in unasked and name not in found]
+    if options["finds_keys"] or (model and (model.keys or model.group)):
+        found |= dict.fromkeys(filter(names_identity, free), "identity")
+    taken = {*found, *features, roles.get("id")}
+    spare = [name for name in free if options["finds_keys"] and name not in taken and _is_plain(source, name)]
+    spare = spare[: 10 * MOST_KEYS]
+    first = next(source.batches(Request(spare, optional=frozenset(spare))), None) if spare else None
+    kinds = {name: _kind(name, first.columns[name]) for name in spare} if first else {}
+    return found | dict([(name, kind) for name, kind in kinds.items() if kind][:MOST_KEYS])
+
+
+def _is_plain(source: Columns, name: str) -> bool:
+    kind = source.types.get(name, pa.null())
+    return not (element_of(name) or pa.types.is_nested(kind) or kind in (pa.binary(), pa.large_binary()))
+
+
+def _kind(name: str, first_rows: pa.Array) -> KeyKind | None:
+    """Say what an unused column may be. Fractions are measurements, and a few values in turn are categories."""
+    text = _text(first_rows[:1000]).drop_null()
+    is_changed = pc.not_equal(text[1:], text[:-1])
+    if len(text.unique()) < FEWEST_VALUES < is_changed.true_count / 2:
+        return None
+    if cells.matches(text, r"^-?\d*[.,]\d*[1-9]\d*([eE][+-]?\d+)?$").true_count > len(text) / 2:
+        return None
+    is_file = folded(name) in USUAL_KEYS or (len(text) and cells.all_match(text, rf"^[^@]*{_FILE_NAME}"))
+    return "path" if is_file else "column"
+
+
+def key_columns(keys: Mapping[str, KeyKind], columns: Mapping[str, pa.Array]) -> dict[str, pa.Array]:
+    """Make a block's columns of keys. A path stays text, less any password or signature, to be taken apart later."""
+
+    def values(name: str, kind: KeyKind) -> pa.Array:
+        if kind == "path":
+            return pc.replace_substring_regex(_text(columns[name]), _URL_SECRETS, r"\1\2")
+        own = columns[name]
+        return key_hashes(own if pa.types.is_signed_integer(own.type) else _text(own))
+
+    return {key_column(name): values(name, kind) for name, kind in keys.items()}
+
+
+def no_keys(keys: Mapping[str, KeyKind], rows: int = 0) -> dict[str, pa.Array]:
+    """Make the columns of rows whose keys are unknown."""
+    return key_columns(keys, dict.fromkeys(keys, pa.nulls(rows, pa.string())))
+
+
+def _text(values: pa.Array) -> pa.Array:
+    """Give the cells as text. An unused column may hold anything, and what has no text counts as missing."""
+    try:
+        return cells.tidy(_whole_if_possible(values))
+    except pa.ArrowException:
+        return pa.nulls(len(values), pa.string())

@@ -1,0 +1,111 @@
+"""The one function that decides which rows belong together."""
+
+from dataclasses import replace
+from typing import Literal
+
+import numpy as np
+
+from distclass.compute.runner import Runner
+from distclass.errors import InputError, quoted
+from distclass.inputs.tables import guards
+from distclass.linking.copies import EqualRows, near_copies, warn_of_conflicts
+from distclass.linking.leaks import useless_columns, warn_of_giveaways
+from distclass.linking.patients import COMMON_SHARE, hidden_keys, stated_identities
+from distclass.linking.sample import Sample
+from distclass.linking.units import Evidence, Units, is_shared
+from distclass.messages import counted
+from distclass.model.cases import Cases, Links, group_codes
+from distclass.model.seen import Seen
+
+# What the cases are for. An estimator's columns are its caller's to choose, and so are those of a test set.
+Purpose = Literal["cross-validation", "training", "estimator", "test"]
+
+
+def linked(runner: Runner, cases: Cases, folds: int, purpose: Purpose, ungrouped: bool = False) -> Cases:
+    """Give the cases their units as `groups`, and take away the features that name a patient or repeat the label.
+
+    The units are the connected components of the given groups, stated identities, equal rows, hidden keys and near
+    copies. Evidence that would leave too few for the `folds` is left out with a warning, the weakest first.
+    """
+    sample, units = Sample.of(runner, cases), Units(cases, None if purpose == "test" else folds)
+    identities = [] if ungrouped else stated_identities(runner, cases, folds)
+    if cases.groups is not None:
+        units.add(Evidence("group", str(cases.grouped_by), cases.groups))
+    for number, identity in enumerate(identities):
+        if purpose in ("cross-validation", "test") and not number and cases.groups is None:
+            _require_enough(cases, units, identity)
+            units.add(identity)
+        else:
+            units.add_as_far_as_possible(identity)
+    keys = [each.key for each in identities if each.key]
+    if purpose in ("cross-validation", "training"):
+        cases, sample = _without_leaks(runner, cases, sample, [key.column for key in keys])
+    equal = EqualRows.of(runner, cases, sample)
+    if not ungrouped:
+        are_stated = cases.groups is not None or any(_names_patients(each) for each in identities)
+        near = near_copies(runner, cases, sample)
+        units.add_as_far_as_possible(equal.copies)
+        for hidden in () if are_stated else hidden_keys(runner, cases, sample, units):
+            units.add_as_far_as_possible(hidden)
+        units.add_as_far_as_possible(near)
+        warn_of_conflicts(cases, equal.copies, near)
+    first = next((key for key in keys if key.column in cases.schema.keys and cases.groups is None), None)
+    keys += [each.key for each in units.used if each.key and each.kind == "hidden_key"]
+    return replace(
+        cases,
+        groups=units.codes if units.used or cases.groups is not None else None,
+        patients=group_codes(first.hashes) if first else cases.patients,
+        keys={},
+        links=units.links(first.column if first else None),
+        seen=Seen.of(cases, equal.hashes, equal.by_chance(units.codes), keys),
+    )
+
+
+def planned(cases: Cases) -> Cases:
+    """Stand in for `linked` in a plan, which has no features to judge by: it only lets --per-group find patients."""
+    key = next((name for name, kind in cases.schema.keys.items() if kind == "identity"), None)
+    if cases.groups is not None or key is None:
+        return cases
+    return replace(cases, patients=np.arange(len(cases.labels)), links=Links(patient_key=key))
+
+
+def _names_patients(identity: Evidence) -> bool:
+    """Tell whether an identity ends the search: not if it is a row's own, nor a count such as a patient's lesion 1."""
+    codes = identity.codes
+    is_mostly_known = 2 * np.count_nonzero(codes >= 0) > len(codes)
+    return bool(
+        is_mostly_known
+        and is_shared(codes).any()
+        and np.bincount(codes + 1)[1:].max() <= COMMON_SHARE * len(codes)
+    )
+
+
+def _require_enough(cases: Cases, units: Units, identity: Evidence) -> None:
+    joined = units.joined(identity.codes)
+    starved = [cases.classes[at] for at in np.flatnonzero(units.starved(joined))]
+    if units.too_few(joined) or starved:
+        found = f"only {counted(int(joined.max()) + 1, 'patient')}"
+        found = found if units.too_few(joined) else f"only one patient of the class {quoted(starved)}"
+        raise InputError(
+            f"There are too few patients for an honest estimate: {identity.name} names {found}. "
+            "Add patients; or, if it does not name patients, give --ungrouped."
+        )
+
+
+def _without_leaks(
+    runner: Runner, cases: Cases, sample: Sample, identities: list[str]
+) -> tuple[Cases, Sample]:
+    """Set aside the identities and the useless columns, unless no feature would be left."""
+    names = cases.schema.names
+    aside = useless_columns(runner, cases, sample) | {
+        name: guards.IDENTITY for name in identities if name in names
+    }
+    if 0 < len(aside) < len(names):
+        guards.announce(aside)
+        columns = np.flatnonzero([name not in aside for name in names])
+        schema = cases.schema.narrowed([cases.schema.features[at] for at in columns])
+        schema = replace(schema, set_aside=schema.set_aside | aside)
+        cases = replace(cases, matrix=cases.matrix.part(columns), schema=schema)
+        sample = Sample(sample.rows, sample.table[:, columns])
+    warn_of_giveaways(cases, sample)
+    return cases, sample

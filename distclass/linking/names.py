@@ -1,0 +1,58 @@
+"""The parts of paths and ids that may name a patient: folders, words and numbers."""
+
+from collections.abc import Iterator
+from typing import NamedTuple
+
+import pyarrow as pa
+import pyarrow.compute as pc
+
+from distclass.inputs.tables.keys import name_parts
+
+_MARKS = r"-_.,;:+=#~ ()\[\]"
+_WORD, _GAP = f"[^{_MARKS}/]+", f"[{_MARKS}]+"
+_MOST_PARTS = 12
+_FEWEST_VALUES = 5
+
+
+class NamePart(NamedTuple):
+    name: str  # as a report says it
+    pattern: str  # for `name_parts`
+    is_compound: bool  # of several parts, one of which may be the class itself
+
+
+def parts_of_names(names: pa.Array) -> list[NamePart]:
+    """List the parts that vary among some names, and of those that give the same values, the first."""
+    found: dict[tuple[str | None, ...], NamePart] = {}
+    for part in _every_part(names):
+        encoded = name_parts(names, part.pattern).dictionary_encode()
+        if len(encoded.dictionary) >= _FEWEST_VALUES:
+            found.setdefault(tuple(encoded.to_pylist()), part)
+    return list(found.values())
+
+
+def _every_part(names: pa.Array) -> Iterator[NamePart]:
+    def most(texts: pa.Array, pattern: str) -> range:
+        return range(min(_MOST_PARTS, pc.max(pc.count_substring_regex(texts, pattern)).as_py() or 0))
+
+    stems, folders = name_parts(names, "(?P<key>[^/]*)$"), most(names, r"[/\\]")
+    for at in folders:
+        yield NamePart(f"folder {at + 1} of", f"^(?:[^/]*/){{{at}}}(?P<key>[^/]+)/", False)
+    for at in folders:
+        yield NamePart(f"folder {at + 1} from the end of", f"(?P<key>[^/]+)(?:/[^/]*){{{at + 1}}}$", False)
+    for at in folders:
+        yield NamePart(f"the folders down to level {at + 1} of", f"^(?P<key>(?:[^/]*/){{{at + 1}}})", True)
+    in_stems = []
+    for noun, own, gap in (("word", _WORD, _GAP), ("number", r"\d+", r"[^\d/]+")):
+        for at in most(stems, own):
+            before, after = f"(?:{gap})?(?:{own}{gap}){{{at}}}", f"(?:{gap}{own}){{{at}}}(?:{gap})?"
+            in_stems += [
+                NamePart(f"{noun} {at + 1} of", f"{before}(?P<key>{own})[^/]*", False),
+                NamePart(f"{noun} {at + 1} from the end of", f"[^/]*?(?P<key>{own}){after}", False),
+                NamePart(f"the start, to {noun} {at + 1}, of", f"(?P<key>{before}{own})[^/]*", True),
+                NamePart(
+                    f"the start, to {noun} {at + 1} from the end, of", f"(?P<key>[^/]*?{own}){after}", True
+                ),
+            ]
+    yield from (part._replace(pattern=f"(?:^|/){part.pattern}$") for part in in_stems)
+    for name, pattern, _ in in_stems if folders else ():  # patients may be counted anew in each folder
+        yield NamePart(f"the folder and {name}", f"^(?P<folder>.*/){pattern}$", True)
