@@ -47,6 +47,8 @@ def at_prevalence(rates: Estimates, prevalence: float) -> Json:
     found = Estimates((), predictive(rates.point), predictive(rates.draws)).to_json()
     # The resamples of a rate near 1 vary too little, so each rate is also taken to the ends of its own interval.
     ends = [{name: end} for name in ("sensitivity", "specificity") for end in rates.bounds(name)]
+    if 1 in (found["ppv"], found["npv"]):
+        ends.append({name: rates.bounds(name)[..., 0] for name in rates.point})
     for name in ("ppv", "npv"):
         reach = np.array(
             [*(found["intervals"][name] or ()), *(predictive(rates.point | end)[name] for end in ends)]

@@ -23,7 +23,6 @@ from distclass.store.feature_store import Dataset
 from distclass.store.schema import key_column
 
 UNIT, KNOWN = "linked_group", "known_to_model"  # columns of an evaluation's predictions
-_FEWEST_PATIENTS = 5  # a column with fewer values that mix the classes is no identity
 
 
 @dataclass(frozen=True, eq=False)
@@ -61,7 +60,7 @@ def separate_rows(
     cases, rows = Cases.of_test_set(dataset), np.arange(dataset.rows)
     if not len(cases.rows):
         raise InputError("None of the labelled test rows could be read. `distclass predict` shows why.")
-    cases = linked(runner, cases, _FEWEST_PATIENTS, "test", ungrouped)
+    cases = linked(runner, cases, None, "test", ungrouped)
     tested = Tested.of(dataset, rows, cases, is_per_group)
     if recogniser is None:
         warn("The model is too old to know its training cases, so check yourself that none of them is here.")
@@ -83,13 +82,20 @@ def _marks(recogniser: Recogniser, alignment: Alignment, _rows: range, block: Bl
 
 
 def _warn_of_unknown_patients(recogniser: Recogniser, dataset: Dataset) -> None:
-    """Say so if the model knows patients by something that the test set lacks."""
+    """Say so if only one side names its patients, or if each does in its own way."""
     columns = stored_block(dataset, range(0)).columns
-    has_groups = "group" in columns and len(recogniser.seen.arrays().get("groups", ()))
-    if recogniser.seen.has_patients and not (has_groups or any(recogniser.keys(columns))):
+    if any(recogniser.keys(columns)) or (
+        "group" in columns and len(recogniser.seen.arrays().get("groups", ()))
+    ):
+        return
+    if recogniser.seen.has_patients or "group" in columns:
+        lacking = (
+            f"{dataset.name!r} does not name"
+            if recogniser.seen.has_patients
+            else "The training data did not name"
+        )
         warn(
-            f"The model was trained on patients or other groups, and {dataset.name!r} does not name its own in "
-            "the same way. So it is not known whether a patient is on both sides."
+            f"{lacking} its patients as the other side does, so it is not known whether a patient is on both sides."
         )
 
 

@@ -16,6 +16,7 @@ from distclass.compute.matrix import Lazy, Matrix
 from distclass.compute.plan import Cost, Step
 from distclass.errors import InputError
 from distclass.inputs import foreign_zarr
+from distclass.inputs.archives.corrections import has_corrected_names
 from distclass.inputs.fingerprint import fingerprint
 from distclass.inputs.reader import Reader, stored_reader
 from distclass.inputs.source import COPY_SECONDS_A_BYTE, Roles, Source, checked_role
@@ -255,7 +256,18 @@ class StoreSource(_InPlaceSource):
         return self._stored.schema.extractor
 
     def _open(self) -> tuple[Dataset, Roles]:
-        return self._stored, {}
+        stored, options = self._stored, self.options
+        is_grouped = "group" in stored.columns or options["group"] or options["groups"] is not None
+        if (
+            options["finds_keys"]
+            and not (is_grouped or self._group_pattern)
+            and _lacks_keys(self.data, stored)
+        ):
+            warn(
+                f"{self.name!r} is of a format that does not record who the patients are. If a DICOM tag or a "
+                "column of its source names them, the figures may run high: ingest the source again."
+            )
+        return stored, {}
 
     def _check_options(self, *_: Any) -> None:
         """An option may repeat what the store says already."""
@@ -306,6 +318,15 @@ class ZarrSource(_InPlaceSource):
 
     def _check_options(self, *_: Any) -> None:
         super()._check_options(("label", "id", "group", "group_pattern", *self._sheet_options))
+
+
+def _lacks_keys(location: Location, store: Dataset) -> bool:
+    """Tell whether a store of format 1 or 2 may have left a key behind: in a table, a sheet or a DICOM header."""
+    if (feature_store.read_manifest(location) or {})["format"] > 2:
+        return False
+    if store.schema.extractor is None:
+        return bool(store.schema.set_aside or store.schema.id_pattern)
+    return bool(store.schema.id) or has_corrected_names(store.columns["id"].read())
 
 
 def _as_numbers(values: Any) -> np.ndarray:

@@ -21,7 +21,7 @@ from distclass.store.schema import Schema
 
 _ORDINARY_FROM = 200  # a row that recurs so often is a value, such as "nothing was measured"
 _FEW_CATEGORICAL_COLUMNS = 5
-_BEYOND_CHANCE = 3  # times the odds that a row repeats another
+_BEYOND_CHANCE, _NEARLY_DISTINCT = 3, 0.1  # a ratio of the odds that a row repeats another, and such odds
 
 # For each yardstick: the neighbour whose distance it is, and the share of that within which a copy lies at most.
 # The second finds pictures that have ten copies or more.
@@ -39,15 +39,21 @@ class EqualRows:
 
     @classmethod
     def of(cls, runner: Runner, cases: Cases, sample: Sample) -> "EqualRows":
-        """Hash the rows. Equal ones are copies if they are far more common than in a table of shuffled half rows."""
+        """Hash the rows. Equal ones are copies unless chance explains them.
+
+        It does not if they are far more common than in a table of shuffled half rows, or if either half alone tells
+        nearly all different rows apart.
+        """
         schema, hashes = cases.schema, _hashes(runner, cases, cases.matrix.width)
         _, firsts, places, counts = np.unique_all(hashes)
         is_rare, codes, chance = counts[places] < _ORDINARY_FROM, np.full(len(hashes), -1), 0.0
         is_few = all(schema.levels) and len(schema.features) <= _FEW_CATEGORICAL_COLUMNS
         if (counts[places[is_rare]] > 1).any() and not is_few:
             heads = _hashes(runner, cases, _middle(sample.table))
-            shuffled = partial(_shuffled, heads, hashes - heads, cases.labels)
-            if _odds(hashes[is_rare]) > _BEYOND_CHANCE * _odds(shuffled(np.flatnonzero(is_rare))):
+            tails = hashes - heads
+            shuffled = partial(_shuffled, heads, tails, cases.labels)
+            is_common = _odds(hashes[is_rare]) > _BEYOND_CHANCE * _odds(shuffled(np.flatnonzero(is_rare)))
+            if is_common or max(_odds(heads[firsts]), _odds(tails[firsts])) < _NEARLY_DISTINCT:
                 codes = np.where(is_rare, places, -1)
                 chance = float(is_shared(np.unique_inverse(shuffled(firsts))[1]).mean())
         return cls(hashes, Evidence("copies", "equal rows", codes), chance)

@@ -21,14 +21,16 @@ from distclass.model.seen import Seen
 Purpose = Literal["cross-validation", "training", "estimator", "test"]
 
 
-def linked(runner: Runner, cases: Cases, folds: int, purpose: Purpose, ungrouped: bool = False) -> Cases:
+def linked(
+    runner: Runner, cases: Cases, folds: int | None, purpose: Purpose, ungrouped: bool = False
+) -> Cases:
     """Give the cases their units as `groups`, and take away the features that name a patient or repeat the label.
 
     The units are the connected components of the given groups, stated identities, equal rows, hidden keys and near
     copies. Evidence that would leave too few for the `folds` is left out with a warning, the weakest first.
     """
-    sample, units = Sample.of(runner, cases), Units(cases, None if purpose == "test" else folds)
-    identities = [] if ungrouped else stated_identities(runner, cases, folds)
+    sample, units = Sample.of(runner, cases), Units(cases, folds)
+    identities = [] if ungrouped else stated_identities(runner, cases)
     if cases.groups is not None:
         units.add(Evidence("group", str(cases.grouped_by), cases.groups))
     for number, identity in enumerate(identities):

@@ -22,6 +22,7 @@ from distclass.store.columns import from_numpy
 from distclass.store.schema import PATIENT_TAG
 
 COMMON_SHARE = 0.25  # of the rows. No patient has more
+_FEWEST_PATIENTS = 5
 _VALUES_A_CLASS, _MOST_IN_RARE_CLASSES = 5, 0.25
 _AGREEMENT, _AGREEMENT_OF_A_FEATURE = 1 / 3, 0.8  # as Cohen's kappa
 _RESEMBLANCE = 0.6  # how often a row is nearer to one that shares its key than to another of its class
@@ -35,7 +36,7 @@ _FEWEST_PAIRS, _MOST_PAIRS, _PAIR_CELLS = 30, 300, 10**6
 _FEATURES_TRIED = 50  # at each end of a table
 
 
-def stated_identities(runner: Runner, cases: Cases, folds: int) -> list[Evidence]:
+def stated_identities(runner: Runner, cases: Cases) -> list[Evidence]:
     """List the keys that are named as identities, patients first. A few values that mix the classes are none."""
     schema = cases.schema
     values = {name: cases.keys[name] for name, kind in schema.keys.items() if kind == "identity"}
@@ -43,11 +44,14 @@ def stated_identities(runner: Runner, cases: Cases, folds: int) -> list[Evidence
         if (name := schema.features[column].name) not in values and names_identity(name):
             values[name] = _feature_hashes(runner, cases, column)
     found = []
-    for name in sorted(values, key=lambda name: not (names_patient(name) or name == PATIENT_TAG)):
+    for name in sorted(values, key=lambda name: not names_patient(name)):
         codes = codes_of(values[name])
         named = codes >= 0
         is_mixed = units_per_class(codes[named], cases.labels[named], codes.max() + 1) > 1
-        if len(is_mixed) >= folds or 2 * is_mixed[codes[named]].sum() < named.sum():
+        fewest = (
+            _FEWEST_PATIENTS if names_patient(name) else FEWEST_VALUES
+        )  # a patient's lesions count from 1
+        if len(is_mixed) >= fewest or 2 * is_mixed[codes[named]].sum() < named.sum():
             found.append(Evidence("identity", _described(name), codes, Key(name, None, values[name])))
     return found
 

@@ -16,7 +16,7 @@ from distclass.messages import warn
 from distclass.store.columns import to_numpy
 from distclass.store.formats import Json
 from distclass.store.hashes import group_hashes, row_hashes
-from distclass.store.schema import PATIENT_TAG, KeyKind, Schema, key_column
+from distclass.store.schema import KeyKind, Schema, key_column
 
 if TYPE_CHECKING:
     from distclass.model.cases import Cases
@@ -52,8 +52,7 @@ class Key(NamedTuple):
 
 
 def _subject(column: str, pattern: str | None) -> str:
-    is_patient = names_patient(column) or column == PATIENT_TAG
-    return f"{'patient' if is_patient else folded(column)} {pattern or ''}"
+    return f"{'patient' if names_patient(column) else folded(column)} {pattern or ''}"
 
 
 @dataclass(frozen=True, eq=False)

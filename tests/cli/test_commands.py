@@ -54,13 +54,30 @@ def test_json_is_one_object_on_stdout_with_the_promised_keys(command):
         {"kernel": "linear", "C": c} for c in (1, 10)
     ]
     assert train["members"]["knn"].keys() >= {"params", "cv_accuracy", "weight"}
-    predict = json.loads(command("predict", "model", "cases.csv", "out", "--memberships", "--json")[1])
+    cases(seed=1).to_csv("new.csv", index=False)
+    predict = json.loads(command("predict", "model", "new.csv", "out", "--memberships", "--json")[1])
     assert (predict["model_id"], predict["rows"], predict["failed"]) == (train["model_id"], 90, 0)
     assert predict["accuracy"] == (read("out")["label"] == cases()["label"]).mean()
     assert "svm_p_a" in read("out")
     for path, kind in (("store", "feature store"), ("model", "model"), ("out", "predictions")):
         assert json.loads(command("inspect", path, "--verify", "--json")[1])["kind"] == kind
         assert "all checksums match" in command("inspect", path, "--verify")[1]
+
+
+@pytest.mark.parametrize(
+    "twice", ["--label age --label shape", "--seed 1 --seed 2", "--set knn.k=1 --set knn.k=3"]
+)
+def test_an_option_that_takes_one_value_is_refused_a_second(command, twice):
+    status, _, err = command("train", "cases.csv", "model", *twice.split())
+    assert (status, twice.split()[0] in err, os.path.exists("model")) == (2, True, False)
+
+
+def test_a_repeated_list_is_joined_and_a_repeated_value_is_harmless(command):
+    twice = "--members nb --members knn --label label --label label --json"
+    assert list(json.loads(command("train", "cases.csv", "model", *twice.split())[1])["members"]) == [
+        "knn",
+        "nb",
+    ]
 
 
 def test_train_ends_with_a_table_and_logs_plain_lines(command):

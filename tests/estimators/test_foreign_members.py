@@ -54,6 +54,8 @@ def test_a_classifier_that_learns_by_heart_gets_no_credit_for_a_groups_copies():
     random, groups = np.random.default_rng(0), np.repeat(np.arange(60), 3)
     X, y = random.normal(size=(60, 4))[groups], random.integers(0, 2, 60)[groups]
     model = CombinedBayesClassifier(RandomForestClassifier(5), cv=3)
+    assert model.fit(X, y).members_["randomforestclassifier"]["cv_accuracy"] < 0.65
+    X = X + random.normal(scale=1e-3, size=X.shape)  # now only the groups tell
     assert model.fit(X, y).members_["randomforestclassifier"]["cv_accuracy"] > 0.8
     assert model.fit(X, y, groups=groups).members_["randomforestclassifier"]["cv_accuracy"] < 0.65
 
@@ -85,6 +87,7 @@ def test_what_cannot_be_a_member_is_named(member, message):
 def test_groups_reach_the_inner_folds_of_a_search_only_by_routing(is_routed):
     random, groups = np.random.default_rng(0), np.repeat(np.arange(60), 3)
     X, y = random.normal(size=(60, 4))[groups], random.integers(0, 2, 60)[groups]
+    X = X + random.normal(scale=1e-3, size=X.shape)
     model = CombinedBayesClassifier("knn", settings={"knn.k": 1})
     with sklearn.config_context(enable_metadata_routing=is_routed):
         model = model.set_fit_request(groups=True) if is_routed else model

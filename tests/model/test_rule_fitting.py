@@ -25,7 +25,17 @@ def cases_of(labels, groups=None, X=None, classes=None):
     X, rows = np.zeros((len(labels), 1)) if X is None else X, np.arange(len(labels))
     classes = classes or tuple(range(max(labels) + 1))
     schema = Schema.positional(X.shape[1])
-    return Cases(InMemory(X), schema, classes, np.array(labels), groups, rows, rows, positive=classes[1])
+    return Cases(
+        InMemory(X),
+        schema,
+        classes,
+        np.array(labels),
+        groups,
+        rows,
+        rows,
+        positive=classes[1],
+        patients=groups,
+    )
 
 
 def fit(goal, positives, others, groups=None):

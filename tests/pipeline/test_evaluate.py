@@ -36,7 +36,7 @@ def evaluate(client, tmp_path):
 
 @pytest.fixture
 def no_fitting(monkeypatch):
-    monkeypatch.setattr(planning, "fit_model", lambda *_: pytest.fail("a model was fitted"))
+    monkeypatch.setattr(planning, "fit_model", lambda *_, **__: pytest.fail("a model was fitted"))
 
 
 @pytest.fixture(scope="module")
@@ -59,7 +59,7 @@ def test_the_folder_holds_the_result_stamped(nested):
     result, folder, _ = nested
     assert sorted(path.name for path in folder.iterdir()) == ["metrics.json", "predictions", "report.html"]
     assert json.loads((folder / "metrics.json").read_text(), parse_constant=pytest.fail) == result
-    assert (result["kind"], result["format"]) == ("evaluation", 1)
+    assert (result["kind"], result["format"]) == ("evaluation", 2)
     assert (result["rows"], result["groups"], result["grouped_by"]) == (90, 45, "patient")
     assert list(result["members"]) == QUICK["members"]
     assert all(entry.keys() >= METRICS for entry in (result["fused"], *result["members"].values()))
@@ -171,7 +171,7 @@ def test_a_test_set_may_lack_a_class_and_bring_another(evaluate):
 @pytest.mark.parametrize(
     ("options", "message"),
     [
-        ({"test": patients(30)}, "shares 15 of its groups.*'P0'"),
+        ({"test": patients(30)}, "no row left to test it on.*--other-patients"),
         ({"test": patients(30, prefix="Q").drop(columns="label")}, "has no labelled rows"),
         ({"test": patients(30, prefix="Q").drop(columns="age")}, "lacks.*'age'"),
         ({"test": patients(30, prefix="Q"), "outer_folds": 3}, "--outer-folds 3 and --test"),
@@ -180,7 +180,7 @@ def test_a_test_set_may_lack_a_class_and_bring_another(evaluate):
         ({"outer_folds": 46}, "Use --outer-folds 45"),
         ({"repeats": 0}, "--repeats cannot be 0"),
         ({"per_group": "median"}, "--per-group cannot be 'median'"),
-        ({"per_group": "max", "group": None, "drop": "patient"}, "--per-group max needs groups"),
+        ({"per_group": "max", "group": None, "ungrouped": True}, "--per-group max needs groups"),
     ],
 )
 def test_bad_input_is_refused_before_any_fitting(evaluate, no_fitting, tmp_path, options, message):
@@ -192,13 +192,15 @@ def test_bad_input_is_refused_before_any_fitting(evaluate, no_fitting, tmp_path,
 @pytest.mark.parametrize(
     ("test", "message"),
     [
-        ("data.csv", "The test set is the training data"),
+        ("mixed.csv", "30 of the 60 labelled rows are rows that the model was trained on"),
         ("some.csv", "30 ids of the test set are in the training data too"),
-        ("grouped.csv", "The training data has no groups"),
+        ("grouped.csv", "The training data did not name its patients"),
     ],
 )
 def test_a_doubtful_test_set_is_warned_of_before_any_fitting(evaluate, no_fitting, tmp_path, test, message):
-    tables = {"data": cases(), "some": cases(30), "grouped": cases(30).assign(group="G")}
+    new = cases(30, seed=1)
+    tables = {"data": cases(), "some": new, "grouped": new.assign(group="G")}
+    tables["mixed"] = pd.concat([cases()[:30], new]).drop(columns="id")
     for name, table in tables.items():
         table.to_csv(tmp_path / f"{name}.csv", index=False)
     with (
@@ -226,7 +228,7 @@ def test_only_an_evaluation_is_replaced_and_only_on_request(evaluate, tmp_path):
         evaluate(X, y=y, overwrite=True)
 
 
-def test_the_command_says_not_grouped_and_warns_of_a_patient_column(tmp_path, client, monkeypatch):
+def test_the_command_says_what_it_linked(tmp_path, client, monkeypatch):
     monkeypatch.setattr(
         distclass, "evaluate", lambda **given: verb.evaluate(**given, client=client), raising=False
     )
@@ -241,11 +243,10 @@ def test_the_command_says_not_grouped_and_warns_of_a_patient_column(tmp_path, cl
     ]
     ran = CliRunner().invoke(cli, ["evaluate", *arguments])
     assert ran.exit_code == 0, ran.output
-    assert "nested 2-fold cross-validation, not grouped" in ran.stdout
-    assert "--group 'patient'" in ran.stderr
+    assert "nested 2-fold cross-validation, linked by the column 'patient' (90 rows)" in ran.stdout
     stored = json.loads((tmp_path / "report/metrics.json").read_text())
     assert f"{stored['fused']['accuracy']:.1%}" in ran.stdout
-    assert "'patient' looks like a patient" in stored["warnings"][0]
+    assert (stored["linked"], stored["groups"], stored["warnings"]) == ({"identity": 90}, 45, [])
 
 
 @pytest.mark.slow
@@ -305,14 +306,14 @@ def test_balancing_lifts_the_fused_recall_of_a_minority_as_it_does_the_members(e
 
 
 def test_groups_that_are_equal_as_numbers_are_shared(evaluate, no_fitting):
-    padded, plain = patients(prefix="00"), patients(30).assign(patient=7)
-    with pytest.raises(InputError, match=r"shares 1 of its groups.*7"):
+    padded, plain = patients(prefix="00"), patients(30, seed=1).assign(patient=7)
+    with pytest.raises(InputError, match="30 of the 30 labelled rows are of patients that"):
         evaluate(padded, group="patient", test=plain)
 
 
 def test_shared_ids_are_warned_of_though_the_groups_differ(evaluate):
     with pytest.warns(DistclassWarning, match="30 ids of the test set"):
-        evaluate(patients(), group="patient", test=patients(30, prefix="Q"), dry_run=True)
+        evaluate(patients(), group="patient", test=patients(30, seed=1, prefix="Q"))
 
 
 def test_rows_without_a_group_are_in_the_warnings_and_the_method(evaluate):

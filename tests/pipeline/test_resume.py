@@ -195,7 +195,7 @@ def test_a_part_that_arrives_midway_does_no_harm(cases_model, midway, tmp_path, 
 
 def test_an_output_may_lie_in_a_lake_that_has_a_sheet(cases_model, tmp_path, client):
     (tmp_path / "lake").mkdir()
-    cases().drop(columns="label").to_parquet(tmp_path / "lake/1.parquet")
+    cases(seed=1).drop(columns="label").to_parquet(tmp_path / "lake/1.parquet")
     cases()[["id", "label"]].to_parquet(sheet := tmp_path / "sheet.parquet")
     result = distclass.predict(
         cases_model, tmp_path / "lake", tmp_path / "lake/_out", label_file=sheet, client=client

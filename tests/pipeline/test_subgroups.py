@@ -136,7 +136,9 @@ def test_a_held_out_site_is_no_feature_and_no_patient_is_on_both_sides(
 ):
     data, learnt, fit = clinic(), [], planning.fit_model
     data.loc[0, "site"] = "west"
-    monkeypatch.setattr(planning, "fit_model", lambda *given: learnt.append(given[1]) or fit(*given))
+    monkeypatch.setattr(
+        planning, "fit_model", lambda *given, **how: learnt.append(given[1]) or fit(*given, **how)
+    )
     result = evaluate(data, hold_out="site", drop=["sex", "age"], per_group="max")
     table = read(tmp_path / "r/predictions")
     assert table.groupby("fold")["site"].unique().map(list).tolist() == [["north"], ["south"], ["west"]]

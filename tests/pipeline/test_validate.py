@@ -1,4 +1,4 @@
-"""A stored model on labelled data, and the warnings where it was trained on some of that."""
+"""A stored model on labelled data, and the rows that count in no figure, since it was trained on them."""
 
 import shutil
 from pathlib import Path
@@ -94,7 +94,7 @@ def test_training_rows_are_known_by_their_values_and_patients_by_their_name(mode
     [said] = warnings_of(verb, model, pd.concat([NEW, disguised], ignore_index=True))
     assert said.startswith("7 of the 127 labelled rows are rows that the model was trained on")
     [said] = warnings_of(verb, model, NEW.replace({"group": {"Q3": "P3"}}))
-    assert said.startswith("2 of the 120 labelled rows are in groups that the model was trained on")
+    assert said.startswith("2 of the 120 labelled rows are of patients that the model was trained on")
 
 
 def test_row_numbers_are_no_ids_and_groups_are_compared_as_numbers(warnings_of, client, tmp_path):
@@ -127,9 +127,11 @@ def test_rows_that_were_copied_to_balance_the_classes_are_known_all_the_same(war
 
 
 def test_a_test_set_and_every_night_are_warned_of_too(model, client, tmp_path):
-    renamed = clinic()[:30].assign(id=np.arange(30), group=np.arange(30))
+    renamed = pd.concat([clinic()[:30], NEW], ignore_index=True).assign(
+        id=range(1000, 1150), group=range(150)
+    )
     result = distclass.evaluate(clinic(), tmp_path / "r", test=renamed, client=client, **SCREENING)
-    assert "30 of the 30 labelled rows are rows that" in result["warnings"][0]
+    assert "30 of the 150 labelled rows are rows that" in result["warnings"][0]
     (tmp_path / "job.toml").write_text(
         f"[predict]\nmodel = '{model}'\ndata = 'rows.csv'\noutput = 'scores'\n"
     )
@@ -142,6 +144,9 @@ def test_a_test_set_and_every_night_are_warned_of_too(model, client, tmp_path):
         0,
         result["warnings"][:1],
     )
+    assert (result["known"], nights[1]["known"], "known" in nights[0]) == (30, 30, False)
+    assert nights[1]["accuracy"] == distclass.predict(model, NEW, tmp_path / "new", client=client)["accuracy"]
+    assert distclass.inspect(nights[1]["predictions"])["accuracy"] == nights[1]["accuracy"]
 
 
 def test_the_hashes_are_outside_the_id_and_are_verified(client, tmp_path):
@@ -150,15 +155,15 @@ def test_the_hashes_are_outside_the_id_and_are_verified(client, tmp_path):
         distclass.train(data, tmp_path / name, client=client, **SCREENING)["model_id"]
         for name, data in {"one": clinic(), "other": renamed}.items()
     ]
-    hashes = [tmp_path / name / "arrays.zarr/seen.groups" for name in ("one", "other")]
+    hashes = [tmp_path / name / "arrays.zarr/seen.patients" for name in ("one", "other")]
     assert ids[0] == ids[1] and (hashes[0] / "c.0").read_bytes() != (hashes[1] / "c.0").read_bytes()
     shutil.copy(hashes[0] / "c.0", hashes[1] / "c.0")
     flip_a_bit(hashes[0] / "c.0")
     for name in ("one", "other"):
-        with pytest.raises(InputError, match=r"seen\.groups"):
+        with pytest.raises(InputError, match=r"seen\.patients"):
             distclass.inspect(tmp_path / name, verify=True)
 
 
 def test_data_without_groups_is_warned_of_if_the_model_had_them(model, client, tmp_path):
     with pytest.warns(DistclassWarning, match="not known whether a patient is on both sides"):
-        distclass.validate(model, NEW.drop(columns="group"), tmp_path / "r", dry_run=True, client=client)
+        distclass.validate(model, NEW.drop(columns="group"), tmp_path / "r", client=client)

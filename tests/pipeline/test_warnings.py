@@ -61,6 +61,7 @@ def test_a_run_names_an_empty_column_every_night_and_only_if_all_rows_lack_it(ca
 
 def test_a_column_that_gives_the_label_away_is_in_the_json_and_the_report(client, tmp_path):
     leaky = cases().assign(billing=lambda table: table["label"].map({"a": 1.0, "b": 5.0, "c": 9.0}))
+    leaky["billing"] += leaky.index / 100
     how = {"members": "nb", "client": client}
     trained = heard(distclass.train, leaky, tmp_path / "model", **how)
     result = heard(distclass.evaluate, leaky, tmp_path / "report", outer_folds=3, **how)

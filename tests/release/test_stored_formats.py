@@ -74,7 +74,10 @@ def test_a_model_keeps_its_rule_and_knows_its_training_rows(client, tmp_path):
         size=lambda table: table["size"] + (table.index < 50)
     )
     for rows, said in [
-        (regrouped, "60 of the 60 labelled rows are in groups"),
+        (
+            regrouped,
+            "10 of the 60 labelled rows are rows that the model was trained on, and 50 more are of patients",
+        ),
         (data, "60 of the 60 labelled rows are rows"),
     ]:
         with pytest.warns(distclass.DistclassWarning) as warnings:
@@ -90,7 +93,9 @@ def test_an_evaluation_can_be_compared(report):
         json.loads((FIXTURES / report / "metrics.json").read_text()),
         distclass.diff(*[FIXTURES / report] * 2)["paired"],
     )
-    assert paired["old"]["intervals"]["accuracy"] == then["fused"]["intervals"]["accuracy"]
+    for metric in ("auc", "log_loss"):
+        assert paired["old"]["intervals"][metric] == pytest.approx(then["fused"]["intervals"][metric])
+    assert paired["old"]["accuracy"] == then["fused"]["accuracy"]
 
 
 def copy_of(job, tmp_path):
@@ -163,10 +168,11 @@ def test_a_cached_class_for_an_empty_row_is_withdrawn(client, tmp_path):
     assert result["scored"] == 0 and list(read(result["predictions"])["label"].isna()) == [False, True, False]
 
 
-def test_a_job_finds_its_steps_up_to_date(client, tmp_path):
+def test_a_job_finds_its_steps_up_to_date_but_for_what_evaluate_inherits(client, tmp_path):
     steps = next_night(FIXTURES / "job-with-steps", client, tmp_path)["steps"]
     skipped = {name: step["skipped"] for name, step in steps.items()}
-    assert skipped == {"ingest": True, "train": True, "evaluate": True}
+    assert skipped == {"ingest": True, "train": True, "evaluate": False}
+    assert steps["evaluate"]["positive"] == "c"
 
 
 def test_a_job_with_views_goes_on_from_its_output(client, tmp_path, monkeypatch):

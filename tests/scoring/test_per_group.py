@@ -91,6 +91,7 @@ def test_groups_that_span_parts_and_buckets(model, client, tmp_path, monkeypatch
         "predicted": {str(name): (judged["label"] == name).sum() for name in range(3)},
         "accuracy": (judged["label"] == judged["truth"]).mean(),
         "labelled": 15,
+        "known": 0,
         "mixed": 13,
     }
     assert result["accuracy"] == plain["accuracy"]

@@ -112,7 +112,8 @@ def test_labels_keep_their_type(names, kind, client, tmp_path):
     labels = [names[label] for label in y]
     distclass.train(X, tmp_path / "model", y=labels, members="nb", client=client)
     assert (
-        distclass.predict(tmp_path / "model", X, tmp_path / "out", y=labels, client=client)["accuracy"] == 1
+        distclass.predict(tmp_path / "model", X + 0.01, tmp_path / "out", y=labels, client=client)["accuracy"]
+        == 1
     )
     assert pq.read_table(tmp_path / "out")["label"].combine_chunks().equals(pa.array(labels, kind))
 
@@ -120,6 +121,7 @@ def test_labels_keep_their_type(names, kind, client, tmp_path):
 def test_truth_in_another_type_is_matched_by_value_and_an_unknown_class_is_wrong(client, tmp_path):
     X, y = blobs(30, spread=9)
     distclass.train(X, tmp_path / "model", y=y, members="nb", client=client)
+    X = X + 0.01
     with pytest.warns(DistclassWarning, match="not classes of the model.*'4a'"):
         result = distclass.predict(
             tmp_path / "model", X[:4], tmp_path / "out", y=["0", "1", "2.0", "4a"], client=client

@@ -10,7 +10,7 @@ import pyarrow.compute as pc
 from distclass.inputs.tables import cells
 from distclass.inputs.tables.columns import USUAL_KEYS, Columns, Names, ReadOptions, Request, folded
 from distclass.inputs.tables.lists import element_of
-from distclass.store.schema import KeyKind, key_column
+from distclass.store.schema import PATIENT_TAG, KeyKind, key_column
 
 MOST_KEYS = 50
 FEWEST_VALUES = 10  # of a key that is told from a category by its values alone
@@ -29,7 +29,7 @@ _FILE_NAME = r"\.[A-Za-z]\w{1,4}$"
 
 def names_patient(column: str) -> bool:
     """Tell whether a column is named like a patient: `PatientID`, `subject`, `mrn`, but not `patient_age`."""
-    return _PATIENT.fullmatch(_words(column)) is not None
+    return column == PATIENT_TAG or _PATIENT.fullmatch(_words(column)) is not None
 
 
 def names_identity(column: str) -> bool:

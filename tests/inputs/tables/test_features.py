@@ -73,7 +73,7 @@ def test_row_names(read_text):
     assert read_text(",a\n0,1.5\n0,2.5\n", model_schema=found.schema).ids is None
 
 
-@pytest.mark.parametrize(("name", "cells"), [("patient_id", [4, 4, 9]), ("site", ["007", "012"])])
+@pytest.mark.parametrize(("name", "cells"), [("ward_id", [4, 4, 9]), ("site", ["007", "012"])])
 def test_numbers_that_look_like_codes(read_text, name, cells):
     with pytest.warns(DistclassWarning, match=f"'{name}': read as measurements"):
         assert read_text(with_column(name, cells)).levels == [0, 0]

@@ -33,7 +33,12 @@ def test_folder_keys_are_columns(read, tmp_path):
     pd.DataFrame({"a": [1.5, 2.5], "site": ["x y", "z"], "label": [0, 1]}).to_parquet(
         tmp_path, partition_cols=["label", "site"]
     )
-    assert read(tmp_path).content == ({"a": [1.5, 2.5], "site": ["x y", "z"]}, None, [0, 1], None)
+    assert read(tmp_path, categorical="site").content == (
+        {"a": [1.5, 2.5], "site": ["x y", "z"]},
+        None,
+        [0, 1],
+        None,
+    )
 
 
 @pytest.mark.parametrize(

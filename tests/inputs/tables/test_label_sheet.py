@@ -68,8 +68,7 @@ def test_the_pattern_that_a_refusal_names_does_join(join, ids, keys):
         join(ids, sheet, id="who")
     assert "--id " not in str(caught.value)
     pattern = str(caught.value).split("'")[-2]
-    with pytest.warns(DistclassWarning, match="Several ids share a row.*--group 'who'"):
-        assert join(ids, sheet, id="who", id_pattern=pattern)[0] == list("xxy")
+    assert join(ids, sheet, id="who", id_pattern=pattern)[0] == list("xxy")
     assert join(ids, sheet, id="who", id_pattern=pattern, group="who")[0] == list("xxy")
 
 

@@ -1,6 +1,7 @@
 import gzip
 import io
 import os
+import warnings
 
 import duckdb
 import pandas as pd
@@ -58,8 +59,9 @@ def test_partitions_of_other_writers(read, tmp_path, writer):
         duckdb.from_arrow(table).write_parquet(str(tmp_path / "t"), partition_by=["year", "site"])
     else:
         pl.from_arrow(table).write_parquet(tmp_path / "t", partition_by=["year", "site"])
-    assert read(tmp_path / "t").columns == table.to_pydict()
-    assert read(tmp_path / "t", where=["year<11", "site!=c d"]).columns == table[:1].to_pydict()
+    for where, rows in [([], table), (["year<11", "site!=c d"], table[:1])]:
+        found = read(tmp_path / "t", where=where, keep="site,year")
+        assert found.columns | pa.table(found.table.kept).to_pydict() == rows.to_pydict()
 
 
 @pytest.mark.parametrize(
@@ -127,15 +129,14 @@ def test_a_key_has_one_type_in_all_parts(read, lake):
     assert read(folder, where=["label!=10"]).labels == ["09"]
 
 
-def test_a_key_that_becomes_a_feature_is_named(read, lake, caplog):
-    caplog.set_level("INFO", "distclass")
+def test_a_partition_key_is_a_feature_only_on_request(read, lake):
     folder = lake("label=a/hour=3/0.parquet", "label=b/hour=7/0.parquet")
-    schema = read(folder).schema
-    assert "that are features: 'hour'." in caplog.text
-    caplog.clear()
-    read(folder, drop=["hour"])
-    read(folder, model_schema=schema)
-    assert "features" not in caplog.text
+    with pytest.warns(DistclassWarning, match="Set aside 'hour': a partition key.*--categorical"):
+        assert "hour" not in read(folder).names
+    with warnings.catch_warnings(action="error"):
+        assert "hour" not in read(folder, drop=["hour"]).names
+        schema = read(folder, categorical="hour").schema
+        assert read(folder, model_schema=schema).columns["hour"] == ["3", "7"]
 
 
 def test_partitions_that_cannot_match_are_not_opened(read, lake, write):
