@@ -1,10 +1,15 @@
 PYTHON ?= python3
+NEWEST_PYTHON ?= $(PYTHON)
 VENV ?= .venv
 BIN := $(VENV)/bin
 PYTEST := $(BIN)/python -m pytest --dist loadfile
 INSTALL := $(BIN)/python -m pip install --quiet $(if $(PINS),--constraint $(PINS))
 
-.PHONY: demo test test-slow test-oldest install-oldest lint bench
+# Kills, clusters, S3, stored formats and the manual's examples.
+SLOW := tests/compute tests/s3 tests/nightly/test_kills.py tests/pipeline/test_resume.py tests/pipeline/test_invariance.py \
+	$(filter-out %/test_install.py,$(wildcard tests/release/test_*.py))
+
+.PHONY: demo test test-slow test-release test-rest test-oldest test-newest lint bench
 
 demo: $(VENV)/.has-distclass
 	$(BIN)/distclass demo
@@ -13,17 +18,25 @@ test: $(VENV)/.has-test
 	$(PYTEST) --numprocesses auto --maxprocesses 4 -m "not slow"
 
 # Many of these wait for a fault or a server, so a third process pays even on two cores.
-test-slow: $(VENV)/.has-test $(VENV)/.has-oracle
-	$(PYTEST) --numprocesses 3 -m slow
+test-slow: $(VENV)/.has-test
+	$(PYTEST) --numprocesses 3 -m slow $(SLOW)
+
+test-release: test-rest test-oldest test-newest
+
+# The other slow tests, among them those of Weka, torch, the browser, deployments and installs.
+test-rest: $(VENV)/.has-test $(VENV)/.has-oracle
+	$(PYTEST) --numprocesses 3 -m slow $(addprefix --ignore=,$(SLOW))
 
 # The quick tests, with each dependency at its lower bound.
-test-oldest: install-oldest
-	$(MAKE) test VENV=$(VENV)-oldest
-
-install-oldest:
+test-oldest:
 	mkdir -p $(VENV)-oldest
 	$(PYTHON) .ci/oldest.py > $(VENV)-oldest/pins.txt
-	$(MAKE) $(VENV)-oldest/.has-test VENV=$(VENV)-oldest PINS=$(VENV)-oldest/pins.txt
+	$(MAKE) test VENV=$(VENV)-oldest PINS=$(VENV)-oldest/pins.txt
+
+# A fresh environment gets the newest releases that its Python can have, zarr's among them.
+test-newest:
+	rm -rf $(VENV)-newest
+	$(MAKE) test VENV=$(VENV)-newest PYTHON=$(NEWEST_PYTHON)
 
 lint: $(VENV)/.has-test $(VENV)/.has-lint
 	$(BIN)/ruff check .

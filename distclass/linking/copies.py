@@ -175,6 +175,9 @@ def warn_of_conflicts(cases: Cases, *copies: Evidence) -> None:
             named = " and ".join(
                 f"{str(cases.ids[row])!r} ({cases.classes[cases.labels[row]]})" for row in pair
             )
-            pictures = counted(int(is_mixed.sum()), "picture")
-            warn(f"The copies of {pictures} are in several classes, such as {named}. Check their labels.")
+            sets = counted(int(is_mixed.sum()), "set")
+            warn(
+                f"The classes differ within {sets} of pictures that look alike, such as {named}. "
+                "Where they are one picture, check its label."
+            )
             return

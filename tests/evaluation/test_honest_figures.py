@@ -34,14 +34,15 @@ def test_it_also_covers_where_a_patients_rows_are_alike():
 
 
 def test_few_patients_of_noise_do_not_drag_the_pooled_auc_down(client, tmp_path, no_report):
-    """Where the features say nothing at all, only the classes' shares in each fold could rank the cases."""
-    patients = np.repeat(np.arange(20), 8)
-    X = np.arange(160)[:, None] % 8
+    """Only the classes' shares in each fold can rank these cases. Left as they are, those give an AUC near 0."""
+    patients, aucs = np.repeat(np.arange(20), 8), []
     how = {"members": "nb", "groups": patients, "client": client, "overwrite": True}
-    for folds in (10, 20):
-        result = distclass.evaluate(X, tmp_path / "r", y=patients < 7, outer_folds=folds, **how)
-        assert result["rebalanced"] == 8 or folds == 10
-        assert result["fused"]["intervals"]["auc"][0] <= 0.5 <= result["fused"]["intervals"]["auc"][1]
+    for seed in range(4):
+        X = np.random.default_rng(seed).normal(size=(160, 2))
+        result = distclass.evaluate(X, tmp_path / "r", y=patients < 7, outer_folds=20, seed=seed, **how)
+        assert result["rebalanced"] == 8
+        aucs.append(result["fused"]["auc"])
+    assert np.mean(aucs) == pytest.approx(0.5, abs=0.12), aucs
     assert distclass.evaluate(X, tmp_path / "r", y=patients < 10, **how)["rebalanced"] == 0
 
 

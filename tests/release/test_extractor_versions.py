@@ -1,6 +1,6 @@
-"""Models of release 0.1.0 keep the features of `mammogram` and `fundus` that they were trained on.
+"""Models of format 1 keep the features of `mammogram` and `fundus` that they were trained on.
 
-The fixtures hold the store and the model that the release made of `write_pictures`, and its predictions.
+The fixtures hold the store and the model that commit e62d6cb made of `write_pictures`, and its predictions.
 """
 
 from pathlib import Path

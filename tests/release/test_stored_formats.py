@@ -3,8 +3,8 @@
 Format 1 holds 60 seeded rows of `samples.cases` with a `group` column; its model has all five members.
 Format 2, of predictions, holds the same rows in three parts, with kept columns; its model has two members.
 Each `job-` folder is a job with its inputs, after its first night. `job-with-views` has a store and a model of
-format 2, with a network, the columns of `with`, and `logistic`. The others are of release 0.1.0.
-`job-with-wrong-answers` has two jobs: one on files that 0.1.0 decoded wrongly, and one on a table with an empty row.
+format 2, with a network, the columns of `with`, and `logistic`. The others are of format 1.
+`job-with-wrong-answers` has two jobs: one on files that format 1 decoded wrongly, and one on a table with an empty row.
 `model-with-shards` is of format 2: a divided SVM and two shards of `gbm`, with their answers for the same rows.
 `model-with-rule` is of format 2: a decision rule and the hashes of those rows, with its report on them.
 """

@@ -1,0 +1,73 @@
+"""Packs what the installed release stores: `python -m tests.release.pack_fixture tests/fixtures/NAME.tar.gz`.
+
+Run it once for each new format version. It makes two jobs after their first night, each with a store, a model, a
+report and scores: `table` on `samples.cases`, and `slices` on DICOM files. Both have patients, and neither has groups.
+"""
+
+import contextlib
+import subprocess
+import sys
+import tempfile
+from pathlib import Path
+
+import numpy as np
+
+import distclass
+from tests.images.samples import dicom
+from tests.samples import cases
+
+JOB = """
+[ingest]
+data = "{data}"
+store = "store"
+{ingest}
+
+[train]
+model = "model"
+folds = 2
+{train}
+
+[evaluate]
+report = "report"
+members = "nb"
+folds = 2
+outer_folds = 2
+
+[predict]
+data = "{data}"
+output = "scores"
+memberships = true
+"""
+
+
+def write_table(folder):
+    cases(60).assign(patient_id=100 + np.arange(60) % 30).to_csv(folder / "cases.csv", index=False)
+    train = 'positive = "c"\nsensitivity = 0.9\nmembers = "knn,svm,nb,bn,c45,logistic,gbm"\ngbm.rounds = 3'
+    (folder / "job.toml").write_text(JOB.format(data="cases.csv", ingest="", train=train))
+
+
+def write_slices(folder):
+    for row in range(24):
+        pixels = np.random.default_rng(row).integers(0, 160, (8, 8), np.uint8) + 30 * (row % 2)
+        file = folder / "images" / "ab"[row % 2] / f"{row:02}.dcm"
+        file.parent.mkdir(parents=True, exist_ok=True)
+        file.write_bytes(dicom(pixels, 8, PatientID=f"P{row % 12}"))
+    ingest, train = 'extractor = "pixels"\npixels.size = 2', 'members = "knn,nb"'
+    (folder / "job.toml").write_text(JOB.format(data="images", ingest=ingest, train=train))
+
+
+def pack(archive):
+    with tempfile.TemporaryDirectory(prefix="fixture") as root:
+        for name, write in {"table": write_table, "slices": write_slices}.items():
+            (folder := Path(root, name)).mkdir()
+            write(folder)
+            with contextlib.chdir(folder):
+                distclass.run("job.toml")
+                distclass.predict("model", "store", "predictions", memberships=True)
+        # A file's version holds its time in nanoseconds, which this format keeps.
+        how = ["--format=posix", "--numeric-owner", "--exclude=figures", "--exclude=*.html"]
+        subprocess.run(["tar", "-czf", archive, *how, "-C", root, "table", "slices"], check=True)
+
+
+if __name__ == "__main__":
+    pack(Path(sys.argv[1]).resolve())

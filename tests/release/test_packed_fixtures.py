@@ -1,0 +1,91 @@
+"""What `pack_fixture` made with each release opens, whole. Format 2 is by commit 3f9b7e7."""
+
+import json
+import shutil
+import subprocess
+from pathlib import Path
+
+import pandas as pd
+import pytest
+
+import distclass
+from tests.samples import cases, read
+
+FIXTURES = Path(__file__).resolve().parents[1] / "fixtures"
+DATA = {"table": "cases.csv", "slices": "images"}
+every_format = pytest.mark.parametrize("version", [2, 3])
+every_job = pytest.mark.parametrize("name", DATA)
+pytestmark = pytest.mark.slow
+
+
+@pytest.fixture
+def job(version, name, client, no_report, tmp_path, monkeypatch):
+    subprocess.run(["tar", "-xf", FIXTURES / f"packed-format-{version}.tar.gz"], cwd=tmp_path, check=True)
+    monkeypatch.chdir(tmp_path / name)
+    with client.as_current():
+        yield
+
+
+def latest():
+    return json.loads(Path("scores/latest.json").read_text())
+
+
+@every_format
+@every_job
+def test_everything_opens_and_the_model_gives_the_answers_that_it_gave(job, name):
+    found = {each: distclass.inspect(each, verify=True) for each in ("store", "model", "predictions", "scores")}
+    then = read("predictions")
+    assert {found[each]["rows"] for each in ("store", "model", "predictions")} == {len(then)}
+    assert found["model"]["model_id"] == then["model_id"][0] == latest()["model_id"]
+    for data in ("store", DATA[name]):
+        result = distclass.predict("model", data, "out", memberships=True, overwrite=True)
+        pd.testing.assert_frame_equal(read("out")[then.columns], then, atol=1e-5, rtol=0)
+        assert (result["known"], result["accuracy"]) == (len(then), None)
+    figures = json.loads(Path("report/metrics.json").read_text())["fused"]
+    paired = distclass.diff("report", "report")["paired"]["old"]
+    assert paired["intervals"]["auc"] == pytest.approx(figures["intervals"]["auc"])
+
+
+@every_format
+@every_job
+def test_a_job_goes_on_without_scoring_anew(job):
+    Path("job.toml").write_text("[predict]\nmodel = 'model'" + Path("job.toml").read_text().split("[predict]")[1])
+    last, result = latest(), distclass.run("job.toml")
+    assert (result["published"], result["previous"]["run_id"]) == (True, last["run_id"])
+    assert [result[key] for key in ("extracted", "scored", "changed", "added", "removed")] == [0] * 5
+    then = read(f"scores/{last['predictions']}")
+    pd.testing.assert_frame_equal(read(result["predictions"])[then.columns], then, check_exact=True)
+
+
+@pytest.mark.parametrize(("version", "name"), [(3, "table")])
+def test_a_model_knows_its_patients_in_new_rows(job):
+    new = cases(10, seed=1).assign(patient_id=[" 0100", "101.0", "129", *map(str, range(130, 137))])
+    assert distclass.predict("model", new, "out")["known"] == 3
+
+
+@pytest.mark.parametrize(("version", "name"), [(2, "table")])
+def test_an_old_store_is_grouped_by_the_patients_among_its_features(job):
+    result = distclass.evaluate("store", "out", members="nb", outer_folds=2)
+    assert (result["groups"], list(result["set_aside"])) == (30, ["patient_id"])
+
+
+@pytest.mark.parametrize(("version", "name"), [(2, "table")])
+def test_an_old_model_that_learnt_from_the_patients_numbers_reads_a_new_store_that_keeps_them(job):
+    distclass.ingest("cases.csv", "without")
+    with pytest.raises(distclass.InputError, match="'patient_id' was set aside .named like"):
+        distclass.predict("model", "without", "out")
+    distclass.ingest("cases.csv", "with", categorical="patient_id")
+    distclass.predict("model", "with", "out", memberships=True)
+    pd.testing.assert_frame_equal(read("out"), read("predictions"), atol=1e-5, rtol=0)
+
+
+@pytest.mark.parametrize(("version", "name"), [(2, "slices")])
+def test_an_old_store_of_dicom_files_gets_its_patients_from_the_next_ingest(job):
+    how = {"members": "nb", "outer_folds": 2, "overwrite": True}
+    before = distclass.evaluate("store", "out", **how)
+    assert any("ingest" in text and "patient" in text for text in before["warnings"])
+    shutil.copy("images/a/00.dcm", "images/a/again.dcm")
+    assert distclass.run("job.toml")["steps"]["evaluate"]["groups"] == 12
+    after = distclass.evaluate("store", "out", **how)
+    assert (after["groups"], after["linked"]["identity"]) == (12, 25)
+    assert not any("ingest" in text for text in after["warnings"])
