@@ -1,7 +1,6 @@
 """Default settings against CatBoost, AutoGluon and scikit-learn, on twenty tables and the same splits.
 
-    python benchmarks/tables.py RESULTS --tables FOLDER distclass five catboost boosting
-    PYTHONPATH=OLD_CHECKOUT python benchmarks/tables.py RESULTS release
+    python benchmarks/tables.py RESULTS --tables FOLDER distclass catboost boosting
     OTHER_PYTHON benchmarks/tables.py RESULTS autogluon
 
 FOLDER holds CSV files with a column `label`; Weka's and scikit-learn's examples are added. Each contestant trains on
@@ -28,7 +27,7 @@ from threadpoolctl import threadpool_limits
 WEKA = Path("/usr/share/doc/weka/examples")
 WEKA_SETS = "breast-cancer credit-g diabetes glass ionosphere segment-challenge soybean vote"
 SKLEARN_SETS = "breast_cancer digits wine"
-TARGETS = {"release": 0.96, "catboost": 0.97, "autogluon": 1.0}  # our log loss over theirs
+TARGETS = {"catboost": 0.97, "autogluon": 1.0}  # our log loss over theirs
 FEW_ROWS, FEW_CELLS = 2000, 500_000  # up to here each third is tested in turn, and beyond only one
 
 # Training rows with their `label`, test rows, and our seconds for them, to the probabilities of classes 0, 1, …
@@ -120,8 +119,6 @@ def boosting(train: pd.DataFrame, test: pd.DataFrame, _: float) -> Any:
 
 CONTESTANTS: dict[str, Contestant] = {
     "distclass": ours,
-    "five": partial(ours, members="knn,svm,nb,bn,c45"),
-    "release": ours,
     "catboost": catboost,
     "autogluon": autogluon,
     "boosting": boosting,
@@ -133,7 +130,7 @@ def score(name: str, table: Path, our_seconds: float) -> dict[str, float]:
     folds, found = frame.pop("fold"), []
     is_small = len(frame) <= FEW_ROWS and frame.size <= FEW_CELLS
     tested = [folds == fold for fold in range(3 if is_small else 1)]
-    if name in ("distclass", "five", "release"):
+    if name == "distclass":
         running_client()
     started = time.process_time()
     with threadpool_limits(1):

@@ -123,7 +123,9 @@ def _positions(source: Schema, model: Schema, source_name: str) -> list[int]:
     if absent := [name for name in model.names if name not in found]:
         cure = f"It has {quoted(source.names)}."
         if why := source.set_aside.get(absent[0]):
-            cure = f"{absent[0]!r} was set aside ({why}). Give the table itself, or train the model without it."
+            cure = (
+                f"{absent[0]!r} was set aside ({why}). Give the table itself, or train the model without it."
+            )
         raise InputError(f"{source_name!r} lacks the model's column {quoted(absent)}. {cure}")
     column_of = {name: column for column, name in enumerate(source.names)}
     return [column_of[found[name]] for name in model.names]

@@ -1,6 +1,5 @@
 """Intervals that cover, a pooled AUC that is not dragged down, and warnings that the figures bear out."""
 
-
 import numpy as np
 import pytest
 from scipy.stats import binom, binomtest

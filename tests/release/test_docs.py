@@ -15,7 +15,7 @@ from tests.inputs.archives.pictures import write_classes
 from tests.samples import cases, read
 
 ROOT = Path(__file__).resolve().parents[2]
-PAGES = {path: path.read_text() for path in [ROOT / "README.md", *sorted((ROOT / "docs").glob("*.md"))]}
+PAGES = {path: path.read_text() for path in [*ROOT.glob("*.md"), *sorted((ROOT / "docs").glob("*.md"))]}
 README, MANUAL = PAGES[ROOT / "README.md"], "\n".join(PAGES.values())
 
 
@@ -86,4 +86,4 @@ def test_every_link_leads_somewhere_and_the_readme_lists_every_page():
             assert not anchor or anchor in [
                 re.sub(r"[^\w -]", "", each).lower().replace(" ", "-") for each in headings
             ]
-    assert all(f"docs/{page.name}" in README for page in PAGES if page.name != "README.md")
+    assert all(f"docs/{page.name}" in README for page in PAGES if page.parent != ROOT)

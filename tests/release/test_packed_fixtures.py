@@ -33,7 +33,9 @@ def latest():
 @every_format
 @every_job
 def test_everything_opens_and_the_model_gives_the_answers_that_it_gave(job, name):
-    found = {each: distclass.inspect(each, verify=True) for each in ("store", "model", "predictions", "scores")}
+    found = {
+        each: distclass.inspect(each, verify=True) for each in ("store", "model", "predictions", "scores")
+    }
     then = read("predictions")
     assert {found[each]["rows"] for each in ("store", "model", "predictions")} == {len(then)}
     assert found["model"]["model_id"] == then["model_id"][0] == latest()["model_id"]
@@ -49,7 +51,9 @@ def test_everything_opens_and_the_model_gives_the_answers_that_it_gave(job, name
 @every_format
 @every_job
 def test_a_job_goes_on_without_scoring_anew(job):
-    Path("job.toml").write_text("[predict]\nmodel = 'model'" + Path("job.toml").read_text().split("[predict]")[1])
+    Path("job.toml").write_text(
+        "[predict]\nmodel = 'model'" + Path("job.toml").read_text().split("[predict]")[1]
+    )
     last, result = latest(), distclass.run("job.toml")
     assert (result["published"], result["previous"]["run_id"]) == (True, last["run_id"])
     assert [result[key] for key in ("extracted", "scored", "changed", "added", "removed")] == [0] * 5
