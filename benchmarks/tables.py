@@ -14,7 +14,7 @@ import sys
 import tempfile
 import time
 from collections.abc import Callable
-from functools import cache, partial
+from functools import cache
 from pathlib import Path
 from typing import Any
 
@@ -73,11 +73,11 @@ def running_client() -> Any:
     return client
 
 
-def ours(train: pd.DataFrame, test: pd.DataFrame, _: float, members: str | None = None) -> Any:
+def ours(train: pd.DataFrame, test: pd.DataFrame, _: float) -> Any:
     import distclass
 
     with tempfile.TemporaryDirectory() as folder:
-        distclass.train(train, f"{folder}/model", members=members, client=running_client(), quiet=True)
+        distclass.train(train, f"{folder}/model", client=running_client(), quiet=True)
         distclass.predict(f"{folder}/model", test, f"{folder}/out", client=running_client(), quiet=True)
         return pd.read_parquet(f"{folder}/out").filter(regex="^p_")
 

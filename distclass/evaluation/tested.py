@@ -65,6 +65,7 @@ def separate_rows(
     if recogniser is None:
         warn("The model is too old to know its training cases, so check yourself that none of them is here.")
         return replace(tested, known=None)
+    recogniser = recogniser.by_groups_alone() if ungrouped else recogniser
     reader, blocks = stored_reader(dataset, ()), logical_blocks(*dataset.X.shape)
     marks = np.concatenate(
         list(reader.each(runner, "recognise", partial(_marks, recogniser, alignment), blocks))
@@ -73,7 +74,8 @@ def separate_rows(
     if known.total() == known.labelled:
         raise InputError(known.describe(f"{dataset.name!r} has no row left to test it on"))
     known.warn()
-    _warn_of_unknown_patients(recogniser, dataset)
+    if not ungrouped:
+        _warn_of_unknown_patients(recogniser, dataset)
     return replace(tested, known=known.total(), columns=tested.columns | {KNOWN: marks & known.bits > 0})
 
 

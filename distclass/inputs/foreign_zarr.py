@@ -6,6 +6,7 @@ from typing import Any, Literal
 import numpy as np
 
 from distclass.errors import InputError, quoted, suggestion
+from distclass.inputs.tables.arrays import with_patients
 from distclass.inputs.tables.columns import Names, ReadOptions
 from distclass.store.arrays import ChunkReader, StoredArray
 from distclass.store.faults import is_fault, retried
@@ -105,8 +106,9 @@ def _roles(
         if (asked := options[role]) and names.find(asked) is None:
             raise InputError(f"{location!r} has no array {asked!r} for --{role}. {suggestion(asked, arrays)}")
         if name := names.first([asked, getattr(options["model_schema"], role, None), *usual]):
-            roles[str(role)] = arrays[name]
-    return roles
+            roles[role] = name
+    roles = with_patients(roles, {name: array.shape for name, array in arrays.items()})
+    return {role: arrays[name] for role, name in roles.items()}
 
 
 def _is_array(location: Location) -> bool:

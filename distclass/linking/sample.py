@@ -1,5 +1,6 @@
 """A bounded sample of the cases' features, and the passes over all of them that confirm what it suggests."""
 
+import operator
 import warnings
 from collections.abc import Callable
 from dataclasses import dataclass
@@ -59,10 +60,6 @@ def map_blocks(runner: Runner, cases: Cases, function: Callable[[np.ndarray, np.
 
     def task(graph: Graph, rows: range) -> Node:
         shared, labels = graph.shared("function", function), cases.labels[as_index(rows)]
-        return graph.add("link", _call, shared, table.take(graph, rows), labels)
+        return graph.add("link", operator.call, shared, table.take(graph, rows), labels)
 
     return runner.map(task, logical_blocks(table.rows, table.width))
-
-
-def _call(function: Callable[..., Any], *arguments: Any) -> Any:
-    return function(*arguments)

@@ -3,11 +3,12 @@
 import math
 from collections import Counter
 from collections.abc import Callable, Iterator, Mapping, Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from typing import TYPE_CHECKING, Any, NamedTuple
 
 import numpy as np
 import pyarrow as pa
+import pyarrow.compute as pc
 
 from distclass.inputs.tables.columns import folded
 from distclass.inputs.tables.keys import key_hashes, name_parts, names_patient
@@ -16,15 +17,14 @@ from distclass.messages import warn
 from distclass.store.columns import to_numpy
 from distclass.store.formats import Json
 from distclass.store.hashes import group_hashes, row_hashes
-from distclass.store.schema import KeyKind, Schema, key_column
+from distclass.store.schema import NAME_KINDS, KeyKind, Schema, key_column
 
 if TYPE_CHECKING:
     from distclass.model.cases import Cases
 
-KNOWN_ROW, KNOWN_PATIENT = (
-    1,
-    2,
-)  # the bits of a row's mark: it equals a training row, or its patient was trained on
+# The bits of a row's mark: it equals a training row, or its patient was trained on
+KNOWN_ROW, KNOWN_PATIENT = 1, 2
+_NOBODY = ("unknown", "unk", "none", "missing", "anonymous", "anonymized", "anonymised", "anon")
 _STANDARD_ERRORS = 4
 
 
@@ -44,6 +44,11 @@ class Key(NamedTuple):
         """Give the groups twice: to meet other groups, and to meet a column that is named as theirs is."""
         hashes = key_hashes(groups)
         return [cls("group", None, hashes), cls(schema.group or "patient", None, hashes)]
+
+    @property
+    def is_somebody(self) -> np.ndarray:
+        is_nobody = pc.is_in(self.hashes, key_hashes(pa.array([*_NOBODY, None])))
+        return ~np.asarray(is_nobody)
 
     @property
     def salted(self) -> np.ndarray:
@@ -69,7 +74,7 @@ class Seen:
         columns = [key.column for key in keys if key.pattern is None or key.column != "id"]
         kinds = {name: cases.schema.keys.get(name, "column") for name in columns}
         keys = [*(() if cases.group_names is None else Key.of_groups(cases.schema, cases.group_names)), *keys]
-        patients = [np.empty(0, np.int64), *(key.salted[to_numpy(key.hashes.is_valid())] for key in keys)]
+        patients = [np.empty(0, np.int64), *(key.salted[key.is_somebody] for key in keys)]
         arrays = {"rows": np.unique(rows), "patients": np.unique(np.concatenate(patients))}
         arrays |= {} if cases.files is None else {"files": cases.files}
         return cls(arrays.copy, by_chance, cases.images, [key[:2] for key in keys], kinds)
@@ -91,6 +96,12 @@ class Recogniser:
     data: Schema
     other_patients: bool
 
+    def by_groups_alone(self) -> "Recogniser":
+        """Know a patient only by the data's groups, as --ungrouped asks."""
+        groups = [(column, None) for column in ("group", self.model.group or "patient")]
+        patients = [each for each in self.seen.patients if tuple(each) in groups]
+        return replace(self, seen=replace(self.seen, patients=patients), data=replace(self.data, keys={}))
+
     def has_rows(self, table: np.ndarray) -> np.ndarray:
         """Tell which rows, in the model's form, equal a training row."""
         return _among(self.seen.arrays()["rows"], hash_rows(table, self.model))
@@ -99,7 +110,7 @@ class Recogniser:
         """Mark each row, given its ids, groups and keys."""
         arrays, is_known = self.seen.arrays(), np.zeros(len(has_rows), bool)
         for key in self.keys(columns):
-            is_known |= _among(arrays["patients"], key.salted) & to_numpy(key.hashes.is_valid())
+            is_known |= _among(arrays["patients"], key.salted) & key.is_somebody
         if "groups" in arrays and "group" in columns:
             named = to_numpy(columns["group"].is_valid())
             is_known[named] |= _among(arrays["groups"], group_hashes(columns["group"].drop_null()))
@@ -111,11 +122,13 @@ class Recogniser:
         """Yield the data's keys that the model has patients of."""
         subjects = {_subject(str(column), pattern) for column, pattern in self.seen.patients}
         own = {name: columns[key_column(name)] for name in self.data.keys if key_column(name) in columns}
-        found = [Key(name, None, values) for name, values in own.items() if self.data.keys[name] != "path"]
+        found = [
+            Key(name, None, values) for name, values in own.items() if self.data.keys[name] not in NAME_KINDS
+        ]
         if subjects and "group" in columns:
             found += Key.of_groups(self.data, columns["group"])
         yield from (key for key in found if _subject(*key[:2]) in subjects)
-        names = {folded(name): values for name, values in own.items() if self.data.keys[name] == "path"}
+        names = {folded(name): values for name, values in own.items() if self.data.keys[name] in NAME_KINDS}
         for column, pattern in self.seen.patients:
             values = (names | {"id": columns["id"]}).get(folded(str(column)))
             if pattern and values is not None:
@@ -161,10 +174,10 @@ class Known:
             found.append(
                 f"{of_patients:,} {whose} are of patients that {'it' if rows else 'the model'} was trained on"
             )
-        cure = " If they are other people with the same names or numbers, give --other-patients." * bool(
-            of_patients
+        cure = (
+            " If they are other people with the same names or numbers, or no people, give --other-patients."
         )
-        return f"{', and '.join(found)}, so {outcome}.{cure}"
+        return f"{', and '.join(found)}, so {outcome}.{cure * bool(of_patients)}"
 
     def warn(self) -> None:
         if self.total():

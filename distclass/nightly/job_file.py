@@ -14,6 +14,7 @@ from distclass.compute.clusters import EXISTING, LOCAL
 from distclass.errors import InputError, suggestion
 from distclass.images.settings import IMAGE_SECTIONS, NETWORK_KEYS
 from distclass.inputs.tables.streams import open_text
+from distclass.members import MEMBERS
 from distclass.model.recipe import SECTIONS
 from distclass.options import declared
 from distclass.options.parsing import (
@@ -223,7 +224,12 @@ def _chain(tables: dict[str, dict[str, Any]]) -> None:
     if (own := tables.get("evaluate")) and (train := tables.get("train")):
         overruled = {"model", *(_GROUPS if own.keys() & _GROUPS else ())}
         keys = {key.lower() for key in own["settings"]}
-        settings = {key: value for key, value in train["settings"].items() if key.lower() not in keys}
+        idle = tuple(f"{name}." for name in MEMBERS if name not in str(own.get("members", name)).lower())
+        settings = {
+            key: value
+            for key, value in train["settings"].items()
+            if key.lower() not in keys and not key.lower().startswith(idle)
+        }
         inherited = {key: value for key, value in train.items() if key not in overruled}
         tables["evaluate"] = inherited | own | {"settings": settings | own["settings"]}
     for name, key, earlier, made in (

@@ -1,4 +1,4 @@
-"""Checks and plans the steps of a job, and runs those whose data, settings or seed changed."""
+"""Checks and plans the steps of a job, and runs those whose data, settings, seed or release changed."""
 
 import hashlib
 import json
@@ -100,7 +100,7 @@ def _run_step(step: Step, verbs: Verbs, workspace: Workspace) -> Json:
     inputs, file = digest_of_inputs(step, workspace), beside(step.target, "step.json")
     record = FORMAT.read(file) or {}
     if (
-        record.get("inputs") == inputs
+        record.items() >= FORMAT.stamped(inputs=inputs).items()  # another release may give another result
         and record.get("output") == fingerprint(step.target)
         and "result" in record
         and ("room" not in record or record["room"] == workspace.runner.budget.room)

@@ -1,5 +1,6 @@
 """The one scoring loop. Its callers differ only in the sink: a Parquet part, a cache, or the caller itself."""
 
+import operator
 import sys
 import uuid
 from collections.abc import Callable, Hashable, Iterator, Sequence
@@ -167,7 +168,7 @@ class Scoring:
 
         def spread(graph: Graph, rows: Rows) -> Node:
             shared = graph.shared("sink", sink)
-            return inline(_call, shared, rows, self.answer(graph, rows, runner.budget))
+            return inline(operator.call, shared, rows, self.answer(graph, rows, runner.budget))
 
         model, budget = self.model, replace(runner.budget, threads=1)
         within = _WithinTask((model.location, model.model_id), self.form, budget, sink)
@@ -199,10 +200,6 @@ def _as_range(rows: np.ndarray) -> Rows:
     """Make successive rows a range, which keeps the graph small."""
     is_run = len(rows) and rows[-1] - rows[0] == len(rows) - 1
     return range(int(rows[0]), int(rows[-1]) + 1) if is_run else rows
-
-
-def _call(sink: Callable[[Rows, Scored], T], rows: Rows, block: Scored) -> T:
-    return sink(rows, block)
 
 
 def _hand_over(names: list[str] | None, _rows: Rows, block: Scored) -> tuple[pa.Table, Tally]:

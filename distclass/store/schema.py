@@ -14,8 +14,9 @@ COLUMNS_VIEW = "columns"  # of --with
 _SEQUENCES = ("missing", "order", "categorical")
 _TRUTHS = {"true": 1, "false": 0}
 Description = dict[str, Any]  # all that decides an extractor's features, as JSON
-# What a key is: a stated identity, another column that is no feature, or a file's path
-KeyKind = Literal["identity", "column", "path"]
+# What a key is: a stated identity, another column that is no feature, a file's path, or the words of a code
+KeyKind = Literal["identity", "column", "path", "words"]
+NAME_KINDS = ("path", "words")  # these are text, to be taken apart. The others are hashes
 PATIENT_TAG = "DICOM's PatientID"  # the name of that key
 KEY_COLUMN = r"key_[0-9a-f]{12}"
 

@@ -53,10 +53,8 @@ def test_a_model_replaced_at_the_same_path_is_used_at_once(two_workers, tmp_path
         how = {"client": two_workers, "overwrite": True}
         distclass.ingest(X, tmp_path / "store", y=labels, **how)
         distclass.train(tmp_path / "store", tmp_path / "model", members="knn,nb", **how)
-        assert (
-            distclass.predict(tmp_path / "model", tmp_path / "store", tmp_path / "out", **how)["accuracy"]
-            == 1
-        )
+        distclass.predict(tmp_path / "model", tmp_path / "store", tmp_path / "out", **how)
+        assert list(read(tmp_path / "out")["label"]) == list(labels)
 
 
 @pytest.mark.slow

@@ -16,6 +16,7 @@ from distclass.compute.plan import MB, Budget
 from distclass.compute.runner import Runner
 from distclass.compute.workspace import Workspace
 from distclass.inputs.reader import stored_reader
+from distclass.linking.linked import linked
 from distclass.model.cases import Cases
 from distclass.model.files import open_model, save_model
 from distclass.model.fitting import fit_model
@@ -81,6 +82,7 @@ def test_projected_memory_covers_the_measured_peak_and_is_near_it(
     dataset, folder = open_store(Location.of(tmp_path / "store")), Location.of(tmp_path / "model")
     settings = {"tune_rows": 2500, "svm.C": [1, 4], "c45.rounds": 2, "gbm.rounds": 2}
     recipe, labelled = Recipe.of({}, parse_sections(settings, SECTIONS)), Cases.of(dataset)
+    labelled = linked(Runner(), labelled, recipe.folds, "training")
     warm = fit_model(Runner(), labelled.select(np.arange(400)), recipe)  # compiling takes memory too
     graph = Graph()
     Runner().compute(graph, [Scoring.of(warm, stored_reader(dataset)).answer(graph, range(9), Budget())])

@@ -22,6 +22,7 @@ def test_the_interval_of_a_sensitivity_covers_it(positives):
         assert binom.pmf(hits, positives, rate) @ ((low <= rate) & (rate <= high)) >= 0.95
 
 
+@pytest.mark.slow
 def test_it_also_covers_where_a_patients_rows_are_alike():
     random, patients, covered = np.random.default_rng(0), np.repeat(np.arange(20), 6), []
     for _ in range(200):
@@ -32,6 +33,7 @@ def test_it_also_covers_where_a_patients_rows_are_alike():
     assert one_miss <= none
 
 
+@pytest.mark.slow
 def test_few_patients_of_noise_do_not_drag_the_pooled_auc_down(client, tmp_path, no_report):
     """Only the classes' shares in each fold can rank these cases. Left as they are, those give an AUC near 0."""
     patients, aucs = np.repeat(np.arange(20), 8), []
@@ -64,13 +66,15 @@ def test_a_job_evaluates_what_it_trains(client, tmp_path, no_report):
         data = "cases.csv"
         model = "model"
         group = "woman"
-        members = "nb"
+        members = "nb,knn"
+        knn.k = 1
         drop = ["sex", "age", "site"]
         folds = 4
         class_weight = "balanced"
         nb.alpha = 2
         [evaluate]
         report = "report"
+        members = "nb"
         outer_folds = 2
         folds = 3
         settings = { nb.alpha = 3 }
@@ -86,3 +90,4 @@ def test_a_job_evaluates_what_it_trains(client, tmp_path, no_report):
     assert {name: each["chosen"][0]["params"]["alpha"] for name, each in found["members"].items()} == {
         "nb": 3
     }
+    assert not any("no effect" in text for text in found["warnings"])

@@ -166,6 +166,7 @@ def test_an_option_that_only_the_test_set_uses_is_not_named(client, tmp_path):
 
 @pytest.mark.slow
 def test_a_table_of_paths_can_be_tested_on_a_folder(paths, client):
-    write_classes(Path("others"))
+    write_classes(Path("others"), each=10)
     how = {"test": "others", "members": "nb", "folds": 2, "client": client, **AS_IMAGES}
-    assert distclass.evaluate("paths.csv", "report", **how)["rows"] == len(paths)
+    result = distclass.evaluate("paths.csv", "report", **how)
+    assert (result["rows"], result["known"]) == (8, len(paths))

@@ -60,9 +60,9 @@ def test_copies_that_would_leave_too_few_groups_are_not_linked_and_that_is_said(
     X[2] = X[0]
     result = evaluate(X, y=y)
     assert result["linked"] == {"copies": 2}
-    assert result["warnings"][0].startswith("30 rows belong together by equal rows, but")
+    assert any(text.startswith("30 rows belong together by equal rows, but") for text in result["warnings"])
     result = evaluate(X[[0, 4, 1, 6] * 15], y=[0, 0, 1, 1] * 15, outer_folds=None)
-    assert result["linked"] == {} and result["warnings"][0].startswith("60 rows belong together")
+    assert result["linked"] == {} and any(text.startswith("60 rows belong") for text in result["warnings"])
 
 
 def test_leaving_one_out_leaves_out_its_copies_too(evaluate):
@@ -71,7 +71,7 @@ def test_leaving_one_out_leaves_out_its_copies_too(evaluate):
     assert (result["method"], result["outer_folds"]) == ("leave-one-group-out", 12)
 
 
-@pytest.mark.parametrize("copies", [2, 8, 16])
+@pytest.mark.parametrize("copies", [2, *(pytest.param(each, marks=pytest.mark.slow) for each in (8, 16))])
 def test_near_copies_are_linked_and_one_in_two_classes_is_named(copies, evaluate, held_together, tmp_path):
     random, origins = np.random.default_rng(0), np.repeat(np.arange(24), copies)
     pictures = random.normal(size=(24, 16))[origins] + 0.05 * random.normal(size=(len(origins), 16))

@@ -68,6 +68,12 @@ def test_every_row_is_scored_and_only_new_patients_count(verb, figures):
         assert accuracy == pytest.approx((table["label"] == table["truth"])[known:].mean())
 
 
+@pytest.mark.parametrize("verb", ["validate", "evaluate"])
+def test_ungrouped_knows_rows_and_given_groups_but_no_other_patients(verb, figures):
+    assert figures(verb, MIXED, ungrouped=True)[0] == 10
+    assert figures(verb, MIXED, ungrouped=True, group="patient")[0] == 30
+
+
 @pytest.mark.parametrize("verb", ["predict", "run", "validate", "evaluate"])
 def test_with_no_row_left_there_is_no_figure(verb, figures):
     if verb in ("predict", "run"):
@@ -92,10 +98,8 @@ def test_a_group_with_a_known_row_gets_a_verdict_that_does_not_count(verb, model
     assert found.get("labelled", found["groups"]) == 59
 
 
-@pytest.mark.parametrize(
-    "layout",
-    [pytest.param(name, marks=[pytest.mark.slow] * (name != "tag")) for name in LAYOUTS if name != "copies"],
-)
+@pytest.mark.slow
+@pytest.mark.parametrize("layout", [name for name in LAYOUTS if name != "copies"])
 def test_patients_are_known_again_however_they_were_found(layout, figures, client, tmp_path):
     (patients, labels, features), other = noise(0), noise(1)[2]
     data, options = LAYOUTS[layout](tmp_path / "old", patients, labels, features)
@@ -110,10 +114,17 @@ def test_a_folder_beside_the_classes_is_a_label_in_any_letter_case(figures, clie
     distclass.train(
         write_classes(tmp_path / "train"), tmp_path / "model", members="nb", client=client, **SMALL
     )
-    for name, grey in [("dark", 30), ("Light", 130), ("grey", 31), ("2026/03", 32)]:
+    for name, grey in [
+        ("dark", 30),
+        ("Light", 130),
+        ("grey", 31),
+        ("2026/03", 32),
+        ("2026-04", 33),
+        ("unlabelled", 34),
+    ]:
         write_png(tmp_path / "test" / name / "1.png", grey)
     _, accuracy, table = figures("predict", tmp_path / "test", tmp_path / "model")
     assert (accuracy, table["truth"].fillna("").tolist()) == (
         pytest.approx(2 / 3),
-        ["", "light", "dark", "grey"],
+        ["", "", "light", "dark", "grey", ""],
     )

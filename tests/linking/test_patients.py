@@ -3,6 +3,7 @@
 import numpy as np
 import pandas as pd
 import pytest
+import zarr
 
 import distclass
 from benchmarks.honesty import LAYOUTS, noise, write_pictures
@@ -25,7 +26,10 @@ def test_random_labels_are_at_chance_over_20_seeds(layout, evaluate, tmp_path):
     assert evaluate(data, ungrouped=True, **options)["fused"]["accuracy"] > 0.85
 
 
-@pytest.mark.parametrize("layout", LAYOUTS)
+@pytest.mark.parametrize(
+    "layout",
+    [pytest.param(name, marks=[pytest.mark.slow] * (name not in ("token", "column"))) for name in LAYOUTS],
+)
 def test_a_store_keeps_what_names_the_patients_and_none_of_their_names(layout, evaluate, client, tmp_path):
     data, options = LAYOUTS[layout](tmp_path / "data", PATIENT, LABEL, FEATURES)
     distclass.ingest(data, tmp_path / "store", client=client, **options)
@@ -50,13 +54,25 @@ def test_a_store_keeps_what_names_the_patients_and_none_of_their_names(layout, e
         "{code}/{label}/{row}.png",
         "{label}/case{within}_{row}.png",  # each class counts its patients from 0
         "{label}/{row}-{within}.png",
+        "{label}/{row}_{half}_{rest}.png",  # each site counts its patients from 0
+        "{label}/{surname}{row}.png",
+        "{label}/{numbered}.png",
     ],
 )
+@pytest.mark.slow
 def test_a_part_of_the_path_is_found_wherever_it_stands(name, evaluate, held_together, tmp_path):
     within = pd.Series(PATIENT).groupby(LABEL).rank("dense").astype(int)
     paths = [
         name.format(
-            label=LABEL[row], row=1000 + row, patient=each, code=f"{each * 7919:x}", within=within[row]
+            label=LABEL[row],
+            row=1000 + row,
+            patient=each,
+            code=f"{each * 7919:x}",
+            within=within[row],
+            half=each % 4,
+            rest=each // 4,
+            surname="smith" + chr(97 + each),
+            numbered=(100 + each) * 100 + np.sum(PATIENT[:row] == each),
         )
         for row, each in enumerate(PATIENT)
     ]
@@ -148,6 +164,58 @@ def test_the_number_of_a_patients_lesion_does_not_join_all_patients(evaluate):
     assert result["groups"] == 24
 
 
+@pytest.mark.parametrize("column", ["name", "record_id", "id"])
+def test_a_word_of_a_code_is_found_and_the_code_is_not_stored(column, evaluate, client, tmp_path):
+    table = TABLE.assign(**{column: [f"phon_{row}.S{each:02}" for row, each in enumerate(PATIENT)]})
+    distclass.ingest(table, tmp_path / "store", client=client)
+    assert [evaluate(data)["groups"] for data in (table, tmp_path / "store")] == [24, 24]
+    assert any(b"phon" in each for each in files_under(tmp_path / "store").values()) == (column == "id")
+    distclass.train(table[:60], tmp_path / "model", members="nb", folds=2, client=client)
+    result = distclass.predict(tmp_path / "model", table[60:], tmp_path / "out", client=client)
+    assert result["known"] == np.isin(PATIENT[60:], PATIENT[:60]).sum()
+
+
+def test_a_dropped_column_of_file_names_links_without_being_stored(evaluate, client, tmp_path):
+    table = TABLE.assign(scan=[f"Smith {each}/{row}.png" for row, each in enumerate(PATIENT)])
+    distclass.ingest(table, tmp_path / "store", drop="scan", client=client)
+    assert evaluate(tmp_path / "store")["groups"] == 24
+    assert not any(b"Smith" in each for each in files_under(tmp_path / "store").values())
+
+
+@pytest.mark.parametrize("spell", [int, "R{}".format])
+def test_a_feature_that_numbers_the_patients_is_found_though_their_labels_vary(spell, evaluate):
+    patient, label, features = noise(1, patients=60)
+    label = np.where(np.arange(240) % 10 == 0, label[::-1], label)
+    table = pd.DataFrame(features[::-1]).add_prefix("f").assign(label=label, RID=list(map(spell, patient)))
+    assert evaluate(table)["linked_by"] == {"the column 'RID'": 240}
+
+
+def test_a_placeholder_hides_no_patients_and_is_nobody_that_a_model_knows(evaluate, tmp_path):
+    patient, label, features = noise(0, patients=40)
+    names = np.where(patient < 12, "Unknown", np.char.add("Q", patient.astype(str)))
+    table = pd.DataFrame(features).add_prefix("f").assign(label=label)
+    assert evaluate(table.assign(x=names), drop="x")["groups"] == 29
+    table = table.assign(patient=names)
+    assert evaluate(table[patient % 2 == 0], test=table[patient % 2 == 1], outer_folds=None)["known"] == 0
+
+
+@pytest.mark.parametrize("ending", ["npz", "zarr"])
+def test_an_array_that_is_named_like_the_patients_gives_the_groups(ending, evaluate, tmp_path):
+    path, arrays = tmp_path / f"cases.{ending}", {"X": FEATURES, "y": (LABEL == "a") + 0}
+    save = np.savez if ending == "npz" else zarr.save_group
+    save(path, **arrays, subject=np.arange(3), patient_id=PATIENT)
+    assert evaluate(path)["groups"] == 24
+
+
+def test_a_guess_that_is_no_patient_costs_no_test_row(evaluate):
+    random, (X, y) = np.random.default_rng(0), blobs(450, 5, classes=2, spread=0.5)
+    table = pd.DataFrame(X).add_prefix("f").assign(label=y, score=10 * y + random.integers(10, size=450))
+    table["subject"] = random.choice(["maths", "art", "music", "biology", "history", "sport"], 450)
+    table["study_id"] = random.integers(12, size=450)
+    result = evaluate(table[:300], test=table[300:], drop="score", outer_folds=None)
+    assert (result["rows"], result["known"], result["features"]) == (150, 0, 7)
+
+
 def test_what_is_no_patient_links_nothing(evaluate):
     random, table = np.random.default_rng(0), cases(600).drop(columns="id")
     kinds = table["label"] + pd.Series(random.integers(4, size=600)).astype(str)
@@ -161,6 +229,7 @@ def test_what_is_no_patient_links_nothing(evaluate):
     assert (result["linked"], result["groups"], result["features"]) == ({}, None, 8)
 
 
+@pytest.mark.slow
 def test_folders_of_dates_within_the_classes_link_nothing(evaluate, tmp_path):
     paths = [f"{label}/2026-03-0{row % 8}/{row}.png" for row, label in enumerate(LABEL)]
     pictures = np.random.default_rng(0).normal(size=(96, 16))

@@ -117,12 +117,9 @@ def test_the_images_of_finished_parts_are_not_decoded_again_unless_one_was_out_o
     stopped(distclass.predict, tmp_path / "model", images, tmp_path / "out", client=client, **TENS)
     monkeypatch.setattr(measuring, "read_file", lambda *given: decoded.append(given) or read_file(*given))
     result = distclass.predict(tmp_path / "model", images, tmp_path / "out", client=client, **TENS)
-    assert (result["resumed"], result["failed"], result["accuracy"], len(read(tmp_path / "out"))) == (
-        20,
-        0,
-        1,
-        40,
-    )
+    answers = read(tmp_path / "out")
+    assert (result["resumed"], result["failed"], result["known"], len(answers)) == (20, 0, 40, 40)
+    assert answers["label"].equals(answers["truth"])
     assert 20 <= len(decoded) <= 28  # a few from all over the archive are timed first
 
 

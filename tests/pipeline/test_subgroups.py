@@ -169,7 +169,9 @@ def test_sites_that_differ_only_in_their_prevalence_get_their_own_figures(evalua
     assert fused["intervals"]["within_auc"][0] <= true <= fused["intervals"]["within_auc"][1]
     words = " ".join(wording.verdict(result))
     assert f"within each held-out site is {fused['within_auc']:.3f}" in words and "AUC runs, by site" in words
-    assert "worse" in words and "not clearly different" not in words
+    is_clear = fused["intervals"]["accuracy"][1] < result["baseline"]["accuracy"]
+    assert is_clear == ("hold_out" in how)  # four groups are too few to tell
+    assert ("worse" in words, "not clearly different" in words) == (is_clear, not is_clear)
     assert "The pooled AUC is" in result["warnings"][-1]
     (tmp_path / "r").rename(tmp_path / "old")
     balanced = evaluate(data, drop=(), settings={"class_weight": "balanced"}, **how)["fused"]

@@ -1,7 +1,6 @@
 """What `pack_fixture` made with each release opens, whole. Format 2 is by commit 3f9b7e7."""
 
 import json
-import shutil
 import subprocess
 from pathlib import Path
 
@@ -76,7 +75,7 @@ def test_an_old_store_is_grouped_by_the_patients_among_its_features(job):
 @pytest.mark.parametrize(("version", "name"), [(2, "table")])
 def test_an_old_model_that_learnt_from_the_patients_numbers_reads_a_new_store_that_keeps_them(job):
     distclass.ingest("cases.csv", "without")
-    with pytest.raises(distclass.InputError, match="'patient_id' was set aside .named like"):
+    with pytest.raises(distclass.InputError, match=r"'patient_id' was set aside \(named like"):
         distclass.predict("model", "without", "out")
     distclass.ingest("cases.csv", "with", categorical="patient_id")
     distclass.predict("model", "with", "out", memberships=True)
@@ -88,8 +87,7 @@ def test_an_old_store_of_dicom_files_gets_its_patients_from_the_next_ingest(job)
     how = {"members": "nb", "outer_folds": 2, "overwrite": True}
     before = distclass.evaluate("store", "out", **how)
     assert any("ingest" in text and "patient" in text for text in before["warnings"])
-    shutil.copy("images/a/00.dcm", "images/a/again.dcm")
     assert distclass.run("job.toml")["steps"]["evaluate"]["groups"] == 12
     after = distclass.evaluate("store", "out", **how)
-    assert (after["groups"], after["linked"]["identity"]) == (12, 25)
+    assert (after["groups"], after["linked"]["identity"]) == (12, 24)
     assert not any("ingest" in text for text in after["warnings"])

@@ -12,6 +12,7 @@ format 2, with a network, the columns of `with`, and `logistic`. The others are 
 import json
 import os
 import shutil
+import tomllib
 from pathlib import Path
 
 import numpy as np
@@ -20,6 +21,7 @@ import pytest
 import zarr
 
 import distclass
+from tests.nightly.nights import toml
 from tests.samples import read
 
 FIXTURES = Path(__file__).resolve().parents[1] / "fixtures"
@@ -107,8 +109,10 @@ def copy_of(job, tmp_path):
 
 
 def next_night(job, client, tmp_path):
-    """Runs a copy of the job, and checks that it repeats no work and changes no answer."""
+    """Runs the job's [predict] on a copy, and checks that it repeats no work and changes no answer."""
     copy = copy_of(job, tmp_path)
+    scoring = tomllib.loads((job / "job.toml").read_text())["predict"]
+    (copy / "job.toml").write_text(toml({"predict": {"model": "model"} | scoring}))
     last = json.loads((job / "scores" / "latest.json").read_text())
     result = distclass.run(copy / "job.toml", client=client)
     assert result["published"]
@@ -168,20 +172,19 @@ def test_a_cached_class_for_an_empty_row_is_withdrawn(client, tmp_path):
     assert result["scored"] == 0 and list(read(result["predictions"])["label"].isna()) == [False, True, False]
 
 
-def test_a_job_finds_its_steps_up_to_date_but_for_what_evaluate_inherits(client, tmp_path):
-    steps = next_night(FIXTURES / "job-with-steps", client, tmp_path)["steps"]
-    skipped = {name: step["skipped"] for name, step in steps.items()}
-    assert skipped == {"ingest": True, "train": True, "evaluate": False}
-    assert steps["evaluate"]["positive"] == "c"
+def test_a_new_release_runs_a_jobs_steps_again_once(client, tmp_path):
+    job = copy_of(FIXTURES / "job-with-steps", tmp_path) / "job.toml"
+    first, second = (distclass.run(job, client=client) for _ in range(2))
+    assert [[step["skipped"] for step in run["steps"].values()] for run in (first, second)] == [
+        [False] * 3,
+        [True] * 3,
+    ]
+    assert (first["published"], second["scored"], first["steps"]["evaluate"]["positive"]) == (True, 0, "c")
 
 
-def test_a_job_with_views_goes_on_from_its_output(client, tmp_path, monkeypatch):
-    # [ingest] runs again when a decoder is upgraded, so these are the fixture's.
-    decoders = {"distclass": "0.1.0", "pillow": "13.0.0", "pydicom": "3.0.2", "pyjpegls": "1.5.1"}
-    decoders |= {"pylibjpeg": "2.1.0", "pylibjpeg-openjpeg": "2.6.0", "python-gdcm": "3.2.6"}
-    monkeypatch.setattr("distclass.inputs.archives.source._installed", lambda _: decoders)
-    steps = next_night(FIXTURES / "job-with-views", client, tmp_path)["steps"]
-    assert steps["ingest"]["skipped"] and steps["train"]["skipped"]
+@pytest.mark.parametrize("name", ["job-with-steps", "job-with-views"])
+def test_a_job_that_made_its_model_goes_on_from_its_output(name, client, tmp_path):
+    next_night(FIXTURES / name, client, tmp_path)
 
 
 @pytest.mark.parametrize(

@@ -61,7 +61,9 @@ def each(browser, selector, attribute="textContent"):
 def test_two_classes_grouped(browser, client, tmp_path):
     X, y = blobs(120, classes=2, spread=0.5)
     options = {"positive": 0, "per_group": "max", "outer_folds": 3, "client": client, **QUICK}
-    result = evaluate(X, tmp_path, y=y, groups=np.arange(120) // 3, **options)
+    groups = np.arange(120) // 6 * 2 + y
+    y[1:24:6] = 0
+    result = evaluate(X, tmp_path, y=y, groups=groups, **options)["per_group"]
     show(browser, tmp_path)
     assert each(browser, "section", "id") == [*SECTIONS[:6], "groups", *SECTIONS[6:]]
     assert "grouped by groups" in text(browser, "#design")
@@ -71,7 +73,7 @@ def test_two_classes_grouped(browser, client, tmp_path):
     assert f"Sensitivity\n{result['fused']['sensitivity']:.1%}" in text(browser, "#verdict")
     assert each(browser, "#scores tbody th") == ["fused", "knn", "svm", "nb", "majority"]
     assert "The label of svm is its pairwise vote" in text(browser, "#members")
-    assert "In 40 groups the rows' labels disagree" in text(browser, "#groups")
+    assert "In 4 groups the rows' labels disagree" in text(browser, "#groups")
     assert len(each(browser, "#settings img")) == 1
     assert "svm" in text(browser, "#differences")
     browser.find_element("css selector", "#members summary").click()
@@ -94,7 +96,7 @@ def test_26_classes_against_a_test_set(browser, client, tmp_path):
 
 def test_a_test_set_of_one_case(browser, client, tmp_path):
     X, y = blobs(40, classes=2, spread=9)
-    evaluate(X, tmp_path, y=y, test=X[:1], test_y=y[:1], positive=1, members="nb", client=client)
+    evaluate(X[1:], tmp_path, y=y[1:], test=X[:1], test_y=y[:1], positive=1, members="nb", client=client)
     show(browser, tmp_path)
     assert "With only 1 case" in text(browser, "#verdict")
     assert each(browser, "#roc img") == []

@@ -56,7 +56,8 @@ def test_nights_on_the_same_workers(s3, s3_options, two_workers, tmp_path, monke
         return json.loads((other / "scores/latest.json").read_bytes())["run_id"]
 
     first = night()
-    assert (work(first), first["accuracy"], latest()) == ((8, 8), 1, first["run_id"])
+    assert (work(first), first["known"], latest()) == ((8, 8), 8, first["run_id"])
+    assert first["predicted"] == dict.fromkeys(CLASSES, 4)
     (other / f"scores/runs/{first['run_id']}/notes.txt").write_bytes(b"mine")
     (other / "archive/dark/new.png").write_bytes(png(70, 1))
     (other / "archive/dark/0.png").write_bytes(png(170, 2))

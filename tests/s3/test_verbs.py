@@ -55,4 +55,5 @@ def test_images_and_their_label_sheet(s3, two_workers):
     reading = {"label_file": f"{s3}/labels.csv", "client": two_workers}
     distclass.train(f"{s3}/images", f"{s3}/model", extractor="pixels", members="nb", folds=2, **reading)
     result = distclass.predict(f"{s3}/model", f"{s3}/images", f"{s3}/out", **reading)
-    assert (result["rows"], result["accuracy"]) == (8, 1)
+    answers = distclass.read(f"{s3}/out")
+    assert (result["rows"], result["known"]) == (8, 8) and answers["label"].equals(answers["truth"])

@@ -30,6 +30,7 @@ from distclass.store.schema import MAX_CLASSES, PATIENT_TAG, class_position
 
 _FOLDER_START = "(?:^|/)("
 _FILE_NAME = "/[^/]*$"
+_NO_CLASS = r"^((un|not?.?)label|unsorted|unclassified|inbox|(19|20)\d\d)"  # an inbox, or a date
 _NEVER_DICOM = rf"(?i)\.({'|'.join(each for each in IMAGE_ENDINGS if each not in DICOM_ENDINGS)})$"
 
 
@@ -101,8 +102,7 @@ def _with_class_folders(workspace: Workspace, archive: Archive, classes: Sequenc
     Where no folder is a class, as with dates or sites, there are no labels.
     """
     named = distinct(workspace, archive, "id", partial(_class_folders, classes))
-    parents = _parents(named).unique()
-    folders = distinct(workspace, archive, "id", partial(_folders_in, parents)) if len(named) else named
+    folders = distinct(workspace, archive, "id", partial(_folders_beside, named)) if len(named) else named
     names, known = _last_names(folders).to_pylist(), _last_names(named).unique()
     if not isinstance(classes[0], str) and len(set(names)) > 2 * len(known):  # numbers of days or patients
         folders, names = named, _last_names(named).to_pylist()
@@ -128,9 +128,11 @@ def _class_folders(classes: Sequence[Any], ids: pa.Array) -> pa.Array:
     return folders.filter(pc.is_in(names, pa.array(known, pa.string())))
 
 
-def _folders_in(parents: pa.Array, ids: pa.Array) -> pa.Array:
+def _folders_beside(named: pa.Array, ids: pa.Array) -> pa.Array:
     folders = folders_of(ids).unique().drop_null()
-    return folders.filter(pc.is_in(_parents(folders), parents))
+    is_no_class = pc.match_substring_regex(_last_names(folders), _NO_CLASS, ignore_case=True)
+    is_beside = pc.and_not(pc.is_in(_parents(folders), _parents(named)), is_no_class)
+    return folders.filter(pc.or_(is_beside, pc.is_in(folders, named)))
 
 
 def _parents(folders: pa.Array) -> pa.Array:

@@ -18,6 +18,7 @@ from numpy.lib import format as npy_format
 from distclass import messages
 from distclass.errors import InputError, quoted
 from distclass.inputs.tables.columns import ROLES, Names, Numbers, ReadOptions, Role, block_rows
+from distclass.inputs.tables.keys import names_patient
 from distclass.inputs.tables.role_types import labels_by_pattern, python_vector, typed_role
 from distclass.inputs.tables.streams import open_bytes, refusing_damage
 from distclass.store.location import Location
@@ -153,6 +154,7 @@ def _check_loadable(location: Location, content: bytes) -> None:
 def _from_variables(source: str, arrays: Mapping[str, Any], format: str, options: ReadOptions) -> Numbers:
     names = Names(source, arrays, "array")
     roles = {role: name for role in ROLES if (name := _role_array(names, role, options)) is not None}
+    roles = with_patients(roles, {name: array.shape for name, array in arrays.items()})
     others = {name: array for name, array in arrays.items() if name not in roles.values()}
     features = _feature_array(source, others)
     if unused := [name for name in others if name != features]:
@@ -162,6 +164,19 @@ def _from_variables(source: str, arrays: Mapping[str, Any], format: str, options
         for role, name in roles.items()
     }
     return _matrix(source, arrays[features], format, vectors)
+
+
+def with_patients(roles: dict[Role, str], shapes: Mapping[str, tuple[int, ...]]) -> dict[Role, str]:
+    """Where no array has the groups, give that role to one that is named like the patients and has a value a row."""
+    rows = {shape[0] for shape in shapes.values() if len(shape) == 2 and 1 not in shape}
+    for name, shape in shapes.items():
+        if (
+            names_patient(name)
+            and name not in roles.values()
+            and max(shape, default=0) == math.prod(shape) in rows
+        ):
+            return {"group": name, **roles}
+    return roles
 
 
 def _role_array(names: Names, role: Role, options: ReadOptions) -> str | None:

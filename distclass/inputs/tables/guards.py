@@ -128,7 +128,7 @@ def by_name(name: str) -> str | None:
 
 def is_identity(name: str, values: pa.Array) -> bool:
     """Tell whether a column names patients. One of few values is judged later, beside the labels."""
-    return keys.names_identity(name) and len(pc.unique(values)) >= keys.FEWEST_VALUES
+    return keys.names_identity(name) and len(pc.unique(values)) >= keys.fewest_ids(name)
 
 
 def of_text(text: pa.Array) -> str | None:

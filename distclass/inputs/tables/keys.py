@@ -2,6 +2,7 @@
 
 import re
 from collections.abc import Collection, Mapping
+from itertools import starmap
 
 import numpy as np
 import pyarrow as pa
@@ -13,9 +14,11 @@ from distclass.inputs.tables.lists import element_of
 from distclass.store.schema import PATIENT_TAG, KeyKind, key_column
 
 MOST_KEYS = 50
+MARKS = r"-_.,;:+=#~ ()\[\]"  # between the words of a name
 FEWEST_VALUES = 10  # of a key that is told from a category by its values alone
+MANY_VALUES = 20  # and of one that may as well number the sites, or each patient's lesions
 
-_PERSON = "patient|subject|participant|person|individual|donor"
+_PERSON = "patient(?:en)?|paciente|proband|subject|participant|person|individual|donor"
 _ID = "id|uid|uuid|identifier|key"
 _NUMBER = f"{_ID}|no|nr|nbr|num|number|code|name"
 _PATIENT = re.compile(
@@ -24,7 +27,9 @@ _PATIENT = re.compile(
 _RECORD = re.compile(rf"(.* )?((lesion|record|case|study) ?({_ID})|(record|case) ?(no|nr|number))")
 _WHOLE_NUMBER = r"^-?\d{1,18}(\.0*)?$"
 _URL_SECRETS = r"(://)(?:[^/]*@)?([^?]*).*"
-_FILE_NAME = r"\.[A-Za-z]\w{1,4}$"
+_ENDING = r"\.([A-Za-z]{2,6}\d?|[A-Za-z]\d[A-Za-z]?)"
+_NO_CODE = r"[\s@]|^\d+\W\d+\W\d+|^[[:xdigit:]]{8}-[[:xdigit:]]{4}-"  # prose, addresses, dates and UUIDs
+_WORDS = " (words)"  # ends the name of such a key
 
 
 def names_patient(column: str) -> bool:
@@ -35,6 +40,11 @@ def names_patient(column: str) -> bool:
 def names_identity(column: str) -> bool:
     """Tell whether a column is named like the id of a patient, a lesion or a record."""
     return names_patient(column) or _RECORD.fullmatch(_words(column)) is not None
+
+
+def fewest_ids(column: str) -> int:
+    """Give the number of values from which a column that is named like an identity is one, whatever its labels."""
+    return FEWEST_VALUES if names_patient(column) else MANY_VALUES
 
 
 def _words(name: str) -> str:
@@ -48,15 +58,18 @@ def key_hashes(values: pa.Array) -> pa.Array:
     """
     from pandas.util import hash_array
 
+    def hash_numbers(numbers: np.ndarray) -> np.ndarray:
+        return np.asarray(hash_array(numbers) + hash_array(~numbers))  # either alone can be reversed
+
     if pa.types.is_signed_integer(values.type):
-        hashes = hash_array(values.cast(pa.int64()).fill_null(0).to_numpy())
+        hashes = hash_numbers(values.cast(pa.int64()).fill_null(0).to_numpy())
         return pa.array(hashes.view(np.int64), mask=np.asarray(values.is_null()))
     encoded = cells.as_text(_whole_if_possible(values)).dictionary_encode()
     text = pc.utf8_lower(pc.utf8_trim_whitespace(pc.utf8_normalize(encoded.dictionary, "NFKC")))
     hashes = hash_array(text.to_numpy(zero_copy_only=False), categorize=False)
     is_number = cells.matches(text, _WHOLE_NUMBER)
     numbers = pc.replace_substring_regex(text.filter(is_number), r"\.0*$", "").cast(pa.int64())
-    hashes[np.asarray(is_number)] = hash_array(numbers.to_numpy())
+    hashes[np.asarray(is_number)] = hash_numbers(numbers.to_numpy())
     return pa.array(hashes.view(np.int64)).take(encoded.indices)
 
 
@@ -72,7 +85,7 @@ def _whole_if_possible(values: pa.Array) -> pa.Array:
 
 def name_parts(names: pa.Array, pattern: str) -> pa.Array:
     """Find in each path, less its ending, what the named groups of a pattern match."""
-    stems = pc.replace_substring_regex(cells.as_text(names), rf"{_FILE_NAME[:-1]}(\.gz)?$", "")
+    stems = pc.replace_substring_regex(cells.as_text(names), rf"{_ENDING}(\.gz)?$", "")
     found = pc.extract_regex(pc.replace_substring(stems, "\\", "/"), pattern)
     return pc.binary_join_element_wise(*found.flatten(), "")
 
@@ -85,18 +98,26 @@ def find_keys(
     With a model, and unless `finds_keys` is set, they are those that could match the model's own.
     """
     names, model = Names(source.name, source.names), options["model_schema"]
-    found = {own: model.keys[name] for name, own in names.one_each(list(model.keys)).items()} if model else {}
+    found: dict[str, KeyKind] = {}
+    for name, kind in model.keys.items() if model else ():
+        if own := names.first([source_of(name, kind)]):
+            found[own + _WORDS * (kind == "words")] = kind
     unasked = {*map(names.find, options["categorical"]), *(features if model else ())}
     unasked |= {roles.get("label"), roles.get("group"), names.first([options["held_out"]])}
     free = [name for name in source.names if name not in unasked and name not in found]
     if options["finds_keys"] or (model and (model.keys or model.group)):
         found |= dict.fromkeys(filter(names_identity, free), "identity")
-    taken = {*found, *features, roles.get("id")}
+    taken = {*features, roles.get("id")}
     spare = [name for name in free if options["finds_keys"] and name not in taken and _is_plain(source, name)]
     spare = spare[: 10 * MOST_KEYS]
     first = next(source.batches(Request(spare, optional=frozenset(spare))), None) if spare else None
-    kinds = {name: _kind(name, first.columns[name]) for name in spare} if first else {}
-    return found | dict([(name, kind) for name, kind in kinds.items() if kind][:MOST_KEYS])
+    dropped = names.dropped(options["drop"], strict=False)
+    kinds: dict[str, KeyKind] = {}
+    for name in spare:
+        kinds |= (
+            _keys_in(name, _text(first.columns[name][:1000]).drop_null(), name in dropped) if first else {}
+        )
+    return found | dict([each for each in kinds.items() if each[0] not in found][:MOST_KEYS])
 
 
 def _is_plain(source: Columns, name: str) -> bool:
@@ -104,33 +125,55 @@ def _is_plain(source: Columns, name: str) -> bool:
     return not (element_of(name) or pa.types.is_nested(kind) or kind in (pa.binary(), pa.large_binary()))
 
 
-def _kind(name: str, first_rows: pa.Array) -> KeyKind | None:
-    """Say what an unused column may be. Fractions are measurements, and a few values in turn are categories."""
-    text = _text(first_rows[:1000]).drop_null()
+def _keys_in(name: str, text: pa.Array, is_dropped: bool) -> dict[str, KeyKind]:
+    """Say what an unused column may be, by its first values. Fractions are measurements, and a few in turn categories.
+
+    The text of a dropped column is never kept.
+    """
     is_changed = pc.not_equal(text[1:], text[:-1])
     if len(text.unique()) < FEWEST_VALUES < is_changed.true_count / 2:
-        return None
+        return {}
     if cells.matches(text, r"^-?\d*[.,]\d*[1-9]\d*([eE][+-]?\d+)?$").true_count > len(text) / 2:
-        return None
-    is_file = folded(name) in USUAL_KEYS or (len(text) and cells.all_match(text, rf"^[^@]*{_FILE_NAME}"))
-    return "path" if is_file else "column"
+        return {}
+    is_file = folded(name) in USUAL_KEYS or (len(text) and cells.all_match(text, rf"^[^@]*{_ENDING}$"))
+    if is_file and not is_dropped:
+        return {name: "path"}
+    varying = [words for words in zip(*_split(text).to_pylist(), strict=False) if len(set(words)) > 1]
+    is_code = len(varying) > 1 and (is_file or not cells.matches(text, _NO_CODE).true_count)
+    return {name: "column", name + _WORDS: "words"} if is_code else {name: "column"}
+
+
+def _split(text: pa.Array) -> pa.Array:
+    return pc.split_pattern_regex(text, rf"[{MARKS}/\\]+")
+
+
+def source_of(key: str, kind: KeyKind) -> str:
+    return key.removesuffix(_WORDS) if kind == "words" else key
+
+
+def key_sources(keys: Mapping[str, KeyKind]) -> list[str]:
+    """Name the columns that some keys are read from."""
+    return list(dict.fromkeys(starmap(source_of, keys.items())))
 
 
 def key_columns(keys: Mapping[str, KeyKind], columns: Mapping[str, pa.Array]) -> dict[str, pa.Array]:
-    """Make a block's columns of keys. A path stays text, less any password or signature, to be taken apart later."""
+    """Make a block's columns of keys. A path stays text, less any password or signature; a code's words are hashed."""
 
-    def values(name: str, kind: KeyKind) -> pa.Array:
+    def values(own: pa.Array, kind: KeyKind) -> pa.Array:
         if kind == "path":
-            return pc.replace_substring_regex(_text(columns[name]), _URL_SECRETS, r"\1\2")
-        own = columns[name]
+            return pc.replace_substring_regex(_text(own), _URL_SECRETS, r"\1\2")
+        if kind == "words":
+            words = _split(_text(own))
+            hashes = pc.bit_wise_and(key_hashes(words.values), 2**40 - 1).cast(pa.string())
+            return pc.binary_join(pa.ListArray.from_arrays(words.offsets, hashes, mask=words.is_null()), "_")
         return key_hashes(own if pa.types.is_signed_integer(own.type) else _text(own))
 
-    return {key_column(name): values(name, kind) for name, kind in keys.items()}
+    return {key_column(name): values(columns[source_of(name, kind)], kind) for name, kind in keys.items()}
 
 
 def no_keys(keys: Mapping[str, KeyKind], rows: int = 0) -> dict[str, pa.Array]:
     """Make the columns of rows whose keys are unknown."""
-    return key_columns(keys, dict.fromkeys(keys, pa.nulls(rows, pa.string())))
+    return key_columns(keys, dict.fromkeys(key_sources(keys), pa.nulls(rows, pa.string())))
 
 
 def _text(values: pa.Array) -> pa.Array:

@@ -27,6 +27,7 @@ from distclass.inputs.tables.columns import (
 from distclass.inputs.tables.features import Selection, select_features
 from distclass.inputs.tables.formats import SELF_NAMED, decimal_mark, open_table
 from distclass.inputs.tables.joining import Folder
+from distclass.inputs.tables.keys import key_sources
 from distclass.inputs.tables.label_sheet import Joined, LabelSheet
 from distclass.inputs.tables.lists import element_of
 from distclass.inputs.tables.roles import RoleColumns, Roles, check_ids, declared_order, find_roles, keepable
@@ -146,7 +147,7 @@ def _read_columns(source: Columns, options: ReadOptions, sink: Sink) -> Table:
     selection, sample = select_features(source, roles, options)
     roles = roles.with_keys(source, options, selection.columns)
     gathered, rows = RoleColumns(source, roles), 0
-    for batch in sample.batches(selection.request(gathered.wanted, roles.keys)):
+    for batch in sample.batches(selection.request(gathered.wanted, key_sources(roles.keys))):
         gathered.add(batch)
         for block in selection.encode(batch):
             sink(block)

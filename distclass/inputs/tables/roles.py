@@ -21,7 +21,7 @@ from distclass.inputs.tables.columns import (
     Role,
     shortened,
 )
-from distclass.inputs.tables.keys import find_keys, key_columns, no_keys
+from distclass.inputs.tables.keys import find_keys, key_columns, key_sources, no_keys
 from distclass.inputs.tables.role_types import (
     as_type,
     compiled_pattern,
@@ -199,7 +199,7 @@ class RoleColumns:
     def gather(self, also: Sequence[str] = ()) -> Iterator[Batch]:
         """Read and add all rows of a table that has no features, and yield its batches with the columns `also`."""
         needed = dict.fromkeys([*also, *self.wanted])
-        optional = [name for name in self._roles.keys if name not in needed]
+        optional = [name for name in key_sources(self._roles.keys) if name not in needed]
         for batch in self._source.batches(Request([*needed, *optional], optional=frozenset(optional))):
             self.add(batch)
             yield batch

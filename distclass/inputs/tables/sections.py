@@ -23,7 +23,7 @@ from distclass.inputs.repeats import first_repeat
 from distclass.inputs.tables import cells
 from distclass.inputs.tables.columns import Batch, Columns, Part, ReadOptions
 from distclass.inputs.tables.features import CategoryEncoder, Selection, select_features
-from distclass.inputs.tables.keys import key_columns, no_keys
+from distclass.inputs.tables.keys import key_columns, key_sources, no_keys
 from distclass.inputs.tables.reading import finished_schema
 from distclass.inputs.tables.role_types import (
     Labelling,
@@ -142,7 +142,7 @@ class _Table:
     def __call__(self, address: _Address) -> Iterator[Block]:
         sections, done, rows = address
         for part, groups in sections:
-            for batch in self._batches(self.open(part), self.selection, groups, self.roles.keys):
+            for batch in self._batches(self.open(part), self.selection, groups, key_sources(self.roles.keys)):
                 start, done = done, done + batch.rows
                 if batch.rows and done > rows.start:
                     yield self._block(batch, start)[max(0, rows.start - start) : rows.stop - start]

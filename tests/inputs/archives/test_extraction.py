@@ -221,7 +221,7 @@ def test_a_model_remembers_its_extractor_classes_and_tag(tmp_path, client):
     trained = distclass.train(tmp_path / "images", model, group="PatientID", client=client, **SMALL, **QUICK)
     assert (trained["grouped_by"], trained["features"]) == ("PatientID", 4)
 
-    write_dicom(tmp_path / "new/1/a", 125, PatientID="07", PatientName="Secret^Name")
+    write_dicom(tmp_path / "new/1/a", 126, PatientID="07", PatientName="Secret^Name")
     write_png(tmp_path / "new/2024/b.png", 25)
     (tmp_path / "new/c.png").touch()
     with pytest.warns(DistclassWarning, match="1 of the 3 rows"):

@@ -124,9 +124,10 @@ def test_a_model_remembers_its_patterns_and_its_stretch(tmp_path, client, monkey
     distclass.ingest("im", "store", **how)
     flat, wide = (stored(name)["P0/0.png"]["X"].astype(float) for name in ("flat", "store"))
     assert np.ptp(wide) > 10 * np.ptp(flat)
-    distclass.train("store", "model", members="nb", folds=2, client=client)
-    with pytest.warns(DistclassWarning, match="groups that the model was trained on"):
-        assert distclass.predict("model", "im", "out", label_file="l.csv", client=client)["accuracy"] == 1
+    distclass.train("store", "model", members="nb", folds=2, ungrouped=True, client=client)
+    with pytest.warns(DistclassWarning, match="that the model was trained on"):
+        assert distclass.predict("model", "im", "out", label_file="l.csv", client=client)["known"] == 16
+    assert read("out")["label"].equals(read("out")["truth"])
     assert list(read("out")["group"]) == [id[:2] for id in read("out")["id"]]
     with pytest.raises(InputError, match=r"--set images\.stretch=true"):
         distclass.predict("model", "flat", "other", client=client)
