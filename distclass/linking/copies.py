@@ -12,7 +12,7 @@ from distclass.compute.runner import Runner
 from distclass.kernels.knn import Neighbours
 from distclass.linking.sample import Sample, map_blocks, standardised
 from distclass.linking.units import Evidence, components, is_shared
-from distclass.members.folds import units_per_class
+from distclass.members.folds import sorted_unique, units_per_class
 from distclass.members.knn import neighbours, query_blocks
 from distclass.messages import counted, warn
 from distclass.model.cases import Cases
@@ -94,7 +94,7 @@ def _shuffled(heads: np.ndarray, tails: np.ndarray, labels: np.ndarray, rows: np
 
 
 def _odds(hashes: np.ndarray) -> float:
-    return len(hashes) / len(np.unique(hashes)) - 1
+    return len(hashes) / len(sorted_unique(hashes)) - 1
 
 
 def near_copies(runner: Runner, cases: Cases, sample: Sample) -> Evidence:

@@ -9,11 +9,13 @@ import pyarrow.compute as pc
 from distclass.inputs.tables.cells import as_text
 from distclass.inputs.tables.keys import MARKS, name_parts
 
+_NO_LETTER = r"\x00-.0-@\[-`{-\x7f"  # nor a slash. RE2 takes long to compile Unicode's own class
 _RUNS = (
     ("word", f"[^{MARKS}/]+", f"[{MARKS}]+"),
     ("number", r"\d+", r"[^\d/]+"),
-    ("run of letters", r"\pL+", r"[^\pL/]+"),
+    ("run of letters", f"[^{_NO_LETTER}/]+", f"[{_NO_LETTER}]+"),
 )
+_MOST_SHAPES = 3  # names with more different counts of numbers hold hashes, whose inner runs mean nothing
 _MOST_PARTS, _LONGEST_TAIL = 12, 4
 _LEAST_VARIETY = 5
 
@@ -35,8 +37,11 @@ def parts_of_names(names: pa.Array) -> list[NamePart]:
 
 
 def _every_part(names: pa.Array) -> Iterator[NamePart]:
-    def most(texts: pa.Array, pattern: str) -> range:
-        return range(min(_MOST_PARTS, pc.max(pc.count_substring_regex(texts, pattern)).as_py() or 0))
+    def most(texts: pa.Array, pattern: str, is_inner: bool = False) -> range:
+        counts = pc.count_substring_regex(texts, pattern).unique().drop_null().to_pylist()
+        return range(
+            1 if is_inner and len(counts) > _MOST_SHAPES else min(_MOST_PARTS, max(counts, default=0))
+        )
 
     stems, folders = name_parts(names, "(?P<key>[^/]*)$"), most(names, r"[/\\]")
     for at in folders:
@@ -47,7 +52,7 @@ def _every_part(names: pa.Array) -> Iterator[NamePart]:
         yield NamePart(f"the folders down to level {at + 1} of", f"^(?P<key>(?:[^/]*/){{{at + 1}}})", True)
     in_stems = []
     for noun, own, gap in _RUNS:
-        for at in most(stems, own):
+        for at in most(stems, own, noun != "word"):
             before, after = f"(?:{gap})?(?:{own}{gap}){{{at}}}", f"(?:{gap}{own}){{{at}}}(?:{gap})?"
             in_stems += [
                 NamePart(f"{noun} {at + 1} of", f"{before}(?P<key>{own})[^/]*", False),

@@ -21,10 +21,15 @@ _RULE_UNITS = 200  # of each class: a rate of 90% is then known to about 2 point
 _MOST_HELD_OUT, _LEAST_HELD_OUT_UNITS = 10_000, 5
 
 
+def sorted_unique(values: np.ndarray) -> np.ndarray:
+    """Give the distinct values by sorting. `np.unique` alone hashes, which is far slower where most differ."""
+    return np.asarray(np.unique(values, return_counts=True)[0])
+
+
 def units_per_class(labels: np.ndarray, groups: np.ndarray | None, n_classes: int) -> np.ndarray:
     """In how many groups each class occurs; without groups, in how many rows."""
     if groups is not None:
-        labels = np.unique(groups.astype(np.int64) * n_classes + labels) % n_classes
+        labels = sorted_unique(groups.astype(np.int64) * n_classes + labels) % n_classes
     return np.bincount(labels, minlength=n_classes)
 
 

@@ -12,6 +12,7 @@ import pyarrow.compute as pc
 
 from distclass.inputs.tables.columns import folded
 from distclass.inputs.tables.keys import key_hashes, name_parts, names_patient
+from distclass.members.folds import sorted_unique
 from distclass.members.protocol import Arrays
 from distclass.messages import warn
 from distclass.store.columns import to_numpy
@@ -75,7 +76,7 @@ class Seen:
         kinds = {name: cases.schema.keys.get(name, "column") for name in columns}
         keys = [*(() if cases.group_names is None else Key.of_groups(cases.schema, cases.group_names)), *keys]
         patients = [np.empty(0, np.int64), *(key.salted[key.is_somebody] for key in keys)]
-        arrays = {"rows": np.unique(rows), "patients": np.unique(np.concatenate(patients))}
+        arrays = {"rows": sorted_unique(rows), "patients": sorted_unique(np.concatenate(patients))}
         arrays |= {} if cases.files is None else {"files": cases.files}
         return cls(arrays.copy, by_chance, cases.images, [key[:2] for key in keys], kinds)
 
