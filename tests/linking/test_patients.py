@@ -175,6 +175,12 @@ def test_a_word_of_a_code_is_found_and_the_code_is_not_stored(column, evaluate, 
     assert result["known"] == np.isin(PATIENT[60:], PATIENT[:60]).sum()
 
 
+def test_an_odd_cell_or_notation_hides_no_key(evaluate):
+    codes = [f"S{each}_{row}" for row, each in enumerate(PATIENT)]
+    assert evaluate(TABLE.assign(x=["not recorded", *codes[1:]]))["linked"] == {"hidden_key": 95}
+    assert evaluate(TABLE.assign(x=[f"{each + 101:.2E}" for each in PATIENT]), drop="x")["groups"] == 24
+
+
 def test_a_dropped_column_of_file_names_links_without_being_stored(evaluate, client, tmp_path):
     table = TABLE.assign(scan=[f"Smith {each}/{row}.png" for row, each in enumerate(PATIENT)])
     distclass.ingest(table, tmp_path / "store", drop="scan", client=client)

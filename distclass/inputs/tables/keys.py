@@ -2,7 +2,7 @@
 
 import re
 from collections.abc import Collection, Mapping
-from itertools import starmap
+from itertools import starmap, zip_longest
 
 import numpy as np
 import pyarrow as pa
@@ -26,6 +26,7 @@ _PATIENT = re.compile(
 )
 _RECORD = re.compile(rf"(.* )?((lesion|record|case|study) ?({_ID})|(record|case) ?(no|nr|number))")
 _WHOLE_NUMBER = r"^-?\d{1,18}(\.0*)?$"
+_FRACTION = r"^-?\d*[.,]\d*[1-9]\d*([eE]-\d+)?$"
 _URL_SECRETS = r"(://)(?:[^/]*@)?([^?]*).*"
 _ENDING = r"\.([A-Za-z]{2,6}\d?|[A-Za-z]\d[A-Za-z]?)"
 _NO_CODE = r"[\s@]|^\d+\W\d+\W\d+|^[[:xdigit:]]{8}-[[:xdigit:]]{4}-"  # prose, addresses, dates and UUIDs
@@ -130,17 +131,19 @@ def _keys_in(name: str, text: pa.Array, is_dropped: bool) -> dict[str, KeyKind]:
 
     The text of a dropped column is never kept.
     """
+
+    def are_mostly(pattern: str) -> bool:
+        return bool(cells.matches(text, pattern).true_count > len(text) / 2)
+
     is_changed = pc.not_equal(text[1:], text[:-1])
-    if len(text.unique()) < FEWEST_VALUES < is_changed.true_count / 2:
+    if len(text.unique()) < FEWEST_VALUES < is_changed.true_count / 2 or are_mostly(_FRACTION):
         return {}
-    if cells.matches(text, r"^-?\d*[.,]\d*[1-9]\d*([eE][+-]?\d+)?$").true_count > len(text) / 2:
-        return {}
-    is_file = folded(name) in USUAL_KEYS or (len(text) and cells.all_match(text, rf"^[^@]*{_ENDING}$"))
+    is_file = folded(name) in USUAL_KEYS or are_mostly(rf"^[^@]*{_ENDING}$")
     if is_file and not is_dropped:
         return {name: "path"}
-    varying = [words for words in zip(*_split(text).to_pylist(), strict=False) if len(set(words)) > 1]
-    is_code = len(varying) > 1 and (is_file or not cells.matches(text, _NO_CODE).true_count)
-    return {name: "column", name + _WORDS: "words"} if is_code else {name: "column"}
+    text = text if is_file else text.filter(pc.invert(cells.matches(text, _NO_CODE)))
+    varying = [words for words in zip_longest(*_split(text).to_pylist()) if len({*words} - {None}) > 1]
+    return {name: "column", name + _WORDS: "words"} if len(varying) > 1 else {name: "column"}
 
 
 def _split(text: pa.Array) -> pa.Array:
