@@ -63,6 +63,7 @@ def test_the_columns_of_a_repeating_form_are_set_aside_by_name(evaluate):
 
 
 @pytest.mark.parametrize("form", ["frame", "parquet", "feather", "store", "sheet", "y"])
+@pytest.mark.slow
 def test_an_ordered_label_is_as_classes(form, evaluate, client, tmp_path):
     table = cases().assign(
         label=lambda own: pd.Categorical(own["label"], ["c", "unused", "a", "b"], ordered=True)

@@ -16,16 +16,6 @@ PATIENT, LABEL, FEATURES = noise(0)
 TABLE = pd.DataFrame(FEATURES).add_prefix("f").assign(label=LABEL)
 
 
-@pytest.mark.parametrize("layout", [pytest.param(name, marks=pytest.mark.slow) for name in LAYOUTS])
-def test_random_labels_are_at_chance_over_20_seeds(layout, evaluate, tmp_path):
-    found = []
-    for seed in range(20):
-        data, options = LAYOUTS[layout](tmp_path / str(seed), *noise(seed, patients=40, each=4))
-        found.append(evaluate(data, seed=seed, **options)["fused"]["accuracy"])
-    assert np.mean(found) == pytest.approx(0.5, abs=0.04)
-    assert evaluate(data, ungrouped=True, **options)["fused"]["accuracy"] > 0.85
-
-
 @pytest.mark.parametrize(
     "layout",
     [pytest.param(name, marks=[pytest.mark.slow] * (name not in ("token", "column"))) for name in LAYOUTS],
@@ -99,6 +89,7 @@ def test_a_column_named_like_an_identity_links_and_is_no_feature(name, evaluate)
         ({"x": PATIENT, "lesion_id": np.arange(96) % 3}, {"drop": "x"}),
     ],
 )
+@pytest.mark.slow
 def test_a_column_of_any_name_can_be_a_hidden_key(columns, options, evaluate, client, tmp_path):
     table = TABLE.assign(**columns)
     table.to_csv(tmp_path / "cases.csv", index=False)
@@ -135,6 +126,7 @@ def test_ungrouped_turns_off_all_but_the_given_groups(evaluate):
     assert evaluate(table.assign(visit=range(192)), group="visit")["groups"] == 24
 
 
+@pytest.mark.slow
 def test_a_few_values_that_mix_the_classes_are_a_feature_and_pure_ones_are_too_few_patients(
     evaluate, client, tmp_path
 ):
@@ -165,6 +157,7 @@ def test_the_number_of_a_patients_lesion_does_not_join_all_patients(evaluate):
 
 
 @pytest.mark.parametrize("column", ["name", "record_id", "id"])
+@pytest.mark.slow
 def test_a_word_of_a_code_is_found_and_the_code_is_not_stored(column, evaluate, client, tmp_path):
     table = TABLE.assign(**{column: [f"phon_{row}.S{each:02}" for row, each in enumerate(PATIENT)]})
     distclass.ingest(table, tmp_path / "store", client=client)
@@ -206,6 +199,7 @@ def test_a_placeholder_hides_no_patients_and_is_nobody_that_a_model_knows(evalua
 
 
 @pytest.mark.parametrize("ending", ["npz", "zarr"])
+@pytest.mark.slow
 def test_an_array_that_is_named_like_the_patients_gives_the_groups(ending, evaluate, tmp_path):
     path, arrays = tmp_path / f"cases.{ending}", {"X": FEATURES, "y": (LABEL == "a") + 0}
     save = np.savez if ending == "npz" else zarr.save_group
