@@ -79,7 +79,10 @@ def ours(train: pd.DataFrame, test: pd.DataFrame, _: float) -> Any:
     with tempfile.TemporaryDirectory() as folder:
         distclass.train(train, f"{folder}/model", client=running_client(), quiet=True)
         distclass.predict(f"{folder}/model", test, f"{folder}/out", client=running_client(), quiet=True)
-        return pd.read_parquet(f"{folder}/out").filter(regex="^p_")
+        shares = (
+            train["label"].value_counts(normalize=True).add_prefix("p_")
+        )  # for a row with no value at all
+        return pd.read_parquet(f"{folder}/out").filter(regex="^p_").fillna(shares)
 
 
 def catboost(train: pd.DataFrame, test: pd.DataFrame, _: float) -> Any:
