@@ -31,13 +31,15 @@ from distclass.store.schema import PATIENT_COLUMN, Schema
 FORMAT = Format("cache segment", 1)
 LEAST_USED_SHARE = 0.75  # cache entries with fewer live rows than this are rewritten
 DECODED_BY = "decoders-"  # begins the name of an empty file: no row here is older than these
+WITH_PATIENTS = "with-patients"  # another: no row here lacks its DICOM file's PatientID
 _KEY_COLUMNS = ["id", "source_version", "error"]
 _CACHE_KEY = re.compile(r"[0-9a-f]{16}")
 _STEM = rf"{RUN_ID.pattern}-[0-9a-f]{{8}}"
 _SEGMENT = re.compile(rf"{_STEM}-[0-9a-f]{{16}}\.parquet")
 _STORE, _STORE_FILES = re.compile(rf"{_STEM}\.zarr"), re.compile(feature_store.OWN_FILES)
 _CACHE_FILES = re.compile(
-    rf"{DECODED_BY}\d+|{_SEGMENT.pattern}|{publish.TEMPORARY_FILE.pattern}|{_STORE.pattern}/({_STORE_FILES.pattern})"
+    rf"{WITH_PATIENTS}|{DECODED_BY}\d+|{_SEGMENT.pattern}|{publish.TEMPORARY_FILE.pattern}"
+    rf"|{_STORE.pattern}/({_STORE_FILES.pattern})"
 )
 
 

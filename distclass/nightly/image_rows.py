@@ -20,7 +20,14 @@ from distclass.inputs.archives.source import ArchiveSource
 from distclass.inputs.archives.views import joined_views, without_files
 from distclass.inputs.reader import Block, Reader, stored_block
 from distclass.model.fused import Model
-from distclass.nightly.caches import DECODED_BY, LEAST_USED_SHARE, DamagedSegment, FeatureCache, Segments
+from distclass.nightly.caches import (
+    DECODED_BY,
+    LEAST_USED_SHARE,
+    WITH_PATIENTS,
+    DamagedSegment,
+    FeatureCache,
+    Segments,
+)
 from distclass.nightly.index import Index, Places
 from distclass.nightly.output import Attempt
 from distclass.nightly.record import unsigned
@@ -29,7 +36,7 @@ from distclass.scoring.tally import Tally
 from distclass.store.formats import Json
 from distclass.store.location import Location
 from distclass.store.publish import publish_file
-from distclass.store.schema import PATIENT_COLUMN, Schema, identity_of
+from distclass.store.schema import PATIENT_COLUMN, PATIENT_TAG, Schema, identity_of
 from distclass.store.spool import edges_of, overlaps
 
 _PART_ROWS = 2**15
@@ -63,11 +70,13 @@ class ImageRows(Rows):
         super().__init__(listed, index, made_by(source.extractor), [cache.name for cache in self._caches])
         self._archive, self._settings, self._lease = archive, source.settings, attempt.lease
         self._in_use: list[tuple[FeatureCache, Places]] = []
+        self._needs_patients = PATIENT_TAG in model.schema.keys
         for cache in self._caches:
             self.review(cache)
 
     def review(self, cache: Segments) -> None:
-        if (mark := cache.folder / f"{DECODED_BY}{DECODERS}").exists():
+        marks = [cache.folder / f"{DECODED_BY}{DECODERS}", cache.folder / WITH_PATIENTS]
+        if all(mark.exists() for mark in marks[: 1 + self._needs_patients]):
             return
         if names := cache.names():
             root, index = self._archive.root, self.index
@@ -78,7 +87,8 @@ class ImageRows(Rows):
             self._lease.require()
             for name in compress(names, copied):
                 cache.remove(name)
-        publish_file(mark, b"")
+        for mark in marks:
+            publish_file(mark, b"")
 
     def missing(self, scores: Places) -> Reader:
         index, archive = self._files, self._archive
