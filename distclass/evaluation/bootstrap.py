@@ -85,9 +85,7 @@ class Estimates:
     point: Measures
     draws: Measures
     repeats: Sequence[Measures] = ()
-    trials: Measures = field(
-        default_factory=dict
-    )  # for each rate: the groups and the rows that it is a rate of
+    trials: Measures = field(default_factory=dict)  # for each rate: the groups and rows that it is a rate of
 
     @classmethod
     def of(

@@ -20,9 +20,7 @@ class Split:
     fold: int
     seed: int
     folds: np.ndarray | None  # of every case in this repeat; None where a separate set is the test
-    surplus: np.ndarray | None = (
-        None  # for each class: the training rows to leave out, as `_surplus` gives them
-    )
+    surplus: np.ndarray | None = None  # the training rows of each class to leave out; see `_surplus`
 
     def training(self, cases: Cases) -> Cases:
         """Leave out the fold, and all other rows of its groups: a patient may have been to two sites."""

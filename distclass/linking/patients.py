@@ -143,16 +143,13 @@ def _spare_keys(cases: Cases) -> Iterator[_Candidate]:
         yield _Candidate(_described(name), rows, codes, partial(Key, name, None, cases.keys[name]))
     names = {"id": from_numpy(cases.ids)} if cases.ids.dtype.kind == "T" or cases.schema.id else {}
     names |= {name: cases.keys[name] for name, kind in kinds.items() if kind in NAME_KINDS}
+    tried = np.random.default_rng(0).permutation(rows)[:_NAMES_TRIED]
+    of_ids = "the paths" if cases.schema.extractor else "the ids"
     for name, values in names.items():
-        what = (
-            _described(source_of(name, kinds[name]))
-            if name != "id"
-            else "the paths"
-            if cases.schema.extractor
-            else "the ids"
-        )
-        for part in parts_of_names(values.take(np.random.default_rng(0).permutation(rows)[:_NAMES_TRIED])):
-            codes = codes_of(Key.of_names(name, part.pattern, values.take(rows)).hashes)
+        what = _described(source_of(name, kinds[name])) if name != "id" else of_ids
+        judged = values.take(rows)
+        for part in parts_of_names(values.take(tried)):
+            codes = codes_of(Key.of_names(name, part.pattern, judged).hashes)
             key = partial(Key.of_names, name, part.pattern, values)
             yield _Candidate(f"{part.name} {what}", rows, codes, key, _RESEMBLANCE * part.is_compound)
 
@@ -183,9 +180,8 @@ def _features(runner: Runner, cases: Cases, sample: Sample) -> Iterator[_Candida
             _described(feature.name), sample.rows, codes, partial(key, column), column=column
         )
         sizes = np.bincount(codes[codes >= 0])
-        others = (
-            sizes @ (sizes - 1) / sizes.sum() * len(cases.labels) / len(labels)
-        )  # that share a row's value
+        # How many other rows share a row's value
+        others = sizes @ (sizes - 1) / sizes.sum() * len(cases.labels) / len(labels)
         if len(sizes) >= MANY_VALUES and others < _ROWS_AN_ID:
             yield candidate._replace(least_agreement=max(_AGREEMENT, 2 * by_order))
         elif by_order <= 0.5 and not _is_worded(feature):

@@ -11,7 +11,7 @@ import pyarrow.compute as pc
 from distclass.compute.matrix import Matrix, Stored
 from distclass.errors import InputError, quoted
 from distclass.inputs.tables.keys import key_hashes
-from distclass.messages import warn
+from distclass.messages import unheard, warn
 from distclass.model.decision import Decision
 from distclass.model.seen import Seen
 from distclass.store.columns import to_numpy
@@ -24,9 +24,7 @@ class Links:
     """What was found to belong together."""
 
     by_kind: dict[str, int] = field(default_factory=dict)  # each kind of evidence, and the rows that it links
-    by_name: dict[str, int] = field(
-        default_factory=dict
-    )  # the same for each piece of it but the given groups
+    by_name: dict[str, int] = field(default_factory=dict)  # the same for each source but the given groups
     patient_key: str | None = None  # the stated identity that takes the place of groups
 
     def to_json(self) -> dict[str, Any]:
@@ -48,9 +46,7 @@ class Cases:
     group_names: pa.Array | None = None  # as given, case by case
     images: str | None = None  # these two as `Dataset` gives them, whichever cases are selected
     files: np.ndarray | None = None
-    patients: np.ndarray | None = (
-        None  # codes of what --per-group judges: the given groups, or a stated identity
-    )
+    patients: np.ndarray | None = None  # what --per-group judges: the given groups, or a stated identity
     keys: Mapping[str, pa.Array] = field(default_factory=dict)  # those of the schema, until they are `linked`
     links: Links = field(default_factory=Links)  # these two are of all cases, whichever are selected
     seen: Seen | None = None
@@ -61,10 +57,6 @@ class Cases:
     ) -> "Cases":
         """The rows that have a label and could be read, with the classes in their given or declared order."""
         rows, labels = _usable_rows(dataset)
-        if skipped := dataset.column("label").null_count:  # type: ignore[union-attr]
-            warn(f"{skipped:,} of the {dataset.rows:,} rows have no label, and are skipped.")
-        if (errors := dataset.column("error")) is not None and (failed := len(errors) - errors.null_count):
-            warn(f"{failed:,} of the {dataset.rows:,} rows could not be read, and are skipped.")
         found = _sorted_classes(dataset, labels)
         classes = _declared(found, dataset.schema.order) if classes is None else classes
         order = found if classes is None else _in_given_order(found, classes)
@@ -79,7 +71,8 @@ class Cases:
     @classmethod
     def of_test_set(cls, dataset: Dataset) -> "Cases":
         """The same rows of data that is not learnt from, whatever classes it has."""
-        rows, labels = _usable_rows(dataset)
+        with unheard():  # its unlabelled and failed rows are scored too, and reported then
+            rows, labels = _usable_rows(dataset)
         return cls._of_rows(dataset, rows, labels, labels.unique().to_pylist())
 
     @classmethod
@@ -160,7 +153,10 @@ def _usable_rows(dataset: Dataset) -> tuple[np.ndarray, pa.Array]:
             f"{dataset.name!r} has no labels. Give --label when the source is read, or pass y=.{among}"
         )
     usable = to_numpy(labels.is_valid())
-    if errors is not None:
+    if labels.null_count:
+        warn(f"{labels.null_count:,} of the {dataset.rows:,} rows have no label, and are skipped.")
+    if errors is not None and (failed := len(errors) - errors.null_count):
+        warn(f"{failed:,} of the {dataset.rows:,} rows could not be read, and are skipped.")
         usable = usable & to_numpy(errors.is_null())
     rows = np.flatnonzero(usable)
     return rows, labels if len(rows) == len(labels) else labels.take(rows)

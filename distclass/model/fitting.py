@@ -202,14 +202,14 @@ def cases_by_view(cases: Cases) -> dict[str, Cases]:
 def _prepare(runner: Runner, cases: Cases, recipe: Recipe) -> dict[str, Prepared]:
     """Fit the preprocessing of each view, and find the rows that lack one."""
     graph, views, nodes = Graph(), cases_by_view(cases), []
-    for own in views.values():
+    for name, own in views.items():
         table = as_table(own.matrix)
-        blocks = logical_blocks(table.rows, table.width)
+        blocks = logical_blocks(table.rows, table.width) if name else ()  # a lone view's empty rows count
         tasks = [graph.add("present", is_present, table.take(graph, rows)) for rows in blocks]
         nodes.append(each([survey(graph, table, np.array(own.schema.levels, np.int64)), each(tasks)]))
     prepared = {}
     for (name, own), (found, blocks) in zip(views.items(), runner.compute(graph, nodes), strict=True):
-        present = np.concatenate(blocks) | (not name)  # a lone view's empty rows count
+        present = np.concatenate(blocks) if name else np.ones(own.matrix.rows, bool)
         if not present.any():
             raise InputError(
                 f"No training row has a value in the view {name!r}. Leave it out of --extractor or --with."

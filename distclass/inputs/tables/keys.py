@@ -112,12 +112,12 @@ def find_keys(
     spare = [name for name in free if options["finds_keys"] and name not in taken and _is_plain(source, name)]
     spare = spare[: 10 * MOST_KEYS]
     first = next(source.batches(Request(spare, optional=frozenset(spare))), None) if spare else None
+    if first is None:
+        return found
     dropped = names.dropped(options["drop"], strict=False)
     kinds: dict[str, KeyKind] = {}
     for name in spare:
-        kinds |= (
-            _keys_in(name, _text(first.columns[name][:1000]).drop_null(), name in dropped) if first else {}
-        )
+        kinds |= _keys_in(name, _text(first.columns[name][:1000]).drop_null(), name in dropped)
     return found | dict([each for each in kinds.items() if each[0] not in found][:MOST_KEYS])
 
 
