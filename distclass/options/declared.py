@@ -101,6 +101,9 @@ class Training(Judging, total=False):
 
     members: A[Members | None, Option("A,B", "Some of knn, svm, nb, bn, c45, logistic, gbm. Default: all.")]
     lean: A[Switch, Option(None, "Leave out the members that are slowest to score and add little.", False)]
+    nearest: A[
+        Switch, Option(None, "Keep the training ids, so that predictions name their nearest cases.", False)
+    ]
     fusion: A[Word, Option("RULE", "How the members are fused: learned or bayes.", "learned")]
     classes: A[Values | None, Option("A,B,C", "The order of ordinal classes. Default: sorted.")]
     folds: A[int, whole(2), Option("N", "Folds for choosing settings.", 5)]
@@ -174,8 +177,8 @@ class TrainOptions(Training, CommonOptions):
     pass
 
 
-class PredictOptions(PerGroup, Knowing, Memberships, Keeping, CommonOptions):
-    pass
+class PredictOptions(PerGroup, Knowing, Memberships, Keeping, CommonOptions, total=False):
+    max_unfamiliar: A[Share, Option("SHARE", "Stop if more of the rows are unlike the training rows.", 0.25)]
 
 
 class AnswerOptions(Reading, Cluster, Talking):
