@@ -6,6 +6,7 @@ import numpy as np
 
 from distclass.errors import InputError
 from distclass.inputs.reader import Reader
+from distclass.messages import warn
 from distclass.model.decision import Decision
 from distclass.store.feature_store import Dataset
 
@@ -19,11 +20,14 @@ class GroupRule:
 
     @classmethod
     def of(cls, name: str, decision: Decision, dataset: Dataset | Reader, key: str | None) -> "GroupRule":
-        """Check that the data has groups, or else a `key` that states its patients."""
+        """Check that the data has groups, or a `key` that states its patients. A model's own rule needs neither."""
         if dataset.grouped_by is None and key is None:
-            raise InputError(
-                f"--per-group {name} needs groups, and {dataset.name!r} has none. "
-                "Name their column with --group (from Python, or pass groups=)."
+            cure = "Name their column with --group (from Python, or pass groups=)."
+            if name != fitted_per_group(decision):
+                raise InputError(f"--per-group {name} needs groups, and {dataset.name!r} has none. {cure}")
+            warn(
+                f"The model's decision rule was fitted for groups (--per-group {name}), and {dataset.name!r} has "
+                f"none, so each row counts as a group of its own. {cure}"
             )
         return cls(name, decision)
 
@@ -56,6 +60,11 @@ class GroupRule:
         if self.decision.positive is not None:
             return rows[:, self.decision.positive]
         return rows[:, -1] if self.decision.ordinal else rows.max(axis=1)
+
+
+def fitted_per_group(decision: Decision) -> str | None:
+    """Give the --per-group that a decision's rule was fitted with, which applies unless another is asked for."""
+    return decision.rule.goal.per_group if decision.rule else None
 
 
 def mixed_groups(groups: np.ndarray, labels: np.ndarray) -> int:

@@ -48,6 +48,7 @@ class Counts:
     accuracy: float | None = None  # these three are absent unless some rows have labels
     labelled: int | None = None
     known: int | None = None
+    per_group: Json | None = None  # the same of the groups, if the model's rule was fitted for them
     extracted: int
     scored: int
     changes: Changes

@@ -10,8 +10,10 @@ from distclass.compute.workspace import Workspace
 from distclass.errors import DistclassError, InputError, suggestion
 from distclass.inputs.archives.source import ArchiveSource
 from distclass.inputs.opening import open_source
+from distclass.inputs.tables.columns import ReadOptions
 from distclass.messages import gathered_warnings, note, warn
 from distclass.model.files import open_model
+from distclass.model.group_rule import fitted_per_group
 from distclass.model.recipe import parse_settings
 from distclass.nightly.changes import Previous, compare
 from distclass.nightly.comparison import GateTripped, judge
@@ -36,7 +38,6 @@ from distclass.nightly.snapshot import Snapshot
 from distclass.nightly.steps import Verbs, beside, run_steps
 from distclass.options.parsing import warn_unused
 from distclass.report.nightly import nightly_page
-from distclass.scoring.per_group import warn_of_other_units
 from distclass.scoring.table import PredictionTable
 from distclass.store.formats import Json, as_json, read_json
 from distclass.store.publish import publishing
@@ -98,7 +99,8 @@ def _rescore(
     latest = output.latest()
     previous = Previous.read(output, latest) if latest else None
     settings = parse_settings(options)
-    source = open_source(workspace, data, options, settings, model.schema, model.classes)
+    more = ReadOptions(finds_keys=bool(fitted_per_group(model.decision)))
+    source = open_source(workspace, data, options, settings, model.schema, model.classes, more=more)
     cuts = previous.record.cuts if previous else []
     with publishing(output.run(attempt.run_id), RUN_OUTPUT, work=attempt.work) as folder:
         with source.watching():
@@ -111,10 +113,9 @@ def _rescore(
             snapshot.write(folder / PREDICTIONS, previous.parts() if previous else {})
         compared = compare(workspace, previous, folder, snapshot.parts, attempt.work)
         previous, tallied = compared.previous, snapshot.tally.to_json(model.classes)
+        tallied["per_group"] = snapshot.groups and snapshot.groups.to_json()
         counts = Counts(**tallied, extracted=rows.extracted, scored=snapshot.scored, changes=compared.changes)
         (snapshot.tally + rows.index.gaps).warn()
-        if model.rule and model.rule.goal.per_group != "max":  # by which a group is positive if any row is
-            warn_of_other_units(model.decision, None)
         if (
             previous
             and previous.record.counts

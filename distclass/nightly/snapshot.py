@@ -2,7 +2,7 @@
 
 import hashlib
 from contextlib import suppress
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from functools import partial
 from typing import Any
 
@@ -11,6 +11,7 @@ import pyarrow as pa
 
 from distclass.kernels.moments import Moments, merge_moments
 from distclass.model.fused import Model
+from distclass.model.group_rule import fitted_per_group
 from distclass.model.seen import Recogniser
 from distclass.nightly.caches import LEAST_USED_SHARE, DamagedSegment, Segments
 from distclass.nightly.index import Places
@@ -20,6 +21,7 @@ from distclass.nightly.record import Drift
 from distclass.nightly.rows import Rows
 from distclass.options.declared import Rescoring
 from distclass.scoring.loop import Scored, Scoring
+from distclass.scoring.per_group import MARKS, PATIENT, GroupTally, Shuffle, with_columns
 from distclass.scoring.table import PredictionTable
 from distclass.scoring.tally import Tally
 from distclass.store import predictions
@@ -27,7 +29,7 @@ from distclass.store.feature_store import ANY_COLUMN
 from distclass.store.formats import Json
 from distclass.store.location import Location
 from distclass.store.publish import publish_file
-from distclass.store.schema import PATIENT_COLUMN, PATIENT_TAG
+from distclass.store.schema import PATIENT_COLUMN, PATIENT_TAG, key_column
 from distclass.store.spool import Spool
 
 _SPARE_SEGMENTS = 16
@@ -53,6 +55,7 @@ class Snapshot:
     """Makes the predictions for every row of a run. `write` sets the attributes declared here."""
 
     parts: list[Part]
+    groups: GroupTally | None = None
     _places: Places
 
     def __init__(
@@ -62,7 +65,13 @@ class Snapshot:
         self._recogniser = model.recogniser(rows.listed.schema, options["other_patients"])
         self._attempt, self._model, self._rows, self._index = attempt, model, rows, rows.index
         self._memberships, self._chunk_rows = memberships, chunk_rows
-        self._table, kept = PredictionTable.declare(model, rows.listed, memberships), rows.listed.empty.kept
+        scoring = Scoring.of(model, rows.listed, memberships)
+        scoring, self._group_rule = scoring.per_group(fitted_per_group(model.decision))
+        self._table, self._patient_key, kept = (
+            scoring.form.table,
+            scoring.form.patient_key,
+            rows.listed.empty.kept,
+        )
         self._schema = self._table.schema.insert(
             len(self._table.schema) - len(kept), pa.field("source_version", pa.string())
         )
@@ -130,9 +139,17 @@ class Snapshot:
             work,
             earlier,
             self._recogniser,
+            self._patient_key,
         )
         self.parts, listed = [], 0
         numbered = list(enumerate(index.parts))
+        if self._group_rule:  # a verdict is never cached: any other row of its group can change it
+            shuffle = Shuffle.of(
+                index.workspace, self._group_rule, len(index.rows), len(numbered), index.here
+            )
+            tallies = index.each("per-group", partial(write.deal, shuffle), numbered, "Gathering groups")
+            self.groups = shuffle.judge(index.workspace, sum(tallies, Tally()))
+            write = replace(write, verdicts=shuffle)
         for part in index.workspace.each(
             "write-part", write, numbered, "Writing the predictions", index.here
         ):
@@ -167,10 +184,13 @@ class _Assembly:
     work: Location
     earlier: Earlier
     recogniser: Recogniser | None
+    patient_key: str | None  # which takes the place of groups
+    verdicts: Shuffle | None = None
 
     def __call__(self, numbered: tuple[int, range]) -> Part:
         number, rows = numbered
-        table, tally = self._table(rows) if rows else (self.schema.empty_table(), Tally())
+        table, tally, _ = self._table(rows)
+        table = self.verdicts.join(number, table) if self.verdicts else table
         content = predictions.movable_part(
             table, self.table.model_id, rows.stop == len(self.rows), tally.seen
         )
@@ -181,6 +201,11 @@ class _Assembly:
         first = table["id"][0].as_py() if rows else None
         return Part(tally, failed.to_pylist(), first, {"bytes": len(content), "sha256": digest}, was)
 
+    def deal(self, shuffle: Shuffle, numbered: tuple[int, range]) -> Tally:
+        table, tally, working = self._table(numbered[1])
+        shuffle.deal(numbered[0], with_columns(table, working))
+        return tally
+
     def _linked(self, digest: str, content: bytes, file: Location) -> int | None:
         with suppress(KeyError, FileNotFoundError):
             number, source = self.earlier[digest]
@@ -189,19 +214,27 @@ class _Assembly:
                 return number
         return None
 
-    def _table(self, rows: range) -> tuple[pa.Table, Tally]:
-        """Labels, groups and kept columns are never cached: a sheet can change while the images do not."""
+    def _table(self, rows: range) -> tuple[pa.Table, Tally, dict[str, Any]]:
+        """Put a part together, count it, and give the columns that the verdicts of groups need besides.
+
+        Labels, groups and kept columns are never cached: a sheet can change while the images do not.
+        """
+        working: dict[str, Any] = {MARKS: np.zeros(len(rows), np.uint8)}
+        if not rows:
+            return self.schema.empty_table(), Tally(), working
         scores, listed = _cached_scores(self.cache, self.places, rows), self.rows.read(rows)
         columns = dict(zip(scores.column_names, scores.columns, strict=True))
         columns |= {name: listed[name] for name in listed.column_names if name != "label"}
         labels = listed["label"].combine_chunks() if "label" in listed.column_names else None
         columns["truth"] = self.table.truth_column(labels, len(rows))
         table = pa.table([columns[name] for name in self.schema.names], schema=self.schema)
-        if not (tally := Tally.of(table)).labelled or not self.recogniser:
-            return table, tally
-        keys = {name: columns[name].combine_chunks() for name in columns if ANY_COLUMN.fullmatch(name)}
-        marks = self.recogniser.marks(keys, scores[_SEEN].to_numpy())
-        return table, tally.marked(table, marks, self.recogniser.seen.by_chance)
+        if self.patient_key:
+            working[PATIENT] = columns[key_column(self.patient_key)]
+        if (tally := Tally.of(table)).labelled and self.recogniser:
+            keys = {name: columns[name].combine_chunks() for name in columns if ANY_COLUMN.fullmatch(name)}
+            working[MARKS] = self.recogniser.marks(keys, scores[_SEEN].to_numpy())
+            tally = tally.marked(table, working[MARKS], self.recogniser.seen.by_chance)
+        return table, tally, working
 
 
 def _cached_scores(cache: Segments, places: Places, rows: range) -> pa.Table:

@@ -14,6 +14,7 @@ from distclass.inputs.opening import open_source
 from distclass.inputs.tables.columns import ReadOptions
 from distclass.messages import gathering
 from distclass.model.files import open_model
+from distclass.model.group_rule import fitted_per_group
 from distclass.model.recipe import parse_settings
 from distclass.options.declared import AnswerOptions, FrameOptions
 from distclass.options.keywords import with_keywords
@@ -130,12 +131,13 @@ class StoredModel(os.PathLike[str]):
     def _columns(self, data: Any, names: list[str] | None, given: AnswerOptions) -> pa.Table:
         """Score into memory: the named columns, or all."""
         options = parse(FrameOptions, {}) | given
-        per_group, more = options["per_group"], ReadOptions(finds_keys=bool(options["per_group"]))
         settings, model = parse_settings(options, trains=False), open_model(self._location)
         if model.model_id != self.model_id:
             raise InputError(
                 f"The model at {self._location!r} was replaced after it was loaded. Load it again."
             )
+        per_group = None if names else options["per_group"] or fitted_per_group(model.decision)
+        more = ReadOptions(finds_keys=bool(per_group))
         PredictionTable.refuse_as_kept(options["keep"], model, options["memberships"])
         with Workspace(Location.of(tempfile.gettempdir()) / "predictions", options) as workspace:
             source = open_source(workspace, data, options, settings, model.schema, model.classes, False, more)

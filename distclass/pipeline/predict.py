@@ -6,6 +6,7 @@ from distclass.compute.workspace import Workspace
 from distclass.inputs.opening import open_source
 from distclass.inputs.tables.columns import ReadOptions
 from distclass.model.files import open_model
+from distclass.model.group_rule import fitted_per_group
 from distclass.model.projection import scoring_steps
 from distclass.model.recipe import parse_settings
 from distclass.options.declared import PredictOptions
@@ -53,7 +54,8 @@ def predict(model: PathLike, data: Any, out: PathLike, **options: Unpack[Predict
         settings, fitted = parse_settings(options, trains=False), open_model(Location.of(model))
         PredictionTable.refuse_as_kept(options["keep"], fitted, options["memberships"])
         folder = workspace.publishing(predictions.OUTPUT, options["overwrite"])
-        per_group, more = options["per_group"], ReadOptions(finds_keys=bool(options["per_group"]))
+        per_group = options["per_group"] or fitted_per_group(fitted.decision)
+        more = ReadOptions(finds_keys=bool(per_group))
         source = open_source(workspace, data, options, settings, fitted.schema, fitted.classes, False, more)
         with source.watching():
             reader, chunk_rows = source.reader, settings[""].chunk_rows
@@ -77,10 +79,7 @@ def predict(model: PathLike, data: Any, out: PathLike, **options: Unpack[Predict
         counts = {**tally.to_json(fitted.classes), "resumed": resumed}
         result = {"predictions": str(workspace.output), "model_id": fitted.model_id, **counts}
         if rule is not None:
-            workspace.require(writes=[scratch := workspace.scratch()])
-            result["per_group"] = add_verdicts(
-                workspace.runner, rule, scored, tally, scratch, folder
-            ).to_json()
+            result["per_group"] = add_verdicts(workspace, rule, scored, tally, folder).to_json()
             scored.remove()
         tally.warn()
         return result

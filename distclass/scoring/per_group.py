@@ -2,13 +2,14 @@
 
 from collections.abc import Sequence
 from dataclasses import dataclass, replace
+from functools import partial
 from itertools import pairwise
 from typing import Any
 
 import numpy as np
 import pyarrow as pa
 
-from distclass.compute.runner import Runner
+from distclass.compute.workspace import Workspace
 from distclass.inputs.tables.keys import key_hashes
 from distclass.messages import warn
 from distclass.model.cases import group_codes
@@ -88,50 +89,71 @@ class GroupTally:
 
 
 def add_verdicts(
-    runner: Runner, rule: GroupRule, scored: Location, tally: Tally, scratch: Location, out: Location
+    workspace: Workspace, rule: GroupRule, scored: Location, tally: Tally, out: Location
 ) -> GroupTally:
-    """Copy the parts in `scored` to `out` with their groups' verdicts, and count those.
+    """Copy the parts in `scored` to `out` with their groups' verdicts, and count those."""
+    stored = Predictions.open(scored)
+    shuffle, parts = Shuffle.of(workspace, rule, tally.rows, stored.parts), range(stored.parts)
+    list(workspace.each("per-group", partial(_deal_part, shuffle, scored), parts, "Gathering groups"))
+    judged = shuffle.judge(workspace, tally)
+    list(workspace.each("per-group", partial(_join_part, shuffle, stored, out), parts, "Adding the verdicts"))
+    predictions.mark_complete(out, stored.parts)
+    return judged
 
-    A group's rows may lie in any parts, so workers deal the rows into buckets by group, judge each bucket, and
-    send the verdicts back. All of it passes through `scratch`; the client sees only counts.
-    """
-    row_bytes = _BUCKET_COPIES * (8 * len(rule.decision.classes) + 64)
-    buckets = max(1, -(-tally.rows * row_bytes // runner.budget.task_memory))
-    shuffle = _Shuffle(rule, Predictions.open(scored), scratch, out, buckets, Known(tally.seen))
 
-    def for_each(step: Any, count: int, description: str) -> list[Any]:
-        return runner.map(lambda graph, at: graph.add("per-group", step, at), range(count), description)
+def _deal_part(shuffle: "Shuffle", scored: Location, part: int) -> None:
+    shuffle.deal(part, predictions.read_part(scored, part, shuffle.parts, shuffle.columns))
 
-    for_each(shuffle.deal, shuffle.parts, "Gathering groups")
-    judged = for_each(shuffle.judge, buckets, "Judging groups")
-    for_each(shuffle.join, shuffle.parts, "Adding the groups' verdicts")
-    predictions.mark_complete(out, shuffle.parts)
-    return GroupTally(rule, sum((each for each, _ in judged), Tally()), sum(mixed for _, mixed in judged))
+
+def _join_part(shuffle: "Shuffle", scored: Predictions, out: Location, part: int) -> None:
+    table = shuffle.join(part, predictions.read_part(scored.location, part, scored.parts))
+    seen = read_footer(scored.location / predictions.part_name(part))["seen"]
+    predictions.write_part(out, part, scored.parts, table, scored.model_id, seen=seen)
 
 
 @dataclass(frozen=True)
-class _Shuffle:
+class Shuffle:
+    """Gives verdicts to groups whose rows may lie in any parts.
+
+    Tasks `deal` each part's rows into buckets by group, `judge` each bucket, and `join` each part with its
+    verdicts. All of it passes through scratch; the client sees only counts.
+    """
+
     rule: GroupRule
-    scored: Predictions
+    parts: int
     scratch: Location
-    out: Location
     buckets: int
-    known: Known
+    here: bool
+
+    @classmethod
+    def of(
+        cls, workspace: Workspace, rule: GroupRule, rows: int, parts: int, here: bool = False
+    ) -> "Shuffle":
+        workspace.require(here, writes=[scratch := workspace.scratch()])
+        size = rows * _BUCKET_COPIES * (8 * len(rule.decision.classes) + 64)
+        buckets = 1 if here else max(1, -(-size // workspace.runner.budget.task_memory))
+        return cls(rule, parts, scratch, buckets, here)
 
     @property
-    def parts(self) -> int:
-        return self.scored.parts
+    def columns(self) -> list[str]:
+        return ["group", PATIENT, MARKS, "truth", *(f"p_{name}" for name in self.rule.decision.classes)]
 
-    def deal(self, part: int) -> None:
-        names = ["group", PATIENT, MARKS, "truth", *(f"p_{name}" for name in self.rule.decision.classes)]
-        table = predictions.read_part(self.scored.location, part, self.parts, names)
+    def deal(self, part: int, table: pa.Table) -> None:
+        table = table.select([name for name in self.columns if name in table.column_names])
         rows, group = np.arange(len(table)), _group_column(table)
         hashes = to_numpy(key_hashes(group)) % self.buckets
         buckets = np.where(to_numpy(group.is_valid()), hashes, (part + rows) % self.buckets)
         table = with_columns(table, {"row": rows}).take(np.argsort(buckets, kind="stable"))
         _write_pieces(self.scratch / f"rows-{part}", table, np.bincount(buckets, minlength=self.buckets))
 
-    def judge(self, bucket: int) -> tuple[Tally, int]:
+    def judge(self, workspace: Workspace, of_rows: Tally) -> GroupTally:
+        judge, buckets = partial(self._judge, Known(of_rows.seen)), range(self.buckets)
+        tallies, mixed = zip(
+            *workspace.each("per-group", judge, buckets, "Judging groups", self.here), strict=True
+        )
+        return GroupTally(self.rule, sum(tallies, Tally()), sum(mixed))
+
+    def _judge(self, known: Known, bucket: int) -> tuple[Tally, int]:
         pieces = [_read_piece(self.scratch / f"rows-{part}", bucket) for part in range(self.parts)]
         table, rule = pa.Table.from_batches(pieces), self.rule
         groups, (labels, _) = groups_of(table), positions_of(table["truth"], rule.decision.classes)
@@ -145,20 +167,19 @@ class _Shuffle:
         labelled, right = int((truth >= 0).sum()), int((truth == answers).sum())
         tally = Tally(len(posteriors), 0, labelled, right, **counted_answers(of_groups))
         # A group is known if any of its rows is.
-        is_known = (np.bincount(groups, table[MARKS].to_numpy() & self.known.bits, len(scored)) > 0)[scored]
-        if self.known.labelled:
+        is_known = (np.bincount(groups, table[MARKS].to_numpy() & known.bits, len(scored)) > 0)[scored]
+        if known.labelled:
             tally = replace(
                 tally, seen=count_marks(KNOWN_PATIENT * is_known[truth >= 0], (truth == answers)[truth >= 0])
             )
         return tally, mixed_groups(groups, labels)
 
-    def join(self, part: int) -> None:
+    def join(self, part: int, table: pa.Table) -> pa.Table:
         pieces = [_read_piece(self.scratch / f"verdicts-{bucket}", part) for bucket in range(self.buckets)]
         verdicts = pa.Table.from_batches(pieces).sort_by("row").drop_columns("row")
-        table = without_working_columns(predictions.read_part(self.scored.location, part, self.parts))
-        table = with_columns(table, {name: verdicts[name] for name in verdicts.column_names})
-        seen = read_footer(self.scored.location / predictions.part_name(part))["seen"]
-        predictions.write_part(self.out, part, self.parts, table, self.scored.model_id, seen=seen)
+        return with_columns(
+            without_working_columns(table), {name: verdicts[name] for name in verdicts.column_names}
+        )
 
 
 def _write_pieces(file: Location, table: pa.Table, sizes: np.ndarray) -> None:

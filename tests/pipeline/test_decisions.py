@@ -76,7 +76,7 @@ def test_a_rule_for_groups_decides_groups_and_says_so_of_rows(client, tmp_path):
     assert (result["per_group"]["decided"]["ill"], result["warnings"]) == (any_eye.sum() / 2, [])
     pd.testing.assert_frame_equal(model.predict_frame(new, per_group="max", client=client), table)
     with pytest.warns(DistclassWarning, match=r"fitted for groups \(--per-group max\)"):
-        distclass.predict(model, new, tmp_path / "rows", client=client)
+        distclass.predict(model, new, tmp_path / "rows", per_group="mean", client=client)
 
 
 @pytest.mark.parametrize("per_group", [None, "mean"])
