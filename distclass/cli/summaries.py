@@ -189,6 +189,7 @@ def evaluation(result: Result) -> Iterator[str]:
         yield from (*table([("shuffled", "Log loss rises by", "Points of accuracy lost"), *lines]), "")
     yield from wording.verdict(result)
     yield from wording.at_prevalence(result)
+    yield f"Its cases, which identify patients: {result['report']}/cases.html"
     yield f"Report: {result['report']}/report.html"
 
 

@@ -13,10 +13,10 @@ from distclass.evaluation.decisions import at_prevalence, at_share, decision_cur
 from distclass.evaluation.folder import FORMAT
 from distclass.evaluation.importance import Shuffling
 from distclass.evaluation.labelled import FUSED, Answer, LabelledPredictions, verdict_groups
-from distclass.evaluation.mistakes import Mistake, doubtful_labels, worst_mistakes
+from distclass.evaluation.mistakes import Mistake, doubtful_labels, failed_rows, worst_mistakes
 from distclass.evaluation.scores import Scorecard, Tuning
 from distclass.evaluation.study import Study
-from distclass.evaluation.subgroups import Verdicts, cohort, subgroups_of, within_auc
+from distclass.evaluation.subgroups import Aliases, Verdicts, aliases_of, cohort, subgroups_of, within_auc
 from distclass.evaluation.trials import Trials, run_trials
 from distclass.inputs.tables.columns import folded
 from distclass.messages import counted, gathered_warnings, progress, warn
@@ -41,6 +41,9 @@ class Findings:
     cohort: list[Json]
     doubtful: pa.Table
     mistakes: list[Mistake]
+    failures: pa.Table
+    aliases: Aliases
+    columns: list[str]  # the names of those in the data
 
 
 def examine(workspace: Workspace, study: Study) -> Findings:
@@ -81,10 +84,22 @@ def examine(workspace: Workspace, study: Study) -> Findings:
     shown = (case for each in mistakes for case in (each.case, *each.nearest))
     _warn_of_weak_figures(result, labelled, learnt.decision.classes)
     result |= {"thumbnails": sum(case.picture is not None for case in shown), "warnings": gathered_warnings()}
-    described = cohort(labelled, study.factors, study.tested.is_grouped)
-    result = FORMAT.stamped(report=str(workspace.output), **result)
+    schema = study.tested.dataset.schema
+    aliases = aliases_of(labelled, study.factors, schema)
+    columns = [*learnt.schema.names, *schema.names, *schema.keys, *schema.set_aside, *result["set_aside"]]
+    columns += [*learnt.schema.count_views().get("views", ()), *result.get("by", ())]
     return Findings(
-        result, _predictions(study, trials), leading, rivals, groups, described, doubtful, mistakes
+        result=FORMAT.stamped(report=str(workspace.output), **result),
+        table=_predictions(study, trials),
+        scores=leading,
+        rivals=rivals,
+        groups=groups,
+        cohort=cohort(labelled, study.factors, study.tested.is_grouped, aliases),
+        doubtful=doubtful,
+        mistakes=mistakes,
+        failures=failed_rows(study, trials.tables[0]),
+        aliases=aliases,
+        columns=columns,
     )
 
 

@@ -11,7 +11,7 @@ from distclass.store.location import Location
 from distclass.store.publish import Output
 
 FORMAT = Format("evaluation", 2)
-METRICS, PAGE, PREDICTIONS = "metrics.json", "report.html", "predictions"
+METRICS, PAGE, CASES, PREDICTIONS = "metrics.json", "report.html", "cases.html", "predictions"
 _PART_CELLS = 2**23
 
 

@@ -51,6 +51,14 @@ def doubtful_labels(labelled: LabelledPredictions, table: pa.Table) -> pa.Table:
     return pa.table(columns | nearest).sort_by("p_truth")
 
 
+def failed_rows(study: Study, table: pa.Table) -> pa.Table:
+    """List the `id` and `error` of the rows without a prediction. Cross-validation leaves them out of its `table`."""
+    dataset = study.tested.dataset
+    if len(table) < dataset.rows and "error" in dataset.columns:
+        table = pa.table({name: dataset.column(name) for name in ("id", "error")})
+    return table.select(["id", "error"]).drop_null()
+
+
 def worst_mistakes(workspace: Workspace, study: Study, doubtful: pa.Table) -> list[Mistake]:
     """Put the first of the doubtful cases beside their nearest training cases, with pictures if there are any."""
     rows, learnt = doubtful[:_SHOWN].to_pylist(), study.learnt

@@ -11,7 +11,12 @@ from distclass.evaluation.decisions import rule_rates
 from distclass.evaluation.factors import Factor
 from distclass.evaluation.labelled import FUSED, LabelledPredictions
 from distclass.evaluation.scores import Scorecard
+from distclass.inputs.tables.keys import names_identity
+from distclass.members.folds import units_per_class
 from distclass.store.formats import Json
+from distclass.store.schema import Schema
+
+Aliases = dict[str, dict[str, str]]  # by column and level: what a report says in its place
 
 
 @dataclass(frozen=True)
@@ -78,7 +83,21 @@ def within_auc(sites: Collection[Subgroup]) -> Estimates:
     )
 
 
-def cohort(labelled: LabelledPredictions, factors: Sequence[Factor], is_grouped: bool) -> list[Json]:
+def aliases_of(labelled: LabelledPredictions, factors: Sequence[Factor], schema: Schema) -> Aliases:
+    """Number the levels of each column that may name patients: by its role, its name, or as most have only one."""
+    found = {}
+    for factor in factors:
+        used, codes = np.unique_inverse(factor.codes[labelled.rows])
+        is_single = units_per_class(codes, labelled.units, len(used)) == 1
+        is_named = factor.name in (schema.id, schema.group) or names_identity(factor.name)
+        if is_named or (not factor.is_cut and is_single.mean() > 0.5):
+            found[factor.name] = {factor.levels[code]: f"#{at}" for at, code in enumerate(used, 1)}
+    return found
+
+
+def cohort(
+    labelled: LabelledPredictions, factors: Sequence[Factor], is_grouped: bool, aliases: Aliases
+) -> list[Json]:
     """Describe the tested cases, as a paper's first table does. `values` are of all, and then of each class."""
     columns = [labelled.truth >= 0, *(labelled.truth == at for at in range(len(labelled.names)))]
 
@@ -90,7 +109,7 @@ def cohort(labelled: LabelledPredictions, factors: Sequence[Factor], is_grouped:
         lines.append(line(None, "groups", [len(np.unique(labelled.units[rows])) for rows in columns]))
     for factor in factors:
         codes = factor.codes[labelled.rows]
-        if factor.is_cut:
+        if factor.is_cut and factor.name not in aliases:
             numbers = factor.values.to_numpy(zero_copy_only=False)[labelled.rows]
             known = [numbers[rows & ~np.isnan(numbers)] for rows in columns]
             lines += [
@@ -101,10 +120,11 @@ def cohort(labelled: LabelledPredictions, factors: Sequence[Factor], is_grouped:
                 for name, share in (("lower quartile", 0.25), ("median", 0.5), ("upper quartile", 0.75))
             ]
         for code in np.unique(codes):
+            level = factor.levels[code]
             lines.append(
                 line(
                     factor.name,
-                    factor.levels[code],
+                    aliases.get(factor.name, {}).get(level, level),
                     [int((rows & (codes == code)).sum()) for rows in columns],
                 )
             )

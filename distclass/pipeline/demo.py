@@ -71,7 +71,7 @@ def demo(folder: PathLike = "demo-output", **options: Unpack[DemoOptions]) -> di
     True
     """
     with Workspace(folder, pick(Cluster, options)) as workspace:
-        # Only the images are staged: the steps run in place, so that the report names paths that last.
+        # Only the images are staged: the steps run in place, so that their results name paths that last.
         with publishing(workspace.output, _OUTPUT, overwrite=True) as staging:
             shared = workspace.shared()
             _write_digits(staging / "images")

@@ -23,7 +23,8 @@ def evaluate(data: Any, report: PathLike, **options: Unpack[EvaluateOptions]) ->
     data : path, DataFrame or array
         Labelled cases, in any form that `ingest` reads.
     report : path
-        The folder to write: report.html with its figures and tables, metrics.json and the held-out predictions.
+        The folder to write: report.html with its figures and tables, which name no patient; and cases.html,
+        metrics.json and the held-out predictions, which do.
     **options
         The options of `distclass evaluate`, such as `group`, `by`, `hold_out`, `test` and those of `train`.
 

@@ -1,4 +1,4 @@
-"""The report of an evaluation: its page, and the same figures and tables as files."""
+"""The report of an evaluation: a page that names no patient, its figures and tables as files, and a page of cases."""
 
 from collections.abc import Iterator
 from typing import Any
@@ -8,14 +8,15 @@ import numpy as np
 from distclass.evaluation import curves as points
 from distclass.evaluation.calibration import claims
 from distclass.evaluation.findings import Findings
-from distclass.evaluation.folder import PAGE
+from distclass.evaluation.folder import CASES, PAGE
 from distclass.evaluation.labelled import BASELINE, FUSED
 from distclass.evaluation.metrics import ranked_classes
 from distclass.report import curves, figures, grids, tables, wording
 from distclass.report.method import method
 from distclass.report.page import Picture, figure_text, photograph, render
+from distclass.report.redaction import redacted
 
-_CONFUSIONS, _PARTS_SHOWN, _CLASSES_DRAWN = 10, 20, 7
+_CONFUSIONS, _PARTS_SHOWN, _CLASSES_DRAWN, _FAILURES_LISTED = 10, 20, 7, 100
 Drawn = Iterator[
     tuple[str, Picture | None, tables.Rows | None]
 ]  # by name: a figure, and any table of its points
@@ -23,8 +24,8 @@ Drawn = Iterator[
 
 def report_files(findings: Findings) -> dict[str, bytes]:
     """Make every file, by its path in the folder. All take their figures from the result, so none can differ."""
-    result, labelled = findings.result, findings.scores.labelled
-    drawn = [*_estimates(result), *_curves(findings)]
+    result, labelled = _without_names(findings), findings.scores.labelled
+    drawn = [*_estimates(result), *_curves(result, findings)]
     pictures, heat_maps = (
         {name: picture for name, picture, _ in drawn if picture},
         grids.grid_figures(result["members"]),
@@ -46,20 +47,42 @@ def report_files(findings: Findings) -> dict[str, bytes]:
         grids=heat_maps,
         settings_text=grids.settings_text,
         shortened=figure_text,
-        photograph=photograph,
         cohort=findings.cohort,
         confusions=_commonest_confusions(matrix, labelled.names),
         precision=_precision(matrix, labelled.names),
         parts=wording.important_parts(result)[:_PARTS_SHOWN],
+        numbered=list(findings.aliases),
+        wrong_cases=len(findings.doubtful),
+    )
+    cases = render(
+        "evaluation_cases.html",
+        result=findings.result,
+        warnings=findings.result["warnings"],
+        failures=findings.failures[:_FAILURES_LISTED].to_pylist(),
+        failed=len(findings.failures),
+        aliases=findings.aliases,
         mistakes=findings.mistakes,
         wrong_cases=len(findings.doubtful),
+        shortened=figure_text,
+        photograph=photograph,
     )
     return {
         PAGE: page,
+        CASES: cases,
         "doubtful.csv": tables.as_csv(tables.of_table(findings.doubtful)),
         **{f"figures/{name}.svg": picture.content for name, picture in pictures.items()},
         **{f"tables/{name}.csv": tables.as_csv(rows) for name, rows in listed},
     }
+
+
+def _without_names(findings: Findings) -> wording.Result:
+    """Give the result with its warnings redacted, and with numbers for the subgroups that are patients."""
+    result = findings.result
+    result = result | {"warnings": redacted(result["warnings"], findings.columns, result["classes"])}
+    for column, aliases in findings.aliases.items():
+        numbered = {aliases[level]: entry for level, entry in result["by"][column].items()}
+        result["by"] = result["by"] | {column: numbered}
+    return result
 
 
 def _estimates(result: wording.Result) -> Drawn:
@@ -76,8 +99,8 @@ def _estimates(result: wording.Result) -> Drawn:
         yield "decision_curve", curves.decision_curve(result["prevalence"]), None
 
 
-def _curves(findings: Findings) -> Drawn:
-    result, resamples, rivals = findings.result, findings.scores.resamples, findings.rivals
+def _curves(result: wording.Result, findings: Findings) -> Drawn:
+    resamples, rivals = findings.scores.resamples, findings.rivals
     if "per_group" in result:  # the rivals are then the members, whatever the views
         result = wording.leading_result(result) | {"views": {}}
     pooled, names, focus = rivals.pooled(), rivals.names, rivals.focus

@@ -1,10 +1,10 @@
 """An evaluation's method, in a paragraph that could stand in a paper."""
 
-import os
 from collections import defaultdict
 
 from distclass.messages import counted
 from distclass.model.views import kind_of
+from distclass.report.redaction import own_words
 from distclass.report.wording import (
     METRICS,
     Result,
@@ -95,13 +95,16 @@ def _without_group(result: Result) -> str:
 
 
 def _networks(result: Result) -> str:
-    described = described_views(result["extractor"]).values()
-    return " ".join(
-        f"The network of {each['name']} ({os.path.basename(each['settings']['model'])}, SHA-256 "
-        f"{each['network']['digest'][:12]}) was frozen."
-        for each in described
-        if "network" in each and "region" not in each
-    )
+    """Name a network only if it is one of ours: a user's file may be named after anyone."""
+    said = []
+    for each in described_views(result["extractor"]).values():
+        if "network" in each and "region" not in each:
+            source = each["settings"]["model"]
+            named = f"{source}, " * (source in own_words())
+            said.append(
+                f"The network of {each['name']} ({named}SHA-256 {each['network']['digest'][:12]}) was frozen."
+            )
+    return " ".join(said)
 
 
 def _training(result: Result) -> str:

@@ -1,23 +1,48 @@
-"""A run's report.html: what is new since the last run, for someone who has a minute."""
+"""A run's pages: report.html says what is new since the last run, and cases.html what may name a patient."""
 
+from collections.abc import Iterable
 from typing import Any
 
+from distclass.evaluation.folder import CASES, PAGE
 from distclass.report.page import render
+from distclass.report.redaction import redacted
 
 _TRANSITIONS_LISTED = 30
 
 
+def nightly_pages(
+    record: dict[str, Any], earlier: dict[str, int] | None, columns: Iterable[str]
+) -> dict[str, bytes]:
+    """Render a run's run.json as its pages, by file name.
+
+    `earlier` has the rows by class of the run that it is compared with. A warning in report.html may name the
+    model's `columns`.
+    """
+    counts, warnings = record["counts"], record["warnings"]
+    return {
+        PAGE: render(
+            "nightly.html",
+            run=record,
+            counts=counts,
+            warnings=redacted(warnings, columns, counts["predicted"]),
+            shares=_class_shares(counts["predicted"], earlier),
+            new_shares=record["new_shares"],
+            transitions=counts["transitions"][:_TRANSITIONS_LISTED],
+        ),
+        CASES: render(
+            "nightly_cases.html",
+            run=record,
+            warnings=warnings,
+            failures=record["failures"],
+            failed=counts["failed"],
+        ),
+    }
+
+
 def nightly_page(record: dict[str, Any], earlier: dict[str, int] | None) -> bytes:
-    """Render a run's run.json. `earlier` has the rows by class of the run that it is compared with."""
-    counts = record["counts"]
-    return render(
-        "nightly.html",
-        run=record,
-        counts=counts,
-        shares=_class_shares(counts["predicted"], earlier),
-        new_shares=record["new_shares"],
-        transitions=counts["transitions"][:_TRANSITIONS_LISTED],
-    )
+    """Render report.html alone."""
+    columns = [each["feature"] for each in (record["drift"] or {}).get("largest", ())]
+    return nightly_pages(record, earlier, columns)[PAGE]
 
 
 def _class_shares(now: dict[str, int], before: dict[str, int] | None) -> list[dict[str, Any]]:

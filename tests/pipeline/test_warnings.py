@@ -25,8 +25,9 @@ def heard(verb, *arguments, **options):
 
 def assert_reported(result, report):
     assert json.loads((report / "metrics.json").read_text())["warnings"] == result["warnings"]
-    page = html.unescape((report / "report.html").read_text())
-    assert all(text in page for text in result["warnings"])
+    page, cases = (html.unescape((report / name).read_text()) for name in ("report.html", "cases.html"))
+    assert all(text in cases for text in result["warnings"])
+    assert all(text in page for text in result["warnings"] if "ids of the test set" not in text)
 
 
 def test_predict_and_evaluate_name_an_empty_column(cases_model, client, tmp_path):

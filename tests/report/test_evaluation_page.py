@@ -23,23 +23,24 @@ SECTIONS = [
     "cohort",
     "confusion",
     "precision",
-    "mistakes",
     "members",
     "settings",
     "method",
 ]
 
 
-def show(browser, folder):
+def show(browser, folder, page="report.html"):
     """Open the page, and check what holds for every report."""
-    browser.get((folder / "report.html").as_uri())
+    browser.get((folder / page).as_uri())
     ask = browser.execute_script
     browser.set_window_size(1200, 900)
-    assert text(browser, "#method p") == ""
+    assert page == "cases.html" or text(browser, "#method p") == ""
     ask("document.querySelectorAll('details').forEach(each => each.open = true)")
     assert ask("return [...document.images].every(image => image.naturalWidth > 100 && image.alt)")
-    assert ask(
-        "return [...document.querySelectorAll('[src], [href]')].every(e => /^data:/.test(e.src || e.href))"
+    other = folder / ("cases.html" if page == "report.html" else "report.html")
+    assert set(each(browser, "a", "href")) == {other.as_uri()}
+    assert all(
+        url.startswith("data:") for url in each(browser, "[src]", "src") + each(browser, "link", "href")
     )
     assert ask("return document.scripts.length") == 0
     assert browser.get_log("browser") == []
@@ -78,6 +79,7 @@ def test_two_classes_grouped(browser, client, tmp_path):
     assert "svm" in text(browser, "#differences")
     browser.find_element("css selector", "#members summary").click()
     assert text(browser, "#differences") == ""
+    show(browser, tmp_path, "cases.html")
     wrong = read(tmp_path / "predictions").query("label != truth")
     worst = wrong.sort_values("confidence", ascending=False, kind="stable")["id"][:12]
     assert each(browser, "#mistakes td:first-child .id") == list(worst.astype(str))
@@ -100,7 +102,7 @@ def test_a_test_set_of_one_case(browser, client, tmp_path):
     show(browser, tmp_path)
     assert "With only 1 case" in text(browser, "#verdict")
     assert each(browser, "#roc img") == []
-    assert "There were none" in text(browser, "#mistakes")
+    assert "No case was answered wrongly" in text(browser, "#verdict")
 
 
 def test_labels_ids_and_names_stay_text(browser, client, tmp_path):
@@ -127,9 +129,11 @@ def test_labels_ids_and_names_stay_text(browser, client, tmp_path):
     }
     evaluate(tmp_path / "<em>.csv", tmp_path / "r", outer_folds=2, members="nb", client=client, **options)
     show(browser, tmp_path / "r")
-    assert browser.title == text(browser, "h1") == "Evaluation of <em>.csv"
     assert each(browser, "#classes tbody th") == HOSTILE
     assert each(browser, "#subgroup-scores tbody th")[1:] == [f"<b>side: {name}" for name in sorted(HOSTILE)]
     assert "grouped by <i>who" in text(browser, "#design")
+    assert each(browser, "b, i, u, em, [onerror]") == []
+    show(browser, tmp_path / "r", "cases.html")
+    assert browser.title == text(browser, "h1") == "The cases of <em>.csv"
     assert text(browser, "#mistakes .id").startswith("<b>")
     assert each(browser, "b, i, u, em, [onerror]") == []

@@ -1,4 +1,4 @@
-"""What lies beside report.html, and the thumbnails within it."""
+"""What lies beside report.html, and the thumbnails in cases.html."""
 
 import base64
 import csv
@@ -137,7 +137,7 @@ def test_a_file_of_the_users_among_the_figures_keeps_the_folder_from_being_repla
 
 def thumbnails(folder):
     found = re.findall(
-        r'alt="([^"]+)" src="data:image/jpeg;base64,([^"]+)', (folder / "report.html").read_text()
+        r'alt="([^"]+)" src="data:image/jpeg;base64,([^"]+)', (folder / "cases.html").read_text()
     )
     return [(name, np.asarray(Image.open(io.BytesIO(base64.b64decode(content))))) for name, content in found]
 
@@ -157,13 +157,13 @@ def test_thumbnails_show_the_mistakes_beside_their_nearest_training_cases(client
         stores[name] = distclass.ingest(
             store=tmp_path / name / "store", extractor="pixels", client=client, **source
         )["store"]
-    distclass.train(stores["old"], tmp_path / "model", members="knn", client=client)
+    distclass.train(stores["old"], tmp_path / "model", members="knn", nearest=True, client=client)
 
     def validate(**options):
         result = distclass.validate(
             tmp_path / "model", stores["new"], tmp_path / "r", overwrite=True, client=client, **options
         )
-        page, shown = (tmp_path / "r/report.html").read_text(), thumbnails(tmp_path / "r")
+        page, shown = (tmp_path / "r/cases.html").read_text(), thumbnails(tmp_path / "r")
         assert result["thumbnails"] == len(shown) and (f"holds {len(shown)} images" in page) == bool(shown)
         return shown
 

@@ -1,6 +1,7 @@
 """A run's report.html, made by real runs."""
 
 import html
+import json
 import re
 import warnings
 from pathlib import Path
@@ -11,6 +12,7 @@ import pytest
 
 import distclass
 from distclass.pipeline.run import run
+from distclass.report.nightly import nightly_pages
 
 MARKUP = "<b>x</b>"
 
@@ -33,7 +35,12 @@ def reports(tmp_path_factory, client):
         rows.to_csv(folder / "cases.csv", index=False)
         with warnings.catch_warnings(action="ignore", category=distclass.DistclassWarning):
             found.append(Path(run(folder / "job.toml", client=client)["report"]))
+    (found[1].parent / "cases.html").write_bytes(pages(found[1])["cases.html"])
     return found
+
+
+def pages(report, **changed):
+    return nightly_pages(json.loads((report.parent / "run.json").read_text()) | changed, None, ["size"])
 
 
 def table(report, name):
@@ -66,9 +73,39 @@ def test_shares_transitions_drift_and_failures(reports):
         "drifted",
         ["", ""],
     )
-    ((failed, why),) = table(reports[1], "failures")
+    ((failed, why),) = table(reports[1].with_name("cases.html"), "failures")
     assert failed == MARKUP and "'size' holds inf" in why
-    assert MARKUP not in reports[1].read_text()
+    assert MARKUP not in reports[1].read_text() + reports[1].with_name("cases.html").read_text()
+
+
+def test_only_the_page_of_cases_names_files(reports):
+    home = str(reports[1].parents[3])
+    warning = f"Column 'size' is empty in 2 rows of {home}/cases.csv: 'c7', 'c8'."
+    report, cases = (
+        html.unescape(each.decode())
+        for each in pages(reports[1], warnings=[warning], held_back="gates", pinned="a").values()
+    )
+    assert "Column 'size' is empty in 2 rows of …: …." in report and warning in cases
+    assert not [name for name in (home, "cases.csv", "job.toml", "holds inf") if name in report]
+    assert f"{home}/job.toml" in cases
+
+
+def test_any_gate_is_shown(reports, tmp_path):
+    gates = {
+        "share": (0.25, 30, 40, 0.75, True),
+        "switch": (True, 4, 40, 0.1, False),
+        "off": (None, 4, 40, 0.1, False),
+        "uncounted": (None, 0, 0, 0.0, True),
+    }
+    keys = "limit", "rows", "of", "share", "tripped"
+    gates = {name: dict(zip(keys, gate, strict=True)) for name, gate in gates.items()}
+    (tmp_path / "page").write_bytes(pages(reports[1], gates=gates)["report.html"])
+    assert table(tmp_path / "page", "gates") == [
+        ["share", "30", "40", "75.00%", "25.00%", "tripped"],
+        ["switch", "4", "40", "10.00%", "on", "passed"],
+        ["off", "4", "40", "10.00%", "–", "off"],
+        ["uncounted", "–", "–", "–", "–", "tripped"],
+    ]
 
 
 def test_a_run_that_scores_nothing_shows_the_last_drift(reports):
@@ -80,7 +117,9 @@ def test_a_run_that_scores_nothing_shows_the_last_drift(reports):
 def test_in_a_browser_labels_stay_text_and_nothing_overflows(reports, browser):
     browser.set_window_size(500, 800)
     browser.get(reports[1].as_uri())
-    assert MARKUP in browser.find_element("id", "failures").text
-    assert browser.find_elements("tag name", "b") == []
-    assert browser.execute_script("return document.documentElement.scrollWidth <= window.innerWidth")
-    assert browser.get_log("browser") == []
+    for where in ("shares", "failures"):  # on one page and on the other
+        assert MARKUP in browser.find_element("id", where).text
+        assert browser.find_elements("tag name", "b") == []
+        assert browser.execute_script("return document.documentElement.scrollWidth <= window.innerWidth")
+        assert browser.get_log("browser") == []
+        browser.find_element("tag name", "a").click()
