@@ -87,7 +87,9 @@ def examine(workspace: Workspace, study: Study) -> Findings:
     schema = study.tested.dataset.schema
     aliases = aliases_of(labelled, study.factors, schema)
     columns = [*learnt.schema.names, *schema.names, *schema.keys, *schema.set_aside, *result["set_aside"]]
-    columns += [*learnt.schema.count_views().get("views", ()), *result.get("by", ())]
+    columns += filter(
+        None, [schema.label, schema.id, schema.group, *result.get("by", ()), *result.get("views", ())]
+    )
     return Findings(
         result=FORMAT.stamped(report=str(workspace.output), **result),
         table=_predictions(study, trials),
