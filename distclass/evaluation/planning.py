@@ -22,6 +22,7 @@ from distclass.members.folds import check_folds
 from distclass.messages import unheard
 from distclass.model.alignment import Alignment
 from distclass.model.cases import Cases, find_class
+from distclass.model.domain_fitting import with_limits
 from distclass.model.fitting import fit_model
 from distclass.model.fused import Model, nearest_member
 from distclass.model.group_rule import GroupRule
@@ -106,7 +107,10 @@ def plan_evaluation(
         warn_unused([option], where)
 
     def model_of(runner: Runner, split: splits.Split) -> Model:
-        return fit_model(runner, split.training(cases), replace(recipe, seed=split.seed), is_tested=True)
+        own = split.training(cases)
+        return with_limits(
+            runner, fit_model(runner, own, replace(recipe, seed=split.seed), is_tested=True), own
+        )
 
     known = cases.counts, _group_counts(per_group, cases, tested), cases.ids, cases.labels, _gallery(source)
     training = {"data": tested.dataset.name, "training_rows": len(cases.labels), **cases.links.to_json()}

@@ -28,6 +28,11 @@ def finite_kernel(function: F) -> F:
     return _compile(function, fastmath=True)
 
 
+def summing_kernel(function: F) -> F:
+    """Compile with reordered (vectorised) sums, and inf and NaN as IEEE has them."""
+    return _compile(function, fastmath={"reassoc"})
+
+
 def cache_folder() -> str | None:
     """Name the folder of the compiled kernels, if there is any that can be written."""
     return _cache_folder(_config.CACHE_DIR)
@@ -46,7 +51,7 @@ def require_shape(values: np.ndarray, *shape: int) -> None:
         raise ValueError(f"an array has the shape {values.shape}, where {shape} is needed")
 
 
-def _compile(function: F, fastmath: bool) -> F:
+def _compile(function: F, fastmath: bool | set[str]) -> F:
     options: dict[str, Any] = {"nogil": True, "fastmath": fastmath, "error_model": "numpy"}
     chosen, folder = _config.CACHE_DIR, cache_folder()
     _config.CACHE_DIR = folder or chosen  # read as a function is decorated, and only then

@@ -10,12 +10,12 @@ from typing import Any
 import numpy as np
 
 from distclass.compute.graph import Graph, Node
-from distclass.compute.matrix import Matrix, as_index
+from distclass.compute.matrix import as_index
 from distclass.compute.plan import logical_blocks
 from distclass.compute.runner import Runner
 from distclass.members.folds import stratified_sample
 from distclass.model.cases import Cases
-from distclass.model.preprocess import as_table
+from distclass.model.preprocess import as_table, read_rows
 
 _FEWEST_ROWS, _MOST_ROWS, _MOST_CELLS = 100, 2000, 10**6
 
@@ -47,11 +47,6 @@ def standardised(table: np.ndarray, mean: np.ndarray, spread: np.ndarray) -> np.
         )
         scaled /= spread.astype(np.float32)
     return np.where(np.abs(scaled) < 1e9, scaled, 0)
-
-
-def read_rows(runner: Runner, matrix: Matrix, rows: np.ndarray) -> np.ndarray:
-    graph = Graph()
-    return np.asarray(runner.compute(graph, [as_table(matrix).take(graph, rows)])[0])
 
 
 def map_blocks(runner: Runner, cases: Cases, function: Callable[[np.ndarray, np.ndarray], Any]) -> list[Any]:

@@ -74,6 +74,7 @@ class BayesNet(Member):
     name = "bn"
     Settings = BayesNetSettings
     takes = "table"
+    extrapolates = False
     gives_posteriors = True
 
     def tune(self, graph: Graph, data: TrainingSet) -> Node:

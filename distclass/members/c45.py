@@ -72,6 +72,7 @@ class C45(Member):
     name = "c45"
     Settings = C45Settings
     takes = "table"
+    extrapolates = False
     gives_posteriors = False
 
     def tune(self, graph: Graph, data: TrainingSet) -> Node:

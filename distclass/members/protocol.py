@@ -133,6 +133,7 @@ class Member(ABC):
     Settings: ClassVar[type[Section]] = Section
     takes: ClassVar[Literal["table", "dense"]]  # the form of its rows
     gives_posteriors: ClassVar[bool]  # its memberships hold the class prior already
+    extrapolates: ClassVar[bool] = True  # a value far outside the training range can sway it without limit
     takes_held_out: ClassVar[bool] = False  # once judged, it is fitted again with the rows that were held out
 
     def __init__(self, settings: Any = None) -> None:

@@ -1,15 +1,16 @@
 """Brings other data into a model's form: columns by name, categories by value."""
 
-from collections import Counter
+from collections import Counter, defaultdict
 from dataclasses import dataclass, replace
 from itertools import compress
 from typing import Any
 
 import numpy as np
+import pyarrow as pa
 
 from distclass.errors import InputError, quoted
 from distclass.images.settings import recorded_keys
-from distclass.inputs.tables.columns import Names
+from distclass.inputs.tables.columns import Names, folded
 from distclass.inputs.tables.features import value_of
 from distclass.inputs.tables.missing import Codes, coded_columns
 from distclass.kernels.dense import unusable_cells
@@ -24,6 +25,7 @@ class Aligned:
     blank: np.ndarray  # the rows that have no value at all
     empty: Counter[str]  # rows, for each column that is empty in the whole block
     unseen: Counter[str]  # rows, for each column with numbers that are none of the model's categories
+    new_categories: dict[int, pa.Array]  # by feature that has any: the text of each unseen one, and else null
 
 
 @dataclass(frozen=True)
@@ -32,7 +34,8 @@ class Alignment:
     dtype: np.dtype
     columns: np.ndarray | None  # where each of the model's features is in the source; None if in place
     recodings: dict[int, tuple[np.ndarray, np.ndarray]]  # feature → source values, ascending; new values
-    from_numbers: list[int]  # features that are categories to the model, and plain numbers in the source
+    # For each feature that may have unseen categories: the source's own, or None where it has plain numbers
+    open_ended: dict[int, pa.Array | None]
     codes: Codes  # the model's, for data that was not read with them
     coded: Any  # the features that they hold for
 
@@ -50,7 +53,13 @@ class Alignment:
             for place, (column, wanted) in enumerate(zip(columns, model.features, strict=True))
             if source.features[column].categories != wanted.categories
         }
-        from_numbers = [place for place in recodings if source.features[columns[place]].categories is None]
+        open_ended = {
+            place: None
+            if (own := source.features[columns[place]].categories) is None
+            else pa.array(own, pa.string())
+            for place, (_, becomes) in recodings.items()
+            if np.isnan(becomes).any() or source.features[columns[place]].categories is None
+        }
         codes = Codes([code for code in model.missing if code not in source.missing])
         coded = (
             coded_columns(replace(model, features=tuple(source.features[at] for at in columns)))
@@ -65,7 +74,7 @@ class Alignment:
             )
         in_place = columns == list(range(len(source.features)))
         return cls(
-            model.names, dtype, None if in_place else np.array(columns), recodings, from_numbers, codes, coded
+            model.names, dtype, None if in_place else np.array(columns), recodings, open_ended, codes, coded
         )
 
     def __call__(self, block: np.ndarray) -> Aligned:
@@ -89,15 +98,23 @@ class Alignment:
         }
         return Aligned(np.where(unusable, np.nan, table), errors, *gaps)
 
-    def _gaps(self, source: np.ndarray, table: np.ndarray) -> tuple[np.ndarray, Counter[str], Counter[str]]:
+    def _gaps(
+        self, source: np.ndarray, table: np.ndarray
+    ) -> tuple[np.ndarray, Counter[str], Counter[str], dict[int, pa.Array]]:
         maybe = np.flatnonzero(np.isnan(source[0])) if len(source) else np.empty(0, int)
         empty = {self.names[place]: len(table) for place in maybe[np.isnan(source[:, maybe]).all(axis=0)]}
-        unseen = {
-            self.names[place]: int((np.isnan(table[:, place]) & ~np.isnan(source[:, place])).sum())
-            for place in self.from_numbers
-        }
+        unseen, new = Counter[str](), {}
+        for place, categories in self.open_ended.items():
+            if (is_new := np.isnan(table[:, place]) & ~np.isnan(source[:, place])).any():
+                values = pa.array(source[:, place].astype(np.float64), mask=~is_new)
+                new[place] = (
+                    values.cast(pa.string())
+                    if categories is None
+                    else categories.take(values.cast(pa.int64()))
+                )
+                unseen[self.names[place]] = int(is_new.sum()) if categories is None else 0
         maybe = np.flatnonzero(np.isnan(source[:, 0]))
-        return maybe[np.isnan(source[maybe]).all(axis=1)], Counter(empty), +Counter(unseen)
+        return maybe[np.isnan(source[maybe]).all(axis=1)], Counter(empty), +unseen, new
 
 
 def _measured_otherwise(source: Description, model: Description, source_name: str) -> InputError:
@@ -149,9 +166,15 @@ def _recoding(source: Feature, wanted: Feature, source_name: str) -> tuple[np.nd
             ) from None
     known: dict[object, int] = {value_of(text): code for code, text in enumerate(wanted.categories)}
     known |= {text: code for code, text in enumerate(wanted.categories)}
-    becomes = np.array(
-        [known.get(text, known.get(value_of(text), np.nan)) for text in source.categories], np.float64
-    )
+    alike = defaultdict(list)
+    for code, text in enumerate(wanted.categories):
+        alike[folded(text)].append(code)
+
+    def code_of(text: str) -> float:
+        fitting = alike[folded(text)]  # `yes` is `Yes`, unless there is a `YES` too
+        return known.get(text, known.get(value_of(text), fitting[0] if len(fitting) == 1 else np.nan))
+
+    becomes = np.array(list(map(code_of, source.categories)), np.float64)
     if unseen := list(compress(source.categories, np.isnan(becomes))):
         warn(
             f"Column {source.name!r} has categories that the model never saw, which count as missing: {quoted(unseen)}."

@@ -7,7 +7,7 @@ import numpy as np
 import pyarrow as pa
 
 from distclass.kernels.classes import likeliest
-from distclass.model.rules import Rule, as_plain
+from distclass.model.rules import REVIEW, Rule, as_plain
 
 
 @dataclass(frozen=True)
@@ -35,8 +35,13 @@ class Decision:
         """Choose each row's class, as its position: the likeliest, and the first of equals."""
         return likeliest(posteriors)
 
-    def columns(self, posteriors: np.ndarray, prefix: str = "") -> dict[str, pa.Array]:
-        """Make the columns of predictions that state the decision. A row of NaN has none, and is null."""
+    def columns(
+        self, posteriors: np.ndarray, prefix: str = "", is_unfamiliar: np.ndarray | bool = False
+    ) -> dict[str, pa.Array]:
+        """Make the columns of predictions that state the decision. A row of NaN has none, and is null.
+
+        A rule's rates do not hold for an unfamiliar row, so it is sent to review, with every class plausible.
+        """
         absent, classes = np.isnan(posteriors[:, 0]), pa.array(self.classes)
         mask, labels = absent if absent.any() else None, self.decide(posteriors)
         confidence = posteriors.take(labels + np.arange(0, posteriors.size, len(classes)))
@@ -46,8 +51,10 @@ class Decision:
             **self.per_class(posteriors, prefix, mask),
         }
         if self.rule and (calls := self.rule.calls(posteriors, self.positive)) is not None:
+            calls = np.where(is_unfamiliar, REVIEW, calls)
             columns[f"{prefix}decision"] = pa.array(self.call_names).take(pa.array(calls, mask=mask))
         if self.rule and (sets := self.rule.plausible(posteriors)) is not None:
+            sets = (sets | np.reshape(is_unfamiliar, (-1, 1))) & ~absent[:, None]
             offsets = pa.array(np.r_[0, np.cumsum(sets.sum(axis=1))], pa.int32())
             listed = classes.take(np.nonzero(sets)[1])
             columns[f"{prefix}plausible"] = pa.ListArray.from_arrays(offsets, listed, mask=pa.array(absent))

@@ -13,6 +13,7 @@ from distclass.errors import DistclassError, InputError, quoted
 from distclass.kernels.fusion import Fusion
 from distclass.members.foreign import Foreign
 from distclass.members.protocol import Fitted
+from distclass.model.domain import Limits
 from distclass.model.fused import Model, TrainingRecord
 from distclass.model.preprocess import Preprocessor
 from distclass.model.rules import Rule
@@ -34,6 +35,8 @@ def save_model(model: Model, folder: Location, runner: Runner) -> str:
         writer.save(_array_name(model.schema, member_name(view, "preprocessing")), preprocessor.arrays)
     for number, fusion in enumerate(model.fusions.by_views.values()):
         writer.save(f"fusion{number or ''}", asdict(fusion))
+    assert model.limits is not None
+    writer.save("limits", model.limits.arrays)
     copy_networks(model.schema, folder)
     if model.case_ids is not None:
         writer.save("cases", {"id": model.case_ids})
@@ -124,6 +127,7 @@ def _assembled(files: ModelFiles) -> Model:
         case_ids=cases.read().get("id"),
         training=TrainingRecord.from_json(files.training),
         rule=Rule.from_json(definition["rule"]) if "rule" in definition else None,
+        limits=Limits(**limits) if (limits := files.arrays("limits").read()) else None,
         seen=seen,
         model_id=files.model_id,
         read_case_ids=cases,

@@ -11,6 +11,7 @@ from distclass.compute.graph import Graph, Node, each, inline
 from distclass.compute.plan import Budget
 from distclass.members.protocol import Arrays, Fitted, Params, Verdict
 from distclass.model.decision import Decision
+from distclass.model.domain import Domain, Limits
 from distclass.model.preprocess import Preprocessor
 from distclass.model.rules import Rule
 from distclass.model.seen import Recogniser, Seen
@@ -82,9 +83,10 @@ class Model:
     preprocessors: dict[str, Preprocessor]  # for each view that has members
     members: dict[str, Fitted]
     fusions: Fusions
-    case_ids: np.ndarray | None  # of the training rows, where `nearest_member` can point to them
+    case_ids: np.ndarray | None  # of the training rows, with --nearest and a kNN
     training: TrainingRecord
     rule: Rule | None = None
+    limits: Limits | None = None  # formats 1 to 3 have none
     seen: Seen | None = None  # format 1 has none
     model_id: str | None = None  # once it is stored
     read_case_ids: Callable[[], Arrays] | None = None  # for a stored model: lets tasks read them by path
@@ -97,6 +99,11 @@ class Model:
     @cached_property
     def views(self) -> list[View]:
         return [view for view in self.schema.views if view.name in self.preprocessors]
+
+    @cached_property
+    def domain(self) -> Domain:
+        limits = self.limits or Limits.guessed(self.schema, self.preprocessors, self.training.rows)
+        return Domain.of(self.schema, self.preprocessors, limits)
 
     def recogniser(self, data: Schema, other_patients: bool) -> Recogniser | None:
         return Recogniser(self.seen, self.schema, data, other_patients) if self.seen else None

@@ -8,6 +8,7 @@ import numpy as np
 from distclass.compute.graph import Graph, Node
 from distclass.compute.matrix import Mapped, Matrix
 from distclass.compute.plan import logical_blocks
+from distclass.compute.runner import Runner
 from distclass.errors import InputError
 from distclass.kernels.dense import LARGEST_SCALED, LARGEST_VALUE, scale_columns
 from distclass.kernels.moments import Moments, category_places, category_starts
@@ -25,6 +26,12 @@ def working_dtype(dtype: np.dtype) -> np.dtype:
 def as_table(matrix: Matrix) -> Matrix:
     dtype = working_dtype(matrix.dtype)
     return matrix if dtype == matrix.dtype else Mapped(matrix, "to-float", _as_float, matrix.width, dtype)
+
+
+def read_rows(runner: Runner, matrix: Matrix, rows: np.ndarray) -> np.ndarray:
+    """Bring a few rows to the client."""
+    graph = Graph()
+    return np.asarray(runner.compute(graph, [as_table(matrix).take(graph, rows)])[0])
 
 
 @dataclass(frozen=True)
@@ -118,6 +125,16 @@ class Preprocessor:
     @property
     def spread(self) -> float:
         return float(self.variance.sum())
+
+    @cached_property
+    def standardising(self) -> np.ndarray:
+        """Each table column's mean and inverse standard deviation. Categories and constants have 0 for the second."""
+        found, deviation = (
+            np.zeros((2, len(self.levels))),
+            np.sqrt(self.variance[: len(self.fill)]) * self.divisor,
+        )
+        found[:, self._numeric] = self.fill, 1 / np.where(deviation > 1e-100, deviation, np.inf)
+        return found
 
     @cached_property
     def _numeric(self) -> np.ndarray:

@@ -115,7 +115,7 @@ def _predictions(location: Location, verify: bool) -> dict[str, Any]:
     stored = predictions.Predictions.open(location)
     first = predictions.read_part(location, 0, stored.parts)
     own, tally = predictions.own_columns(first.schema), Tally()
-    counted = ["label", "truth", "error", UNIT, KNOWN, *["decision"] * ("decision" in own)]
+    counted = ["label", "truth", "error", UNIT, KNOWN, *{"decision", "unfamiliar"}.intersection(own)]
     with progress("Verifying" if verify else None, stored.parts) as advance:
         for number, table in enumerate(stored.tables(None if verify else counted)):
             if verify and not table.schema.equals(first.schema):

@@ -3,19 +3,23 @@
 from typing import Any, Unpack
 
 from distclass.compute.workspace import Workspace
+from distclass.errors import DistclassError
 from distclass.inputs.opening import open_source
 from distclass.inputs.tables.columns import ReadOptions
+from distclass.model.domain import describe_causes
 from distclass.model.files import open_model
+from distclass.model.fused import Model
 from distclass.model.group_rule import fitted_per_group
 from distclass.model.projection import scoring_steps
 from distclass.model.recipe import parse_settings
 from distclass.options.declared import PredictOptions
 from distclass.options.keywords import verb
-from distclass.options.parsing import PathLike
+from distclass.options.parsing import PathLike, options_of
 from distclass.scoring.loop import Scoring
 from distclass.scoring.parts import write_parts
 from distclass.scoring.per_group import add_verdicts, warn_of_other_units
 from distclass.scoring.table import PredictionTable
+from distclass.scoring.tally import FEWEST_OFFENDING, Tally
 from distclass.store import predictions
 from distclass.store.location import Location
 
@@ -38,7 +42,13 @@ def predict(model: PathLike, data: Any, out: PathLike, **options: Unpack[Predict
     Returns
     -------
     dict
-        What `--json` prints: `rows`, `failed`, `predicted`, `resumed`, and with labels `accuracy` and `known`.
+        What `--json` prints: `rows`, `failed`, `unfamiliar`, `predicted`, `resumed`, and with labels `accuracy`
+        and `known`.
+
+    Raises
+    ------
+    DistclassError
+        With `exit_status` 3 if more than `max_unfamiliar` of the rows are unlike the training rows.
 
     Examples
     --------
@@ -78,8 +88,30 @@ def predict(model: PathLike, data: Any, out: PathLike, **options: Unpack[Predict
             tally, resumed = write_parts(workspace, scoring, scored, chunk_rows, key)
         counts = {**tally.to_json(fitted.classes), "resumed": resumed}
         result = {"predictions": str(workspace.output), "model_id": fitted.model_id, **counts}
+        _require_familiar(tally, fitted, options["max_unfamiliar"], result)
         if rule is not None:
             result["per_group"] = add_verdicts(workspace, rule, scored, tally, folder).to_json()
             scored.remove()
         tally.warn()
         return result
+
+
+class TooUnfamiliar(DistclassError):
+    """All rows were scored, and nothing was published. `result` has their counts."""
+
+    exit_status = 3
+    result: dict[str, Any]
+
+
+def _require_familiar(tally: Tally, model: Model, limit: float | None, result: dict[str, Any]) -> None:
+    excess = model.domain.excess_gaps(tally.gaps, tally.rows)
+    rows = max([tally.unfamiliar, *excess.values()])
+    least = FEWEST_OFFENDING if limit == options_of(PredictOptions)["max_unfamiliar"].default else 1
+    if limit is not None and rows >= least and rows > limit * tally.rows:
+        error = TooUnfamiliar(
+            f"Nothing was published: {rows:,} of the {tally.rows:,} rows are unlike the training rows "
+            f"({rows / tally.rows:.1%}, and --max-unfamiliar is {limit:g}): {describe_causes(tally.causes | excess)}. "
+            "Check the data's source and units. To have these predictions anyway, add --max-unfamiliar false."
+        )
+        error.result = result | {"predictions": None}
+        raise error

@@ -8,6 +8,7 @@ from distclass.linking.linked import linked, planned
 from distclass.members.folds import check_folds
 from distclass.messages import unheard
 from distclass.model.cases import Cases
+from distclass.model.domain_fitting import with_limits
 from distclass.model.files import refuse_to_store, save_model
 from distclass.model.fitting import fit_model
 from distclass.model.projection import training_steps
@@ -70,7 +71,7 @@ def train(data: Any, model: PathLike, **options: Unpack[TrainOptions]) -> dict[s
             ).to_json()
         cases = linked(runner, cases, recipe.folds, "training", options["ungrouped"])
         check_folds(cases.labels, cases.groups, cases.classes, recipe.folds)
-        fitted = fit_model(runner, cases, recipe).trimmed()
+        fitted = with_limits(runner, fit_model(runner, cases, recipe).trimmed(), cases)
         model_id = save_model(fitted, folder, runner)
         trained = {key: value for key, value in fitted.training.to_json().items() if key != "versions"}
         return {"model": str(workspace.output), "model_id": model_id, **trained, **cases.schema.count_views()}

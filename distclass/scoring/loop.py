@@ -20,6 +20,7 @@ from distclass.inputs.reader import Block, Reader
 from distclass.inputs.tables.columns import Names
 from distclass.members.protocol import Arrays
 from distclass.model.alignment import Aligned, Alignment
+from distclass.model.domain import Domain
 from distclass.model.files import reopen_model
 from distclass.model.fused import Model, Scores
 from distclass.model.group_rule import GroupRule
@@ -51,6 +52,7 @@ class _Form:
 
     alignment: Alignment
     table: PredictionTable
+    domain: Domain
     recogniser: Recogniser | None = None
     is_per_group: bool = False  # the table then has the columns that the groups' verdicts need
     patient_key: str | None = None
@@ -68,8 +70,14 @@ class _Form:
     def scored(self, scores: Scores, block: "_AlignedBlock", case_ids: Arrays) -> Scored:
         aligned = block.aligned
         errors = dict.fromkeys(aligned.blank.tolist(), _BLANK) | aligned.errors
-        table = self.table.build(scores, block.columns, block.kept, case_ids, errors)
-        tally = replace(Tally.of(table), empty=aligned.empty, unseen=aligned.unseen)
+        unfamiliar = self.domain.reasons(aligned.table, aligned.new_categories)
+        table = self.table.build(scores, unfamiliar, block.columns, block.kept, case_ids, errors)
+        tally = replace(
+            Tally.of(table),
+            empty=aligned.empty,
+            unseen=aligned.unseen,
+            gaps=self.domain.count_gaps(aligned.table),
+        )
         marks = np.zeros(len(table), np.uint8)
         if self.recogniser and tally.labelled:
             marks = self.recogniser.marks(block.columns, self.recogniser.has_rows(aligned.table))
@@ -123,7 +131,7 @@ class Scoring:
     def of(cls, model: Model, reader: Reader, memberships: bool = False) -> "Scoring":
         alignment = Alignment.between(reader.schema, model.schema, model.dtype, reader.name)
         table = PredictionTable.declare(model, reader, memberships)
-        return cls(model, reader, _Form(alignment, table))
+        return cls(model, reader, _Form(alignment, table, model.domain))
 
     def recognising(self, other_patients: bool) -> "Scoring":
         """Have the tallies count the rows that the model knows."""

@@ -26,6 +26,7 @@ from distclass.store.schema import class_position
 
 PATIENT = "linked_patient"  # the column of a stated identity, which takes the place of `group`
 MARKS = "linked_marks"  # that of `Recogniser.marks`. The predictions of `predict` end up with neither
+_MOST_UNFAMILIAR = 0.1  # of the rows of a group that gets a firm verdict
 _BUCKET_COPIES = 8  # of its rows, which the task that judges a bucket holds at worst
 
 
@@ -63,8 +64,17 @@ def with_verdicts(table: pa.Table, rule: GroupRule | None) -> pa.Table:
     if rule is None:
         return table
     groups = groups_of(table)
-    posteriors = rule.posteriors(groups, posteriors_of(table, rule.decision.classes))
-    return with_columns(table, rule.decision.columns(posteriors[groups], "group_"))
+    posteriors, is_unfamiliar = _pooled(rule, groups, table)
+    return with_columns(table, rule.decision.columns(posteriors[groups], "group_", is_unfamiliar[groups]))
+
+
+def _pooled(rule: GroupRule, groups: np.ndarray, table: pa.Table) -> tuple[np.ndarray, np.ndarray]:
+    """Give each group's posteriors, and whether it is unfamiliar: many of its rows are, or the one that decides."""
+    rows, marks = posteriors_of(table, rule.decision.classes), np.asarray(table["unfamiliar"].is_valid())
+    posteriors = rule.posteriors(groups, rows)
+    is_unfamiliar = np.bincount(groups, marks) > _MOST_UNFAMILIAR * np.bincount(groups)
+    is_unfamiliar[groups[marks & (rows == posteriors[groups]).all(axis=1)]] = True
+    return posteriors, is_unfamiliar
 
 
 def warn_of_other_units(decision: Decision, per_group: str | None) -> None:
@@ -136,7 +146,14 @@ class Shuffle:
 
     @property
     def columns(self) -> list[str]:
-        return ["group", PATIENT, MARKS, "truth", *(f"p_{name}" for name in self.rule.decision.classes)]
+        return [
+            "group",
+            PATIENT,
+            MARKS,
+            "truth",
+            "unfamiliar",
+            *(f"p_{name}" for name in self.rule.decision.classes),
+        ]
 
     def deal(self, part: int, table: pa.Table) -> None:
         table = table.select([name for name in self.columns if name in table.column_names])
@@ -157,15 +174,17 @@ class Shuffle:
         pieces = [_read_piece(self.scratch / f"rows-{part}", bucket) for part in range(self.parts)]
         table, rule = pa.Table.from_batches(pieces), self.rule
         groups, (labels, _) = groups_of(table), positions_of(table["truth"], rule.decision.classes)
-        posteriors = rule.posteriors(groups, posteriors_of(table, rule.decision.classes))
-        of_groups = pa.table(rule.decision.columns(posteriors))
+        posteriors, is_unfamiliar = _pooled(rule, groups, table)
+        of_groups = pa.table(rule.decision.columns(posteriors, "", is_unfamiliar))
         verdicts = of_groups.rename_columns([f"group_{name}" for name in of_groups.column_names]).take(groups)
         sizes = np.array(list(map(len, pieces)))
         _write_pieces(self.scratch / f"verdicts-{bucket}", verdicts.append_column("row", table["row"]), sizes)
         scored = ~np.isnan(posteriors[:, 0])
         answers, truth = rule.decision.decide(posteriors[scored]), rule.truth(groups, labels)[scored]
         labelled, right = int((truth >= 0).sum()), int((truth == answers).sum())
-        tally = Tally(len(posteriors), 0, labelled, right, **counted_answers(of_groups))
+        tally = Tally(
+            len(posteriors), 0, labelled, right, int(is_unfamiliar.sum()), **counted_answers(of_groups)
+        )
         # A group is known if any of its rows is.
         is_known = (np.bincount(groups, table[MARKS].to_numpy() & known.bits, len(scored)) > 0)[scored]
         if known.labelled:

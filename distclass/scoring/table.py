@@ -20,6 +20,7 @@ from distclass.model.fused import Model, Scores, nearest_member
 from distclass.model.views import view_of
 from distclass.scoring.per_group import MARKS, PATIENT
 from distclass.store.columns import from_numpy
+from distclass.store.predictions import own_columns
 
 
 @dataclass(frozen=True)
@@ -38,13 +39,8 @@ class PredictionTable:
         fields = cls._fields(model, types, truth, memberships)
         _refuse_kept(list(reader.empty.kept), [name for name, _ in fields])
         fields += [(name, column.type) for name, column in reader.empty.kept.items()]
-        return cls(
-            pa.schema(fields),
-            model.decision,
-            truth_of,
-            model.model_id,
-            None if model.case_ids is None else nearest_member(model.schema, model.members),
-        )
+        knn = nearest_member(model.schema, model.members)
+        return cls(pa.schema(fields), model.decision, truth_of, model.model_id, knn)
 
     @classmethod
     def refuse_as_kept(cls, names: Sequence[str], model: Model, memberships: bool) -> None:
@@ -73,8 +69,11 @@ class PredictionTable:
         if memberships:
             fields += [(f"{member}_{name}", kind) for member in model.members for name, kind in per_class]
         if model.case_ids is not None:
-            fields += [("nearest", pa.list_(from_numpy(model.case_ids[:1]).type)), ("novelty", pa.float64())]
+            fields += [("nearest", pa.list_(from_numpy(model.case_ids[:1]).type))]
+        if nearest_member(model.schema, model.members):
+            fields += [("novelty", pa.float64())]
         texts = [
+            "unfamiliar",
             "error",
             *(["warning"] if "warning" in types or len(model.schema.views) > 1 else []),
             "model_id",
@@ -84,6 +83,7 @@ class PredictionTable:
     def build(
         self,
         scores: Scores,
+        unfamiliar: pa.Array,
         source: dict[str, pa.Array],
         kept: dict[str, pa.Array],
         case_ids: Arrays,
@@ -92,7 +92,7 @@ class PredictionTable:
         """Make the table of a block. `source` holds these rows of the data set's columns; `errors` adds to its own."""
         rows = len(scores.posteriors)
         error = _errors(source.get("error"), errors, rows)
-        answers = self._answers(scores, case_ids)
+        answers = self._answers(scores, unfamiliar, case_ids)
         if "warning" in self.schema.names:
             answers["warning"] = _warnings(source.get("warning"), scores.present, rows)
         if error.null_count < rows:
@@ -108,19 +108,22 @@ class PredictionTable:
         }
         return pa.table([columns[name] for name in self.schema.names], schema=self.schema)
 
-    def _answers(self, scores: Scores, case_ids: Arrays) -> dict[str, pa.Array]:
-        classes, answers = pa.array(self.decision.classes), self.decision.columns(scores.posteriors)
+    def _answers(self, scores: Scores, unfamiliar: pa.Array, case_ids: Arrays) -> dict[str, pa.Array]:
+        is_unfamiliar = unfamiliar.null_count < len(unfamiliar) and np.asarray(unfamiliar.is_valid())
+        answers = self.decision.columns(scores.posteriors, "", is_unfamiliar) | {"unfamiliar": unfamiliar}
+        classes = pa.array(self.decision.classes)
         for member, verdict in scores.verdicts.items():
             own = {f"{member}_label": classes.take(verdict.labels)}
             if f"{member}_p_{self.decision.classes[0]}" in self.schema.names:
                 own |= self.decision.per_class(verdict.memberships, f"{member}_")
             if member == self.knn:
+                own["novelty"] = pa.array(verdict.extras["novelty"])
+            if member == self.knn and "nearest" in own_columns(self.schema):
                 nearest = verdict.extras["nearest"]
                 offsets = np.arange(len(nearest) + 1, dtype=np.int32) * nearest.shape[1]
                 own["nearest"] = pa.ListArray.from_arrays(
                     offsets, from_numpy(case_ids["id"][nearest.ravel()])
                 )
-                own["novelty"] = pa.array(verdict.extras["novelty"])
             answers |= _only(own, scores.present[view_of(member)]) if scores.present else own
         return answers
 

@@ -11,11 +11,12 @@ import pyarrow.compute as pc
 
 from distclass.errors import quoted
 from distclass.messages import warn
+from distclass.model.domain import count_causes, describe_causes
 from distclass.model.seen import Known, count_marks
 from distclass.store.predictions import own_columns
 
-_NOVEL_PERCENTILE = 99
-_NOVEL_SHARE, _NOVEL_ROWS = 0.2, 5
+FEWEST_OFFENDING = 10  # rows, on which a gate trips at its default limit
+_USUAL_UNFAMILIAR = 0.02  # of rows that are like the training rows
 
 
 @dataclass(frozen=True)
@@ -26,10 +27,12 @@ class Tally:
     failed: int = 0
     labelled: int = 0  # scored, and with a known label
     right: int = 0
-    novel: int = 0
+    unfamiliar: int = 0
     warned: int = 0
     predicted: Counter[str] = field(default_factory=Counter)  # by the class as text
     decided: Counter[str] = field(default_factory=Counter)  # by a rule's call
+    causes: Counter[str] = field(default_factory=Counter)  # of the unfamiliar rows
+    gaps: Counter[str] = field(default_factory=Counter)  # as `Domain.count_gaps` gives them
     seen: Counter[str] = field(default_factory=Counter)  # as `count_marks` gives it
     empty: Counter[str] = field(default_factory=Counter)  # these two as in `Aligned`
     unseen: Counter[str] = field(default_factory=Counter)
@@ -38,13 +41,14 @@ class Tally:
     def of(cls, table: pa.Table) -> "Tally":
         """Count a table of predictions."""
         same = _is_right(table)
-        novelty = table["novelty"] if "novelty" in table.column_names else pa.array([], pa.float64())
+        reasons = reasons_of(table)
         return cls(
             rows=len(table),
             failed=len(table) - table["error"].null_count,
             labelled=len(same) - same.null_count,
             right=pc.sum(same, min_count=0).as_py(),
-            novel=pc.sum(pc.greater(novelty, _NOVEL_PERCENTILE), min_count=0).as_py(),
+            unfamiliar=len(reasons) - reasons.null_count,
+            causes=count_causes(reasons),
             warned=pc.count(table["warning"]).as_py() if "warning" in own_columns(table.schema) else 0,
             **counted_answers(table),
         )
@@ -66,7 +70,8 @@ class Tally:
             judged["known"] = known.total() if known.labelled else None
         predicted = {str(name): self.predicted[str(name)] for name in classes}
         decided = {"decided": dict(sorted(self.decided.items()))} if self.decided else {}
-        return {"rows": self.rows, "failed": self.failed, "predicted": predicted, **decided, **judged}
+        counts = {"rows": self.rows, "failed": self.failed, "unfamiliar": self.unfamiliar}
+        return {**counts, "predicted": predicted, **decided, **judged}
 
     def warn(self) -> None:
         """Say what casts doubt on the predictions. Every verb that scores new data calls this."""
@@ -86,12 +91,18 @@ class Tally:
             warn(
                 f"Column {quoted(self.unseen)} has categories that the model never saw, which count as missing."
             )
-        if self.novel >= max(_NOVEL_ROWS, _NOVEL_SHARE * scored):
+        if self.unfamiliar > _USUAL_UNFAMILIAR * scored:
             warn(
-                f"{self.novel / scored:.0%} of the rows lie outside what the model has seen (`novelty` over "
-                f"{_NOVEL_PERCENTILE}), so their predictions may be wrong. Check the units and the source of the data."
+                f"{self.unfamiliar:,} of the {self.rows:,} rows are unlike the training rows, so their answers may "
+                f"be wrong: {describe_causes(self.causes)}. The column `unfamiliar` marks them."
             )
         Known(self.seen).warn()
+
+
+def reasons_of(table: pa.Table) -> pa.ChunkedArray:
+    """Give the column `unfamiliar`. Predictions of an earlier release lack it, and have no such row."""
+    has_column = "unfamiliar" in own_columns(table.schema)
+    return table["unfamiliar"] if has_column else pa.chunked_array([pa.nulls(len(table), pa.string())])
 
 
 def _is_right(table: pa.Table) -> pa.ChunkedArray:

@@ -56,6 +56,7 @@ class GBM(Member):
     name = "gbm"
     Settings = GBMSettings
     takes = "table"
+    extrapolates = False
     gives_posteriors = True
 
     def train(self, graph: Graph, data: TrainingSet, sample: TrainingSet) -> tuple[Node, Node]:

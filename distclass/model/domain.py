@@ -1,0 +1,220 @@
+"""A model's applicability domain: tells which rows are unlike its training rows, and why."""
+
+from collections import Counter
+from collections.abc import Iterator, Mapping
+from dataclasses import dataclass, fields
+
+import numpy as np
+import pyarrow as pa
+import pyarrow.compute as pc
+
+from distclass.kernels.moments import category_starts
+from distclass.kernels.outliers import screen
+from distclass.members.protocol import Arrays
+from distclass.model.preprocess import Preprocessor
+from distclass.store.schema import Schema, View
+
+FALSE_ALARMS = 0.01  # the share of the training rows that may be flagged for gaps and unseen categories
+_UNKNOWN_GAPS = 0.9  # where the share was not stored: only a column that is wholly empty can be told
+_SEPARATOR = "; "
+_LONGEST_QUOTE, _CAUSES_NAMED = 40, 8
+
+# Some rows, and one reason for them all or one for each
+_Finding = tuple[np.ndarray, "str | pa.Array"]
+
+
+@dataclass(frozen=True, eq=False)
+class Limits:
+    """What training stores. Each array but the last has a value for each feature."""
+
+    low: np.ndarray  # infinite where the feature is not checked
+    high: np.ndarray
+    missing: np.ndarray  # the weight of a gap. A row is unfamiliar once its weights add up to 1
+    unseen: np.ndarray  # the same for a category that training lacked
+    gaps: np.ndarray  # the share of training rows with either; 1 if the model hardly uses it
+    distances: np.ndarray  # for each view, the largest familiar pair of those that `screen` gives
+
+    @classmethod
+    def unchecked(cls, schema: Schema) -> "Limits":
+        far, none = np.full(len(schema.features), np.inf), np.zeros(len(schema.features))
+        return cls(-far, far, none, none.copy(), none + 1, np.full((len(schema.views), 2), np.inf))
+
+    @classmethod
+    def guessed(cls, schema: Schema, preprocessors: Mapping[str, Preprocessor], rows: int) -> "Limits":
+        """Judge by the preprocessing alone, for a model that stored no limits. They must then be wide."""
+        limits, optimism = cls.unchecked(schema), (rows + 1) / max(1, rows - 3)
+        for number, view in enumerate(schema.views):
+            fitted = preprocessors[view.name]
+            varying = np.flatnonzero(fitted.standardising[1])
+            is_picture = is_of_pictures(schema, view)
+            widest = 3.3 * len(varying) + 100 if is_picture else 5 * len(varying) + 300
+            limits.distances[number, 0 if is_picture else 1] = optimism * widest
+            limits.gaps[view.columns.start + varying] = 1 if is_picture else _UNKNOWN_GAPS
+            # An indicator's variance is s (1 - s), for a share s. New categories are as common as those seen once.
+            counts = np.append(rows * fitted.variance, 0)[_dense_places(fitted)]
+            for column, start in enumerate(category_starts(fitted.levels)):
+                if len(own := counts[start : start + fitted.levels[column]]):
+                    is_closed = np.count_nonzero((own > 0) & (own <= 1)) <= FALSE_ALARMS * rows
+                    limits.unseen[view.columns.start + column] = is_closed and own.any()
+                    limits.gaps[view.columns.start + column] = _UNKNOWN_GAPS if own.any() else 1
+        return limits
+
+    @property
+    def arrays(self) -> Arrays:
+        return {field.name: getattr(self, field.name) for field in fields(self)}
+
+
+@dataclass(frozen=True, eq=False)
+class Domain:
+    schema: Schema
+    limits: Limits
+    bounds: list[np.ndarray]  # for each view, as `screen` takes them
+    unlearnt: dict[int, np.ndarray]  # by feature: the categories that it lists, and no training row had
+
+    @classmethod
+    def of(cls, schema: Schema, preprocessors: Mapping[str, Preprocessor], limits: Limits) -> "Domain":
+        bounds, unlearnt = [], {}
+        for view in schema.views:
+            fitted, own = preprocessors[view.name], view.columns
+            bounds.append(
+                np.array([*fitted.standardising, limits.low[own], limits.high[own], limits.missing[own] > 0])
+            )
+            starts = category_starts(fitted.levels)
+            for column in np.flatnonzero(limits.unseen[own]):
+                if len(
+                    codes := np.flatnonzero(fitted.indicator[starts[column] :][: fitted.levels[column]] < 0)
+                ):
+                    unlearnt[own.start + int(column)] = codes
+        return cls(schema, limits, bounds, unlearnt)
+
+    def reasons(self, table: np.ndarray, unseen: Mapping[int, pa.Array]) -> pa.Array:
+        """Give the column `unfamiliar` for rows in the model's form. `unseen` is `Aligned.new_categories`."""
+        found, is_odd = list[_Finding](), np.zeros(len(table), bool)
+        for view, bounds, limits in zip(self.schema.views, self.bounds, self.limits.distances, strict=True):
+            distances, is_odd_here = screen(table, view.columns.start, bounds)
+            is_odd |= is_odd_here
+            if len(rows := np.flatnonzero((distances[0] > limits[0]) | (distances[1] > limits[1]))):
+                found += (
+                    [(rows, "the picture is far from all that were learnt")]
+                    if is_of_pictures(self.schema, view)
+                    else self._distant(table[rows, view.columns], rows, view, bounds)
+                )
+        odd = np.flatnonzero(is_odd)
+        found += [*self._outside(table[odd], odd), *self._lacking(table, odd, unseen)]
+        return _joined(found, len(table))
+
+    def _far(self, column: int, is_above: bool) -> str:
+        return f"{self.schema.features[column].name!r} is far {'above' if is_above else 'below'} its training values"
+
+    def _outside(self, table: np.ndarray, rows: np.ndarray) -> Iterator[_Finding]:
+        for is_above, cells in enumerate((table < self.limits.low, table > self.limits.high)):
+            for column in np.flatnonzero(cells.any(axis=0)):
+                yield rows[cells[:, column]], self._far(column, bool(is_above))
+
+    def _distant(
+        self, table: np.ndarray, rows: np.ndarray, view: View, bounds: np.ndarray
+    ) -> Iterator[_Finding]:
+        """Name the column that makes up most of a distance, if one does."""
+        scores = np.nan_to_num((table - bounds[0]) * bounds[1]).clip(-1e100, 1e100)
+        columns = np.abs(scores).argmax(axis=1)
+        worst = scores[np.arange(len(rows)), columns]
+        causes = np.where(2 * worst**2 > (scores**2).sum(axis=1), 2 * columns + (worst > 0), -1)
+        for cause in np.unique(causes).tolist():
+            text = self._far(view.columns.start + cause // 2, cause % 2) if cause >= 0 else None
+            yield rows[causes == cause], text or "the row is far from all that were learnt"
+
+    def _lacking(
+        self, table: np.ndarray, odd: np.ndarray, unseen: Mapping[int, pa.Array]
+    ) -> Iterator[_Finding]:
+        """Find the gaps and the unseen categories that weigh enough."""
+        unseen, features = dict(unseen), self.schema.features
+        for column, codes in self.unlearnt.items():
+            if (is_new := np.isin(table[:, column], codes)).any():
+                places = pa.array(np.nan_to_num(table[:, column]).astype(np.int64), mask=~is_new)
+                texts = pa.array(features[column].categories).take(places)
+                unseen[column] = pc.coalesce(texts, unseen.get(column, texts))
+        is_unseen = {column: np.asarray(texts.is_valid()) for column, texts in unseen.items()}
+        rows = np.unique(np.concatenate([odd, *map(np.flatnonzero, is_unseen.values())]))
+        weights = np.isnan(table[rows]) * self.limits.missing.astype(np.float32)
+        for column, cells in is_unseen.items():
+            weights[cells[rows], column] = self.limits.unseen[column]
+        for column in np.flatnonzero((weights >= 1).any(axis=0)).tolist():
+            own, name = rows[weights[:, column] >= 1], features[column].name
+            if column in unseen:
+                texts = unseen[column].take(own).dictionary_encode(null_encoding="encode")
+                said = [_gap(name, text) for text in texts.dictionary.to_pylist()]
+                yield own, pa.array(said).take(texts.indices)
+            else:
+                yield own, _gap(name, None)
+        slight = np.where(weights < 1, weights, 0)
+        if (is_many := slight.sum(axis=1) >= 1).any():
+            yield rows[is_many], "many values are missing"
+
+    def count_gaps(self, table: np.ndarray) -> Counter[str]:
+        """Count the gaps in the columns that matter, but had too many in training to make a row unfamiliar."""
+        columns = np.flatnonzero((self.limits.gaps < 1) & (self.limits.gaps > 0))
+        counts = np.isnan(table[:, columns] if len(columns) < table.shape[1] else table).sum(axis=0)
+        return Counter(
+            {self.schema.features[columns[at]].name: int(counts[at]) for at in np.flatnonzero(counts)}
+        )
+
+    def excess_gaps(self, gaps: Counter[str], rows: int) -> Counter[str]:
+        """Name as causes the columns with far more gaps among some rows than in training, and count the excess."""
+        from scipy.special import bdtrc
+
+        shares, found = dict(zip(self.schema.names, self.limits.gaps, strict=True)), Counter[str]()
+        for name, count in gaps.items():
+            if bdtrc(count - 1, rows, shares[name]) < 1e-6 and (
+                count == rows or count / rows > shares[name] + 0.1
+            ):
+                excess = rows if count == rows else round(count - rows * shares[name])
+                found[f"{name!r} is missing or unseen far more often than in training"] = excess
+        return found
+
+
+def is_of_pictures(schema: Schema, view: View) -> bool:
+    return schema.extractor is not None and not schema.is_column(schema.features[view.columns.start])
+
+
+def count_causes(reasons: pa.ChunkedArray | pa.Array) -> Counter[str]:
+    """Count the rows that have each cause, in a column `unfamiliar`."""
+    found = Counter[str]()
+    for each in reasons.drop_null().value_counts().to_pylist():
+        found.update(dict.fromkeys(each["values"].split(_SEPARATOR), each["counts"]))
+    return found
+
+
+def describe_causes(causes: Counter[str]) -> str:
+    listed = [
+        f"{cause} ({rows:,})" for cause, rows in sorted(causes.items(), key=lambda each: (-each[1], each[0]))
+    ]
+    rest = [f"and {len(listed) - _CAUSES_NAMED:,} more"] * (len(listed) > _CAUSES_NAMED)
+    return ", ".join(listed[:_CAUSES_NAMED] + rest)
+
+
+def _gap(name: str, unseen: str | None) -> str:
+    if unseen is None:
+        return f"{name!r} is missing"
+    return f"{name!r} has the unseen category {unseen[:_LONGEST_QUOTE]!r}"
+
+
+def _dense_places(fitted: Preprocessor) -> np.ndarray:
+    """Give each category's place among the dense columns, or -1."""
+    return np.where(fitted.indicator < 0, -1, len(fitted.fill) + fitted.indicator)
+
+
+def _joined(found: list[_Finding], rows: int) -> pa.Array:
+    """Join each row's distinct reasons. Rows share few combinations, so each of those is spelt once."""
+    codes, combinations = np.zeros(rows, np.int64), [tuple[str, ...]()]
+    for own, reason in found:
+        said = pa.repeat(reason, len(own)) if isinstance(reason, str) else reason
+        encoded = said.dictionary_encode()
+        texts = encoded.dictionary.to_pylist()
+        pairs, places = np.unique_inverse(codes[own] * len(texts) + encoded.indices.to_numpy())
+        codes[own] = len(combinations) + places
+        combinations += [(*combinations[pair // len(texts)], texts[pair % len(texts)]) for pair in pairs]
+    if not found:
+        return pa.nulls(rows, pa.string())
+    return pa.array([_SEPARATOR.join(sorted(set(each))) or None for each in combinations], pa.string()).take(
+        codes
+    )
