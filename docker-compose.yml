@@ -65,6 +65,8 @@ services:
     <<: *node
     command: [dask, worker, "tls://scheduler:8786", --nworkers, "1", --nthreads, "${WORKER_THREADS:-2}",
               --memory-limit, "${WORKER_MEMORY:-4GB}", --no-dashboard, --dashboard-address, "127.0.0.1:8787"]
+    # It holds WORKER_MEMORY, 70% more for the image decoders, and the nanny. Change both together.
+    mem_limit: ${CONTAINER_MEMORY:-7g}
     scale: 2
     healthcheck: *health
     restart: unless-stopped # a worker ends when it loses the scheduler

@@ -115,7 +115,7 @@ spec:
       containers:
         - name: worker
           image: distclass:0.2.0
-          # The memory limit is under the container's, which also covers the nanny and the image decoders.
+          # The container holds this memory limit, 70% more for the image decoders, and the nanny.
           command: [dask, worker, "tls://distclass-scheduler:8786", --nworkers, "1", --nthreads, "2",
                     --memory-limit, 4GB, --no-dashboard, --dashboard-address, "127.0.0.1:8787"]
           envFrom:
@@ -126,8 +126,8 @@ spec:
             periodSeconds: 30
             failureThreshold: 10
           resources:
-            requests: { cpu: "2", memory: 6Gi }
-            limits: { memory: 6Gi }
+            requests: { cpu: "2", memory: 7Gi }
+            limits: { memory: 7Gi }
           securityContext:
             allowPrivilegeEscalation: false
             capabilities: { drop: [ALL] }

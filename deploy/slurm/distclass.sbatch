@@ -2,7 +2,7 @@
 #SBATCH --job-name=distclass
 #SBATCH --ntasks=8
 #SBATCH --cpus-per-task=4
-#SBATCH --mem-per-cpu=2G
+#SBATCH --mem-per-cpu=3G
 #SBATCH --time=04:00:00
 #
 # One distclass command on a Dask cluster that lasts as long as the allocation, with a worker for each task:
@@ -33,8 +33,8 @@ until [ -s "$state/scheduler.json" ]; do
     sleep 0.2
 done
 
-# The last fifth of a task's memory is for the nanny and the image decoders.
-memory=$((SLURM_MEM_PER_CPU * SLURM_CPUS_PER_TASK * 4 / 5))MiB
+# A task's memory holds the worker's limit, 70% more for the image decoders, and the nanny.
+memory=$((SLURM_MEM_PER_CPU * SLURM_CPUS_PER_TASK * 55 / 100))MiB
 srun --ntasks="$SLURM_NTASKS" --cpus-per-task="$SLURM_CPUS_PER_TASK" --kill-on-bad-exit=0 \
     dask worker --nworkers 1 --nthreads "$SLURM_CPUS_PER_TASK" --memory-limit "$memory" "${common[@]}" &
 started+=($!)
