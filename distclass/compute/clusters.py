@@ -9,6 +9,7 @@ import traceback
 from collections.abc import Iterator, Mapping, Sequence
 from concurrent.futures import wait
 from contextlib import AbstractContextManager, ExitStack, contextmanager, nullcontext, suppress
+from functools import partial
 from importlib.util import find_spec
 from pathlib import Path
 from typing import Any
@@ -21,7 +22,7 @@ from distributed.comm import get_address_host, parse_address
 from distributed.system import MEMORY_LIMIT
 from distributed.versions import get_versions
 
-from distclass.compute.preflight import PACKAGES, Software
+from distclass.compute.preflight import PACKAGES, Check, Software, Sources
 from distclass.compute.runner import DEFAULT_TIMEOUT, ClusterRunner
 from distclass.compute.watchdog import LEAST_SILENCE_SECONDS, Watchdog, in_background
 from distclass.errors import DistclassError, InputError, missing_extra
@@ -99,19 +100,24 @@ def connect(options: Cluster) -> Iterator[ClusterRunner]:
     timeout = float(options["timeout"] or DEFAULT_TIMEOUT)
     with _open_client(options, timeout) as client:
         # The nodes of a local cluster share this installation.
-        checks = [] if isinstance(client.cluster, LocalCluster) else [_checked_software(client, timeout)]
+        checks = [] if isinstance(client.cluster, LocalCluster) else _checked_software(client, timeout)
         runner = ClusterRunner(client, options["min_workers"] or 1, timeout)
         with runner.checking_workers(*checks):
             yield runner
 
 
-def _checked_software(client: Client, timeout: float) -> Software:
-    """The client's software, which the scheduler must have too: it unpickles our graphs."""
-    software = Software.of_client()
-    found = Watchdog(client, timeout).ask(client.run_on_scheduler, get_versions, PACKAGES)
-    if fault := software.fault("The scheduler", found):
+def _checked_software(client: Client, timeout: float) -> list[Check]:
+    """Give the checks of a worker's software. The scheduler must pass them too: it unpickles our graphs."""
+    software, sources, node = Software.of_client(), Sources(), "The scheduler"
+    ask = partial(Watchdog(client, timeout).ask, client.run_on_scheduler)
+    try:
+        fault = software.for_scheduler().fault(node, ask(get_versions, PACKAGES))
+        fault = fault or sources.fault(node, ask(*sources.question))
+    except ImportError as error:
+        fault = sources.fault(node, error)
+    if fault:
         raise DistclassError(fault)
-    return software
+    return [software, sources]
 
 
 @contextmanager

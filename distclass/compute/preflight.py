@@ -1,6 +1,7 @@
 """Checks of a node, made before it does any work. Each failure names the node and the cure."""
 
 import os
+import pkgutil
 import uuid
 from abc import ABC, abstractmethod
 from collections.abc import Callable, Sequence
@@ -12,7 +13,9 @@ from typing import Any
 from distributed.comm import CommClosedError
 from distributed.versions import get_versions
 
+from distclass.compute import sources
 from distclass.compute.watchdog import Worker
+from distclass.errors import quoted
 from distclass.store.cache import reset_cache
 from distclass.store.location import Location
 
@@ -35,7 +38,11 @@ _MATCHING_PARTS = {
     "scipy": 1,
     "zarr": 2,
 }
-PACKAGES = [name for name in _MATCHING_PARTS if name != "python"]
+DICOM_PACKAGES = ["pydicom", "pyjpegls", "pylibjpeg", "pylibjpeg-openjpeg", "python-gdcm"]
+# These decide what is seen in an image. A worker may lack one that its job does not require.
+_FOR_IMAGES = [*DICOM_PACKAGES, "pylibjpeg-libjpeg", "pylibjpeg-rle"]
+_FOR_IMAGES += ["imagecodecs", "onnxruntime", "pillow", "scikit-image", "tifffile"]
+PACKAGES = [name for name in [*_MATCHING_PARTS, *_FOR_IMAGES] if name != "python"]
 _SHARED_STORAGE = (
     "Inputs, outputs and --scratch must be on storage that every worker reaches by the same path or URL."
 )
@@ -67,10 +74,15 @@ class Software(Check):
     """It is asked in Dask's own terms, since a node may lack distclass."""
 
     wanted: dict[str, str | None]
+    optional: Sequence[str] = tuple(_FOR_IMAGES)
 
     @classmethod
-    def of_client(cls) -> "Software":
-        return cls(get_versions(PACKAGES)["packages"])
+    def of_client(cls, required: Sequence[str] = ()) -> "Software":
+        return cls(get_versions(PACKAGES)["packages"], [name for name in _FOR_IMAGES if name not in required])
+
+    def for_scheduler(self) -> "Software":
+        """A scheduler decodes no image."""
+        return Software(self.wanted | dict.fromkeys(_FOR_IMAGES))
 
     def faults(self, ask: Ask) -> Verdicts:
         answers = _answered(ask(get_versions, PACKAGES))
@@ -79,9 +91,10 @@ class Software(Check):
     def fault(self, node: str, versions: dict[str, Any] | Exception) -> str | None:
         if isinstance(versions, Exception):
             return f"{node} cannot say which software it has ({versions!r}). Install this client's versions there."
-        for package, parts in _MATCHING_PARTS.items():
+        for package, parts in (_MATCHING_PARTS | dict.fromkeys(_FOR_IMAGES, 2)).items():
             wanted, has = self.wanted[package], versions["packages"].get(package)
-            if wanted is None:  # the client runs from a source tree, so there is no version to hold others to
+            # A client that runs from a source tree has no version of distclass to hold others to.
+            if wanted is None or (has is None and package in self.optional):
                 continue
             if has is None or has.split(".")[:parts] != wanted.split(".")[:parts]:
                 what = f"lacks {package}" if has is None else f"has {package} {has}"
@@ -96,8 +109,28 @@ class Software(Check):
 
 
 @dataclass(frozen=True)
+class Sources(Check):
+    """Two checkouts can have one version and other code."""
+
+    question = (pkgutil.resolve_name, f"{sources.__name__}:DIGESTS")  # which any node can unpickle
+
+    def faults(self, ask: Ask) -> Verdicts:
+        answers = _answered(ask(*self.question))
+        return {worker: self.fault(f"Worker {worker}", answer) for worker, answer in answers.items()}
+
+    def fault(self, node: str, digests: dict[str, str] | Exception) -> str | None:
+        others = (
+            repr(digests) if isinstance(digests, Exception) else quoted(sources.other_modules(digests), 3)
+        )
+        cure = "Install it from this client's clone or git URL there, and restart it."
+        return (
+            f"{node} has other sources of distclass than this client ({others}). {cure}" if others else None
+        )
+
+
+@dataclass(frozen=True)
 class EmptyCache(Check):
-    """Empties a worker's cache of models, and sizes it. This is also its first import of distclass."""
+    """Empties a worker's cache of models, and sizes it."""
 
     limit: int
 

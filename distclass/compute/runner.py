@@ -74,6 +74,9 @@ class Runner:
         """While this is open, Dask collections compute where graphs do."""
         return nullcontext()
 
+    def require_packages(self, packages: Sequence[str]) -> None:
+        """Fail now if a worker lacks any of these optional packages that the client has."""
+
     def require_visible(self, *locations: Location) -> None:
         """Fail now if a worker would not find these."""
 
@@ -152,6 +155,10 @@ class ClusterRunner(Runner):
                     self._admission.require(cache)
         finally:
             self._end_demand()
+
+    def require_packages(self, packages: Sequence[str]) -> None:
+        if packages and not self.is_local:
+            self._admission.require(preflight.Software.of_client(packages))
 
     def require_visible(self, *locations: Location) -> None:
         self._admission.require(preflight.Visible(locations))

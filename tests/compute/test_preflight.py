@@ -19,7 +19,12 @@ def fault_with(**on_the_worker):
 
 @pytest.mark.parametrize(
     ("package", "borne", "refused"),
-    [("distclass", "3.1.4", "3.1.5"), ("zarr", "3.1.9", "3.2.0"), ("numpy", "3.7.0", "4.0.0")],
+    [
+        ("distclass", "3.1.4", "3.1.5"),
+        ("zarr", "3.1.9", "3.2.0"),
+        ("numpy", "3.7.0", "4.0.0"),
+        *((name, "3.1.9", "3.2.0") for name in ("pillow", "tifffile", "pydicom", "onnxruntime")),
+    ],
 )
 def test_how_far_a_version_may_differ(package, borne, refused):
     assert fault_with(**{package: borne}) is None

@@ -1,6 +1,8 @@
 """Nodes with other software than the client's are named before they do any work."""
 
+import pkgutil
 import re
+import shutil
 from itertools import count, takewhile
 
 import pytest
@@ -11,9 +13,16 @@ from distclass.errors import DistclassError
 from distclass.messages import gathering
 from distclass.options.declared import Cluster
 from distclass.options.parsing import parse
-from tests.compute.nodes import Nodes, kill_tree, where
+from tests.compute.nodes import REPOSITORY, Nodes, kill_tree, where
+from tests.inputs.archives.pictures import SMALL, write_dicom, write_png
+from tests.samples import cases
 
 pytestmark = pytest.mark.slow
+WITHOUT_EXTRAS = """
+from importlib import metadata
+version = metadata.version
+metadata.version = lambda name: version("absent" if name in ("pydicom", "onnxruntime") else name)
+"""
 
 
 def claiming(folder, package, version):
@@ -21,7 +30,7 @@ def claiming(folder, package, version):
     record = folder / f"{package}-{version}.dist-info"
     record.mkdir()
     (record / "METADATA").write_text(f"Metadata-Version: 2.1\nName: {package}\nVersion: {version}\n")
-    return {"PYTHONPATH": str(folder)}
+    return {"PYTHONPATH": f"{folder}:{REPOSITORY}"}
 
 
 @pytest.fixture(scope="module")
@@ -53,6 +62,49 @@ def test_a_worker_that_joins_during_the_job(five_workers, tmp_path):
     [warning] = journal.warnings
     assert f"Worker {late} has scikit-learn 1.2.0" in warning
     assert used and late not in used
+
+
+def installed_copy(folder):
+    """The package as a wheel from a checkout on Windows would hold it, and some stray files."""
+    package = shutil.copytree(
+        REPOSITORY / "distclass", folder / "distclass", ignore=lambda *_: ["__pycache__"]
+    )
+    for file in package.rglob("*.py"):
+        file.write_bytes(file.read_bytes().replace(b"\n", b"\r\n"))
+    for stray in ("notes.py", "errors.py.orig", "._errors.py", "images/decode (copy).py"):
+        (package / stray).write_text("1 / 0")
+    return package
+
+
+def test_other_sources_of_the_same_version(tmp_path):
+    package = installed_copy(tmp_path / "site")
+    with Nodes(tmp_path) as nodes:
+        options = parse(Cluster, {"scheduler": nodes.address})
+        nodes.start_worker("same", PYTHONPATH=str(package.parent))
+        nodes.await_workers(1)
+        with connect(options) as runner:
+            [path] = runner.on_each_worker(pkgutil.resolve_name, "distclass:__file__").values()
+        assert path.startswith(str(package))
+
+        with open(package / "images/tiff.py", "a") as file:
+            file.write("RED = 2\n")
+        nodes.start_worker("other", PYTHONPATH=str(package.parent))
+        fault = f"Worker {nodes.await_workers(2)['other']} has other sources .*distclass.images.tiff"
+        with pytest.raises(DistclassError, match=fault), connect(options):
+            pass
+
+
+def test_decoders_are_needed_only_for_their_files(tmp_path):
+    (tmp_path / "sitecustomize.py").write_text(WITHOUT_EXTRAS)
+    cases().to_csv(tmp_path / "cases.csv", index=False)
+    write_png(tmp_path / "photos/a.png"), write_dicom(tmp_path / "scans/a.dcm", 9)
+    with Nodes(tmp_path) as nodes:
+        nodes.start_worker("lean", PYTHONPATH=f"{tmp_path}:{REPOSITORY}")
+        on = {"scheduler": nodes.address}
+        assert distclass.train(tmp_path / "cases.csv", tmp_path / "model", members="nb", **on)["rows"] == 90
+        assert distclass.ingest(tmp_path / "photos", tmp_path / "one", **SMALL, **on)["failed"] == 0
+        with pytest.raises(DistclassError, match="lacks pydicom"):
+            distclass.ingest(tmp_path / "scans", tmp_path / "other", **SMALL, **on)
 
 
 def test_the_scheduler(undisturbed, work, tmp_path):
