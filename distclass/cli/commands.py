@@ -10,7 +10,7 @@ import click
 
 import distclass
 from distclass.cli import summaries
-from distclass.cli.execute import Summary, execute
+from distclass.cli.execute import Summary, execute, report_failure
 from distclass.errors import quoted
 from distclass.options import declared
 from distclass.options.parsing import Option, flag, options_of
@@ -165,6 +165,7 @@ _command(
 
 def main() -> None:
     atexit.register(gc.freeze)  # or Python's exit searches all the imported libraries for garbage
+    as_json = "--json" in sys.argv[1:]  # bad usage ends the parsing before it is known
     try:
         status = cli.main(prog_name="distclass", standalone_mode=False)
     except click.exceptions.NoArgsIsHelpError as error:
@@ -172,8 +173,9 @@ def main() -> None:
         status = error.exit_code
     except click.UsageError as error:
         command = error.ctx.command_path if error.ctx else "distclass"
-        click.echo(f"Error: {error.format_message()} See `{command} --help`.", err=True)
         status = error.exit_code
+        report_failure(f"{error.format_message()} See `{command} --help`.", status, as_json)
     except click.Abort:
         status = 130
+        report_failure("Interrupted.", status, as_json)
     sys.exit(status)

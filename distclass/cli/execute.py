@@ -11,7 +11,7 @@ import traceback
 import warnings
 from collections.abc import Callable, Iterator
 from contextlib import contextmanager
-from typing import Any, NoReturn
+from typing import Any
 
 import click
 
@@ -19,6 +19,7 @@ import distclass
 from distclass.cli import summaries
 from distclass.errors import DistclassError, DistclassWarning
 from distclass.messages import Advance, Journal, gathering, log, showing_progress
+from distclass.store.urls import unsigned_text
 
 Summary = Callable[[summaries.Result], Iterator[str]]
 _SECONDS_BETWEEN_LINES = 15
@@ -39,20 +40,27 @@ def execute(verb: str, summary: Summary, given: dict[str, Any]) -> None:
     try:
         with gathering() as journal, _terminable(), displaying(debug):
             result = getattr(distclass, verb)(**given)
-    except DistclassError as error:
-        if as_json and (partial := getattr(error, "result", None)):
-            click.echo(json.dumps(partial, allow_nan=False))
-        _fail(str(error), error.exit_status, debug)
-    except KeyboardInterrupt as error:
-        _fail(f"Interrupted. {_outcome(journal)}", 143 if isinstance(error, _Terminated) else 130, debug)
-    except (OSError, MemoryError) as error:
-        _fail(f"{type(error).__name__}: {error}", 1, debug)
-    except Exception as error:
-        _fail(f"{type(error).__name__}: {error} (--debug shows where)", 1, debug)
-    if as_json:
-        click.echo(json.dumps(result, allow_nan=False))
-    elif not quiet:
+        if as_json:
+            click.echo(json.dumps(result, allow_nan=False))
+    except BaseException as error:
+        if debug:
+            traceback.print_exc()
+        message, status = _explained(error, journal)
+        result = getattr(error, "result", None) if isinstance(error, DistclassError) else None
+        report_failure(message, status, as_json, result)
+        raise click.exceptions.Exit(status) from error
+    if not as_json and not quiet:
         click.echo("\n".join(map(printable, (summaries.plan if result.get("dry_run") else summary)(result))))
+
+
+def _explained(error: BaseException, journal: Journal) -> tuple[str, int]:
+    """Give an error's message and exit status."""
+    if isinstance(error, DistclassError):
+        return str(error), error.exit_status
+    if isinstance(error, KeyboardInterrupt):
+        return f"Interrupted. {_outcome(journal)}", 143 if isinstance(error, _Terminated) else 130
+    hint = "" if isinstance(error, OSError | MemoryError) else " (--debug shows where)"
+    return f"{type(error).__name__}: {error}{hint}", 1
 
 
 def _outcome(journal: Journal) -> str:
@@ -63,11 +71,12 @@ def _outcome(journal: Journal) -> str:
     return " ".join(said) or "Nothing was published."
 
 
-def _fail(message: str, status: int, debug: bool) -> NoReturn:
-    if debug:
-        traceback.print_exc()
-    click.echo(f"Error: {printable(' '.join(message.splitlines()))}", err=True)
-    raise click.exceptions.Exit(status)
+def report_failure(message: str, status: int, as_json: bool, result: dict[str, Any] | None = None) -> None:
+    """Write a failure to stderr as one line. With --json, stdout gets it too, added to any result."""
+    message = unsigned_text(" ".join(message.splitlines()))
+    click.echo(f"Error: {printable(message)}", err=True)
+    if as_json:
+        click.echo(json.dumps({**(result or {}), "error": message, "exit_status": status}, allow_nan=False))
 
 
 @contextmanager

@@ -24,6 +24,7 @@ from distclass.options.declared import Cluster
 from distclass.options.parsing import PathLike, parse, pick
 from distclass.store import resuming
 from distclass.store.cache import cache, reset_cache
+from distclass.store.faults import name_if_full
 from distclass.store.location import Location
 from distclass.store.publish import Output, check_target, publishing, temporary_folder
 from distclass.store.schema import Schema
@@ -46,17 +47,21 @@ class Workspace(ExitStack):
         self.planned: list[Step] = []  # in a dry run: the work that was left out so far
         self._cluster, self._folders = parse(Cluster, pick(Cluster, options)), count(1)
         self._reachable: set[tuple[str, bool]] = set()
+        self._packages: list[str] = []
         self._staging: Location | None = None
         check_cluster(self._cluster)
 
-    def __exit__(self, error: Any, *details: Any) -> bool | None:
+    def __exit__(self, kind: Any, error: Any, traceback: Any) -> bool | None:
+        name_if_full(error, self.output)  # a library may have written there by itself
         if error is None and not self.is_connected:
             note_idle_cluster(self._cluster)
-        return super().__exit__(error, *details)
+        return super().__exit__(kind, error, traceback)
 
     @cached_property
     def runner(self) -> Runner:
-        return self.enter_context(connect(self._cluster))
+        runner = self.enter_context(connect(self._cluster))
+        runner.require_packages(self._packages)
+        return runner
 
     def spare_cluster(self, seconds: Callable[[Budget], float]) -> None:
         """Start no cluster of our own if what is left of the job is projected to be small."""
@@ -113,6 +118,12 @@ class Workspace(ExitStack):
             if (str(place), is_written) not in self._reachable:
                 (self.runner.require_writable if is_written else self.runner.require_visible)(place)
                 self._reachable.add((str(place), is_written))
+
+    def require_packages(self, packages: Sequence[str]) -> None:
+        """Fail if workers lack these optional packages: now, or once there is a cluster."""
+        self._packages += packages
+        if self.is_connected:
+            self.runner.require_packages(packages)
 
     def sees(self, place: Location) -> bool:
         return False not in self.runner.on_each_worker(Location.exists, place).values()

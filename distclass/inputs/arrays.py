@@ -26,6 +26,7 @@ from distclass.inputs.tables.clinical import Clinical, beside, refuse_roles, ref
 from distclass.inputs.tables.columns import Names, folded, read_options
 from distclass.inputs.tables.joining import folder_of
 from distclass.inputs.tables.reading import join_label_sheet
+from distclass.inputs.tables.role_types import unsigned_ids
 from distclass.messages import warn
 from distclass.options.parsing import warn_unused
 from distclass.store import feature_store
@@ -148,7 +149,7 @@ class _InPlaceSource(_MatrixSource):
                 [each.name for each in schema.with_features],
                 folder_of(dataset.images, bool(schema.image_column)),
             )
-            joined = join_label_sheet(ids, options, origins_of(dataset), clinical, folder)
+            joined = join_label_sheet(unsigned_ids(ids), options, origins_of(dataset), clinical, folder)
             labels, groups, self._sheet_kept, self._clinical = (
                 joined.labels,
                 joined.groups,

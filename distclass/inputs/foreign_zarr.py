@@ -1,5 +1,6 @@
 """Other people's zarr, v2 or v3, read in place: an array, or a group with a matrix and its labels."""
 
+import asyncio
 import sys
 from typing import Any, Literal
 
@@ -56,7 +57,8 @@ def _open_with_zarr(location: Location) -> Any:
     if location.is_local:
         store: LocalStore | FsspecStore = LocalStore(location.path, read_only=True)
     else:
-        remote = AsyncFileSystemWrapper(location.fs, asynchronous=True)
+        turns = None if location.is_thread_safe else asyncio.Semaphore()
+        remote = AsyncFileSystemWrapper(location.fs, asynchronous=True, semaphore=turns)
         store = FsspecStore(remote, read_only=True, path=location.path)
     return retried(location, lambda: zarr.open_array(store, mode="r"), is_fault=_is_fault)
 

@@ -81,7 +81,7 @@ def files_near(pattern: Location) -> tuple[Location, list[Entry], re.Pattern[str
         files = [name for name in top if name not in folders]
         if root.is_local:
             entries += [
-                tuple(row.values()) for row in stat_files(root, list(map(os.fsencode, files))).to_pylist()
+                tuple(row.values())[:3] for row in stat_files(root, list(map(os.fsencode, files))).to_pylist()
             ]
         else:
             entries += object_entries(root, with_marks(root, map(top.__getitem__, files)))

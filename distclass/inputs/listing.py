@@ -13,23 +13,34 @@ import pyarrow.compute as pc
 from distclass.inputs.fetching import UnreadableFileError, of_file, retried, side_by_side
 from distclass.store.location import Location
 
-Entry = tuple[bytes, int, str]  # a row of FILES
+Entry = tuple[bytes, int, str]  # a file's path, size and version
+Listed = Entry | tuple[bytes, int, str, int]  # a local file may also have its change time
 # Paths are bytes, because a file's name need not be text in any encoding.
-FILES = pa.schema([("path", pa.large_binary()), ("size", pa.int64()), ("source_version", pa.string())])
+FILES = pa.schema(
+    [
+        ("path", pa.large_binary()),
+        ("size", pa.int64()),
+        ("source_version", pa.string()),
+        ("changed", pa.int64()),
+    ]
+)
 MISSING = "missing"  # the version of a file that is named but not there
 
 _BATCH = 2**15
 # What the file systems of fsspec call the marks that change with a file's content
-_TAGS = ("ETag", "etag")
+_TAGS = ("ETag", "etag", "CRC")
 _TIMES = ("mtime", "LastModified", "last_modified", "Last-Modified", "updated", "created")
 
 
 def stat_files(root: Location, paths: Sequence[bytes]) -> pa.Table:
     """Describe named files, in the order given."""
 
-    def entry(path: bytes) -> Entry:
+    def describe(file: Location) -> Any:
+        return local_version(os.stat(file.path)) if file.is_local else size_and_version(file)
+
+    def entry(path: bytes) -> Any:
         try:
-            return path, *of_file(root, path, size_and_version)
+            return path, *of_file(root, path, describe)
         except UnreadableFileError:
             return path, 0, MISSING
 
@@ -48,22 +59,25 @@ def file_versions(files: Sequence[Location]) -> str:
     return hashlib.sha256(repr(list(found)).encode()).hexdigest()
 
 
-def as_table(entries: Iterable[Entry]) -> pa.Table:
+def as_table(entries: Iterable[Listed]) -> pa.Table:
     batches, remaining = [], iter(entries)
     while batch := list(islice(remaining, _BATCH)):
-        batches.append(pa.record_batch([[entry[at] for entry in batch] for at in range(3)], schema=FILES))
+        changed = [entry[3] if len(entry) > 3 else None for entry in batch]
+        columns = [[entry[at] for entry in batch] for at in range(3)]
+        batches.append(pa.record_batch([*columns, changed], schema=FILES))
     return pa.Table.from_batches(batches, FILES)
 
 
 def size_and_version(file: Location) -> tuple[int, str]:
     if file.is_local:
-        return local_version(os.stat(file.path))
+        return local_version(os.stat(file.path))[:2]
     file.fs.invalidate_cache(file.path)
     return remote_version(file.fs.info(file.path))
 
 
-def local_version(status: os.stat_result) -> tuple[int, str]:
-    return status.st_size, f"{status.st_size}-{status.st_mtime_ns}"
+def local_version(status: os.stat_result) -> tuple[int, str, int]:
+    """Give a file's size, version and change time."""
+    return status.st_size, f"{status.st_size}-{status.st_mtime_ns}", status.st_ctime_ns
 
 
 def mark(info: dict[str, Any], keys: Sequence[str] = _TAGS + _TIMES) -> Any:
@@ -87,9 +101,18 @@ def remote_version(info: dict[str, Any]) -> tuple[int, str]:
     size = int(info.get("size") or 0)
     if tag := mark(info, _TAGS):
         return size, str(tag).strip('"')
+    return size, f"{size}-{_time(info)}"
+
+
+def modified(file: Location) -> int:
+    """Give a file's modification time in nanoseconds; 0 if the storage has none."""
+    return moment if isinstance(moment := _time(file.info()), int) else 0
+
+
+def _time(info: dict[str, Any]) -> Any:
     moment = mark(info, _TIMES) or ""
     seconds = moment.timestamp() if hasattr(moment, "timestamp") else moment
-    return size, f"{size}-{int(seconds * 1e9) if isinstance(seconds, int | float) else seconds}"
+    return int(seconds * 1e9) if isinstance(seconds, int | float) else seconds
 
 
 def row_keys(ids: pa.Array | pa.ChunkedArray, versions: pa.Array | pa.ChunkedArray) -> pa.ChunkedArray:

@@ -4,15 +4,23 @@ import os
 from collections.abc import Sequence
 from typing import Any
 
+import pyarrow as pa
+
 from distclass.compute.workspace import Workspace
 from distclass.errors import InputError
 from distclass.inputs import foreign_zarr
-from distclass.inputs.archives.files import holds_images, is_image_file, path_column
+from distclass.inputs.archives.files import (
+    holds_images,
+    is_image_file,
+    kinds_of_files,
+    path_column,
+    refuse_other_files,
+)
 from distclass.inputs.archives.source import ArchiveSource
 from distclass.inputs.arrays import ArraySource, StoreSource, ZarrSource
 from distclass.inputs.source import Source
 from distclass.inputs.tables.columns import ReadOptions, read_options
-from distclass.inputs.tables.formats import is_table
+from distclass.inputs.tables.formats import is_table, may_be_a_table
 from distclass.inputs.tables.source import TableSource
 from distclass.inputs.tables.where import refuse_where
 from distclass.options.declared import Keeping, Reading
@@ -20,7 +28,7 @@ from distclass.options.parsing import pick
 from distclass.options.settings import Settings
 from distclass.store import feature_store
 from distclass.store.location import Location, is_pattern
-from distclass.store.schema import Schema
+from distclass.store.schema import Schema, described_views
 
 
 def open_source(
@@ -53,16 +61,29 @@ def open_source(
             raise InputError(f"There is no such file or folder: {place!r}.")
     elif not place.is_dir():
         if is_image_file(place.parent, os.fsencode(place.name)):
-            return ArchiveSource(*given, None, classes)
+            return _archive(*given, None, classes)
     elif feature_store.read_manifest(place) is not None:
         return StoreSource(*given)
     elif foreign_zarr.is_zarr(place):
         refuse_where(reading["where"], str(place))
         return ZarrSource(*given)
-    elif not is_table(place) and (_expects_images(reading) or holds_images(place)):
-        return ArchiveSource(*given, None, classes)
+    elif not is_table(place):
+        if _expects_images(reading) or holds_images(place):
+            return _archive(*given, None, classes)
+        if not any(map(may_be_a_table, kinds := kinds_of_files(place))):
+            refuse_other_files(place, kinds)
+        if not kinds and model_schema and unique_ids:  # a job's empty delivery, which its gates judge
+            no_rows = pa.table(dict.fromkeys(model_schema.names, pa.array([], pa.float64())))
+            return TableSource(workspace, no_rows, read_options(model_schema), settings)
     column = path_column(given[1], settings["images"].column, reading)
-    return TableSource(*given) if column is None else ArchiveSource(*given, column, classes)
+    return TableSource(*given) if column is None else _archive(*given, column, classes)
+
+
+def _archive(workspace: Workspace, *given: Any) -> ArchiveSource:
+    source = ArchiveSource(workspace, *given)
+    if any("network" in view for view in described_views(source.extractor).values()):
+        workspace.require_packages(["onnxruntime"])
+    return source
 
 
 def _expects_images(options: ReadOptions) -> bool:

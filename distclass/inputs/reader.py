@@ -13,6 +13,7 @@ from distclass.compute.graph import Graph, Node, inline
 from distclass.compute.matrix import Rows, spans
 from distclass.compute.plan import Step
 from distclass.compute.runner import Runner
+from distclass.inputs.tables.role_types import unsigned_ids
 from distclass.messages import progress, unheard
 from distclass.store.feature_store import Dataset
 from distclass.store.kept import KeptColumns
@@ -267,5 +268,6 @@ def _read_stored(dataset: Dataset, more: KeptColumns | None, rows: Rows) -> Iter
 
 def stored_block(dataset: Dataset, rows: Rows, more: KeptColumns | None = None) -> Block:
     columns = {name: column.read(rows) for name, column in dataset.columns.items()}
+    columns["id"] = unsigned_ids(columns["id"])  # a store of an earlier release may hold signed URLs
     kept = {name: values for each in (dataset.kept, more) if each for name, values in each.read(rows).items()}
     return Block(dataset.X.read(rows), columns, kept)

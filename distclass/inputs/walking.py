@@ -19,7 +19,7 @@ import pyarrow as pa
 
 from distclass.errors import InputError
 from distclass.inputs.fetching import UnreadableFileError, of_file, retried
-from distclass.inputs.listing import MISSING, Entry, local_version, remote_version, with_marks
+from distclass.inputs.listing import MISSING, Entry, Listed, local_version, remote_version, with_marks
 from distclass.store.location import Location
 from distclass.store.spool import Piece
 
@@ -31,7 +31,7 @@ _SYSTEM_FOLDERS = frozenset(
 
 
 class Job(Protocol):
-    def run(self, root: Location, scratch: Location) -> tuple[list[Entry], Sequence["Job"]]:
+    def run(self, root: Location, scratch: Location) -> tuple[Sequence[Listed], Sequence["Job"]]:
         """List the first files, in order, and give the jobs for those that follow. On S3 these may overlap."""
 
 
@@ -68,7 +68,7 @@ def _walk_local(root: Location) -> Iterator[Entry]:
             if path.endswith(b"/"):
                 pending.append(path)
             elif entry := _local_entry(root, top, path):
-                yield entry
+                yield entry[:3]
 
 
 def is_hidden(path: bytes) -> bool:
@@ -86,7 +86,7 @@ class _Names:
     left: Piece | None
     rows: range
 
-    def run(self, root: Location, scratch: Location) -> tuple[list[Entry], Sequence[Job]]:
+    def run(self, root: Location, scratch: Location) -> tuple[Sequence[Listed], Sequence[Job]]:
         stack = self.left.read(self.rows)["path"].to_pylist()[::-1] if self.left else [b""]
         entries, entered, top = [], Counter[int](), os.fsencode(root.path) + b"/"
         for _ in range(STRETCH):
@@ -134,7 +134,7 @@ def _leads_back(root: Location, link: bytes) -> bool:
     return any(passed.startswith(target) for passed in trail)
 
 
-def _local_entry(root: Location, top: bytes, path: bytes) -> Entry | None:
+def _local_entry(root: Location, top: bytes, path: bytes) -> Listed | None:
     try:
         return path, *local_version(os.stat(top + path))
     except OSError:
@@ -187,7 +187,7 @@ class _KeyRange:
     after: str
     last: str | None
 
-    def run(self, root: Location, scratch: Location) -> tuple[list[Entry], Sequence[Job]]:
+    def run(self, root: Location, scratch: Location) -> tuple[Sequence[Listed], Sequence[Job]]:
         listed = takewhile(lambda info: not _precedes(self.last, info["key"]), _objects(root, self.after))
         found = list(islice(listed, STRETCH + 1))
         keys = [info["key"] for info in found]
@@ -248,7 +248,7 @@ def _objects(root: Location, after: str) -> Iterator[dict[str, Any]]:
 class _Everything:
     """Any other storage, which cannot list from a given place."""
 
-    def run(self, root: Location, scratch: Location) -> tuple[list[Entry], Sequence[Job]]:
+    def run(self, root: Location, scratch: Location) -> tuple[Sequence[Listed], Sequence[Job]]:
         return sorted(all_files(root)), []
 
 

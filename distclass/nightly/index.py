@@ -3,6 +3,7 @@
 import re
 from collections.abc import Callable, Iterator, Sequence
 from dataclasses import dataclass
+from datetime import datetime
 from functools import partial
 from itertools import pairwise
 from typing import Any, TypeVar
@@ -14,12 +15,15 @@ import pyarrow.compute as pc
 from distclass.compute.matrix import spans
 from distclass.compute.workspace import Workspace
 from distclass.inputs.archives.archive import FEW_FILES
+from distclass.inputs.archives.twins import find_unchanged
 from distclass.inputs.archives.views import LEFT_OUT
 from distclass.inputs.listing import row_keys
 from distclass.inputs.reader import Block, Reader
 from distclass.nightly.caches import DamagedSegment, Segments
+from distclass.nightly.record import RUN_ID
 from distclass.scoring.tally import Tally
 from distclass.store.location import Location
+from distclass.store.publish import publish_file
 from distclass.store.schema import KEY_COLUMN
 from distclass.store.spool import KeyRange, Piece, Sorted, Spool, key_ranges
 
@@ -28,6 +32,8 @@ R = TypeVar("R")
 Survey = Callable[[Block], tuple[Block, Tally]]  # gives a block its versions, and counts its gaps
 _BLOCK_ROWS, _BLOCK_CELLS = 2**17, 2**22
 _LISTED = re.compile(f"id|label|group|{KEY_COLUMN}")
+_FIRST_RUN = "change-times-since"  # in the folder of all caches; it holds a run's id
+_KEYS = ("id", "source_version", "changed")
 _PLACES = pa.schema([("row", pa.int64()), ("segment", pa.int64()), ("at", pa.int64())])
 
 
@@ -77,6 +83,7 @@ class Index:
         )
         in_order, by_id, marks, gaps = zip(*found, strict=True)
         self.rows, self._ids, self.gaps = Spool(in_order), Sorted("id", by_id), sum(gaps, Tally())
+        self._is_of_files = "changed" in reader.empty.columns
         self.parts = parts_at(np.concatenate(marks).tolist(), reader.rows, part_rows)
         self._segments: dict[
             tuple[str, str], tuple[int, Piece]
@@ -103,7 +110,8 @@ class Index:
         sizes, pieces = ([self._segments[cache.name, name][at] for name in names] for at in (0, 1))
         starts, stored = np.array([part.start for part in self.parts]), Sorted("id", pieces)  # type: ignore[arg-type]
         used, missing, found = np.zeros(len(names), np.int64), np.array(list(map(len, self.parts))), []
-        join = partial(_join, self._ids, stored, starts, self.scratch, by)
+        times = _trusted_until(cache, names) if self._is_of_files else None
+        join = partial(_join, self._ids, stored, times, starts, self.scratch, by)
         ranges = key_ranges(self._ids, stored) if names else []
         for piece, of_segments, of_parts in self.each("join-cache", join, ranges, "Looking in the cache"):
             found.append(piece)
@@ -131,7 +139,7 @@ def _index_block(
     scratch: Location, survey: Survey, cuts: pa.Array, rows: range, block: Block
 ) -> tuple[Piece, Piece, np.ndarray, Tally]:
     block, gaps = survey(block)
-    keys = {name: block.columns[name] for name in ("id", "source_version")}
+    keys = {name: block.columns[name] for name in _KEYS if name in block.columns}
     by_id = Piece.write(scratch, pa.table({**keys, "row": np.arange(rows.start, rows.stop)}), "id")
     others = {name: values for name, values in block.columns.items() if _LISTED.fullmatch(name)}
     marks = rows.start + np.flatnonzero(pc.is_in(keys["id"], cuts))
@@ -151,12 +159,34 @@ def _keys_of(cache: Segments, scratch: Location, name: str) -> tuple[int, Piece]
     return len(table), Piece.write(scratch, keys, "id")
 
 
+def _trusted_until(cache: Segments, names: list[str]) -> pa.Array:
+    """Give for each segment the time at which its files were as it has them: the start of its run.
+
+    A release that read no change times is taken to have been right until the first run that did.
+    """
+    if not (mark := cache.folder.parent.parent / _FIRST_RUN).exists():
+        publish_file(mark, cache.run_id.encode())
+    first = mark.read_bytes().decode(errors="replace")
+    runs = (max(name, first) if RUN_ID.fullmatch(first) else name for name in names)
+    moments = [datetime.fromisoformat(run.partition("-")[0]) for run in runs]
+    return pa.array(moments, pa.timestamp("ns", "UTC")).cast(pa.int64())
+
+
 def _join(
-    ids: Sorted, stored: Sorted, starts: np.ndarray, scratch: Location, by: str, keys: KeyRange
+    ids: Sorted,
+    stored: Sorted,
+    times: pa.Array | None,
+    starts: np.ndarray,
+    scratch: Location,
+    by: str,
+    keys: KeyRange,
 ) -> tuple[Piece, Any, Any]:
     """Find a range of ids in the segments, which come newest first. Count the finds by segment and by part."""
     wanted, known = ids.read(keys), stored.read(keys, numbered="segment")
-    at = pc.index_in(*(row_keys(side["id"], side["source_version"]) for side in (wanted, known)))
+    if times is None:
+        at = pc.index_in(*(row_keys(side["id"], side["source_version"]) for side in (wanted, known)))
+    else:
+        at = find_unchanged(wanted, known, times.take(known["segment"]))
     places = known.select(["segment", "at"]).take(at.drop_null())
     places = places.append_column("row", wanted["row"].filter(at.is_valid()))
     parts = np.searchsorted(starts, places["row"].to_numpy(), "right") - 1

@@ -2,13 +2,16 @@
 
 import errno
 import tarfile
+import threading
 import time
 import zipfile
 import zlib
 from collections.abc import Callable
+from contextlib import nullcontext
 from typing import TYPE_CHECKING, TypeVar
 
 from distclass.errors import DistclassError, StorageError
+from distclass.store.urls import unsigned_text
 
 if TYPE_CHECKING:
     from distclass.store.location import Location
@@ -17,8 +20,9 @@ T = TypeVar("T")
 RETRY_PAUSES: tuple[float, ...] = (0.2, 1.0, 4.0)
 # A client that backs off by itself, as S3's does, uses this up in one try, so the two do not multiply.
 _PATIENCE_SECONDS = 15
+_ONE_AT_A_TIME = threading.RLock()
 
-NO_ROOM = (errno.ENOSPC, errno.EDQUOT)
+NO_ROOM = (errno.ENOSPC, errno.EDQUOT, errno.EFBIG)
 # By name, since not every system has them all
 _MOUNT_FAULTS = {
     *("EIO", "EREMOTEIO", "ESTALE", "ETIMEDOUT", "ECOMM", "ENOLINK", "ENOTCONN"),
@@ -27,7 +31,7 @@ _MOUNT_FAULTS = {
 _ANSWERS = (FileNotFoundError, FileExistsError, IsADirectoryError, NotADirectoryError, PermissionError)
 _BAD_CREDENTIALS = ("ExpiredToken", "InvalidAccessKeyId", "RequestTimeTooSkewed", "SignatureDoesNotMatch")
 _MISUSE = (ValueError, TypeError, LookupError, NotImplementedError)
-_DAMAGED_CONTAINER = (zipfile.BadZipFile, tarfile.TarError, zlib.error)  # behind zip:// or tar://
+DAMAGED_CONTAINER = (zipfile.BadZipFile, tarfile.TarError, zlib.error)  # behind zip:// or tar://
 
 
 def is_fault(place: "Location", error: BaseException) -> bool:
@@ -43,7 +47,7 @@ def is_fault(place: "Location", error: BaseException) -> bool:
     if isinstance(error, OSError):
         return error.errno not in (*NO_ROOM, errno.EROFS, errno.ENAMETOOLONG)
     # Each client has its own types for a lost connection.
-    return not isinstance(error, _MISUSE + _DAMAGED_CONTAINER)
+    return not isinstance(error, _MISUSE + DAMAGED_CONTAINER)
 
 
 def retried(
@@ -56,10 +60,12 @@ def retried(
     failures: list[float] = []
     while True:
         try:
-            return request()
+            with nullcontext() if place.is_thread_safe else _ONE_AT_A_TIME:
+                return request()
         except (DistclassError, MemoryError):
             raise
         except Exception as error:
+            name_if_full(error, place)
             if not is_fault(place, error):
                 if isinstance(error, PermissionError) and s3_code(error) and not error.filename:
                     raise PermissionError(errno.EACCES, str(error), str(place)) from error  # to name the path
@@ -69,10 +75,16 @@ def retried(
             failures.append(time.monotonic())
             if len(failures) > len(RETRY_PAUSES) or failures[-1] - failures[0] > _PATIENCE_SECONDS:
                 raise StorageError(
-                    f"The storage failed {len(failures)} times to {doing} {place!r} ({_cause(error)}). "
+                    f"The storage failed {len(failures)} times to {doing} {place!r} ({unsigned_text(_cause(error))}). "
                     "Run again when it works."
                 ) from error
             time.sleep(RETRY_PAUSES[len(failures) - 1])
+
+
+def name_if_full(error: BaseException | None, place: "Location") -> None:
+    """Give the error of a full disk a path. A failed write knows only its file descriptor."""
+    if isinstance(error, OSError) and error.errno in NO_ROOM and not error.filename:
+        error.filename = str(place)
 
 
 def replaced(place: "Location") -> StorageError:

@@ -22,7 +22,8 @@ from fsspec.implementations.local import LocalFileSystem
 
 from distclass.errors import InputError, missing_extra
 from distclass.options.parsing import PathLike
-from distclass.store.faults import is_fault, replaced, retried, s3_code
+from distclass.store.faults import DAMAGED_CONTAINER, is_fault, replaced, retried, s3_code
+from distclass.store.urls import unsigned
 
 T = TypeVar("T")
 R = TypeVar("R")
@@ -30,6 +31,8 @@ NO_HARD_LINKS = (errno.EPERM, errno.ENOTSUP, errno.ENOSYS, errno.EXDEV, errno.EM
 
 _BATCH = 2**15
 _REQUESTS_AT_ONCE = 16
+# Besides the asynchronous file systems, these give each request a handle of its own.
+_THREAD_SAFE = {"file", "memory", "hdfs", "webhdfs"}
 # What distclass keeps beside an output. At the root of a bucket it lies inside, and is still no part of it.
 _BESIDE = re.compile(r"\.([^/]+\.)?distclass-")
 
@@ -50,25 +53,30 @@ class Location:
             return cls(LocalFileSystem(), os.path.abspath(os.path.expanduser(text)))
         # A cached listing would hide what others wrote. SSH keeps none, and would pass the option to its client.
         schemes = set(re.findall(r"([a-z][a-z0-9+.-]*)://", text)) - {"sftp", "ssh"}
-        options = {scheme: {"use_listings_cache": False} for scheme in schemes}
+        options: dict[str, Any] = {scheme: {"use_listings_cache": False} for scheme in schemes}
+        if "tar" in options and text.endswith(".tgz"):
+            options["tar"]["compression"] = "gzip"
         try:
             fs, path = fsspec.core.url_to_fs(text, **options)
         except ImportError as error:
             if text.startswith(("s3:", "s3a:")):
                 raise InputError(missing_extra(repr(text), "s3")) from error
             raise InputError(f"{text!r} needs a package that is not installed: {error}") from error
-        except ValueError as error:
-            raise InputError(f"{text!r} is not a URL that can be opened: {error}") from error
+        except (ValueError, FileNotFoundError, *DAMAGED_CONTAINER) as error:
+            raise InputError(f"{unsigned(text)!r} is not a URL that can be opened: {error}") from error
+        if "tar" in options and not path and fs.ls("", detail=False) == ["."]:  # made by `tar -C folder .`
+            path = "."
         return cls(fs, path.rstrip("/") or path)
 
     def __truediv__(self, name: str) -> "Location":
         return Location(self.fs, posixpath.join(self.path, name))
 
     def __str__(self) -> str:
-        return self.path if self.is_local else str(self.fs.unstrip_protocol(self.path))
+        """Spell it for messages and records. On the web, that leaves out any signature or password."""
+        return unsigned(self.path) if "://" in self.path else os.fspath(self)
 
     def __fspath__(self) -> str:
-        return str(self)
+        return self.path if self.is_local else str(self.fs.unstrip_protocol(self.path))
 
     def __repr__(self) -> str:
         return repr(str(self))
@@ -84,6 +92,27 @@ class Location:
     @property
     def is_s3(self) -> bool:
         return "s3" in self.fs.protocol
+
+    @property
+    def _innermost(self) -> Any:
+        """The file system under any that wrap it, as a cache does."""
+        fs = self.fs
+        while isinstance(inner := vars(fs).get("fs"), fsspec.AbstractFileSystem):
+            fs = inner
+        return fs
+
+    @property
+    def is_thread_safe(self) -> bool:
+        """Whether requests may overlap. Those to a tar file or an FTP server go through one handle."""
+        if self.is_local or (fs := self._innermost).async_impl:
+            return True
+        return not _THREAD_SAFE.isdisjoint([fs.protocol] if isinstance(fs.protocol, str) else fs.protocol)
+
+    @property
+    def container(self) -> "Location | None":
+        """The tar or zip file that this lies in."""
+        file = getattr(self._innermost, "of", None)
+        return Location(file.fs, file.path) if isinstance(file, fsspec.core.OpenFile) else None
 
     @property
     def is_bucket(self) -> bool:
@@ -365,7 +394,7 @@ class _Reader(io.BufferedIOBase):
 
 def side_by_side(root: Location, request: Callable[[T], R], items: Sequence[T]) -> Iterator[R]:
     """Each item's result, in order. Requests to remote storage overlap, since they mostly wait."""
-    if root.is_local:
+    if root.is_local or not root.is_thread_safe:
         yield from map(request, items)
         return
     with ThreadPoolExecutor(_REQUESTS_AT_ONCE) as pool:

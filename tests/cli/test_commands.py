@@ -1,16 +1,20 @@
 """The command line as a user meets it: what goes to stdout and stderr, and the exit status."""
 
+import asyncio
 import json
 import os
 import pty
 import subprocess
 import sys
 from pathlib import Path
+from unittest.mock import Mock
 
 import numpy as np
 import pytest
 
+from distclass import DistclassError
 from distclass.cli import main
+from distclass.nightly.lease import JobBusy
 from distclass.store.location import Location
 from tests.inputs.archives.pictures import write_classes
 from tests.samples import cases, read, run_command, run_python
@@ -157,6 +161,46 @@ def test_a_failure_is_status_1_and_shows_a_traceback_only_with_debug(command, mo
     assert (status, "No space left" in err, "Traceback" in err) == (1, True, False)
     assert "Traceback" in command("ingest", "cases.csv", "store", "--debug")[2]
     assert os.listdir() == ["cases.csv"]
+
+
+@pytest.mark.parametrize(
+    "arguments",
+    [["tarin"], ["train", "cases.csv"], ["train", "--folds", "x"], ["ingest", "absent.csv", "store"]],
+)
+def test_bad_usage_and_bad_input_give_one_json_object(command, arguments):
+    status, out, err = command(*arguments, "--json")
+    assert (status, json.loads(out)) == (2, {"error": err.removeprefix("Error: ").strip(), "exit_status": 2})
+
+
+class Held(DistclassError):
+    exit_status, result = 3, {"rows": 7}
+
+
+@pytest.mark.parametrize(
+    ("error", "expected"),
+    [
+        (KeyError("x"), {"exit_status": 1}),
+        (asyncio.CancelledError(), {"exit_status": 1}),
+        (KeyboardInterrupt(), {"exit_status": 130}),
+        (JobBusy("Another run holds it."), {"exit_status": 75}),
+        (Held("See https://me:pw@host/a?sig=secret"), {"exit_status": 3, "rows": 7}),
+    ],
+)
+def test_any_failure_gives_one_json_object(command, monkeypatch, error, expected):
+    monkeypatch.setattr("distclass.inspect", Mock(side_effect=error))
+    status, out, err = command("inspect", "cases.csv", "--json")
+    assert json.loads(out) == expected | {"error": err.removeprefix("Error: ").strip()}
+    assert status == expected["exit_status"] and "secret" not in err and "pw" not in err
+
+
+@pytest.mark.slow
+def test_a_disk_without_room_is_named(tmp_path):
+    cases().to_csv(tmp_path / "cases.csv", index=False)
+    script = (
+        "import resource as r, distclass.cli; r.setrlimit(r.RLIMIT_FSIZE, (500, 500)); distclass.cli.main()"
+    )
+    done = run_python("-B", "-c", script, "ingest", "cases.csv", "full/store", "--json", cwd=tmp_path)
+    assert done.returncode == 1 and str(tmp_path / "full") in json.loads(done.stdout)["error"]
 
 
 def test_help_imports_nothing_heavy():

@@ -1,7 +1,10 @@
 """Finds the images of an archive: under a folder, or named by a table's column of paths. Nothing is decoded."""
 
 import os
+import posixpath
+import re
 import unicodedata
+from collections import Counter
 from collections.abc import Sequence
 from contextlib import suppress
 from dataclasses import replace
@@ -14,12 +17,14 @@ import numpy as np
 import pyarrow as pa
 import pyarrow.compute as pc
 
+from distclass.compute.preflight import DICOM_PACKAGES
 from distclass.compute.workspace import Workspace
 from distclass.errors import InputError, quoted
 from distclass.images.settings import IMAGE_ENDINGS
 from distclass.inputs.archives.archive import FEW_FILES, KEPT, Archive, Stretch
+from distclass.inputs.archives.twins import with_twins_marked
 from distclass.inputs.fetching import UnreadableFileError, locate, read_file, side_by_side
-from distclass.inputs.listing import MISSING, as_table, stat_files
+from distclass.inputs.listing import FILES, MISSING, as_table, modified, stat_files
 from distclass.inputs.tables.cells import as_text, is_text, tidy
 from distclass.inputs.tables.clinical import asked_with, read_clinical
 from distclass.inputs.tables.columns import Columns, Names, Numbers, ReadOptions, Request
@@ -28,11 +33,13 @@ from distclass.inputs.tables.joining import name_of, other_folder, parts_of, ren
 from distclass.inputs.tables.label_sheet import LabelSheet
 from distclass.inputs.tables.reading import warn_of_idle_options
 from distclass.inputs.tables.roles import RoleColumns, declared_order, find_roles, keepable
+from distclass.inputs.tables.streams import suffix
 from distclass.inputs.walking import Job, can_be_shared, first_jobs, is_hidden, walk
 from distclass.messages import note, warn
 from distclass.store.location import Location
 from distclass.store.schema import COLUMNS_VIEW, Schema
-from distclass.store.spool import KeyRange, Sorted, edges_of, key_ranges
+from distclass.store.spool import BATCH_ROWS, KeyRange, Sorted, edges_of, key_ranges
+from distclass.store.urls import unsigned
 
 # Images bear any ending or none, so all but these are opened to see what they are. The last line's would pass
 # for TIFF or JPEG: the raw files of cameras, thumbnails and overviews.
@@ -45,6 +52,8 @@ _OTHER_ENDINGS = frozenset(
 )
 _IMAGE_ENDINGS = frozenset(f".{ending}".encode() for ending in IMAGE_ENDINGS)
 _OTHER_NAMES = frozenset({b"_success", b"_metadata", b"_common_metadata", b"dicomdir", b"readme", b"license"})
+_NO_DATA = re.compile(r"(?i)\.|(_success|readme|license|thumbs\.db|desktop\.ini)\b")
+_DICOM_NAME = re.compile(rb"(?i)(\.(dcm|dicom|ima|\d+)|(^|/)[^/.]+)$")
 _ROWS_LOOKED_AT = 20
 _PATHS_A_TASK = 2**13
 
@@ -53,10 +62,29 @@ def holds_images(folder: Location) -> bool:
     return any(not is_hidden(path) and is_image_file(folder, path) for path, _, _ in walk(folder))
 
 
+def kinds_of_files(folder: Location) -> Counter[str]:
+    """Count a folder's files by their endings. Hidden files, markers and a README are no data."""
+    names = (os.fsdecode(path).rpartition("/")[2] for path, _, _ in walk(folder))
+    return Counter(suffix(name) or posixpath.splitext(name)[1] for name in names if not _NO_DATA.match(name))
+
+
+def refuse_other_files(folder: Location, kinds: Counter[str]) -> None:
+    """Refuse a folder in which nothing can be read, by the kinds of its files. An empty one passes."""
+    from distclass.images.decode import FORMATS
+
+    if kinds:
+        held = ", ".join(f"{count:,} {kind or 'without an ending'}" for kind, count in kinds.most_common(5))
+        raise InputError(
+            f"{folder!r} holds no images ({FORMATS}) and no CSV, Parquet or Feather parts. Its files: {held}"
+            f"{', and others' * (len(kinds) > 5)}. Unpack or convert them, or name a table's file."
+        )
+
+
 def is_image_file(root: Location, path: bytes, if_unreadable: bool = False) -> bool:
-    if not _may_be_image(path):
+    name = (os.fsencode(f"{root.path}/") + path).partition(b"?")[0] if root.is_web else path
+    if not _may_be_image(name):
         return False
-    if _has_image_ending(path):
+    if _has_image_ending(name):
         return True
     from distclass.images.decode import HEAD_BYTES, is_image
 
@@ -79,7 +107,9 @@ def list_images(workspace: Workspace, location: Location, cuts: Sequence[str] = 
     scratch = workspace.scratch()
     if not location.is_dir():
         files = _with_ids(location.parent, stat_files(location.parent, [os.fsencode(location.name)]))
-        return Archive(str(location), location.parent, [Stretch.write(scratch, files)])
+        if location.is_web:  # a query may hold slashes
+            files = files.drop_columns("id").append_column("id", [[posixpath.basename(str(location))]])
+        return _checked(workspace, Archive(str(location), location.parent, [Stretch.write(scratch, files)]))
     first = list(islice(walk(location), FEW_FILES + 1)) if can_be_shared(location) else []
     here = len(first) <= FEW_FILES
     # With a file, since a mount point that is empty on a worker would look like an empty archive.
@@ -98,18 +128,28 @@ def list_images(workspace: Workspace, location: Location, cuts: Sequence[str] = 
         stretches = list(
             workspace.each("list", partial(_merged, paths, scratch), key_ranges(paths), here=here)
         )
-    stretches = stretches or [Stretch.write(scratch, _with_ids(location, as_table([])))]
+    if not stretches:
+        refuse_other_files(location, kinds_of_files(location))
+        stretches = [Stretch.write(scratch, _with_ids(location, as_table([])))]
     archive = Archive(str(location), location, stretches, skipped=skipped)
     if skipped:
         note(f"{location}: {len(archive):,} images, and {skipped:,} other files, which are skipped.")
-    return archive
+    return _checked(workspace, archive)
+
+
+def _checked(workspace: Workspace, archive: Archive) -> Archive:
+    """Finish a listing: have the workers checked for any DICOM decoders, and tell twins apart."""
+    first = archive.files.read(range(min(len(archive), BATCH_ROWS)))["path"].to_pylist()
+    if any(map(_DICOM_NAME.search, first)):
+        workspace.require_packages(DICOM_PACKAGES)
+    return archive if archive.root.is_s3 else with_twins_marked(workspace, archive)
 
 
 def _list_stretch(root: Location, scratch: Location, job: Job) -> tuple[list[Stretch | Job], int]:
     """Give the images that a job finds, then the jobs that it leaves; and count the other files."""
     entries, rest = job.run(root, scratch)
     visible = [entry for entry in entries if not is_hidden(entry[0])]
-    unsure = [path for path, _, _ in visible if not _has_image_ending(path)]
+    unsure = [entry[0] for entry in visible if not _has_image_ending(entry[0])]
     # An archived object may be DICOM, and so must fail as a row. A local file that cannot be read is a pipe, say.
     verdicts = side_by_side(root, partial(is_image_file, root, if_unreadable=not root.is_local), unsure)
     others = set(compress(unsure, map(not_, verdicts)))
@@ -127,6 +167,10 @@ def _merged(paths: Sorted, scratch: Location, keys: KeyRange) -> Stretch:
 
 def _with_ids(root: Location, files: pa.Table) -> pa.Table:
     """Bytes that are not UTF-8 are spelled \\xff, with one more backslash should a real name read the same."""
+    files = _as_members(root, files)
+    if root.is_web:  # a link may be signed
+        links = (unsigned(f"http:///{path.decode()}") for path in files["path"].to_pylist())
+        return files.append_column("id", pa.array([link[len("http:///") :] for link in links], pa.string()))
     with suppress(pa.ArrowInvalid):
         return files.append_column("id", files["path"].combine_chunks().cast(pa.string()))
     raw, taken = files["path"].to_pylist(), set()
@@ -137,6 +181,18 @@ def _with_ids(root: Location, files: pa.Table) -> pa.Table:
                 names[row] = names[row].replace("\\", "\\\\")
             taken.add(names[row])
     return files.append_column("id", pa.array(names, pa.string()))
+
+
+def _as_members(root: Location, files: pa.Table) -> pa.Table:
+    """Give the files behind a shared handle their versions, and those in a tar file its time as their change time.
+
+    The versions are spelled apart from those of release 0.2.0, whose threads could cache each other's pictures.
+    """
+    if root.is_thread_safe:
+        return files
+    versions = pc.replace_substring_regex(files["source_version"], r"^\d+-.*", r"\0m")
+    changed = pa.array([root.container and modified(root.container)] * len(files), pa.int64())
+    return pa.table([files["path"], files["size"], versions, changed], schema=FILES)
 
 
 def path_column(table: Any, given: str | None, options: ReadOptions) -> str | None:
@@ -250,7 +306,7 @@ def read_paths(
     found |= {KEPT + name: values for name, values in columns.kept().items()} | columns.keys()
     clinical = read_clinical(source, roles, wanted, options)
     found |= clinical.values
-    files = _described(workspace, root, _from_root(root, paths))
+    files = _as_members(root, _described(workspace, root, _from_root(root, paths)))
     if (
         paths
         and options["model_schema"] is None
@@ -258,13 +314,14 @@ def read_paths(
     ):
         start = "the table's folder" if isinstance(table, Location) else "the working folder"
         raise InputError(
-            f"No file in column {column!r} of {source.name} exists, such as {os.fsdecode(paths[0])!r}. "
+            f"No file in column {column!r} of {source.name} exists, such as {unsigned(os.fsdecode(paths[0]))!r}. "
             f"Relative paths start from {start}."
         )
     named: Any = roles.columns
     schema = Schema(clinical.features, **named, label_pattern=roles.pattern, image_column=column)
     schema = replace(schema, keys=roles.keys, order=declared_order(source, roles))
-    return Archive(name, root, [Stretch.write(workspace.scratch(), files)], schema).with_columns(found)
+    archive = Archive(name, root, [Stretch.write(workspace.scratch(), files)], schema)
+    return _checked(workspace, archive).with_columns(found)
 
 
 def _described(workspace: Workspace, root: Location, paths: list[bytes]) -> pa.Table:

@@ -49,6 +49,10 @@ _BY_SUFFIX = {
     **{f".{name}": name for name in ("arff", "npy", "npz", "mat")},
 }
 _BY_MAGIC = {b"PAR1": "parquet", b"ARROW1": "feather", b"\x93NUMPY": "npy", b"MATLAB ": "mat"}
+_OTHER_KINDS = {
+    ".nii": "it is a NIfTI volume. Save its slices as images.",
+    **dict.fromkeys((".tar", ".tgz"), "it is a tar file. Unpack it, or give tar://::{} for its images."),
+}
 _OLD_EXCEL = b"\xd0\xcf\x11\xe0"
 _LIBSVM_LINE = re.compile(r"([\d,]+|[^\s:,;]+)?(\s+qid:\S+)?((^|\s+)\d+:[^\s:,;]+)*+\s*")
 _NOT_A_TABLE = re.compile(r"\s*(P[1-6]\s+(#|\d+\s+\d)|%PDF-|<[?!a-zA-Z][^,;\n]*>|\{\s*\"|\[\s*[\[{])")
@@ -67,10 +71,14 @@ def is_table(location: Location) -> bool:
     return True
 
 
+def may_be_a_table(ending: str) -> bool:
+    return ending in ("", ".part", *_BY_SUFFIX)
+
+
 def _detect_format(location: Location, encoding: str | None = None) -> str:
     """Judge by the content before the extension, which is often wrong or absent."""
     head, text = read_head(location, encoding)
-    named = _BY_SUFFIX.get(suffix(location.name))
+    named = _BY_SUFFIX.get(ending := suffix(location.name))
     for magic, name in _BY_MAGIC.items():
         if head.startswith(magic) and (name != "mat" or b"MAT-file" in head[:30]):
             return name
@@ -79,7 +87,10 @@ def _detect_format(location: Location, encoding: str | None = None) -> str:
     is_text = len(re.findall(r"[\x00-\x08\x0e-\x19]", text)) <= max(1, len(text) // 200)
     if named in ("parquet", "feather", "npy", "npz", "mat") or (named == "excel" and not is_text):
         return str(named)
-    if not is_text or _NOT_A_TABLE.match(text):
+    if ending in _OTHER_KINDS:
+        raise InputError(f"{location} is not a table or an image: {_OTHER_KINDS[ending].format(location)}")
+    # Nearly any bytes pass for UTF-16, but no text begins with the padding of a binary header.
+    if not is_text or _NOT_A_TABLE.match(text) or (named is None and "\0" * 8 in text[:256]):
         raise InputError(
             f"{location} is not a table that distclass reads. Save it as CSV, Parquet, Excel, ARFF, LIBSVM, "
             ".npy, .npz or .mat, or give its --format or --encoding."

@@ -19,6 +19,7 @@ from distclass.inputs.tables.columns import (
     shortened,
     warn_of_twins,
 )
+from distclass.store.urls import unsigned
 
 _WHOLE = {
     "id": r"^(0|-?[1-9]\d*)$",
@@ -107,6 +108,8 @@ def typed_role(
         raise InputError(
             f"{where} cannot be the {role}: it needs numbers or text ({one_line(error)})."
         ) from error
+    if role == "id":
+        values = unsigned_ids(values)
     if role == "label" and values.type == pa.string():
         warn_of_twins(pc.unique(values).drop_null().to_pylist(), "The labels")
     if expand is not None:
@@ -117,6 +120,13 @@ def typed_role(
             place = f"{where}, row {row + 1}: the" if has_rows else f"{where}: a"
             raise InputError(f"{place} label is {values[row]}. Correct or empty it.")
     return values
+
+
+def unsigned_ids(ids: pa.Array) -> pa.Array:
+    """Replace the query and the password of each id that is a URL by a digest."""
+    if ids.type != pa.string() or not pc.any(pc.match_substring(ids, "://")).as_py():
+        return ids
+    return pa.array([each and unsigned(each) for each in ids.to_pylist()], pa.string())
 
 
 def _exact(values: pa.Array, role: Role) -> pa.Array:
@@ -229,7 +239,8 @@ def as_type(values: pa.Array, role: Any, kind: pa.DataType, where: str, spelled:
         return cells.converted(typed_role([_as_numbers(values, role, spelled)], role, where, spelled), kind)
     if pa.types.is_floating(values.type):
         values = pa.array(cells.as_floats(values))  # whose spelling an id had when the column came whole
-    return _from_type(cells.as_text(_exact(role_piece(values, role, spelled), role)), role)
+    text = _from_type(cells.as_text(_exact(role_piece(values, role, spelled), role)), role)
+    return unsigned_ids(text) if role == "id" else text
 
 
 def _as_numbers(values: pa.Array, role: Role, spelled: bool) -> pa.Array:

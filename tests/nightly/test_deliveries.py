@@ -1,0 +1,168 @@
+"""Deliveries that could get wrong answers: twins that swap names, tar and zip files, signed URLs, and nothing."""
+
+import os
+import shutil
+import threading
+import time
+from functools import partial
+from http.server import SimpleHTTPRequestHandler, ThreadingHTTPServer
+
+import pandas as pd
+import pytest
+
+import distclass
+from distclass import DistclassError, InputError
+from tests.inputs.archives.pictures import SMALL, stored
+from tests.inputs.test_containers import bmp, write_tar
+from tests.nightly.nights import Site, files_under, png, put, read, work
+
+pytestmark = pytest.mark.slow
+DARK, LIGHT = bmp(70, 4), bmp(170, 4)
+
+
+@pytest.fixture
+def bare(tmp_path, image_models, client):
+    return Site(tmp_path, image_models, client)
+
+
+def unpack(folder, **pictures):
+    for name, content in pictures.items():
+        (folder / f"{name}.bmp").write_bytes(content)
+        os.utime(folder / f"{name}.bmp", (1_600_000_000,) * 2)
+
+
+def swap(folder):
+    time.sleep(0.02)  # a tick of the file system's clock
+    for old, new in ("ax", "ba", "xb"):
+        (folder / f"{old}.bmp").rename(folder / f"{new}.bmp")
+
+
+def labels(site):
+    return " ".join(site.published()["label"])
+
+
+@pytest.mark.parametrize("data", ["archive", "paths.csv"])
+def test_twins_that_swap_names_are_measured_again_and_no_others(bare, data):
+    def night():
+        rows = [f"case-{path.stem},archive/{path.name}\n" for path in sorted(bare.archive.iterdir())]
+        (bare.folder / "paths.csv").write_text("".join(["id,path\n", *rows]))
+        result = bare.run()
+        return result["extracted"], result["replaced"], labels(bare)
+
+    bare.configure(data=data)
+    unpack(bare.archive, a=DARK)
+    assert night() == (1, 0, "dark")
+    unpack(bare.archive, b=LIGHT)
+    assert night() == (1, 0, "dark light")  # a has gained a twin
+    swap(bare.archive)
+    assert night() == (2, 2, "light dark")
+    (bare.archive / "b.bmp").unlink()
+    assert night() == (0, 0, "light")  # and lost it
+
+
+def test_a_file_without_a_twin_may_change_its_mode_and_a_twin_may_replace_its_own(bare):
+    unpack(bare.archive, a=DARK, b=LIGHT, c=bmp(70, 8))
+    bare.run()
+    (bare.archive / "c.bmp").chmod(0o600)
+    (bare.archive / "b.bmp").rename(bare.archive / "a.bmp")
+    assert (work(bare.run()), labels(bare)) == ((1, 1), "light dark")
+
+
+def test_twins_far_apart_in_a_long_listing(client, tmp_path, monkeypatch):
+    monkeypatch.setattr("distclass.inputs.walking.STRETCH", 3)
+    for number in range(9):
+        put(tmp_path / "data" / f"a{number}.png", png(70, number))
+    unpack(tmp_path / "data", a=DARK, b=LIGHT)
+    distclass.ingest(tmp_path / "data", tmp_path / "store", client=client, **SMALL)
+    for name, row in stored(tmp_path / "store").items():
+        assert (str((tmp_path / "data" / name).stat().st_ctime_ns) in row["source_version"]) == (
+            "bmp" in name
+        )
+
+
+@pytest.mark.parametrize("kind", ["tar", "zip"])
+def test_members_that_swap_names(bare, kind):
+    bare.configure(data=f"{kind}://::{bare.folder}/shard.{kind}")
+    unpack(bare.archive, a=DARK, b=LIGHT)
+    for expected in ("dark light", "light dark"):
+        shutil.make_archive(bare.folder / "shard", kind, bare.archive)
+        assert (work(bare.run()), labels(bare), work(bare.run())) == ((2, 2), expected, (0, 0))
+        swap(bare.archive)
+
+
+def test_a_tars_member_has_not_the_version_under_which_a_wrong_answer_may_be_cached(bare):
+    bare.configure(data=f"tar://::{write_tar(bare.folder / 'shard.tar', {'a.bmp': DARK})}")
+    bare.run()
+    assert bare.published()["source_version"][0] != f"{len(DARK)}-{1_700_000_000 * 10**9}"
+
+
+def test_a_folder_of_tars_is_refused_by_predict_and_run(bare):
+    write_tar(bare.archive / "shard.tar", {"a.bmp": DARK})
+    predict = partial(distclass.predict, bare.models / "usual", bare.archive, bare.folder / "out")
+    for verb in (predict, bare.run):
+        with pytest.raises(InputError, match=r"1 \.tar"):
+            verb()
+
+
+@pytest.mark.parametrize("left", ["_SUCCESS", "part.csv"])
+def test_an_empty_delivery_of_a_table_is_for_the_gates(desk, cases, left):
+    desk.configure(data="archive")
+    cases.to_csv(desk.archive / "part.csv", index=False)
+    desk.run()
+    (desk.archive / "part.csv").unlink()
+    cases[:0].to_csv(desk.archive / left, index=False)
+    with pytest.raises(DistclassError) as held:
+        desk.run()
+    assert (held.value.exit_status, held.value.result["removed"]) == (3, 20)
+
+
+@pytest.fixture
+def served(bare):
+    """The address of the archive, with a password."""
+    unpack(bare.archive, a=DARK, b=LIGHT)
+    with ThreadingHTTPServer(
+        ("127.0.0.1", 0), partial(SimpleHTTPRequestHandler, directory=bare.archive)
+    ) as server:
+        threading.Thread(target=server.serve_forever, daemon=True).start()
+        yield f"http://me:secret@127.0.0.1:{server.server_port}"
+        server.shutdown()
+
+
+def assert_no_secret(folder):
+    assert not [name for name, content in files_under(folder).items() if b"secret" in content]
+    assert not [file for file in folder.rglob("*.parquet") if "secret" in read(file).to_csv()]
+    assert not [
+        store for store in folder.rglob("*.zarr") if (store / "X").exists() and "secret" in str(stored(store))
+    ]
+
+
+def test_a_table_of_signed_urls(bare, served):
+    urls = [f"{served}/{name}.bmp?sig=secret/{number}" for number, name in enumerate("aab")]
+    pd.DataFrame({"path": urls}).to_csv(bare.folder / "urls.csv", index=False)
+    sheet = pd.DataFrame({"id": urls, "label": ["dark", "light", "light"]})
+    sheet[::-1].to_csv(bare.folder / "sheet.csv", index=False)
+    bare.configure(data="urls.csv", label_file="sheet.csv")
+    bare.run()
+    found = bare.published()
+    assert (labels(bare), list(found["truth"])) == ("dark dark light", list(sheet["label"]))
+    assert found["id"].is_unique and all(".bmp" in each for each in found["id"])
+    assert_no_secret(bare.output)
+
+    sheet.assign(id=found["id"]).to_csv(bare.folder / "sheet.csv", index=False)
+    assert (work(bare.run()), list(bare.published()["truth"])) == ((0, 0), list(sheet["label"]))
+
+
+def test_data_that_is_a_signed_url(bare, served):
+    bare.configure(data=f"{served}/b.bmp?sig=secret/secret")
+    bare.run()
+    assert labels(bare) == "light" and bare.published()["id"][0].startswith("b.bmp")
+    assert_no_secret(bare.output)
+
+
+@pytest.mark.parametrize("name", ["cases.csv", "cases.parquet"])
+def test_features_whose_ids_are_signed_urls(desk, cases, name):
+    cases["id"] = [f"sftp://me:secret{number % 2}@host/scan?secret={number // 2}" for number in range(20)]
+    getattr(cases, f"to_{name[6:]}")(desk.folder / name, index=False)
+    desk.configure(data=name)
+    assert desk.run()["rows"] == 20
+    assert_no_secret(desk.output)
