@@ -5,6 +5,7 @@ from dataclasses import dataclass, replace
 import numpy as np
 import pyarrow as pa
 import pyarrow.compute as pc
+from scipy.special import stdtrit
 
 from distclass.errors import InputError
 from distclass.evaluation.bootstrap import Estimates, Resamples
@@ -19,6 +20,10 @@ from distclass.model.group_rule import GroupRule
 from distclass.model.rules import Goal
 from distclass.store.formats import Json
 from distclass.store.predictions import Predictions, own_columns
+
+CLEAR_MARGIN = 0.02  # of accuracy or AUC. Models that differ by less are alike, however many cases show it
+_CLEAR_CONFIDENCE = 0.995
+_FEWEST_CASES = 10
 
 
 @dataclass(frozen=True)
@@ -64,6 +69,41 @@ def paired_differences(old: StoredEvaluation, new: StoredEvaluation) -> Json | N
     except InputError as error:
         warn(f"The evaluations are not of the same cases, so there are no paired differences. {error}")
         return None
+
+
+def clear_difference(old: tuple[pa.Table, Decision], new: tuple[pa.Table, Decision]) -> Json:
+    """Compare two models by their predictions of a validation set, on the rows that are new to both.
+
+    The `verdict` is `worse` if accuracy or AUC falls by over `CLEAR_MARGIN`, beyond reasonable doubt; else `better`
+    if either rises so; else `alike`. `lost` counts the rows that only the old model gets right.
+    """
+    sides = [LabelledPredictions.read([table], decision, None) for table, decision in (old, new)]
+    ids = [table["id"].take(side.rows) for (table, _), side in zip((old, new), sides, strict=True)]
+    before, after = _shared(ids, sides)
+    if not (before.truth < before.n_classes).any():
+        raise InputError("The old model has none of the rows' classes.")
+    resamples = Resamples(after, 0)
+    was, now = (estimate(side, FUSED, resamples) for side in (before, after))
+    was_right, is_right = (side.answers[FUSED][0].labels == side.truth for side in (before, after))
+    # Resamples of a handful of cases vary too little.
+    names = ["accuracy"] * int((was_right != is_right).sum() >= _FEWEST_CASES)
+    if set(old[1].classes) == set(new[1].classes) and min(after.counts.values()) >= _FEWEST_CASES:
+        names.append("auc")
+    gain, errors = now - was, stdtrit(after.n_units - 1, _CLEAR_CONFIDENCE)
+    clear = [
+        float(gain.point[name])
+        for name in names
+        if after.n_units > 1 and abs(gain.point[name]) > CLEAR_MARGIN + errors * np.nanstd(gain.draws[name])
+    ]
+    shown = dict.fromkeys(["accuracy", *names])
+    return {
+        "verdict": "alike" if not clear else "worse" if min(clear) < 0 else "better",
+        "rows": len(after.truth),
+        "lost": int((was_right & ~is_right).sum()),
+        "fall": max(0.0, *(-float(gain.point[name]) for name in shown)),
+        "old": {name: float(was.point[name]) for name in shown},
+        "new": {name: float(now.point[name]) for name in shown},
+    }
 
 
 def _compare(old: StoredEvaluation, new: StoredEvaluation) -> Json:
@@ -121,12 +161,15 @@ def _estimates(labelled: LabelledPredictions, resamples: Resamples, sites: np.nd
 def _paired(
     old: StoredEvaluation, new: StoredEvaluation, sides: list[LabelledPredictions]
 ) -> list[LabelledPredictions]:
+    """Pair two evaluations' cases, with the new one's order of classes."""
+    ids = [each.tables[0]["id"].take(side.rows) for each, side in zip((old, new), sides, strict=True)]
+    before, after = _shared(ids, sides)
+    return [replace(after, answers=before.answers), after]
+
+
+def _shared(ids: list[pa.ChunkedArray], sides: list[LabelledPredictions]) -> list[LabelledPredictions]:
     """Keep the cases that both sides have, in one order, and in the coarser of their groups."""
-    ids = [
-        each.tables[0]["id"].take(side.rows).cast(pa.string())
-        for each, side in zip((old, new), sides, strict=True)
-    ]
-    places = pc.index_in(ids[1], ids[0]).fill_null(-1).to_numpy()
+    places = pc.index_in(ids[1].cast(pa.string()), ids[0].cast(pa.string())).fill_null(-1).to_numpy()
     if places.max() < 0:
         raise InputError("They share no id.")
     before, after = sides[0].select(places[places >= 0]), sides[1].select(np.flatnonzero(places >= 0))
@@ -135,7 +178,7 @@ def _paired(
     ):
         raise InputError(f"{differing:,} ids have another true class in each.")
     units = min(after, before, key=lambda side: side.n_units).units
-    return [replace(after, units=units, answers=side.answers) for side in (before, after)]
+    return [replace(side, units=units) for side in (before, after)]
 
 
 def _both(sides: list[Estimates]) -> Json:

@@ -1,4 +1,4 @@
-"""Has the workers compare a run with the last, a range of ids at a time, and write its changes.parquet."""
+"""Has the workers compare a run with the last, a range of keys at a time, and write its changes.parquet."""
 
 import hashlib
 import os
@@ -18,7 +18,7 @@ from distclass.compute.workspace import Workspace
 from distclass.errors import InputError
 from distclass.inputs.archives.archive import FEW_FILES
 from distclass.messages import warn
-from distclass.nightly.comparison import Comparison, Side, compared_columns
+from distclass.nightly.comparison import Comparison, Side, are_hashed_apart, compared_columns
 from distclass.nightly.output import JobOutput, Latest
 from distclass.nightly.record import CHANGES, PREDICTIONS, Changes, Record
 from distclass.nightly.shares import Sample, sample_size
@@ -27,10 +27,11 @@ from distclass.scoring.per_group import with_columns
 from distclass.store.faults import retried
 from distclass.store.formats import Json
 from distclass.store.location import Location
-from distclass.store.predictions import CHANGES_FORMAT, Predictions, part_name, read_part
+from distclass.store.predictions import CHANGES_FORMAT, Predictions, own_columns, part_name, read_part
 from distclass.store.spool import KeyRange, Piece, Sorted, key_ranges
 
 _PART_BITS, _KIND_BITS = 32, 60  # a change's place in the file: by its kind, then its part, then its row
+_Ends = tuple[list[int], list[int]]
 
 
 @dataclass(frozen=True)
@@ -67,27 +68,34 @@ def _unless_damaged() -> Iterator[None]:
 class Compared:
     previous: Previous | None  # None too if it proved damaged
     changes: Changes
-    failed_new: int
+    marked: Counter[str]  # as in `Comparison`
+    has_slid: bool  # the removed rows lay at one end of the data, and the added ones lie at the other
     files: dict[str, Json]  # the checksums of the run's tables
-    new_rows: list[
-        Sample
-    ]  # of the added and replaced rows that have a prediction: one from each range of ids
+    # Of the added and replaced rows that have a prediction: one from each range of keys
+    new_rows: list[Sample]
 
 
 @dataclass(frozen=True)
 class _SortedSide:
-    """The compared columns of predictions, by id."""
+    """The compared columns of predictions, by the key that matches their rows."""
 
     rows: Sorted
     model_id: str | None
 
 
 def compare(
-    workspace: Workspace, previous: Previous | None, run: Location, parts: Sequence[Part], work: Location
+    workspace: Workspace,
+    previous: Previous | None,
+    run: Location,
+    parts: Sequence[Part],
+    work: Location,
+    by_content: bool,
+    is_retrained: bool,
 ) -> Compared:
     """Compare the parts as they read back, so that nothing unreadable is ever published.
 
-    One that is the last run's own file has no change, and is left out on both sides.
+    One that is the last run's own file has no change, and is left out on both sides. If the model `is_retrained`,
+    the posteriors are read too, to tell the borderline rows.
     """
     stored, scratch = Predictions.open(run / PREDICTIONS), workspace.scratch()
     rows = [part.tally.rows for part in parts]
@@ -95,14 +103,18 @@ def compare(
     counted = previous.record.counts if previous else None
     here = max(sum(rows), counted.rows if counted else 0) - sum(rows[number] for number in same) <= FEW_FILES
     workspace.require(here, writes=[scratch, work])
+    key = "source_version" if by_content else "id"
 
     def side(predictions: Predictions, without: Collection[int | None], as_text: bool) -> _SortedSide:
         numbers = [number for number in range(predictions.parts) if number not in without]
         names = ["id", *compared_columns(predictions)]
-        read = partial(_sorted_part, predictions, names, scratch, as_text)
+        names += [
+            name for name in own_columns(predictions.schema()) if is_retrained and name.startswith("p_")
+        ]
+        read = partial(_sorted_part, predictions, names, key, scratch, as_text)
         pieces = list(workspace.each("sort-part", read, numbers, here=here))
         none = Piece.write(scratch, _compared(predictions.schema().empty_table().select(names), 0, as_text))
-        return _SortedSide(Sorted("id", [none, *pieces]), predictions.model_id)
+        return _SortedSide(Sorted(key, [none, *pieces]), predictions.model_id)
 
     old, as_text = None, False
     if previous:
@@ -112,24 +124,43 @@ def compare(
     if old is None:
         previous, same, as_text = None, {}, False
     new = side(stored, same, as_text)
-    old = old or replace(new, rows=Sorted("id", new.rows.pieces[:1]))
+    old = old or replace(new, rows=Sorted(key, new.rows.pieces[:1]))
     ranges = key_ranges(old.rows, new.rows)
     function = partial(_compare, old, new, scratch, sample_size(stored, len(ranges)))
-    pieces, counts, failed, samples = zip(
+    pieces, counts, marked, ends, samples = zip(
         *workspace.each("compare", function, ranges, "Comparing", here), strict=True
     )
+    changes = _total(counts, unchanged=sum(rows[number] for number in same))
+    if by_content and are_hashed_apart(changes, old.model_id, new.model_id):
+        return compare(workspace, previous, run, parts, work, False, is_retrained)
     write = partial(_write, run / CHANGES, work)
     [checksum] = workspace.each("write-changes", write, [Sorted("place", pieces)], here=here)
     files = {f"{PREDICTIONS}/{part_name(number)}": part.checksum for number, part in enumerate(parts)}
-    changes = _total(counts, unchanged=sum(rows[number] for number in same))
-    return Compared(previous, changes, sum(failed), files | {CHANGES: checksum}, list(samples))
+    has_slid = _end([each[0] for each in ends], same.values()) * _end([each[1] for each in ends], same) < 0
+    return Compared(
+        previous, changes, sum(marked, Counter()), has_slid, files | {CHANGES: checksum}, list(samples)
+    )
+
+
+def _ends(side: Side, rows: np.ndarray) -> _Ends:
+    """Give the first and the last place of some rows, and of the others."""
+    places = side.table["place"].to_numpy()
+    own, others = places[rows], np.delete(places, rows)
+    return [*own[:1], *own[-1:]], [*others[:1], *others[-1:]]
+
+
+def _end(ends: list[_Ends], other_parts: Iterable[int]) -> int:
+    """Give -1 if some rows lie before all others, 1 if they lie after them, and else 0."""
+    own, others = (list(chain.from_iterable(each)) for each in zip(*ends, strict=True))
+    others += [number << _PART_BITS for number in other_parts]
+    return int(min(own) > max(others)) - int(max(own) < min(others)) if own and others else 0
 
 
 def _sorted_part(
-    stored: Predictions, names: list[str], scratch: Location, as_text: bool, number: int
+    stored: Predictions, names: list[str], key: str, scratch: Location, as_text: bool, number: int
 ) -> Piece:
     table = read_part(stored.location, number, stored.parts, names)
-    return Piece.write(scratch, _compared(table, number, as_text), "id")
+    return Piece.write(scratch, _compared(table, number, as_text), key)
 
 
 def _compared(table: pa.Table, number: int, as_text: bool) -> pa.Table:
@@ -140,9 +171,9 @@ def _compared(table: pa.Table, number: int, as_text: bool) -> pa.Table:
 
 def _compare(
     old: _SortedSide, new: _SortedSide, scratch: Location, sampled: int, keys: KeyRange
-) -> tuple[Piece, Changes, int, Sample]:
+) -> tuple[Piece, Changes, Counter[str], tuple[_Ends, _Ends], Sample]:
     before, after = (Side(side.rows.read(keys).sort_by("place"), side.model_id) for side in (old, new))
-    found = Comparison.between(before, after)
+    found = Comparison.between(before, after, new.rows.key)
     places = [
         (kind << _KIND_BITS) + side.table["place"].to_numpy()[rows]
         for kind, (side, rows) in enumerate(zip((after, after, after, before), found.rows, strict=True))
@@ -150,7 +181,8 @@ def _compare(
     table = found.table.append_column("place", pa.array(np.concatenate(places)))
     parts, rows = np.divmod(after.table["place"].to_numpy()[found.scored_new], 1 << _PART_BITS)
     sample = Sample.of_rows(parts, rows, sampled)
-    return Piece.write(scratch, table, "place"), found.counts, found.failed_new, sample
+    ends = _ends(before, found.rows[3]), _ends(after, found.rows[2])
+    return Piece.write(scratch, table, "place"), found.counts, found.marked, ends, sample
 
 
 def _total(counts: Collection[Changes], unchanged: int) -> Changes:

@@ -1,5 +1,6 @@
-"""Finds what changed between two sets of predictions and why, and whether a run's gates allow that."""
+"""Finds what changed between two sets of predictions and why."""
 
+from collections import Counter
 from dataclasses import dataclass
 from typing import Any
 
@@ -7,22 +8,18 @@ import numpy as np
 import pyarrow as pa
 import pyarrow.compute as pc
 
-from distclass.errors import DistclassError, InputError, quoted
-from distclass.nightly.record import Changes, Counts, Gate
-from distclass.options.declared import Gates
+from distclass.errors import InputError, quoted
+from distclass.nightly.record import Changes
 from distclass.store.formats import Json
 from distclass.store.predictions import Predictions, own_columns
 
 _CAUSES = ("data", "model", "both", "retry", "unknown")
 COMPARED = ("label", "confidence", "source_version")
 _EXAMPLES = 10
-_LOST_RUN = "last_run_unreadable"
-_WORDING = {
-    "max_failed": "rows failed",
-    "max_failed_new": "new and replaced rows failed",
-    "max_removed": "rows of the last run are gone",
-    "max_changed": "rows changed their label or decision",
-}
+_BORDERLINE = (
+    0.25  # between the square roots of two rows of posteriors: as from 62% to 38%, or from 3% to 18%
+)
+_FEWEST_MATCHES = 0.05
 
 
 def compared_columns(predictions: Predictions) -> list[str]:
@@ -63,13 +60,15 @@ class Comparison:
     )  # changed labels, changed decisions and added rows, each in the new order; then removed, in the old
     counts: Changes
     rows: tuple[np.ndarray, ...]  # for each of those four, where they are on their side
-    failed_new: int  # of the added and replaced rows
-    scored_new: np.ndarray  # where the others of those are
+    marked: Counter[str]  # the rows of each kind that a gate is about
+    scored_new: np.ndarray  # where the added and replaced rows are that have a prediction
 
     @classmethod
-    def between(cls, old: Side, new: Side) -> "Comparison":
+    def between(cls, old: Side, new: Side, key: str = "id") -> "Comparison":
+        """Compare the rows that have the same `id`, or else the same `source_version`."""
         before, after = _in_common_types(old.table, new.table)
-        in_old = pc.index_in(_joinable(after["id"]), value_set=_joinable(before["id"]))
+        keys = [_joinable(side[key]) if key == "id" else _numbered(side[key]) for side in (after, before)]
+        in_old = pc.index_in(*keys)
         is_known = np.asarray(in_old.is_valid())
         is_gone = np.ones(len(before), bool)
         is_gone[np.asarray(in_old.drop_null())] = False
@@ -100,12 +99,48 @@ class Comparison:
         )
         rows = tuple(map(np.flatnonzero, (is_changed, is_redecided & ~is_changed, ~is_known, is_gone)))
         is_new, is_failed = is_replaced | ~is_known, np.asarray(after["label"].is_null(), bool)
+        # It is no alarm that a row is mended.
+        is_moved = (is_changed | is_redecided) & np.asarray(was["label"].is_valid())
+        is_moved[is_moved] = ~_are_borderline(
+            old.table.take(in_old.filter(is_moved)), new.table.filter(is_moved)
+        )
+        marks = {
+            "new and failed": is_new & is_failed,
+            "changed": is_moved,
+            "changed and replaced": is_moved & is_replaced,
+        }
+        marked = Counter({kind: int(is_marked.sum()) for kind, is_marked in marks.items()})
         table = pa.concat_tables([changed, redecided, added, removed])
-        return cls(table, counts, rows, int((is_new & is_failed).sum()), np.flatnonzero(is_new & ~is_failed))
+        return cls(table, counts, rows, marked, np.flatnonzero(is_new & ~is_failed))
 
     @property
     def examples(self) -> list[Json]:
         return list(self.table[: min(_EXAMPLES, self.counts.changed)].to_pylist())
+
+
+def are_hashed_apart(by_content: Changes, old: str | None, new: str | None) -> bool:
+    """Tell whether next to no row matched because these two models read other columns. Only ids can match then."""
+    in_both = by_content.changed + by_content.unchanged
+    return old != new and in_both < _FEWEST_MATCHES * min(by_content.added, by_content.removed)
+
+
+def _numbered(versions: pa.ChunkedArray) -> pa.Array:
+    """Make versions unique, by counting those that recur: the second of a kind then matches the other side's second."""
+    encoded = versions.combine_chunks().dictionary_encode(null_encoding="encode")
+    codes = encoded.indices.to_numpy()
+    order, turns = np.argsort(codes, kind="stable"), np.empty(len(codes), np.int64)
+    turns[order] = np.arange(len(codes)) - np.searchsorted(codes[order], codes[order])
+    texts = (each.cast(pa.large_string()) for each in (versions, pa.array(turns), pa.scalar(" ")))
+    return pc.binary_join_element_wise(*texts)
+
+
+def _are_borderline(old: pa.Table, new: pa.Table) -> np.ndarray:
+    """Mark the rows whose posteriors hardly moved, if the tables have any. The measure is Hellinger's distance."""
+    names = [name for name in new.column_names if name.startswith("p_")]
+    if not names or not set(names) <= set(old.column_names):
+        return np.zeros(len(new), bool)
+    squares = sum((np.sqrt(old[name].to_numpy()) - np.sqrt(new[name].to_numpy())) ** 2 for name in names)
+    return np.asarray(squares < _BORDERLINE**2)
 
 
 def _in_common_types(old: pa.Table, new: pa.Table) -> tuple[pa.Table, pa.Table]:
@@ -168,49 +203,3 @@ def _transitions(old: pa.Table, new: pa.Table, column: str, is_moved: np.ndarray
     moves = pa.table({"from": old[column], "to": new[column]}).filter(is_moved)
     counted = moves.group_by(["from", "to"], use_threads=False).aggregate([([], "count_all")])
     return list(counted.rename_columns({"count_all": "rows"}).sort_by([("rows", "descending")]).to_pylist())
-
-
-def judge(limits: Gates, counts: Counts, failed_new: int, is_last_run_lost: bool = False) -> dict[str, Gate]:
-    """Hold a run's counts to its limits. A gate that needs the last run cannot be passed without it."""
-    changes = counts.changes
-    in_both = changes.changed + changes.unchanged
-    gates = {
-        "max_failed": _gate(limits["max_failed"], counts.failed, counts.rows),
-        "max_failed_new": _gate(limits["max_failed_new"], failed_new, changes.added + changes.replaced),
-        "max_removed": _gate(limits["max_removed"], changes.removed, changes.removed + in_both),
-        "max_changed": _gate(
-            limits["max_changed"], max(changes.changed, changes.changed_decisions or 0), in_both
-        ),
-    }
-    if is_last_run_lost and (limits["max_removed"] is not None or limits["max_changed"] is not None):
-        gates[_LOST_RUN] = Gate(None, 0, 0, 0.0, tripped=True)
-    return gates
-
-
-def _gate(limit: float | None, rows: int, of: int) -> Gate:
-    share = rows / of if of else 0.0
-    return Gate(limit, rows, of, share, tripped=limit is not None and share > limit)
-
-
-class GateTripped(DistclassError):
-    """A run finished, and was kept but not published. `result` is what `run` would have returned."""
-
-    exit_status = 3
-
-    def __init__(self, result: Json) -> None:
-        super().__init__(result)
-        self.result = result
-
-    def __str__(self) -> str:
-        gates = {name: Gate(**gate) for name, gate in self.result["gates"].items()}
-        reasons = "; ".join(_reason(name, gate) for name, gate in gates.items() if gate.tripped)
-        return (
-            f"Nothing was published: {reasons}.\n"
-            f"See {self.result['report']}; `distclass run JOB --accept {self.result['run_id']}` publishes the run."
-        )
-
-
-def _reason(name: str, gate: Gate) -> str:
-    if name == _LOST_RUN:
-        return "the last run cannot be read, so what was removed or changed is unknown"
-    return f"{gate.rows:,} of {gate.of:,} {_WORDING[name]} ({gate.share:.1%}, and {name} is {gate.limit:g})"

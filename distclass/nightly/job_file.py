@@ -76,6 +76,7 @@ class JobFile:
     location: Location
     all_steps: dict[str, Step]  # in the order in which they run
     gates: declared.Gates
+    own_gates: frozenset[str]  # those that the file gives
     cluster: dict[str, Any]
     storage: dict[str, Any]
 
@@ -153,8 +154,11 @@ def read_job_file(path: PathLike) -> JobFile:
     if "gates" in tables and "predict" not in tables:
         warn_unused(["[gates]"], "without a [predict] table")
     steps = {name: Step(name, tables[name]) for name in _STEPS if name in tables}
-    gates: Any = parse(declared.Gates, {}) | tables.get("gates", {})
-    return JobFile(location, steps, gates, tables.get("cluster", {}), found.get("storage", {}))
+    own = tables.get("gates", {})
+    gates: Any = parse(declared.Gates, {}) | own
+    return JobFile(
+        location, steps, gates, frozenset(own), tables.get("cluster", {}), found.get("storage", {})
+    )
 
 
 @contextmanager

@@ -96,6 +96,9 @@ class Record:
     pinned: str | None = None  # the run whose model was used in place of the job's
     counts: Counts | None = None
     gates: dict[str, Gate] = field(default_factory=dict)
+    models: Json | None = None  # this run's model against the published one, on the rows of [validate]
+    empty_parts: list[str] = field(default_factory=list)  # of the table: those of 0 bytes
+    has_row_numbers: bool = False  # for ids, so that its rows are compared by content
     drift: Drift | None = None
     new_shares: Json | None = None  # the estimated share of each class among the new rows
     failures: list[Json] = field(default_factory=list)

@@ -11,15 +11,19 @@ from distclass.errors import DistclassError, InputError, suggestion
 from distclass.inputs.archives.source import ArchiveSource
 from distclass.inputs.opening import open_source
 from distclass.inputs.tables.columns import ReadOptions
+from distclass.inputs.tables.lakes import empty_parts
+from distclass.inputs.tables.source import TableSource
+from distclass.inputs.tables.where import parse_where
 from distclass.messages import gathered_warnings, note, warn
 from distclass.model.files import open_model
 from distclass.model.group_rule import fitted_per_group
 from distclass.model.recipe import parse_settings
 from distclass.nightly.changes import Previous, compare
-from distclass.nightly.comparison import GateTripped, judge
+from distclass.nightly.gates import GateTripped, judge
 from distclass.nightly.image_rows import ImageRows
 from distclass.nightly.job_file import JobFile, Step
 from distclass.nightly.lease import holding
+from distclass.nightly.models import compare_models
 from distclass.nightly.monitoring import write_metrics
 from distclass.nightly.output import RUN_OUTPUT, Attempt, JobOutput, Pin, attempting
 from distclass.nightly.record import (
@@ -36,6 +40,7 @@ from distclass.nightly.rows import Rows, TableRows
 from distclass.nightly.shares import estimate_shares
 from distclass.nightly.snapshot import Snapshot
 from distclass.nightly.steps import Verbs, beside, run_steps
+from distclass.nightly.window import is_rolling
 from distclass.options.parsing import warn_unused
 from distclass.report.nightly import nightly_page
 from distclass.scoring.table import PredictionTable
@@ -101,6 +106,12 @@ def _rescore(
     settings = parse_settings(options)
     more = ReadOptions(finds_keys=bool(fitted_per_group(model.decision)))
     source = open_source(workspace, data, options, settings, model.schema, model.classes, more=more)
+    is_table = isinstance(source, TableSource) or (isinstance(source, ArchiveSource) and source.column)
+    empty = empty_parts(data, parse_where(options["where"])) if is_table else []
+    is_new_model, models = bool(latest and latest.model_id != model.model_id), None
+    train, validate = job.all_steps.get("train"), job.all_steps.get("validate")
+    if latest and is_new_model and validate and job.gates["worse_model"] and not pin:
+        models = compare_models(workspace, validate, output.models / latest.model_id, model)
     cuts = previous.record.cuts if previous else []
     with publishing(output.run(attempt.run_id), RUN_OUTPUT, work=attempt.work) as folder:
         with source.watching():
@@ -111,7 +122,11 @@ def _rescore(
             )
             snapshot = Snapshot(attempt, model, rows, options, settings[""].chunk_rows)
             snapshot.write(folder / PREDICTIONS, previous.parts() if previous else {})
-        compared = compare(workspace, previous, folder, snapshot.parts, attempt.work)
+        by_content = snapshot.has_row_numbers or bool(previous and previous.record.has_row_numbers)
+        is_retrained = is_new_model and train is not None and train.target == predict.inputs["model"]
+        compared = compare(
+            workspace, previous, folder, snapshot.parts, attempt.work, by_content, is_retrained
+        )
         previous, tallied = compared.previous, snapshot.tally.to_json(model.classes)
         tallied["per_group"] = snapshot.groups and snapshot.groups.to_json()
         counts = Counts(**tallied, extracted=rows.extracted, scored=snapshot.scored, changes=compared.changes)
@@ -126,7 +141,16 @@ def _rescore(
             warn("The last run had the column `decision`, and this run's model has no rule that gives it.")
         if previous is None and not counts.rows:  # no gate has a last run to miss them from
             warn(f"{data!r} has no rows. Check that it is mounted, and the right path.")
-        gates = judge(job.gates, counts, compared.failed_new, is_last_run_lost=bool(latest and not previous))
+        gates = judge(
+            job,
+            counts,
+            compared,
+            models=models,
+            empty_parts=empty,
+            is_rolling=is_rolling(output, compared),
+            is_pinned=is_new_model and pin is not None,
+            is_last_run_lost=bool(latest and not previous),
+        )
         is_gated = any(gate.tripped for gate in gates.values())
         last = previous.record if previous else None
         last_drift = (
@@ -148,6 +172,9 @@ def _rescore(
             pinned=pin.run_id if pin else None,
             counts=counts,
             gates=gates,
+            models=models,
+            empty_parts=empty,
+            has_row_numbers=snapshot.has_row_numbers,
             drift=snapshot.drift() or last_drift,
             new_shares=estimate_shares(workspace, model, folder / PREDICTIONS, compared.new_rows),
             failures=snapshot.failures,
@@ -232,7 +259,7 @@ def _result(output: JobOutput, record: Record, published: bool, steps: Json) -> 
         **recorded["counts"],
         "drifted": record.drift and record.drift.drifted,
         "new_shares": record.new_shares,
-        "gates": recorded["gates"],
+        **{key: recorded[key] for key in ("gates", "models", "empty_parts")},
         "seconds": record.seconds,
         "steps": steps,
     }

@@ -64,7 +64,11 @@ class Snapshot:
         memberships = options["memberships"]
         self._recogniser = model.recogniser(rows.listed.schema, options["other_patients"])
         self._attempt, self._model, self._rows, self._index = attempt, model, rows, rows.index
-        self._memberships, self._chunk_rows = memberships, chunk_rows
+        self._memberships, self._chunk_rows, self._is_filtered = (
+            memberships,
+            chunk_rows,
+            bool(options["where"]),
+        )
         scoring = Scoring.of(model, rows.listed, memberships)
         scoring, self._group_rule = scoring.per_group(fitted_per_group(model.decision))
         self._table, self._patient_key, kept = (
@@ -91,6 +95,12 @@ class Snapshot:
     @property
     def failures(self) -> list[Json]:
         return [failure for part in self.parts for failure in part.failures]
+
+    @property
+    def has_row_numbers(self) -> bool:
+        """Tell whether the data has no ids. Those of an array file have no column to name, but seldom begin at 0."""
+        is_unnamed = not self._rows.listed.schema.id and self._schema.field("id").type == pa.int64()
+        return is_unnamed and (self._is_filtered or not self.parts[0].first_id)
 
     def write(self, folder: Location, earlier: Earlier) -> None:
         """Write the predictions. A cache entry that proves damaged on the way is computed again."""

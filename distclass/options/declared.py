@@ -251,6 +251,8 @@ class Gates(TypedDict, total=False):
     """The [gates] table of a job file: the limits that a run must keep to if it is to be published."""
 
     max_failed: A[Share, Option("SHARE", "The most rows without a prediction.", 0.05)]
-    max_failed_new: A[Share, Option("SHARE", "The most new and replaced rows without a prediction.")]
+    max_failed_new: A[Share, Option("SHARE", "The most new and replaced rows without a prediction.", 0.25)]
     max_removed: A[Share, Option("SHARE", "The most rows of the last run that are gone.", 0.5)]
-    max_changed: A[Share, Option("SHARE", "The most rows whose label, or whose decision, changed.")]
+    max_changed: A[Share, Option("SHARE", "The most rows whose label, or whose decision, changed.", 0.2)]
+    empty_parts: A[Switch, Option(None, "Hold a run back if a part of the table has 0 bytes.", True)]
+    worse_model: A[Switch, Option(None, "Hold back a model that [validate] finds clearly worse.", True)]

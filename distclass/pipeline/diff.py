@@ -6,8 +6,9 @@ from typing import Any, Unpack
 from distclass.errors import InputError
 from distclass.evaluation.paired import StoredEvaluation, paired_differences
 from distclass.messages import announcing, progress
-from distclass.nightly.comparison import Comparison, Side
+from distclass.nightly.comparison import Comparison, Side, are_hashed_apart
 from distclass.nightly.output import find_predictions
+from distclass.nightly.record import Record
 from distclass.options.declared import DiffOptions
 from distclass.options.keywords import verb
 from distclass.options.parsing import PathLike, warn_unused
@@ -18,7 +19,7 @@ from distclass.store.publish import check_target
 
 @verb
 def diff(old: PathLike, new: PathLike, **options: Unpack[DiffOptions]) -> dict[str, Any]:
-    """Compare two sets of predictions by id.
+    """Compare two sets of predictions by id, or the runs of a table without ids by content.
 
     Parameters
     ----------
@@ -56,7 +57,7 @@ def diff(old: PathLike, new: PathLike, **options: Unpack[DiffOptions]) -> dict[s
             len(each.tables[0]) if each else None for each in evaluations
         ]  # the rows of the first repeat
         sides = list(map(Side.with_unique_ids, found, firsts))
-        comparison = Comparison.between(*sides)
+        comparison = _by_content(found, sides) or Comparison.between(sides[0], sides[1])
         paired = paired_differences(before, after) if before and after else None
     if target is not None:
         target.parent.make_dir()
@@ -73,6 +74,18 @@ def diff(old: PathLike, new: PathLike, **options: Unpack[DiffOptions]) -> dict[s
         "paired": paired,
         "changes": target and str(target),
     }
+
+
+def _by_content(found: list[Predictions], sides: list[Side]) -> Comparison | None:
+    """Compare as `run` does, if either side is a run whose ids are row numbers."""
+    records = [Record.read(each.location.parent) for each in found]
+    if not any(each and each.has_row_numbers for each in records):
+        return None
+    old, new = sides
+    if old.table["source_version"].null_count or new.table["source_version"].null_count:
+        return None
+    comparison = Comparison.between(old, new, "source_version")
+    return None if are_hashed_apart(comparison.counts, old.model_id, new.model_id) else comparison
 
 
 def _check_target(target: Location, compared: list[Predictions], overwrite: bool) -> None:

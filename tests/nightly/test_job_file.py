@@ -56,9 +56,11 @@ def test_paths_start_from_the_file_and_steps_feed_each_other(tmp_path):
     assert (job["predict"]["data"], job["predict"]["output"]) == ("s3://bucket/new", "/srv/scores")
     assert job["gates"] == {
         "max_failed": 0.05,
-        "max_failed_new": None,
+        "max_failed_new": 0.25,
         "max_removed": 0.5,
         "max_changed": 0.2,
+        "empty_parts": True,
+        "worse_model": True,
     }
     assert (job["cluster"]["timeout"], job["train"]["settings"]) == (300, {"knn.k": [1, 3]})
 

@@ -7,7 +7,7 @@ import pytest
 
 from distclass import DistclassError, DistclassWarning, InputError
 from distclass.nightly import lease, runs
-from distclass.nightly.comparison import GateTripped
+from distclass.nightly.gates import GateTripped
 from distclass.nightly.lease import JobBusy, holding
 from distclass.nightly.monitoring import describe_output
 from distclass.nightly.output import JobOutput, attempting

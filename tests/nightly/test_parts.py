@@ -60,7 +60,7 @@ def test_a_lost_part_is_noticed_though_parts_do_not_say_their_place(desk, lost):
 
 def test_a_damaged_part_is_not_passed_on(desk):
     desk.configure(chunk_rows=5)
-    desk.configure("gates", max_removed=False)
+    desk.configure("gates", max_removed=False, max_changed=False)
     part = Path(desk.run()["predictions"]) / "part-00000002.parquet"
     expected = desk.published()
     part.write_bytes(part.read_bytes()[:-9])

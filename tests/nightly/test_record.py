@@ -21,9 +21,11 @@ def test_the_record_has_the_resolved_job_and_no_secret(desk):
     assert found["job"]["predict"]["data"] == str(desk.folder / "cases.csv")
     assert found["job"]["gates"] == {
         "max_failed": 0.05,
-        "max_failed_new": None,
+        "max_failed_new": 0.25,
         "max_removed": 0.5,
-        "max_changed": None,
+        "max_changed": 0.2,
+        "empty_parts": True,
+        "worse_model": True,
     }
     assert found["job"]["storage"]["endpoint_url"] == "http://***@127.0.0.1:1/?***"
     assert (found["format"], found["counts"]["scored"], found["held_back"]) == (1, 20, None)

@@ -7,7 +7,7 @@ import pytest
 from fsspec.implementations.local import LocalFileSystem
 
 from distclass import DistclassError, DistclassWarning, InputError
-from distclass.nightly.comparison import GateTripped
+from distclass.nightly.gates import GateTripped
 from distclass.nightly.monitoring import describe_output
 from distclass.store import faults
 from distclass.store.location import Location
@@ -42,6 +42,7 @@ def test_a_gate_holds_a_run_back_until_it_is_accepted(desk, cases, gate):
 
 
 def test_a_share_at_the_limit_passes(desk, cases):
+    desk.configure("gates", max_removed=0.5)
     desk.run()
     desk.save(cases[:10])
     assert desk.run()["gates"]["max_removed"] == {
@@ -99,7 +100,7 @@ def test_an_unreadable_last_run_holds_the_next_back_unless_no_gate_needs_it(desk
     with pytest.raises(GateTripped, match="last run cannot be read"):
         desk.run()
     assert desk.latest()["run_id"] == run_id
-    desk.configure("gates", max_removed=False)
+    desk.configure("gates", max_removed=False, max_changed=False)
     assert desk.run()["published"]
 
 

@@ -78,7 +78,7 @@ def find_lake(location: Location, where: Sequence[Condition], sniff: Sniff) -> L
     name, globbed = str(location), is_glob(location)
     if not globbed and (location / delta.LOG).is_dir():
         return _delta_lake(location, where)
-    root, entries, matcher = files_near(location) if globbed else (location, list(all_files(location)), _ALL)
+    root, entries, matcher = _listed(location)
     near = [os.fsdecode(path) for path, _, _ in entries]
     entries = list(compress(entries, map(matcher.match, near)))
     if globbed and not entries:
@@ -97,6 +97,23 @@ def find_lake(location: Location, where: Sequence[Condition], sniff: Sniff) -> L
     files = _without_empty(lake.files, name)
     content = [(part.file.path.removeprefix(root.path), part.size, part.version) for part in files]
     return replace(lake, files=files, version=hashlib.sha256(json.dumps(content).encode()).hexdigest())
+
+
+def empty_parts(location: Location, where: Sequence[Condition]) -> list[str]:
+    """List the parts of 0 bytes of a folder or a glob, which reading leaves out, by their paths within it."""
+    if not is_glob(location) and (not location.is_dir() or (location / delta.LOG).is_dir()):
+        return []
+    root, entries, matcher = _listed(location)
+    judge = _Judge(root, lambda _: None, ending=suffix(location.name) if is_glob(location) else "")
+    empty = (os.fsdecode(entry[0]) for entry in entries if not entry[1] and not judge.skips(entry))
+    paths = sorted(filter(matcher.match, empty))
+    partitions = list(map(_keys, paths))
+    keys = {key: pa.string() for partition in partitions for key in partition}
+    return list(compress(paths, _matching(partitions, keys, where, spelled=True)[0]))
+
+
+def _listed(location: Location) -> tuple[Location, list[Entry], re.Pattern[str]]:
+    return files_near(location) if is_glob(location) else (location, list(all_files(location)), _ALL)
 
 
 @dataclass
