@@ -56,7 +56,7 @@ def judge(
     if "max_changed" not in job.own_gates:
         changed = min(changed, marked["changed and replaced" if is_trusted else "changed"])
     newly_empty = len(set(empty_parts) - set(previous.record.empty_parts if previous else ()))
-    fall = (models["lost"], models["rows"], models["fall"]) if models else (0, 0, 0.0)
+    lost, validated, fall = (models["lost"], models["rows"], models["fall"]) if models else (0, 0, 0.0)
     gates = {
         "max_failed": _gate(limits["max_failed"], counts.failed, counts.rows),
         # With no published run all rows are new, and `max_failed` speaks for them.
@@ -64,7 +64,9 @@ def judge(
         "max_removed": removed,
         "max_changed": gate("max_changed", changed, in_both),
         "empty_parts": _gate(0 if limits["empty_parts"] else None, newly_empty, len(empty_parts)),
-        "worse_model": Gate(CLEAR_MARGIN if limits["worse_model"] else None, *fall, verdict == "worse"),
+        "worse_model": Gate(
+            CLEAR_MARGIN if limits["worse_model"] else None, lost, validated, fall, verdict == "worse"
+        ),
     }
     if is_last_run_lost and (limits["max_removed"] is not None or limits["max_changed"] is not None):
         gates[_LOST_RUN] = Gate(None, 0, 0, 0.0, tripped=True)

@@ -43,6 +43,7 @@ class Counts:
 
     rows: int
     failed: int
+    unfamiliar: int | None = None  # earlier releases did not count them
     predicted: dict[str, int]
     decided: dict[str, int] | None = None  # by a rule's call
     accuracy: float | None = None  # these three are absent unless some rows have labels
