@@ -55,6 +55,7 @@ class Order:
     timeout: float  # seconds for one file
     tag: str | None = None  # the one DICOM field to report
     folder: Location | None = None  # of the networks
+    for_processing: bool | None = None  # as in a schema
 
     @property
     def networks(self) -> dict[str, int]:

@@ -4,30 +4,32 @@ import re
 import threading
 import warnings
 from collections.abc import Sequence
+from importlib import import_module
 from pathlib import PurePosixPath
-from typing import Any
+from typing import IO, Any
 
-from distclass.errors import missing_extra
+from distclass.errors import StorageError, missing_extra
 from distclass.images.picture import (
     Admit,
-    Decoded,
+    Header,
     ImageError,
     MissingDecoderError,
     Picture,
+    check_intent,
     stretched,
     to_pixels,
 )
-from distclass.images.raster import read_raster
+from distclass.images.raster import has_alpha, read_raster
 from distclass.images.settings import IMAGE_ENDINGS
 
-__all__ = ["DEFAULT_MAX_PIXELS", "HEAD_BYTES", "POLICY", "ImageError", "decode", "is_image"]
+__all__ = ["DEFAULT_MAX_PIXELS", "HEAD_BYTES", "POLICY", "ImageError", "decode", "is_image", "read_header"]
 
 DEFAULT_MAX_PIXELS = 80_000_000
 HEAD_BYTES = 132  # how much of a file `format_of` looks at
 FORMATS = "PNG, JPEG, JPEG 2000, TIFF, WebP, AVIF, GIF, PGM/PPM, BMP or DICOM"
 
 # Models record this, word for word. A new rule needs a new version, which locks older models out;
-# a decoder that failed to follow a rule is corrected without one.
+# a decoder that failed to follow a rule is corrected without one. docs/images.md has the exceptions.
 POLICY: dict[str, Any] = {
     "version": 1,
     "orientation": "EXIF and TIFF orientation are applied; DICOM stays as stored",
@@ -82,17 +84,23 @@ def decode(
     tags: Sequence[str] = (),
     admit: Admit = lambda _shape, _size: None,
     stretch: bool = False,
+    for_processing: bool | None = None,
 ) -> Picture:
-    """The picture in a file, whatever its name. `tags` are DICOM keywords, such as PatientID."""
+    """The picture in a file, whatever its name. `tags` are DICOM keywords, such as PatientID.
+
+    `for_processing` says whether it must be a raw image, or one for display.
+    """
     if not content:
         raise ImageError("The file is empty.")
     if (format := format_of(content)) is None:
         raise ImageError(f"The file is not a {FORMATS} image.")
+    if format != "DICOM":
+        check_intent(False, for_processing)
     with _one_at_a_time, warnings.catch_warnings():
         warnings.simplefilter("ignore")  # about odd headers, and they may quote a patient's details
         try:
             if format == "DICOM":
-                found = _read_dicom(content, max_pixels, tags, admit)
+                found = _dicom().read_dicom(content, max_pixels, tags, admit, for_processing)
             elif format == "TIFF":
                 from distclass.images.tiff import read_tiff
 
@@ -107,9 +115,26 @@ def decode(
             raise ImageError(f"The {format} file is cut short or damaged.") from error
 
 
-def _read_dicom(content: bytes, max_pixels: int, tags: Sequence[str], admit: Admit) -> Decoded:
+def read_header(stream: IO[bytes], format: str) -> Header | None:
+    """Read what a file says of itself, and none of its pixels. One that cannot be understood gives None."""
+    with _one_at_a_time, warnings.catch_warnings():
+        warnings.simplefilter("ignore")
+        try:
+            if format == "DICOM":
+                return _dicom().read_dicom_header(stream)
+            if format == "TIFF":
+                from distclass.images.tiff import was_misread
+
+                return Header(format, was_misread=was_misread(stream))
+            return Header(format, was_misread=has_alpha(stream, format))
+        except StorageError:
+            raise
+        except Exception:
+            return None
+
+
+def _dicom() -> Any:
     try:
-        from distclass.images.dicom import read_dicom
+        return import_module("distclass.images.dicom")
     except ImportError as error:
         raise MissingDecoderError(missing_extra("DICOM", "dicom")) from error
-    return read_dicom(content, max_pixels, tags, admit)

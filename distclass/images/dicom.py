@@ -1,23 +1,29 @@
 """DICOM: check the header, and have pydicom decode the stored values."""
 
 import io
+import re
 import zlib
 from collections.abc import Sequence
 from contextlib import suppress
-from typing import Any
+from typing import IO, Any
 
+import numpy as np
 from numpy.typing import NDArray
 from pydicom import Dataset, dcmread, uid
 from pydicom.datadict import keyword_dict
 from pydicom.pixels import get_decoder, pixel_array
 
-from distclass.images.dicom_display import displayed
+from distclass.images.dicom_display import displayed, has_threshold
+from distclass.images.dicom_header import Turn, has_measuring_table, is_for_processing, upright_turn
 from distclass.images.picture import (
     Admit,
     Decoded,
+    Header,
     ImageError,
     MissingDecoderError,
     Shape,
+    across,
+    check_intent,
     check_size,
     stack_error,
     value_range,
@@ -43,9 +49,15 @@ _PACKAGES = {
     **dict.fromkeys(uid.JPEGLSTransferSyntaxes, "pyjpegls"),
     **dict.fromkeys(uid.JPEG2000TransferSyntaxes, "pylibjpeg-openjpeg"),
 }
+# pydicom takes these at the depth of their codestream, and so keeps whatever lies above the stored bits.
+_OWN_DEPTH = (*uid.JPEG2000TransferSyntaxes, *uid.JPEGLSTransferSyntaxes)
+_DEPTH = re.compile(rb"\xff\x4f\xff\x51.{38}(.)|\xff\xf7\0[\x0b\x11](.)", re.DOTALL)
+_HEADER_BYTES = 2**22  # of a deflated file
 
 
-def read_dicom(content: bytes, max_pixels: int, tags: Sequence[str], admit: Admit) -> Decoded:
+def read_dicom(
+    content: bytes, max_pixels: int, tags: Sequence[str], admit: Admit, for_processing: bool | None
+) -> Decoded:
     admit((1, 1), len(content) + 3 * _inflated_bytes(content))  # the header cannot be had for less
     dataset = dcmread(io.BytesIO(content), force=True)
     if not any(element in dataset for element in _PIXEL_ELEMENTS):
@@ -60,14 +72,50 @@ def read_dicom(content: bytes, max_pixels: int, tags: Sequence[str], admit: Admi
     check_size(dataset.Columns, dataset.Rows, max_pixels)
     if (frames := int(dataset.get("NumberOfFrames") or 1)) > 1:
         raise stack_error(frames)
-    admit(*_needs(dataset, len(content)))
-    return Decoded(*displayed(_stored_values(dataset), dataset), _tag_values(dataset, tags))
+    check_intent(is_for_processing(dataset), for_processing)
+    turn, (shape, held) = upright_turn(dataset), _needs(dataset, len(content))
+    admit((shape[1], shape[0], *shape[2:]) if turn.is_transposed else shape, held)
+    stored = _stored_values(dataset)
+    stored = (stored.swapaxes(0, 1) if turn.is_transposed else stored)[:: turn.down, :: turn.right]
+    return Decoded(*displayed(stored, dataset), _tag_values(dataset, tags))
+
+
+def read_dicom_header(stream: IO[bytes]) -> Header | None:
+    """Read a file up to its pixels. One that is no image gives None."""
+    start = _deflated_from(stream.read(_INFLATED_AT_ONCE))
+    stream.seek(start)
+    if start:  # pydicom would unpack all of it
+        inflate = zlib.decompressobj(-zlib.MAX_WBITS)
+        stream = io.BytesIO(inflate.decompress(stream.read(_HEADER_BYTES), _HEADER_BYTES))
+    dataset = dcmread(stream, force=True, stop_before_pixels=True)
+    if "Rows" not in dataset:
+        return None
+    was_misread = (
+        upright_turn(dataset) != Turn()
+        or has_measuring_table(dataset)
+        or has_threshold(dataset)
+        or (dataset.file_meta.get("TransferSyntaxUID") in _OWN_DEPTH and _has_spare_bits(dataset, stream))
+    )
+    patient = _tag_values(dataset, ["PatientID"]).get("PatientID")
+    return Header("DICOM", is_for_processing(dataset), patient, was_misread)
+
+
+def _has_spare_bits(dataset: Dataset, pixel_data: IO[bytes]) -> bool:
+    """Tell whether a codestream is deeper than the values in it."""
+    if not (found := _DEPTH.search(pixel_data.read(_INFLATED_AT_ONCE))):
+        return True
+    return (1 + ord(found[1]) % 128 if found[1] else ord(found[2])) > _used_bits(dataset)
+
+
+def _deflated_from(content: bytes) -> int:
+    """Find where the deflated part of a file begins. Any other file gives 0."""
+    start = _META_START + int.from_bytes(content[_META_START - 4 : _META_START], "little")
+    return start * (uid.DeflatedExplicitVRLittleEndian.encode() in content[: min(start, _INFLATED_AT_ONCE)])
 
 
 def _inflated_bytes(content: bytes) -> int:
     """Count what a deflated file unpacks to, which pydicom does at once and whole. Any other gives 0."""
-    start = _META_START + int.from_bytes(content[_META_START - 4 : _META_START], "little")
-    if content.find(uid.DeflatedExplicitVRLittleEndian.encode(), 0, min(start, _INFLATED_AT_ONCE)) < 0:
+    if not (start := _deflated_from(content)):
         return 0
     inflate, steps = zlib.decompressobj(-zlib.MAX_WBITS), range(start, len(content), _INFLATED_AT_ONCE)
     size = 0
@@ -108,13 +156,38 @@ def _stored_values(dataset: Dataset) -> NDArray[Any]:
     _require_decoder(dataset)
     if dataset.file_meta.TransferSyntaxUID not in (*uid.UncompressedTransferSyntaxes, uid.RLELossless):
         dataset.PlanarConfiguration = 0  # a codestream has its own order, and decoders interleave it
-    bits, high_bit = dataset.get("BitsStored") or 0, dataset.get("HighBit") or 0
-    if not bits <= high_bit < dataset.BitsAllocated:
-        return pixel_array(dataset, index=0)
+    bits, used = dataset.get("BitsStored") or 0, _used_bits(dataset)
+    values = pixel_array(dataset, index=0, bits_stored=used) if used > bits else pixel_array(dataset, index=0)
+    if dataset.file_meta.TransferSyntaxUID in _OWN_DEPTH:
+        values = _without_overlays(values, used)
+    if used == bits:
+        return values
     # pydicom takes the lowest bits, whatever HighBit says. So do most writers that give a higher one.
-    values = pixel_array(dataset, index=0, bits_stored=high_bit + 1)
     black, white = value_range(values, bits)
-    return values if black <= values.min() and values.max() <= white else values >> high_bit + 1 - bits
+    return values if black <= values.min() and values.max() <= white else values >> used - bits
+
+
+def _used_bits(dataset: Dataset) -> int:
+    """Count the bits of a pixel up to the highest of its value."""
+    bits, high_bit = dataset.get("BitsStored") or 0, dataset.get("HighBit") or 0
+    return high_bit + 1 if bits <= high_bit < dataset.BitsAllocated else bits
+
+
+def _without_overlays(values: NDArray[Any], bits: int) -> NDArray[Any]:
+    """Clear the bits above a pixel's own, unless that makes the picture rougher.
+
+    They are then part of it: lossy compression overshoots, and some writers state too few bits.
+    """
+    if (spare := 8 * values.itemsize - bits) <= 0:
+        return values
+    cleared = values << spare
+    cleared >>= spare
+    return values if np.array_equal(cleared, values) or _roughness(cleared) > _roughness(values) else cleared
+
+
+def _roughness(values: NDArray[Any]) -> int:
+    strips = (strip.astype(np.int64) for strip in across(values))
+    return sum(int(np.abs(np.diff(strip, axis=axis)).sum()) for strip in strips for axis in (0, 1))
 
 
 def _require_decoder(dataset: Dataset) -> None:

@@ -9,6 +9,7 @@ from pydicom.multival import MultiValue
 from pydicom.pixels import apply_color_lut
 from scipy.special import expit
 
+from distclass.images.dicom_header import has_measuring_table
 from distclass.images.picture import Converted, Stored, Tone, linear, table_bits, value_range
 
 Range = tuple[float, float]
@@ -28,6 +29,13 @@ def displayed(stored: NDArray[Any], dataset: Dataset) -> tuple[Stored, Tone]:
     if is_padding is None:
         return stored, shown
     return stored, lambda values: np.where(is_padding(values), np.nan, shown(values))
+
+
+def has_threshold(dataset: Dataset) -> bool:
+    """Tell whether the picture is shown through a window that has no greys."""
+    display = _frame_group(dataset, "FrameVOILUTSequence")
+    window = _first_window(display)
+    return bool(window and window[0] == "LINEAR" and window[2] == 1 and not display.get("VOILUTSequence"))
 
 
 def _padding(dataset: Dataset, kind: np.dtype[Any]) -> Tone | None:
@@ -62,7 +70,7 @@ def _frame_group(dataset: Dataset, keyword: str) -> Dataset:
 
 def _rescale(source: Dataset, stated: Range) -> tuple[Tone, Range]:
     """The modality transform, and the range of its results."""
-    if found := _first_table(source, "ModalityLUTSequence", stated):
+    if not has_measuring_table(source) and (found := _first_table(source, "ModalityLUTSequence", stated)):
         return found[0], (0, found[1])
     slope = np.float64(source.get("RescaleSlope") or 1)
     intercept = np.float64(source.get("RescaleIntercept") or 0)
@@ -79,16 +87,24 @@ def _voi_table(source: Dataset, inputs: Range) -> Tone | None:
 
 def _window(source: Dataset) -> Tone | None:
     """The first usable window, by the formulas of DICOM PS3.3 C.11.2."""
-    function = source.get("VOILUTFunction") or "LINEAR"
-    windows = zip(_numbers(source.get("WindowCenter")), _numbers(source.get("WindowWidth")), strict=False)
-    narrowest = 1 if function == "LINEAR" else 0
-    usable = [pair for pair in windows if np.isfinite(pair).all() and pair[1] > narrowest]
-    if not usable:
+    if not (window := _first_window(source)):
         return None
-    centre, width = usable[0]
+    function, centre, width = window
     if function == "SIGMOID":
         return lambda values: expit(4 * (values - np.float64(centre)) / width)
-    return linear(centre - width / 2, centre + width / 2 - narrowest)
+    if function == "LINEAR" and width == 1:
+        return lambda values: (values > centre - 0.5).astype(float)
+    return linear(centre - width / 2, centre + width / 2 - (function == "LINEAR"))
+
+
+def _first_window(source: Dataset) -> tuple[str, float, float] | None:
+    """Give the function, the centre and the width of the first window that is valid."""
+    function = source.get("VOILUTFunction") or "LINEAR"
+    windows = zip(_numbers(source.get("WindowCenter")), _numbers(source.get("WindowWidth")), strict=False)
+    for centre, width in windows:
+        if np.isfinite([centre, width]).all() and (width >= 1 if function == "LINEAR" else width > 0):
+            return function, centre, width
+    return None
 
 
 def _numbers(value: Any) -> list[float]:

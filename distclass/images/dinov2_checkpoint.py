@@ -1,5 +1,6 @@
 """Read and check a DINOv2 as `transformers` saves it: its configuration, preprocessing and safetensors."""
 
+import math
 from collections.abc import Iterator
 from contextlib import contextmanager
 from pathlib import Path
@@ -53,6 +54,11 @@ class _RegistersConfig(Config):
 
 
 class _Preprocessing(BaseModel):
+    do_rescale: bool = True
+    rescale_factor: _Spread | None = None
+    # Other families' processors have these, which would change what the network is fed.
+    rescale_offset: Literal[False] = False
+    do_flip_channel_order: Literal[False] = False
     do_normalize: bool = True
     image_mean: FiniteFloat | list[FiniteFloat] | None = None
     image_std: _Spread | list[_Spread] | None = None
@@ -136,11 +142,14 @@ class Checkpoint:
     def _read_feed(self, size: int) -> Feed:
         file, channels = self._repository.find("preprocessor_config.json"), self.config.num_channels
         given = _parsed(file, _Preprocessing) if file else _Preprocessing()
+        # Our pixels run from 0 to 1, and the network's from 0 to `white`.
+        white = 255 * (given.rescale_factor or 1 / 255) if given.do_rescale else 255
+        white = 1 if math.isclose(white, 1, rel_tol=1e-4) else white
         if not given.do_normalize:
             given = _Preprocessing(image_mean=0, image_std=1)
 
         def per_channel(values: float | list[float] | None, imagenet: list[float]) -> list[float]:
-            listed = np.ravel(imagenet if values is None else values).tolist()
+            listed = (np.ravel(imagenet if values is None else values) / white).tolist()
             if len(listed) not in (1, 3):
                 raise InputError(
                     f"{str(file)!r} should have one or three means and deviations, not {listed}."

@@ -77,12 +77,21 @@ class Decoded(NamedTuple):
     tags: Mapping[str, str] = {}
 
 
+class Header(NamedTuple):
+    """What a file says of itself, with no pixel decoded."""
+
+    format: str
+    for_processing: bool = False
+    patient: str | None = None  # DICOM's PatientID
+    was_misread: bool = False  # perhaps, by the decoders of distclass 0.1
+
+
 class LargePixels:
     """Pixels that become floats a part at a time. All at once they would take up to 12 bytes each."""
 
     def __init__(self, stored: Stored, tone: Tone) -> None:
         self._stored, self._tone = stored, tone
-        is_colour = len(stored.shape) == 3 and not all(map(_is_grey, _across(stored)))
+        is_colour = len(stored.shape) == 3 and not all(map(_is_grey, across(stored)))
         self.shape = stored.shape[: 2 + is_colour]
         kind, self._table = stored[:1, :1].dtype, None
         if kind.itemsize <= 2:  # then it is quicker to look each value up
@@ -152,6 +161,16 @@ def stack_error(frames: int) -> ImageError:
     return ImageError(f"The file is a stack of {frames} frames. Save each as a file of its own.")
 
 
+def check_intent(is_raw: bool, for_processing: bool | None) -> None:
+    """Refuse a raw image among pictures for display, and the reverse. With None, either will do."""
+    if for_processing not in (None, is_raw):
+        kinds = "for display", "raw (FOR PROCESSING)"
+        raise ImageError(
+            f"The image is {kinds[is_raw]}, and the model's images or the rest of the archive are "
+            f"{kinds[not is_raw]}. To use only those of its kind, set images.for_processing={str(is_raw).lower()}."
+        )
+
+
 def linear(black: float, white: float) -> Tone:
     return lambda stored: (stored - np.float64(black)) / ((white - black) or 1.0)
 
@@ -161,7 +180,7 @@ def value_range(stored: NDArray[Any], bits: int, is_padding: Tone | None = None)
     if stored.dtype.kind != "f" and bits <= 16:
         lowest = -(1 << bits - 1) if stored.dtype.kind == "i" else 0
         return lowest, lowest + (1 << bits) - 1
-    low, high = _ends(strip[~is_padding(strip)] if is_padding else strip for strip in _across(stored))
+    low, high = _ends(strip[~is_padding(strip)] if is_padding else strip for strip in across(stored))
     if not np.isfinite([low, high]).all():
         raise ImageError("The image has pixels that are NaN or infinite.")
     return (0.0, 1.0) if low >= 0 and high <= 1 else (low, high)
@@ -177,7 +196,7 @@ def table_bits(entries: NDArray[Any], stated: int) -> int:
 
 def stretched(stored: Stored, tone: Tone) -> Tone:
     """Make the darkest pixel black and the brightest white. Padding does not count."""
-    shown = (np.clip(tone(strip), 0, 1) for strip in _across(stored))
+    shown = (np.clip(tone(strip), 0, 1) for strip in across(stored))
     low, high = _ends(strip[~np.isnan(strip)] for strip in shown)
     return tone if low == high else lambda values: linear(low, high)(tone(values))
 
@@ -194,7 +213,8 @@ def to_pixels(stored: Stored, tone: Tone) -> AnyPixels:
     return _toned(values[..., 0] if values.ndim == 3 and _is_grey(values) else values, tone)
 
 
-def _across(stored: Stored) -> Iterator[NDArray[Any]]:
+def across(stored: Stored) -> Iterator[NDArray[Any]]:
+    """Cut values into strips of whole rows, from the top down."""
     rows = max(1, _STRIP_VALUES // stored.shape[1])
     return (stored[top : top + rows, :] for top in range(0, stored.shape[0], rows))
 

@@ -43,10 +43,10 @@ class Room:
         """The bytes for a file while every thread has a decoder, or as many as there is room for."""
         return min(self.most, max(_LEAST_ALLOWANCE, self.share // self.threads - self.process))
 
-    def refusal(self, needed: int) -> str:
+    def refusal(self, needed: int, what: str = "The image") -> str:
         size = math.ceil((needed + self.process) / 1e6)
         return (
-            f"The image needs at least {size:,} MB {_REFUSED} {self.limit / 1e6:,.0f} MB has "
+            f"{what} needs at least {size:,} MB {_REFUSED} {self.limit / 1e6:,.0f} MB has "
             f"{self.share // 10**6:,} MB for that. Use --memory-limit {int(size / _SHARE) + 1}MB or more."
         )
 

@@ -3,15 +3,16 @@
 import io
 import re
 from collections.abc import Callable, Iterator
-from contextlib import contextmanager
+from contextlib import contextmanager, suppress
 from dataclasses import dataclass
-from typing import Any
+from typing import IO, Any
 
 import numpy as np
 from numpy.typing import NDArray
-from PIL import Image, ImageFile, ImageOps, UnidentifiedImageError
+from PIL import Image, ImageFile, UnidentifiedImageError
 from PIL.ExifTags import Base as Tag
 
+from distclass.images.alpha import over_ground
 from distclass.images.picture import Admit, Box, Decoded, ImageError, Shape, check_size, linear, value_range
 
 _NUMBER = rb"(?:\s|#[^\r\n]*+)++(\d{1,10})"
@@ -19,6 +20,16 @@ _BINARY_NETPBM = re.compile(rb"P([56])" + _NUMBER * 3 + rb"\s")
 _DEEP_JPEG = re.compile(rb"\xff[\xc1-\xc3]\0[\x0b\x11]([\x09-\x10])")  # the header of a frame, and its depth
 _RUN_LENGTHS = (1, 2)  # a BMP's kinds of compression
 _WHOLE_BUFFERS = {"WEBP": 13, "AVIF": 13}  # bytes a pixel
+_EXIF = b"Exif\0\0"
+_TURNS = {
+    2: Image.Transpose.FLIP_LEFT_RIGHT,
+    3: Image.Transpose.ROTATE_180,
+    4: Image.Transpose.FLIP_TOP_BOTTOM,
+    5: Image.Transpose.TRANSPOSE,
+    6: Image.Transpose.ROTATE_270,
+    7: Image.Transpose.TRANSVERSE,
+    8: Image.Transpose.ROTATE_90,
+}
 
 
 def read_raster(content: bytes, format: str, max_pixels: int, admit: Admit) -> Decoded:
@@ -31,25 +42,37 @@ def read_raster(content: bytes, format: str, max_pixels: int, admit: Admit) -> D
             return _read_deep_jpeg2000(content, image, bits, admit)
         if format == "PNG":
             _open(content, format).verify()  # decoding alone skips the checksums of the pixel data
-        _load_upright(image, admit)
+        image = _load_upright(image, admit)
     if _is_deep(image):
         return Decoded(_Parts(image, np.asarray), linear(0, 2**16 - 1))
-    return Decoded(_Parts(image, eight_bit), linear(0, 255))
+    parts = _Parts(image, eight_bit)
+    return Decoded(over_ground(parts) if image.has_transparency_data else parts, linear(0, 255))
+
+
+def has_alpha(stream: IO[bytes], format: str) -> bool:
+    """Tell from its header whether a picture is laid over a ground."""
+    if format in ("JPEG", "PPM"):
+        return False
+    with _strict_pillow():
+        image = Image.open(stream, formats=[format])
+    return image.has_transparency_data and not _is_deep(image)
 
 
 def eight_bit(image: Image.Image) -> NDArray[Any]:
-    """Give grey or RGB values, with any alpha laid over black."""
-    if image.has_transparency_data:
-        image = Image.alpha_composite(Image.new("RGBA", image.size, "black"), image.convert("RGBA"))
-    if image.mode not in ("L", "RGB"):
-        image = image.convert("RGB")
-    return np.asarray(image)
+    """Give grey, RGB or RGBA values."""
+    mode = "RGBA" if image.has_transparency_data else "L" if image.mode == "L" else "RGB"
+    return np.asarray(image if image.mode == mode else image.convert(mode))
 
 
 def _open(content: bytes, format: str) -> Image.Image:
     try:
         return Image.open(io.BytesIO(content), formats=[format])
     except UnidentifiedImageError:
+        if format == "JPEG" and (start := content.find(_EXIF)) >= 0:
+            # Pillow gives up over a mistyped resolution, so it gets the tags only once the file is open.
+            image = _open(content.replace(_EXIF, bytes(len(_EXIF))), format)
+            image.info["exif"] = content[start : start + 2**16]
+            return image
         if format == "JPEG" and (deep := _DEEP_JPEG.search(content)):
             raise ImageError(
                 f"The JPEG file has {ord(deep[1])}-bit samples, and only 8-bit ones are read. Save it as PNG or TIFF."
@@ -68,16 +91,25 @@ def _strict_pillow() -> Iterator[None]:
         Image.MAX_IMAGE_PIXELS, ImageFile.LOAD_TRUNCATED_IMAGES = before
 
 
-def _load_upright(image: Image.Image, admit: Admit) -> None:
+def _load_upright(image: Image.Image, admit: Admit) -> Image.Image:
     shape, width = _shape(image), 1 if image.mode in ("1", "L", "P") else 2 if ";16" in image.mode else 4
     # Pillow pads colour to four bytes, and points to each row.
     held = image.height * (width * image.width + 8)
     admit(shape, held + _buffer_bytes(image, held))
     image.load()  # a PNG may not tell its orientation until then
-    if image.getexif().get(Tag.Orientation) in range(2, 9):
+    if (turn := _turn(image)) is not None:
         admit(shape, 2 * held)
-        ImageOps.exif_transpose(image, in_place=True)
+        image = image.transpose(
+            turn
+        )  # `exif_transpose` also writes the tags anew, and fails on a mistyped one
         admit(_shape(image), held)
+    return image
+
+
+def _turn(image: Image.Image) -> Image.Transpose | None:
+    with suppress(Exception):  # tags that cannot be read leave the pixels sound
+        return _TURNS.get(image.getexif().get(Tag.Orientation, 1))
+    return None
 
 
 def _buffer_bytes(image: Image.Image, held: int) -> int:

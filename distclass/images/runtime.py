@@ -3,7 +3,7 @@
 import json
 import os
 import re
-from dataclasses import asdict, dataclass
+from dataclasses import asdict, dataclass, field, replace
 from typing import TYPE_CHECKING, Any
 
 import numpy as np
@@ -32,6 +32,8 @@ class Feed:
     channels_last: bool = False
     batch: int = 1  # a fixed batch is filled with copies, so that no picture affects another
     dtype: str = "float32"
+    # For an output that is not batch x tokens x width, its axes in that order. An older model's file has none.
+    axes: dict[str, list[int]] = field(default_factory=dict)
 
     @classmethod
     def of(cls, session: Any) -> "Feed":
@@ -57,7 +59,8 @@ def require_size(what: str, size: int) -> None:
 
 def serialised(model: "ModelProto", feed: Feed) -> bytes:
     del model.metadata_props[:]
-    model.metadata_props.add(key=_METADATA_KEY, value=json.dumps(asdict(feed)))
+    stated = {key: value for key, value in asdict(feed).items() if value != {}}  # the digest covers them
+    model.metadata_props.add(key=_METADATA_KEY, value=json.dumps(stated))
     return model.SerializeToString(deterministic=True)
 
 
@@ -84,12 +87,51 @@ def reason(error: Exception) -> str:
 def features(session: Any, feed: Feed, pixels: AnyPixels) -> dict[str, NDArray[Any]]:
     """Run the network on one picture, and pool its outputs into named vectors."""
     vectors: dict[str, NDArray[Any]] = {}
-    for output, values in zip(
-        session.get_outputs(), session.run(None, {feed.name: feed.tensor(pixels)}), strict=True
-    ):
+    for name, values in _run(session, feed, pixels).items():
+        values = values.transpose(feed.axes[name]) if name in feed.axes else values
         values = values[0] if values.shape[:1] == (feed.batch,) else values
-        vectors |= _pooled(output.name, values, feed)
+        vectors |= _pooled(name, values, feed)
     return vectors
+
+
+def with_axes(session: Any, feed: Feed, noise: AnyPixels, title: str) -> Feed:
+    """Find the outputs whose axes lie in another order, by running the network on noise and on one colour."""
+    flat = _run(session, feed, np.full(noise.shape, (0.3, 0.5, 0.8), np.float32))
+    axes = {}
+    for name, values in _run(session, feed, noise).items():
+        order = list(range(values.ndim))
+        batch = next((axis for axis in order if _is_batch(values, axis, feed.batch)), None)
+        if batch is None or not values.size or (values.size == max(values.shape) and feed.batch == 1):
+            continue
+        if batch and values.ndim > 3:
+            raise InputError(
+                f"{title} gives {name!r} in the shape {list(values.shape)}, whose channels cannot be told. "
+                "Export it with the batch as the first axis."
+            )
+        order.insert(0, order.pop(batch))
+        if values.ndim == 3 and _has_tokens_last(flat[name].transpose(order)[0], feed):
+            order[1:] = order[:0:-1]
+        if order != sorted(order):
+            axes[name] = order
+    return replace(feed, axes=axes)
+
+
+def _run(session: Any, feed: Feed, pixels: AnyPixels) -> dict[str, NDArray[Any]]:
+    names = (output.name for output in session.get_outputs())
+    return dict(zip(names, session.run(None, {feed.name: feed.tensor(pixels)}), strict=True))
+
+
+def _is_batch(values: NDArray[Any], axis: int, batch: int) -> bool:
+    """Tell whether an axis runs over the copies of the picture."""
+    return values.shape[axis] == batch and np.allclose(values, values.take([0], axis), 1e-2, 1e-3)
+
+
+def _has_tokens_last(values: NDArray[Any], feed: Feed) -> bool:
+    """A flat picture's tokens are alike but for their positions, and there is one for each patch."""
+    patches = {(feed.height // side) * (feed.width // side) for side in range(1, feed.height + 1)}
+    first, last = (bool({length, length - 1} & patches) for length in values.shape)
+    down, across = (values.astype(float).std(axis).mean() for axis in (0, 1))
+    return bool(across < down * (0.5 if last and not first else 0.01))
 
 
 def _pooled(name: str, values: NDArray[Any], feed: Feed) -> dict[str, NDArray[Any]]:

@@ -21,6 +21,7 @@ class Images(Section):
     max_pixels: Single[Annotated[int, Field(ge=1)]] | None = None
     timeout: Single[Annotated[float, Field(gt=0, le=1e6)]] = 120.0  # seconds for one file
     stretch: bool | None = None
+    for_processing: bool | None = None
 
 
 def _keys(*names: str) -> type[Section]:

@@ -3,7 +3,7 @@
 import io
 import math
 from functools import partial
-from typing import Any
+from typing import IO, Any
 
 import numpy as np
 import tifffile
@@ -11,6 +11,7 @@ from numpy.typing import NDArray
 from PIL import Image
 from tifffile import COMPRESSION, EXTRASAMPLE, PHOTOMETRIC, PLANARCONFIG, SAMPLEFORMAT
 
+from distclass.images.alpha import over_ground
 from distclass.images.picture import (
     Admit,
     Converted,
@@ -42,7 +43,8 @@ _KINDS = {
     SAMPLEFORMAT.IEEEFP: "floating-point",
     SAMPLEFORMAT.VOID: "untyped",
 }
-_JPEG = (COMPRESSION.JPEG, COMPRESSION.OJPEG)  # their decoder turns interleaved YCbCr into RGB
+_RARE_JPEG = (COMPRESSION.ALT_JPEG, COMPRESSION.JPEG_LOSSY)
+_JPEG = (COMPRESSION.JPEG, COMPRESSION.OJPEG, *_RARE_JPEG)  # their decoder turns interleaved YCbCr into RGB
 
 
 def read_tiff(content: bytes, max_pixels: int, admit: Admit, whole_depth: bool) -> Decoded:
@@ -61,13 +63,26 @@ def read_tiff(content: bytes, max_pixels: int, admit: Admit, whole_depth: bool) 
         samples = _upright(_samples(pages), orientation)
         if mode not in ("L", "RGB"):
             palette = page.colormap if mode[0] == "P" else None
-            return Decoded(Converted(samples, partial(_as_rgb, mode, palette)), linear(0, 255))
+            colours = Converted(samples, partial(_as_rgb, mode, palette))
+            return Decoded(over_ground(colours) if _has_alpha(mode) else colours, linear(0, 255))
         stored = samples[..., 0] if mode == "L" else samples[..., :3]
         if mode == "RGB" and stored.dtype == np.uint16 and _bits(page) == 16 and not whole_depth:
             return Decoded(stored, lambda values: (values >> 8) / 255)
         black, white = value_range(stored, _bits(page))
         is_inverted = page.tags.valueof("PhotometricInterpretation") == PHOTOMETRIC.MINISWHITE
         return Decoded(stored, linear(white, black) if is_inverted else linear(black, white))
+
+
+def was_misread(stream: IO[bytes]) -> bool:
+    """Tell from its tags whether distclass 0.1 may have hidden a picture's ink, or converted its colours twice."""
+    with tifffile.TiffFile(stream) as file:
+        pages = _main_pages(file)
+        page, mode = pages[0], _mode(pages[0], len(pages) * pages[0].samplesperpixel)
+        return _has_alpha(mode) or (page.compression in _RARE_JPEG and page.photometric == PHOTOMETRIC.YCBCR)
+
+
+def _has_alpha(mode: str) -> bool:
+    return mode.endswith(tuple(_WITH_ALPHA.values()))
 
 
 def _main_pages(file: tifffile.TiffFile) -> list[Any]:

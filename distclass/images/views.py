@@ -19,7 +19,7 @@ from distclass.images.extractors import (
     is_ours,
     restore,
 )
-from distclass.images.extractors.network import NetworkExtractor
+from distclass.images.extractors.network import Fits, NetworkExtractor
 from distclass.images.settings import IMAGE_SECTIONS, is_stretched
 from distclass.options.settings import Settings, given_keys, listed
 from distclass.store.location import Location
@@ -51,13 +51,15 @@ def chosen_extractors(asked: Any, settings: Settings) -> list[Extractor]:
     return found
 
 
-def new_measuring(asked: Any, settings: Settings, scratch: Callable[[], Location]) -> Measuring:
+def new_measuring(
+    asked: Any, settings: Settings, scratch: Callable[[], Location], fits: Fits | None = None
+) -> Measuring:
     """Fetch the networks into scratch. Each also looks at the regions that the other extractors find."""
     extractors = chosen_extractors(asked, settings)
     networks = [each for each in extractors if isinstance(each, NetworkExtractor)]
     folder = scratch() if networks else None
     for extractor in networks:
-        content = extractor.fetch()
+        content = extractor.fetch(fits)
         write_network(folder, extractor.network.digest, content)  # type: ignore[arg-type]
     stretch = bool(settings["images"].stretch)
     views = {each.name: describe(each, stretch) for each in extractors}

@@ -8,7 +8,7 @@ import hashlib
 import json
 import re
 import uuid
-from collections.abc import Callable, Collection, Iterable
+from collections.abc import Collection, Iterable
 from dataclasses import dataclass, replace
 from typing import Any, Self
 
@@ -32,13 +32,14 @@ FORMAT = Format("cache segment", 1)
 LEAST_USED_SHARE = 0.75  # cache entries with fewer live rows than this are rewritten
 DECODED_BY = "decoders-"  # begins the name of an empty file: no row here is older than these
 WITH_PATIENTS = "with-patients"  # another: no row here lacks its DICOM file's PatientID
+INTENTS = {False: "for-display", True: "for-processing"}  # and one of these: every row is of such an image
 _KEY_COLUMNS = ["id", "source_version", "error"]
 _CACHE_KEY = re.compile(r"[0-9a-f]{16}")
 _STEM = rf"{RUN_ID.pattern}-[0-9a-f]{{8}}"
 _SEGMENT = re.compile(rf"{_STEM}-[0-9a-f]{{16}}\.parquet")
 _STORE, _STORE_FILES = re.compile(rf"{_STEM}\.zarr"), re.compile(feature_store.OWN_FILES)
 _CACHE_FILES = re.compile(
-    rf"{WITH_PATIENTS}|{DECODED_BY}\d+|{_SEGMENT.pattern}|{publish.TEMPORARY_FILE.pattern}"
+    rf"{WITH_PATIENTS}|{'|'.join(INTENTS.values())}|{DECODED_BY}\d+|{_SEGMENT.pattern}|{publish.TEMPORARY_FILE.pattern}"
     rf"|{_STORE.pattern}/({_STORE_FILES.pattern})"
 )
 
@@ -92,11 +93,11 @@ class Segments:
     def remove(self, name: str) -> None:
         publish.remove_file(self.folder / name)
 
-    def fail(self, name: str, choose: Callable[[pa.Table], np.ndarray], error: str) -> bool:
+    def fail(self, name: str, rows: np.ndarray, error: str) -> bool:
         """Copy a segment with an error for some rows, which are then computed again. Tell whether any had none."""
         file = self._open(name)
         table = file.read(use_threads=False)
-        failing = pc.and_(choose(table), table["error"].is_null())
+        failing = pc.and_(rows, table["error"].is_null())
         if is_changed := bool(pc.any(failing).as_py()):
             errors = pc.if_else(failing, error, table["error"])
             table = table.set_column(table.column_names.index("error"), "error", errors)

@@ -16,12 +16,14 @@ from distclass.errors import InputError
 from distclass.inputs.archives.archive import WANTED, Archive, Stretch
 from distclass.inputs.archives.corrections import DECODERS, are_corrected
 from distclass.inputs.archives.extraction import image_reader, no_images
+from distclass.inputs.archives.headers import patient_keys, read_headers
 from distclass.inputs.archives.source import ArchiveSource
 from distclass.inputs.archives.views import joined_views, without_files
 from distclass.inputs.reader import Block, Reader, stored_block
 from distclass.model.fused import Model
 from distclass.nightly.caches import (
     DECODED_BY,
+    INTENTS,
     LEAST_USED_SHARE,
     WITH_PATIENTS,
     DamagedSegment,
@@ -35,7 +37,7 @@ from distclass.nightly.rows import Rows, part_rows, row_versions
 from distclass.scoring.tally import Tally
 from distclass.store.formats import Json
 from distclass.store.location import Location
-from distclass.store.publish import publish_file
+from distclass.store.publish import names_in, publish_file
 from distclass.store.schema import PATIENT_COLUMN, PATIENT_TAG, Schema, identity_of
 from distclass.store.spool import edges_of, overlaps
 
@@ -75,20 +77,27 @@ class ImageRows(Rows):
             self.review(cache)
 
     def review(self, cache: Segments) -> None:
-        marks = [cache.folder / f"{DECODED_BY}{DECODERS}", cache.folder / WITH_PATIENTS]
-        if all(mark.exists() for mark in marks[: 1 + self._needs_patients]):
+        found, intent = set(names_in(cache.folder)), self._archive.schema.for_processing
+        marks = {f"{DECODED_BY}{DECODERS}", *([] if intent is None else [INTENTS[intent]])}
+        for mark in found.intersection(INTENTS.values()) - marks:
+            cache.remove(mark)
+        # Reading the headers gives the features their patients, whether or not this model needs them.
+        is_features = isinstance(cache, FeatureCache)
+        if marks <= found and (WITH_PATIENTS in found or not (is_features and self._needs_patients)):
             return
         if names := cache.names():
             root, index = self._archive.root, self.index
             index.workspace.require(index.here, reads=[root], writes=[cache.folder])
-            copied = index.each(
-                "review-cache", partial(_fail_corrected, cache, root), names, "Reviewing the cache"
+            decoders = max(
+                (each for each in range(DECODERS + 1) if f"{DECODED_BY}{each}" in found), default=1
             )
+            review = partial(_review, cache, root, decoders, intent, WITH_PATIENTS not in found)
+            copied = index.each("review-cache", review, names, "Reviewing the cache")
             self._lease.require()
             for name in compress(names, copied):
                 cache.remove(name)
-        for mark in marks:
-            publish_file(mark, b"")
+        for mark in {*marks, WITH_PATIENTS} - found:
+            publish_file(cache.folder / mark, b"")
 
     def missing(self, scores: Places) -> Reader:
         index, archive = self._files, self._archive
@@ -157,18 +166,26 @@ class ImageRows(Rows):
             self._lease.require()
 
 
-def _fail_corrected(cache: Segments, root: Location, name: str) -> bool:
-    def choose(rows: pa.Table) -> np.ndarray:
+def _review(
+    cache: Segments, root: Location, decoders: int, intent: bool | None, lacks_patients: bool, name: str
+) -> bool:
+    """Replace a segment whose files' headers call for that, and tell whether it is to be removed."""
+    with suppress(DamagedSegment):  # looking a row up in it will tell
+        rows = cache.read(name, ["id", "source_version", "error"])
         # A version goes on with the path, if that is not the id, and with the hash of any cells of --with.
         paths = pc.replace_substring_regex(
             rows["source_version"], r"^[^ ]*( [0-9a-f]{16}$| |$)| [0-9a-f]{16}$", ""
         )
-        return are_corrected(
-            root, [path.encode() for path in pc.if_else(pc.equal(paths, ""), rows["id"], paths).to_pylist()]
-        )
-
-    with suppress(DamagedSegment):  # looking a row up in it will tell
-        return cache.fail(name, choose, "The file's decoder has been corrected.")
+        paths = pc.if_else(pc.equal(paths, ""), rows["id"], paths)
+        headers = read_headers(root, [path.encode() for path in paths.to_pylist()])
+        corrected, patients = are_corrected(headers, decoders, intent), patient_keys(headers)
+        if not (lacks_patients and isinstance(cache, FeatureCache) and patients.null_count < len(rows)):
+            return cache.fail(name, corrected, "The file's decoder has been corrected.")
+        if len(kept := np.flatnonzero(~corrected & rows["error"].is_null().to_numpy())):
+            block = Block.joined(list(_stored(cache, name, kept)))
+            block.columns[PATIENT_COLUMN] = patients.take(kept)
+            cache.add([block], cache.dataset(name).schema)
+        return True
     return False
 
 

@@ -55,6 +55,7 @@ class Schema:
     id_pattern: str | None = None
     group_pattern: str | None = None
     missing: Sequence[str] = ()  # the codes of --missing
+    for_processing: bool | None = None  # for images: whether they are raw, or for display. None if unknown
     # These three are for training alone, and a model's definition has none of them.
     keys: dict[str, KeyKind] = field(default_factory=dict)  # the columns that may link rows, by name
     order: Sequence[str] = ()  # of the classes, where the label's type declares one
@@ -92,6 +93,8 @@ class Schema:
         for key in ("networks", "id_pattern", "group_pattern", "keys", *_SEQUENCES):
             if not stored[key]:
                 del stored[key]
+        if self.for_processing is None:
+            del stored["for_processing"]
         for entry in stored["features"]:
             for key in ("view", "percent"):
                 if not entry[key]:

@@ -1,7 +1,9 @@
 """Synthetic pictures, and the files that hold them."""
 
 import io
+from functools import partial
 
+import imagecodecs
 import numpy as np
 import pytest
 import tifffile
@@ -53,6 +55,21 @@ def dicom(values, bits, photometric="MONOCHROME2", syntax=None, preamble=True, *
     file = io.BytesIO()
     dataset.save_as(file, enforce_file_format=preamble, implicit_vr=not preamble, little_endian=True)
     return file.getvalue()
+
+
+def overlaid(values, bits, syntax, overlay=0xF000):
+    """A compressed DICOM file of 16 bits, whose top rows have an overlay in the bits above the stored ones."""
+    words = values.view(np.uint16) & (1 << bits) - 1
+    words[: len(words) // 4] |= overlay
+    encode, uid = {
+        "JPEG 2000": (partial(imagecodecs.jpeg2k_encode, codecformat="j2k", reversible=True), "90"),
+        "JPEG-LS": (imagecodecs.jpegls_encode, "80"),
+        "JPEG": (partial(imagecodecs.jpeg8_encode, lossless=True, predictor=1, bitspersample=16), "70"),
+    }[syntax]
+    stream = encode(words.view(values.dtype) if syntax == "JPEG 2000" else words)
+    if syntax == "JPEG-LS":  # DICOM has no SPIFF header
+        stream = stream[:2] + stream[stream.index(b"\xff\xf7") :]
+    return dicom(values, bits, syntax=f"1.2.840.10008.1.2.4.{uid}", PixelData=bytes(stream))
 
 
 def mammogram(gland=0.2, muscle=True, shape=(480, 360)):

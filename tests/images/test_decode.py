@@ -11,7 +11,7 @@ from PIL import Image, ImageFile
 
 from distclass.images.decode import DEFAULT_MAX_PIXELS, POLICY, ImageError, decode, is_image
 from distclass.images.extractors import get_extractor
-from tests.images.samples import dicom, netpbm, saved, stored_values, tiff
+from tests.images.samples import dicom, netpbm, noise, saved, stored_values, tiff
 
 # How a file with each orientation stores an upright picture.
 STORED_AS = {
@@ -101,6 +101,71 @@ def test_alpha_palettes_and_grey_stored_as_colour():
     indexed.putpalette([255, 0, 0, 0, 0, 255])
     assert_array_equal(decode(saved(indexed, "PNG")).pixels, [[[1, 0, 0], [0, 0, 1]]])
     assert_array_equal(decode(saved(np.full((1, 2, 3), 255, np.uint8), "BMP")).pixels, [[1, 1]])
+
+
+def indexed(rgba):
+    colours, places = np.unique(rgba.reshape(-1, 4), axis=0, return_inverse=True)
+    image = Image.frombytes("P", rgba.shape[1::-1], places.astype(np.uint8).tobytes())
+    image.putpalette(colours[:, :3].tobytes())
+    return image, int(colours[:, 3].argmin())
+
+
+WITH_ALPHA = {
+    "RGBA": lambda rgba: saved(rgba, "PNG"),
+    "LA": lambda rgba: saved(rgba[..., 2:], "PNG"),
+    "palette": lambda rgba: saved(indexed(rgba)[0], "PNG", transparency=indexed(rgba)[1]),
+    "key": lambda rgba: saved(np.where(rgba[..., 3], rgba[..., 0], 1), "PNG", transparency=1),
+    "GIF": lambda rgba: saved(indexed(rgba)[0], "GIF", transparency=indexed(rgba)[1]),
+    "WebP": lambda rgba: saved(rgba, "WEBP", lossless=True),
+    "TIFF": lambda rgba: tiff(rgba, extrasamples=["unassalpha"]),
+    "deep TIFF": lambda rgba: tiff(rgba * np.uint16(257), extrasamples=["assocalpha"]),
+}
+
+
+@pytest.mark.parametrize(
+    ("inks", "ground"),
+    [([0] * 2, 255), ([0] * 9, 255), ([51] * 9, 255), ([0, 0, 150], 255), ([255] * 2, 0), ([0, 255], 128)],
+)
+@pytest.mark.parametrize("kind", WITH_ALPHA)
+def test_ink_is_laid_over_a_ground_on_which_it_shows(kind, inks, ground):
+    rgba, expected = np.zeros((10, 12, 4), np.uint8), np.full((10, 12), ground)
+    for row, ink in enumerate(inks):
+        rgba[row], expected[row] = (ink, ink, ink, 255), ink
+    assert_allclose(decode(WITH_ALPHA[kind](rgba)).pixels, expected / 255, atol=1e-7)
+
+
+@pytest.mark.parametrize(("level", "radius"), [(-40, 99), (-40, 20), (0, 20), (10, 18), (110, 8)])
+def test_a_photograph_with_a_clear_surround_lies_over_black(level, radius):
+    grey = (level + 30 * noise((40, 40), 2)).clip(0, 255).astype(np.uint8)
+    is_inside = np.hypot(*np.ogrid[-20:20, -20:20]) < radius
+    content = saved(np.dstack([grey, 255 * is_inside.astype(np.uint8)]), "PNG")
+    assert_allclose(decode(content).pixels, grey * is_inside / 255, atol=1e-7)
+
+
+def test_all_of_a_large_picture_has_one_ground():
+    ink = np.zeros((1200, 1200, 2), np.uint8)
+    ink[-5:, -5:, 1] = 255
+    assert_array_equal(decode(saved(ink, "PNG")).pixels, 1 - ink[..., 1] / 255)
+
+
+@pytest.mark.parametrize("entry", [(0x10F, 11, 1), (0x11A, 2, 2), (0x11A, 1, 1), (0x213, 2, 2), None])
+@pytest.mark.parametrize("kind", ["JPEG", "PNG", "WEBP"])
+def test_a_mistyped_exif_tag_costs_neither_the_picture_nor_its_orientation(kind, entry):
+    upright = np.kron(stored_values(8, (2, 3)), np.ones((8, 8), np.uint8))
+    entries = sorted([(0x112, 3, 1, b"\6"), (0x128, 3, 1, b"\2"), (*entry, b"7")]) if entry else []
+    tags = b"II*\0\x08\0\0\0\3\0" + b"".join(struct.pack("<HHI4s", *each) for each in entries) + bytes(4)
+    exif, stored = (tags, np.rot90(upright)) if entry else (b"no tags at all", upright)
+    content = saved(stored, kind, exif=b"Exif\0\0" + exif, quality=100, lossless=True)
+    assert_allclose(decode(content).pixels, upright / 255, atol=1e-7)
+
+
+@pytest.mark.parametrize("compression", [33007, 34892])
+def test_every_jpeg_in_a_tiff_has_its_colours_converted_once(compression):
+    orange = np.full((16, 16, 3), (200, 80, 30), np.uint8)
+    tags = (struct.pack("<HHII", 259, 3, 1, each) for each in (7, compression))
+    content = tiff(orange, compression="jpeg").replace(*tags)
+    assert struct.pack("<H", compression) in content
+    assert_allclose(decode(content).pixels, orange / 255, atol=0.01)
 
 
 @pytest.mark.parametrize("kept", [0.02, 0.5, 0.95])

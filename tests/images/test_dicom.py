@@ -9,7 +9,7 @@ from numpy.testing import assert_allclose, assert_array_equal
 
 from distclass.images.decode import ImageError, MissingDecoderError, decode, is_image
 from distclass.images.extractors import get_extractor
-from tests.images.samples import dicom, saved, stored_values
+from tests.images.samples import dicom, noise, overlaid, saved, stored_values
 
 pydicom = pytest.importorskip("pydicom")
 
@@ -57,6 +57,8 @@ def test_an_inverted_file_matches_its_twin(elements):
         ({"WindowCenter": 150.5, "WindowWidth": 101}, [0, 0, 0.5, 1, 1]),
         ({"WindowCenter": [150.5, 2000], "WindowWidth": [101, 50]}, [0, 0, 0.5, 1, 1]),
         ({"WindowCenter": [7, 150.5], "WindowWidth": [0, 101]}, [0, 0, 0.5, 1, 1]),
+        ({"WindowCenter": 150, "WindowWidth": 1}, [0, 0, 1, 1, 1]),
+        ({"WindowCenter": 150.5, "WindowWidth": 1}, [0, 0, 0, 1, 1]),
         ({"WindowCenter": 150, "WindowWidth": 0}, RAMP[0] / 4095),
         ({"WindowCenter": None, "WindowWidth": None}, RAMP[0] / 4095),
         ({"WindowCenter": 100, "WindowWidth": 200, "VOILUTFunction": "LINEAR_EXACT"}, [0, 0.5, 0.75, 1, 1]),
@@ -83,6 +85,67 @@ def test_an_inverted_file_matches_its_twin(elements):
 )
 def test_rescale_and_window(elements, expected):
     assert_allclose(shown(**elements)[0], expected, atol=1e-4)
+
+
+@pytest.mark.parametrize(
+    "kind",
+    [
+        {"SOPClassUID": pydicom.uid.XRayAngiographicImageStorage},
+        {"SOPClassUID": pydicom.uid.XRayRadiofluoroscopicImageStorage},
+        {"Modality": "XA"},
+    ],
+)
+def test_the_modality_lut_of_fluoroscopy_is_not_for_display(kind):
+    elements = {"ModalityLUTSequence": table(0, [9000, 65535]), "WindowCenter": 150.5, "WindowWidth": 101}
+    assert_allclose(shown(**kind, **elements)[0], [0, 0, 0.5, 1, 1])
+
+
+@pytest.mark.parametrize(
+    ("directions", "side", "stored"),
+    [
+        ("A/FR", "L", np.asarray),
+        ("P/FR", "L", np.asarray),
+        ("A/R", "L", np.asarray),
+        ("P/L", "R", np.asarray),
+        ("P/L", "", np.asarray),
+        ("H", "L", np.asarray),
+        ("", "L", np.asarray),
+        ("P/HL", "L", np.flip),
+        ("A/HL", "L", np.flipud),
+        ("A/HR", "R", np.flip),
+        ("P/H", "", np.flip),
+        ("P/L", "L", np.flip),
+        ("P/R", "R", np.flipud),
+        ("FR/A", "L", np.transpose),
+        ("R/P", "L", np.rot90),
+        ("F/P", "", np.rot90),
+        ("H/A", "", lambda upright: np.rot90(upright, -1)),
+    ],
+)
+def test_a_mammogram_is_hung_upright(directions, side, stored):
+    upright, elements = (
+        stored_values(12),
+        {"PatientOrientation": directions.split("/"), "ImageLaterality": side},
+    )
+    assert_array_equal(shown(stored(upright).copy(), Modality="MG", **elements), shown(upright))
+    assert_array_equal(shown(upright, Modality="MR", **elements), shown(upright))
+
+
+@pytest.mark.parametrize("is_signed", [False, True])
+@pytest.mark.parametrize("overlay", [0x1000, 0xF000])
+@pytest.mark.parametrize("syntax", ["JPEG 2000", "JPEG-LS", "JPEG"])
+def test_an_overlay_in_the_high_bits_is_no_part_of_the_picture(syntax, overlay, is_signed):
+    values = stored_values(12)
+    content = overlaid(values.astype(np.int16) - 2048 if is_signed else values, 12, syntax, overlay)
+    assert_allclose(decode(content).pixels, values / 4095, atol=1e-7)
+
+
+def test_values_beyond_the_stated_bits_do_not_wrap_round():
+    values = (3000 + 600 * noise((40, 40), 3)).astype(np.uint16)
+    stream = imagecodecs.jpeg2k_encode(values, codecformat="j2k", reversible=True)
+    found = shown(values.clip(0, 4095), syntax=pydicom.uid.JPEG2000, PixelData=stream)
+    assert values.max() > 4095
+    assert_allclose(found, values.clip(0, 4095) / 4095, atol=1e-7)
 
 
 def test_signed_values_and_colour():

@@ -149,6 +149,9 @@ def test_stopping_early_gives_the_first_blocks_features_and_only_then_is_recorde
         ({"image_mean": [0.1, 0.5, 0.9], "image_std": [0.2, 0.3, 0.4]}, [0.1, 0.5, 0.9], [0.2, 0.3, 0.4]),
         ({"image_mean": 0.5, "image_std": [0.25]}, 0.5, 0.25),
         ({"image_mean": 0.5, "image_std": 0.25, "do_normalize": False}, 0, 1),
+        ({"image_mean": 1, "image_std": 1, "rescale_factor": 1 / 127.5}, 0.5, 0.5),
+        ({"image_mean": 102, "image_std": 51, "do_rescale": False, "rescale_factor": 1 / 255}, 0.4, 0.2),
+        ({"do_normalize": False, "rescale_factor": 4 / 255}, 0, 0.25),
     ],
 )
 def test_the_networks_own_normalisation_is_used(stated, mean, std, folder):

@@ -118,6 +118,21 @@ def test_maps_and_tokens_are_pooled(channels_last, extractor):
     np.testing.assert_allclose(made.measure(PIXELS), np.concatenate(list(expected.values())), atol=1e-6)
 
 
+@pytest.mark.parametrize("batch", ["n", 2, 4])
+@pytest.mark.parametrize("order", [[0, 2, 1], [2, 0, 1], [0, 1, 2], [1, 0, 2], [2, 1, 0]])
+@pytest.mark.parametrize("width", [4, 7])
+def test_tokens_are_pooled_in_any_order_of_axes(width, order, batch, extractor):
+    kernel = np.random.default_rng(0).normal(size=(width, 3, 4, 4)).astype(np.float32)
+    nodes = [
+        make_node("Conv", ["image", "kernel"], ["map"], strides=[4, 4]),
+        make_node("Reshape", ["map", "shape"], ["flat"]),
+        make_node("Transpose", ["flat"], ["out"], perm=order),
+    ]
+    made = extractor(onnx_model(nodes, [batch, 3, 8, 8], ["out"], {"kernel": kernel, "shape": [0, 0, -1]}))
+    tokens = np.einsum("yixjc,fcij->yxf", PIXELS.reshape(2, 4, 2, 4, 3), kernel).reshape(4, width)
+    np.testing.assert_allclose(made.measure(PIXELS), np.r_[tokens[0], tokens.mean(axis=0)], atol=1e-5)
+
+
 @pytest.mark.parametrize(
     ("given", "read"),
     [
@@ -181,6 +196,7 @@ def detector():
             {},
             "224 x 224.* Set onnx.size",
         ),
+        (one_node("Transpose", perm=[2, 3, 0, 1]), {}, "batch as the first axis"),
         (one_node("Log"), {"mean": 0.5}, "NaN"),
         (one_node("RandomUniformLike"), {}, "evaluation mode"),
         (detector(), {}, "varies in length"),

@@ -83,13 +83,13 @@ def test_an_old_model_that_learnt_from_the_patients_numbers_reads_a_new_store_th
 
 
 @pytest.mark.parametrize(("version", "name"), [(2, "slices")])
-def test_cached_dicom_files_are_read_again_once_a_model_knows_patients(job):
+def test_cached_dicom_files_get_their_patients_once_a_model_knows_any(job):
     Path("job.toml").write_text(
         Path("job.toml").read_text().replace("[ingest]", "[ingest]\nexclude = '00.dcm'")
     )
     first, second = (distclass.run("job.toml") for _ in range(2))
     assert first["steps"]["train"]["rows"] == 23
-    assert [(run["known"], run["extracted"]) for run in (first, second)] == [(24, 24), (24, 0)]
+    assert [(run["known"], run["extracted"]) for run in (first, second)] == [(24, 0), (24, 0)]
 
 
 @pytest.mark.parametrize(("version", "name"), [(2, "slices")])

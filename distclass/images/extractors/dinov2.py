@@ -5,7 +5,7 @@ from typing import Any
 from pydantic import PositiveInt
 
 from distclass.images.extractors.base import Settings
-from distclass.images.extractors.network import NetworkExtractor, Side, Source
+from distclass.images.extractors.network import Fits, NetworkExtractor, Side, Source
 from distclass.images.runtime import serialised
 
 
@@ -25,12 +25,14 @@ class Dinov2Extractor(NetworkExtractor):
         if self.settings["blocks"] is None:  # as recorded before the key existed, so that caches and ids hold
             del self.settings["blocks"]
 
-    def fetch(self) -> bytes:
+    def fetch(self, fits: Fits | None = None) -> bytes:
         self._require("huggingface_hub", "onnx", "onnxruntime", "safetensors")
         from distclass.images.dinov2_checkpoint import Checkpoint
         from distclass.images.dinov2_graph import build, running_bytes
 
         checkpoint = Checkpoint(self.settings["model"], self.settings["size"], self.settings.get("blocks"))
+        if fits:
+            fits(f"{checkpoint.title} at dinov2.size {self.settings['size']}", running_bytes(checkpoint))
         model, config, feed = build(checkpoint), checkpoint.config, checkpoint.feed
         content = serialised(model, feed)
         outputs = [(output.name, config.hidden_size) for output in model.graph.output]

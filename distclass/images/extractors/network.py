@@ -3,6 +3,7 @@
 import hashlib
 import os
 from abc import abstractmethod
+from collections.abc import Callable
 from dataclasses import dataclass
 from functools import cached_property
 from importlib.util import find_spec
@@ -24,6 +25,8 @@ Source = Annotated[
     BeforeValidator(lambda given: os.fspath(given) if isinstance(given, os.PathLike) else given),
 ]
 Side = Annotated[int, Field(ge=1, le=4096)]
+# Is called with what is to be run and the bytes that it will need, before the client spends any. It may raise.
+Fits = Callable[[str, int], None]
 
 _RUNTIME_BYTES = 96 << 20  # the libraries themselves
 
@@ -44,7 +47,7 @@ class NetworkExtractor(Extractor):
     network: Network
 
     @abstractmethod
-    def fetch(self) -> bytes:
+    def fetch(self, fits: Fits | None = None) -> bytes:
         """Make the network into one ONNX file that needs no other, and set `network`."""
 
     def load(self, content: bytes) -> None:

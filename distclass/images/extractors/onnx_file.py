@@ -13,8 +13,8 @@ from pydantic import BeforeValidator, Field, FiniteFloat
 from distclass import messages
 from distclass.errors import InputError, quoted
 from distclass.images.extractors.base import Settings
-from distclass.images.extractors.network import NetworkExtractor, Side, Source
-from distclass.images.runtime import Feed, features, open_session, reason, serialised
+from distclass.images.extractors.network import Fits, NetworkExtractor, Side, Source
+from distclass.images.runtime import Feed, features, open_session, reason, serialised, with_axes
 
 _USUAL_SIDE = 224
 _INPUT_TYPES = {
@@ -34,6 +34,10 @@ def _listed(given: Any) -> Any:
     return [given] if np.isscalar(given) else given
 
 
+def _running_bytes(feed: Feed) -> int:
+    return _BYTES_A_PIXEL * feed.batch * feed.height * feed.width
+
+
 _PerChannel = Field(min_length=1, max_length=3), BeforeValidator(_listed)
 
 
@@ -49,22 +53,21 @@ class OnnxExtractor(NetworkExtractor):
     version = 1
     settings_type = OnnxSettings
 
-    def fetch(self) -> bytes:
+    def fetch(self, fits: Fits | None = None) -> bytes:
         if self.settings["model"] is None:
             raise InputError("The onnx extractor needs a network. Name its file: --set onnx.model=FILE.onnx")
         self._require("onnx", "onnxruntime")
         from distclass.images.onnx_reading import read_model, tensors
 
         model = read_model(Path(os.path.expanduser(self.settings["model"])), self._title)
-        feed, outputs = self._trial(model.SerializeToString())
+        weights = sum(math.prod(tensor.dims) for tensor in tensors(model))
+        feed, outputs = self._trial(model.SerializeToString(), fits)
         if feed.dtype != "uint8" and not self._normalises:
             messages.note(
                 "The network gets pixels from 0 to 1. If it expects others, set onnx.mean and onnx.std."
             )
         content = serialised(model, feed)
-        weights = sum(math.prod(tensor.dims) for tensor in tensors(model))
-        pixels = feed.batch * feed.height * feed.width
-        self._record(content, feed, outputs, _BYTES_A_WEIGHT * weights + _BYTES_A_PIXEL * pixels)
+        self._record(content, feed, outputs, _BYTES_A_WEIGHT * weights + _running_bytes(feed))
         return content
 
     @property
@@ -75,7 +78,7 @@ class OnnxExtractor(NetworkExtractor):
     def _normalises(self) -> bool:
         return any(self.settings["mean"]) or set(self.settings["std"]) != {1}
 
-    def _trial(self, content: bytes) -> tuple[Feed, list[tuple[str, int]]]:
+    def _trial(self, content: bytes, fits: Fits | None) -> tuple[Feed, list[tuple[str, int]]]:
         """Run the network, to learn how it takes a picture and what it gives."""
         try:
             session = open_session(content)
@@ -92,9 +95,14 @@ class OnnxExtractor(NetworkExtractor):
                 )
         failures = []
         for feed in self._feeds(session.get_inputs()):
+            if fits:
+                fits(f"{self._title} at onnx.size {max(feed.height, feed.width)}", _running_bytes(feed))
             noise = np.random.default_rng(0).random((feed.height, feed.width, 3), np.float32)
             try:
+                feed = with_axes(session, feed, noise, self._title)
                 runs = [features(session, feed, pixels) for pixels in (noise, noise, np.sort(noise, axis=0))]
+            except InputError:
+                raise
             except Exception as error:
                 failures.append(f"a picture of {feed.height} x {feed.width} pixels: {reason(error)}")
             else:

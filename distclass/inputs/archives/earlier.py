@@ -14,6 +14,7 @@ from distclass.errors import InputError
 from distclass.inputs.archives.archive import WANTED, Archive
 from distclass.inputs.archives.corrections import DECODERS, are_corrected
 from distclass.inputs.archives.extraction import Sequel
+from distclass.inputs.archives.headers import patient_keys, read_headers
 from distclass.inputs.listing import row_keys
 from distclass.inputs.reader import Block
 from distclass.store.arrays import verify_arrays
@@ -23,6 +24,7 @@ from distclass.store.schema import PATIENT_COLUMN, PATIENT_TAG, described_views,
 
 _MOST_ROWS = 2**20  # the client joins the two listings
 _EARLIER = "earlier"  # the column of each file's row in that store
+_PATIENTS = "patients"  # another, of their keys from the files' headers, if that store has none
 _store: ContextVar[tuple[Location | None, int]] = ContextVar("earlier", default=(None, DECODERS))
 
 
@@ -49,15 +51,18 @@ def without_known(archive: Archive) -> tuple[Archive, Sequel | None]:
     is_unmoved = pc.equal(files["id"].cast(files["path"].type), files["path"])
     at = pc.if_else(is_unmoved, at, None)
     lacks_patients = PATIENT_TAG in archive.schema.keys.keys() - earlier.schema.keys.keys()
-    if decoders < DECODERS or lacks_patients:
-        at = pc.if_else(are_corrected(archive.root, files["path"].to_pylist()), None, at)
+    intent, patients = archive.schema.for_processing, None
+    if decoders < DECODERS or lacks_patients or intent != earlier.schema.for_processing:
+        headers = read_headers(archive.root, pc.if_else(at.is_valid(), files["path"], b"").to_pylist())
+        at = pc.if_else(are_corrected(headers, decoders, intent), None, at)
+        patients = patient_keys(headers) if lacks_patients else None
     every = range(len(archive.views))
     new = [place for place in every if place not in known]
     wanted = pa.array([list(every), new], pa.list_(pa.int64())).take(at.is_valid().cast(pa.int8()))
     sizes = (
         files["size"] if new else pc.if_else(at.is_valid(), 0, files["size"])
     )  # by which work is shared out
-    marked = archive.with_columns({WANTED: wanted, _EARLIER: at, "size": sizes})
+    marked = archive.with_columns({WANTED: wanted, _EARLIER: at, _PATIENTS: patients, "size": sizes})
     return replace(marked, labelling=archive.labelling), partial(_filled, earlier, known)
 
 
@@ -93,6 +98,10 @@ def _filled(earlier: Dataset, known: dict[int, slice], listed: Block, parts: lis
     X = earlier.X.read(stored)[order]
     for place, columns in known.items():
         parts[place].X[rows] = X[:, columns]
+    if _PATIENTS in listed.columns:
+        listed.columns[PATIENT_COLUMN] = pc.coalesce(
+            listed.columns[PATIENT_COLUMN], listed.columns[_PATIENTS]
+        )
     of_headers = ["group"] * bool(earlier.schema.group_tag) + [PATIENT_COLUMN]
     for name in listed.columns.keys() & earlier.columns.keys() & set(of_headers):
         values = earlier.columns[name].read(stored).take(order)

@@ -16,7 +16,7 @@ from distclass.compute.plan import Cost, Step
 from distclass.compute.workspace import Workspace
 from distclass.images.children import Measured
 from distclass.inputs.archives.archive import WANTED, Archive
-from distclass.inputs.archives.measuring import Answers, File, Measurer, warn_of_slivers
+from distclass.inputs.archives.measuring import Answers, File, Measurer, require_room, warn_of_slivers
 from distclass.inputs.archives.pacing import FileCost, Pace, trial_rows
 from distclass.inputs.archives.views import joined_views, view_block
 from distclass.inputs.fetching import locate
@@ -123,9 +123,11 @@ def image_reader(
     reader = replace(archive.reader(), empty=no_images(archive))
     if not len(archive):
         return reader
-    sample, rows = _sample(archive)
+    sample, rows = sample_of(archive)
     budget, measurer = workspace.runner.budget, Measurer.of(workspace, archive, settings["images"])
     networks = [archive.schema.networks] if archive.schema.networks and measurer.order.networks else []
+    if networks:
+        require_room(workspace, "An image with its networks", sum(measurer.order.networks.values()))
     workspace.require(reads=[archive.scratch, archive.root, *networks, *_a_file(archive.root, sample)])
     trials = [
         listed_files(archive, sample.take(at), rows[at])
@@ -146,7 +148,7 @@ def image_reader(
     return ImageReader(**vars(reader), pace=pace)
 
 
-def _sample(archive: Archive) -> tuple[pa.Table, np.ndarray]:
+def sample_of(archive: Archive) -> tuple[pa.Table, np.ndarray]:
     """Read a few runs of the listing, from all over it, and give their row numbers too."""
     step = max(BATCH_ROWS, -(-len(archive) // _SAMPLED_BATCHES))
     runs = [range(start, min(len(archive), start + BATCH_ROWS)) for start in range(0, len(archive), step)]

@@ -10,10 +10,11 @@ from typing import NamedTuple
 from weakref import WeakKeyDictionary
 
 from dask.system import cpu_count
-from distributed import get_worker
+from distributed import Worker, get_worker
 from distributed.system import MEMORY_LIMIT
 
 from distclass.compute.workspace import Workspace
+from distclass.errors import InputError
 from distclass.images.children import Answer, Order, Purpose, Request
 from distclass.images.pool import PROCESS_BYTES, Room, borrowed_decoder, dismiss_decoders
 from distclass.images.settings import Images
@@ -54,7 +55,8 @@ class Measurer:
         from distclass.images.decode import DEFAULT_MAX_PIXELS
 
         limits = images.max_pixels or DEFAULT_MAX_PIXELS, images.timeout
-        order = Order(archive.views, *limits, archive.schema.group_tag, archive.schema.networks)
+        schema = archive.schema
+        order = Order(archive.views, *limits, schema.group_tag, schema.networks, schema.for_processing)
         return cls(_token(workspace), archive.root, order)
 
     def measure(self, files: Sequence[File], purpose: Purpose = "features") -> Answers:
@@ -114,6 +116,16 @@ class Measurer:
             return Answer(error=str(error))
 
 
+def require_room(workspace: Workspace, what: str, needed: int) -> None:
+    """Refuse a network that no worker has the memory to run."""
+    answers = workspace.runner.on_each_worker(_room).values()
+    room = max(
+        (each for each in answers if isinstance(each, Room)), key=lambda each: each.limit, default=None
+    )
+    if room and needed > room.most:
+        raise InputError(f"{room.refusal(needed, what)} A smaller size or network needs less.")
+
+
 def warn_of_refusals(refusals: Counter[str]) -> None:
     """Say that sound images were left out. By this warning a job knows to repeat a step on other workers."""
     if refusals:
@@ -133,10 +145,10 @@ def warn_of_slivers(answers: Mapping[str, Answer]) -> None:
         )
 
 
-def _room() -> Room:
+def _room(dask_worker: Worker | None = None) -> Room:
     """Find the memory and threads of this worker. Without a worker or a limit, they are the machine's."""
     try:
-        worker = get_worker()
+        worker = dask_worker or get_worker()
     except ValueError:
         return Room(MEMORY_LIMIT, cpu_count())
     return Room(worker.memory_manager.memory_limit or MEMORY_LIMIT, worker.state.nthreads)

@@ -14,13 +14,14 @@ from distclass.compute.matrix import spans
 from distclass.errors import InputError
 from distclass.images.pool import is_refusal
 from distclass.inputs.archives.archive import Archive
-from distclass.inputs.archives.corrections import DECODERS, has_corrected_names
+from distclass.inputs.archives.corrections import DECODERS
 from distclass.inputs.archives.earlier import without_known
 from distclass.inputs.archives.extraction import image_reader
 from distclass.inputs.archives.files import list_images, read_paths
+from distclass.inputs.archives.headers import is_for_processing
 from distclass.inputs.archives.labels import labelled
 from distclass.inputs.archives.layout import warn_of_masks, without_excluded
-from distclass.inputs.archives.measuring import warn_of_refusals
+from distclass.inputs.archives.measuring import require_room, warn_of_refusals
 from distclass.inputs.archives.views import without_files
 from distclass.inputs.listing import row_keys
 from distclass.inputs.reader import Reader
@@ -37,9 +38,12 @@ from distclass.store.schema import Schema, identity_of
 if TYPE_CHECKING:
     from distclass.images.views import Measuring
 
-_DECODERS = "distclass pillow pydicom pyjpegls pylibjpeg pylibjpeg-libjpeg pylibjpeg-openjpeg pylibjpeg-rle python-gdcm"
-_TIFF_DECODERS = "imagecodecs tifffile"
+_DECODERS = (
+    "distclass imagecodecs pillow pydicom pyjpegls pylibjpeg pylibjpeg-libjpeg pylibjpeg-openjpeg pylibjpeg-rle "
+    "python-gdcm tifffile"
+)
 _HASHED_AT_ONCE = 2**16  # the digest depends on it
+_SMALL_NETWORK_BYTES = 2**28  # the client tries one that runs in so little before it starts a cluster
 
 
 @dataclass(eq=False)
@@ -56,13 +60,17 @@ class ArchiveSource(Source):
 
         asked, model = self.options["extractor"], self.options["model_schema"]
         if model is None:
-            return new_measuring(asked, self.settings, self.workspace.scratch)
+            return new_measuring(asked, self.settings, self.workspace.scratch, self._fits)
         if model.extractor is None:
             raise InputError(
                 f"{self.name!r} is an image archive, and the model was trained on a table or an array. "
                 "Give it data with the same columns, or train a model on images."
             )
         return recorded_measuring(model, asked, self.settings)
+
+    def _fits(self, network: str, needed: int) -> None:
+        if needed > _SMALL_NETWORK_BYTES:
+            require_room(self.workspace, network, needed)
 
     @property
     def extractor(self) -> dict[str, Any] | None:
@@ -107,6 +115,7 @@ class ArchiveSource(Source):
             features=features,
             extractor=measured.extractor,
             networks=measured.networks,
+            for_processing=self._for_processing(found),
             missing=options["missing"],
             categorical=tuple(options["categorical"]),
         )
@@ -117,6 +126,19 @@ class ArchiveSource(Source):
             found, schema=schema, views=self._measuring.views, origin=self.name if is_plain else None
         )
 
+    def _for_processing(self, archive: Archive) -> bool | None:
+        """Decide whether raw images are measured or those for display: by the key, the model, or else the archive."""
+        model = self.options["model_schema"]
+        for stated in (self.settings["images"].for_processing, model and model.for_processing):
+            if stated is not None:
+                return bool(stated)
+        if (found := is_for_processing(archive)) and model:
+            warn(
+                f"The images of {self.name!r} are raw (FOR PROCESSING), and the model does not record whether its "
+                "own were. Set images.for_processing to say so, or train it again."
+            )
+        return found
+
     @property
     def schema(self) -> Schema:
         return self.archive.schema
@@ -125,13 +147,11 @@ class ArchiveSource(Source):
     def version(self) -> Any:
         archive, here = self.archive, self.archive.is_small
         self.workspace.require(here, reads=[archive.root, archive.scratch])
-        [(files, unreadable, is_corrected)] = self.workspace.each(
-            "version", _survey_files, [archive], here=here
-        )
+        [(files, unreadable)] = self.workspace.each("version", _survey_files, [archive], here=here)
         table = super().version if self.column else None  # it stays the same when an image is replaced
         # The last two can cure an image that failed, and leave its version as it was.
         found = [identity_of(self.extractor or {}), files, table, _installed(_DECODERS), unreadable]
-        return [*found, DECODERS, _installed(_TIFF_DECODERS)] if is_corrected else found
+        return [*found, DECODERS]
 
     @property
     def content(self) -> Any:
@@ -217,15 +237,13 @@ def _installed(packages: str) -> dict[str, str]:
     return found
 
 
-def _survey_files(archive: Archive) -> tuple[str, list[int], bool]:
+def _survey_files(archive: Archive) -> tuple[str, list[int]]:
     digest, unreadable, root = hashlib.sha256(), [], os.fsencode(archive.root.path)
-    is_corrected = False
     for start in range(0, len(archive), _HASHED_AT_ONCE):
         files = archive.files.read(range(start, min(len(archive), start + _HASHED_AT_ONCE)))
         digest.update("\n".join(row_keys(files["id"], files["source_version"]).to_pylist()).encode())
-        is_corrected |= has_corrected_names(files["path"])
         # Elsewhere a refusal fails the step, and not the row.
         for row, path in enumerate(files["path"].to_pylist() if archive.root.is_local else (), start):
             if b"\0" in path or not os.access(os.path.join(root, path), os.R_OK):
                 unreadable.append(row)
-    return digest.hexdigest(), unreadable, is_corrected
+    return digest.hexdigest(), unreadable
