@@ -184,7 +184,8 @@ def _review(
         if len(kept := np.flatnonzero(~corrected & rows["error"].is_null().to_numpy())):
             block = Block.joined(list(_stored(cache, name, kept)))
             block.columns[PATIENT_COLUMN] = patients.take(kept)
-            cache.add([block], cache.dataset(name).schema)
+            as_then = replace(cache, run_id=name.rsplit("-", 2)[0])  # the rows are no newer than they were
+            as_then.add([block], cache.dataset(name).schema)
         return True
     return False
 
