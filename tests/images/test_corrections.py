@@ -6,6 +6,7 @@ images with a model of such. `tokens` is a model of a network whose tokens come 
 """
 
 import os
+import shutil
 import subprocess
 from pathlib import Path
 
@@ -93,15 +94,18 @@ def test_only_what_a_correction_touches_is_decoded_again(old):
     fresh = zarr.open_group("fresh", mode="r")
     has_failed = fresh["error"][:] != ""
     assert (fresh["X"][:] != then).any(axis=1).tolist() == is_touched.tolist()
+    shutil.copy2("archive/ordinary/plain.tif", "archive/ordinary/twin.tif")
+    distclass.ingest("archive", "fresh", overwrite=True, **SMALL)
+    fresh = zarr.open_group("fresh", mode="r")
     for name in ("plain.dcm", "plain.tif"):
         file, status = (Path("archive/ordinary") / name), (Path("archive/ordinary") / name).stat()
         file.write_bytes(file.read_bytes()[:-8] + bytes(8))
         os.utime(file, ns=(status.st_atime_ns, status.st_mtime_ns))
     first, second = (distclass.run("job.toml") for _ in range(2))
-    assert (first["extracted"], second["extracted"]) == ((is_touched & ~has_failed).sum(), 0)
+    assert (first["extracted"], second["extracted"]) == (1 + (is_touched & ~has_failed).sum(), 0)
     assert failed(first["predictions"]) == ["raw"]
     store = zarr.open_group("store", mode="r")
-    for name in fresh.array_keys():
+    for name in set(fresh.array_keys()) - {"source_version"}:
         np.testing.assert_array_equal(store[name][:], fresh[name][:], err_msg=name)
     distclass.predict("model", "fresh", "out")
     np.testing.assert_allclose(read(first["predictions"])["p_a"], read("out")["p_a"])
@@ -117,7 +121,7 @@ def test_cached_features_get_their_patients_from_the_headers(old):
         )
     with pytest.warns(distclass.DistclassWarning, match="does not record whether"):
         same = distclass.run("raw-job.toml")
-    assert [same[key] for key in ("extracted", "scored", "failed")] == [0, 0, 0]
+    assert [same[key] for key in ("extracted", "changed", "failed")] == [0, 0, 0]
     distclass.train("new", "raw-model", members="nb", folds=2, overwrite=True, **SMALL)
     result = distclass.run("raw-job.toml", no_publish=True)
     assert [result[key] for key in ("extracted", "scored", "known")] == [0, 8, 8]

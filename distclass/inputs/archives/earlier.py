@@ -1,5 +1,6 @@
 """Takes the features of unchanged images from the store that a job's [ingest] is about to replace."""
 
+import time
 from collections.abc import Iterator
 from contextlib import contextmanager
 from contextvars import ContextVar
@@ -15,7 +16,7 @@ from distclass.inputs.archives.archive import WANTED, Archive
 from distclass.inputs.archives.corrections import DECODERS, are_corrected
 from distclass.inputs.archives.extraction import Sequel
 from distclass.inputs.archives.headers import patient_keys, read_headers
-from distclass.inputs.listing import row_keys
+from distclass.inputs.archives.twins import find_unchanged
 from distclass.inputs.reader import Block
 from distclass.store.arrays import verify_arrays
 from distclass.store.feature_store import Dataset, open_store, stored_arrays
@@ -44,10 +45,12 @@ def without_known(archive: Archive) -> tuple[Archive, Sequel | None]:
     if (earlier := _open(store, archive)) is None or not (known := _known_views(archive, earlier)):
         return archive, None
     files, columns = archive.files.read().combine_chunks(), earlier.columns
-    keys = row_keys(columns["id"].read(), columns["source_version"].read())
+    ids = columns["id"].read()
     for name in {"error", "warning"} & columns.keys():  # such a row is measured again, and says so again
-        keys = pc.if_else(columns[name].read().is_null(), keys, None)
-    at = pc.index_in(row_keys(files["id"], files["source_version"]), keys)
+        ids = pc.if_else(columns[name].read().is_null(), ids, None)
+    stored = pa.table({"id": ids, "source_version": columns["source_version"].read()})
+    # A release that read no change times is taken to have been right about twins until now.
+    at = find_unchanged(files, stored, pa.repeat(time.time_ns() if decoders < 3 else 0, len(stored)))
     is_unmoved = pc.equal(files["id"].cast(files["path"].type), files["path"])
     at = pc.if_else(is_unmoved, at, None)
     lacks_patients = PATIENT_TAG in archive.schema.keys.keys() - earlier.schema.keys.keys()
