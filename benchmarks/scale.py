@@ -132,7 +132,14 @@ def large_reference(folder: Path) -> Iterator[Check]:
     with cluster() as client:
         labels = np.arange(len(X)) % 2
         training, _ = timed(
-            distclass.train, X, folder / "knn", y=labels, members="knn", settings=settings, client=client
+            distclass.train,
+            X,
+            folder / "knn",
+            y=labels,
+            members="knn",
+            nearest=True,
+            settings=settings,
+            client=client,
         )
         scoring, _ = timed(distclass.predict, folder / "knn", queries, folder / "out", client=client)
     checked = queries[:20].astype(np.float64)

@@ -80,3 +80,19 @@ def clinic(rows=240, seed=0, prefix="P"):
 
 
 SCREENING = {"members": "nb", "drop": ["sex", "age", "site"], "positive": "ill"}
+
+
+def ward(rows=600, seed=0):
+    """`glucose`, in mmol/L, and `smoker` tell the class; `noise` and `colour` do not. No value is missing."""
+    random = np.random.default_rng(seed)
+    ill = random.random(rows) < 0.3
+    return pd.DataFrame(
+        {
+            "id": [f"W{seed}-{row}" for row in range(rows)],
+            "glucose": (random.normal(5.5, 0.8, rows) + 2 * ill).round(2),
+            "smoker": np.where(random.random(rows) < 0.2 + 0.5 * ill, "Täglich", "Früher"),
+            "noise": random.normal(50, 10, rows).round(2),
+            "colour": random.choice(["red", "green", "blue"], rows),
+            "label": np.where(ill, "ill", "well"),
+        }
+    )

@@ -18,6 +18,7 @@ from distclass.inputs.tables.reading import Table
 from distclass.inputs.tables.role_types import role_values
 from distclass.linking.linked import linked
 from distclass.model.cases import MAX_CLASSES, Cases
+from distclass.model.domain_fitting import with_limits
 from distclass.model.files import save_model
 from distclass.model.fitting import fit_model
 from distclass.model.fused import Model
@@ -55,6 +56,8 @@ class CombinedBayesClassifier(Classifier):
         The seed of the folds and samples.
     lean : bool, default=False
         Leave out the members that are slowest to score and add little.
+    nearest : bool, default=False
+        Let a saved model keep the training ids, and name the nearest cases in its predictions.
 
     Attributes
     ----------
@@ -82,6 +85,7 @@ class CombinedBayesClassifier(Classifier):
         class_weight: dict[Any, float] | str | None = None,
         random_state: int | np.random.RandomState | None = 0,
         lean: bool = False,
+        nearest: bool = False,
     ) -> None:
         self.members = members
         self.fusion = fusion
@@ -90,6 +94,7 @@ class CombinedBayesClassifier(Classifier):
         self.class_weight = class_weight
         self.random_state = random_state
         self.lean = lean
+        self.nearest = nearest
 
     def save(self, path: PathLike, *, overwrite: bool = False) -> str:
         """Write a model folder that the commands accept.
@@ -126,7 +131,7 @@ class CombinedBayesClassifier(Classifier):
         cases = _cases(training, table, grouped_by)
         training.review_folds(recipe.folds)
         cases = linked(training.reader, cases, recipe.folds, "estimator")
-        model = fit_model(training.runner, cases, recipe).trimmed()
+        model = with_limits(training.runner, fit_model(training.runner, cases, recipe).trimmed(), cases)
         model = replace(
             model, members={name: training.detached(each) for name, each in model.members.items()}
         )
@@ -142,7 +147,7 @@ class CombinedBayesClassifier(Classifier):
         sections = parse_sections({**(self.settings or {}), **balanced}, SECTIONS)
         folds = converted(_OPTIONS["folds"].hint, self.cv, "cv")
         given: Any = {"members": self.members, "fusion": self.fusion, "folds": folds, "seed": self._seed()}
-        return Recipe.of(given | {"lean": self.lean}, sections)
+        return Recipe.of(given | {"lean": self.lean, "nearest": self.nearest}, sections)
 
     def _seed(self) -> int:
         if isinstance(self.random_state, np.random.RandomState | None):

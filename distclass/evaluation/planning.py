@@ -108,9 +108,9 @@ def plan_evaluation(
 
     def model_of(runner: Runner, split: splits.Split) -> Model:
         own = split.training(cases)
-        return with_limits(
-            runner, fit_model(runner, own, replace(recipe, seed=split.seed), is_tested=True), own
-        )
+        # The predictions of folds list every training id anyway.
+        chosen = replace(recipe, seed=split.seed, nearest=recipe.nearest or test is None)
+        return with_limits(runner, fit_model(runner, own, chosen, is_tested=True), own)
 
     known = cases.counts, _group_counts(per_group, cases, tested), cases.ids, cases.labels, _gallery(source)
     training = {"data": tested.dataset.name, "training_rows": len(cases.labels), **cases.links.to_json()}

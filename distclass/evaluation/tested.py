@@ -1,7 +1,7 @@
 """What is known of the tested rows before they are scored: their units, and which of them the model has met."""
 
 from dataclasses import dataclass, field, replace
-from functools import partial
+from functools import partial, reduce
 
 import numpy as np
 import pyarrow as pa
@@ -16,7 +16,7 @@ from distclass.linking.linked import linked
 from distclass.messages import warn
 from distclass.model.alignment import Alignment
 from distclass.model.cases import Cases, Links, group_codes
-from distclass.model.seen import Known, Recogniser, count_marks
+from distclass.model.seen import Known, Marks, Recogniser, add_counts
 from distclass.scoring.per_group import PATIENT
 from distclass.store.columns import from_numpy
 from distclass.store.feature_store import Dataset
@@ -67,10 +67,13 @@ def separate_rows(
         return replace(tested, known=None)
     recogniser = recogniser.by_groups_alone() if ungrouped else recogniser
     reader, blocks = stored_reader(dataset, ()), logical_blocks(*dataset.X.shape)
-    marks = np.concatenate(
-        list(reader.each(runner, "recognise", partial(_marks, recogniser, alignment), blocks))
+    is_labelled = np.isin(rows, cases.rows)
+    found = list(reader.each(runner, "recognise", partial(_marks, recogniser, alignment), blocks))
+    counts = (
+        each.count(own := is_labelled[block.start : block.stop], np.zeros(own.sum(), bool))
+        for block, each in zip(blocks, found, strict=True)
     )
-    known = Known(count_marks(marks[cases.rows], np.zeros(len(cases.rows), bool), recogniser.seen.by_chance))
+    marks, known = np.concatenate([each.rows for each in found]), Known(reduce(add_counts, counts))
     if known.total() == known.labelled:
         raise InputError(known.describe(f"{dataset.name!r} has no row left to test it on"))
     known.warn()
@@ -79,7 +82,7 @@ def separate_rows(
     return replace(tested, known=known.total(), columns=tested.columns | {KNOWN: marks & known.bits > 0})
 
 
-def _marks(recogniser: Recogniser, alignment: Alignment, _rows: range, block: Block) -> np.ndarray:
+def _marks(recogniser: Recogniser, alignment: Alignment, _rows: range, block: Block) -> Marks:
     return recogniser.marks(block.columns, recogniser.has_rows(alignment(block.X).table))
 
 

@@ -7,6 +7,7 @@ from dataclasses import dataclass, fields
 import numpy as np
 import pyarrow as pa
 import pyarrow.compute as pc
+from scipy.special import bdtrc
 
 from distclass.kernels.moments import category_starts
 from distclass.kernels.outliers import screen
@@ -109,7 +110,7 @@ class Domain:
     def _outside(self, table: np.ndarray, rows: np.ndarray) -> Iterator[_Finding]:
         for is_above, cells in enumerate((table < self.limits.low, table > self.limits.high)):
             for column in np.flatnonzero(cells.any(axis=0)):
-                yield rows[cells[:, column]], self._far(column, bool(is_above))
+                yield rows[cells[:, column]], self._far(int(column), bool(is_above))
 
     def _distant(
         self, table: np.ndarray, rows: np.ndarray, view: View, bounds: np.ndarray
@@ -160,8 +161,6 @@ class Domain:
 
     def excess_gaps(self, gaps: Counter[str], rows: int) -> Counter[str]:
         """Name as causes the columns with far more gaps among some rows than in training, and count the excess."""
-        from scipy.special import bdtrc
-
         shares, found = dict(zip(self.schema.names, self.limits.gaps, strict=True)), Counter[str]()
         for name, count in gaps.items():
             if bdtrc(count - 1, rows, shares[name]) < 1e-6 and (

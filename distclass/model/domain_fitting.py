@@ -137,7 +137,10 @@ def _weights(runner: Runner, model: Model, sample: _Sample, columns: np.ndarray)
     for part, posteriors in zip(parts, blanked, strict=True):
         if is_related[part].all() or shares @ (posteriors.argmax(axis=1) == labels) < usual - 4 * error:
             weights[part] = np.abs(posteriors - whole).sum() / spread / len(part) / _LEAST_EFFECT
-    return weights.clip(max=1).round(4)
+    # Powers of two, since the last digits of posteriors depend on the blocks, and a model's id must not.
+    weights = np.where(weights < 2**-12, 0, 2 ** np.floor(np.log2(weights.clip(2**-12))))
+    # Columns that stand in for each other have no effect one by one, yet a quarter of them, and ten, cannot be spared.
+    return np.asarray(weights.clip(is_related * 4 / max(40, is_related.sum()), 1))
 
 
 def _p_values(sample: _Sample, columns: np.ndarray, levels: np.ndarray) -> np.ndarray:

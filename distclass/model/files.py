@@ -1,7 +1,9 @@
 """A model to and from its folder."""
 
+import re
 from collections.abc import Iterable
 from dataclasses import asdict, replace
+from pathlib import Path
 from typing import Any
 
 import numpy as np
@@ -24,7 +26,7 @@ from distclass.store.cache import cache
 from distclass.store.location import Location
 from distclass.store.model_files import ModelFiles, ModelWriter, write_chunk
 from distclass.store.networks import copy_networks
-from distclass.store.schema import Schema
+from distclass.store.schema import Description, Schema
 
 
 def save_model(model: Model, folder: Location, runner: Runner) -> str:
@@ -44,8 +46,11 @@ def save_model(model: Model, folder: Location, runner: Runner) -> str:
         writer.save(_array_name(model.schema, name), fitted.arrays)
         if fitted.kept is not None:
             _save_rows(writer, _array_name(model.schema, name), fitted.kept, runner)
+    schema = replace(
+        model.schema, extractor=model.schema.extractor and _without_paths(model.schema.extractor)
+    )
     definition = {
-        "schema": replace(model.schema, set_aside={}, keys={}, order=(), categorical=()).to_json(),
+        "schema": replace(schema, set_aside={}, keys={}, order=(), categorical=()).to_json(),
         "dtype": model.dtype.name,
         "classes": model.classes,
         "ordinal": model.ordinal,
@@ -55,7 +60,26 @@ def save_model(model: Model, folder: Location, runner: Runner) -> str:
     if model.rule:  # or a model without one would get another id than it had in format 1
         definition["rule"] = model.rule.to_json()
     assert model.seen is not None
-    return writer.finish(definition, model.training.to_json(), model.seen.arrays(), model.seen.to_json())
+    seen = model.seen.shortened()
+    return writer.finish(definition, model.training.to_json(), seen.arrays(), seen.to_json())
+
+
+def _without_paths(extractor: Description) -> Description:
+    """Keep of a network's path only the last name. A name on the hub stays whole."""
+    if "views" in extractor:
+        return extractor | {
+            "views": {name: _without_paths(each) for name, each in extractor["views"].items()}
+        }
+    if "network" not in extractor or not (source := extractor["settings"]["model"]):
+        return extractor
+    is_on_hub = (
+        extractor["name"] == "dinov2"
+        and re.fullmatch(r"\w[\w.-]*/[\w.-]+", source)
+        and not Path(source).exists()
+    )
+    return extractor | {
+        "settings": extractor["settings"] | {"model": source if is_on_hub else Path(source).name}
+    }
 
 
 def refuse_to_store(members: Iterable[str]) -> None:

@@ -121,7 +121,9 @@ def fit_model(runner: Runner, cases: Cases, recipe: Recipe, is_tested: bool = Fa
         decision=reached,
         **cases.links.to_json(),
     )
-    knn = nearest_member(cases.schema, names)
+    knn, seen = nearest_member(cases.schema, names) if recipe.nearest else None, cases.seen
+    if knn and seen and cases.images and cases.files is not None:
+        seen = seen.with_images(cases.images, cases.files)
     known = None if knn is None else work.refits[knn][0] if knn in refits else work.views[view_of(knn)]
     return Model(
         schema=cases.schema,
@@ -135,7 +137,7 @@ def fit_model(runner: Runner, cases: Cases, recipe: Recipe, is_tested: bool = Fa
         case_ids=None if known is None else cases.ids[known.rows],
         training=record,
         rule=rule,
-        seen=cases.seen,
+        seen=seen,
     )
 
 

@@ -14,7 +14,7 @@ from distclass.messages import warn
 from distclass.model.rules import DecisionSettings, Goal
 from distclass.model.views import kind_of, member_name, view_of
 from distclass.options.declared import Reading, Training
-from distclass.options.parsing import parse, pick
+from distclass.options.parsing import parse, pick, warn_unused
 from distclass.options.settings import General, Section, Settings, given_keys, parse_sections
 from distclass.store.schema import Schema
 
@@ -34,6 +34,7 @@ class Recipe:
     folds: int
     seed: int
     goal: Goal | None
+    nearest: bool  # the model keeps the ids of its training rows, and where their images lay
 
     @classmethod
     def of(cls, options: Training, settings: Settings) -> "Recipe":
@@ -53,7 +54,10 @@ class Recipe:
             raise InputError(f"There is no fusion rule {rule!r}. {suggestion(rule, FUSIONS)}")
         asked = None if given is None else names
         goal = Goal.of(options, settings["decision"])
-        return cls(asked, foreign, settings, rule, options["lean"], options["folds"], options["seed"], goal)
+        if options["nearest"] and "knn" not in kinds:
+            warn_unused(["--nearest"], "without the member knn")
+        lean, nearest = options["lean"], options["nearest"]
+        return cls(asked, foreign, settings, rule, lean, options["folds"], options["seed"], goal, nearest)
 
     @property
     def general(self) -> General:

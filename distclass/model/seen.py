@@ -1,14 +1,20 @@
-"""The hashes by which a model knows its training rows and their patients again. They are outside its id."""
+"""The hashes by which a model knows its training rows and their patients again. They are outside its id.
+
+A patient's number could be found by trying all numbers against a long hash. So a stored model cuts its hashes down
+to so few buckets that one stranger in 64 matches, and matches count only where there are clearly more than that.
+"""
 
 import math
 from collections import Counter
 from collections.abc import Callable, Iterator, Mapping, Sequence
 from dataclasses import dataclass, replace
+from functools import cached_property
 from typing import TYPE_CHECKING, Any, NamedTuple
 
 import numpy as np
 import pyarrow as pa
 import pyarrow.compute as pc
+from scipy.special import bdtrc
 
 from distclass.inputs.tables.columns import folded
 from distclass.inputs.tables.keys import key_hashes, name_parts, names_patient
@@ -26,7 +32,9 @@ if TYPE_CHECKING:
 # The bits of a row's mark: it equals a training row, or its patient was trained on
 KNOWN_ROW, KNOWN_PATIENT = 1, 2
 _NOBODY = ("unknown", "unk", "none", "missing", "anonymous", "anonymized", "anonymised", "anon")
-_STANDARD_ERRORS = 4
+_STANDARD_ERRORS, _SIGNIFICANCE = 4, 1e-3
+_BUCKETS_A_PATIENT = 64
+_SKETCH, _SKETCH_SIZE, _SKETCH_BITS = "patient ", 1024, 20
 
 
 class Key(NamedTuple):
@@ -52,40 +60,112 @@ class Key(NamedTuple):
         return ~np.asarray(is_nobody)
 
     @property
-    def salted(self) -> np.ndarray:
-        """Hash the values with what they are of, so that the patient 17 is not the lesion 17."""
-        return np.asarray(to_numpy(self.hashes) ^ key_hashes(pa.array([_subject(*self[:2])]))[0].as_py())
+    def subject(self) -> str:
+        return _subject(self.column, self.pattern)
+
+    @property
+    def unsigned(self) -> np.ndarray:
+        return to_numpy(self.hashes).view(np.uint64)
 
 
 def _subject(column: str, pattern: str | None) -> str:
+    """Say what a key's values are of, so that the patient 17 is not the lesion 17."""
     return f"{'patient' if names_patient(column) else folded(column)} {pattern or ''}"
+
+
+def _bucket(hashes: np.ndarray, buckets: int) -> np.ndarray:
+    """Go by the highest bits, so that one patient's buckets under two subjects tell no more than one of them."""
+    return hashes // np.uint64(2**64 // buckets + 1) if buckets else hashes
 
 
 @dataclass(frozen=True, eq=False)
 class Seen:
-    # The hashes of "rows", "patients" and image "files"; format 2 has "groups" in place of the second.
+    # The hashes of "rows", of "patients_<n>" for the nth subject and, with --nearest, of image "files".
+    # Format 3 has whole hashes of all "patients" instead, and format 2 of "groups".
     arrays: Callable[[], Arrays]
     by_chance: float  # how often a new row equals a training row, as is common with a few categorical columns
-    images: str | None  # as in `Dataset`
+    images: str | None  # as in `Dataset`; only with --nearest
     patients: Sequence[Sequence[str | None]] = ()  # the column and the pattern of each `Key`
     keys: Mapping[str, KeyKind] | None = None  # those columns, as a schema has them
+    buckets: Sequence[
+        tuple[str, int]
+    ] = ()  # each subject, and the number of its buckets; 0 until it is stored
 
     @classmethod
     def of(cls, cases: "Cases", rows: np.ndarray, by_chance: float, keys: Sequence[Key]) -> "Seen":
         columns = [key.column for key in keys if key.pattern is None or key.column != "id"]
         kinds = {name: cases.schema.keys.get(name, "column") for name in columns}
         keys = [*(() if cases.group_names is None else Key.of_groups(cases.schema, cases.group_names)), *keys]
-        patients = [np.empty(0, np.int64), *(key.salted[key.is_somebody] for key in keys)]
-        arrays = {"rows": sorted_unique(rows), "patients": sorted_unique(np.concatenate(patients))}
-        arrays |= {} if cases.files is None else {"files": cases.files}
-        return cls(arrays.copy, by_chance, cases.images, [key[:2] for key in keys], kinds)
+        arrays, buckets = {"rows": sorted_unique(rows)}, list[tuple[str, int]]()
+        for subject in dict.fromkeys(key.subject for key in keys):
+            own = [key.unsigned[key.is_somebody] for key in keys if key.subject == subject]
+            if len(hashes := sorted_unique(np.concatenate(own))):
+                arrays[f"patients_{len(buckets)}"] = hashes
+                buckets.append((subject, 0))
+        return cls(arrays.copy, by_chance, None, [key[:2] for key in keys], kinds, buckets)
+
+    def shortened(self) -> "Seen":
+        """Cut the patients' hashes down to buckets, to be stored."""
+        arrays, buckets = self.arrays(), []
+        for number, (subject, _) in enumerate(self.buckets):
+            count = _BUCKETS_A_PATIENT * len(hashes := arrays[f"patients_{number}"])
+            arrays[f"patients_{number}"] = sorted_unique(_bucket(hashes, count))
+            buckets.append((subject, count))
+        return replace(self, arrays=arrays.copy, buckets=buckets)
+
+    def with_images(self, images: str, files: np.ndarray) -> "Seen":
+        """Also keep where the training images lay, and their `file_hashes`, so that reports can show them."""
+        return replace(self, arrays=(self.arrays() | {"files": files}).copy, images=images)
 
     @property
     def has_patients(self) -> bool:
-        return any(len(self.arrays().get(name, ())) for name in ("patients", "groups"))
+        return bool(self.buckets) or any(len(self.arrays().get(name, ())) for name in ("patients", "groups"))
+
+    def matches(self, key: Key) -> np.ndarray:
+        """Tell which rows' patients may have been trained on."""
+        arrays, found = self.arrays(), np.zeros(len(key.hashes), bool)
+        if "patients" in arrays:
+            found = _among(
+                arrays["patients"], to_numpy(key.hashes) ^ key_hashes(pa.array([key.subject]))[0].as_py()
+            )
+        for number, (subject, count) in enumerate(self.buckets):
+            if subject == key.subject:
+                found = _among(arrays[f"patients_{number}"], _bucket(key.unsigned, count))
+        return found
 
     def to_json(self) -> Json:
         return {name: value for name, value in vars(self).items() if name != "arrays"}
+
+
+@dataclass(frozen=True, eq=False)
+class Marks:
+    """What a model knows of some rows."""
+
+    rows: np.ndarray  # the bits of each
+    by_chance: float = 0  # as in `Seen`
+    # For each key with short hashes, and each row: twice a hash of the patient, plus 1 for a match; -1 for nobody
+    patients: Sequence[np.ndarray] = ()
+
+    def count(self, is_labelled: np.ndarray, is_right: np.ndarray) -> Counter[str]:
+        """Count the labelled rows, and those of them that are right, by their marks; and sample their patients.
+
+        The counts of blocks add up by `add_counts`.
+        """
+        marks = self.rows[is_labelled]
+        found: dict[str, Any] = {f"marked {mark}": np.count_nonzero(marks == mark) for mark in range(4)}
+        found |= {f"right {mark}": np.count_nonzero(is_right[marks == mark]) for mark in range(1, 4)}
+        found["by_chance"] = np.rint(1000 * self.by_chance * (marks < KNOWN_PATIENT).sum())  # in thousandths
+        patients = sorted_unique(np.concatenate([[-1], *(each[is_labelled] for each in self.patients)]))
+        found |= {f"{_SKETCH}{each:07d}": 1 for each in patients[1 : 1 + _SKETCH_SIZE]}
+        return +Counter({key: int(count) for key, count in found.items()})
+
+
+def add_counts(one: Counter[str], other: Counter[str]) -> Counter[str]:
+    """Add counts of marks. Of the patients, those with the lowest hashes stay: a sample in which none counts twice."""
+    total = one + other
+    for key in sorted(key for key in total if key.startswith(_SKETCH))[_SKETCH_SIZE:]:
+        del total[key]
+    return total
 
 
 @dataclass(frozen=True, eq=False)
@@ -107,16 +187,21 @@ class Recogniser:
         """Tell which rows, in the model's form, equal a training row."""
         return _among(self.seen.arrays()["rows"], hash_rows(table, self.model))
 
-    def marks(self, columns: Mapping[str, pa.Array], has_rows: np.ndarray) -> np.ndarray:
+    def marks(self, columns: Mapping[str, pa.Array], has_rows: np.ndarray) -> Marks:
         """Mark each row, given its ids, groups and keys."""
-        arrays, is_known = self.seen.arrays(), np.zeros(len(has_rows), bool)
-        for key in self.keys(columns):
-            is_known |= _among(arrays["patients"], key.salted) & key.is_somebody
-        if "groups" in arrays and "group" in columns:
+        arrays, is_known, patients = self.seen.arrays(), np.zeros(len(has_rows), bool), []
+        for key in () if self.other_patients else self.keys(columns):
+            matches, is_somebody = self.seen.matches(key), key.is_somebody
+            is_known |= matches & is_somebody
+            if any(count for _, count in self.seen.buckets):
+                patients.append(
+                    np.where(is_somebody, 2 * (to_numpy(key.hashes) % 2**_SKETCH_BITS) + matches, -1)
+                )
+        if "groups" in arrays and "group" in columns and not self.other_patients:
             named = to_numpy(columns["group"].is_valid())
             is_known[named] |= _among(arrays["groups"], group_hashes(columns["group"].drop_null()))
-        return (KNOWN_ROW * has_rows + KNOWN_PATIENT * (is_known & (not self.other_patients))).astype(
-            np.uint8
+        return Marks(
+            (KNOWN_ROW * has_rows + KNOWN_PATIENT * is_known).astype(np.uint8), self.seen.by_chance, patients
         )
 
     def keys(self, columns: Mapping[str, pa.Array]) -> Iterator[Key]:
@@ -128,7 +213,7 @@ class Recogniser:
         ]
         if subjects and "group" in columns:
             found += Key.of_groups(self.data, columns["group"])
-        yield from (key for key in found if _subject(*key[:2]) in subjects)
+        yield from (key for key in found if key.subject in subjects)
         names = {folded(name): values for name, values in own.items() if self.data.keys[name] in NAME_KINDS}
         for column, pattern in self.seen.patients:
             values = (names | {"id": columns["id"]}).get(folded(str(column)))
@@ -136,26 +221,27 @@ class Recogniser:
                 yield Key.of_names(str(column), pattern, values)
 
 
-def count_marks(marks: np.ndarray, is_right: np.ndarray, by_chance: float = 0) -> Counter[str]:
-    """Count labelled rows, and their right answers, by their marks. The counts of blocks add up."""
-    found: dict[str, Any] = {f"marked {mark}": np.count_nonzero(marks == mark) for mark in range(4)}
-    found |= {f"right {mark}": np.count_nonzero(is_right[marks == mark]) for mark in range(1, 4)}
-    found["by_chance"] = np.rint(1000 * by_chance * (marks < KNOWN_PATIENT).sum())  # in thousandths
-    return +Counter({key: int(count) for key, count in found.items()})
-
-
 @dataclass(frozen=True)
 class Known:
     """The labelled rows that count in no figure, because the model was trained on them or on their patients."""
 
-    counts: Counter[str]  # as `count_marks` gives them
+    counts: Counter[str]  # as `Marks.count` gives them
 
-    @property
+    @cached_property
     def bits(self) -> int:
-        """Tell which marks count. Equal rows do only where clearly more are equal than chance gives."""
-        equal, expected = self.counts[f"marked {KNOWN_ROW}"], self.counts["by_chance"] / 1000
-        spread = math.sqrt(max(0, expected * (1 - expected / max(1, equal + self.counts["marked 0"]))))
-        return KNOWN_PATIENT | KNOWN_ROW * (equal > expected + _STANDARD_ERRORS * spread)
+        """Tell which marks count: of each kind, clearly more must match than chance gives."""
+        counts, matches = self.counts, [int(key[-1]) % 2 for key in self.counts if key.startswith(_SKETCH)]
+        has_patients = (
+            not matches or bdtrc(sum(matches) - 1, len(matches), 1 / _BUCKETS_A_PATIENT) < _SIGNIFICANCE
+        )
+        equal, rows = counts[f"marked {KNOWN_ROW}"], counts[f"marked {KNOWN_ROW}"] + counts["marked 0"]
+        chance = counts["by_chance"] / 1000 / max(1, rows)
+        if not has_patients:
+            equal, rows = equal + counts[f"marked {KNOWN_ROW | KNOWN_PATIENT}"], self.labelled
+        spread = math.sqrt(max(0, rows * chance * (1 - chance)))
+        return KNOWN_PATIENT * bool(has_patients) | KNOWN_ROW * (
+            equal > rows * chance + _STANDARD_ERRORS * spread
+        )
 
     def total(self, what: str = "marked") -> int:
         return sum(self.counts[f"{what} {mark}"] for mark in range(4) if mark & self.bits)
@@ -165,7 +251,7 @@ class Known:
         return sum(self.counts[f"marked {mark}"] for mark in range(4))
 
     def describe(self, outcome: str) -> str:
-        of_patients = self.counts[f"marked {KNOWN_PATIENT}"]
+        of_patients = self.counts[f"marked {KNOWN_PATIENT}"] * bool(self.bits & KNOWN_PATIENT)
         rows = self.total() - of_patients
         found = [
             f"{rows:,} of the {self.labelled:,} labelled rows are rows that the model was trained on"

@@ -12,7 +12,7 @@ from distclass.evaluation.labelled import known_rows
 from distclass.evaluation.tested import KNOWN, UNIT
 from distclass.messages import progress
 from distclass.model.files import open_model
-from distclass.model.seen import KNOWN_PATIENT
+from distclass.model.seen import KNOWN_PATIENT, Marks
 from distclass.model.views import kind_of, view_of
 from distclass.nightly.monitoring import describe_output
 from distclass.options.declared import InspectOptions
@@ -107,7 +107,7 @@ def _model(location: Location, verify: bool, members: Sequence[str]) -> dict[str
 def _tally(table: pa.Table, footer: dict[str, Any]) -> Tally:
     """Count a part. An evaluation marks the rows that its model knew, and the other verbs count them in the footer."""
     if UNIT in table.column_names and (KNOWN in table.column_names or footer["model_id"] is None):
-        return Tally.of(table).marked(table, KNOWN_PATIENT * known_rows(table))
+        return Tally.of(table).marked(table, Marks(KNOWN_PATIENT * known_rows(table)))
     return replace(Tally.of(table), seen=Counter(footer.get("seen")))
 
 

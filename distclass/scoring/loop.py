@@ -24,7 +24,7 @@ from distclass.model.domain import Domain
 from distclass.model.files import reopen_model
 from distclass.model.fused import Model, Scores
 from distclass.model.group_rule import GroupRule
-from distclass.model.seen import Recogniser
+from distclass.model.seen import Marks, Recogniser
 from distclass.scoring.per_group import MARKS, PATIENT, with_columns
 from distclass.scoring.table import PredictionTable
 from distclass.scoring.tally import Tally
@@ -78,13 +78,13 @@ class _Form:
             unseen=aligned.unseen,
             gaps=self.domain.count_gaps(aligned.table),
         )
-        marks = np.zeros(len(table), np.uint8)
+        marks = Marks(np.zeros(len(table), np.uint8))
         if self.recogniser and tally.labelled:
             marks = self.recogniser.marks(block.columns, self.recogniser.has_rows(aligned.table))
-            tally = tally.marked(table, marks, self.recogniser.seen.by_chance)
+            tally = tally.marked(table, marks)
         if self.is_per_group:
             patients = {PATIENT: block.columns[key_column(self.patient_key)]} if self.patient_key else {}
-            table = with_columns(table, {MARKS: marks, **patients})
+            table = with_columns(table, {MARKS: marks.rows, **patients})
         return Scored(table, tally, aligned.table, block.columns)
 
 

@@ -15,7 +15,7 @@ from distclass.messages import warn
 from distclass.model.cases import group_codes
 from distclass.model.decision import Decision
 from distclass.model.group_rule import GroupRule, mixed_groups
-from distclass.model.seen import KNOWN_PATIENT, Known, count_marks
+from distclass.model.seen import KNOWN_PATIENT, Known, Marks
 from distclass.scoring.tally import Tally, counted_answers
 from distclass.store import predictions
 from distclass.store.columns import to_numpy
@@ -189,7 +189,7 @@ class Shuffle:
         is_known = (np.bincount(groups, table[MARKS].to_numpy() & known.bits, len(scored)) > 0)[scored]
         if known.labelled:
             tally = replace(
-                tally, seen=count_marks(KNOWN_PATIENT * is_known[truth >= 0], (truth == answers)[truth >= 0])
+                tally, seen=Marks(KNOWN_PATIENT * is_known).count(truth >= 0, (truth == answers)[truth >= 0])
             )
         return tally, mixed_groups(groups, labels)
 

@@ -12,7 +12,7 @@ import pyarrow.compute as pc
 from distclass.errors import quoted
 from distclass.messages import warn
 from distclass.model.domain import count_causes, describe_causes
-from distclass.model.seen import Known, count_marks
+from distclass.model.seen import Known, Marks, add_counts
 from distclass.store.predictions import own_columns
 
 FEWEST_OFFENDING = 10  # rows, on which a gate trips at its default limit
@@ -33,7 +33,7 @@ class Tally:
     decided: Counter[str] = field(default_factory=Counter)  # by a rule's call
     causes: Counter[str] = field(default_factory=Counter)  # of the unfamiliar rows
     gaps: Counter[str] = field(default_factory=Counter)  # as `Domain.count_gaps` gives them
-    seen: Counter[str] = field(default_factory=Counter)  # as `count_marks` gives it
+    seen: Counter[str] = field(default_factory=Counter)  # as `Marks.count` gives it
     empty: Counter[str] = field(default_factory=Counter)  # these two as in `Aligned`
     unseen: Counter[str] = field(default_factory=Counter)
 
@@ -53,14 +53,14 @@ class Tally:
             **counted_answers(table),
         )
 
-    def marked(self, table: pa.Table, marks: np.ndarray, by_chance: float = 0) -> "Tally":
+    def marked(self, table: pa.Table, marks: Marks) -> "Tally":
         """Add what the model knows of the table's labelled rows."""
         same = _is_right(table)
-        labelled, is_right = np.asarray(same.is_valid()), np.asarray(same.drop_null())
-        return replace(self, seen=count_marks(marks[labelled], is_right, by_chance))
+        return replace(self, seen=marks.count(np.asarray(same.is_valid()), np.asarray(same.drop_null())))
 
     def __add__(self, other: "Tally") -> "Tally":
-        return Tally(**{name: value + getattr(other, name) for name, value in vars(self).items()})
+        sums = {name: value + getattr(other, name) for name, value in vars(self).items() if name != "seen"}
+        return Tally(**sums, seen=add_counts(self.seen, other.seen))
 
     def to_json(self, classes: Sequence[Any]) -> dict[str, Any]:
         known, judged = Known(self.seen), dict[str, Any]()

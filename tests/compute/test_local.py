@@ -176,7 +176,12 @@ def test_knn_on_more_than_a_workers_memory_finishes_and_the_svm_says_what_it_nee
                 client=small,
             )
         distclass.train(
-            tmp_path / "store", tmp_path / "model", members="knn", settings=settings, client=small
+            tmp_path / "store",
+            tmp_path / "model",
+            members="knn",
+            nearest=True,
+            settings=settings,
+            client=small,
         )
         distclass.predict(tmp_path / "model", X[::9999], tmp_path / "out", client=small)
         assert set(small.nthreads()) == workers

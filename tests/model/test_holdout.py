@@ -55,6 +55,7 @@ def test_held_out_rows_teach_only_knn_and_no_cluster_changes_the_model(
     X, y = blobs(900, 3, 3, spread=0.8)
     few = {"tune_rows": 150, "svm.max_rows": 400, "svm.C": 1, "svm.gamma": 0.3, "gbm.max_rows": 500}
     how = {"y": y, "members": "knn,svm,nb,gbm", "settings": few}
+    how["nearest"] = True
     here = distclass.train(X, tmp_path / "model", client=client, **how)
     assert distclass.train(X, tmp_path / "there", client=two_workers, **how)["model_id"] == here["model_id"]
     assert all(

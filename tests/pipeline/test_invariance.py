@@ -30,10 +30,14 @@ DATA = {"ties": tied_with_gaps(), "wide": wide_float32()}
 
 def outcome(folder, client, X, y, chunk_rows=None):
     chunking = {"chunk_rows": chunk_rows}
-    trained = distclass.train(X[:100], folder / "model", y=y[:100], settings=GRID | chunking, client=client)
+    trained = distclass.train(
+        X[:100], folder / "model", y=y[:100], nearest=True, settings=GRID | chunking, client=client
+    )
     distclass.predict(folder / "model", X[100:], folder / "out", settings=chunking, client=client)
     table = read(folder / "out")
-    exact = table.filter(regex="^id$|label$|nearest|novelty").assign(nearest=table["nearest"].map(list))
+    exact = table.filter(regex="^id$|label$|nearest|novelty|unfamiliar").assign(
+        nearest=table["nearest"].map(list)
+    )
     return trained, exact, posteriors(folder / "out")
 
 

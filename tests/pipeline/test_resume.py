@@ -65,7 +65,7 @@ def data(tmp_path):
 def test_predict_takes_over_the_whole_parts_and_says_the_same(
     data, cases_model, per_group, stopped, tmp_path, client
 ):
-    options = {"per_group": per_group, "client": client, **TENS}
+    options = {"per_group": per_group, "max_unfamiliar": False, "client": client, **TENS}
     expected = distclass.predict(cases_model, data, tmp_path / "whole", **options)
     stopped(distclass.predict, cases_model, data, tmp_path / "out", **options)
     [cut] = tmp_path.glob(".*/**/part-00000001.parquet")
@@ -80,7 +80,7 @@ def test_predict_takes_over_the_whole_parts_and_says_the_same(
 @pytest.mark.filterwarnings("ignore::distclass.DistclassWarning")
 @pytest.mark.parametrize("change", ["source", "option", "model"])
 def test_nothing_is_taken_over_after_a_change(data, cases_model, change, stopped, tmp_path, client):
-    options = {"client": client, **TENS}
+    options = {"max_unfamiliar": False, "client": client, **TENS}
     stopped(distclass.predict, cases_model, data, tmp_path / "out", **options)
     if change == "source":
         pd.read_parquet(data)[::-1].to_parquet(data, index=False)

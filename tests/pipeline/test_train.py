@@ -53,7 +53,7 @@ def test_settings_are_searched_on_a_sample_and_fitted_on_all(client, tmp_path, c
     X, y = blobs(600)
     with caplog.at_level("INFO", "distclass"):
         result = distclass.train(
-            X, tmp_path / "model", y=y, members="knn", settings={"tune_rows": 90}, client=client
+            X, tmp_path / "model", y=y, members="knn", nearest=True, settings={"tune_rows": 90}, client=client
         )
     assert "sample of 90 of the 600 rows" in caplog.text
     assert (result["rows"], result["tune_rows"]) == (600, 90)

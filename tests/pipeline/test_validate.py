@@ -93,8 +93,11 @@ def test_training_rows_are_known_by_their_values_and_patients_by_their_name(mode
     disguised = old[:7].assign(id=list("abcdefg"), group="Z").astype({"signal": np.float32}).iloc[::-1, ::-1]
     [said] = warnings_of(verb, model, pd.concat([NEW, disguised], ignore_index=True))
     assert said.startswith("7 of the 127 labelled rows are rows that the model was trained on")
-    [said] = warnings_of(verb, model, NEW.replace({"group": {"Q3": "P3"}}))
-    assert said.startswith("2 of the 120 labelled rows are of patients that the model was trained on")
+    [said] = warnings_of(verb, model, NEW.replace({"group": {f"Q{n}": f"P{n}" for n in range(8)}}))
+    # One stranger in 64 matches too.
+    assert (
+        16 <= int(said.split()[0]) <= 22 and "of the 120 labelled rows are of patients that the model" in said
+    )
 
 
 def test_row_numbers_are_no_ids_and_groups_are_compared_as_numbers(warnings_of, client, tmp_path):
@@ -105,8 +108,8 @@ def test_row_numbers_are_no_ids_and_groups_are_compared_as_numbers(warnings_of, 
         warnings_of("predict", tmp_path / "m", other, y=y) == warnings_of("predict", tmp_path / "m", X) == []
     )
     assert "120 of the 120" in warnings_of("predict", tmp_path / "m", X, y=y)[0]
-    padded = [f"{each:03}" for each in groups + 55]
-    assert "10 of the 120" in warnings_of("predict", tmp_path / "m", other, y=y, groups=padded)[0]
+    padded = [f"{each:03}" for each in groups]
+    assert "120 of the 120" in warnings_of("predict", tmp_path / "m", other, y=y, groups=padded)[0]
 
 
 def test_rows_that_are_equal_by_chance_are_no_sign(warnings_of, client, tmp_path):
@@ -155,7 +158,7 @@ def test_the_hashes_are_outside_the_id_and_are_verified(client, tmp_path):
         distclass.train(data, tmp_path / name, client=client, **SCREENING)["model_id"]
         for name, data in {"one": clinic(), "other": renamed}.items()
     ]
-    hashes = [tmp_path / name / "arrays.zarr/seen.patients" for name in ("one", "other")]
+    hashes = [tmp_path / name / "arrays.zarr/seen.patients_0" for name in ("one", "other")]
     assert ids[0] == ids[1] and (hashes[0] / "c.0").read_bytes() != (hashes[1] / "c.0").read_bytes()
     shutil.copy(hashes[0] / "c.0", hashes[1] / "c.0")
     flip_a_bit(hashes[0] / "c.0")

@@ -32,7 +32,12 @@ def assert_reported(result, report):
 
 def test_predict_and_evaluate_name_an_empty_column(cases_model, client, tmp_path):
     new = cases(30, seed=1).assign(age=np.nan).drop(columns="id")
-    assert EMPTY in heard(distclass.predict, cases_model, new, tmp_path / "out", client=client)["warnings"]
+    assert (
+        EMPTY
+        in heard(distclass.predict, cases_model, new, tmp_path / "out", max_unfamiliar=False, client=client)[
+            "warnings"
+        ]
+    )
     with pytest.warns(DistclassWarning, match=EMPTY):
         distclass.load_model(cases_model).predict(new, client=client)
     for repeats in (1, 2):
@@ -44,20 +49,23 @@ def test_predict_and_evaluate_name_an_empty_column(cases_model, client, tmp_path
 
 def test_a_run_names_an_empty_column_every_night_and_only_if_all_rows_lack_it(cases_model, client, tmp_path):
     job, rows = tmp_path / "job.toml", cases(30, seed=1)
-    job.write_text(f"[predict]\nmodel = '{cases_model}'\ndata = 'new.csv'\noutput = 'scores'\n")
+    job.write_text(
+        f"[predict]\nmodel = '{cases_model}'\ndata = 'new.csv'\noutput = 'scores'\n[gates]\nmax_unfamiliar = false\nmax_changed = false\n"
+    )
     rows.assign(age=np.nan).to_csv(tmp_path / "new.csv", index=False)
     for scored in (30, 0):
         result = heard(distclass.run, job, client=client)
         folder = tmp_path / "scores" / "runs" / result["run_id"]
-        assert (result["scored"], result["warnings"]) == (scored, [EMPTY])
-        assert json.loads((folder / "run.json").read_text())["warnings"] == [EMPTY]
+        assert (result["scored"], result["warnings"][0], len(result["warnings"])) == (scored, EMPTY, 2)
+        assert json.loads((folder / "run.json").read_text())["warnings"] == result["warnings"]
         assert EMPTY in html.unescape((folder / "report.html").read_text())
 
     rows.to_csv(tmp_path / "new.csv", index=False)
     distclass.run(job, client=client)
     rows.assign(age=rows["age"].where(rows.index > 4)).to_csv(tmp_path / "new.csv", index=False)
     result = heard(distclass.run, job, client=client)
-    assert (result["scored"], result["warnings"]) == (5, [])
+    [said] = result["warnings"]
+    assert result["scored"] == 5 and said.startswith("5 of the 30 rows are unlike")
 
 
 def test_a_column_that_gives_the_label_away_is_in_the_json_and_the_report(client, tmp_path):

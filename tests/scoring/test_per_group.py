@@ -88,6 +88,7 @@ def test_groups_that_span_parts_and_buckets(model, client, tmp_path, monkeypatch
     assert result["per_group"] == {
         "rule": rule,
         "groups": 16,
+        "unfamiliar": 0,
         "predicted": {str(name): (judged["label"] == name).sum() for name in range(3)},
         "accuracy": (judged["label"] == judged["truth"]).mean(),
         "labelled": 15,
@@ -102,7 +103,12 @@ def test_groups_that_span_parts_and_buckets(model, client, tmp_path, monkeypatch
 def test_no_rows_give_the_usual_columns(model, client, tmp_path):
     none = {"groups": np.array([], int), "per_group": "mean", "client": client}
     result = distclass.predict(model, np.empty((0, 4)), tmp_path / "out", **none)
-    assert result["per_group"] == {"rule": "mean", "groups": 0, "predicted": {"0": 0, "1": 0, "2": 0}}
+    assert result["per_group"] == {
+        "rule": "mean",
+        "groups": 0,
+        "unfamiliar": 0,
+        "predicted": {"0": 0, "1": 0, "2": 0},
+    }
     assert "group_p_2" in read(tmp_path / "out").columns
 
 

@@ -157,14 +157,17 @@ def test_the_posterior_is_bayes_rule_on_the_written_memberships(client, tmp_path
     np.testing.assert_allclose(posteriors(tmp_path / "out"), product / product.sum(axis=1, keepdims=True))
 
 
-def test_nearest_names_training_cases_and_strange_rows_are_flagged(cases_model, client, tmp_path):
+def test_nearest_names_training_cases_and_strange_rows_are_flagged(client, tmp_path):
+    distclass.train(cases(), cases_model := tmp_path / "model", members="knn", nearest=True, client=client)
     with warnings.catch_warnings(action="error", category=DistclassWarning):
         distclass.predict(cases_model, cases().drop(columns="label"), tmp_path / "same", client=client)
         distclass.predict(cases_model, cases(seed=5), tmp_path / "alike", client=client)
     same = read(tmp_path / "same")
     assert [(len(nearest), nearest[0]) for nearest in same["nearest"]] == [(3, name) for name in same["id"]]
-    with pytest.warns(DistclassWarning, match="100% of the rows lie outside"):
-        distclass.predict(cases_model, cases().assign(age=1000.0), tmp_path / "strange", client=client)
+    with pytest.warns(DistclassWarning, match="90 of the 90 rows are unlike"):
+        distclass.predict(
+            cases_model, cases().assign(age=1000.0), tmp_path / "strange", max_unfamiliar=1, client=client
+        )
     assert set(read(tmp_path / "strange")["novelty"]) == {100}
 
 

@@ -104,7 +104,9 @@ def test_an_object_must_have_settings(scans, tmp_path):
 
 
 def test_nearest_names_only_cases_that_have_the_view(scans, client, tmp_path):
-    result = distclass.train(scans / "store", tmp_path / "model", members="upper.nb,lower.knn", client=client)
+    result = distclass.train(
+        scans / "store", tmp_path / "model", members="upper.nb,lower.knn", nearest=True, client=client
+    )
     found = predicted(tmp_path / "model", scans / "store", tmp_path / "out", client=client)
     assert list(result["members"]) == ["upper.nb", "lower.knn"]
     assert found["nearest"].isna().equals(found["warning"].notna())

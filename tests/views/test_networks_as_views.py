@@ -26,7 +26,7 @@ def scans(tmp_path_factory, client):
     options = {"extractor": "pixels,dinov2", "label_file": folder / "sheet.csv", "client": client}
     distclass.ingest(folder / "images", folder / "store", settings=settings, **options)
     shutil.rmtree(folder / "weights")
-    distclass.train(folder / "store", folder / "model", folds=2, client=client)
+    distclass.train(folder / "store", folder / "model", nearest=True, folds=2, client=client)
     return folder
 
 
@@ -34,7 +34,9 @@ def scans(tmp_path_factory, client):
 def test_a_network_gets_three_members_and_names_the_nearest_cases(scans, client, tmp_path):
     members = list(distclass.load_model(scans / "model").members)
     assert members[7:] == ["dinov2.knn", "dinov2.svm", "dinov2.logistic"] and members[0] == "pixels.knn"
-    alone = distclass.train(scans / "store", tmp_path / "model", drop="pixels.*", folds=2, client=client)
+    alone = distclass.train(
+        scans / "store", tmp_path / "model", drop="pixels.*", nearest=True, folds=2, client=client
+    )
     assert list(alone["members"]) == ["knn", "svm", "logistic"]
     both, own = (
         predicted(folder / "model", scans / "store", tmp_path / "out", client=client)
