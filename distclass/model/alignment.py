@@ -47,6 +47,11 @@ class Alignment:
             and identity_of(source.extractor) != identity_of(model.extractor)
         ):
             raise _measured_otherwise(source.extractor, model.extractor, source_name)
+        if {source.for_processing, model.for_processing} == {True, False}:
+            raise InputError(
+                f"Only one of {source_name!r} and the model is of raw (FOR PROCESSING) images. Give the images "
+                f"themselves, or ingest them with --set images.for_processing={str(model.for_processing).lower()}."
+            )
         columns = _positions(source, model, source_name)
         recodings = {
             place: _recoding(source.features[column], wanted, source_name)

@@ -13,11 +13,12 @@ from distclass.kernels.moments import category_starts
 from distclass.kernels.outliers import screen
 from distclass.members.protocol import Arrays
 from distclass.model.preprocess import Preprocessor
+from distclass.store.columns import count_values
 from distclass.store.schema import Schema, View
 
 FALSE_ALARMS = 0.01  # the share of the training rows that may be flagged for gaps and unseen categories
 _UNKNOWN_GAPS = 0.9  # where the share was not stored: only a column that is wholly empty can be told
-_SEPARATOR = "; "
+SEPARATOR, UNSEEN = "; ", "has the unseen category"
 _LONGEST_QUOTE, _CAUSES_NAMED = 40, 8
 
 # Some rows, and one reason for them all or one for each
@@ -163,7 +164,7 @@ class Domain:
         """Name as causes the columns with far more gaps among some rows than in training, and count the excess."""
         shares, found = dict(zip(self.schema.names, self.limits.gaps, strict=True)), Counter[str]()
         for name, count in gaps.items():
-            if bdtrc(count - 1, rows, shares[name]) < 1e-6 and (
+            if bdtrc(count - 1, rows, shares.get(name, 1)) < 1e-6 and (
                 count == rows or count / rows > shares[name] + 0.1
             ):
                 excess = rows if count == rows else round(count - rows * shares[name])
@@ -178,12 +179,12 @@ def is_of_pictures(schema: Schema, view: View) -> bool:
 def count_causes(reasons: pa.ChunkedArray | pa.Array) -> Counter[str]:
     """Count the rows that have each cause, in a column `unfamiliar`."""
     found = Counter[str]()
-    for each in reasons.drop_null().value_counts().to_pylist():
-        found.update(dict.fromkeys(each["values"].split(_SEPARATOR), each["counts"]))
+    for reason, rows in count_values(reasons).items():
+        found.update(dict.fromkeys(reason.split(SEPARATOR), rows))
     return found
 
 
-def describe_causes(causes: Counter[str]) -> str:
+def describe_causes(causes: Mapping[str, int]) -> str:
     listed = [
         f"{cause} ({rows:,})" for cause, rows in sorted(causes.items(), key=lambda each: (-each[1], each[0]))
     ]
@@ -194,7 +195,7 @@ def describe_causes(causes: Counter[str]) -> str:
 def _gap(name: str, unseen: str | None) -> str:
     if unseen is None:
         return f"{name!r} is missing"
-    return f"{name!r} has the unseen category {unseen[:_LONGEST_QUOTE]!r}"
+    return f"{name!r} {UNSEEN} {unseen[:_LONGEST_QUOTE]!r}"
 
 
 def _dense_places(fitted: Preprocessor) -> np.ndarray:
@@ -214,6 +215,6 @@ def _joined(found: list[_Finding], rows: int) -> pa.Array:
         combinations += [(*combinations[pair // len(texts)], texts[pair % len(texts)]) for pair in pairs]
     if not found:
         return pa.nulls(rows, pa.string())
-    return pa.array([_SEPARATOR.join(sorted(set(each))) or None for each in combinations], pa.string()).take(
+    return pa.array([SEPARATOR.join(sorted(set(each))) or None for each in combinations], pa.string()).take(
         codes
     )

@@ -68,7 +68,8 @@ def _unless_damaged() -> Iterator[None]:
 class Compared:
     previous: Previous | None  # None too if it proved damaged
     changes: Changes
-    marked: Counter[str]  # as in `Comparison`
+    marked: Counter[str]  # these two as in `Comparison`
+    reasons: Counter[str]
     has_slid: bool  # the removed rows lay at one end of the data, and the added ones lie at the other
     files: dict[str, Json]  # the checksums of the run's tables
     # Of the added and replaced rows that have a prediction: one from each range of keys
@@ -111,6 +112,7 @@ def compare(
         names += [
             name for name in own_columns(predictions.schema()) if is_retrained and name.startswith("p_")
         ]
+        names += ["unfamiliar"] * (predictions is stored)
         read = partial(_sorted_part, predictions, names, key, scratch, as_text)
         pieces = list(workspace.each("sort-part", read, numbers, here=here))
         none = Piece.write(scratch, _compared(predictions.schema().empty_table().select(names), 0, as_text))
@@ -127,7 +129,7 @@ def compare(
     old = old or replace(new, rows=Sorted(key, new.rows.pieces[:1]))
     ranges = key_ranges(old.rows, new.rows)
     function = partial(_compare, old, new, scratch, sample_size(stored, len(ranges)))
-    pieces, counts, marked, ends, samples = zip(
+    pieces, counts, marked, reasons, ends, samples = zip(
         *workspace.each("compare", function, ranges, "Comparing", here), strict=True
     )
     changes = _total(counts, unchanged=sum(rows[number] for number in same))
@@ -138,7 +140,13 @@ def compare(
     files = {f"{PREDICTIONS}/{part_name(number)}": part.checksum for number, part in enumerate(parts)}
     has_slid = _end([each[0] for each in ends], same.values()) * _end([each[1] for each in ends], same) < 0
     return Compared(
-        previous, changes, sum(marked, Counter()), has_slid, files | {CHANGES: checksum}, list(samples)
+        previous,
+        changes,
+        sum(marked, Counter()),
+        sum(reasons, Counter()),
+        has_slid,
+        files | {CHANGES: checksum},
+        list(samples),
     )
 
 
@@ -171,7 +179,7 @@ def _compared(table: pa.Table, number: int, as_text: bool) -> pa.Table:
 
 def _compare(
     old: _SortedSide, new: _SortedSide, scratch: Location, sampled: int, keys: KeyRange
-) -> tuple[Piece, Changes, Counter[str], tuple[_Ends, _Ends], Sample]:
+) -> tuple[Piece, Changes, Counter[str], Counter[str], tuple[_Ends, _Ends], Sample]:
     before, after = (Side(side.rows.read(keys).sort_by("place"), side.model_id) for side in (old, new))
     found = Comparison.between(before, after, new.rows.key)
     places = [
@@ -182,7 +190,7 @@ def _compare(
     parts, rows = np.divmod(after.table["place"].to_numpy()[found.scored_new], 1 << _PART_BITS)
     sample = Sample.of_rows(parts, rows, sampled)
     ends = _ends(before, found.rows[3]), _ends(after, found.rows[2])
-    return Piece.write(scratch, table, "place"), found.counts, found.marked, ends, sample
+    return Piece.write(scratch, table, "place"), found.counts, found.marked, found.reasons, ends, sample
 
 
 def _total(counts: Collection[Changes], unchanged: int) -> Changes:

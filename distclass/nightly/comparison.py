@@ -10,15 +10,15 @@ import pyarrow.compute as pc
 
 from distclass.errors import InputError, quoted
 from distclass.nightly.record import Changes
+from distclass.store.columns import count_values
 from distclass.store.formats import Json
 from distclass.store.predictions import Predictions, own_columns
 
 _CAUSES = ("data", "model", "both", "retry", "unknown")
 COMPARED = ("label", "confidence", "source_version")
 _EXAMPLES = 10
-_BORDERLINE = (
-    0.25  # between the square roots of two rows of posteriors: as from 62% to 38%, or from 3% to 18%
-)
+# Between the square roots of two rows of posteriors: as from 62% to 38%, or from 3% to 18%
+_BORDERLINE = 0.25
 _FEWEST_MATCHES = 0.05
 
 
@@ -61,6 +61,7 @@ class Comparison:
     counts: Changes
     rows: tuple[np.ndarray, ...]  # for each of those four, where they are on their side
     marked: Counter[str]  # the rows of each kind that a gate is about
+    reasons: Counter[str]  # the added and replaced rows that are unfamiliar, by that column
     scored_new: np.ndarray  # where the added and replaced rows are that have a prediction
 
     @classmethod
@@ -111,7 +112,12 @@ class Comparison:
         }
         marked = Counter({kind: int(is_marked.sum()) for kind, is_marked in marks.items()})
         table = pa.concat_tables([changed, redecided, added, removed])
-        return cls(table, counts, rows, marked, np.flatnonzero(is_new & ~is_failed))
+        reasons = (
+            count_values(new.table["unfamiliar"].filter(is_new))
+            if "unfamiliar" in new.table.column_names
+            else Counter()
+        )
+        return cls(table, counts, rows, marked, reasons, np.flatnonzero(is_new & ~is_failed))
 
     @property
     def examples(self) -> list[Json]:

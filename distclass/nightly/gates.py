@@ -4,17 +4,19 @@ from collections.abc import Collection
 
 from distclass.errors import DistclassError, quoted
 from distclass.evaluation.paired import CLEAR_MARGIN
+from distclass.model.domain import describe_causes
 from distclass.nightly.changes import Compared
 from distclass.nightly.job_file import JobFile
 from distclass.nightly.record import Counts, Gate
+from distclass.scoring.tally import FEWEST_OFFENDING
 from distclass.store.formats import Json
 
-_FEWEST_ROWS = 10  # that trip a default limit, other than those of `max_failed` and of the rows removed
 _MOST_SHRINKAGE = 0.1
 _LOST_RUN = "last_run_unreadable"
 _WORDING = {
     "max_failed": "rows failed",
     "max_failed_new": "new and replaced rows failed",
+    "max_unfamiliar": "new and replaced rows are unlike the training rows",
     "max_removed": "rows of the last run are gone",
     "max_changed": "rows changed their label or decision",
 }
@@ -25,6 +27,7 @@ def judge(
     counts: Counts,
     compared: Compared,
     *,
+    unfamiliar: int,
     models: Json | None,
     empty_parts: Collection[str],
     is_rolling: bool,
@@ -41,7 +44,8 @@ def judge(
 
     def gate(name: str, rows: int, of: int, by_default: bool = True) -> Gate:
         """Judge a share. A default limit trips only on enough rows, and if `by_default`."""
-        return _gate(limits[name], rows, of, name in job.own_gates or (by_default and rows >= _FEWEST_ROWS))  # type: ignore[literal-required]
+        may_trip = name in job.own_gates or (by_default and rows >= FEWEST_OFFENDING)
+        return _gate(limits[name], rows, of, may_trip)  # type: ignore[literal-required]
 
     removed = _gate(limits["max_removed"], changes.removed, before)
     changed = max(changes.changed, changes.changed_decisions or 0)
@@ -49,7 +53,7 @@ def judge(
         net = changes.removed - changes.added
         if is_rolling:
             removed = _gate(limits["max_removed"], changes.removed, before, False)
-        elif not removed.tripped and net >= _FEWEST_ROWS and net > _MOST_SHRINKAGE * before:
+        elif not removed.tripped and net >= FEWEST_OFFENDING and net > _MOST_SHRINKAGE * before:
             removed = _gate(_MOST_SHRINKAGE, net, before)
     # A model that is better, or pinned, may change its mind. That excuses no change in the data.
     is_trusted = verdict == "better" or is_pinned
@@ -61,6 +65,7 @@ def judge(
         "max_failed": _gate(limits["max_failed"], counts.failed, counts.rows),
         # With no published run all rows are new, and `max_failed` speaks for them.
         "max_failed_new": gate("max_failed_new", marked["new and failed"], new, previous is not None),
+        "max_unfamiliar": gate("max_unfamiliar", unfamiliar, new),
         "max_removed": removed,
         "max_changed": gate("max_changed", changed, in_both),
         "empty_parts": _gate(0 if limits["empty_parts"] else None, newly_empty, len(empty_parts)),
@@ -106,4 +111,9 @@ class GateTripped(DistclassError):
             return f"the model is worse than the published one on {gate.of:,} validation rows ({name}): {figures}"
         is_net = name == "max_removed" and gate.rows < self.result["removed"]
         rows = f"{gate.rows:,} of {gate.of:,} {_WORDING[name]}{', net of those added' * is_net}"
-        return f"{rows} ({gate.share:.1%}, and {name} is {gate.limit:g})"
+        causes = (
+            f": {describe_causes(self.result['new_unfamiliar']['causes'])}"
+            if name == "max_unfamiliar"
+            else ""
+        )
+        return f"{rows} ({gate.share:.1%}, and {name} is {gate.limit:g}){causes}"

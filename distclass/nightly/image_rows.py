@@ -199,8 +199,9 @@ def _with_cells(schema: Schema, block: Block) -> tuple[Block, Tally]:
     own = Schema(schema.with_features)
     cells = block.X[:, -len(own.features) :]
     versions = pc.binary_join_element_wise(block.columns["source_version"], row_versions(cells, own), " ")
-    empty = Counter({name: len(cells) for name in compress(own.names, np.isnan(cells).all(axis=0))})
-    return replace(block, columns=block.columns | {"source_version": versions}), Tally(empty=empty)
+    gaps = +Counter(dict(zip(own.names, np.isnan(cells).sum(axis=0).tolist(), strict=True)))
+    empty = Counter({name: count for name, count in gaps.items() if count == len(cells)})
+    return replace(block, columns=block.columns | {"source_version": versions}), Tally(empty=empty, gaps=gaps)
 
 
 def _to_score(archive: Archive, block: Block) -> Block:

@@ -52,6 +52,10 @@ def write_metrics(
     ]
     if (changed := counted.get("changed_decisions")) is not None:
         gauges.append(("last_run_changed_decisions", "Ids whose decision changed in the last run.", changed))
+    if (unfamiliar := counted.get("unfamiliar")) is not None:
+        gauges.append(
+            ("last_run_unfamiliar", "Rows in the last run that are unlike the training rows.", unfamiliar)
+        )
     job = without_secrets(str(attempt.output.root))
     label = job.replace("\\", "\\\\").replace('"', '\\"').replace("\n", "\\n")
     content = "".join(

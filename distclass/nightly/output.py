@@ -10,6 +10,7 @@ from dataclasses import dataclass, field
 from datetime import UTC, datetime, timedelta
 
 from distclass.errors import DistclassError, InputError, StorageError
+from distclass.evaluation.folder import CASES
 from distclass.messages import announcing, warn
 from distclass.nightly.caches import prune_caches
 from distclass.nightly.lease import JobBusy, Lease, holding
@@ -23,7 +24,7 @@ from distclass.store.predictions import looks_like_predictions
 FORMAT, LATEST_FORMAT, PIN_FORMAT = Format("job output", 1), Format("latest run", 1), Format("pin", 1)
 MARKER, LATEST, PIN = "distclass.json", "latest.json", "pin.json"
 _RUN_TIME = "%Y%m%dT%H%M%S.%f"
-_RUN_FILES = re.compile(rf"{RECORD}|{CHANGES}|{REPORT}|{PREDICTIONS}/(part-\d+\.parquet|_SUCCESS)")
+_RUN_FILES = re.compile(rf"{RECORD}|{CHANGES}|{REPORT}|{CASES}|{PREDICTIONS}/(part-\d+\.parquet|_SUCCESS)")
 _MODEL_ID, _MODEL_FILES = re.compile(r"[0-9a-f]{16}"), re.compile(model_files.OWN_FILES)
 RUN_OUTPUT = publish.Output("a run", lambda folder: folder.holds_only(_RUN_FILES.pattern), RECORD)
 

@@ -98,6 +98,7 @@ class Record:
     counts: Counts | None = None
     gates: dict[str, Gate] = field(default_factory=dict)
     models: Json | None = None  # this run's model against the published one, on the rows of [validate]
+    new_unfamiliar: Json | None = None  # as the function of that name gives it
     empty_parts: list[str] = field(default_factory=list)  # of the table: those of 0 bytes
     has_row_numbers: bool = False  # for ids, so that its rows are compared by content
     drift: Drift | None = None

@@ -13,6 +13,7 @@ import pyarrow.compute as pc
 from distclass.inputs.reader import Block, Reader
 from distclass.inputs.source import Source
 from distclass.model.alignment import Alignment
+from distclass.model.domain import Domain
 from distclass.model.fused import Model
 from distclass.nightly.caches import Segments
 from distclass.nightly.index import Index, Places, Survey
@@ -58,7 +59,7 @@ class TableRows(Rows):
     def __init__(self, source: Source, model: Model, cuts: Sequence[Any]) -> None:
         reader = source.reader
         alignment = Alignment.between(reader.schema, model.schema, model.dtype, reader.name)
-        survey = self._survey = partial(_survey, reader.schema, alignment)
+        survey = self._survey = partial(_survey, reader.schema, alignment, model.domain)
         index = Index(source.workspace, reader, survey, part_rows(model, source, _PART_ROWS), cuts)
         # Where columns are matched by position, their order matters, and a row's hash does not show it.
         super().__init__(reader, index, {"columns": reader.schema.names})
@@ -75,13 +76,15 @@ class TableRows(Rows):
         return reader.mapped(partial(_to_score, self._survey), labels=[])
 
 
-def _survey(schema: Schema, alignment: Alignment, block: Block) -> tuple[Block, Tally]:
+def _survey(schema: Schema, alignment: Alignment, domain: Domain, block: Block) -> tuple[Block, Tally]:
     """Hash a block's rows and count its gaps, which must be known of cached rows too."""
     aligned, versions = alignment(block.X), row_versions(block.X, schema)
     if len(aligned.blank):  # a job of format 1 has cached a class under its hash
         versions = pc.if_else(np.isin(np.arange(len(block)), aligned.blank), "empty", versions)
     columns = block.columns | {"source_version": versions}
-    return Block(block.X, columns, block.kept), Tally(empty=aligned.empty, unseen=aligned.unseen)
+    return Block(block.X, columns, block.kept), Tally(
+        empty=aligned.empty, unseen=aligned.unseen, gaps=domain.count_gaps(aligned.table)
+    )
 
 
 def _unscored(scores: Places, start: int, block: Block) -> np.ndarray:

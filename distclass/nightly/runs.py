@@ -40,9 +40,10 @@ from distclass.nightly.rows import Rows, TableRows
 from distclass.nightly.shares import estimate_shares
 from distclass.nightly.snapshot import Snapshot
 from distclass.nightly.steps import Verbs, beside, run_steps
+from distclass.nightly.unfamiliar import new_unfamiliar
 from distclass.nightly.window import is_rolling
 from distclass.options.parsing import warn_unused
-from distclass.report.nightly import nightly_page
+from distclass.report.nightly import nightly_pages
 from distclass.scoring.table import PredictionTable
 from distclass.store.formats import Json, as_json, read_json
 from distclass.store.publish import publishing
@@ -141,10 +142,12 @@ def _rescore(
             warn("The last run had the column `decision`, and this run's model has no rule that gives it.")
         if previous is None and not counts.rows:  # no gate has a last run to miss them from
             warn(f"{data!r} has no rows. Check that it is mounted, and the right path.")
+        unfamiliar = new_unfamiliar(model, compared, rows.index.gaps.gaps, counts.rows)
         gates = judge(
             job,
             counts,
             compared,
+            unfamiliar=unfamiliar["rows"],
             models=models,
             empty_parts=empty,
             is_rolling=is_rolling(output, compared),
@@ -172,6 +175,7 @@ def _rescore(
             pinned=pin.run_id if pin else None,
             counts=counts,
             gates=gates,
+            new_unfamiliar=unfamiliar,
             models=models,
             empty_parts=empty,
             has_row_numbers=snapshot.has_row_numbers,
@@ -184,7 +188,9 @@ def _rescore(
             cuts=[part.first_id for part in snapshot.parts[1:]],
         )
         content, earlier = record.to_json(), last.counts if last else None
-        (folder / REPORT).write_bytes(nightly_page(content, earlier.predicted if earlier else None))
+        pages = nightly_pages(content, earlier.predicted if earlier else None, model.schema.names)
+        for name, page in pages.items():
+            (folder / name).write_bytes(page)
         attempt.lease.require()
         # The record comes last: on an object store it is what says that the run is whole.
         (folder / RECORD).write_bytes(as_json(content))
@@ -259,7 +265,7 @@ def _result(output: JobOutput, record: Record, published: bool, steps: Json) -> 
         **recorded["counts"],
         "drifted": record.drift and record.drift.drifted,
         "new_shares": record.new_shares,
-        **{key: recorded[key] for key in ("gates", "models", "empty_parts")},
+        **{key: recorded[key] for key in ("gates", "new_unfamiliar", "models", "empty_parts")},
         "seconds": record.seconds,
         "steps": steps,
     }

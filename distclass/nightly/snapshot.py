@@ -242,8 +242,8 @@ class _Assembly:
             working[PATIENT] = columns[key_column(self.patient_key)]
         if (tally := Tally.of(table)).labelled and self.recogniser:
             keys = {name: columns[name].combine_chunks() for name in columns if ANY_COLUMN.fullmatch(name)}
-            working[MARKS] = self.recogniser.marks(keys, scores[_SEEN].to_numpy())
-            tally = tally.marked(table, working[MARKS], self.recogniser.seen.by_chance)
+            marks = self.recogniser.marks(keys, scores[_SEEN].to_numpy())
+            working[MARKS], tally = marks.rows, tally.marked(table, marks)
         return table, tally, working
 
 

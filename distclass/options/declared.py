@@ -197,7 +197,7 @@ class Reporting(Judging, Knowing, Memberships, total=False):
     importance: A[
         Switch, Option(None, "Measure what is lost by shuffling each view, family or column.", False)
     ]
-    no_thumbnails: A[Switch, Option(None, "Keep the images of the worst mistakes out of the report.", False)]
+    no_thumbnails: A[Switch, Option(None, "Keep the images of the worst mistakes out of cases.html.", False)]
 
 
 class ValidateOptions(Reporting, CommonOptions):
@@ -252,6 +252,7 @@ class Gates(TypedDict, total=False):
 
     max_failed: A[Share, Option("SHARE", "The most rows without a prediction.", 0.05)]
     max_failed_new: A[Share, Option("SHARE", "The most new and replaced rows without a prediction.", 0.25)]
+    max_unfamiliar: A[Share, Option("SHARE", "The most new and replaced rows that are unfamiliar.", 0.25)]
     max_removed: A[Share, Option("SHARE", "The most rows of the last run that are gone.", 0.5)]
     max_changed: A[Share, Option("SHARE", "The most rows whose label, or whose decision, changed.", 0.2)]
     empty_parts: A[Switch, Option(None, "Hold a run back if a part of the table has 0 bytes.", True)]

@@ -1,9 +1,10 @@
 """A run's pages: report.html says what is new since the last run, and cases.html what may name a patient."""
 
-from collections.abc import Iterable
+from collections.abc import Collection
 from typing import Any
 
 from distclass.evaluation.folder import CASES, PAGE
+from distclass.model.domain import describe_causes
 from distclass.report.page import render
 from distclass.report.redaction import redacted
 
@@ -11,7 +12,7 @@ _TRANSITIONS_LISTED = 30
 
 
 def nightly_pages(
-    record: dict[str, Any], earlier: dict[str, int] | None, columns: Iterable[str]
+    record: dict[str, Any], earlier: dict[str, int] | None, columns: Collection[str]
 ) -> dict[str, bytes]:
     """Render a run's run.json as its pages, by file name.
 
@@ -19,12 +20,14 @@ def nightly_pages(
     model's `columns`.
     """
     counts, warnings = record["counts"], record["warnings"]
+    causes = record["new_unfamiliar"]["causes"]
     return {
         PAGE: render(
             "nightly.html",
             run=record,
             counts=counts,
             warnings=redacted(warnings, columns, counts["predicted"]),
+            causes=redacted([describe_causes(causes)] if causes else [], columns, ()),
             shares=_class_shares(counts["predicted"], earlier),
             new_shares=record["new_shares"],
             transitions=counts["transitions"][:_TRANSITIONS_LISTED],
@@ -37,12 +40,6 @@ def nightly_pages(
             failed=counts["failed"],
         ),
     }
-
-
-def nightly_page(record: dict[str, Any], earlier: dict[str, int] | None) -> bytes:
-    """Render report.html alone."""
-    columns = [each["feature"] for each in (record["drift"] or {}).get("largest", ())]
-    return nightly_pages(record, earlier, columns)[PAGE]
 
 
 def _class_shares(now: dict[str, int], before: dict[str, int] | None) -> list[dict[str, Any]]:

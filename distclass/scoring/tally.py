@@ -13,6 +13,7 @@ from distclass.errors import quoted
 from distclass.messages import warn
 from distclass.model.domain import count_causes, describe_causes
 from distclass.model.seen import Known, Marks, add_counts
+from distclass.store.columns import count_values
 from distclass.store.predictions import own_columns
 
 FEWEST_OFFENDING = 10  # rows, on which a gate trips at its default limit
@@ -115,9 +116,7 @@ def counted_answers(table: pa.Table) -> dict[str, Any]:
     """Count the labels and the decisions of predictions, as the keywords of a `Tally`."""
     columns = {"predicted": "label", "decided": "decision"}
     return {
-        key: Counter({str(each["values"]): each["counts"] for each in found.to_pylist()})
-        for key, name in columns.items()
-        if name in own_columns(table.schema) and (found := table[name].drop_null().value_counts())
+        key: count_values(table[name]) for key, name in columns.items() if name in own_columns(table.schema)
     }
 
 

@@ -1,5 +1,6 @@
 """The ids, labels, groups and errors that lie beside a feature matrix."""
 
+from collections import Counter
 from dataclasses import dataclass
 from typing import Protocol
 
@@ -97,3 +98,10 @@ def from_numpy(values: np.ndarray, missing: np.ndarray | None = None) -> pa.Arra
 
 def _is_text(kind: pa.DataType) -> bool:
     return bool(pa.types.is_string(kind) or pa.types.is_large_string(kind))
+
+
+def count_values(column: pa.Array | pa.ChunkedArray) -> Counter[str]:
+    """Count the rows that have each value but null, by the value as text."""
+    return Counter(
+        {str(each["values"]): each["counts"] for each in column.drop_null().value_counts().to_pylist()}
+    )

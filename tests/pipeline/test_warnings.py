@@ -50,7 +50,8 @@ def test_predict_and_evaluate_name_an_empty_column(cases_model, client, tmp_path
 def test_a_run_names_an_empty_column_every_night_and_only_if_all_rows_lack_it(cases_model, client, tmp_path):
     job, rows = tmp_path / "job.toml", cases(30, seed=1)
     job.write_text(
-        f"[predict]\nmodel = '{cases_model}'\ndata = 'new.csv'\noutput = 'scores'\n[gates]\nmax_unfamiliar = false\nmax_changed = false\n"
+        f"[predict]\nmodel = '{cases_model}'\ndata = 'new.csv'\noutput = 'scores'\n"
+        "[gates]\nmax_unfamiliar = false\nmax_changed = false\n"
     )
     rows.assign(age=np.nan).to_csv(tmp_path / "new.csv", index=False)
     for scored in (30, 0):

@@ -35,7 +35,6 @@ def reports(tmp_path_factory, client):
         rows.to_csv(folder / "cases.csv", index=False)
         with warnings.catch_warnings(action="ignore", category=distclass.DistclassWarning):
             found.append(Path(run(folder / "job.toml", client=client)["report"]))
-    (found[1].parent / "cases.html").write_bytes(pages(found[1])["cases.html"])
     return found
 
 
