@@ -20,6 +20,7 @@ from distclass.inputs.archives.headers import patient_keys, read_headers
 from distclass.inputs.archives.source import ArchiveSource
 from distclass.inputs.archives.views import joined_views, without_files
 from distclass.inputs.reader import Block, Reader, stored_block
+from distclass.inputs.tables.role_types import unsigned_ids
 from distclass.model.fused import Model
 from distclass.nightly.caches import (
     DECODED_BY,
@@ -32,7 +33,6 @@ from distclass.nightly.caches import (
 )
 from distclass.nightly.index import Index, Places
 from distclass.nightly.output import Attempt
-from distclass.nightly.record import unsigned
 from distclass.nightly.rows import Rows, part_rows, row_versions
 from distclass.scoring.tally import Tally
 from distclass.store.formats import Json
@@ -174,10 +174,12 @@ def _review(
         rows = cache.read(name, ["id", "source_version", "error"])
         # A version goes on with the path, if that is not the id, and with the hash of any cells of --with.
         paths = pc.replace_substring_regex(
-            rows["source_version"], r"^[^ ]*( [0-9a-f]{16}$| |$)| [0-9a-f]{16}$", ""
+            rows["source_version"], r"^([^ ]*, .*? GMT|[^ ]*)( [0-9a-f]{16}$| |$)| [0-9a-f]{16}$", ""
         )
         paths = pc.if_else(pc.equal(paths, ""), rows["id"], paths)
-        headers = read_headers(root, [path.encode() for path in paths.to_pylist()])
+        # A signed URL cannot be fetched again from what is cached of it.
+        is_signed = pc.match_substring_regex(paths, r"://(.*\?|[^/]*@)")
+        headers = read_headers(root, [path.encode() for path in pc.if_else(is_signed, "", paths).to_pylist()])
         corrected, patients = are_corrected(headers, decoders, intent), patient_keys(headers)
         if not (lacks_patients and isinstance(cache, FeatureCache) and patients.null_count < len(rows)):
             return cache.fail(name, corrected, "The file's decoder has been corrected.")
@@ -263,6 +265,8 @@ def _cached_features(
         listed = archive.block(range(wanted[0], wanted[-1] + 1))[wanted - wanted[0]]
         if archive.schema.group_tag:
             listed.columns["group"] = pc.coalesce(*(each.columns["group"] for each in parts))
+        # As it was cached, so that a file that only gained or lost a twin does not count as replaced.
+        listed.columns["source_version"] = parts[0].columns["source_version"]
         listed.columns[PATIENT_COLUMN] = pc.coalesce(*(each.columns[PATIENT_COLUMN] for each in parts))
         yield _to_score(archive, joined_views(archive.views, parts, listed))
 
@@ -317,11 +321,9 @@ def _merges(places: Places, store_rows: int) -> Iterator[list[int]]:
 def _with_paths_in_versions(archive: Archive) -> Archive:
     """Add each path to its version, as a table can point an id to another file of the same size and time."""
     files = archive.files.read().combine_chunks()
-    if files["id"].cast(files["path"].type).equals(files["path"]):
+    paths = unsigned_ids(files["path"].cast(pa.large_string()).cast(pa.string()).combine_chunks())
+    if files["id"].combine_chunks().equals(paths):
         return archive
-    paths = files["path"].cast(pa.large_string()).cast(pa.string())
-    if pc.any(pc.match_substring_regex(paths, "://.*[?@]")).as_py():
-        paths = pa.array(map(unsigned, paths.to_pylist()), pa.string())
     return archive.with_columns(
         {"source_version": pc.binary_join_element_wise(files["source_version"], paths, " ")}
     )

@@ -68,6 +68,36 @@ def test_a_file_without_a_twin_may_change_its_mode_and_a_twin_may_replace_its_ow
     assert (work(bare.run()), labels(bare)) == ((1, 1), "light dark")
 
 
+def test_twins_that_were_cached_without_change_times(bare):
+    """As an earlier release left them, and then a backup touched them."""
+    unpack(bare.archive, a=DARK)
+    bare.run()
+    (bare.output / "cache/change-times-since").unlink()
+    unpack(bare.archive, a=DARK, b=LIGHT)
+    assert work(bare.run()) == (1, 1)
+    bare.use("strict")
+    result = bare.run()
+    assert (work(result), result["replaced"]) == ((0, 2), 0)
+    bare.use("usual")
+    swap(bare.archive)
+    assert (work(bare.run()), labels(bare)) == ((2, 2), "light dark")
+
+
+def test_a_jobs_ingest_notices_twins_that_swap_names(bare):
+    def greys():
+        distclass.run(bare.job, client=bare.client)
+        return [round(255 * row["X"][0]) for row in stored(bare.folder / "store").values()]
+
+    bare.job.write_text("[ingest]\ndata = 'archive'\nstore = 'store'\nextractor = 'pixels'\n")
+    unpack(bare.archive, a=DARK)
+    assert greys() == [70]
+    unpack(bare.archive, b=LIGHT)
+    swap(bare.archive)
+    assert greys() == [170, 70]
+    swap(bare.archive)
+    assert greys() == [70, 170]
+
+
 def test_twins_far_apart_in_a_long_listing(client, tmp_path, monkeypatch):
     monkeypatch.setattr("distclass.inputs.walking.STRETCH", 3)
     for number in range(9):
@@ -150,6 +180,17 @@ def test_a_table_of_signed_urls(bare, served):
 
     sheet.assign(id=found["id"]).to_csv(bare.folder / "sheet.csv", index=False)
     assert (work(bare.run()), list(bare.published()["truth"])) == ((0, 0), list(sheet["label"]))
+
+
+@pytest.mark.parametrize("is_signed", [False, True])
+def test_a_cache_of_urls_from_earlier_decoders_is_reviewed(bare, served, is_signed):
+    url = f"{served}/b.bmp?sig=secret" if is_signed else served.replace("me:secret@", "") + "/b.bmp"
+    (bare.folder / "urls.csv").write_text(f"id,path\ncase,{url}\n")
+    bare.configure(data="urls.csv")
+    bare.run()
+    for mark in bare.output.glob("cache/*/*/decoders-*"):
+        mark.unlink()
+    assert (bare.run()["extracted"], labels(bare)) == (is_signed, "light")
 
 
 def test_data_that_is_a_signed_url(bare, served):

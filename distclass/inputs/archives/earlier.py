@@ -17,7 +17,9 @@ from distclass.inputs.archives.corrections import DECODERS, are_corrected
 from distclass.inputs.archives.extraction import Sequel
 from distclass.inputs.archives.headers import patient_keys, read_headers
 from distclass.inputs.archives.twins import find_unchanged
+from distclass.inputs.listing import modified
 from distclass.inputs.reader import Block
+from distclass.inputs.tables.role_types import unsigned_ids
 from distclass.store.arrays import verify_arrays
 from distclass.store.feature_store import Dataset, open_store, stored_arrays
 from distclass.store.location import Location
@@ -50,8 +52,12 @@ def without_known(archive: Archive) -> tuple[Archive, Sequel | None]:
         ids = pc.if_else(columns[name].read().is_null(), ids, None)
     stored = pa.table({"id": ids, "source_version": columns["source_version"].read()})
     # A release that read no change times is taken to have been right about twins until now.
-    at = find_unchanged(files, stored, pa.repeat(time.time_ns() if decoders < 3 else 0, len(stored)))
-    is_unmoved = pc.equal(files["id"].cast(files["path"].type), files["path"])
+    trusted_until = time.time_ns() if decoders < 3 else modified(earlier.X.location / "zarr.json")
+    at = find_unchanged(files, stored, pa.repeat(trusted_until, len(stored)))
+    paths = files["path"].combine_chunks()
+    if archive.schema.image_column is not None:
+        paths = unsigned_ids(paths.cast(pa.large_string()).cast(pa.string())).cast(paths.type)
+    is_unmoved = pc.equal(files["id"].cast(paths.type), paths)
     at = pc.if_else(is_unmoved, at, None)
     lacks_patients = PATIENT_TAG in archive.schema.keys.keys() - earlier.schema.keys.keys()
     intent, patients = archive.schema.for_processing, None
