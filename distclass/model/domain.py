@@ -12,6 +12,7 @@ from scipy.special import bdtrc
 from distclass.kernels.moments import category_starts
 from distclass.kernels.outliers import screen
 from distclass.members.protocol import Arrays
+from distclass.messages import counted
 from distclass.model.preprocess import Preprocessor
 from distclass.store.columns import count_values
 from distclass.store.schema import Schema, View
@@ -186,7 +187,8 @@ def count_causes(reasons: pa.ChunkedArray | pa.Array) -> Counter[str]:
 
 def describe_causes(causes: Mapping[str, int]) -> str:
     listed = [
-        f"{cause} ({rows:,})" for cause, rows in sorted(causes.items(), key=lambda each: (-each[1], each[0]))
+        f"{cause} ({counted(rows, 'row')})"
+        for cause, rows in sorted(causes.items(), key=lambda each: (-each[1], each[0]))
     ]
     rest = [f"and {len(listed) - _CAUSES_NAMED:,} more"] * (len(listed) > _CAUSES_NAMED)
     return ", ".join(listed[:_CAUSES_NAMED] + rest)

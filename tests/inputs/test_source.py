@@ -177,6 +177,7 @@ def test_an_unseen_number_and_an_empty_column_are_named(client, tmp_path):
     assert [str(each.message)[:26] for each in caught] == [
         "Column 'size' is empty in ",
         "Column 'grade' has categor",
+        "2 of the 2 rows are unlike",
     ]
 
 

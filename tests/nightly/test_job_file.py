@@ -57,6 +57,7 @@ def test_paths_start_from_the_file_and_steps_feed_each_other(tmp_path):
     assert job["gates"] == {
         "max_failed": 0.05,
         "max_failed_new": 0.25,
+        "max_unfamiliar": 0.25,
         "max_removed": 0.5,
         "max_changed": 0.2,
         "empty_parts": True,

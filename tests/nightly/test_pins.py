@@ -113,5 +113,5 @@ def test_a_released_job_is_pinned_from_the_command_line_and_trains_on(tmp_path, 
     job.write_text(job.read_text().replace("[train]\n", "[train]\nseed = 77\n"))
     result = distclass.run(job, client=client)
     assert result["steps"]["train"]["model_id"] != result["model_id"] == old["model_id"]
-    assert (result["scored"], files_under(folder / "scores" / "models")) == (0, kept)
+    assert (result["changed"], files_under(folder / "scores" / "models")) == (0, kept)
     assert "Unpinned" in command("run", job, "--unpin")

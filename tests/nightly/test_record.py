@@ -22,6 +22,7 @@ def test_the_record_has_the_resolved_job_and_no_secret(desk):
     assert found["job"]["gates"] == {
         "max_failed": 0.05,
         "max_failed_new": 0.25,
+        "max_unfamiliar": 0.25,
         "max_removed": 0.5,
         "max_changed": 0.2,
         "empty_parts": True,
@@ -60,7 +61,8 @@ def test_a_record_reads_back_as_it_was_written(desk, cases):
     assert Record.read(Location.of(desk.output / "runs" / run_id)).to_json() == record(desk, run_id)
 
 
-def test_accepting_the_run_of_another_release_changes_only_its_times(desk):
+def test_accepting_the_run_of_another_release_changes_only_its_times(desk, cases):
+    desk.save(cases[5:])
     trial = desk.run(no_publish=True)
     written = rewrite(desk, trial["run_id"], ["warnings"], written_by="distclass 0.0.9", later={"key": 1})
     assert desk.run(accept=trial["run_id"]) == trial | {"published": True}

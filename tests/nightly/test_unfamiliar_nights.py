@@ -75,7 +75,7 @@ def test_an_accepted_cause_trips_no_more_for_that_model_and_any_other_does(job, 
         site.save(*(nights := [*nights, night(seed)]))
         assert site.run()["unfamiliar"] == 40 * (seed - 1)
     site.save(*nights, RUINS["'glucose' is far above"](night(5)))
-    held_back(site, r"0.25\): 'glucose' is far above its training values \(40\)\.")
+    held_back(site, r"0.25\): 'glucose' is far above its training values \(40 rows\)\.")
     site.save(*nights, night(5, "Zigarre"))
     held_back(site, "'Zigarre'")
     distclass.train(ward(seed=9), tmp_path / "usual", members="nb", client=client, overwrite=True)

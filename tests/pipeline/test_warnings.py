@@ -32,12 +32,8 @@ def assert_reported(result, report):
 
 def test_predict_and_evaluate_name_an_empty_column(cases_model, client, tmp_path):
     new = cases(30, seed=1).assign(age=np.nan).drop(columns="id")
-    assert (
-        EMPTY
-        in heard(distclass.predict, cases_model, new, tmp_path / "out", max_unfamiliar=False, client=client)[
-            "warnings"
-        ]
-    )
+    how = {"max_unfamiliar": False, "client": client}
+    assert EMPTY in heard(distclass.predict, cases_model, new, tmp_path / "out", **how)["warnings"]
     with pytest.warns(DistclassWarning, match=EMPTY):
         distclass.load_model(cases_model).predict(new, client=client)
     for repeats in (1, 2):

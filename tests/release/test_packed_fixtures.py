@@ -12,7 +12,7 @@ from tests.samples import cases, read
 
 FIXTURES = Path(__file__).resolve().parents[1] / "fixtures"
 DATA = {"table": "cases.csv", "slices": "images"}
-every_format = pytest.mark.parametrize("version", [2, 3])
+every_format = pytest.mark.parametrize("version", [2, 3, 4])
 every_job = pytest.mark.parametrize("name", DATA)
 pytestmark = pytest.mark.slow
 
@@ -49,15 +49,16 @@ def test_everything_opens_and_the_model_gives_the_answers_that_it_gave(job, name
 
 @every_format
 @every_job
-def test_a_job_goes_on_without_scoring_anew(job):
+def test_a_job_goes_on_without_decoding_anew(job):
     Path("job.toml").write_text(
         "[predict]\nmodel = 'model'" + Path("job.toml").read_text().split("[predict]")[1]
     )
     last, result = latest(), distclass.run("job.toml")
     assert (result["published"], result["previous"]["run_id"]) == (True, last["run_id"])
-    assert [result[key] for key in ("extracted", "scored", "changed", "added", "removed")] == [0] * 5
+    assert [result[key] for key in ("extracted", "changed", "added", "removed")] == [0] * 4
     then = read(f"scores/{last['predictions']}")
-    pd.testing.assert_frame_equal(read(result["predictions"])[then.columns], then, check_exact=True)
+    pd.testing.assert_frame_equal(read(result["predictions"])[then.columns], then, atol=1e-9, rtol=0)
+    assert distclass.run("job.toml")["scored"] == 0
 
 
 @pytest.mark.parametrize(("version", "name"), [(3, "table")])
@@ -79,7 +80,9 @@ def test_an_old_model_that_learnt_from_the_patients_numbers_reads_a_new_store_th
         distclass.predict("model", "without", "out")
     distclass.ingest("cases.csv", "with", categorical="patient_id")
     distclass.predict("model", "with", "out", memberships=True)
-    pd.testing.assert_frame_equal(read("out"), read("predictions"), atol=1e-5, rtol=0)
+    pd.testing.assert_frame_equal(
+        read("out").drop(columns="unfamiliar"), read("predictions"), atol=1e-5, rtol=0
+    )
 
 
 @pytest.mark.parametrize(("version", "name"), [(2, "slices")])

@@ -109,7 +109,10 @@ def copy_of(job, tmp_path):
 
 
 def next_night(job, client, tmp_path):
-    """Runs the job's [predict] on a copy, and checks that it repeats no work and changes no answer."""
+    """Runs the job's [predict] on a copy, and checks that it decodes nothing and changes no answer.
+
+    The rows are scored once more, since the old scores lack the column `unfamiliar`.
+    """
     copy = copy_of(job, tmp_path)
     scoring = tomllib.loads((job / "job.toml").read_text())["predict"]
     (copy / "job.toml").write_text(toml({"predict": {"model": "model"} | scoring}))
@@ -117,10 +120,11 @@ def next_night(job, client, tmp_path):
     result = distclass.run(copy / "job.toml", client=client)
     assert result["published"]
     assert (result["previous"]["run_id"], result["model_id"]) == (last["run_id"], last["model_id"])
-    counts = ("extracted", "scored", "changed", "added", "removed", "replaced")
+    counts = ("extracted", "changed", "added", "removed", "replaced")
     assert {key: result[key] for key in counts} == dict.fromkeys(counts, 0)
     then = read(job / "scores" / last["predictions"])
-    pd.testing.assert_frame_equal(read(result["predictions"])[then.columns], then, check_exact=True)
+    pd.testing.assert_frame_equal(read(result["predictions"])[then.columns], then, atol=1e-9, rtol=0)
+    assert (result["unfamiliar"], distclass.run(copy / "job.toml", client=client)["scored"]) == (0, 0)
     return result
 
 
@@ -160,7 +164,7 @@ def test_what_was_decoded_wrongly_is_decoded_again_once(client, tmp_path):
     assert labels() == right
     assert [
         (run["extracted"], run["scored"], run["steps"]["ingest"]["skipped"]) for run in (first, second)
-    ] == [(3, 3, False), (0, 0, True)]
+    ] == [(3, 5, False), (0, 0, True)]
     brightness = zarr.open_group(job / "store", mode="r")["X"][:].mean(axis=1)
     assert list(brightness > brightness.mean()) == [label == "light" for label in right.values()]
 
@@ -169,7 +173,7 @@ def test_a_cached_class_for_an_empty_row_is_withdrawn(client, tmp_path):
     job = copy_of(FIXTURES / "job-with-wrong-answers", tmp_path)
     with pytest.warns(distclass.DistclassWarning, match="1 of the 3 rows have no prediction"):
         result = distclass.run(job / "table.toml", client=client)
-    assert result["scored"] == 0 and list(read(result["predictions"])["label"].isna()) == [False, True, False]
+    assert result["scored"] == 2 and list(read(result["predictions"])["label"].isna()) == [False, True, False]
 
 
 def test_a_new_release_runs_a_jobs_steps_again_once(client, tmp_path):

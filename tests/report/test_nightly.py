@@ -28,7 +28,8 @@ def reports(tmp_path_factory, client):
     cases = cases.assign(moved=np.tile([-1.0, -1, 1, 1], 10), flat=3.0)
     known = cases.assign(label=np.where(size, "large", MARKUP))
     distclass.train(known, folder / "model", members="nb", folds=2, client=client)
-    (folder / "job.toml").write_text('[predict]\nmodel = "model"\ndata = "cases.csv"\noutput = "scores"\n')
+    job = '[predict]\nmodel = "model"\ndata = "cases.csv"\noutput = "scores"\n[gates]\nmax_unfamiliar = 1'
+    (folder / "job.toml").write_text(job)
     later = cases.assign(moved=cases["moved"] + 10, size=np.r_[[10.0] * 8, cases["size"][8:39], np.inf])
     found = []
     for rows in (cases, later, later):

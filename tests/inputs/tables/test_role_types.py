@@ -97,4 +97,4 @@ def test_a_model_warns_where_the_percent_sign_comes_or_goes(client, tmp_path):
     distclass.train(signed, tmp_path / "model", y=cases()["label"], members="nb", client=client)
     assert distclass.predict(tmp_path / "model", signed, tmp_path / "same", client=client)["warnings"] == []
     with pytest.warns(distclass.DistclassWarning, match="'size' has percent signs in only one"):
-        distclass.predict(tmp_path / "model", plain, tmp_path / "other", client=client)
+        distclass.predict(tmp_path / "model", plain, tmp_path / "other", max_unfamiliar=False, client=client)
