@@ -17,6 +17,7 @@ import pyarrow.parquet as pq
 from distclass.compute.workspace import Workspace
 from distclass.errors import InputError
 from distclass.inputs.archives.archive import FEW_FILES
+from distclass.inputs.tables.role_types import unsigned_ids
 from distclass.messages import warn
 from distclass.nightly.comparison import Comparison, Side, are_hashed_apart, compared_columns
 from distclass.nightly.output import JobOutput, Latest
@@ -172,7 +173,9 @@ def _sorted_part(
 
 
 def _compared(table: pa.Table, number: int, as_text: bool) -> pa.Table:
-    ids = table["id"].cast(pa.string()) if as_text else table["id"]
+    ids = unsigned_ids(
+        table["id"].cast(pa.string()) if as_text else table["id"]
+    )  # as an earlier release did not
     places = (number << _PART_BITS) + np.arange(len(table))
     return with_columns(table, {"id": ids, "place": places})
 

@@ -9,6 +9,7 @@ import pyarrow as pa
 import pyarrow.compute as pc
 
 from distclass.errors import InputError, quoted
+from distclass.inputs.tables.role_types import unsigned_ids
 from distclass.nightly.record import Changes
 from distclass.store.columns import count_values
 from distclass.store.formats import Json
@@ -36,6 +37,7 @@ class Side:
     @classmethod
     def of(cls, predictions: Predictions) -> "Side":
         table = pa.concat_tables(predictions.tables(["id", *compared_columns(predictions)]))
+        table = table.set_column(0, "id", unsigned_ids(table["id"]))
         if "source_version" not in table.column_names:
             table = table.append_column("source_version", pa.nulls(len(table), pa.string()))
         return cls(table, predictions.model_id)

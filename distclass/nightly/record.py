@@ -172,15 +172,6 @@ def without_secrets(value: Any) -> Any:
     return _QUERY.sub(rf"\1{_HIDDEN}", _USER.sub(f"{_HIDDEN}@", value)) if isinstance(value, str) else value
 
 
-def unsigned(path: str) -> str:
-    """Hide a URL's secrets. A query may also say which file is meant, so a digest takes its place."""
-    if "://" not in path:
-        return path
-    address, _, query = path.partition("?")
-    digest = f"?{hashlib.sha256(query.encode()).hexdigest()[:16]}" if query else ""
-    return _USER.sub(f"{_HIDDEN}@", address) + digest
-
-
 def harmless_option(key: str, value: Any) -> Any:
     """Hide a storage option unless it is known to be harmless: each file system has its own names for secrets."""
     if isinstance(value, dict):

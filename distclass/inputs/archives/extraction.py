@@ -27,6 +27,7 @@ from distclass.options.settings import Settings
 from distclass.store.location import Location
 from distclass.store.schema import PATIENT_TAG
 from distclass.store.spool import BATCH_ROWS
+from distclass.store.urls import unsigned
 
 _SAMPLED_BATCHES = 4
 
@@ -138,7 +139,9 @@ def image_reader(
     for answers in workspace.each("extract-first", trial_of, trials, "Starting the decoders"):
         tried |= answers
     if is_new:
-        warn_of_slivers({os.fsdecode(file.path): tried[file.row] for trial in trials for file in trial})
+        warn_of_slivers(
+            {unsigned(os.fsdecode(file.path)): tried[file.row] for trial in trials for file in trial}
+        )
     measured = [file for trial in trials for file in trial if tried[file.row].is_measured or not file.views]
     cost = FileCost.of([(file.size, tried[file.row].seconds) for file in measured])
     counts, sizes = np.concatenate([stretch.batches for stretch in archive.stretches]).T

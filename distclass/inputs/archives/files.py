@@ -186,7 +186,7 @@ def _with_ids(root: Location, files: pa.Table) -> pa.Table:
 def _as_members(root: Location, files: pa.Table) -> pa.Table:
     """Give the files behind a shared handle their versions, and those in a tar file its time as their change time.
 
-    The versions are spelled apart from those of release 0.2.0, whose threads could cache each other's pictures.
+    The versions are spelled apart from those of release 0.1.0, whose threads could cache each other's pictures.
     """
     if root.is_thread_safe:
         return files

@@ -18,6 +18,7 @@ from distclass.inputs.archives.archive import Archive
 from distclass.inputs.archives.extraction import listed_files
 from distclass.inputs.archives.files import list_images, read_paths
 from distclass.inputs.archives.measuring import Measurer
+from distclass.inputs.archives.twins import without_change_times
 from distclass.inputs.reader import Block
 from distclass.inputs.tables.columns import read_options
 from distclass.messages import note, unheard
@@ -69,7 +70,11 @@ class Gallery:
                 (piece := each.read(range(each.rows))).filter(pc.is_in(piece["id"], wanted))
                 for each in archive.files.pieces
             )
-            files = files.filter(np.isin(file_hashes(files["id"], files["source_version"]), self.measured))
+            # A file may have gained a twin since it was measured.
+            versions = files["source_version"], without_change_times(files["source_version"])
+            files = files.filter(
+                np.isin([file_hashes(files["id"], each) for each in versions], self.measured).any(axis=0)
+            )
             keys = {"images.stretch": is_stretched(self.schema.extractor)}
             plain = new_measuring("pixels", parse_sections(keys, image_sections(None)), workspace.scratch)
             shown = replace(archive, views=plain.views, schema=Schema(()))

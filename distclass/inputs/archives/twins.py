@@ -61,15 +61,15 @@ def find_unchanged(files: pa.Table, known: pa.Table, trusted_until: pa.Array) ->
     To gain or lose a twin is no change. A twin that is known without its change time counts as unchanged if that
     lies before its row's `trusted_until`, in nanoseconds.
     """
-    keys = (
-        row_keys(side["id"], pc.replace_substring_regex(side[_VERSION], _TWIN, r"\1"))
-        for side in (files, known)
-    )
-    at = pc.index_in(*keys)
+    at = pc.index_in(*(row_keys(side["id"], without_change_times(side[_VERSION])) for side in (files, known)))
     is_single = _change_times(files[_VERSION]).is_null()
     is_trusted = pc.or_kleene(is_single, pc.less(files["changed"], trusted_until.take(at)))
     is_same = pc.equal(files["changed"], _change_times(known[_VERSION]).take(at))
     return pc.if_else(pc.coalesce(is_same, is_trusted), at, None)
+
+
+def without_change_times(versions: pa.ChunkedArray) -> pa.ChunkedArray:
+    return pc.replace_substring_regex(versions, _TWIN, r"\1")
 
 
 def _change_times(versions: pa.ChunkedArray) -> pa.ChunkedArray:
