@@ -18,7 +18,8 @@ from distclass.store.columns import count_values
 from distclass.store.schema import Schema, View
 
 FALSE_ALARMS = 0.01  # the share of the training rows that may be flagged for gaps and unseen categories
-_UNKNOWN_GAPS = 0.9  # where the share was not stored: only a column that is wholly empty can be told
+_LEAST_EXCESS = 0.25  # of the rows, by which a column's gaps must exceed those of training
+_UNKNOWN_GAPS = 1 - _LEAST_EXCESS  # where that share was not stored, only a wholly empty column counts
 SEPARATOR, UNSEEN = "; ", "has the unseen category"
 _LONGEST_QUOTE, _CAUSES_NAMED = 40, 8
 
@@ -84,10 +85,9 @@ class Domain:
             )
             starts = category_starts(fitted.levels)
             for column in np.flatnonzero(limits.unseen[own]):
-                if len(
-                    codes := np.flatnonzero(fitted.indicator[starts[column] :][: fitted.levels[column]] < 0)
-                ):
-                    unlearnt[own.start + int(column)] = codes
+                is_unlearnt = fitted.indicator[starts[column] :][: fitted.levels[column]] < 0
+                if is_unlearnt.any():
+                    unlearnt[own.start + int(column)] = np.flatnonzero(is_unlearnt)
         return cls(schema, limits, bounds, unlearnt)
 
     def reasons(self, table: np.ndarray, unseen: Mapping[int, pa.Array]) -> pa.Array:
@@ -154,7 +154,7 @@ class Domain:
             yield rows[is_many], "many values are missing"
 
     def count_gaps(self, table: np.ndarray) -> Counter[str]:
-        """Count the gaps in the columns that matter, but had too many in training to make a row unfamiliar."""
+        """Count the gaps in the columns that matter and had some in training, so that one may mark no row."""
         columns = np.flatnonzero((self.limits.gaps < 1) & (self.limits.gaps > 0))
         counts = np.isnan(table[:, columns] if len(columns) < table.shape[1] else table).sum(axis=0)
         return Counter(
@@ -165,10 +165,9 @@ class Domain:
         """Name as causes the columns with far more gaps among some rows than in training, and count the excess."""
         shares, found = dict(zip(self.schema.names, self.limits.gaps, strict=True)), Counter[str]()
         for name, count in gaps.items():
-            if bdtrc(count - 1, rows, shares.get(name, 1)) < 1e-6 and (
-                count == rows or count / rows > shares[name] + 0.1
-            ):
-                excess = rows if count == rows else round(count - rows * shares[name])
+            share = shares.get(name, 1)
+            excess = rows if count == rows else round(count - rows * share)
+            if excess > _LEAST_EXCESS * rows + 1 and bdtrc(count - 1, rows, share) < 1e-6:
                 found[f"{name!r} is missing or unseen far more often than in training"] = excess
         return found
 
@@ -207,6 +206,8 @@ def _dense_places(fitted: Preprocessor) -> np.ndarray:
 
 def _joined(found: list[_Finding], rows: int) -> pa.Array:
     """Join each row's distinct reasons. Rows share few combinations, so each of those is spelt once."""
+    if not found:
+        return pa.nulls(rows, pa.string())
     codes, combinations = np.zeros(rows, np.int64), [tuple[str, ...]()]
     for own, reason in found:
         said = pa.repeat(reason, len(own)) if isinstance(reason, str) else reason
@@ -215,8 +216,5 @@ def _joined(found: list[_Finding], rows: int) -> pa.Array:
         pairs, places = np.unique_inverse(codes[own] * len(texts) + encoded.indices.to_numpy())
         codes[own] = len(combinations) + places
         combinations += [(*combinations[pair // len(texts)], texts[pair % len(texts)]) for pair in pairs]
-    if not found:
-        return pa.nulls(rows, pa.string())
-    return pa.array([SEPARATOR.join(sorted(set(each))) or None for each in combinations], pa.string()).take(
-        codes
-    )
+    spelt = [SEPARATOR.join(sorted(set(each))) or None for each in combinations]
+    return pa.array(spelt, pa.string()).take(codes)

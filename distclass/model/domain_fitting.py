@@ -1,9 +1,8 @@
 """Fits the limits of a model's domain on a sample of its training rows."""
 
-import warnings
 from dataclasses import dataclass, replace
 from functools import cached_property
-from itertools import product
+from itertools import compress, product
 
 import numpy as np
 import pandas as pd
@@ -23,7 +22,7 @@ from distclass.store.schema import View
 
 _FEWEST_ROWS, _MOST_ROWS, _MOST_CELLS = 400, 4000, 2 * 10**6
 _FEWEST_PROBES, _MOST_PROBES, _MOST_PROBED_CELLS, _PROBED_COLUMNS = 32, 160, 2 * 10**6, 32
-_FOLDS, _BINS, _FEWEST_GROUPS = 5, 5, 100
+_FOLDS, _BINS, _FEWEST_GROUPS, _FEWEST_A_CLASS = 5, 5, 100, 10
 _SIGNIFICANCE = 1e-3
 _LEAST_EFFECT = 0.01  # of a column that counts: how far its absence moves the posteriors, of their spread
 _TAIL, _MARGIN = 0.01, 1.5  # a fence lies beyond this quantile, by so many times its distance from the median
@@ -44,9 +43,8 @@ class _Sample:
         size, counts = np.clip(_MOST_CELLS // cases.matrix.width, _FEWEST_ROWS, _MOST_ROWS), cases.counts
         chances = size * np.maximum(1 / counts.sum(), 1 / (2 * len(counts) * counts))
         random = np.random.default_rng(0)
-        rows = np.flatnonzero(
-            random.random(len(cases.labels)) < np.maximum(chances, 10 / counts)[cases.labels]
-        )
+        chances = np.maximum(chances, _FEWEST_A_CLASS / counts)
+        rows = np.flatnonzero(random.random(len(cases.labels)) < chances[cases.labels])
         order = random.permutation(len(rows))
         turns = pd.Series(order).groupby(cases.labels[rows][order]).cumcount().to_numpy()
         order = order[np.argsort(turns, kind="stable")]
@@ -69,14 +67,15 @@ def with_limits(runner: Runner, model: Model, cases: Cases) -> Model:
     """Give the model the limits beyond which a row is unfamiliar."""
     schema, sample, limits = model.schema, _Sample.of(runner, cases), Limits.unchecked(model.schema)
     weights, columns = np.zeros(len(schema.features)), list[int]()
-    heeded = {view_of(name) for name in _weighted_members(model) if kind_of(name).extrapolates}
+    members = compress(model.fusions.members, model.fusions.whole.weights)
+    swayed = {view_of(name) for name in members if kind_of(name).extrapolates}
     for number, view in enumerate(schema.views):
         if is_picture := is_of_pictures(schema, view):
             weights[view.columns] = min(0.5, 2 / len(weights[view.columns]))  # a row that lacks the view
         else:
             columns += range(view.columns.start, view.columns.stop)
         limits.distances[number] = _distance_limits(model, sample, view)
-        if is_picture or view.name not in heeded:  # no single value may then decide
+        if is_picture or view.name not in swayed:  # no single value may then decide
             limits.distances[number, 1] = np.inf
     if columns:
         weights[columns] = _weights(runner, model, sample, np.array(columns))
@@ -84,14 +83,6 @@ def with_limits(runner: Runner, model: Model, cases: Cases) -> Model:
     if len(numeric := np.flatnonzero((weights >= 1) & (levels == 0))):
         _check_range(limits, sample, numeric)
     return replace(model, limits=limits)
-
-
-def _weighted_members(model: Model) -> list[str]:
-    return [
-        name
-        for name, weight in zip(model.fusions.members, model.fusions.whole.weights, strict=True)
-        if weight
-    ]
 
 
 def _shares(labels: np.ndarray, prior: np.ndarray) -> np.ndarray:
@@ -109,10 +100,8 @@ def _distance_limits(model: Model, sample: _Sample, view: View) -> np.ndarray:
         variance = np.where(is_used & (moments.variance[0] > 0), moments.variance[0], np.inf)
         bounds[:2] = moments.mean[0], variance**-0.5
         distances[:, held] = screen(table[held], 0, bounds)[0]
-    median, far = (
-        np.median(distances, axis=1),
-        np.quantile(distances, [1 - _TAIL, 1 - _BEYOND_FENCES], axis=1).diagonal(),
-    )
+    median = np.median(distances, axis=1)
+    far = np.array([np.quantile(distances[0], 1 - _TAIL), np.quantile(distances[1], 1 - _BEYOND_FENCES)])
     margins = np.array([0.35, 1]) + 30 / (sample.groups.max() + 1)
     return np.asarray(np.ceil(far + np.maximum(margins * (far - median), 3 * CAP)))
 
@@ -208,11 +197,11 @@ def _check_range(limits: Limits, sample: _Sample, columns: np.ndarray) -> None:
     """
     table = sample.table[:, columns].astype(np.float64)
     beyond = np.zeros((2, *table.shape))  # how far out each value is: 1 at the lower fence, and at the upper
-    with warnings.catch_warnings(action="ignore"):  # of columns that are empty or constant in a fold
-        for held in sample.folds:
-            median, reach = _fences(table[~held], sample.labels[~held])
-            beyond[:, held] = np.nan_to_num((table[held] - median) / reach[:, None], posinf=0, neginf=0)
-        median, reach = _fences(table, sample.labels)
+    for held in sample.folds:
+        median, reach = _fences(table[~held], sample.labels[~held])
+        # A column that is constant or empty in the other folds has no fence there.
+        beyond[:, held] = np.nan_to_num((table[held] - median) / np.where(reach, reach, np.nan)[:, None])
+    median, reach = _fences(table, sample.labels)
     factors = np.full(reach.shape, max(1, np.quantile(beyond.max(axis=(0, 2)), 1 - _BEYOND_COMMON_FENCES)))
     while sample.shares @ (cells := beyond > factors[:, None]).any(axis=(0, 2)) > _BEYOND_FENCES:
         factors.flat[np.argmax(sample.shares @ cells)] *= 2
@@ -225,12 +214,20 @@ def _fences(table: np.ndarray, labels: np.ndarray) -> tuple[np.ndarray, np.ndarr
 
     They enclose every class, however rare. A few wild values in training do not move them.
     """
-    by_class, median = pd.DataFrame(table).groupby(labels), np.nanmedian(table, axis=0)
-    lowest, highest = np.nanmin(table, axis=0) - median, np.nanmax(table, axis=0) - median
-    low = np.fmin(0, by_class.quantile(_TAIL, interpolation="higher").min().to_numpy() - median)
-    high = np.fmax(0, by_class.quantile(1 - _TAIL, interpolation="lower").max().to_numpy() - median)
+    lowest, median, highest = _quantiles(table, [0, 0.5, 1])
+    tails = [_quantiles(table[labels == label], [_TAIL, 0.5, 1 - _TAIL]) for label in np.unique(labels)]
+    low, high = (pick.reduce(np.vstack([median, *tails])) - median for pick in (np.fmin, np.fmax))
+    lowest, highest = lowest - median, highest - median
     least = np.where(high > low, (high - low) / 2, highest - lowest)
     low = np.fmax(low - _MARGIN * np.fmax(-low, least), lowest - (highest - lowest) / 2)
     high = np.fmin(high + _MARGIN * np.fmax(high, least), highest + (highest - lowest) / 2)
     # A measurement that is never near 0 comes near it in a larger unit.
     return median, np.array([np.where(-lowest < 0.8 * median, np.fmax(low, -0.9 * median), low), high])
+
+
+def _quantiles(table: np.ndarray, shares: list[float]) -> np.ndarray:
+    """Give order statistics of each column, rounded towards the middle. An empty column gives NaN, and no warning."""
+    ordered = np.sort(np.vstack([table, np.full(table.shape[1], np.nan)]), axis=0)
+    places = np.outer(shares, np.maximum(0, (~np.isnan(table)).sum(axis=0) - 1))
+    places = np.where(np.less(shares, 0.5)[:, None], np.ceil(places), np.floor(places))
+    return np.take_along_axis(ordered, places.astype(np.int64), axis=0)

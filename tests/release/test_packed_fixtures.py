@@ -61,6 +61,19 @@ def test_a_job_goes_on_without_decoding_anew(job):
     assert distclass.run("job.toml")["scored"] == 0
 
 
+@pytest.mark.parametrize(("version", "name"), [(2, "table")])
+def test_an_old_model_judges_what_is_unfamiliar_by_what_it_has(job):
+    new = cases(50, seed=1).assign(patient_id=110)
+    assert distclass.predict("model", new, "out")["unfamiliar"] == 0
+    for ruin, reason in [
+        ({"age": 500}, "'age' is far above"),
+        ({"shape": "rund"}, "'shape' has the unseen category 'rund'"),
+        ({"age": float("nan")}, "'age' is missing"),
+    ]:
+        with pytest.raises(distclass.DistclassError, match=f"50 of the 50 rows .*{reason}"):
+            distclass.predict("model", new.assign(**ruin), "ruined")
+
+
 @pytest.mark.parametrize(("version", "name"), [(3, "table")])
 def test_a_model_knows_its_patients_in_new_rows(job):
     new = cases(10, seed=1).assign(patient_id=[" 0100", "101.0", "129", *map(str, range(130, 137))])
