@@ -8,6 +8,7 @@ Every row is held out once, in three folds. The pictures' stores are those of `b
 import argparse
 import tempfile
 import time
+from collections import Counter
 from pathlib import Path
 from typing import Any
 from unittest import mock
@@ -51,11 +52,14 @@ def speed(_folder: Path, output: Path, **_options: Any) -> None:
         frame.to_parquet(data := output / "rows.parquet")
         labelled = frame[:5000].assign(label=frame.iloc[:5000, :8].sum(axis=1) > 0)
         distclass.train(labelled, output / "model", members="nb", overwrite=True, quiet=True)
-        checks = {"with": Domain.reasons, "without": lambda _, table, __: pa.nulls(len(table), pa.string())}
+        checks = {
+            "with": Domain.judge,
+            "without": lambda _, table, __: (pa.nulls(len(table), pa.string()), Counter()),
+        }
         seconds: dict[str, list[float]] = {name: [] for name in checks}
         for name in list(checks) * 9:
             with mock.patch.object(
-                Domain, "reasons", checks[name]
+                Domain, "judge", checks[name]
             ):  # so small a job runs on this process's threads
                 started = time.process_time()
                 distclass.predict(output / "model", data, output / "scores", overwrite=True, quiet=True)

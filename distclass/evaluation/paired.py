@@ -89,20 +89,21 @@ def clear_difference(old: tuple[pa.Table, Decision], new: tuple[pa.Table, Decisi
     names = ["accuracy"] * int((was_right != is_right).sum() >= _FEWEST_CASES)
     if set(old[1].classes) == set(new[1].classes) and min(after.counts.values()) >= _FEWEST_CASES:
         names.append("auc")
-    gain, errors = now - was, stdtrit(after.n_units - 1, _CLEAR_CONFIDENCE)
+    gains = {name: float(now.point[name] - was.point[name]) for name in dict.fromkeys(["accuracy", *names])}
+    errors = stdtrit(after.n_units - 1, _CLEAR_CONFIDENCE)
     clear = [
-        float(gain.point[name])
+        gains[name]
         for name in names
-        if after.n_units > 1 and abs(gain.point[name]) > CLEAR_MARGIN + errors * np.nanstd(gain.draws[name])
+        if after.n_units > 1
+        and abs(gains[name]) > CLEAR_MARGIN + errors * np.nanstd(now.draws[name] - was.draws[name])
     ]
-    shown = dict.fromkeys(["accuracy", *names])
     return {
         "verdict": "alike" if not clear else "worse" if min(clear) < 0 else "better",
         "rows": len(after.truth),
         "lost": int((was_right & ~is_right).sum()),
-        "fall": max(0.0, *(-float(gain.point[name]) for name in shown)),
-        "old": {name: float(was.point[name]) for name in shown},
-        "new": {name: float(now.point[name]) for name in shown},
+        "fall": max(0.0, -min(gains.values())),
+        "old": {name: float(was.point[name]) for name in gains},
+        "new": {name: float(now.point[name]) for name in gains},
     }
 
 

@@ -1,4 +1,4 @@
-"""Finds the columns that give the label away, and those that the labelled rows leave empty."""
+"""Finds the columns that give the label away, name the patients, or are empty in the labelled rows."""
 
 from functools import partial
 
@@ -9,10 +9,12 @@ from distclass.errors import quoted
 from distclass.inputs.tables import guards
 from distclass.inputs.tables.columns import folded
 from distclass.linking.sample import Sample, map_blocks
+from distclass.members.folds import units_per_class
 from distclass.messages import warn
 from distclass.model.cases import Cases
 
 _LEAST_OTHER_ROWS = 10  # outside the commonest class. With fewer, a column may match the label by luck
+_FEWEST_CODES, _OF_ONE_UNIT = 10, 0.9  # the second is a share of the rows
 _TOLERANCE = 0.02  # of the label changes that chance would give
 
 
@@ -35,6 +37,21 @@ def useless_columns(runner: Runner, cases: Cases, sample: Sample) -> dict[str, s
             found[name] = guards.EMPTY_WHERE_LABELLED
         elif is_one_each and can_tell and folded(name) not in asked:
             found[name] = guards.LABEL_AGAIN
+    return found
+
+
+def patient_codes(cases: Cases, sample: Sample, units: np.ndarray) -> dict[str, str]:
+    """Name the columns that have a category for each unit. No new patient has one of them, so they only leak."""
+    schema, found = cases.schema, {}
+    fewest, asked = max(_FEWEST_CODES, (units.max() + 1) / 2), set(map(folded, schema.categorical))
+    for values, feature in zip(sample.table.T, schema.features, strict=True):
+        if len(feature.categories or ()) >= fewest and folded(feature.name) not in asked:
+            codes, own = values[values == values].astype(np.int64), units[sample.rows][values == values]
+            if (
+                len(codes)
+                and (units_per_class(codes, own, codes.max() + 1)[codes] == 1).mean() >= _OF_ONE_UNIT
+            ):
+                found[feature.name] = guards.PATIENT_CODES
     return found
 
 

@@ -9,7 +9,7 @@ from distclass.compute.runner import Runner
 from distclass.errors import InputError, quoted
 from distclass.inputs.tables import guards
 from distclass.linking.copies import EqualRows, near_copies, warn_of_conflicts
-from distclass.linking.leaks import useless_columns, warn_of_giveaways
+from distclass.linking.leaks import patient_codes, useless_columns, warn_of_giveaways
 from distclass.linking.patients import COMMON_SHARE, hidden_keys, stated_identities
 from distclass.linking.sample import Sample
 from distclass.linking.units import Evidence, Units, is_shared
@@ -40,8 +40,9 @@ def linked(
         else:
             units.add_as_far_as_possible(identity)
     keys = [each.key for each in identities if each.key]
-    if purpose in ("cross-validation", "training"):
-        cases, sample = _without_leaks(runner, cases, sample, [key.column for key in keys])
+    if is_ours := purpose in ("cross-validation", "training"):
+        named = {key.column: guards.IDENTITY for key in keys if key.column in cases.schema.names}
+        cases, sample = _without(cases, sample, useless_columns(runner, cases, sample) | named)
     equal = EqualRows.of(runner, cases, sample)
     if not ungrouped:
         are_stated = cases.groups is not None or any(_names_patients(each) for each in identities)
@@ -51,6 +52,11 @@ def linked(
             units.add_as_far_as_possible(hidden)
         units.add_as_far_as_possible(near)
         warn_of_conflicts(cases, equal.copies, near)
+    if is_ours and units.used and (codes := patient_codes(cases, sample, units.codes)):
+        cases, sample = _without(cases, sample, codes)
+        equal = EqualRows.of(runner, cases, sample)
+    if is_ours:
+        warn_of_giveaways(cases, sample)
     first = next((key for key in keys if key.column in cases.schema.keys and cases.groups is None), None)
     keys += [each.key for each in units.used if each.key and each.kind == "hidden_key"]
     return replace(
@@ -94,14 +100,9 @@ def _require_enough(cases: Cases, units: Units, identity: Evidence) -> None:
         )
 
 
-def _without_leaks(
-    runner: Runner, cases: Cases, sample: Sample, identities: list[str]
-) -> tuple[Cases, Sample]:
-    """Set aside the identities and the useless columns, unless no feature would be left."""
+def _without(cases: Cases, sample: Sample, aside: dict[str, str]) -> tuple[Cases, Sample]:
+    """Set some columns aside, each for its reason, unless no feature would be left."""
     names = cases.schema.names
-    aside = useless_columns(runner, cases, sample) | {
-        name: guards.IDENTITY for name in identities if name in names
-    }
     if 0 < len(aside) < len(names):
         guards.announce(aside)
         columns = np.flatnonzero([name not in aside for name in names])
@@ -109,5 +110,4 @@ def _without_leaks(
         schema = replace(schema, set_aside=schema.set_aside | aside)
         cases = replace(cases, matrix=cases.matrix.part(columns), schema=schema)
         sample = Sample(sample.rows, sample.table[:, columns])
-    warn_of_giveaways(cases, sample)
     return cases, sample

@@ -7,7 +7,7 @@ from dataclasses import dataclass, fields
 import numpy as np
 import pyarrow as pa
 import pyarrow.compute as pc
-from scipy.special import bdtrc
+from scipy.special import betainc
 
 from distclass.kernels.moments import category_starts
 from distclass.kernels.outliers import screen
@@ -18,8 +18,11 @@ from distclass.store.columns import count_values
 from distclass.store.schema import Schema, View
 
 FALSE_ALARMS = 0.01  # the share of the training rows that may be flagged for gaps and unseen categories
-_LEAST_EXCESS = 0.25  # of the rows, by which a column's gaps must exceed those of training
+# What is counted in each column, as `screen` counts it. Too much of it is a sign only among many rows.
+SHIFTS = ("is missing or unseen far more often", "is far smaller", "is far larger")
+_LEAST_EXCESS = 0.25  # of the rows, by which such a count must exceed that of training
 _UNKNOWN_GAPS = 1 - _LEAST_EXCESS  # where that share was not stored, only a wholly empty column counts
+_SIGNIFICANCE = 1e-6
 SEPARATOR, UNSEEN = "; ", "has the unseen category"
 _LONGEST_QUOTE, _CAUSES_NAMED = 40, 8
 
@@ -29,19 +32,23 @@ _Finding = tuple[np.ndarray, "str | pa.Array"]
 
 @dataclass(frozen=True, eq=False)
 class Limits:
-    """What training stores. Each array but the last has a value for each feature."""
+    """What training stores. Each array but the last two has a value for each feature."""
 
     low: np.ndarray  # infinite where the feature is not checked
     high: np.ndarray
     missing: np.ndarray  # the weight of a gap. A row is unfamiliar once its weights add up to 1
     unseen: np.ndarray  # the same for a category that training lacked
-    gaps: np.ndarray  # the share of training rows with either; 1 if the model hardly uses it
+    small: np.ndarray  # magnitudes that few rows of any class are under, or over
+    large: np.ndarray
+    shares: np.ndarray  # for each of `SHIFTS`, the share of rows that is usual; 1 where it is not watched
     distances: np.ndarray  # for each view, the largest familiar pair of those that `screen` gives
+    group_rows: np.ndarray  # one number: the mean size of a group, whose rows vary together
 
     @classmethod
     def unchecked(cls, schema: Schema) -> "Limits":
         far, none = np.full(len(schema.features), np.inf), np.zeros(len(schema.features))
-        return cls(-far, far, none, none.copy(), none + 1, np.full((len(schema.views), 2), np.inf))
+        shares, distances = np.ones((len(far), len(SHIFTS))), np.full((len(schema.views), 2), np.inf)
+        return cls(-far, far, none, none.copy(), none.copy(), far.copy(), shares, distances, np.ones(1))
 
     @classmethod
     def guessed(cls, schema: Schema, preprocessors: Mapping[str, Preprocessor], rows: int) -> "Limits":
@@ -53,14 +60,14 @@ class Limits:
             is_picture = is_of_pictures(schema, view)
             widest = 3.3 * len(varying) + 100 if is_picture else 5 * len(varying) + 300
             limits.distances[number, 0 if is_picture else 1] = optimism * widest
-            limits.gaps[view.columns.start + varying] = 1 if is_picture else _UNKNOWN_GAPS
+            limits.shares[view.columns.start + varying, 0] = 1 if is_picture else _UNKNOWN_GAPS
             # An indicator's variance is s (1 - s), for a share s. New categories are as common as those seen once.
             counts = np.append(rows * fitted.variance, 0)[_dense_places(fitted)]
             for column, start in enumerate(category_starts(fitted.levels)):
                 if len(own := counts[start : start + fitted.levels[column]]):
                     is_closed = np.count_nonzero((own > 0) & (own <= 1)) <= FALSE_ALARMS * rows
                     limits.unseen[view.columns.start + column] = is_closed and own.any()
-                    limits.gaps[view.columns.start + column] = _UNKNOWN_GAPS if own.any() else 1
+                    limits.shares[view.columns.start + column, 0] = _UNKNOWN_GAPS if own.any() else 1
         return limits
 
     @property
@@ -80,9 +87,8 @@ class Domain:
         bounds, unlearnt = [], {}
         for view in schema.views:
             fitted, own = preprocessors[view.name], view.columns
-            bounds.append(
-                np.array([*fitted.standardising, limits.low[own], limits.high[own], limits.missing[own] > 0])
-            )
+            stored = limits.low, limits.high, limits.missing > 0, limits.small, limits.large
+            bounds.append(np.array([*fitted.standardising, *(each[own] for each in stored)]))
             starts = category_starts(fitted.levels)
             for column in np.flatnonzero(limits.unseen[own]):
                 is_unlearnt = fitted.indicator[starts[column] :][: fitted.levels[column]] < 0
@@ -90,11 +96,15 @@ class Domain:
                     unlearnt[own.start + int(column)] = np.flatnonzero(is_unlearnt)
         return cls(schema, limits, bounds, unlearnt)
 
-    def reasons(self, table: np.ndarray, unseen: Mapping[int, pa.Array]) -> pa.Array:
-        """Give the column `unfamiliar` for rows in the model's form. `unseen` is `Aligned.new_categories`."""
-        found, is_odd = list[_Finding](), np.zeros(len(table), bool)
+    def judge(self, table: np.ndarray, unseen: Mapping[int, pa.Array]) -> tuple[pa.Array, Counter[str]]:
+        """Give the column `unfamiliar` for rows in the model's form, and their counts of the watched `SHIFTS`.
+
+        `unseen` is `Aligned.new_categories`.
+        """
+        found, is_odd, counts = list[_Finding](), np.zeros(len(table), bool), []
         for view, bounds, limits in zip(self.schema.views, self.bounds, self.limits.distances, strict=True):
-            distances, is_odd_here = screen(table, view.columns.start, bounds)
+            distances, is_odd_here, own = screen(table, view.columns.start, bounds)
+            counts.append(own.T)
             is_odd |= is_odd_here
             if len(rows := np.flatnonzero((distances[0] > limits[0]) | (distances[1] > limits[1]))):
                 found += (
@@ -104,7 +114,9 @@ class Domain:
                 )
         odd = np.flatnonzero(is_odd)
         found += [*self._outside(table[odd], odd), *self._lacking(table, odd, unseen)]
-        return _joined(found, len(table))
+        shifts = np.vstack(counts) * (self.limits.shares < 1)
+        named = {self._shift(*at): int(shifts[at]) for at in zip(*np.nonzero(shifts), strict=True)}
+        return _joined(found, len(table)), Counter(named)
 
     def _far(self, column: int, is_above: bool) -> str:
         return f"{self.schema.features[column].name!r} is far {'above' if is_above else 'below'} its training values"
@@ -153,23 +165,30 @@ class Domain:
         if (is_many := slight.sum(axis=1) >= 1).any():
             yield rows[is_many], "many values are missing"
 
-    def count_gaps(self, table: np.ndarray) -> Counter[str]:
-        """Count the gaps in the columns that matter and had some in training, so that one may mark no row."""
-        columns = np.flatnonzero((self.limits.gaps < 1) & (self.limits.gaps > 0))
-        counts = np.isnan(table[:, columns] if len(columns) < table.shape[1] else table).sum(axis=0)
-        return Counter(
-            {self.schema.features[columns[at]].name: int(counts[at]) for at in np.flatnonzero(counts)}
-        )
+    def _shift(self, column: int, kind: int) -> str:
+        return shift_of(self.schema.features[column].name, kind)
 
-    def excess_gaps(self, gaps: Counter[str], rows: int) -> Counter[str]:
-        """Name as causes the columns with far more gaps among some rows than in training, and count the excess."""
-        shares, found = dict(zip(self.schema.names, self.limits.gaps, strict=True)), Counter[str]()
-        for name, count in gaps.items():
-            share = shares.get(name, 1)
+    @property
+    def usual_shares(self) -> dict[str, float]:
+        """Name each watched shift, with the share of the rows that has it in training."""
+        shares = self.limits.shares
+        return {self._shift(*at): float(shares[at]) for at in zip(*np.nonzero(shares < 1), strict=True)}
+
+    def excess(self, shifts: Mapping[str, int], rows: int) -> Counter[str]:
+        """Keep the shifts that far more of some rows have than in training, and count the rows in excess."""
+        found, groups = Counter[str](), rows / self.limits.group_rows[0]
+        for name, share in self.usual_shares.items():
+            count = shifts.get(name, 0)
             excess = rows if count == rows else round(count - rows * share)
-            if excess > _LEAST_EXCESS * rows + 1 and bdtrc(count - 1, rows, share) < 1e-6:
-                found[f"{name!r} is missing or unseen far more often than in training"] = excess
+            if excess > _LEAST_EXCESS * rows + 1:
+                having = groups * count / rows
+                if betainc(having, groups - having + 1, share) < _SIGNIFICANCE:  # the binomial's upper tail
+                    found[name] = excess
         return found
+
+
+def shift_of(column: str, kind: int = 0) -> str:
+    return f"{column!r} {SHIFTS[kind]} than in training"
 
 
 def is_of_pictures(schema: Schema, view: View) -> bool:

@@ -11,7 +11,7 @@ from scipy.special import chdtrc, xlogy
 from distclass.compute.graph import Graph, Node
 from distclass.compute.runner import Runner
 from distclass.kernels.moments import Moments, category_starts
-from distclass.kernels.outliers import CAP, screen
+from distclass.kernels.outliers import BOUNDS, CAP, screen
 from distclass.model.cases import Cases
 from distclass.model.domain import FALSE_ALARMS, Limits, is_of_pictures
 from distclass.model.fitting import class_weights
@@ -23,10 +23,14 @@ from distclass.store.schema import View
 _FEWEST_ROWS, _MOST_ROWS, _MOST_CELLS = 400, 4000, 2 * 10**6
 _FEWEST_PROBES, _MOST_PROBES, _MOST_PROBED_CELLS, _PROBED_COLUMNS = 32, 160, 2 * 10**6, 32
 _FOLDS, _BINS, _FEWEST_GROUPS, _FEWEST_A_CLASS = 5, 5, 100, 10
-_SIGNIFICANCE = 1e-3
+_SIGNIFICANCE = 1e-3  # under 100 rows it is laxer, or no column could reach it
 _LEAST_EFFECT = 0.01  # of a column that counts: how far its absence moves the posteriors, of their spread
 _TAIL, _MARGIN = 0.01, 1.5  # a fence lies beyond this quantile, by so many times its distance from the median
 _BEYOND_COMMON_FENCES, _BEYOND_FENCES = 0.01, 0.004  # shares of the training rows
+_REVIEWED = (
+    0.04  # in place of `FALSE_ALARMS`: a rule's rates do not hold for the rows with gaps that are so rare
+)
+_OUT_OF_SCALE, _LEAST_FACTOR = 0.1, 3
 
 
 @dataclass(frozen=True, eq=False)
@@ -79,9 +83,13 @@ def with_limits(runner: Runner, model: Model, cases: Cases) -> Model:
             limits.distances[number, 1] = np.inf
     if columns:
         weights[columns] = _weights(runner, model, sample, np.array(columns))
-    _check_gaps(limits, sample, weights, levels := np.array(schema.levels))
+    levels = np.array(schema.levels)
+    _check_gaps(limits, sample, weights, levels, _REVIEWED if model.rule else FALSE_ALARMS)
     if len(numeric := np.flatnonzero((weights >= 1) & (levels == 0))):
         _check_range(limits, sample, numeric)
+        _check_scale(limits, sample, numeric)
+    if cases.groups is not None:
+        limits.group_rows[:] = len(cases.groups) / np.count_nonzero(np.bincount(cases.groups))
     return replace(model, limits=limits)
 
 
@@ -93,7 +101,7 @@ def _shares(labels: np.ndarray, prior: np.ndarray) -> np.ndarray:
 def _distance_limits(model: Model, sample: _Sample, view: View) -> np.ndarray:
     """Put the limits beyond the distances of rows from the mean of the other folds; further, if the rows are few."""
     table, distances = np.ascontiguousarray(sample.table[:, view.columns]), np.zeros((2, len(sample.table)))
-    bounds, is_used = np.zeros((5, table.shape[1])), model.preprocessors[view.name].standardising[1] > 0
+    bounds, is_used = np.zeros((BOUNDS, table.shape[1])), model.preprocessors[view.name].standardising[1] > 0
     for held in sample.folds:
         rest = table[~held]
         moments = Moments.of(rest, np.zeros(table.shape[1], np.int64), np.zeros(len(rest), np.int64), 1)
@@ -112,7 +120,10 @@ def _weights(runner: Runner, model: Model, sample: _Sample, columns: np.ndarray)
     Members learn noise too. So a column must also be related to the label, or cost more accuracy than they overfit.
     """
     chances = _p_values(sample, columns, np.array(model.schema.levels)[columns])
-    order, is_related = np.argsort(chances, kind="stable"), chances < _SIGNIFICANCE
+    order, is_related = (
+        np.argsort(chances, kind="stable"),
+        chances < max(_SIGNIFICANCE, 10 / len(sample.labels) ** 2),
+    )
     rest = order[_PROBED_COLUMNS:][is_related[order[_PROBED_COLUMNS:]]]
     parts = [*order[:_PROBED_COLUMNS, None], *[rest] * bool(len(rest))]
     size = np.clip(_MOST_PROBED_CELLS // (len(parts) * sample.table.shape[1]), _FEWEST_PROBES, _MOST_PROBES)
@@ -137,9 +148,10 @@ def _p_values(sample: _Sample, columns: np.ndarray, levels: np.ndarray) -> np.nd
     firsts = np.unique(sample.groups * len(sample.prior) + sample.labels, return_index=True)[1]
     rows = firsts if len(firsts) >= _FEWEST_GROUPS else slice(None)
     table, labels, classes = sample.table[rows][:, columns], sample.labels[rows], len(sample.prior)
+    count = int(np.clip(len(labels) // 25, 2, _BINS))
     ranks = pd.DataFrame(table).rank().to_numpy() - 0.5
-    bins = np.where(levels, table, _BINS * ranks // np.maximum(1, (~np.isnan(table)).sum(axis=0)))
-    sizes = np.where(levels, levels, _BINS) + 1  # a gap has the first bin
+    bins = np.where(levels, table, count * ranks // np.maximum(1, (~np.isnan(table)).sum(axis=0)))
+    sizes = np.where(levels, levels, count) + 1  # a gap has the first bin
     starts = category_starts(sizes)
     cells = (starts + np.nan_to_num(bins + 1).astype(np.int64)) * classes + labels[:, None]
     found = np.bincount(cells.ravel(), minlength=sizes.sum() * classes).reshape(-1, classes)
@@ -176,16 +188,18 @@ def _posteriors(scores: Scores) -> np.ndarray:
     return scores.posteriors
 
 
-def _check_gaps(limits: Limits, sample: _Sample, weights: np.ndarray, levels: np.ndarray) -> None:
-    """Watch for gaps and unseen categories, except in the columns where too many training rows would be flagged."""
+def _check_gaps(
+    limits: Limits, sample: _Sample, weights: np.ndarray, levels: np.ndarray, most: float
+) -> None:
+    """Watch for gaps and unseen categories, in as many columns as flag at `most` this share of the training rows."""
     table, is_strong = sample.table, weights >= 1
     is_gap, is_new = np.isnan(table), np.zeros(table.shape, bool)
     for column, held in product(np.flatnonzero(levels * weights), sample.folds):
         is_new[held, column] = ~np.isin(table[held, column], table[~held, column]) & ~is_gap[held, column]
-    limits.gaps[is_strong] = (sample.shares @ (is_gap | is_new)[:, is_strong]).round(6)
+    limits.shares[is_strong, 0] = (sample.shares @ (is_gap | is_new)[:, is_strong]).round(6)
     flagged = np.hstack([is_gap, is_new])
     both = np.where(np.tile(is_strong, 2) | ~flagged.any(axis=0), np.tile(weights, 2), 0)
-    while sample.shares @ (cells := flagged[:, both >= 1]).any(axis=1) > FALSE_ALARMS:
+    while sample.shares @ (cells := flagged[:, both >= 1]).any(axis=1) > most:
         both[np.flatnonzero(both >= 1)[np.argmax(sample.shares @ cells)]] = 0
     limits.missing[:], limits.unseen[:] = both[: len(levels)], both[len(levels) :] * (levels > 0)
 
@@ -209,14 +223,34 @@ def _check_range(limits: Limits, sample: _Sample, columns: np.ndarray) -> None:
     limits.low[columns[is_set]], limits.high[columns[is_set]] = (median + factors * reach)[:, is_set]
 
 
+def _check_scale(limits: Limits, sample: _Sample, columns: np.ndarray) -> None:
+    """Set the magnitudes that few rows pass, whatever the mix of classes.
+
+    A column with a long tail stays within its fences in another unit, but then many of its rows pass these.
+    """
+    sizes = np.abs(sample.table[:, columns].astype(np.float64))
+    sizes[sizes == 0] = np.nan
+    lowest, highest = _envelope(sizes, sample.labels, _OUT_OF_SCALE)
+    median = _quantiles(sizes, [0.5])[0]
+    limits.small[columns] = np.nan_to_num(np.fmin(lowest, median / _LEAST_FACTOR))
+    limits.large[columns] = np.nan_to_num(np.fmax(highest, median * _LEAST_FACTOR))
+    limits.shares[columns, 1:] = _OUT_OF_SCALE
+
+
+def _envelope(table: np.ndarray, labels: np.ndarray, tail: float) -> tuple[np.ndarray, np.ndarray]:
+    """Give for each column the lowest of the classes' lower quantiles, and the highest of their upper ones."""
+    found = [_quantiles(table[labels == label], [tail, 0.5, 1 - tail]) for label in np.unique(labels)]
+    stacked = np.vstack([_quantiles(table, [0.5]), *found])
+    return np.fmin.reduce(stacked), np.fmax.reduce(stacked)
+
+
 def _fences(table: np.ndarray, labels: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
     """Give each column's median, and the way from it to the lower and the upper fence.
 
     They enclose every class, however rare. A few wild values in training do not move them.
     """
     lowest, median, highest = _quantiles(table, [0, 0.5, 1])
-    tails = [_quantiles(table[labels == label], [_TAIL, 0.5, 1 - _TAIL]) for label in np.unique(labels)]
-    low, high = (pick.reduce(np.vstack([median, *tails])) - median for pick in (np.fmin, np.fmax))
+    low, high = _envelope(table, labels, _TAIL) - median
     lowest, highest = lowest - median, highest - median
     least = np.where(high > low, (high - low) / 2, highest - lowest)
     low = np.fmax(low - _MARGIN * np.fmax(-low, least), lowest - (highest - lowest) / 2)

@@ -19,7 +19,7 @@ from distclass.errors import InputError
 from distclass.inputs.archives.archive import FEW_FILES
 from distclass.inputs.tables.role_types import unsigned_ids
 from distclass.messages import warn
-from distclass.nightly.comparison import Comparison, Side, are_hashed_apart, compared_columns
+from distclass.nightly.comparison import Comparison, Side, compared_columns, suit_row_numbers
 from distclass.nightly.output import JobOutput, Latest
 from distclass.nightly.record import CHANGES, PREDICTIONS, Changes, Record
 from distclass.nightly.shares import Sample, sample_size
@@ -32,7 +32,6 @@ from distclass.store.predictions import CHANGES_FORMAT, Predictions, own_columns
 from distclass.store.spool import KeyRange, Piece, Sorted, key_ranges
 
 _PART_BITS, _KIND_BITS = 32, 60  # a change's place in the file: by its kind, then its part, then its row
-_Ends = tuple[list[int], list[int]]
 
 
 @dataclass(frozen=True)
@@ -71,7 +70,6 @@ class Compared:
     changes: Changes
     marked: Counter[str]  # these two as in `Comparison`
     reasons: Counter[str]
-    has_slid: bool  # the removed rows lay at one end of the data, and the added ones lie at the other
     files: dict[str, Json]  # the checksums of the run's tables
     # Of the added and replaced rows that have a prediction: one from each range of keys
     new_rows: list[Sample]
@@ -130,39 +128,19 @@ def compare(
     old = old or replace(new, rows=Sorted(key, new.rows.pieces[:1]))
     ranges = key_ranges(old.rows, new.rows)
     function = partial(_compare, old, new, scratch, sample_size(stored, len(ranges)))
-    pieces, counts, marked, reasons, ends, samples = zip(
+    pieces, counts, marked, reasons, samples = zip(
         *workspace.each("compare", function, ranges, "Comparing", here), strict=True
     )
     changes = _total(counts, unchanged=sum(rows[number] for number in same))
-    if by_content and are_hashed_apart(changes, old.model_id, new.model_id):
+    marks = sum(marked, Counter[str]())
+    if by_content and suit_row_numbers(changes, marks["shifted"], old.model_id, new.model_id):
         return compare(workspace, previous, run, parts, work, False, is_retrained)
     write = partial(_write, run / CHANGES, work)
     [checksum] = workspace.each("write-changes", write, [Sorted("place", pieces)], here=here)
     files = {f"{PREDICTIONS}/{part_name(number)}": part.checksum for number, part in enumerate(parts)}
-    has_slid = _end([each[0] for each in ends], same.values()) * _end([each[1] for each in ends], same) < 0
     return Compared(
-        previous,
-        changes,
-        sum(marked, Counter()),
-        sum(reasons, Counter()),
-        has_slid,
-        files | {CHANGES: checksum},
-        list(samples),
+        previous, changes, marks, sum(reasons, Counter()), files | {CHANGES: checksum}, list(samples)
     )
-
-
-def _ends(side: Side, rows: np.ndarray) -> _Ends:
-    """Give the first and the last place of some rows, and of the others."""
-    places = side.table["place"].to_numpy()
-    own, others = places[rows], np.delete(places, rows)
-    return [*own[:1], *own[-1:]], [*others[:1], *others[-1:]]
-
-
-def _end(ends: list[_Ends], other_parts: Iterable[int]) -> int:
-    """Give -1 if some rows lie before all others, 1 if they lie after them, and else 0."""
-    own, others = (list(chain.from_iterable(each)) for each in zip(*ends, strict=True))
-    others += [number << _PART_BITS for number in other_parts]
-    return int(min(own) > max(others)) - int(max(own) < min(others)) if own and others else 0
 
 
 def _sorted_part(
@@ -173,16 +151,15 @@ def _sorted_part(
 
 
 def _compared(table: pa.Table, number: int, as_text: bool) -> pa.Table:
-    ids = unsigned_ids(
-        table["id"].cast(pa.string()) if as_text else table["id"]
-    )  # as an earlier release did not
+    # An earlier release kept signed URLs as ids.
+    ids = unsigned_ids(table["id"].cast(pa.string()) if as_text else table["id"])
     places = (number << _PART_BITS) + np.arange(len(table))
     return with_columns(table, {"id": ids, "place": places})
 
 
 def _compare(
     old: _SortedSide, new: _SortedSide, scratch: Location, sampled: int, keys: KeyRange
-) -> tuple[Piece, Changes, Counter[str], Counter[str], tuple[_Ends, _Ends], Sample]:
+) -> tuple[Piece, Changes, Counter[str], Counter[str], Sample]:
     before, after = (Side(side.rows.read(keys).sort_by("place"), side.model_id) for side in (old, new))
     found = Comparison.between(before, after, new.rows.key)
     places = [
@@ -192,8 +169,7 @@ def _compare(
     table = found.table.append_column("place", pa.array(np.concatenate(places)))
     parts, rows = np.divmod(after.table["place"].to_numpy()[found.scored_new], 1 << _PART_BITS)
     sample = Sample.of_rows(parts, rows, sampled)
-    ends = _ends(before, found.rows[3]), _ends(after, found.rows[2])
-    return Piece.write(scratch, table, "place"), found.counts, found.marked, found.reasons, ends, sample
+    return Piece.write(scratch, table, "place"), found.counts, found.marked, found.reasons, sample
 
 
 def _total(counts: Collection[Changes], unchanged: int) -> Changes:

@@ -20,7 +20,7 @@ COMPARED = ("label", "confidence", "source_version")
 _EXAMPLES = 10
 # Between the square roots of two rows of posteriors: as from 62% to 38%, or from 3% to 18%
 _BORDERLINE = 0.25
-_FEWEST_MATCHES = 0.05
+_FEW = 0.05  # of the rows
 
 
 def compared_columns(predictions: Predictions) -> list[str]:
@@ -110,6 +110,7 @@ class Comparison:
         marks = {
             "new and failed": is_new & is_failed,
             "changed": is_moved,
+            "shifted": is_known & _differs(before["id"].take(in_old), after["id"]),
             "changed and replaced": is_moved & is_replaced,
         }
         marked = Counter({kind: int(is_marked.sum()) for kind, is_marked in marks.items()})
@@ -126,10 +127,16 @@ class Comparison:
         return list(self.table[: min(_EXAMPLES, self.counts.changed)].to_pylist())
 
 
-def are_hashed_apart(by_content: Changes, old: str | None, new: str | None) -> bool:
-    """Tell whether next to no row matched because these two models read other columns. Only ids can match then."""
-    in_both = by_content.changed + by_content.unchanged
-    return old != new and in_both < _FEWEST_MATCHES * min(by_content.added, by_content.removed)
+def suit_row_numbers(by_content: Changes, shifted: int, old: str | None, new: str | None) -> bool:
+    """Tell whether two runs without ids are better compared by row number than they were by content.
+
+    They are if rows were edited in place, so that hardly any other row has `shifted`; or if next to no row matched,
+    because the two models read other columns.
+    """
+    in_both, edited = by_content.changed + by_content.unchanged, min(by_content.added, by_content.removed)
+    if in_both < _FEW * edited:
+        return old != new
+    return edited > 0 and shifted <= _FEW * min(in_both, edited)
 
 
 def _numbered(versions: pa.ChunkedArray) -> pa.Array:

@@ -21,6 +21,7 @@ from distclass.inputs.archives.source import ArchiveSource
 from distclass.inputs.archives.views import joined_views, without_files
 from distclass.inputs.reader import Block, Reader, stored_block
 from distclass.inputs.tables.role_types import unsigned_ids
+from distclass.model.domain import shift_of
 from distclass.model.fused import Model
 from distclass.nightly.caches import (
     DECODED_BY,
@@ -203,7 +204,8 @@ def _with_cells(schema: Schema, block: Block) -> tuple[Block, Tally]:
     versions = pc.binary_join_element_wise(block.columns["source_version"], row_versions(cells, own), " ")
     gaps = +Counter(dict(zip(own.names, np.isnan(cells).sum(axis=0).tolist(), strict=True)))
     empty = Counter({name: count for name, count in gaps.items() if count == len(cells)})
-    return replace(block, columns=block.columns | {"source_version": versions}), Tally(empty=empty, gaps=gaps)
+    tally = Tally(empty=empty, shifts=Counter({shift_of(name): count for name, count in gaps.items()}))
+    return replace(block, columns=block.columns | {"source_version": versions}), tally
 
 
 def _to_score(archive: Archive, block: Block) -> Block:

@@ -142,7 +142,7 @@ def _rescore(
             warn("The last run had the column `decision`, and this run's model has no rule that gives it.")
         if previous is None and not counts.rows:  # no gate has a last run to miss them from
             warn(f"{data!r} has no rows. Check that it is mounted, and the right path.")
-        unfamiliar = new_unfamiliar(model, compared, rows.index.gaps.gaps, counts.rows)
+        unfamiliar = new_unfamiliar(model, compared, rows.index.gaps.shifts, counts.rows)
         gates = judge(
             job,
             counts,

@@ -6,7 +6,7 @@ from typing import Any, Unpack
 from distclass.errors import InputError
 from distclass.evaluation.paired import StoredEvaluation, paired_differences
 from distclass.messages import announcing, progress
-from distclass.nightly.comparison import Comparison, Side, are_hashed_apart
+from distclass.nightly.comparison import Comparison, Side, suit_row_numbers
 from distclass.nightly.output import find_predictions
 from distclass.nightly.record import Record
 from distclass.options.declared import DiffOptions
@@ -85,7 +85,10 @@ def _by_content(found: list[Predictions], sides: list[Side]) -> Comparison | Non
     if old.table["source_version"].null_count or new.table["source_version"].null_count:
         return None
     comparison = Comparison.between(old, new, "source_version")
-    return None if are_hashed_apart(comparison.counts, old.model_id, new.model_id) else comparison
+    is_by_number = suit_row_numbers(
+        comparison.counts, comparison.marked["shifted"], old.model_id, new.model_id
+    )
+    return None if is_by_number else comparison
 
 
 def _check_target(target: Location, compared: list[Predictions], overwrite: bool) -> None:

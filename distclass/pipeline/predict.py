@@ -6,6 +6,7 @@ from distclass.compute.workspace import Workspace
 from distclass.errors import DistclassError
 from distclass.inputs.opening import open_source
 from distclass.inputs.tables.columns import ReadOptions
+from distclass.messages import warn
 from distclass.model.domain import describe_causes
 from distclass.model.files import open_model
 from distclass.model.fused import Model
@@ -93,6 +94,8 @@ def predict(model: PathLike, data: Any, out: PathLike, **options: Unpack[Predict
             result["per_group"] = add_verdicts(workspace, rule, scored, tally, folder).to_json()
             scored.remove()
         tally.warn()
+        if not tally.rows:
+            warn(f"{reader.name!r} has no rows, so the predictions have none.")
         return result
 
 
@@ -104,7 +107,7 @@ class TooUnfamiliar(DistclassError):
 
 
 def _require_familiar(tally: Tally, model: Model, limit: float | None, result: dict[str, Any]) -> None:
-    excess = model.domain.excess_gaps(tally.gaps, tally.rows)
+    excess = model.domain.excess(tally.shifts, tally.rows)
     rows = max([tally.unfamiliar, *excess.values()])
     least = FEWEST_OFFENDING if limit == options_of(PredictOptions)["max_unfamiliar"].default else 1
     if limit is not None and rows >= least and rows > limit * tally.rows:

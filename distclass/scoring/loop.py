@@ -70,13 +70,13 @@ class _Form:
     def scored(self, scores: Scores, block: "_AlignedBlock", case_ids: Arrays) -> Scored:
         aligned = block.aligned
         errors = dict.fromkeys(aligned.blank.tolist(), _BLANK) | aligned.errors
-        unfamiliar = self.domain.reasons(aligned.table, aligned.new_categories)
+        unfamiliar, shifts = self.domain.judge(aligned.table, aligned.new_categories)
         table = self.table.build(scores, unfamiliar, block.columns, block.kept, case_ids, errors)
         tally = replace(
             Tally.of(table),
             empty=aligned.empty,
             unseen=aligned.unseen,
-            gaps=self.domain.count_gaps(aligned.table),
+            shifts=shifts,
         )
         marks = Marks(np.zeros(len(table), np.uint8))
         if self.recogniser and tally.labelled:

@@ -15,7 +15,7 @@ from distclass.store import predictions
 from distclass.store.formats import read_footer
 from distclass.store.location import Location
 
-_NOT_IN_THE_TABLE = ("empty", "unseen", "gaps", "seen")  # a part's footer has these counts
+_NOT_IN_THE_TABLE = ("empty", "unseen", "shifts", "seen")  # a part's footer has these counts
 
 
 @dataclass(frozen=True)

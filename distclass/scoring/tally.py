@@ -17,7 +17,7 @@ from distclass.store.columns import count_values
 from distclass.store.predictions import own_columns
 
 FEWEST_OFFENDING = 10  # rows, on which a gate trips at its default limit
-_USUAL_UNFAMILIAR = 0.02  # of rows that are like the training rows
+_USUAL_UNFAMILIAR = 0.05  # of rows that are like the training rows
 
 
 @dataclass(frozen=True)
@@ -33,7 +33,7 @@ class Tally:
     predicted: Counter[str] = field(default_factory=Counter)  # by the class as text
     decided: Counter[str] = field(default_factory=Counter)  # by a rule's call
     causes: Counter[str] = field(default_factory=Counter)  # of the unfamiliar rows
-    gaps: Counter[str] = field(default_factory=Counter)  # as `Domain.count_gaps` gives them
+    shifts: Counter[str] = field(default_factory=Counter)  # as `Domain.judge` gives them
     seen: Counter[str] = field(default_factory=Counter)  # as `Marks.count` gives it
     empty: Counter[str] = field(default_factory=Counter)  # these two as in `Aligned`
     unseen: Counter[str] = field(default_factory=Counter)

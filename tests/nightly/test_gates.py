@@ -95,6 +95,19 @@ def test_the_oldest_rows_are_missed_too_if_the_nights_so_far_do_not_explain_it(d
 
 
 @pytest.mark.slow
+@pytest.mark.parametrize(
+    ("sizes", "gone"),
+    [([450, 550], 450), ([2000, *[150] * 8], 2000), ([100, 1000, 10, 10], 1100), ([1000], 200)],
+)
+def test_an_archive_that_only_grew_is_no_window(desk, sizes, gone):
+    for count in np.cumsum(sizes):
+        desk.save(rows(count))
+        desk.run()
+    desk.save(rows(count + 20)[gone:])
+    assert held_back(desk, "are gone")[0] == ["max_removed"]
+
+
+@pytest.mark.slow
 def test_a_default_needs_ten_rows_and_a_written_limit_does_not(desk, cases):
     desk.run()
     desk.save(cases[:11])
@@ -174,6 +187,14 @@ def test_a_worse_model_is_held_back_and_a_better_one_may_change_every_label(trai
 
 
 @pytest.mark.slow
+def test_a_model_with_a_class_that_the_validation_rows_lack_is_compared_too(trainer):
+    trainer.run()
+    taught = patients(300, 0)
+    trainer.save(taught=taught.assign(label=taught["label"].mask(taught.index < 10, "severe")))
+    assert trainer.run()["models"]["verdict"] == "alike"
+
+
+@pytest.mark.slow
 def test_a_model_that_stops_finding_a_rare_class_is_worse_though_as_accurate(trainer):
     taught = patients(600, 0, 0.6, ill=0.05)
     trainer.save(taught=taught, tested=patients(1500, 1, 0.6, ill=0.05))
@@ -223,6 +244,16 @@ def test_a_table_without_ids_is_compared_by_content(desk, name):
     result = run(table[1:])
     flipped = (desk.published()["label"].to_numpy() != before[1:].to_numpy()).sum()
     assert moves(result) == [0, 1, 0, flipped] and flipped > 20
+
+
+@pytest.mark.slow
+def test_without_ids_rows_that_are_edited_in_place_count_as_changed(desk):
+    desk.save(table := rows(100).drop(columns="id"))
+    first = desk.run()
+    desk.save(table.assign(size=table["size"].mask(table.index < 40, 10 - table["size"])))
+    gates, result = held_back(desk, "40 of 100 rows changed")
+    assert (gates, moves(result)) == (["max_changed"], [0, 0, 40, 40])
+    assert moves(distclass.diff(first["predictions"], result["predictions"])) == [0, 0, 40, 40]
 
 
 @pytest.mark.slow
@@ -279,7 +310,13 @@ def test_no_gate_trips_in_a_calm_month_with_weekly_retraining_on_noisy_data(trai
     ("sizes", "first", "missed", "has_ids"),
     [
         (nightly_sizes(1, 22), 0, {10, 11}, True),
-        (np.random.default_rng(0).integers(5, 5000, 17), 6, {12}, False),
+        # One that starts full is known as a window only once it has rolled, here by an even night.
+        (
+            [3000, 4200, 2500, 1400, 1500, 200, 400, 3100, 90, 4000, 900, 4500, 2500, 3000, 40, 3600],
+            6,
+            {12},
+            False,
+        ),
         ([300, 280, 320, 310, 290, 8, 5] * 3, 6, {9, 10, 11, 12}, True),
     ],
 )

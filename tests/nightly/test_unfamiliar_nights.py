@@ -75,7 +75,7 @@ def test_an_accepted_cause_trips_no_more_for_that_model_and_any_other_does(job, 
         site.save(*(nights := [*nights, night(seed)]))
         assert site.run()["unfamiliar"] == 40 * (seed - 1)
     site.save(*nights, RUINS["'glucose' is far above"](night(5)))
-    held_back(site, r"0.25\): 'glucose' is far above its training values \(40 rows\)\.")
+    assert "Pfeife" not in str(held_back(site, "'glucose' is far above")[1]["new_unfamiliar"]["causes"])
     site.save(*nights, night(5, "Zigarre"))
     held_back(site, "'Zigarre'")
     distclass.train(ward(seed=9), tmp_path / "usual", members="nb", client=client, overwrite=True)
@@ -83,14 +83,42 @@ def test_an_accepted_cause_trips_no_more_for_that_model_and_any_other_does(job, 
     held_back(site, "'Pfeife'")
 
 
-@pytest.mark.parametrize("is_appended", [True, False])
-def test_a_blank_column_is_held_back_though_training_had_gaps_in_it(job, is_appended):
+def test_a_cause_that_is_spread_over_many_columns_can_be_accepted(job):
+    def widened(table, blank=0):
+        random = np.random.default_rng(len(table))
+        more = random.normal(size=(len(table), 15)) + 0.7 * (table[["label"]] == "ill").to_numpy()
+        return table.join(pd.DataFrame(more).add_prefix("x").mask(random.random(more.shape) < blank))
+
+    site, nights = job(widened), [widened(OLD), widened(ward(500, seed=2), 0.05)]
+    site.save(*nights)
+    site.run(accept=held_back(site, "is missing")[1]["run_id"])
+    site.save(*nights, widened(ward(300, seed=3), 0.05))
+    assert site.run()["published"]
+
+
+def test_a_delivery_in_another_unit_is_held_back_though_its_values_lie_in_the_long_tail(job):
+    def stretched(table):
+        return table.assign(glucose=np.exp(1.5 * (table["glucose"] - 5.5)))
+
+    site, new = job(stretched), stretched(ward(100, seed=2))
+    site.save(stretched(OLD), new.assign(glucose=new["glucose"] / 18))
+    assert held_back(site, "'glucose' is far smaller than in training")[0] == ["max_unfamiliar"]
+    site.save(stretched(OLD), new)
+    assert site.run()["published"]
+
+
+@pytest.mark.parametrize(("is_appended", "is_retrained"), [(True, False), (True, True), (False, False)])
+def test_a_blank_column_is_held_back_though_training_had_gaps_in_it(job, client, is_appended, is_retrained):
     def with_gaps(table):
         return table.assign(glucose=table["glucose"].mask(table.index % 3 == 0))
 
     site, calm = job(with_gaps), [with_gaps(OLD), with_gaps(ward(60, seed=2))]
     site.save(*calm)
     assert site.run()["gates"]["max_unfamiliar"]["rows"] == 0
+    if is_retrained:
+        distclass.train(
+            with_gaps(ward(seed=9)), site.folder / "usual", members="nb", client=client, overwrite=True
+        )
     blank = RUINS["'glucose' is missing"]
     site.save(*([*calm, blank(ward(30, seed=3))] if is_appended else map(blank, calm)))
     assert "max_unfamiliar" in held_back(site, "'glucose' is missing or unseen far more often")[0]

@@ -71,6 +71,19 @@ def test_a_default_model_its_predictions_and_its_report_name_no_training_case(cl
     assert named(read(tmp_path / "near").to_csv(), secrets)
 
 
+@pytest.mark.parametrize("options", [{}, {"drop": "group"}])
+def test_a_column_that_repeats_the_patients_is_set_aside_unless_it_is_asked_for(client, tmp_path, options):
+    table = patients(NUMBERS[:60], 0, each=3).drop(columns="id")
+    table = table.assign(
+        who="PT" + table["group"].astype(str), label=np.where(table["group"] % 3, "well", "ill")
+    )
+    table, how = table.drop(columns=options.get("drop", [])), {"members": "nb", "client": client}
+    assert list(distclass.train(table, tmp_path / "model", **how)["set_aside"]) == ["who"]
+    assert named(model_text(tmp_path / "model"), table["who"]) == []
+    assert distclass.predict(tmp_path / "model", table, tmp_path / "out", client=client)["known"] == 180
+    assert "who" in distclass.train(table, tmp_path / "kept", categorical="who", **how)["columns"]
+
+
 @pytest.fixture(scope="module")
 def model(client, tmp_path_factory):
     folder = tmp_path_factory.mktemp("patients") / "model"

@@ -147,6 +147,49 @@ def test_gaps_that_training_had_mark_no_row_but_far_more_of_them_stop_predict(tr
             distclass.predict(tmp_path / "model", with_gaps(NEW, every), tmp_path / "out", client=client)
 
 
+def skewed(rows, seed, each=1):
+    """`crp` has a long tail, and is much the same in the rows of one patient."""
+    random, patient = np.random.default_rng(seed), np.arange(rows) // each
+    ill = (random.random(rows) < 0.3)[patient]
+    crp = np.exp(1.2 * (random.normal(size=rows)[patient] + 1.5 * ill) + random.normal(0, 0.05, rows))
+    return pd.DataFrame({"group": patient, "crp": crp, "age": random.normal(60, 9, rows), "label": ill})
+
+
+@pytest.mark.parametrize(("factor", "reason"), [(18, "larger"), (1 / 18, "smaller")])
+def test_a_column_with_a_long_tail_stops_predict_in_another_unit(trained, client, tmp_path, factor, reason):
+    trained(skewed(1000, 0))
+    new, how = skewed(500, 1).drop(columns="group"), {"overwrite": True, "client": client}
+    for calm in (
+        new,
+        new[new["label"]],
+        new[~new["label"]],
+        new.assign(crp=1.5 * new["crp"], age=new["age"] + 15),
+    ):
+        distclass.predict(tmp_path / "model", calm, tmp_path / "out", **how)
+    with pytest.raises(distclass.DistclassError, match=f"'crp' is far {reason} than in training"):
+        distclass.predict(tmp_path / "model", new.assign(crp=factor * new["crp"]), tmp_path / "out", **how)
+
+
+def test_many_rows_of_one_extreme_patient_are_no_change_of_unit(trained, client, tmp_path):
+    table = skewed(4000, 0, each=40)
+    trained(table)
+    one = table[table["group"] == table["group"][table["crp"].idxmax()]].drop(columns=["group", "label"])
+    assert distclass.predict(tmp_path / "model", one, tmp_path / "out", client=client)["rows"] == 40
+
+
+def test_a_rule_keeps_its_sensitivity_though_training_had_a_few_gaps(trained):
+    def with_gaps(table, every):
+        return table.assign(glucose=table["glucose"].mask(np.arange(len(table)) % every == 0))
+
+    score, new = trained(with_gaps(ward(4000), 40), positive="ill", sensitivity=0.95), ward(6000, seed=2)
+    calls = score(with_gaps(new, 5))["decision"][new["label"] == "ill"]
+    assert (calls != "well").mean() == pytest.approx(0.95, abs=0.02)
+
+
+def test_the_strong_column_of_a_tiny_table_counts(trained):
+    assert share(trained(ward(24), drop=["smoker", "colour"])(FAULTS["'glucose' is missing"])) == 1
+
+
 def test_a_few_typing_errors_and_gaps_in_training_hide_nothing(trained):
     table = ward()
     table.loc[[3, 4], "glucose"], table.loc[[5, 6], "glucose"] = [550, 99], np.nan

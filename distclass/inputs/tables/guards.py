@@ -27,6 +27,7 @@ NEAR_UNIQUE = "text that differs in nearly every row"
 LISTS = "lists of numbers, spelled as text"
 WITH_UNITS = "numbers with units or signs around them"
 IDENTITY = "named like the id of a patient or a record"
+PATIENT_CODES = "a code for each patient, which would name them in the model"
 PARTITION_KEY = "a partition key, which says where rows are kept"
 EMPTY_WHERE_LABELLED = "empty in every labelled row"
 LABEL_AGAIN = "the label again, with one value for each class"
@@ -38,6 +39,7 @@ _WAY_OUT = {
     NEAR_UNIQUE: "Give it as --id or --group if it is one, or keep it with --categorical.",
     LISTS: "Save the table as Parquet with a list column, or give each number a column.",
     WITH_UNITS: "Write plain numbers to use them, or keep the text with --categorical.",
+    PATIENT_CODES: "If new cases share its values, keep it with --categorical.",
     PARTITION_KEY: "If it describes the cases, keep it with --categorical.",
     LABEL_AGAIN: "If it is known for a new case, keep it with --categorical.",
     EMPTY_WHERE_LABELLED: "To use one, put its values in the rows that have the label.",
