@@ -100,6 +100,7 @@ class Record:
     models: Json | None = None  # this run's model against the published one, on the rows of [validate]
     new_unfamiliar: Json | None = None  # as the function of that name gives it
     empty_parts: list[str] = field(default_factory=list)  # of the table: those of 0 bytes
+    deliveries: list[str] = field(default_factory=list)  # as `deliveries_in` names them
     has_row_numbers: bool = False  # for ids, so that its rows are compared by content
     drift: Drift | None = None
     new_shares: Json | None = None  # the estimated share of each class among the new rows

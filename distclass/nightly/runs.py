@@ -11,7 +11,7 @@ from distclass.errors import DistclassError, InputError, suggestion
 from distclass.inputs.archives.source import ArchiveSource
 from distclass.inputs.opening import open_source
 from distclass.inputs.tables.columns import ReadOptions
-from distclass.inputs.tables.lakes import empty_parts
+from distclass.inputs.tables.lakes import part_sizes
 from distclass.inputs.tables.source import TableSource
 from distclass.inputs.tables.where import parse_where
 from distclass.messages import gathered_warnings, note, warn
@@ -41,7 +41,7 @@ from distclass.nightly.shares import estimate_shares
 from distclass.nightly.snapshot import Snapshot
 from distclass.nightly.steps import Verbs, beside, run_steps
 from distclass.nightly.unfamiliar import new_unfamiliar
-from distclass.nightly.window import is_rolling
+from distclass.nightly.window import deliveries_in, is_rolling
 from distclass.options.parsing import warn_unused
 from distclass.report.nightly import nightly_pages
 from distclass.scoring.table import PredictionTable
@@ -108,7 +108,8 @@ def _rescore(
     more = ReadOptions(finds_keys=bool(fitted_per_group(model.decision)))
     source = open_source(workspace, data, options, settings, model.schema, model.classes, more=more)
     is_table = isinstance(source, TableSource) or (isinstance(source, ArchiveSource) and source.column)
-    empty = empty_parts(data, parse_where(options["where"])) if is_table else []
+    sizes = part_sizes(data, parse_where(options["where"])) if is_table else {}
+    empty, deliveries = [part for part, size in sizes.items() if not size], deliveries_in(sizes)
     is_new_model, models = bool(latest and latest.model_id != model.model_id), None
     train, validate = job.all_steps.get("train"), job.all_steps.get("validate")
     if latest and is_new_model and validate and job.gates["worse_model"] and not pin:
@@ -150,7 +151,7 @@ def _rescore(
             unfamiliar=unfamiliar["rows"],
             models=models,
             empty_parts=empty,
-            is_rolling=is_rolling(output, compared),
+            is_rolling=is_rolling(output, compared, deliveries),
             is_pinned=is_new_model and pin is not None,
             is_last_run_lost=bool(latest and not previous),
         )
@@ -178,6 +179,7 @@ def _rescore(
             new_unfamiliar=unfamiliar,
             models=models,
             empty_parts=empty,
+            deliveries=deliveries,
             has_row_numbers=snapshot.has_row_numbers,
             drift=snapshot.drift() or last_drift,
             new_shares=estimate_shares(workspace, model, folder / PREDICTIONS, compared.new_rows),

@@ -310,13 +310,7 @@ def test_no_gate_trips_in_a_calm_month_with_weekly_retraining_on_noisy_data(trai
     ("sizes", "first", "missed", "has_ids"),
     [
         (nightly_sizes(1, 22), 0, {10, 11}, True),
-        # One that starts full is known as a window only once it has rolled, here by an even night.
-        (
-            [3000, 4200, 2500, 1400, 1500, 200, 400, 3100, 90, 4000, 900, 4500, 2500, 3000, 40, 3600],
-            6,
-            {12},
-            False,
-        ),
+        (np.random.default_rng(0).integers(5, 5000, 17), 6, {12}, False),
         ([300, 280, 320, 310, 290, 8, 5] * 3, 6, {9, 10, 11, 12}, True),
     ],
 )

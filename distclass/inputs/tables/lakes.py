@@ -99,17 +99,19 @@ def find_lake(location: Location, where: Sequence[Condition], sniff: Sniff) -> L
     return replace(lake, files=files, version=hashlib.sha256(json.dumps(content).encode()).hexdigest())
 
 
-def empty_parts(location: Location, where: Sequence[Condition]) -> list[str]:
-    """List the parts of 0 bytes of a folder or a glob, which reading leaves out, by their paths within it."""
+def part_sizes(location: Location, where: Sequence[Condition]) -> dict[str, int]:
+    """Give the bytes of each part of a folder or a glob, by its path within it. Reading leaves out the empty ones."""
     if not is_glob(location) and (not location.is_dir() or (location / delta.LOG).is_dir()):
-        return []
+        return {}
     root, entries, matcher = _listed(location)
     judge = _Judge(root, lambda _: None, ending=suffix(location.name) if is_glob(location) else "")
-    empty = (os.fsdecode(entry[0]) for entry in entries if not entry[1] and not judge.skips(entry))
-    paths = sorted(filter(matcher.match, empty))
+    sizes = {os.fsdecode(entry[0]): entry[1] for entry in entries if not judge.skips(entry)}
+    paths = sorted(filter(matcher.match, sizes))
     partitions = list(map(_keys, paths))
     keys = {key: pa.string() for partition in partitions for key in partition}
-    return list(compress(paths, _matching(partitions, keys, where, spelled=True)[0]))
+    return {
+        path: sizes[path] for path in compress(paths, _matching(partitions, keys, where, spelled=True)[0])
+    }
 
 
 def _listed(location: Location) -> tuple[Location, list[Entry], re.Pattern[str]]:
