@@ -18,6 +18,7 @@ from distclass.compute.workspace import Workspace
 from distclass.inputs.reader import stored_reader
 from distclass.linking.linked import linked
 from distclass.model.cases import Cases
+from distclass.model.domain_fitting import with_limits
 from distclass.model.files import open_model, save_model
 from distclass.model.fitting import fit_model
 from distclass.model.fused import Model
@@ -95,7 +96,7 @@ def test_projected_memory_covers_the_measured_peak_and_is_near_it(
         assert max(projected.values()) <= 4 * max(peaks.values()), figures
 
     training, budget = Measuring(), Measuring.budget
-    save_model(fit_model(training, labelled, recipe), folder, training)
+    save_model(with_limits(training, fit_model(training, labelled, recipe), labelled), folder, training)
     assert_covered(training_steps(labelled, recipe, budget), training.peaks)
     for stays in (True, False):
         monkeypatch.setattr(Model, "stays_on_workers", lambda *_, stays=stays: stays)

@@ -106,8 +106,9 @@ def test_patients_are_known_again_however_they_were_found(layout, figures, clien
     distclass.train(data, tmp_path / "model", members="nb", client=client, **options)
     data, options = LAYOUTS[layout](tmp_path / "new", patients + 18, labels, other)
     options = {key: value for key, value in options.items() if key not in ("extractor", "settings")}
-    for verb in ("predict", "validate", "run"):
-        assert figures(verb, data, tmp_path / "model", **options)[0] == 24
+    known = {figures(verb, data, tmp_path / "model", **options)[0] for verb in ("predict", "validate", "run")}
+    # Six patients of four rows are shared. Of the 18 others, one may match the model's short hashes by chance.
+    assert known in ({24}, {28})
 
 
 def test_a_folder_beside_the_classes_is_a_label_in_any_letter_case(figures, client, tmp_path):

@@ -145,8 +145,9 @@ def test_after_sigkill(data, cases_model, tmp_path, client):
     process.start()
     process.join()
     assert process.exitcode == -signal.SIGKILL and not (tmp_path / "out").exists()
-    assert distclass.predict(*arguments, client=client, **TENS)["resumed"] == 50
-    distclass.predict(cases_model, data, tmp_path / "whole", client=client, **TENS)
+    options = {"max_unfamiliar": False, "client": client, **TENS}
+    assert distclass.predict(*arguments, **options)["resumed"] == 50
+    distclass.predict(cases_model, data, tmp_path / "whole", **options)
     assert files_under(tmp_path / "out") == files_under(tmp_path / "whole")
 
 
