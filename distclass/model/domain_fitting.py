@@ -61,6 +61,12 @@ class _Sample:
         """The share of all training rows that each row stands for."""
         return _shares(self.labels, self.prior)
 
+    @property
+    def scarcity(self) -> float:
+        """About 1 where the 99th percentile is the extreme. The more it is, the further new rows lie beyond that."""
+        independent = np.sqrt(len(self.groups) * (self.groups.max() + 1))  # between the groups and the rows
+        return float(100 / independent)
+
     @cached_property
     def folds(self) -> list[np.ndarray]:
         """Masks that part no group."""
@@ -110,8 +116,9 @@ def _distance_limits(model: Model, sample: _Sample, view: View) -> np.ndarray:
         distances[:, held] = screen(table[held], 0, bounds)[0]
     median = np.median(distances, axis=1)
     far = np.array([np.quantile(distances[0], 1 - _TAIL), np.quantile(distances[1], 1 - _BEYOND_FENCES)])
-    margins = np.array([0.35, 1]) + 30 / (sample.groups.max() + 1)
-    return np.asarray(np.ceil(far + np.maximum(margins * (far - median), 3 * CAP)))
+    limits = far + np.maximum((np.array([0.35, 1]) + 0.3 * sample.scarcity) * (far - median), 3 * CAP)
+    limits[1] = max(limits[1], far[1] * (far[1] / max(1, median[1])) ** min(1, sample.scarcity))
+    return np.asarray(np.ceil(limits))
 
 
 def _weights(runner: Runner, model: Model, sample: _Sample, columns: np.ndarray) -> np.ndarray:
@@ -216,7 +223,9 @@ def _check_range(limits: Limits, sample: _Sample, columns: np.ndarray) -> None:
         # A column that is constant or empty in the other folds has no fence there.
         beyond[:, held] = np.nan_to_num((table[held] - median) / np.where(reach, reach, np.nan)[:, None])
     median, reach = _fences(table, sample.labels)
-    factors = np.full(reach.shape, max(1, np.quantile(beyond.max(axis=(0, 2)), 1 - _BEYOND_COMMON_FENCES)))
+    common = max(1, np.quantile(beyond.max(axis=(0, 2)), 1 - _BEYOND_COMMON_FENCES))
+    # The more columns there are for each row, the further the most extreme value of a new row lies.
+    factors = np.full(reach.shape, common * np.sqrt(max(1, len(columns) * sample.scarcity / 5)))
     while sample.shares @ (cells := beyond > factors[:, None]).any(axis=(0, 2)) > _BEYOND_FENCES:
         factors.flat[np.argmax(sample.shares @ cells)] *= 2
     is_set = reach[1] > 0
