@@ -7,12 +7,13 @@ import numpy as np
 from numpy.typing import NDArray
 from PIL import Image
 
-from distclass.images.picture import Box, Shape, Stored, across
+from distclass.images.picture import Box, Decoded, Shape, Stored, across, linear
 
-_CLEAR = 16  # alpha under this
-_PITCH, _BLACK, _DARK, _WHITE = 8, 40, 64, 216  # grey levels
-_ONE_INK = 24  # the grey levels that it may span
-_MOST_INKS = 4  # of a drawing
+_CLEAR, _SOLID = 16, 128  # alpha under this, and from this
+_PITCH, _DARK, _WHITE = 8, 64, 216  # grey levels
+_ONE_INK, _INK_NOISE = 24, 4  # the grey levels that it may span, and their standard deviation
+_MOST_INKS = 8  # that make up most of a drawing
+_SOFT_STEP, _MOST_SOFT = 16, 0.05  # neighbours in a drawing are equal or far apart, but for this share
 
 
 @dataclass(frozen=True)
@@ -31,27 +32,41 @@ class _Composite:
         )
 
 
-def over_ground(rgba: Stored) -> Stored:
+def over_ground(rgba: Stored) -> Decoded:
     """Turn values whose parts are 8-bit RGBA into RGB."""
-    return _Composite(rgba, _ground(rgba))
+    ground = _ground(rgba)
+    return Decoded(_Composite(rgba, ground), linear(0, 255), was_misread=ground != "black")
 
 
 def _ground(rgba: Stored) -> str:
-    """Choose black, unless that would hide dark ink. A dark photograph with clear corners is no ink."""
-    shares, clear = np.zeros(256), 0  # how much of each grey level is visible, and the clear pixels
+    """Choose black, unless that would hide one dark ink or those of a drawing. A continuous tone is no ink."""
+    shares = np.zeros(256)  # how much of each grey level is visible
+    clear, solid, soft = 0, False, 0.0
     for strip in across(rgba):
         grey, alpha = np.asarray(Image.fromarray(strip).convert("L")), strip[..., 3]
         grey = np.maximum(grey, strip[..., :3].max(axis=-1) // 3)  # a full blue shows, however dark its grey
         shares += np.bincount(grey.ravel(), alpha.ravel() / 255, 256)
         clear += int(np.count_nonzero(alpha < _CLEAR))
-    if not (visible := shares.sum()):
+        solid |= bool(alpha.max() >= _SOLID)
+        soft += (_soft_steps(grey, alpha) + _soft_steps(grey.T, alpha.T)) / 2
+    if (visible := shares.sum()) in (0, rgba.shape[0] * rgba.shape[1]):
         return "black"
     shares, levels = shares / visible, np.flatnonzero(shares)
-    is_one_dark_ink = levels[-1] < (_DARK if clear else _PITCH) and np.ptp(levels) <= _ONE_INK
-    is_drawing = np.sort(shares)[-_MOST_INKS:].sum() > 0.9
-    has_black_strokes = clear > visible and (
-        shares[:_DARK].sum() > 0.1 if is_drawing else shares[:_BLACK].sum() > 0.5
+    is_one_dark_ink = (
+        levels[-1] < (_DARK if clear else _PITCH)
+        and np.ptp(levels) <= _ONE_INK
+        and np.cov(np.arange(256), aweights=shares, ddof=0) <= _INK_NOISE**2
     )
-    if not (is_one_dark_ink or has_black_strokes):
+    is_sparse = clear > visible
+    is_drawing = (
+        solid and np.sort(shares)[-_MOST_INKS:].sum() > 0.8 and soft < _MOST_SOFT * min(visible, clear)
+    )
+    if not (is_one_dark_ink or (is_drawing and shares[:_DARK].sum() > (0.1 if is_sparse else 0.5))):
         return "black"
     return "grey" if shares[_WHITE:].sum() > 0.1 else "white"
+
+
+def _soft_steps(grey: NDArray[Any], alpha: NDArray[Any]) -> float:
+    """Count the visible pixels that differ a little from the one above."""
+    steps = np.abs(np.diff(grey.astype(np.int16), axis=0))
+    return float(np.minimum(alpha[1:], alpha[:-1])[(steps > 0) & (steps <= _SOFT_STEP)].sum() / 255)

@@ -155,9 +155,7 @@ def _answer(views: _Views, request: Request) -> Answer:
     try:
         tags, admit = [_PATIENT, *filter(None, [order.tag])], partial(views.admit, request, wanted)
         stretch = is_stretched(order.views[0].description)
-        picture = decode(
-            request.contents.pop()[0], order.max_pixels, tags, admit, stretch, order.for_processing
-        )
+        picture = decode(request.contents.pop()[0], order.max_pixels, tags, admit, stretch, order.intent)
         values, ends = picture.tags, picture.ends if request.purpose == "trial" else None
         pixels = picture.held if all(is_ours(views.extractors[place]) for place in wanted) else picture.pixels
         del picture

@@ -17,6 +17,7 @@ import numpy as np
 import psutil
 
 from distclass.errors import DistclassError, quoted
+from distclass.images.picture import DecidedBy, Intent
 from distclass.store.location import Location
 from distclass.store.networks import read_network
 from distclass.store.schema import Description
@@ -44,6 +45,7 @@ class ImageView:
     warns: bool = False  # of doubtful pictures
     has_mask: bool = False
     pickled: bytes | None = None  # the caller's own object
+    kind_decided_by: DecidedBy = "archive"  # whether it measures raw images
 
 
 @dataclass(frozen=True)
@@ -55,7 +57,7 @@ class Order:
     timeout: float  # seconds for one file
     tag: str | None = None  # the one DICOM field to report
     folder: Location | None = None  # of the networks
-    for_processing: bool | None = None  # as in a schema
+    intent: Intent | None = None
 
     @property
     def networks(self) -> dict[str, int]:

@@ -4,6 +4,7 @@ import re
 import threading
 import warnings
 from collections.abc import Sequence
+from contextlib import suppress
 from importlib import import_module
 from pathlib import PurePosixPath
 from typing import IO, Any
@@ -11,10 +12,13 @@ from typing import IO, Any
 from distclass.errors import StorageError, missing_extra
 from distclass.images.picture import (
     Admit,
+    Decoded,
     Header,
     ImageError,
+    Intent,
     MissingDecoderError,
     Picture,
+    Shape,
     check_intent,
     stretched,
     to_pixels,
@@ -26,6 +30,7 @@ __all__ = ["DEFAULT_MAX_PIXELS", "HEAD_BYTES", "POLICY", "ImageError", "decode",
 
 DEFAULT_MAX_PIXELS = 80_000_000
 HEAD_BYTES = 132  # how much of a file `format_of` looks at
+_REVIEWED_BYTES = 2**28  # the most that is decoded outside a decoding process
 FORMATS = "PNG, JPEG, JPEG 2000, TIFF, WebP, AVIF, GIF, PGM/PPM, BMP or DICOM"
 
 # Models record this, word for word. A new rule needs a new version, which locks older models out;
@@ -84,35 +89,59 @@ def decode(
     tags: Sequence[str] = (),
     admit: Admit = lambda _shape, _size: None,
     stretch: bool = False,
-    for_processing: bool | None = None,
+    intent: Intent | None = None,
 ) -> Picture:
     """The picture in a file, whatever its name. `tags` are DICOM keywords, such as PatientID.
 
-    `for_processing` says whether it must be a raw image, or one for display.
+    `intent` says whether it must be a raw image, or one for display.
     """
     if not content:
         raise ImageError("The file is empty.")
     if (format := format_of(content)) is None:
         raise ImageError(f"The file is not a {FORMATS} image.")
     if format != "DICOM":
-        check_intent(False, for_processing)
+        check_intent(False, intent)
     with _one_at_a_time, warnings.catch_warnings():
         warnings.simplefilter("ignore")  # about odd headers, and they may quote a patient's details
         try:
-            if format == "DICOM":
-                found = _dicom().read_dicom(content, max_pixels, tags, admit, for_processing)
-            elif format == "TIFF":
-                from distclass.images.tiff import read_tiff
-
-                found = read_tiff(content, max_pixels, admit, whole_depth=stretch)
-            else:
-                found = read_raster(content, format, max_pixels, admit)
+            found = _read(content, format, max_pixels, tags, admit, stretch, intent)
             tone = stretched(found.stored, found.tone) if stretch else found.tone
             return Picture(to_pixels(found.stored, tone), found.tags)
         except (ImageError, MemoryError):
             raise
         except Exception as error:  # decoders raise nearly every type on damaged input, in their own terms
             raise ImageError(f"The {format} file is cut short or damaged.") from error
+
+
+def _read(
+    content: bytes,
+    format: str,
+    max_pixels: int,
+    tags: Sequence[str],
+    admit: Admit,
+    stretch: bool = False,
+    intent: Intent | None = None,
+) -> Decoded:
+    if format == "DICOM":
+        found: Decoded = _dicom().read_dicom(content, max_pixels, tags, admit, intent)
+        return found
+    if format == "TIFF":
+        from distclass.images.tiff import read_tiff
+
+        return read_tiff(content, max_pixels, admit, whole_depth=stretch)
+    return read_raster(content, format, max_pixels, admit)
+
+
+def pixels_were_misread(content: bytes, format: str, max_pixels: int) -> bool:
+    """Settle what a header leaves open. A picture that is too large for this process, or damaged, counts as misread."""
+
+    def admit(_shape: Shape, size: int) -> None:
+        if size > _REVIEWED_BYTES:
+            raise MemoryError
+
+    with _one_at_a_time, warnings.catch_warnings(action="ignore"), suppress(Exception):
+        return _read(content, format, max_pixels, (), admit).was_misread
+    return True
 
 
 def read_header(stream: IO[bytes], format: str) -> Header | None:
@@ -126,7 +155,7 @@ def read_header(stream: IO[bytes], format: str) -> Header | None:
                 from distclass.images.tiff import was_misread
 
                 return Header(format, was_misread=was_misread(stream))
-            return Header(format, was_misread=has_alpha(stream, format))
+            return Header(format, was_misread=None if has_alpha(stream, format) else False)
         except StorageError:
             raise
         except Exception:

@@ -13,13 +13,14 @@ from pydicom import Dataset, dcmread, uid
 from pydicom.datadict import keyword_dict
 from pydicom.pixels import get_decoder, pixel_array
 
-from distclass.images.dicom_display import displayed, has_threshold
+from distclass.images.dicom_display import displayed, has_threshold, is_thresholded
 from distclass.images.dicom_header import Turn, has_measuring_table, is_for_processing, upright_turn
 from distclass.images.picture import (
     Admit,
     Decoded,
     Header,
     ImageError,
+    Intent,
     MissingDecoderError,
     Shape,
     across,
@@ -56,7 +57,7 @@ _HEADER_BYTES = 2**22  # of a deflated file
 
 
 def read_dicom(
-    content: bytes, max_pixels: int, tags: Sequence[str], admit: Admit, for_processing: bool | None
+    content: bytes, max_pixels: int, tags: Sequence[str], admit: Admit, intent: Intent | None
 ) -> Decoded:
     admit((1, 1), len(content) + 3 * _inflated_bytes(content))  # the header cannot be had for less
     dataset = dcmread(io.BytesIO(content), force=True)
@@ -72,12 +73,13 @@ def read_dicom(
     check_size(dataset.Columns, dataset.Rows, max_pixels)
     if (frames := int(dataset.get("NumberOfFrames") or 1)) > 1:
         raise stack_error(frames)
-    check_intent(is_for_processing(dataset), for_processing)
+    check_intent(is_for_processing(dataset), intent)
     turn, (shape, held) = upright_turn(dataset), _needs(dataset, len(content))
     admit((shape[1], shape[0], *shape[2:]) if turn.is_transposed else shape, held)
-    stored = _stored_values(dataset)
+    stored, had_overlays = _stored_values(dataset)
     stored = (stored.swapaxes(0, 1) if turn.is_transposed else stored)[:: turn.down, :: turn.right]
-    return Decoded(*displayed(stored, dataset), _tag_values(dataset, tags))
+    was_misread = had_overlays or is_thresholded(stored, dataset)
+    return Decoded(*displayed(stored, dataset), _tag_values(dataset, tags), was_misread)
 
 
 def read_dicom_header(stream: IO[bytes]) -> Header | None:
@@ -90,12 +92,11 @@ def read_dicom_header(stream: IO[bytes]) -> Header | None:
     dataset = dcmread(stream, force=True, stop_before_pixels=True)
     if "Rows" not in dataset:
         return None
-    was_misread = (
-        upright_turn(dataset) != Turn()
-        or has_measuring_table(dataset)
-        or has_threshold(dataset)
-        or (dataset.file_meta.get("TransferSyntaxUID") in _OWN_DEPTH and _has_spare_bits(dataset, stream))
+    is_in_doubt = has_threshold(dataset) or (
+        dataset.file_meta.get("TransferSyntaxUID") in _OWN_DEPTH and _has_spare_bits(dataset, stream)
     )
+    is_corrected = upright_turn(dataset) != Turn() or has_measuring_table(dataset)
+    was_misread = is_corrected or (None if is_in_doubt else False)
     patient = _tag_values(dataset, ["PatientID"]).get("PatientID")
     return Header("DICOM", is_for_processing(dataset), patient, was_misread)
 
@@ -148,7 +149,8 @@ def _tag_values(dataset: Dataset, tags: Sequence[str]) -> dict[str, str]:
     return {tag: text for tag, text in texts.items() if text}
 
 
-def _stored_values(dataset: Dataset) -> NDArray[Any]:
+def _stored_values(dataset: Dataset) -> tuple[NDArray[Any], bool]:
+    """Decode the values, and tell whether overlays had to be cleared from them."""
     if "TransferSyntaxUID" not in dataset.file_meta:
         implicit, little = dataset.original_encoding
         explicit = uid.ExplicitVRLittleEndian if little else uid.ExplicitVRBigEndian
@@ -158,13 +160,13 @@ def _stored_values(dataset: Dataset) -> NDArray[Any]:
         dataset.PlanarConfiguration = 0  # a codestream has its own order, and decoders interleave it
     bits, used = dataset.get("BitsStored") or 0, _used_bits(dataset)
     values = pixel_array(dataset, index=0, bits_stored=used) if used > bits else pixel_array(dataset, index=0)
-    if dataset.file_meta.TransferSyntaxUID in _OWN_DEPTH:
-        values = _without_overlays(values, used)
+    cleared = _without_overlays(values, used) if dataset.file_meta.TransferSyntaxUID in _OWN_DEPTH else values
+    values, had_overlays = cleared, cleared is not values
     if used == bits:
-        return values
+        return values, had_overlays
     # pydicom takes the lowest bits, whatever HighBit says. So do most writers that give a higher one.
     black, white = value_range(values, bits)
-    return values if black <= values.min() and values.max() <= white else values >> used - bits
+    return values if black <= values.min() and values.max() <= white else values >> used - bits, had_overlays
 
 
 def _used_bits(dataset: Dataset) -> int:
@@ -174,7 +176,7 @@ def _used_bits(dataset: Dataset) -> int:
 
 
 def _without_overlays(values: NDArray[Any], bits: int) -> NDArray[Any]:
-    """Clear the bits above a pixel's own, unless that makes the picture rougher.
+    """Clear the bits above a pixel's own, unless that tears the picture.
 
     They are then part of it: lossy compression overshoots, and some writers state too few bits.
     """
@@ -182,12 +184,17 @@ def _without_overlays(values: NDArray[Any], bits: int) -> NDArray[Any]:
         return values
     cleared = values << spare
     cleared >>= spare
-    return values if np.array_equal(cleared, values) or _roughness(cleared) > _roughness(values) else cleared
+    return values if np.array_equal(cleared, values) or _is_torn(cleared, values) else cleared
 
 
-def _roughness(values: NDArray[Any]) -> int:
-    strips = (strip.astype(np.int64) for strip in across(values))
-    return sum(int(np.abs(np.diff(strip, axis=axis)).sum()) for strip in strips for axis in (0, 1))
+def _is_torn(cleared: NDArray[Any], values: NDArray[Any]) -> bool:
+    """Tell whether the steps between neighbours that clearing changes grow by half or more. In noise they do not."""
+    sums = np.zeros(2)
+    for strips in zip(across(cleared), across(values), strict=True):
+        for axis in (1, 2):
+            steps = np.diff(np.array(strips, np.int64), axis=axis)
+            sums += np.abs(steps[:, steps[0] != steps[1]]).sum(axis=1)
+    return bool(sums[0] > 1.5 * sums[1])
 
 
 def _require_decoder(dataset: Dataset) -> None:

@@ -10,9 +10,10 @@ from pydicom.pixels import apply_color_lut
 from scipy.special import expit
 
 from distclass.images.dicom_header import has_measuring_table
-from distclass.images.picture import Converted, Stored, Tone, linear, table_bits, value_range
+from distclass.images.picture import Converted, Stored, Tone, across, linear, table_bits, value_range
 
 Range = tuple[float, float]
+Window = tuple[str, float, float]  # the function, the centre and the width
 _PADDING = ("PixelPadding", "FloatPixelPadding", "DoubleFloatPixelPadding")
 _COLOURS = ("Red", "Green", "Blue")
 
@@ -25,17 +26,27 @@ def displayed(stored: NDArray[Any], dataset: Dataset) -> tuple[Stored, Tone]:
     if stored.ndim == 3:  # pydicom has turned YBR into RGB
         return stored, linear(*value_range(stored, bits))
     is_padding = _padding(dataset, stored.dtype)
-    shown = _grey_tone(dataset, value_range(stored, bits, is_padding))
+    shown = _grey_tone(dataset, value_range(stored, bits, is_padding), is_thresholded(stored, dataset))
     if is_padding is None:
         return stored, shown
     return stored, lambda values: np.where(is_padding(values), np.nan, shown(values))
 
 
 def has_threshold(dataset: Dataset) -> bool:
-    """Tell whether the picture is shown through a window that has no greys."""
+    """Tell whether a grey picture has only a window without greys to be shown through."""
     display = _frame_group(dataset, "FrameVOILUTSequence")
-    window = _first_window(display)
-    return bool(window and window[0] == "LINEAR" and window[2] == 1 and not display.get("VOILUTSequence"))
+    is_grey = str(dataset.get("PhotometricInterpretation")).startswith("MONOCHROME")
+    return is_grey and _is_threshold(_best_window(display)) and not display.get("VOILUTSequence")
+
+
+def is_thresholded(stored: NDArray[Any], dataset: Dataset) -> bool:
+    """Tell whether there is such a window, and it parts the picture. One that does not is a placeholder."""
+    if not has_threshold(dataset):
+        return False
+    is_padding = _padding(dataset, stored.dtype)
+    shown = _grey_tone(dataset, value_range(stored, dataset.get("BitsStored") or 32, is_padding), True)
+    strips = (strip[~is_padding(strip)] if is_padding else strip for strip in across(stored))
+    return len({level for strip in strips for level in np.unique(shown(strip))}) > 1
 
 
 def _padding(dataset: Dataset, kind: np.dtype[Any]) -> Tone | None:
@@ -50,10 +61,10 @@ def _padding(dataset: Dataset, kind: np.dtype[Any]) -> Tone | None:
     return np.isnan if np.isnan(low) else lambda values: (low <= values) & (values <= high)
 
 
-def _grey_tone(dataset: Dataset, stated: Range) -> Tone:
+def _grey_tone(dataset: Dataset, stated: Range, may_threshold: bool) -> Tone:
     rescale, rescaled = _rescale(_frame_group(dataset, "PixelValueTransformationSequence"), stated)
     display = _frame_group(dataset, "FrameVOILUTSequence")
-    window = _voi_table(display, rescaled) or _window(display) or linear(*rescaled)
+    window = _voi_table(display, rescaled) or _window(display, may_threshold) or linear(*rescaled)
     # INVERSE beside MONOCHROME1 says the same thing again; it is not a second inversion.
     if dataset.PhotometricInterpretation == "MONOCHROME1" or dataset.get("PresentationLUTShape") == "INVERSE":
         return lambda values: 1 - window(rescale(values))
@@ -85,26 +96,32 @@ def _voi_table(source: Dataset, inputs: Range) -> Tone | None:
     return lambda values: look_up(np.rint(values)) / white
 
 
-def _window(source: Dataset) -> Tone | None:
-    """The first usable window, by the formulas of DICOM PS3.3 C.11.2."""
-    if not (window := _first_window(source)):
+def _window(source: Dataset, may_threshold: bool) -> Tone | None:
+    """Make the function of the best window, by the formulas of DICOM PS3.3 C.11.2."""
+    if not (window := _best_window(source)) or (_is_threshold(window) and not may_threshold):
         return None
     function, centre, width = window
     if function == "SIGMOID":
         return lambda values: expit(4 * (values - np.float64(centre)) / width)
-    if function == "LINEAR" and width == 1:
+    if _is_threshold(window):
         return lambda values: (values > centre - 0.5).astype(float)
     return linear(centre - width / 2, centre + width / 2 - (function == "LINEAR"))
 
 
-def _first_window(source: Dataset) -> tuple[str, float, float] | None:
-    """Give the function, the centre and the width of the first window that is valid."""
+def _best_window(source: Dataset) -> Window | None:
+    """Give the first valid window that has greys, or else the first that is valid."""
     function = source.get("VOILUTFunction") or "LINEAR"
     windows = zip(_numbers(source.get("WindowCenter")), _numbers(source.get("WindowWidth")), strict=False)
-    for centre, width in windows:
-        if np.isfinite([centre, width]).all() and (width >= 1 if function == "LINEAR" else width > 0):
-            return function, centre, width
-    return None
+    valid = (
+        (function, centre, width)
+        for centre, width in windows
+        if np.isfinite([centre, width]).all() and (width >= 1 if function == "LINEAR" else width > 0)
+    )
+    return min(valid, key=_is_threshold, default=None)
+
+
+def _is_threshold(window: Window | None) -> bool:
+    return window is not None and window[0] == "LINEAR" and window[2] == 1
 
 
 def _numbers(value: Any) -> list[float]:

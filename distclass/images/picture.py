@@ -3,7 +3,7 @@
 import math
 from collections.abc import Callable, Iterator, Mapping
 from dataclasses import dataclass, field
-from typing import Any, NamedTuple, Protocol
+from typing import Any, Literal, NamedTuple, Protocol
 
 import numpy as np
 from numpy.typing import NDArray
@@ -17,6 +17,7 @@ Box = tuple[slice, slice]
 Shape = tuple[int, ...]  # height and width come first
 # A decoder calls it with the picture's shape and the bytes that it will hold, before it takes them. It may raise.
 Admit = Callable[[Shape, int], None]
+DecidedBy = Literal["setting", "model", "archive"]
 
 WHOLE = (slice(None), slice(None))
 _STRIP_VALUES = 1 << 16
@@ -75,6 +76,7 @@ class Decoded(NamedTuple):
     stored: Stored
     tone: Tone
     tags: Mapping[str, str] = {}
+    was_misread: bool = False  # as a header's, where that leaves it to the pixels
 
 
 class Header(NamedTuple):
@@ -83,7 +85,14 @@ class Header(NamedTuple):
     format: str
     for_processing: bool = False
     patient: str | None = None  # DICOM's PatientID
-    was_misread: bool = False  # perhaps, by the decoders of distclass 0.1
+    was_misread: bool | None = False  # by the decoders of distclass 0.1; None if only the pixels can tell
+
+
+class Intent(NamedTuple):
+    """The kind of image that is measured, and what decided that."""
+
+    for_processing: bool
+    decided_by: DecidedBy
 
 
 class LargePixels:
@@ -161,13 +170,18 @@ def stack_error(frames: int) -> ImageError:
     return ImageError(f"The file is a stack of {frames} frames. Save each as a file of its own.")
 
 
-def check_intent(is_raw: bool, for_processing: bool | None) -> None:
+def check_intent(is_raw: bool, intent: Intent | None) -> None:
     """Refuse a raw image among pictures for display, and the reverse. With None, either will do."""
-    if for_processing not in (None, is_raw):
+    if intent and intent.for_processing != is_raw:
         kinds = "for display", "raw (FOR PROCESSING)"
+        evidence = {
+            "setting": "images.for_processing asks for images that are",
+            "model": "the model's images are",
+            "archive": f"{'a third or more' if is_raw else 'most'} of the archive's sampled images are",
+        }
         raise ImageError(
-            f"The image is {kinds[is_raw]}, and the model's images or the rest of the archive are "
-            f"{kinds[not is_raw]}. To use only those of its kind, set images.for_processing={str(is_raw).lower()}."
+            f"The image is {kinds[is_raw]}, and {evidence[intent.decided_by]} {kinds[not is_raw]}. "
+            f"To use only those of its kind, set images.for_processing={str(is_raw).lower()}."
         )
 
 

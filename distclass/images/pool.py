@@ -16,7 +16,7 @@ from distclass.images.children import Decoder, Order
 
 PROCESS_BYTES = 208 * 2**20  # of a decoder with its libraries, and no picture
 _SHARE = 0.7  # of a worker's limit; the tasks that wait for decoders hold little
-_LEAST_ALLOWANCE = 48 * 2**20
+LEAST_ALLOWANCE = 48 * 2**20  # for a file
 _REMEMBERED_JOBS = 256
 _REFUSED = "of memory to decode, and a worker of"
 
@@ -41,7 +41,7 @@ class Room:
     @property
     def usual(self) -> int:
         """The bytes for a file while every thread has a decoder, or as many as there is room for."""
-        return min(self.most, max(_LEAST_ALLOWANCE, self.share // self.threads - self.process))
+        return min(self.most, max(LEAST_ALLOWANCE, self.share // self.threads - self.process))
 
     def refusal(self, needed: int, what: str = "The image") -> str:
         size = math.ceil((needed + self.process) / 1e6)

@@ -46,7 +46,7 @@ def read_raster(content: bytes, format: str, max_pixels: int, admit: Admit) -> D
     if _is_deep(image):
         return Decoded(_Parts(image, np.asarray), linear(0, 2**16 - 1))
     parts = _Parts(image, eight_bit)
-    return Decoded(over_ground(parts) if image.has_transparency_data else parts, linear(0, 255))
+    return over_ground(parts) if image.has_transparency_data else Decoded(parts, linear(0, 255))
 
 
 def has_alpha(stream: IO[bytes], format: str) -> bool:
@@ -99,9 +99,8 @@ def _load_upright(image: Image.Image, admit: Admit) -> Image.Image:
     image.load()  # a PNG may not tell its orientation until then
     if (turn := _turn(image)) is not None:
         admit(shape, 2 * held)
-        image = image.transpose(
-            turn
-        )  # `exif_transpose` also writes the tags anew, and fails on a mistyped one
+        # `exif_transpose` also writes the tags anew, and fails on a mistyped one.
+        image = image.transpose(turn)
         admit(_shape(image), held)
     return image
 

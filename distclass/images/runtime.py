@@ -11,13 +11,15 @@ from numpy.typing import NDArray
 
 from distclass.errors import InputError
 from distclass.images.geometry import as_colour, as_grey, resized
-from distclass.images.picture import AnyPixels
+from distclass.images.picture import WHOLE, AnyPixels, Pixels
 
 if TYPE_CHECKING:
     from onnx import ModelProto
 
 _MOST_BYTES = 2**31 - 2**20  # protobuf's limit, less room for what is not weights
 _METADATA_KEY = "distclass.feed"
+_FEWEST_PATCHES = 49  # smaller numbers are too common to be evidence
+_EXTRA_TOKENS = (0, 1, 2, 4, 5, 8, 9)  # for the class, distillation and registers
 
 
 @dataclass(frozen=True)
@@ -95,8 +97,8 @@ def features(session: Any, feed: Feed, pixels: AnyPixels) -> dict[str, NDArray[A
 
 
 def with_axes(session: Any, feed: Feed, noise: AnyPixels, title: str) -> Feed:
-    """Find the outputs whose axes lie in another order, by running the network on noise and on one colour."""
-    flat = _run(session, feed, np.full(noise.shape, (0.3, 0.5, 0.8), np.float32))
+    """Find the outputs whose axes lie in another order, by running the network on noise."""
+    probes: list[dict[str, NDArray[Any]]] = []
     axes = {}
     for name, values in _run(session, feed, noise).items():
         order = list(range(values.ndim))
@@ -109,8 +111,16 @@ def with_axes(session: Any, feed: Feed, noise: AnyPixels, title: str) -> Feed:
                 "Export it with the batch as the first axis."
             )
         order.insert(0, order.pop(batch))
-        if values.ndim == 3 and _has_tokens_last(flat[name].transpose(order)[0], feed):
-            order[1:] = order[:0:-1]
+        if values.ndim == 3:
+            probes = probes or [_run(session, feed, pixels) for pixels in _probes(noise[WHOLE])]
+            is_last = _has_tokens_last([each[name].transpose(order)[0] for each in probes], feed)
+            if is_last is None:
+                raise InputError(
+                    f"{title} gives {name!r} in the shape {list(values.shape)}, whose tokens cannot be told from "
+                    "their width. Export it as batch x tokens x width, or pooled."
+                )
+            if is_last:
+                order[1:] = order[:0:-1]
         if order != sorted(order):
             axes[name] = order
     return replace(feed, axes=axes)
@@ -126,12 +136,39 @@ def _is_batch(values: NDArray[Any], axis: int, batch: int) -> bool:
     return values.shape[axis] == batch and np.allclose(values, values.take([0], axis), 1e-2, 1e-3)
 
 
-def _has_tokens_last(values: NDArray[Any], feed: Feed) -> bool:
-    """A flat picture's tokens are alike but for their positions, and there is one for each patch."""
-    patches = {(feed.height // side) * (feed.width // side) for side in range(1, feed.height + 1)}
-    first, last = (bool({length, length - 1} & patches) for length in values.shape)
-    down, across = (values.astype(float).std(axis).mean() for axis in (0, 1))
-    return bool(across < down * (0.5 if last and not first else 0.01))
+def _probes(noise: Pixels) -> list[Pixels]:
+    """Make a grey picture, one with noise in its top left quarter, and one with the same in its bottom right."""
+    grey, early, late = (np.full(noise.shape, 0.5, np.float32) for _ in range(3))
+    rows, columns = (max(1, side // 2) for side in noise.shape[:2])
+    early[:rows, :columns] = late[-rows:, -columns:] = noise[:rows, :columns]
+    return [grey, early, late]
+
+
+def _has_tokens_last(probed: list[NDArray[Any]], feed: Feed) -> bool | None:
+    """Find the axis along which the response moves with the noise. Failing that, go by the number of patches.
+
+    None means that both lengths could be the tokens', and the last is an unlikely width.
+    """
+    grey, early, late = (each.astype(float) for each in probed)
+    if not grey.shape == early.shape == late.shape or not grey.size:
+        return False
+    with np.errstate(all="ignore"):
+        moves = _centre((late - grey) ** 2) - _centre((early - grey) ** 2)
+    first, last = moves > np.clip(2.5 / np.sqrt(grey.shape), 0.1, 0.45)  # more than chance gives
+    if first or last:
+        return not first
+    sides = (side for side in range(1, feed.height + 1) if feed.height % side == feed.width % side == 0)
+    patches = [feed.height * feed.width // side**2 for side in sides]
+    counts = {each + extra for each in patches if each >= _FEWEST_PATCHES for extra in _EXTRA_TOKENS}
+    rows, columns = grey.shape
+    if columns not in counts or columns % 8 == 0 or (rows in counts and rows % 8):
+        return False
+    return None if rows in counts else True
+
+
+def _centre(weights: NDArray[Any]) -> NDArray[Any]:
+    """Give the centre of mass, as a share of each axis."""
+    return np.tensordot(np.indices(weights.shape), weights) / weights.sum() / np.array(weights.shape)
 
 
 def _pooled(name: str, values: NDArray[Any], feed: Feed) -> dict[str, NDArray[Any]]:

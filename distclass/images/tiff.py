@@ -64,7 +64,7 @@ def read_tiff(content: bytes, max_pixels: int, admit: Admit, whole_depth: bool) 
         if mode not in ("L", "RGB"):
             palette = page.colormap if mode[0] == "P" else None
             colours = Converted(samples, partial(_as_rgb, mode, palette))
-            return Decoded(over_ground(colours) if _has_alpha(mode) else colours, linear(0, 255))
+            return over_ground(colours) if _has_alpha(mode) else Decoded(colours, linear(0, 255))
         stored = samples[..., 0] if mode == "L" else samples[..., :3]
         if mode == "RGB" and stored.dtype == np.uint16 and _bits(page) == 16 and not whole_depth:
             return Decoded(stored, lambda values: (values >> 8) / 255)
@@ -73,12 +73,14 @@ def read_tiff(content: bytes, max_pixels: int, admit: Admit, whole_depth: bool) 
         return Decoded(stored, linear(white, black) if is_inverted else linear(black, white))
 
 
-def was_misread(stream: IO[bytes]) -> bool:
-    """Tell from its tags whether distclass 0.1 may have hidden a picture's ink, or converted its colours twice."""
+def was_misread(stream: IO[bytes]) -> bool | None:
+    """Tell from its tags whether distclass 0.1 converted a picture's colours twice. None if it may have hidden ink."""
     with tifffile.TiffFile(stream) as file:
         pages = _main_pages(file)
         page, mode = pages[0], _mode(pages[0], len(pages) * pages[0].samplesperpixel)
-        return _has_alpha(mode) or (page.compression in _RARE_JPEG and page.photometric == PHOTOMETRIC.YCBCR)
+        if page.compression in _RARE_JPEG and page.photometric == PHOTOMETRIC.YCBCR:
+            return True
+        return None if _has_alpha(mode) else False
 
 
 def _has_alpha(mode: str) -> bool:

@@ -58,8 +58,15 @@ def new_measuring(
     extractors = chosen_extractors(asked, settings)
     networks = [each for each in extractors if isinstance(each, NetworkExtractor)]
     folder = scratch() if networks else None
-    for extractor in networks:
-        content = extractor.fetch(fits)
+    # Only an ONNX file is run here. It comes last, so that one check counts all networks.
+    ordered = sorted(networks, key=lambda each: each.name == "onnx")
+
+    def all_fit(title: str, running: int, memory: int) -> None:
+        if fits:
+            fits(title, running, memory + sum(each.network.memory for each in ordered[:-1]))
+
+    for extractor in ordered:
+        content = extractor.fetch(all_fit if extractor is ordered[-1] else None)
         write_network(folder, extractor.network.digest, content)  # type: ignore[arg-type]
     stretch = bool(settings["images"].stretch)
     views = {each.name: describe(each, stretch) for each in extractors}

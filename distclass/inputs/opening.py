@@ -11,6 +11,7 @@ from distclass.errors import InputError
 from distclass.inputs import foreign_zarr
 from distclass.inputs.archives.files import (
     holds_images,
+    is_empty,
     is_image_file,
     kinds_of_files,
     path_column,
@@ -68,11 +69,16 @@ def open_source(
         refuse_where(reading["where"], str(place))
         return ZarrSource(*given)
     elif not is_table(place):
+        # A job's empty delivery is for its gates. Only `predict` does without unique ids, and could score no rows.
+        if not (model_schema and unique_ids) and is_empty(place):
+            raise InputError(
+                f"{place!r} is empty: it holds no images and no table. Check the path, and its mount."
+            )
         if _expects_images(reading) or holds_images(place):
             return _archive(*given, None, classes)
         if not any(map(may_be_a_table, kinds := kinds_of_files(place))):
             refuse_other_files(place, kinds)
-        if not kinds and model_schema and unique_ids:  # a job's empty delivery, which its gates judge
+        if not kinds and model_schema:
             no_rows = pa.table(dict.fromkeys(model_schema.names, pa.array([], pa.float64())))
             return TableSource(workspace, no_rows, read_options(model_schema), settings)
     column = path_column(given[1], settings["images"].column, reading)

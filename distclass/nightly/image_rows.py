@@ -1,7 +1,8 @@
 """The rows of an image archive in a run, whose features are extracted once and then kept."""
 
+import os
 from collections import Counter
-from collections.abc import Iterator, Sequence
+from collections.abc import Callable, Iterator, Sequence
 from contextlib import suppress
 from dataclasses import replace
 from functools import partial
@@ -13,6 +14,7 @@ import pyarrow as pa
 import pyarrow.compute as pc
 
 from distclass.errors import InputError
+from distclass.images.picture import Header
 from distclass.inputs.archives.archive import WANTED, Archive, Stretch
 from distclass.inputs.archives.corrections import DECODERS, are_corrected
 from distclass.inputs.archives.extraction import image_reader, no_images
@@ -37,10 +39,10 @@ from distclass.nightly.output import Attempt
 from distclass.nightly.rows import Rows, part_rows, row_versions
 from distclass.scoring.tally import Tally
 from distclass.store.formats import Json
-from distclass.store.location import Location
 from distclass.store.publish import names_in, publish_file
 from distclass.store.schema import PATIENT_COLUMN, PATIENT_TAG, Schema, identity_of
 from distclass.store.spool import edges_of, overlaps
+from distclass.store.urls import unsigned
 
 _PART_ROWS = 2**15
 _STORE_BYTES = 256 * 2**20
@@ -92,7 +94,13 @@ class ImageRows(Rows):
             decoders = max(
                 (each for each in range(DECODERS + 1) if f"{DECODED_BY}{each}" in found), default=1
             )
-            review = partial(_review, cache, root, decoders, intent, WITH_PATIENTS not in found)
+            signed: dict[str, bytes] = {}  # a URL is cached without its signature
+            if self._archive.schema.image_column is not None:
+                urls = (path for path in self._archive.files.read()["path"].to_pylist() if b"://" in path)
+                signed = {key: url for url in urls if (key := unsigned(os.fsdecode(url))) != os.fsdecode(url)}
+            limits = self._settings["images"] if decoders < DECODERS else None
+            read = partial(read_headers, root, limits=limits)
+            review = partial(_review, cache, read, signed, decoders, intent, WITH_PATIENTS not in found)
             copied = index.each("review-cache", review, names, "Reviewing the cache")
             self._lease.require()
             for name in compress(names, copied):
@@ -168,7 +176,13 @@ class ImageRows(Rows):
 
 
 def _review(
-    cache: Segments, root: Location, decoders: int, intent: bool | None, lacks_patients: bool, name: str
+    cache: Segments,
+    read: Callable[[list[bytes]], list[Header | None]],
+    signed: dict[str, bytes],
+    decoders: int,
+    intent: bool | None,
+    lacks_patients: bool,
+    name: str,
 ) -> bool:
     """Replace a segment whose files' headers call for that, and tell whether it is to be removed."""
     with suppress(DamagedSegment):  # looking a row up in it will tell
@@ -178,9 +192,11 @@ def _review(
             rows["source_version"], r"^([^ ]*, .*? GMT|[^ ]*)( [0-9a-f]{16}$| |$)| [0-9a-f]{16}$", ""
         )
         paths = pc.if_else(pc.equal(paths, ""), rows["id"], paths)
-        # A signed URL cannot be fetched again from what is cached of it.
-        is_signed = pc.match_substring_regex(paths, r"://(.*\?|[^/]*@)")
-        headers = read_headers(root, [path.encode() for path in pc.if_else(is_signed, "", paths).to_pylist()])
+        # A file that failed is measured again anyway, and so is a signed URL that is no longer listed.
+        paths = pc.if_else(rows["error"].is_null(), paths, "")
+        unfetchable = pc.match_substring_regex(paths, r"://(.*\?|[^/]*@)")
+        pairs = zip(paths.to_pylist(), unfetchable.to_pylist(), strict=True)
+        headers = read([signed.get(path, b"" if is_signed else path.encode()) for path, is_signed in pairs])
         corrected, patients = are_corrected(headers, decoders, intent), patient_keys(headers)
         if not (lacks_patients and isinstance(cache, FeatureCache) and patients.null_count < len(rows)):
             return cache.fail(name, corrected, "The file's decoder has been corrected.")

@@ -110,7 +110,7 @@ class Index:
         sizes, pieces = ([self._segments[cache.name, name][at] for name in names] for at in (0, 1))
         starts, stored = np.array([part.start for part in self.parts]), Sorted("id", pieces)  # type: ignore[arg-type]
         used, missing, found = np.zeros(len(names), np.int64), np.array(list(map(len, self.parts))), []
-        times = _trusted_until(cache, names) if self._is_of_files else None
+        times = _cache_times(cache, names) if self._is_of_files else None
         join = partial(_join, self._ids, stored, times, starts, self.scratch, by)
         ranges = key_ranges(self._ids, stored) if names else []
         for piece, of_segments, of_parts in self.each("join-cache", join, ranges, "Looking in the cache"):
@@ -159,23 +159,21 @@ def _keys_of(cache: Segments, scratch: Location, name: str) -> tuple[int, Piece]
     return len(table), Piece.write(scratch, keys, "id")
 
 
-def _trusted_until(cache: Segments, names: list[str]) -> pa.Array:
-    """Give for each segment the time at which its files were as it has them: the start of its run.
-
-    A release that read no change times is taken to have been right until the first run that did.
-    """
+def _cache_times(cache: Segments, names: list[str]) -> tuple[pa.Array, int]:
+    """Give the start of each segment's run, and that of the first run that read change times, in nanoseconds."""
     if not (mark := cache.folder.parent.parent / _FIRST_RUN).exists():
         publish_file(mark, cache.run_id.encode())
     first = mark.read_bytes().decode(errors="replace")
-    runs = (max(name, first) if RUN_ID.fullmatch(first) else name for name in names)
+    runs = [*names, first if RUN_ID.fullmatch(first) else min(names, default=cache.run_id)]
     moments = [datetime.fromisoformat(run.partition("-")[0]) for run in runs]
-    return pa.array(moments, pa.timestamp("ns", "UTC")).cast(pa.int64())
+    times = pa.array(moments, pa.timestamp("ns", "UTC")).cast(pa.int64())
+    return times[:-1], times[-1].as_py()
 
 
 def _join(
     ids: Sorted,
     stored: Sorted,
-    times: pa.Array | None,
+    times: tuple[pa.Array, int] | None,
     starts: np.ndarray,
     scratch: Location,
     by: str,
@@ -186,7 +184,7 @@ def _join(
     if times is None:
         at = pc.index_in(*(row_keys(side["id"], side["source_version"]) for side in (wanted, known)))
     else:
-        at = find_unchanged(wanted, known, times.take(known["segment"]))
+        at = find_unchanged(wanted, known, times[0].take(known["segment"]), times[1])
     places = known.select(["segment", "at"]).take(at.drop_null())
     places = places.append_column("row", wanted["row"].filter(at.is_valid()))
     parts = np.searchsorted(starts, places["row"].to_numpy(), "right") - 1

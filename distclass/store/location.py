@@ -73,7 +73,11 @@ class Location:
 
     def __str__(self) -> str:
         """Spell it for messages and records. On the web, that leaves out any signature or password."""
-        return unsigned(self.path) if "://" in self.path else os.fspath(self)
+        if "://" in self.path:
+            return unsigned(self.path)
+        return (
+            os.fspath(self) if self.is_local or not (file := self.container) else f"{os.fspath(self)}::{file}"
+        )
 
     def __fspath__(self) -> str:
         return self.path if self.is_local else str(self.fs.unstrip_protocol(self.path))

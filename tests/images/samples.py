@@ -57,10 +57,10 @@ def dicom(values, bits, photometric="MONOCHROME2", syntax=None, preamble=True, *
     return file.getvalue()
 
 
-def overlaid(values, bits, syntax, overlay=0xF000):
+def overlaid(values, bits, syntax, overlay=0xF000, share=0.25):
     """A compressed DICOM file of 16 bits, whose top rows have an overlay in the bits above the stored ones."""
     words = values.view(np.uint16) & (1 << bits) - 1
-    words[: len(words) // 4] |= overlay
+    words[: int(share * len(words))] |= overlay
     encode, uid = {
         "JPEG 2000": (partial(imagecodecs.jpeg2k_encode, codecformat="j2k", reversible=True), "90"),
         "JPEG-LS": (imagecodecs.jpegls_encode, "80"),

@@ -6,6 +6,7 @@ images with a model of such. `tokens` is a model of a network whose tokens come 
 """
 
 import os
+import re
 import shutil
 import subprocess
 from pathlib import Path
@@ -19,7 +20,7 @@ from onnx.helper import make_node
 
 import distclass
 from tests.images.networks import onnx_model, save_onnx, tiny_dinov2
-from tests.images.samples import dicom, saved, stored_values
+from tests.images.samples import dicom, overlaid, saved, stored_values, tiff
 from tests.nightly.nights import Site, put
 from tests.samples import read
 
@@ -52,7 +53,7 @@ def failed(predictions):
         ({"shown": 2, "raw": 1, "rawclass": 1}, {}, 2),
         ({"shown": 2, "raw": 3}, {"chunk_rows": 1}, 3),
         ({"shown": 2, "raw": 3}, {"images.for_processing": True}, 2),
-        ({"shown": 1, "raw": 12}, {}, 1),
+        ({"shown": 1, "raw": 4}, {}, 1),
         ({"raw": 3}, {}, 0),
     ],
 )
@@ -75,6 +76,10 @@ def test_a_model_takes_the_kind_that_it_was_trained_on_even_from_a_cache(client,
         assert failed(site.run()["predictions"]) == [other] * 2
     distclass.predict(tmp_path / "shown", tmp_path / "raw-images", tmp_path / "out", client=client)
     assert failed(tmp_path / "out") == ["raw"] * 8
+    assert "the model's images are for display" in read(tmp_path / "out")["error"][0]
+    distclass.ingest(tmp_path / "raw-images", tmp_path / "store", client=client, **SMALL)
+    with pytest.raises(distclass.InputError, match=r"Only one of .* is of raw"):
+        distclass.predict(tmp_path / "shown", tmp_path / "store", tmp_path / "refused", client=client)
 
 
 @pytest.fixture
@@ -109,6 +114,52 @@ def test_only_what_a_correction_touches_is_decoded_again(old):
         np.testing.assert_array_equal(store[name][:], fresh[name][:], err_msg=name)
     distclass.predict("model", "fresh", "out")
     np.testing.assert_allclose(read(first["predictions"])["p_a"], read("out")["p_a"])
+
+
+@pytest.mark.parametrize(
+    ("raw", "settings", "failures", "evidence"),
+    [
+        (4, {}, ["shown"], "most of the archive's sampled images are raw"),
+        (1, {}, ["raw"], "a third or more of the archive's sampled images are for display"),
+        (1, {"images.for_processing": True}, ["shown"], "images.for_processing asks for"),
+    ],
+)
+def test_a_model_of_no_recorded_kind_goes_by_a_clear_majority(old, raw, settings, failures, evidence):
+    distclass.predict("model", scans(Path("mixed"), raw=raw, shown=1), "out", settings=settings)
+    assert failed("out") == failures
+    assert evidence in read("out")["error"].dropna().item()
+
+
+def test_a_lone_raw_file_is_scored_with_a_warning_by_such_a_model(old):
+    with pytest.warns(distclass.DistclassWarning, match="does not record whether"):
+        assert distclass.predict("model", scans(Path("one"), raw=1) / "a/raw-0.dcm", "out")["failed"] == 0
+
+
+@pytest.mark.parametrize(("max_pixels", "extracted"), [(64, 3), (63, 0)])
+def test_the_pixels_tell_what_a_header_cannot(old, max_pixels, extracted):
+    """The caches lose the mark of today's decoders. Over the limit, a file in doubt is tried again, and fails."""
+    grey, deep = stored_values(8, (8, 8)), stored_values(12, (8, 8))
+    files = {
+        "opaque.png": saved(np.dstack([grey, np.full_like(grey, 255)]), "PNG"),
+        "cut-out.tif": tiff(
+            np.dstack([grey] * 3 + [np.tri(8, dtype=np.uint8) * 255]), extrasamples=["unassalpha"]
+        ),
+        "spare-bits.dcm": overlaid(deep, 12, "JPEG 2000", overlay=0),
+        "placeholder.dcm": dicom(deep, 12, WindowCenter=0, WindowWidth=1),
+        "ink.png": saved(np.dstack([0 * grey, grey]), "PNG"),
+        "overlay.dcm": overlaid(deep, 12, "JPEG 2000"),
+        "threshold.dcm": dicom(deep, 12, WindowCenter=2000, WindowWidth=1),
+    }
+    for name, content in files.items():
+        put(Path("doubtful") / name, content)
+    job = "[gates]\nmax_failed = 1\nmax_failed_new = 1\n[predict]\nmodel = 'model'\ndata = 'doubtful'\noutput = 'out'\n"
+    Path("doubt.toml").write_text(job)
+    assert distclass.run("doubt.toml")["extracted"] == 7
+    for mark in Path("out").glob("cache/*/*/decoders-*"):
+        mark.rename(mark.with_name("decoders-2"))
+    Path("doubt.toml").write_text(f"{job}images.max_pixels = {max_pixels}\n")
+    result = distclass.run("doubt.toml", no_publish=True)
+    assert (result["extracted"], result["failed"]) == (extracted, 0 if extracted else 7)
 
 
 def test_cached_features_get_their_patients_from_the_headers(old):
@@ -152,3 +203,23 @@ def test_a_network_that_no_worker_can_run_is_refused_unrun(tmp_path):
                 distclass.InputError, match=rf"{name}.size {size} needs .* worker of 1,000 MB"
             ):
                 distclass.ingest(tmp_path / "in", tmp_path / "store", client=client, **options)
+
+
+def test_the_memory_limit_that_a_refusal_advises_is_enough(tmp_path):
+    put(tmp_path / "in/a/0.png", saved(stored_values(8), "PNG"))
+    mean = onnx_model([make_node("GlobalAveragePool", ["image"], ["out"])], [1, 3, "h", "w"], ["out"])
+    settings = {"onnx.model": save_onnx(tmp_path / "net.onnx", mean), "onnx.size": 1024}
+    settings |= {"dinov2.model": tiny_dinov2(tmp_path / "d"), "dinov2.size": 28}
+
+    def ingest(limit):
+        shape = {"n_workers": 1, "processes": False, "memory_limit": limit, "dashboard_address": None}
+        with (
+            LocalCluster(host="127.0.0.1", protocol="tcp", **shape) as cluster,
+            Client(cluster, set_as_default=False) as client,
+        ):
+            options = {"extractor": "onnx,dinov2", "settings": settings, "client": client}
+            return distclass.ingest(tmp_path / "in", tmp_path / "store", **options)
+
+    with pytest.raises(distclass.InputError, match="--memory-limit") as refusal:
+        ingest("2GB")
+    assert ingest(re.search(r"--memory-limit (\w+)", str(refusal.value))[1])["failed"] == 0

@@ -134,12 +134,28 @@ def test_ink_is_laid_over_a_ground_on_which_it_shows(kind, inks, ground):
     assert_allclose(decode(WITH_ALPHA[kind](rgba)).pixels, expected / 255, atol=1e-7)
 
 
-@pytest.mark.parametrize(("level", "radius"), [(-40, 99), (-40, 20), (0, 20), (10, 18), (110, 8)])
+@pytest.mark.parametrize(
+    ("level", "radius"), [(-40, 99), (-40, 20), (0, 20), (10, 18), (110, 8), (10, 10), (-15, 12)]
+)
 def test_a_photograph_with_a_clear_surround_lies_over_black(level, radius):
     grey = (level + 30 * noise((40, 40), 2)).clip(0, 255).astype(np.uint8)
     is_inside = np.hypot(*np.ogrid[-20:20, -20:20]) < radius
     content = saved(np.dstack([grey, 255 * is_inside.astype(np.uint8)]), "PNG")
     assert_allclose(decode(content).pixels, grey * is_inside / 255, atol=1e-7)
+
+
+def test_a_faint_fourth_band_is_no_ink():
+    rgba = np.kron(np.uint8([[0, 60], [120, 250]]), np.ones((8, 8), np.uint8))[..., None] // np.uint8(
+        [1, 1, 2, 4]
+    )
+    expected = rgba[..., :3] / 255 * rgba[..., 3:] / 255
+    assert_allclose(decode(tiff(rgba, extrasamples=["unassalpha"])).pixels, expected, atol=0.003)
+
+
+def test_ink_over_most_of_a_picture_with_one_red_dot_is_a_drawing():
+    rgba = np.zeros((20, 20, 4), np.uint8)
+    rgba[:14, :, 3] = rgba[3, 3, 0] = 255
+    assert_array_equal(decode(saved(rgba, "PNG")).pixels, np.where(rgba[..., 3:], rgba[..., :3] / 255, 1))
 
 
 def test_all_of_a_large_picture_has_one_ground():

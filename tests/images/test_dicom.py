@@ -59,6 +59,10 @@ def test_an_inverted_file_matches_its_twin(elements):
         ({"WindowCenter": [7, 150.5], "WindowWidth": [0, 101]}, [0, 0, 0.5, 1, 1]),
         ({"WindowCenter": 150, "WindowWidth": 1}, [0, 0, 1, 1, 1]),
         ({"WindowCenter": 150.5, "WindowWidth": 1}, [0, 0, 0, 1, 1]),
+        ({"WindowCenter": [120, 150.5], "WindowWidth": [1, 101]}, [0, 0, 0.5, 1, 1]),
+        ({"WindowCenter": 0, "WindowWidth": 1}, RAMP[0] / 4095),
+        ({"WindowCenter": 5000, "WindowWidth": 1}, RAMP[0] / 4095),
+        ({"WindowCenter": 50, "WindowWidth": 1, "RescaleIntercept": 60}, RAMP[0] / 4095),
         ({"WindowCenter": 150, "WindowWidth": 0}, RAMP[0] / 4095),
         ({"WindowCenter": None, "WindowWidth": None}, RAMP[0] / 4095),
         ({"WindowCenter": 100, "WindowWidth": 200, "VOILUTFunction": "LINEAR_EXACT"}, [0, 0.5, 0.75, 1, 1]),
@@ -138,6 +142,16 @@ def test_an_overlay_in_the_high_bits_is_no_part_of_the_picture(syntax, overlay, 
     values = stored_values(12)
     content = overlaid(values.astype(np.int16) - 2048 if is_signed else values, 12, syntax, overlay)
     assert_allclose(decode(content).pixels, values / 4095, atol=1e-7)
+
+
+@pytest.mark.parametrize("share", [0.5, 1])
+@pytest.mark.parametrize("overlay", [0x1000, 0x8000])
+@pytest.mark.parametrize("syntax", ["JPEG 2000", "JPEG-LS"])
+def test_a_wide_overlay_is_cleared_from_signed_noise(syntax, overlay, share):
+    for seed in range(4):
+        values = np.random.default_rng(seed).integers(-2048, 2048, (32, 32), np.int16)
+        content = overlaid(values, 12, syntax, overlay, share)
+        assert_allclose(decode(content).pixels, (values + 2048) / 4095, atol=1e-7)
 
 
 def test_values_beyond_the_stated_bits_do_not_wrap_round():

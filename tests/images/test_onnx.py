@@ -355,3 +355,42 @@ def test_the_recorded_memory_covers_the_peak(size, channels, kind, tmp_path):
     extractor = OnnxExtractor(model=save_onnx(tmp_path / "model.onnx", model))
     peak = peak_bytes(extractor, tmp_path)
     assert peak < extractor.network.memory < 2 * peak
+
+
+def transformer(width, extra, order, mixed):
+    """Give a network of 64 patches and `extra` tokens with strong positions, and its tokens for a picture."""
+    random, count = np.random.default_rng(0), 64 + extra
+    mixing = random.normal(size=(64, count)) if mixed else np.eye(64, count, extra) + 0.002
+    weights = {
+        "kernel": random.normal(size=(width, 3, 1, 1)).astype(np.float32),
+        "mixing": mixing.astype(np.float32),
+        "places": 9 * random.normal(size=(width, count)).astype(np.float32),
+    }
+    nodes = [
+        make_node("Conv", ["image", "kernel"], ["map"]),
+        make_node("Reshape", ["map", "shape"], ["flat"]),
+        make_node("MatMul", ["flat", "mixing"], ["mixed"]),
+        make_node("Add", ["mixed", "places"], ["tokens"]),
+        make_node("Transpose", ["tokens"], ["out"], perm=order),
+    ]
+    tokens = (weights["kernel"][..., 0, 0] @ PIXELS.reshape(64, 3).T @ mixing + weights["places"]).T
+    return onnx_model(nodes, SHAPE, ["out"], weights | {"shape": [0, 0, -1]}), tokens
+
+
+@pytest.mark.parametrize("order", [[0, 1, 2], [0, 2, 1]])
+@pytest.mark.parametrize(
+    ("width", "extra", "mixed"),
+    [(16, 1, False), (64, 5, False), (65, 0, False), (96, 0, False), (96, 1, True)],
+)
+def test_tokens_with_positions_are_told_from_their_width(width, extra, mixed, order, extractor):
+    model, tokens = transformer(width, extra, order, mixed)
+    np.testing.assert_allclose(
+        extractor(model).measure(PIXELS), np.r_[tokens[0], tokens.mean(axis=0)], atol=1e-4
+    )
+
+
+def test_tokens_without_a_place_are_refused_only_in_an_unusual_shape(extractor):
+    assert len(extractor(transformer(64, 1, [0, 2, 1], mixed=True)[0]).feature_names) == 2 * 64
+    assert len(extractor(transformer(64, 36, [0, 2, 1], mixed=True)[0]).feature_names) == 2 * 64
+    with pytest.raises(InputError, match=r"\[1, 64, 65\], whose tokens cannot be told"):
+        extractor(transformer(64, 1, [0, 1, 2], mixed=True)[0])

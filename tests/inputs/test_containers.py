@@ -72,3 +72,17 @@ def test_a_folder_of_other_files_is_refused_by_their_kinds(options, tmp_path):
         (folder / name).write_bytes(bytes(99))
     with pytest.raises(InputError, match=r"Its files: 2 \.tar, 1 \.nii\."):
         distclass.ingest(folder.parent, tmp_path / "store", **options)
+
+
+def test_the_refusal_of_a_tar_names_its_file(tmp_path):
+    tar = write_tar(tmp_path / "volumes.tar", {"scan.nii": bytes(99)})
+    with pytest.raises(InputError, match=r"'tar://::.*volumes\.tar' holds no images"):
+        distclass.ingest(f"tar://::{tar}", tmp_path / "store")
+
+
+@pytest.mark.slow
+def test_a_header_alone_makes_no_store(client, tmp_path):
+    (tmp_path / "cases.csv").write_text("size,weight,label\n")
+    with pytest.raises(InputError, match="no rows"):
+        distclass.ingest(tmp_path / "cases.csv", tmp_path / "store", client=client)
+    assert not (tmp_path / "store").exists()

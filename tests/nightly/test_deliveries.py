@@ -1,5 +1,7 @@
 """Deliveries that could get wrong answers: twins that swap names, tar and zip files, signed URLs, and nothing."""
 
+import hashlib
+import json
 import os
 import shutil
 import threading
@@ -8,7 +10,9 @@ from functools import partial
 from http.server import SimpleHTTPRequestHandler, ThreadingHTTPServer
 
 import pandas as pd
+import pyarrow.parquet as pq
 import pytest
+import zarr
 
 import distclass
 from distclass import DistclassError, InputError
@@ -98,6 +102,46 @@ def test_a_jobs_ingest_notices_twins_that_swap_names(bare):
     assert greys() == [70, 170]
 
 
+@pytest.mark.parametrize("change", ["swap", "chmod", "copy"])
+def test_twins_that_changed_since_the_last_run_that_read_no_change_times(bare, change):
+    """Each twin is first listed without the other, and so is cached as that release would have."""
+
+    def night(names, output):
+        (bare.folder / "paths.csv").write_text(
+            "".join(["path\n", *(f"archive/{each}.bmp\n" for each in names)])
+        )
+        bare.configure(data="paths.csv", output=output)
+        return bare.run()["extracted"]
+
+    unpack(bare.archive, a=DARK, b=LIGHT, c=bmp(70, 8), d=bmp(70, 12))
+    bare.configure("gates", max_changed=1)
+    night("acd", "scores"), night("b", "other")
+    shutil.copytree(bare.folder / "other/cache", bare.output / "cache", dirs_exist_ok=True)
+    (bare.output / "cache/change-times-since").unlink()
+    if change == "swap":
+        swap(bare.archive)
+    elif change == "copy":
+        shutil.copytree(bare.archive.rename(bare.folder / "away"), bare.archive)
+    else:
+        for file in bare.archive.iterdir():
+            file.chmod(0o600)
+    time.sleep(0.02)
+    expected = (2, "light dark dark dark") if change == "swap" else (0, "dark light dark dark")
+    assert (night("abcd", "scores"), labels(bare)) == expected
+    assert night("abcd", "scores") == 0
+
+
+def test_twins_that_swapped_since_a_store_was_written_without_change_times(bare):
+    bare.job.write_text("[ingest]\ndata = 'archive'\nstore = 'store'\nextractor = 'pixels'\n")
+    unpack(bare.archive, a=DARK, b=LIGHT, c=bmp(70, 8), d=bmp(70, 12))
+    distclass.ingest(bare.archive, bare.folder / "store", extractor="pixels", client=bare.client)
+    versions = zarr.open_array(bare.folder / "store/source_version", mode="r+")
+    versions[:] = [each.partition("~")[0] for each in versions[:]]
+    swap(bare.archive)
+    distclass.run(bare.job, client=bare.client)
+    assert [round(255 * row["X"][0]) for row in stored(bare.folder / "store").values()] == [170, 70, 70, 70]
+
+
 def test_twins_far_apart_in_a_long_listing(client, tmp_path, monkeypatch):
     monkeypatch.setattr("distclass.inputs.walking.STRETCH", 3)
     for number in range(9):
@@ -132,6 +176,16 @@ def test_a_folder_of_tars_is_refused_by_predict_and_run(bare):
     for verb in (predict, bare.run):
         with pytest.raises(InputError, match=r"1 \.tar"):
             verb()
+
+
+@pytest.mark.parametrize("verb", ["predict", "validate", "train", "evaluate", "ingest"])
+@pytest.mark.parametrize("kind", ["image", "table"])
+def test_an_empty_folder_is_refused_but_by_run(kind, verb, client, request, tmp_path):
+    put(tmp_path / "data/_SUCCESS", b"")
+    model = [request.getfixturevalue(f"{kind}_models") / "usual"] * (verb in ("predict", "validate"))
+    options = {"extractor": "pixels"} if kind == "image" and not model else {}
+    with pytest.raises(InputError, match="no labelled rows" if verb == "validate" else "is empty"):
+        getattr(distclass, verb)(*model, tmp_path / "data", tmp_path / "out", client=client, **options)
 
 
 @pytest.mark.parametrize("left", ["_SUCCESS", "part.csv"])
@@ -190,7 +244,7 @@ def test_a_cache_of_urls_from_earlier_decoders_is_reviewed(bare, served, is_sign
     bare.run()
     for mark in bare.output.glob("cache/*/*/decoders-*"):
         mark.unlink()
-    assert (bare.run()["extracted"], labels(bare)) == (is_signed, "light")
+    assert (bare.run()["extracted"], labels(bare)) == (0, "light")
 
 
 def test_data_that_is_a_signed_url(bare, served):
@@ -207,3 +261,29 @@ def test_features_whose_ids_are_signed_urls(desk, cases, name):
     desk.configure(data=name)
     assert desk.run()["rows"] == 20
     assert_no_secret(desk.output)
+
+
+def test_published_ids_that_are_still_signed_are_compared_without_their_secrets(desk, cases):
+    """Release 0.1.0 published them so. One case changes its class, so that there is something to write."""
+    cases["id"] = [f"https://host/{number}.png?sig=secret{number}" for number in range(20)]
+    desk.save(cases)
+    desk.run()
+    old = desk.output / desk.latest()["predictions"]
+    [part], record = old.glob("*.parquet"), old.parent / "run.json"
+    before, table = hashlib.sha256(part.read_bytes()).hexdigest(), pq.read_table(part)
+    footer = {key: value for key, value in pq.read_metadata(part).metadata.items() if key != b"ARROW:schema"}
+    table = table.set_column(0, table.field("id"), [list(cases["id"])])
+    pq.write_table(table.replace_schema_metadata(footer), part)
+    stated = json.loads(record.read_text().replace(before, hashlib.sha256(part.read_bytes()).hexdigest()))
+    record.write_text(json.dumps(stated))
+
+    cases.loc[0, "size"] = 9
+    desk.save(cases)
+    ran = desk.run()
+    compared = distclass.diff(old, ran["predictions"], out=desk.folder / "changes.parquet")
+    for result in (ran, compared):
+        assert [result[key] for key in ("added", "removed", "changed")] == [0, 0, 1]
+        assert "secret" not in json.dumps(result).replace(desk.folder.name, "")
+    shutil.rmtree(old)
+    assert_no_secret(desk.output)
+    assert "secret" not in read(desk.folder / "changes.parquet").to_csv()

@@ -31,11 +31,12 @@ class Dinov2Extractor(NetworkExtractor):
         from distclass.images.dinov2_graph import build, running_bytes
 
         checkpoint = Checkpoint(self.settings["model"], self.settings["size"], self.settings.get("blocks"))
-        if fits:
-            fits(f"{checkpoint.title} at dinov2.size {self.settings['size']}", running_bytes(checkpoint))
         model, config, feed = build(checkpoint), checkpoint.config, checkpoint.feed
         content = serialised(model, feed)
         outputs = [(output.name, config.hidden_size) for output in model.graph.output]
         packed = 5 * len(content) // 4  # the weights, laid out for multiplying
         self._record(content, feed, outputs, packed + running_bytes(checkpoint))
+        if fits:
+            title = f"{checkpoint.title} at dinov2.size {self.settings['size']}"
+            fits(title, running_bytes(checkpoint), self.network.memory)
         return content

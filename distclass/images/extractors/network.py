@@ -25,10 +25,16 @@ Source = Annotated[
     BeforeValidator(lambda given: os.fspath(given) if isinstance(given, os.PathLike) else given),
 ]
 Side = Annotated[int, Field(ge=1, le=4096)]
-# Is called with what is to be run and the bytes that it will need, before the client spends any. It may raise.
-Fits = Callable[[str, int], None]
+# Is called before the client runs a network, with its title, the bytes of its activations and those of its
+# `Network.memory`. It may raise.
+Fits = Callable[[str, int, int], None]
 
 _RUNTIME_BYTES = 96 << 20  # the libraries themselves
+
+
+def network_memory(content: bytes, working: int) -> int:
+    """Estimate `Network.memory`. `working` is what onnxruntime takes beside the file and its parsed form."""
+    return _RUNTIME_BYTES + 2 * len(content) + working
 
 
 @dataclass(frozen=True)
@@ -83,8 +89,8 @@ class NetworkExtractor(Extractor):
             raise InputError(missing_extra(f"The {self.name} extractor", "network"))
 
     def _record(self, content: bytes, feed: Feed, outputs: list[tuple[str, int]], working: int) -> None:
-        """Set `network`. `working` is what onnxruntime takes beside the file and its parsed form."""
-        memory = _RUNTIME_BYTES + 2 * len(content) + working
+        """Set `network`."""
+        memory = network_memory(content, working)
         self.network = Network(
             hashlib.sha256(content).hexdigest(), outputs, memory, max(feed.height, feed.width)
         )

@@ -13,7 +13,7 @@ from pydantic import BeforeValidator, Field, FiniteFloat
 from distclass import messages
 from distclass.errors import InputError, quoted
 from distclass.images.extractors.base import Settings
-from distclass.images.extractors.network import Fits, NetworkExtractor, Side, Source
+from distclass.images.extractors.network import Fits, NetworkExtractor, Side, Source, network_memory
 from distclass.images.runtime import Feed, features, open_session, reason, serialised, with_axes
 
 _USUAL_SIDE = 224
@@ -60,14 +60,14 @@ class OnnxExtractor(NetworkExtractor):
         from distclass.images.onnx_reading import read_model, tensors
 
         model = read_model(Path(os.path.expanduser(self.settings["model"])), self._title)
-        weights = sum(math.prod(tensor.dims) for tensor in tensors(model))
-        feed, outputs = self._trial(model.SerializeToString(), fits)
+        weight_bytes = _BYTES_A_WEIGHT * sum(math.prod(tensor.dims) for tensor in tensors(model))
+        feed, outputs = self._trial(model.SerializeToString(), weight_bytes, fits)
         if feed.dtype != "uint8" and not self._normalises:
             messages.note(
                 "The network gets pixels from 0 to 1. If it expects others, set onnx.mean and onnx.std."
             )
         content = serialised(model, feed)
-        self._record(content, feed, outputs, _BYTES_A_WEIGHT * weights + _running_bytes(feed))
+        self._record(content, feed, outputs, weight_bytes + _running_bytes(feed))
         return content
 
     @property
@@ -78,7 +78,9 @@ class OnnxExtractor(NetworkExtractor):
     def _normalises(self) -> bool:
         return any(self.settings["mean"]) or set(self.settings["std"]) != {1}
 
-    def _trial(self, content: bytes, fits: Fits | None) -> tuple[Feed, list[tuple[str, int]]]:
+    def _trial(
+        self, content: bytes, weight_bytes: int, fits: Fits | None
+    ) -> tuple[Feed, list[tuple[str, int]]]:
         """Run the network, to learn how it takes a picture and what it gives."""
         try:
             session = open_session(content)
@@ -96,7 +98,10 @@ class OnnxExtractor(NetworkExtractor):
         failures = []
         for feed in self._feeds(session.get_inputs()):
             if fits:
-                fits(f"{self._title} at onnx.size {max(feed.height, feed.width)}", _running_bytes(feed))
+                title = f"{self._title} at onnx.size {max(feed.height, feed.width)}"
+                fits(
+                    title, _running_bytes(feed), network_memory(content, weight_bytes + _running_bytes(feed))
+                )
             noise = np.random.default_rng(0).random((feed.height, feed.width, 3), np.float32)
             try:
                 feed = with_axes(session, feed, noise, self._title)

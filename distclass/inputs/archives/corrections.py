@@ -23,7 +23,7 @@ def are_corrected(headers: Sequence[Header | None], decoders: int, for_processin
     def is_corrected(header: Header) -> bool:
         return (
             (decoders < 2 and header.format in ("TIFF", "DICOM"))
-            or (decoders < 3 and header.was_misread)
+            or (decoders < 3 and header.was_misread is not False)
             or for_processing not in (None, header.for_processing)
         )
 

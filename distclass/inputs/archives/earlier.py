@@ -12,6 +12,7 @@ import pyarrow as pa
 import pyarrow.compute as pc
 
 from distclass.errors import InputError
+from distclass.images.settings import Images
 from distclass.inputs.archives.archive import WANTED, Archive
 from distclass.inputs.archives.corrections import DECODERS, are_corrected
 from distclass.inputs.archives.extraction import Sequel
@@ -41,7 +42,7 @@ def reusing(store: Location, decoders: int) -> Iterator[None]:
         _store.reset(before)
 
 
-def without_known(archive: Archive) -> tuple[Archive, Sequel | None]:
+def without_known(archive: Archive, limits: Images) -> tuple[Archive, Sequel | None]:
     """Mark what is still to be measured, and give the function that fills in the rest."""
     store, decoders = _store.get()
     if (earlier := _open(store, archive)) is None or not (known := _known_views(archive, earlier)):
@@ -51,9 +52,9 @@ def without_known(archive: Archive) -> tuple[Archive, Sequel | None]:
     for name in {"error", "warning"} & columns.keys():  # such a row is measured again, and says so again
         ids = pc.if_else(columns[name].read().is_null(), ids, None)
     stored = pa.table({"id": ids, "source_version": columns["source_version"].read()})
-    # A release that read no change times is taken to have been right about twins until now.
-    trusted_until = time.time_ns() if decoders < 3 else modified(earlier.X.location / "zarr.json")
-    at = find_unchanged(files, stored, pa.repeat(trusted_until, len(stored)))
+    written = modified(earlier.X.location / "zarr.json")
+    upgraded = time.time_ns() if decoders < 3 else written
+    at = find_unchanged(files, stored, pa.repeat(written, len(stored)), upgraded)
     paths = files["path"].combine_chunks()
     if archive.schema.image_column is not None:
         paths = unsigned_ids(paths.cast(pa.large_string()).cast(pa.string())).cast(paths.type)
@@ -62,7 +63,8 @@ def without_known(archive: Archive) -> tuple[Archive, Sequel | None]:
     lacks_patients = PATIENT_TAG in archive.schema.keys.keys() - earlier.schema.keys.keys()
     intent, patients = archive.schema.for_processing, None
     if decoders < DECODERS or lacks_patients or intent != earlier.schema.for_processing:
-        headers = read_headers(archive.root, pc.if_else(at.is_valid(), files["path"], b"").to_pylist())
+        kept = pc.if_else(at.is_valid(), files["path"], b"").to_pylist()
+        headers = read_headers(archive.root, kept, limits if decoders < DECODERS else None)
         at = pc.if_else(are_corrected(headers, decoders, intent), None, at)
         patients = patient_keys(headers) if lacks_patients else None
     every = range(len(archive.views))

@@ -5,7 +5,7 @@ import posixpath
 import re
 import unicodedata
 from collections import Counter
-from collections.abc import Sequence
+from collections.abc import Iterator, Sequence
 from contextlib import suppress
 from dataclasses import replace
 from functools import partial
@@ -63,9 +63,18 @@ def holds_images(folder: Location) -> bool:
 
 
 def kinds_of_files(folder: Location) -> Counter[str]:
-    """Count a folder's files by their endings. Hidden files, markers and a README are no data."""
+    """Count a folder's files by their endings."""
+    return Counter(suffix(name) or posixpath.splitext(name)[1] for name in _data_names(folder))
+
+
+def is_empty(folder: Location) -> bool:
+    return not any(_data_names(folder))
+
+
+def _data_names(folder: Location) -> Iterator[str]:
+    """Name a folder's files. Hidden files, markers and a README are no data."""
     names = (os.fsdecode(path).rpartition("/")[2] for path, _, _ in walk(folder))
-    return Counter(suffix(name) or posixpath.splitext(name)[1] for name in names if not _NO_DATA.match(name))
+    return (name for name in names if not _NO_DATA.match(name))
 
 
 def refuse_other_files(folder: Location, kinds: Counter[str]) -> None:

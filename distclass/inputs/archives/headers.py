@@ -1,6 +1,7 @@
-"""Reads the headers of an archive's files, and none of their pixels."""
+"""Reads the headers of an archive's files, and their pixels only to tell whether they were misread."""
 
 import io
+import threading
 from collections.abc import Sequence
 from contextlib import suppress
 from typing import Any
@@ -9,6 +10,7 @@ import numpy as np
 import pyarrow as pa
 
 from distclass.images.picture import Header
+from distclass.images.settings import Images
 from distclass.inputs.archives.archive import Archive
 from distclass.inputs.archives.corrections import has_corrected_names
 from distclass.inputs.archives.extraction import sample_of
@@ -18,8 +20,10 @@ from distclass.store.location import Location
 from distclass.store.schema import PATIENT_COLUMN, PATIENT_TAG
 
 _FIRST_BYTES = 2**16  # these hold nearly every header
+_MOST_BYTES = 2**27  # of a file whose pixels are looked at
 _SAMPLED_FILES = 100
-_RAW_SHARE = 0.9  # an export often has each mammogram in both forms, and then those for display count
+_RAW_SHARE = 2 / 3  # an export often has each mammogram in both forms, and then those for display count
+_one_whole_file = threading.Lock()  # in memory at a time
 
 
 class _Fetched(io.RawIOBase):
@@ -45,16 +49,24 @@ class _Fetched(io.RawIOBase):
         return content
 
 
-def read_headers(root: Location, paths: Sequence[bytes]) -> list[Header | None]:
-    """Give None for a file that cannot be read, or is no image."""
-    from distclass.images.decode import format_of, read_header
+def read_headers(root: Location, paths: Sequence[bytes], limits: Images | None = None) -> list[Header | None]:
+    """Give None for a file that cannot be read, or is no image. Within `limits`, pixels settle `was_misread`."""
+    from distclass.images import decode
 
     def header(path: bytes) -> Header | None:
         with suppress(UnreadableFileError):
-            if format := format_of(first := read_file(root, path, _FIRST_BYTES)):
+            if format := decode.format_of(first := read_file(root, path, _FIRST_BYTES)):
                 is_whole = len(first) < _FIRST_BYTES
                 stream: Any = io.BytesIO(first) if is_whole else _Fetched(locate(root, path), first)
-                return read_header(stream, format)
+                found = decode.read_header(stream, format)
+                if not (limits and found and found.was_misread is None):
+                    return found
+                with _one_whole_file:
+                    content = first if is_whole else read_file(root, path, _MOST_BYTES)
+                    if len(content) < _MOST_BYTES:
+                        most = limits.max_pixels or decode.DEFAULT_MAX_PIXELS
+                        return found._replace(was_misread=decode.pixels_were_misread(content, format, most))
+                return found
         return None
 
     return list(side_by_side(root, header, paths))
@@ -66,7 +78,7 @@ def patient_keys(headers: Sequence[Header | None]) -> pa.Array:
 
 
 def is_for_processing(archive: Archive) -> bool | None:
-    """Tell whether nearly all images are raw, by a sample that only the listing decides. None if it has none."""
+    """Tell whether clearly most images are raw, by a sample that only the listing decides. None if it has none."""
     if not len(archive):
         return None
     paths = sample_of(archive)[0]["path"]
@@ -74,4 +86,4 @@ def is_for_processing(archive: Archive) -> bool | None:
     if not has_corrected_names(paths):
         return False
     raw = [header.for_processing for header in read_headers(archive.root, paths.to_pylist()) if header]
-    return sum(raw) >= _RAW_SHARE * len(raw) if raw else None
+    return sum(raw) > _RAW_SHARE * len(raw) if raw else None

@@ -16,7 +16,8 @@ from distributed.system import MEMORY_LIMIT
 from distclass.compute.workspace import Workspace
 from distclass.errors import InputError
 from distclass.images.children import Answer, Order, Purpose, Request
-from distclass.images.pool import PROCESS_BYTES, Room, borrowed_decoder, dismiss_decoders
+from distclass.images.picture import Intent
+from distclass.images.pool import LEAST_ALLOWANCE, PROCESS_BYTES, Room, borrowed_decoder, dismiss_decoders
 from distclass.images.settings import Images
 from distclass.inputs.archives.archive import Archive
 from distclass.inputs.fetching import UnreadableFileError, read_file, side_by_side
@@ -56,7 +57,9 @@ class Measurer:
 
         limits = images.max_pixels or DEFAULT_MAX_PIXELS, images.timeout
         schema = archive.schema
-        order = Order(archive.views, *limits, schema.group_tag, schema.networks, schema.for_processing)
+        is_raw = schema.for_processing
+        intent = None if is_raw is None else Intent(is_raw, archive.views[0].kind_decided_by)
+        order = Order(archive.views, *limits, schema.group_tag, schema.networks, intent)
         return cls(_token(workspace), archive.root, order)
 
     def measure(self, files: Sequence[File], purpose: Purpose = "features") -> Answers:
@@ -117,13 +120,15 @@ class Measurer:
 
 
 def require_room(workspace: Workspace, what: str, needed: int) -> None:
-    """Refuse a network that no worker has the memory to run."""
+    """Refuse a network that no worker has the memory to run. The advice leaves room for a picture too."""
     answers = workspace.runner.on_each_worker(_room).values()
     room = max(
         (each for each in answers if isinstance(each, Room)), key=lambda each: each.limit, default=None
     )
     if room and needed > room.most:
-        raise InputError(f"{room.refusal(needed, what)} A smaller size or network needs less.")
+        raise InputError(
+            f"{room.refusal(needed + LEAST_ALLOWANCE, what)} A smaller size or network needs less."
+        )
 
 
 def warn_of_refusals(refusals: Counter[str]) -> None:

@@ -12,6 +12,7 @@ from typing import TYPE_CHECKING, Any
 
 from distclass.compute.matrix import spans
 from distclass.errors import InputError
+from distclass.images.picture import DecidedBy
 from distclass.images.pool import is_refusal
 from distclass.inputs.archives.archive import Archive
 from distclass.inputs.archives.corrections import DECODERS
@@ -68,8 +69,8 @@ class ArchiveSource(Source):
             )
         return recorded_measuring(model, asked, self.settings)
 
-    def _fits(self, network: str, needed: int) -> None:
-        if needed > _SMALL_NETWORK_BYTES:
+    def _fits(self, network: str, running: int, needed: int) -> None:
+        if running > _SMALL_NETWORK_BYTES:
             require_room(self.workspace, network, needed)
 
     @property
@@ -110,34 +111,35 @@ class ArchiveSource(Source):
             )
         measured, schema = self._measuring.schema, self._with_given_roles(found.schema)
         features = beside(measured.features, schema.features, options)
+        for_processing, decided_by = self._for_processing(found)
         schema = replace(
             schema,
             features=features,
             extractor=measured.extractor,
             networks=measured.networks,
-            for_processing=self._for_processing(found),
+            for_processing=for_processing,
             missing=options["missing"],
             categorical=tuple(options["categorical"]),
         )
         found = found.with_columns(given) if given else found
         # Other URLs may hold a password.
         is_plain = isinstance(self.data, Location) and (self.data.is_local or self.data.is_s3)
-        return replace(
-            found, schema=schema, views=self._measuring.views, origin=self.name if is_plain else None
-        )
+        views = tuple(replace(view, kind_decided_by=decided_by) for view in self._measuring.views)
+        return replace(found, schema=schema, views=views, origin=self.name if is_plain else None)
 
-    def _for_processing(self, archive: Archive) -> bool | None:
+    def _for_processing(self, archive: Archive) -> tuple[bool | None, DecidedBy]:
         """Decide whether raw images are measured or those for display: by the key, the model, or else the archive."""
         model = self.options["model_schema"]
-        for stated in (self.settings["images"].for_processing, model and model.for_processing):
-            if stated is not None:
-                return bool(stated)
+        if (stated := self.settings["images"].for_processing) is not None:
+            return stated, "setting"
+        if model and model.for_processing is not None:
+            return model.for_processing, "model"
         if (found := is_for_processing(archive)) and model:
             warn(
-                f"The images of {self.name!r} are raw (FOR PROCESSING), and the model does not record whether its "
-                "own were. Set images.for_processing to say so, or train it again."
+                f"Most or all images of {self.name!r} are raw (FOR PROCESSING), and the model does not record "
+                "whether its own were. Set images.for_processing to say so, or train it again."
             )
-        return found
+        return found, "archive"
 
     @property
     def schema(self) -> Schema:
@@ -167,7 +169,11 @@ class ArchiveSource(Source):
             note(
                 "The extractor is `texture`. `--extractor texture,dinov2` is slower, and usually more accurate."
             )
-        archive, sequel = (self.archive, None) if self.workspace.dry_run else without_known(self.archive)
+        archive, sequel = (
+            (self.archive, None)
+            if self.workspace.dry_run
+            else without_known(self.archive, self.settings["images"])
+        )
         return image_reader(
             self.workspace, archive, self.settings, sequel, self.options["model_schema"] is None
         )

@@ -55,15 +55,22 @@ def _marked(scratch: Location, shared: Sorted, numbered: tuple[int, Stretch]) ->
     return Stretch.write(scratch, files.set_column(files.column_names.index(_VERSION), _VERSION, versions))
 
 
-def find_unchanged(files: pa.Table, known: pa.Table, trusted_until: pa.Array) -> pa.ChunkedArray:
+def find_unchanged(files: pa.Table, known: pa.Table, cached: pa.Array, upgraded: int) -> pa.ChunkedArray:
     """Find each listed file among the known ids and versions, which come newest first; null if it has changed.
 
     To gain or lose a twin is no change. A twin that is known without its change time counts as unchanged if that
-    lies before its row's `trusted_until`, in nanoseconds.
+    lies before its row was `cached`. Of the rows that were cached before the release was `upgraded` to one that reads
+    change times, most may have a later one: they were then copied as a whole, and are trusted until the upgrade.
+    Times are in nanoseconds.
     """
     at = pc.index_in(*(row_keys(side["id"], without_change_times(side[_VERSION])) for side in (files, known)))
+    trusted_until = cached.take(at)
+    is_later = pc.greater_equal(files["changed"], trusted_until).filter(pc.less(trusted_until, upgraded))
+    later, earlier = pc.sum(is_later, min_count=0).as_py(), pc.sum(pc.invert(is_later), min_count=0).as_py()
+    if not earlier or later > earlier + 1:
+        trusted_until = pc.max_element_wise(trusted_until, upgraded)
     is_single = _change_times(files[_VERSION]).is_null()
-    is_trusted = pc.or_kleene(is_single, pc.less(files["changed"], trusted_until.take(at)))
+    is_trusted = pc.or_kleene(is_single, pc.less(files["changed"], trusted_until))
     is_same = pc.equal(files["changed"], _change_times(known[_VERSION]).take(at))
     return pc.if_else(pc.coalesce(is_same, is_trusted), at, None)
 

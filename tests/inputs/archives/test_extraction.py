@@ -237,8 +237,8 @@ def test_a_model_remembers_its_extractor_classes_and_tag(tmp_path, client):
     assert not any(b"Secret" in path.read_bytes() for path in model.rglob("*") if path.is_file())
 
     (tmp_path / "none").mkdir()
-    assert distclass.predict(model, tmp_path / "none", tmp_path / "empty", client=client)["rows"] == 0
-    assert pq.read_table(tmp_path / "empty").schema == table.schema
+    with pytest.raises(InputError, match="is empty"):
+        distclass.predict(model, tmp_path / "none", tmp_path / "empty", client=client)
 
 
 @pytest.mark.slow
