@@ -8,19 +8,23 @@ Every row is held out once, in three folds. The pictures' stores are those of `b
 import argparse
 import tempfile
 import time
-from collections import Counter
 from pathlib import Path
 from typing import Any
 from unittest import mock
 
 import numpy as np
 import pandas as pd
-import pyarrow as pa
 
 import distclass
 from benchmarks.image_accuracy import STUDIES
 from distclass.compute.clusters import local_client
 from distclass.model.domain import Domain
+
+OTHER_TABLES: dict[str, dict[str, Any]] = {
+    **{name: {} for name in ("letter/letter.csv", "pendigits/train.csv", "satimage/train.csv")},
+    **{name: {} for name in ("svmguide/svmguide1", "svmguide/svmguide3", "debrecen/messidor_features.arff")},
+    "mammographic-masses/mammographic_masses.data": {"columns": "birads,age,shape,margin,density,label"},
+}
 
 
 def held_out_share(data: Any, output: Path, **options: Any) -> str:
@@ -30,8 +34,10 @@ def held_out_share(data: Any, output: Path, **options: Any) -> str:
 
 
 def tables(folder: Path, output: Path, **options: Any) -> None:
-    for file in sorted((folder / "tables").glob("*.csv*")):
-        print(f"{file.name}: {held_out_share(file, output / 'report', **options)}", flush=True)
+    files: dict[Path, dict[str, Any]] = {file: {} for file in sorted((folder / "tables").glob("*.csv*"))}
+    for file, reading in (files | {folder / name: each for name, each in OTHER_TABLES.items()}).items():
+        found = held_out_share(file, output / "report", **reading, **options)
+        print(f"{file.relative_to(folder)}: {found}", flush=True)
 
 
 def pictures(folder: Path, output: Path, **options: Any) -> None:
@@ -46,28 +52,27 @@ def pictures(folder: Path, output: Path, **options: Any) -> None:
 
 
 def speed(_folder: Path, output: Path, **_options: Any) -> None:
-    """Time `predict` with `nb` from Parquet, with and without the check, in turns. The fastest of each counts."""
+    """Time the check within `predict` with `nb`, from Parquet. So small a job runs on this process's threads."""
+    judge, spent = Domain.judge, list[float]()
+
+    def timed(*arguments: Any) -> Any:
+        started, found = time.thread_time(), judge(*arguments)
+        spent.append(time.thread_time() - started)
+        return found
+
     for rows, width in ((2_000_000, 8), (1_000_000, 32), (40_000, 1000)):
         frame = pd.DataFrame(np.random.default_rng(0).normal(size=(rows, width))).add_prefix("x")
         frame.to_parquet(data := output / "rows.parquet")
         labelled = frame[:5000].assign(label=frame.iloc[:5000, :8].sum(axis=1) > 0)
         distclass.train(labelled, output / "model", members="nb", overwrite=True, quiet=True)
-        checks = {
-            "with": Domain.judge,
-            "without": lambda _, table, __: (pa.nulls(len(table), pa.string()), Counter()),
-        }
-        seconds: dict[str, list[float]] = {name: [] for name in checks}
-        for name in list(checks) * 9:
-            with mock.patch.object(
-                Domain, "judge", checks[name]
-            ):  # so small a job runs on this process's threads
+        ratios = []
+        for _ in range(9):
+            spent.clear()
+            with mock.patch.object(Domain, "judge", timed):
                 started = time.process_time()
                 distclass.predict(output / "model", data, output / "scores", overwrite=True, quiet=True)
-                seconds[name].append(time.process_time() - started)
-        least = {name: min(each) for name, each in seconds.items()}
-        print(
-            f"{rows:,} x {width}: {least['without']:.2f} s of CPU, and {least['with'] / least['without'] - 1:+.1%}"
-        )
+            ratios.append(sum(spent) / (time.process_time() - started - sum(spent)))
+        print(f"{rows:,} x {width}: the check adds {np.median(ratios):.1%} to the CPU time")
 
 
 def main() -> None:

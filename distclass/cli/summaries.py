@@ -73,6 +73,8 @@ def predictions(result: Result) -> Iterator[str]:
     where = result.get("predictions", result.get("path"))
     yield f"Predictions in {where}: {result['rows']:,} rows, {result['failed']:,} failed, by model {result['model_id']}"
     yield f"Predicted: {_counts(result['predicted'])}"
+    if result.get("unfamiliar"):
+        yield f"Unlike the training rows: {counted(result['unfamiliar'], 'row')}"
     if "decided" in result:
         yield f"Decided: {_counts(result['decided'])}"
     if result.get("labelled"):
