@@ -13,6 +13,7 @@ from distclass.kernels.moments import category_starts
 from distclass.kernels.outliers import screen
 from distclass.members.protocol import Arrays
 from distclass.messages import counted
+from distclass.model.alignment import Aligned
 from distclass.model.preprocess import Preprocessor
 from distclass.store.columns import count_values
 from distclass.store.schema import Schema, View
@@ -96,11 +97,14 @@ class Domain:
                     unlearnt[own.start + int(column)] = np.flatnonzero(is_unlearnt)
         return cls(schema, limits, bounds, unlearnt)
 
-    def judge(self, table: np.ndarray, unseen: Mapping[int, pa.Array]) -> tuple[pa.Array, Counter[str]]:
-        """Give the column `unfamiliar` for rows in the model's form, and their counts of the watched `SHIFTS`.
+    def judge(self, aligned: Aligned) -> tuple[pa.Array, Counter[str]]:
+        """Give the column `unfamiliar`, and count the watched `SHIFTS` of the rows that get a prediction."""
+        reasons, shifts = self._judge(aligned.table, aligned.new_categories)
+        if failed := sorted({*aligned.errors, *aligned.blank.tolist()}):
+            shifts -= self._judge(aligned.table[failed], {})[1]
+        return reasons, shifts
 
-        `unseen` is `Aligned.new_categories`.
-        """
+    def _judge(self, table: np.ndarray, unseen: Mapping[int, pa.Array]) -> tuple[pa.Array, Counter[str]]:
         found, is_odd, counts = list[_Finding](), np.zeros(len(table), bool), []
         for view, bounds, limits in zip(self.schema.views, self.bounds, self.limits.distances, strict=True):
             distances, is_odd_here, own = screen(table, view.columns.start, bounds)

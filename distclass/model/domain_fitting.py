@@ -209,6 +209,7 @@ def _check_gaps(
     while sample.shares @ (cells := flagged[:, both >= 1]).any(axis=1) > most:
         both[np.flatnonzero(both >= 1)[np.argmax(sample.shares @ cells)]] = 0
     limits.missing[:], limits.unseen[:] = both[: len(levels)], both[len(levels) :] * (levels > 0)
+    limits.shares[(limits.missing >= 1) & (both[len(levels) :] >= 1), 0] = 1  # each such row is marked anyway
 
 
 def _check_range(limits: Limits, sample: _Sample, columns: np.ndarray) -> None:

@@ -83,7 +83,7 @@ def _survey(schema: Schema, alignment: Alignment, domain: Domain, block: Block) 
         versions = pc.if_else(np.isin(np.arange(len(block)), aligned.blank), "empty", versions)
     columns = block.columns | {"source_version": versions}
     return Block(block.X, columns, block.kept), Tally(
-        empty=aligned.empty, unseen=aligned.unseen, shifts=domain.judge(aligned.table, {})[1]
+        empty=aligned.empty, unseen=aligned.unseen, shifts=domain.judge(aligned)[1]
     )
 
 

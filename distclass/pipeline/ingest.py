@@ -56,7 +56,7 @@ def ingest(data: Any, store: PathLike, **options: Unpack[IngestOptions]) -> dict
             _check_preview(preview, source, options["overwrite"])
         with source.watching():
             dataset = source.write_store(folder)
-        if not dataset.rows:
+        if not dataset.rows and not options["where"]:
             raise InputError(f"{source.name!r} has no rows, so there is nothing to store.")
         if workspace.dry_run:
             return workspace.plan(dataset.rows, dataset.schema).to_json()

@@ -70,7 +70,7 @@ class _Form:
     def scored(self, scores: Scores, block: "_AlignedBlock", case_ids: Arrays) -> Scored:
         aligned = block.aligned
         errors = dict.fromkeys(aligned.blank.tolist(), _BLANK) | aligned.errors
-        unfamiliar, shifts = self.domain.judge(aligned.table, aligned.new_categories)
+        unfamiliar, shifts = self.domain.judge(aligned)
         table = self.table.build(scores, unfamiliar, block.columns, block.kept, case_ids, errors)
         tally = replace(
             Tally.of(table),

@@ -58,10 +58,10 @@ def table():
 
 
 @pytest.mark.parametrize("ending", ["parquet", "feather", "csv"])
-@pytest.mark.parametrize("where", [[], ["size>0", "shape!=oval"]])
+@pytest.mark.parametrize("where", [[], ["size>-1", "shape!=oval"], ["size>99"]])
 def test_ingest_gives_the_store_of_the_whole_table(table, ending, where, tmp_path, client):
     options = {"where": where, "client": client, "settings": {"chunk_rows": 16}}
-    distclass.ingest(table, tmp_path / "whole", **options)
+    assert bool(distclass.ingest(table, tmp_path / "whole", **options)["rows"]) == (where != ["size>99"])
     distclass.ingest(write_parts(table, tmp_path / "data", ending), tmp_path / "parts", **options)
     assert content(tmp_path / "parts") == content(tmp_path / "whole")
 
