@@ -62,9 +62,11 @@ def has_threshold(result: Result) -> bool:
 
 
 def has_band(result: Result) -> bool:
-    return has_threshold(result) and all(
-        result["decision"]["asked"][key] for key in ("sensitivity", "specificity")
-    )
+    """Tell whether cases go to review: those between two thresholds, or unfamiliar ones."""
+    if not has_threshold(result):
+        return False
+    rule = result["decision"]
+    return bool(rule["review"]) or all(rule["asked"][key] for key in ("sensitivity", "specificity"))
 
 
 def leading(result: Result, entry: Result) -> dict[str, Result]:

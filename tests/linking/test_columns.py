@@ -20,6 +20,7 @@ TABLE = cases().drop(columns="id")
         TABLE["label"].where(TABLE.index % 10 > 0),
     ],
 )
+@pytest.mark.slow
 def test_the_label_under_another_name_is_set_aside_unless_it_is_asked_for(code, evaluate, client, tmp_path):
     plain, result = evaluate(TABLE), evaluate(TABLE.assign(code=code))
     assert (result["fused"], result["features"]) == (plain["fused"], 4)
@@ -33,6 +34,7 @@ def test_the_label_under_another_name_is_set_aside_unless_it_is_asked_for(code, 
     assert evaluate(tmp_path / "store")["features"] == 5
 
 
+@pytest.mark.slow
 def test_a_column_that_only_tells_some_classes_or_rows_apart_stays(evaluate):
     columns = {"is_a": TABLE["label"] == "a", "nearly": TABLE["label"].where(TABLE.index > 0, "b"), "same": 1}
     assert evaluate(TABLE.assign(**columns))["features"] == 7

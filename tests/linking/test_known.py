@@ -111,6 +111,7 @@ def test_patients_are_known_again_however_they_were_found(layout, figures, clien
     assert known in ({24}, {28})
 
 
+@pytest.mark.slow
 def test_a_folder_beside_the_classes_is_a_label_in_any_letter_case(figures, client, tmp_path):
     distclass.train(
         write_classes(tmp_path / "train"), tmp_path / "model", members="nb", client=client, **SMALL

@@ -20,6 +20,7 @@ TABLE = pd.DataFrame(FEATURES).add_prefix("f").assign(label=LABEL)
     "layout",
     [pytest.param(name, marks=[pytest.mark.slow] * (name not in ("token", "column"))) for name in LAYOUTS],
 )
+@pytest.mark.slow
 def test_a_store_keeps_what_names_the_patients_and_none_of_their_names(layout, evaluate, client, tmp_path):
     data, options = LAYOUTS[layout](tmp_path / "data", PATIENT, LABEL, FEATURES)
     distclass.ingest(data, tmp_path / "store", client=client, **options)
@@ -119,6 +120,7 @@ def test_letter_case_and_padding_make_no_other_patient(options, evaluate):
     assert (result["groups"], result["per_group"]["groups"]) == (24, 24)
 
 
+@pytest.mark.slow
 def test_ungrouped_turns_off_all_but_the_given_groups(evaluate):
     table = pd.concat([TABLE.assign(patient=PATIENT, visit=np.arange(96) // 2)] * 2, ignore_index=True)
     assert evaluate(table, ungrouped=True)["linked"] == {}
@@ -168,6 +170,7 @@ def test_a_word_of_a_code_is_found_and_the_code_is_not_stored(column, evaluate, 
     assert result["known"] == np.isin(PATIENT[60:], PATIENT[:60]).sum()
 
 
+@pytest.mark.slow
 def test_an_odd_cell_or_notation_hides_no_key(evaluate):
     codes = [f"S{each}_{row}" for row, each in enumerate(PATIENT)]
     assert evaluate(TABLE.assign(x=["not recorded", *codes[1:]]))["linked"] == {"hidden_key": 95}

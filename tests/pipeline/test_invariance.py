@@ -64,6 +64,7 @@ def test_chunking_and_workers_change_nothing(
     np.testing.assert_allclose(fused, expected_fused, atol=1e-5, rtol=0)
 
 
+@pytest.mark.slow
 def test_statistics_of_many_blocks_and_a_tuning_sample_do_not_depend_on_the_cluster(
     client, two_workers, tmp_path
 ):

@@ -176,6 +176,7 @@ def test_a_cached_class_for_an_empty_row_is_withdrawn(client, tmp_path):
     assert result["scored"] == 2 and list(read(result["predictions"])["label"].isna()) == [False, True, False]
 
 
+@pytest.mark.slow
 def test_a_new_release_runs_a_jobs_steps_again_once(client, tmp_path):
     job = copy_of(FIXTURES / "job-with-steps", tmp_path) / "job.toml"
     first, second = (distclass.run(job, client=client) for _ in range(2))

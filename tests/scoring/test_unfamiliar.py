@@ -85,6 +85,14 @@ def test_a_rule_keeps_its_sensitivity_when_a_fifth_of_the_rows_lack_the_strong_c
     assert found["label"].notna().all()
 
 
+@pytest.mark.slow
+def test_a_report_says_how_many_rows_a_rule_with_one_threshold_sent_to_review(screening, client, tmp_path):
+    distclass.validate(
+        screening, NEW.assign(glucose=NEW["glucose"][100:]), tmp_path / "report", client=client
+    )
+    assert "It sends 20.0%" in (tmp_path / "report/report.html").read_text()
+
+
 def test_predict_stops_on_a_ruined_table_and_resumes_when_told_to_go_on(screening, client, tmp_path):
     FAULTS["'glucose' is far above"].to_csv(data := tmp_path / "night.csv", index=False)
     with pytest.raises(
