@@ -16,11 +16,8 @@ PATIENT, LABEL, FEATURES = noise(0)
 TABLE = pd.DataFrame(FEATURES).add_prefix("f").assign(label=LABEL)
 
 
-@pytest.mark.parametrize(
-    "layout",
-    [pytest.param(name, marks=[pytest.mark.slow] * (name not in ("token", "column"))) for name in LAYOUTS],
-)
 @pytest.mark.slow
+@pytest.mark.parametrize("layout", LAYOUTS)
 def test_a_store_keeps_what_names_the_patients_and_none_of_their_names(layout, evaluate, client, tmp_path):
     data, options = LAYOUTS[layout](tmp_path / "data", PATIENT, LABEL, FEATURES)
     distclass.ingest(data, tmp_path / "store", client=client, **options)
