@@ -104,9 +104,11 @@ def test_a_moments_scoring_spares_the_scheduler(client, monkeypatch):
     fitted, answers = KNNClassifier().fit(X, y), []
     for limit in (0, MOMENT_SECONDS):
         monkeypatch.setattr(in_memory, "_MOMENT_SECONDS", limit)
+        # The stream is cut by the clock, so it may hold the last task of the round before.
+        before = {task["key"] for task in client.get_task_stream()}
         with dask.config.set(scheduler=client), get_task_stream(client) as stream:
             answers.append(fitted.predict_proba(QUERIES))
-        assert bool(stream.data) == (not limit)
+        assert bool({task["key"] for task in stream.data} - before) == (not limit)
     assert_array_equal(*answers)
 
 
