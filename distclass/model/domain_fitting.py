@@ -27,9 +27,8 @@ _SIGNIFICANCE = 1e-3  # under 100 rows it is laxer, or no column could reach it
 _LEAST_EFFECT = 0.01  # of a column that counts: how far its absence moves the posteriors, of their spread
 _TAIL, _MARGIN = 0.01, 1.5  # a fence lies beyond this quantile, by so many times its distance from the median
 _BEYOND_COMMON_FENCES, _BEYOND_FENCES = 0.01, 0.004  # shares of the training rows
-_REVIEWED = (
-    0.04  # in place of `FALSE_ALARMS`: a rule's rates do not hold for the rows with gaps that are so rare
-)
+# In place of `FALSE_ALARMS`: a rule's rates do not hold for the rows with gaps that are so rare
+_REVIEWED = 0.04
 _OUT_OF_SCALE, _LEAST_FACTOR = 0.1, 3
 
 

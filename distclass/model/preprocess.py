@@ -126,13 +126,15 @@ class Preprocessor:
     def spread(self) -> float:
         return float(self.variance.sum())
 
+    @property
+    def deviation(self) -> np.ndarray:
+        """The standard deviation of each numeric column, before scaling."""
+        return np.asarray(np.sqrt(self.variance[: len(self.fill)]) * self.divisor)
+
     @cached_property
     def standardising(self) -> np.ndarray:
         """Each table column's mean and inverse standard deviation. Categories and constants have 0 for the second."""
-        found, deviation = (
-            np.zeros((2, len(self.levels))),
-            np.sqrt(self.variance[: len(self.fill)]) * self.divisor,
-        )
+        found, deviation = np.zeros((2, len(self.levels))), self.deviation
         found[:, self._numeric] = self.fill, 1 / np.where(deviation > 1e-100, deviation, np.inf)
         return found
 

@@ -87,9 +87,8 @@ class Seen:
     images: str | None  # as in `Dataset`; only with --nearest
     patients: Sequence[Sequence[str | None]] = ()  # the column and the pattern of each `Key`
     keys: Mapping[str, KeyKind] | None = None  # those columns, as a schema has them
-    buckets: Sequence[
-        tuple[str, int]
-    ] = ()  # each subject, and the number of its buckets; 0 until it is stored
+    # Each subject, and the number of its buckets; 0 until it is stored
+    buckets: Sequence[tuple[str, int]] = ()
 
     @classmethod
     def of(cls, cases: "Cases", rows: np.ndarray, by_chance: float, keys: Sequence[Key]) -> "Seen":

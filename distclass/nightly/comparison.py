@@ -110,9 +110,10 @@ class Comparison:
         marks = {
             "new and failed": is_new & is_failed,
             "changed": is_moved,
-            "shifted": is_known & _differs(before["id"].take(in_old), after["id"]),
             "changed and replaced": is_moved & is_replaced,
         }
+        if key != "id":
+            marks["shifted"] = is_known & _differs(before["id"].take(in_old), after["id"])
         marked = Counter({kind: int(is_marked.sum()) for kind, is_marked in marks.items()})
         table = pa.concat_tables([changed, redecided, added, removed])
         reasons = (

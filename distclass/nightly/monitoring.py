@@ -105,12 +105,7 @@ def measure_drift(model: Model, seen: Moments, rows: int, run_id: str) -> Drift:
 def _as_trained(model: Model, view: View) -> tuple[np.ndarray, np.ndarray, np.ndarray]:
     """Give the places of a view's numeric features, with their means and deviations in the training rows."""
     fitted = model.preprocessors[view.name]
-    numeric = np.flatnonzero(fitted.levels == 0)
-    return (
-        view.columns.start + numeric,
-        fitted.fill,
-        np.sqrt(fitted.variance[: len(numeric)]) * fitted.divisor,
-    )
+    return view.columns.start + np.flatnonzero(fitted.levels == 0), fitted.fill, fitted.deviation
 
 
 def describe_output(location: Location, verify: bool) -> Json | None:

@@ -12,11 +12,11 @@ import pyarrow.compute as pc
 
 from distclass.inputs.reader import Block, Reader
 from distclass.inputs.source import Source
-from distclass.model.alignment import Alignment
+from distclass.model.alignment import Aligned, Alignment
 from distclass.model.domain import Domain
 from distclass.model.fused import Model
 from distclass.nightly.caches import Segments
-from distclass.nightly.index import Index, Places, Survey
+from distclass.nightly.index import Index, Places
 from distclass.scoring.tally import Tally
 from distclass.store.formats import Json
 from distclass.store.hashes import row_hashes
@@ -59,7 +59,8 @@ class TableRows(Rows):
     def __init__(self, source: Source, model: Model, cuts: Sequence[Any]) -> None:
         reader = source.reader
         alignment = Alignment.between(reader.schema, model.schema, model.dtype, reader.name)
-        survey = self._survey = partial(_survey, reader.schema, alignment, model.domain)
+        survey = partial(_survey, reader.schema, alignment, model.domain)
+        self._to_score = partial(_to_score, reader.schema, alignment)
         index = Index(source.workspace, reader, survey, part_rows(model, source, _PART_ROWS), cuts)
         # Where columns are matched by position, their order matters, and a row's hash does not show it.
         super().__init__(reader, index, {"columns": reader.schema.names})
@@ -73,27 +74,31 @@ class TableRows(Rows):
             reader = reader.chosen(
                 sections, [sum(map(counts.__getitem__, run)) for run in runs], partial(_unscored, scores)
             )
-        return reader.mapped(partial(_to_score, self._survey), labels=[])
+        return reader.mapped(self._to_score, labels=[])
 
 
 def _survey(schema: Schema, alignment: Alignment, domain: Domain, block: Block) -> tuple[Block, Tally]:
     """Hash a block's rows and count its gaps, which must be known of cached rows too."""
-    aligned, versions = alignment(block.X), row_versions(block.X, schema)
+    aligned = alignment(block.X)
+    columns = block.columns | {"source_version": _versions(schema, block, aligned)}
+    tally = Tally(empty=aligned.empty, unseen=aligned.unseen, shifts=domain.judge(aligned)[1])
+    return Block(block.X, columns, block.kept), tally
+
+
+def _versions(schema: Schema, block: Block, aligned: Aligned) -> pa.Array:
+    versions = row_versions(block.X, schema)
     if len(aligned.blank):  # a job of format 1 has cached a class under its hash
         versions = pc.if_else(np.isin(np.arange(len(block)), aligned.blank), "empty", versions)
-    columns = block.columns | {"source_version": versions}
-    return Block(block.X, columns, block.kept), Tally(
-        empty=aligned.empty, unseen=aligned.unseen, shifts=domain.judge(aligned)[1]
-    )
+    return versions
 
 
 def _unscored(scores: Places, start: int, block: Block) -> np.ndarray:
     return scores.missing_among(range(start, start + len(block)))
 
 
-def _to_score(survey: Survey, block: Block) -> Block:
-    columns, names = survey(block)[0].columns, ("id", "error", "warning", "source_version")
-    return Block(block.X, {name: column for name, column in columns.items() if name in names})
+def _to_score(schema: Schema, alignment: Alignment, block: Block) -> Block:
+    columns = {name: column for name, column in block.columns.items() if name in ("id", "error", "warning")}
+    return Block(block.X, columns | {"source_version": _versions(schema, block, alignment(block.X))})
 
 
 def row_versions(block: np.ndarray, schema: Schema) -> pa.Array:

@@ -64,18 +64,12 @@ class Snapshot:
         memberships = options["memberships"]
         self._recogniser = model.recogniser(rows.listed.schema, options["other_patients"])
         self._attempt, self._model, self._rows, self._index = attempt, model, rows, rows.index
-        self._memberships, self._chunk_rows, self._is_filtered = (
-            memberships,
-            chunk_rows,
-            bool(options["where"]),
-        )
+        self._memberships, self._chunk_rows = memberships, chunk_rows
+        self._is_filtered = bool(options["where"])
         scoring = Scoring.of(model, rows.listed, memberships)
         scoring, self._group_rule = scoring.per_group(fitted_per_group(model.decision))
-        self._table, self._patient_key, kept = (
-            scoring.form.table,
-            scoring.form.patient_key,
-            rows.listed.empty.kept,
-        )
+        self._table, self._patient_key = scoring.form.table, scoring.form.patient_key
+        kept = rows.listed.empty.kept
         self._schema = self._table.schema.insert(
             len(self._table.schema) - len(kept), pa.field("source_version", pa.string())
         )

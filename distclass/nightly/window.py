@@ -27,7 +27,7 @@ def is_rolling(output: JobOutput, compared: Compared, deliveries: list[str]) -> 
     """
     tonight = compared.changes
     kept = tonight.changed + tonight.unchanged
-    if not (compared.previous and tonight.added and kept):
+    if not (compared.previous and tonight.added and tonight.removed and kept):
         return False
     nights = _nights(output, compared.previous.record)
     before, now = set(compared.previous.record.deliveries), set(deliveries)
