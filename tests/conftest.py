@@ -71,14 +71,12 @@ def at_scale(monkeypatch):
         "store.spool.RANGE_ROWS": 8,
         "inputs.repeats.RANGE_ROWS": 16,
         "inputs.walking.STRETCH": 5,
-        "inputs.tables.source._FEW_BYTES": 0,
-        "inputs.storing._FEW_ROWS": 0,
+        "compute.plan._SMALL_JOB_SECONDS": 0,
         "inputs.tables.sections._LEAST_SECTION_ROWS": 10,
         "inputs.tables.sections._SURVEY_BYTES": 4000,
         "nightly.index._BLOCK_ROWS": 7,
     }
-    modules = ("inputs.archives.archive", "inputs.archives.files", "nightly.index", "nightly.changes")
-    for name, value in (limits | {f"{module}.FEW_FILES": 0 for module in modules}).items():
+    for name, value in limits.items():
         monkeypatch.setattr(f"distclass.{name}", value)
 
 

@@ -81,12 +81,17 @@ def is_left_to_us(options: Cluster) -> bool:
     return not (named or _given(options, (*EXISTING, *LOCAL, "min_workers", "timeout")))
 
 
+def is_shaped(options: Cluster) -> bool:
+    """Tell whether the options ask for a local cluster."""
+    return bool(_given(options, LOCAL))
+
+
 def _open_client(options: Cluster, timeout: float) -> AbstractContextManager[Client]:
     if options["client"] is not None:
         return nullcontext(options["client"])
     if options["scheduler"] or options["scheduler_file"]:
         return remote_client(options["scheduler"], options["scheduler_file"], timeout)
-    if not _given(options, LOCAL):
+    if not is_shaped(options):
         with suppress(ValueError):
             return nullcontext(Client.current())
         if address := dask.config.get("scheduler-address", None):

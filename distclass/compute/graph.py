@@ -43,7 +43,7 @@ class Graph:
     def add(self, name: str, function: Callable[..., Any], *arguments: Any) -> TaskRef:
         """A task, shown as `name` on the dashboard. Nodes among the arguments arrive as their results."""
         key = self._key(name)
-        self.tasks[key] = Task(key, _run, function, *arguments)
+        self.tasks[key] = Task(key, run_task, function, *arguments)
         return TaskRef(key)
 
     def constant(self, name: str, value: Any) -> TaskRef:
@@ -128,7 +128,7 @@ class Graph:
 
 def inline(function: Callable[..., Any], *arguments: Any) -> Task:
     """A call made inside each task that takes it as an argument: never scheduled, stored or sent."""
-    return Task(None, _run, function, *arguments)
+    return Task(None, run_task, function, *arguments)
 
 
 def each(nodes: Sequence[Any]) -> List:
@@ -147,6 +147,7 @@ def _same(value: T) -> T:
     return value
 
 
-def _run(function: Callable[..., T], *arguments: Any) -> T:
+def run_task(function: Callable[..., T], *arguments: Any) -> T:
+    """Call a function as every task is called: with BLAS held to one thread."""
     with single_threaded_blas():
         return function(*arguments)

@@ -13,7 +13,13 @@ _LOGICAL_BLOCK_CELLS = 2**21
 _LOGICAL_BLOCK_ROWS = 2**16
 _SHORTEST_TASK_SECONDS = 0.05
 _LONGEST_TASK_SECONDS = 4.0
+_SMALL_JOB_SECONDS = 5  # so short a job has nothing to spill
 _SECONDS_A_TASK = 0.002  # the scheduler's share, which more workers do not shorten
+
+
+def is_small(seconds: float) -> bool:
+    """Tell whether work of so many CPU seconds is too little to be worth a cluster."""
+    return seconds < _SMALL_JOB_SECONDS
 
 
 @dataclass(frozen=True)

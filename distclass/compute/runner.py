@@ -104,6 +104,13 @@ class OnThreads(Runner):
     Dask's own pool would hold up an interrupted process until its tasks end, and a caller may be filling it.
     """
 
+    def __init__(self, budget: Budget | None = None) -> None:
+        self._budget = budget or Budget(threads=cpu_count())
+
+    @property
+    def budget(self) -> Budget:
+        return self._budget
+
     def _compute(self, graph: Graph, nodes: Sequence[Node], reached: Callable[[float], None]) -> list[Any]:
         keys = [graph.key_of(node) for node in nodes]
         tasks = graph.needed_for(keys)

@@ -4,26 +4,30 @@ import hashlib
 import json
 from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
 from contextlib import ExitStack
+from contextvars import Context
 from functools import cached_property
 from itertools import count
 from typing import Any, TypeVar
+
+from dask.system import cpu_count
+from distributed.system import MEMORY_LIMIT
 
 from distclass._version import __version__
 from distclass.compute.clusters import (
     check_cluster,
     connect,
     is_left_to_us,
-    note_idle_cluster,
+    is_shaped,
     refuse_unguarded_script,
 )
-from distclass.compute.graph import Graph, Node
-from distclass.compute.plan import Budget, Plan, Step
+from distclass.compute.graph import Graph, Node, run_task
+from distclass.compute.plan import Budget, Plan, Step, is_small
 from distclass.compute.runner import ClusterRunner, OnThreads, Runner
 from distclass.messages import unheard, warn
 from distclass.options.declared import Cluster
 from distclass.options.parsing import PathLike, parse, pick
 from distclass.store import resuming
-from distclass.store.cache import cache, reset_cache
+from distclass.store.cache import cache
 from distclass.store.faults import name_if_full
 from distclass.store.location import Location
 from distclass.store.publish import Output, check_target, publishing, temporary_folder
@@ -33,11 +37,13 @@ T = TypeVar("T")
 R = TypeVar("R")
 # Items share a task once every thread has so many, since a task costs the scheduler and the client 3 ms.
 _TASKS_A_THREAD, _MOST_ITEMS_A_TASK = 16, 8
-_SMALL_JOB_SECONDS = 5  # on one core. So short a job has nothing to spill
 
 
 class Workspace(ExitStack):
-    """The cluster and the scratch folder are made when first needed, so that bad input fails before either."""
+    """Runs a job's work: on threads while it is small, and on a cluster once one is asked for or needed.
+
+    The cluster and the scratch folder are made when first needed, so that bad input fails before either.
+    """
 
     def __init__(self, output: PathLike, options: Mapping[str, Any]) -> None:
         """Scratch lies beside `output` by default. Of `options`, those of the cluster and `dry_run` count."""
@@ -47,77 +53,76 @@ class Workspace(ExitStack):
         self.planned: list[Step] = []  # in a dry run: the work that was left out so far
         self._cluster, self._folders = parse(Cluster, pick(Cluster, options)), count(1)
         self._reachable: set[tuple[str, bool]] = set()
+        self._unseen: list[Location] = []
         self._packages: list[str] = []
         self._staging: Location | None = None
         check_cluster(self._cluster)
 
     def __exit__(self, kind: Any, error: Any, traceback: Any) -> bool | None:
         name_if_full(error, self.output)  # a library may have written there by itself
-        if error is None and not self.is_connected:
-            note_idle_cluster(self._cluster)
         return super().__exit__(kind, error, traceback)
-
-    @cached_property
-    def runner(self) -> Runner:
-        runner = self.enter_context(connect(self._cluster))
-        runner.require_packages(self._packages)
-        return runner
-
-    def spare_cluster(self, seconds: Callable[[Budget], float]) -> None:
-        """Start no cluster of our own if what is left of the job is projected to be small."""
-        threads = OnThreads()
-        if (
-            not self.is_connected
-            and is_left_to_us(self._cluster)
-            and seconds(threads.budget) < _SMALL_JOB_SECONDS
-        ):
-            self.runner = threads
-            reset_cache(threads.budget.cache_memory)
-            self.callback(cache.clear)
 
     @property
     def is_connected(self) -> bool:
-        return "runner" in vars(self)
+        return "_on_cluster" in vars(self)
 
-    def each(
+    @property
+    def runner(self) -> Runner:
+        """Where work runs now: on the cluster that was asked for or started, and else on threads."""
+        return self.runner_for(0)
+
+    def runner_for(
+        self, seconds: float, reads: Iterable[Location] = (), writes: Iterable[Location] = ()
+    ) -> Runner:
+        """Choose where work of so many CPU seconds runs, and fail now if workers cannot reach its places.
+
+        Work that reads a place which `sees` has found to be out of their reach runs on threads.
+        """
+        reads = list(reads)
+        is_spared = not self.is_connected and is_small(seconds) and is_left_to_us(self._cluster)
+        if is_spared or any(place in self._unseen for place in reads):
+            return self._on_threads
+        runner = self._on_cluster
+        for place, is_written in [(place, False) for place in reads] + [(folder, True) for folder in writes]:
+            if (str(place), is_written) not in self._reachable:
+                (runner.require_writable if is_written else runner.require_visible)(place)
+                self._reachable.add((str(place), is_written))
+        return runner
+
+    def map(
         self,
         name: str,
         function: Callable[[T], R],
         items: Sequence[T],
         description: str | None = None,
-        here: bool = False,
+        *,
+        seconds: float = 0,
+        reads: Iterable[Location] = (),
+        writes: Iterable[Location] = (),
     ) -> Iterator[R]:
-        """Yield each item's result, in order, and say the tasks' warnings. The function is sent once.
+        """Yield the function's result for each item, in order, and say the tasks' warnings.
 
-        Work that is too little to be worth a cluster is done `here`, in this thread.
+        `seconds` is the projected CPU time of all items. The function is sent to the workers once.
         """
 
         def task(graph: Graph, some: Sequence[T]) -> Node:
-            shared = graph.shared("function", function, self.runner.budget.is_few(len(items)))
+            shared = graph.shared("function", function, runner.budget.is_few(len(items)))
             return graph.add(name, _heard, shared, some)
 
-        if here or not items:
-            answers: Iterable[tuple[list[R], list[str]]] = (_heard(function, [item]) for item in items)
+        if not items:
+            return
+        runner = self.runner_for(seconds, reads, writes)
+        if len(items) == 1 and not isinstance(runner, ClusterRunner):
+            # As on any other thread, the task sees none of the caller's context variables.
+            answers: Iterable[tuple[list[R], list[str]]] = [Context().run(run_task, _heard, function, items)]
         else:
-            step = min(_MOST_ITEMS_A_TASK, 1 + len(items) // (_TASKS_A_THREAD * self.runner.budget.threads))
+            step = min(_MOST_ITEMS_A_TASK, 1 + len(items) // (_TASKS_A_THREAD * runner.budget.threads))
             starts = range(0, len(items), step)
-            answers = self.runner.stream(
-                task, (items[at : at + step] for at in starts), description, len(starts)
-            )
+            answers = runner.stream(task, (items[at : at + step] for at in starts), description, len(starts))
         for results, warnings in answers:
             for text in warnings:
                 warn(text)
             yield from results
-
-    def require(
-        self, here: bool = False, reads: Iterable[Location] = (), writes: Iterable[Location] = ()
-    ) -> None:
-        """Fail now if workers cannot reach these places. Work that is done `here` needs no check."""
-        wanted = [(place, False) for place in reads] + [(folder, True) for folder in writes]
-        for place, is_written in () if here else wanted:
-            if (str(place), is_written) not in self._reachable:
-                (self.runner.require_writable if is_written else self.runner.require_visible)(place)
-                self._reachable.add((str(place), is_written))
 
     def require_packages(self, packages: Sequence[str]) -> None:
         """Fail if workers lack these optional packages: now, or once there is a cluster."""
@@ -126,12 +131,20 @@ class Workspace(ExitStack):
             self.runner.require_packages(packages)
 
     def sees(self, place: Location) -> bool:
-        return False not in self.runner.on_each_worker(Location.exists, place).values()
+        """Tell whether the workers reach a place. If not, work that `reads` it runs on threads from now on."""
+        if place.is_local and is_shaped(self._cluster):
+            return True
+        runner = self.runner
+        if (
+            isinstance(runner, ClusterRunner)
+            and False in runner.on_each_worker(Location.exists, place).values()
+        ):
+            self._unseen.append(place)
+        return place not in self._unseen
 
     def shared(self) -> Cluster:
-        """Give the options that make other verbs run on this cluster, with this scratch space."""
-        assert isinstance(self.runner, ClusterRunner)
-        return {"client": self.runner.client, "scratch": self._cluster["scratch"]}
+        """Give the options that make other verbs use this scratch space, and this cluster if there is one."""
+        return {"client": getattr(self.runner, "client", None), "scratch": self._cluster["scratch"]}
 
     def publishing(self, kind: Output, overwrite: bool) -> Location:
         """Give an empty folder, which becomes the output if the job ends well."""
@@ -167,6 +180,20 @@ class Workspace(ExitStack):
     def plan(self, rows: int, schema: Schema, steps: Sequence[Step] = ()) -> Plan:
         """Plan these steps, after those that reading the data left out."""
         return Plan(rows, len(schema.features), self.runner.budget.threads, [*self.planned, *steps])
+
+    @cached_property
+    def _on_threads(self) -> Runner:
+        """Has the budget of the private cluster, so that work is cut alike on both."""
+        runner = OnThreads(Budget.of_workers([(cpu_count(), MEMORY_LIMIT)]))
+        cache.limit = runner.budget.cache_memory
+        self.callback(cache.clear)
+        return runner
+
+    @cached_property
+    def _on_cluster(self) -> ClusterRunner:
+        runner = self.enter_context(connect(self._cluster))
+        runner.require_packages(self._packages)
+        return runner
 
     @cached_property
     def _scratch_root(self) -> Location:

@@ -17,7 +17,7 @@ from distclass.inputs.archives.pictures import Gallery
 from distclass.inputs.archives.source import ArchiveSource
 from distclass.inputs.opening import open_source
 from distclass.inputs.source import Source
-from distclass.linking.linked import Purpose, linked, planned
+from distclass.linking.linked import LINKING_SECONDS_A_ROW, Purpose, linked, planned
 from distclass.members.folds import check_folds
 from distclass.messages import unheard
 from distclass.model.alignment import Alignment
@@ -70,13 +70,11 @@ def plan_evaluation(
     cases, per_group = Cases.of(dataset, options["classes"], options["positive"]), options["per_group"]
     with unheard():  # its warnings are for the linked cases, and its refusals need not wait for a cluster
         check_folds(cases.labels, cases.groups, cases.classes, 2 if test is None else recipe.folds)
-    workspace.require(reads=[dataset.X.location])
+    runner = workspace.runner_for(dataset.rows * LINKING_SECONDS_A_ROW, reads=[dataset.X.location])
     folds = min(recipe.folds, options["outer_folds"] or recipe.folds)
     purpose: Purpose = "cross-validation" if test is None else "training"
     cases = (
-        planned(cases)
-        if workspace.dry_run
-        else linked(workspace.runner, cases, folds, purpose, options["ungrouped"])
+        planned(cases) if workspace.dry_run else linked(runner, cases, folds, purpose, options["ungrouped"])
     )
     if test is None:
         tested = Tested.of(dataset, cases.rows, cases, bool(per_group))
@@ -158,7 +156,7 @@ def plan_validation(
         per_group = None
     factors = asked.factors(tested.dataset, tested.rows)
     warn_of_other_units(model.decision, per_group)
-    workspace.require(reads=filter(None, [model.location]))
+    workspace.runner_for(tested.dataset.rows * model.seconds_per_row, reads=filter(None, [model.location]))
     links = {"linked": training.linked, "linked_by": training.linked_by}
     described = {
         "data": source.dataset.name,
@@ -216,13 +214,11 @@ def _test_rows(
             f"The test set {dataset.name!r} has no labelled rows. Give it the label column of the training data "
             f"(from Python, or pass {keyword}=); to score it without labels, use `predict`."
         )
-    workspace.require(reads=[dataset.X.location])
+    runner = workspace.runner_for(dataset.rows * LINKING_SECONDS_A_ROW, reads=[dataset.X.location])
     if workspace.dry_run:
         return Tested(dataset, np.arange(dataset.rows), planned(Cases.of_test_set(dataset)).links)
     recogniser = Recogniser(seen, schema, dataset.schema, options["other_patients"]) if seen else None
-    return separate_rows(
-        workspace.runner, dataset, recogniser, alignment, bool(per_group), options["ungrouped"]
-    )
+    return separate_rows(runner, dataset, recogniser, alignment, bool(per_group), options["ungrouped"])
 
 
 def _without_group(dataset: Dataset) -> int:

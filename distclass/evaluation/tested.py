@@ -68,7 +68,7 @@ def separate_rows(
     recogniser = recogniser.by_groups_alone() if ungrouped else recogniser
     reader, blocks = stored_reader(dataset, ()), logical_blocks(*dataset.X.shape)
     is_labelled = np.isin(rows, cases.rows)
-    found = list(reader.each(runner, "recognise", partial(_marks, recogniser, alignment), blocks))
+    found = list(reader.stream(runner, "recognise", partial(_marks, recogniser, alignment), blocks))
     counts = (
         each.count(own := is_labelled[block.start : block.stop], np.zeros(own.sum(), bool))
         for block, each in zip(blocks, found, strict=True)

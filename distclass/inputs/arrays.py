@@ -103,17 +103,15 @@ class ArraySource(_MatrixSource):
 
     def _copy(self, store: Location, matrix: Matrix, schema: Schema, roles: Roles) -> Dataset:
         """Have the workers write the store, each chunk by one task."""
-        X, runner = self._declare(store, matrix.rows, matrix.width, matrix.dtype), self.workspace.runner
-        runner.require_writable(X.location)
+        X = self._declare(store, matrix.rows, matrix.width, matrix.dtype)
+        cost = Cost(COPY_SECONDS_A_BYTE * matrix.rows * matrix.row_bytes, 4 * X.chunk_rows * matrix.row_bytes)
+        runner = self.workspace.runner_for(cost.seconds, writes=[X.location])
 
         def write(graph: Graph, rows: range) -> Node:
             checked = graph.once("columns", lambda: graph.constant("columns", self._checked_as(schema)))
             return graph.add("ingest", _write_chunk, X, rows.start, matrix.take(graph, rows), checked)
 
         if self.workspace.dry_run:
-            cost = Cost(
-                COPY_SECONDS_A_BYTE * matrix.rows * matrix.row_bytes, 4 * X.chunk_rows * matrix.row_bytes
-            )
             self.workspace.planned.append(Step("ingest", 2 * len(X.chunks), cost))
         else:
             runner.map(write, X.chunks, "Writing the feature store")
@@ -237,7 +235,7 @@ class _InPlaceSource(_MatrixSource):
             bare = stored_reader(
                 replace(dataset, X=replace(dataset.X, shape=(dataset.rows, 0)), kept=None), ()
             )
-        return self._fill(store, self.reader, replace(bare, schema=self.schema), here=False)
+        return self._fill(store, self.reader, replace(bare, schema=self.schema))
 
 
 class StoreSource(_InPlaceSource):

@@ -13,16 +13,18 @@ from distclass.compute.graph import Graph, Node, inline
 from distclass.compute.matrix import Rows, spans
 from distclass.compute.plan import Step
 from distclass.compute.runner import Runner
+from distclass.compute.workspace import Workspace
 from distclass.inputs.tables.role_types import unsigned_ids
 from distclass.messages import progress, unheard
 from distclass.store.feature_store import Dataset
 from distclass.store.kept import KeptColumns
 from distclass.store.location import Location
 from distclass.store.schema import Schema
-from distclass.store.spool import edges_of, overlaps
+from distclass.store.spool import SECONDS_A_ROW, edges_of, overlaps
 
 T = TypeVar("T")
 _CHUNKS_A_BLOCK = 4
+_SECONDS_A_CELL = 2e-8  # to read it, and do something light with it
 _MOST_WASTE = 1 / 8  # of a task's work: what the next may spend on reading its way to its first row
 
 
@@ -145,9 +147,27 @@ class Reader:
             return graph.constant("rows", self.empty)
         return inline(_whole, graph.shared("reader", self.read, is_few), self.address(rows))
 
+    def seconds(self, seconds_per_row: float = 0.0) -> float:
+        """Project the CPU time of a pass over all rows, given what a row costs once it is read."""
+        reading = self.seconds_per_row + SECONDS_A_ROW + _SECONDS_A_CELL * self.empty.X.shape[1]
+        return self.rows * (reading + seconds_per_row)
+
     def each(
         self,
-        runner: Runner | None,
+        workspace: Workspace,
+        name: str,
+        sink: Callable[[Any, Block], T],
+        blocks: Sequence[Any],
+        description: str | None = None,
+        writes: Iterable[Location] = (),
+    ) -> Iterator[T]:
+        """Yield what a light `sink` makes of each block's rows and content, wherever the workspace runs it."""
+        runner = workspace.runner_for(self.seconds(), self.places, writes)
+        return self.stream(runner, name, sink, blocks, description)
+
+    def stream(
+        self,
+        runner: Runner,
         name: str,
         sink: Callable[[Any, Block], T],
         blocks: Sequence[Any],
@@ -155,7 +175,7 @@ class Reader:
         seconds_per_row: float = 0.0,
         alone: Callable[[Graph, Any], Node] | None = None,
     ) -> Iterator[T]:
-        """Yield what `sink` makes of each block's rows and content: on the workers, or here without a runner.
+        """Yield what `sink` makes of each block's rows and content, on a runner that was chosen already.
 
         `seconds_per_row` is the sink's. A block that shares its read with no other can have tasks of its own,
         which `alone` builds.
@@ -170,16 +190,11 @@ class Reader:
             address = self.address(range(run[0].start, run[-1].stop))
             return graph.add(name, _in_turn, shared, graph.shared("reader", self.read, is_few), address, run)
 
-        def here(run: list[Any]) -> list[T]:
-            if not len(run[0]):
-                return [sink(run[0], self.empty)]
-            return _in_turn(sink, self.read, self.address(range(run[0].start, run[-1].stop)), run)
-
-        runs = list(self.runs(blocks, seconds_per_row, runner.budget.threads if runner else 1))
-        is_few = bool(runner and runner.budget.is_few(len(runs)))
-        with progress(description if runner else None, sum(map(len, blocks))) as advance:
+        runs = list(self.runs(blocks, seconds_per_row, runner.budget.threads))
+        is_few = runner.budget.is_few(len(runs))
+        with progress(description, sum(map(len, blocks))) as advance:
             done = iter(blocks)
-            for results in runner.stream(task, runs) if runner else map(here, runs):
+            for results in runner.stream(task, runs):
                 for result in results:
                     advance(len(next(done)))
                     yield result

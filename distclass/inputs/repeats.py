@@ -15,14 +15,13 @@ from distclass.store.spool import RANGE_ROWS, KeyRange, Piece, Sorted, key_range
 Repeat = tuple[Any, int, int]  # the id, and its first two rows
 
 
-def first_repeat(workspace: Workspace, reader: Reader, here: bool) -> Repeat | None:
-    scratch = workspace.scratch()
-    workspace.require(here, writes=[scratch])
-    runner, blocks = None if here else workspace.runner, reader.every(RANGE_ROWS)
-    ids = Sorted(
-        "id", list(reader.each(runner, "sort-ids", partial(_sort, scratch), blocks, "Checking the ids"))
+def first_repeat(workspace: Workspace, reader: Reader) -> Repeat | None:
+    scratch, blocks = workspace.scratch(), reader.every(RANGE_ROWS)
+    pieces = reader.each(
+        workspace, "sort-ids", partial(_sort, scratch), blocks, "Checking the ids", [scratch]
     )
-    found = workspace.each("check-ids", partial(_first_among, ids), key_ranges(ids), here=here)
+    ids = Sorted("id", list(pieces))
+    found = workspace.map("check-ids", partial(_first_among, ids), key_ranges(ids), reads=[scratch])
     return min(filter(None, found), key=lambda repeat: repeat[1], default=None)
 
 

@@ -144,7 +144,7 @@ class Source(ABC):
     def _reader_of(self, dataset: Dataset) -> Reader:
         return stored_reader(dataset, take_census(self.workspace, dataset).labels)
 
-    def _fill(self, store: Location, reader: Reader, bare: Reader, here: bool) -> Dataset:
+    def _fill(self, store: Location, reader: Reader, bare: Reader) -> Dataset:
         """Write a reader's rows. A dry run writes those of `bare`, which leaves out the features."""
         width, dtype = reader.empty.X.shape[1], reader.empty.X.dtype
         chunk_rows = self.settings[""].chunk_rows or min(
@@ -153,16 +153,14 @@ class Source(ABC):
         chunk_rows, checked = max(1, min(reader.rows, chunk_rows)), self.options["model_schema"] is None
         if not self.workspace.dry_run:
             dataset, self.resumed = write_store(
-                self.workspace, reader, store, chunk_rows, self.identity, checked, here
+                self.workspace, reader, store, chunk_rows, self.identity, checked
             )
             return dataset
         chunks, row_bytes = reader.every(chunk_rows), width * dtype.itemsize
         seconds = reader.rows * (reader.seconds_per_row + COPY_SECONDS_A_BYTE * row_bytes)
         copying = Step("ingest", len(chunks), Cost(seconds, 4 * chunk_rows * row_bytes))
-        self.workspace.planned += reader.planned(chunks) or ([] if here else [copying])
-        dataset, _ = write_store(
-            self.workspace, bare, store, max(1, min(bare.rows, _BARE_ROWS)), None, False, here
-        )
+        self.workspace.planned += reader.planned(chunks) or [copying]
+        dataset, _ = write_store(self.workspace, bare, store, max(1, min(bare.rows, _BARE_ROWS)), None, False)
         return replace(dataset, X=StoredArray.create(store / "X", (reader.rows, width), dtype, chunk_rows))
 
     def _check_options(self) -> None:

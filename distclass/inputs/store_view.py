@@ -147,11 +147,8 @@ def view_of(
         )
     reader = stored_reader(dataset, (), more)
     view.choose(0, reader.empty)  # a value of the wrong type is refused before any row is read
-    workspace.require(reads=reader.places)
     chunks = reader.every(dataset.X.chunk_rows)
-    counts, labels = zip(
-        *reader.each(workspace.runner, "survey", view.survey, chunks, "Choosing rows"), strict=True
-    )
+    counts, labels = zip(*reader.each(workspace, "survey", view.survey, chunks, "Choosing rows"), strict=True)
     if not sum(counts):
         warn(no_row_meets(conditions, dataset.name))
     distinct = list(dict.fromkeys(label for found in labels for label in found))

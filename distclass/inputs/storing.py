@@ -21,7 +21,7 @@ from distclass.store.kept import KeptColumns
 from distclass.store.location import Location
 from distclass.store.schema import Schema
 
-_FEW_ROWS = 2**18
+_CENSUS_SECONDS_A_ROW = 2e-7
 
 
 def write_store(
@@ -31,23 +31,20 @@ def write_store(
     chunk_rows: int,
     key: Any,
     checked: bool,
-    here: bool,
 ) -> tuple[Dataset, int]:
     """Fill an empty folder. Also count the rows taken over from an attempt with the same `key`."""
     earlier, chunk_rows = workspace.resume(store, key, chunk_rows)
     dataset = _declare(store, reader, chunk_rows)
     writer, chunks, with_gaps = _Writer(dataset, checked), reader.every(chunk_rows), set[str]()
-    workspace.require(here, reads=reader.places, writes=[store])
     if earlier is not None and reader.rows:
+        take_over = partial(writer.take_over, _as_left(dataset, earlier))
         found = list(
-            workspace.each(
-                "resume", partial(writer.take_over, _as_left(dataset, earlier)), chunks, "Resuming", here
-            )
+            workspace.map("resume", take_over, chunks, "Resuming", reads=reader.places, writes=[store])
         )
         with_gaps.update(*filter(None, found))
         chunks = [rows for rows, gaps in zip(chunks, found, strict=True) if gaps is None]
-    runner, doing = None if here else workspace.runner, reader.doing or "Writing the feature store"
-    for gaps in reader.each(runner, "ingest", writer.write, chunks, doing):
+    doing = reader.doing or "Writing the feature store"
+    for gaps in reader.each(workspace, "ingest", writer.write, chunks, doing, [store]):
         with_gaps |= gaps
     stored = {name: column for name, column in dataset.columns.items() if isinstance(column, StoredColumn)}
     whole = {name: replace(column, missing=None) for name, column in stored.items() if name not in with_gaps}
@@ -110,11 +107,11 @@ def may_be_cured(errors: pa.Array | None) -> bool:
     return any(is_refusal(text) or text.startswith(UNREADABLE) for text in texts)
 
 
-def take_census(workspace: Workspace, dataset: Dataset, here: bool = False) -> Census:
-    here = here or dataset.rows <= _FEW_ROWS or not dataset.columns.keys() - {"id"}
-    workspace.require(here, reads=[dataset.X.location])
-    slices = spans(dataset.rows, CENSUS_ROWS)
-    return sum(workspace.each("count", dataset.census, slices, here=here), Census())
+def take_census(workspace: Workspace, dataset: Dataset) -> Census:
+    slices, seconds = spans(dataset.rows, CENSUS_ROWS), dataset.rows * _CENSUS_SECONDS_A_ROW
+    return sum(
+        workspace.map("count", dataset.census, slices, seconds=seconds, reads=[dataset.X.location]), Census()
+    )
 
 
 def first_unusable(block: np.ndarray, first_row: int) -> tuple[int, int, float] | None:

@@ -19,6 +19,7 @@ from distclass.model.seen import Seen
 
 # What the cases are for. An estimator's columns are its caller's to choose, and so are those of a test set.
 Purpose = Literal["cross-validation", "training", "estimator", "test"]
+LINKING_SECONDS_A_ROW = 1e-4
 
 
 def linked(

@@ -8,7 +8,10 @@ import numpy as np
 
 from distclass.compute.graph import Graph
 from distclass.compute.plan import MB, Budget, Cost, Step
+from distclass.compute.runner import Runner
+from distclass.compute.workspace import Workspace
 from distclass.members import MEMBERS
+from distclass.messages import unheard
 from distclass.model.cases import Cases
 from distclass.model.fitting import Prepared, cases_by_view, training_graph
 from distclass.model.fused import Model
@@ -52,6 +55,16 @@ def training_steps(cases: Cases, recipe: Recipe, budget: Budget, times: int = 1)
         max(rows + _CHUNK_BUFFERS, fusing.memory),
     )
     return _steps(work.graph, costs, times, times)
+
+
+def runner_for_training(workspace: Workspace, cases: Cases, recipe: Recipe, times: int = 1) -> Runner:
+    """Choose where to train so many models. Once there is a cluster, the projection is spared."""
+    runner = workspace.runner
+    if workspace.is_connected:
+        return runner
+    with unheard():
+        steps = training_steps(cases, recipe, Budget(runner.budget.threads), times)
+    return workspace.runner_for(sum(step.cost.seconds for step in steps))
 
 
 def scoring_steps(model: Model, blocks: list[range], budget: Budget) -> list[Step]:

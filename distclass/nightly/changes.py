@@ -16,7 +16,6 @@ import pyarrow.parquet as pq
 
 from distclass.compute.workspace import Workspace
 from distclass.errors import InputError
-from distclass.inputs.archives.archive import FEW_FILES
 from distclass.inputs.tables.role_types import unsigned_ids
 from distclass.messages import warn
 from distclass.nightly.comparison import Comparison, Side, compared_columns, suit_row_numbers
@@ -29,7 +28,7 @@ from distclass.store.faults import retried
 from distclass.store.formats import Json
 from distclass.store.location import Location
 from distclass.store.predictions import CHANGES_FORMAT, Predictions, own_columns, part_name, read_part
-from distclass.store.spool import KeyRange, Piece, Sorted, key_ranges
+from distclass.store.spool import SECONDS_A_ROW, KeyRange, Piece, Sorted, key_ranges
 
 _PART_BITS, _KIND_BITS = 32, 60  # a change's place in the file: by its kind, then its part, then its row
 
@@ -101,8 +100,8 @@ def compare(
     rows = [part.tally.rows for part in parts]
     same = {number: part.was for number, part in enumerate(parts) if part.was is not None}
     counted = previous.record.counts if previous else None
-    here = max(sum(rows), counted.rows if counted else 0) - sum(rows[number] for number in same) <= FEW_FILES
-    workspace.require(here, writes=[scratch, work])
+    differing = max(sum(rows), counted.rows if counted else 0) - sum(rows[number] for number in same)
+    each = partial(workspace.map, seconds=2 * differing * SECONDS_A_ROW, writes=[scratch, work])
     key = "source_version" if by_content else "id"
 
     def side(predictions: Predictions, without: Collection[int | None], as_text: bool) -> _SortedSide:
@@ -113,7 +112,7 @@ def compare(
         ]
         names += ["unfamiliar"] * (predictions is stored)
         read = partial(_sorted_part, predictions, names, key, scratch, as_text)
-        pieces = list(workspace.each("sort-part", read, numbers, here=here))
+        pieces = list(each("sort-part", read, numbers))
         none = Piece.write(scratch, _compared(predictions.schema().empty_table().select(names), 0, as_text))
         return _SortedSide(Sorted(key, [none, *pieces]), predictions.model_id)
 
@@ -129,14 +128,14 @@ def compare(
     ranges = key_ranges(old.rows, new.rows)
     function = partial(_compare, old, new, scratch, sample_size(stored, len(ranges)))
     pieces, counts, marked, reasons, samples = zip(
-        *workspace.each("compare", function, ranges, "Comparing", here), strict=True
+        *each("compare", function, ranges, "Comparing"), strict=True
     )
     changes = _total(counts, unchanged=sum(rows[number] for number in same))
     marks = sum(marked, Counter[str]())
     if by_content and suit_row_numbers(changes, marks["shifted"], old.model_id, new.model_id):
         return compare(workspace, previous, run, parts, work, False, is_retrained)
     write = partial(_write, run / CHANGES, work)
-    [checksum] = workspace.each("write-changes", write, [Sorted("place", pieces)], here=here)
+    [checksum] = each("write-changes", write, [Sorted("place", pieces)])
     files = {f"{PREDICTIONS}/{part_name(number)}": part.checksum for number, part in enumerate(parts)}
     return Compared(
         previous, changes, marks, sum(reasons, Counter()), files | {CHANGES: checksum}, list(samples)

@@ -90,7 +90,7 @@ class ImageRows(Rows):
             return
         if names := cache.names():
             root, index = self._archive.root, self.index
-            index.workspace.require(index.here, reads=[root], writes=[cache.folder])
+            index.workspace.runner_for(index.seconds, reads=[root], writes=[cache.folder])
             decoders = max(
                 (each for each in range(DECODERS + 1) if f"{DECODED_BY}{each}" in found), default=1
             )
@@ -159,7 +159,6 @@ class ImageRows(Rows):
     def _extract(self, stretches: list[Stretch], wanted: list[int]) -> None:
         """Each block is kept as it ends, so a kill undoes little."""
         workspace, whole = self.index.workspace, self._archive
-        workspace.require(writes=[self._caches[place].folder for place in wanted])
         archive = Archive(
             whole.name, whole.root, stretches, replace(whole.schema, features=()), views=whole.views
         )
@@ -168,8 +167,9 @@ class ImageRows(Rows):
         reader = image_reader(workspace, archive, self._settings, keep)
         blocks = reader.every(chunk_rows or reader.most_rows)
         self._lease.require()
+        folders = [self._caches[place].folder for place in wanted]
         for measured in reader.each(
-            workspace.runner, "cache-features", _count_measured, blocks, reader.doing
+            workspace, "cache-features", _count_measured, blocks, reader.doing, folders
         ):
             self.extracted += measured
             self._lease.require()

@@ -14,7 +14,6 @@ import pyarrow.compute as pc
 
 from distclass.compute.matrix import spans
 from distclass.compute.workspace import Workspace
-from distclass.inputs.archives.archive import FEW_FILES
 from distclass.inputs.archives.twins import find_unchanged
 from distclass.inputs.archives.views import LEFT_OUT
 from distclass.inputs.listing import row_keys
@@ -25,7 +24,7 @@ from distclass.scoring.tally import Tally
 from distclass.store.location import Location
 from distclass.store.publish import publish_file
 from distclass.store.schema import KEY_COLUMN
-from distclass.store.spool import KeyRange, Piece, Sorted, Spool, key_ranges
+from distclass.store.spool import SECONDS_A_ROW, KeyRange, Piece, Sorted, Spool, key_ranges
 
 T = TypeVar("T")
 R = TypeVar("R")
@@ -71,16 +70,16 @@ class Index:
         self, workspace: Workspace, reader: Reader, survey: Survey, part_rows: int, cuts: Sequence[Any]
     ) -> None:
         """`cuts` are the ids with which the last run's parts began."""
-        self.workspace, self.scratch, self.here = workspace, workspace.scratch(), reader.rows <= FEW_FILES
+        self.workspace, self.scratch, self.seconds = (
+            workspace,
+            workspace.scratch(),
+            reader.rows * SECONDS_A_ROW,
+        )
         width, kind = reader.empty.X.shape[1], reader.empty.columns["id"].type
         known = pa.array([cut for cut in cuts if isinstance(cut, str) == (kind == pa.string())], kind)
         blocks = reader.every(max(1, min(_BLOCK_ROWS, _BLOCK_CELLS // max(1, width))))
-        here = self.here and not width
-        workspace.require(here, reads=reader.places, writes=[self.scratch])
         read = partial(_index_block, self.scratch, survey, known)
-        found = reader.each(
-            None if here else workspace.runner, "index", read, blocks, "Reading the rows' versions"
-        )
+        found = reader.each(workspace, "index", read, blocks, "Reading the rows' versions", [self.scratch])
         in_order, by_id, marks, gaps = zip(*found, strict=True)
         self.rows, self._ids, self.gaps = Spool(in_order), Sorted("id", by_id), sum(gaps, Tally())
         self._is_of_files = "changed" in reader.empty.columns
@@ -92,11 +91,11 @@ class Index:
     def each(
         self, name: str, function: Callable[[T], R], items: Sequence[T], doing: str | None = None
     ) -> list[R]:
-        return list(self.workspace.each(name, function, items, doing, self.here))
+        return list(self.workspace.map(name, function, items, doing, seconds=self.seconds))
 
     def locate(self, cache: Segments, by: str = "row") -> Places:
         """Find the newest entry for each row. A failure, also of one view, counts only in the run that met it."""
-        self.workspace.require(self.here, writes=[cache.folder])
+        self.workspace.runner_for(self.seconds, writes=[cache.folder])
         names = cache.names()
         new = [name for name in names if (cache.name, name) not in self._segments]
         for name, keys in zip(

@@ -15,7 +15,6 @@ from distclass.store.location import Location
 from distclass.store.predictions import Predictions, read_part
 
 _MOST_ROWS, _MOST_CELLS, _FEWEST_A_RANGE = 2**16, 2**21, 100
-_FEW_PARTS = 4  # the client reads so many sooner than a cluster starts
 _MOST_STEPS, _SETTLED = 2000, 1e-7
 
 
@@ -47,13 +46,7 @@ def estimate_shares(
         zip(numbers, np.split(rows[order], np.searchsorted(parts[order], numbers[1:])), strict=True)
     )
     read = partial(_posteriors, Predictions.open(folder), model.classes)
-    posteriors = np.vstack(
-        list(
-            workspace.each(
-                "read-posteriors", read, wanted, here=len(numbers) <= _FEW_PARTS or not workspace.is_connected
-            )
-        )
-    )
+    posteriors = np.vstack(list(workspace.map("read-posteriors", read, wanted)))
     weights, prior = weights[order] / weights.sum(), model.fusions.whole.prior
     shares = {
         "estimated": likeliest_shares(posteriors, prior, weights),

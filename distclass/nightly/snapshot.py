@@ -132,7 +132,7 @@ class Snapshot:
         if self._places.missing.any():
             raise DamagedSegment(self.cache.folder / "*")
         folder.make_dir()
-        index.workspace.require(index.here, writes=[work])
+        index.workspace.runner_for(index.seconds, writes=[work])
         write = _Assembly(
             self.cache,
             self._places,
@@ -148,15 +148,11 @@ class Snapshot:
         self.parts, listed = [], 0
         numbered = list(enumerate(index.parts))
         if self._group_rule:  # a verdict is never cached: any other row of its group can change it
-            shuffle = Shuffle.of(
-                index.workspace, self._group_rule, len(index.rows), len(numbered), index.here
-            )
+            shuffle = Shuffle.of(index.workspace, self._group_rule, len(index.rows), len(numbered))
             tallies = index.each("per-group", partial(write.deal, shuffle), numbered, "Gathering groups")
             self.groups = shuffle.judge(index.workspace, sum(tallies, Tally()))
             write = replace(write, verdicts=shuffle)
-        for part in index.workspace.each(
-            "write-part", write, numbered, "Writing the predictions", index.here
-        ):
+        for part in index.workspace.map("write-part", write, numbered, "Writing the predictions"):
             del part.failures[_FAILURES_LISTED - listed :]
             listed += len(part.failures)
             self.parts.append(part)
@@ -165,12 +161,12 @@ class Snapshot:
     def _score(self) -> None:
         workspace, reader = self._index.workspace, self._rows.missing(self._places)
         model = self._attempt.output.models / str(self._model.model_id)
-        workspace.require(reads=[model, self._index.scratch], writes=[self.cache.folder])
         scoring = Scoring.of(self._model, reader, self._memberships)
-        blocks = scoring.blocks(workspace.runner.budget, self._chunk_rows)
+        runner = workspace.runner_for(scoring.seconds, [model, self._index.scratch], [self.cache.folder])
+        blocks = scoring.blocks(runner.budget, self._chunk_rows)
         self._attempt.lease.require()
         sink, doing = partial(_cache_block, self.cache, self._recogniser), f"Scoring {reader.rows:,} rows"
-        for scored, moments in scoring.deliver(workspace.runner, blocks, sink, doing):
+        for scored, moments in scoring.deliver(runner, blocks, sink, doing):
             self.scored += scored
             self._moments = [merge_moments([*self._moments, moments])]
 

@@ -6,7 +6,7 @@ from distclass.compute.workspace import Workspace
 from distclass.evaluation.findings import examine
 from distclass.evaluation.folder import OUTPUT, write_evaluation
 from distclass.evaluation.planning import plan_evaluation, refuse_mixed_designs
-from distclass.model.projection import training_steps
+from distclass.model.projection import runner_for_training, training_steps
 from distclass.model.recipe import Recipe, parse_settings
 from distclass.options.declared import EvaluateOptions
 from distclass.options.keywords import verb
@@ -51,5 +51,6 @@ def evaluate(data: Any, report: PathLike, **options: Unpack[EvaluateOptions]) ->
         if workspace.dry_run:
             steps = training_steps(cases, recipe, workspace.runner.budget, len(study.design.splits))
             return workspace.plan(dataset.rows, cases.schema, steps).to_json()
+        runner_for_training(workspace, cases, recipe, len(study.design.splits))
         findings = examine(workspace, study)
         return write_evaluation(folder, findings.result, findings.table, report_files(findings))

@@ -60,7 +60,7 @@ def ingest(data: Any, store: PathLike, **options: Unpack[IngestOptions]) -> dict
             raise InputError(f"{source.name!r} has no rows, so there is nothing to store.")
         if workspace.dry_run:
             return workspace.plan(dataset.rows, dataset.schema).to_json()
-        census = take_census(workspace, dataset, here=not workspace.is_connected)
+        census = take_census(workspace, dataset)
         result = {
             "store": str(workspace.output),
             **dataset.summary(census),

@@ -143,8 +143,8 @@ class StoredModel(os.PathLike[str]):
             source = open_source(workspace, data, options, settings, model.schema, model.classes, False, more)
             with source.watching():
                 scoring, rule = Scoring.of(model, source.reader, options["memberships"]).per_group(per_group)
-                workspace.require(reads=[self._location, *source.reader.places])
-                table, tally = scoring.collect(workspace.runner, settings[""].chunk_rows, names=names)
+                runner = workspace.runner_for(scoring.seconds, [self._location, *source.reader.places])
+                table, tally = scoring.collect(runner, settings[""].chunk_rows, names=names)
         tally.warn()
         if not names:
             warn_of_other_units(model.decision, per_group)

@@ -73,14 +73,12 @@ def predict(model: PathLike, data: Any, out: PathLike, **options: Unpack[Predict
             scoring, rule = Scoring.of(fitted, reader, options["memberships"]).per_group(per_group)
             scoring = scoring.recognising(options["other_patients"])
             warn_of_other_units(fitted.decision, per_group)
-            if reader.images is None:
-                workspace.spare_cluster(
-                    lambda _: reader.rows * (reader.seconds_per_row + fitted.seconds_per_row)
-                )
-            workspace.require(reads=[Location.of(model), *reader.places], writes=[folder])
+            budget = workspace.runner_for(
+                scoring.seconds, [Location.of(model), *reader.places], [folder]
+            ).budget
             if workspace.dry_run:
-                blocks = scoring.blocks(workspace.runner.budget, chunk_rows)
-                steps = [*reader.planned(blocks), *scoring_steps(fitted, blocks, workspace.runner.budget)]
+                blocks = scoring.blocks(budget, chunk_rows)
+                steps = [*reader.planned(blocks), *scoring_steps(fitted, blocks, budget)]
                 return workspace.plan(reader.rows, reader.schema, steps).to_json()
             scored = folder if rule is None else folder / "ungrouped"  # within the output, to be resumed
             scored.make_dir()

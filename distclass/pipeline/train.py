@@ -4,21 +4,19 @@ from typing import Any, Unpack
 
 from distclass.compute.workspace import Workspace
 from distclass.inputs.opening import open_source
-from distclass.linking.linked import linked, planned
+from distclass.linking.linked import LINKING_SECONDS_A_ROW, linked, planned
 from distclass.members.folds import check_folds
 from distclass.messages import unheard
 from distclass.model.cases import Cases
 from distclass.model.domain_fitting import with_limits
 from distclass.model.files import refuse_to_store, save_model
 from distclass.model.fitting import fit_model
-from distclass.model.projection import training_steps
+from distclass.model.projection import runner_for_training, training_steps
 from distclass.model.recipe import Recipe, parse_settings
 from distclass.options.declared import TrainOptions
 from distclass.options.keywords import verb
 from distclass.options.parsing import PathLike, warn_unused
 from distclass.store import model_files
-
-_FEW_ROWS = 20_000  # on more, the projection itself takes a while
 
 
 @verb
@@ -59,18 +57,14 @@ def train(data: Any, model: PathLike, **options: Unpack[TrainOptions]) -> dict[s
             check_folds(cases.labels, cases.groups, cases.classes, recipe.folds)
         if not recipe.goal and options["per_group"]:
             warn_unused(["--per-group"], "on training without --sensitivity, --specificity or --coverage")
-        if dataset.rows <= _FEW_ROWS:
-            workspace.spare_cluster(
-                lambda budget: sum(s.cost.seconds for s in training_steps(planned(cases), recipe, budget))
-            )
-        runner = workspace.runner
-        runner.require_visible(dataset.X.location)
+        runner = workspace.runner_for(dataset.rows * LINKING_SECONDS_A_ROW, reads=[dataset.X.location])
         if workspace.dry_run:
             return workspace.plan(
                 dataset.rows, dataset.schema, training_steps(planned(cases), recipe, runner.budget)
             ).to_json()
         cases = linked(runner, cases, recipe.folds, "training", options["ungrouped"])
         check_folds(cases.labels, cases.groups, cases.classes, recipe.folds)
+        runner = runner_for_training(workspace, cases, recipe)
         fitted = with_limits(runner, fit_model(runner, cases, recipe).trimmed(), cases)
         model_id = save_model(fitted, folder, runner)
         trained = {key: value for key, value in fitted.training.to_json().items() if key != "versions"}

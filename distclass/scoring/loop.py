@@ -149,6 +149,11 @@ class Scoring:
         form = replace(self.form, is_per_group=True, patient_key=key)
         return replace(self, form=form), GroupRule.of(name, self.model.decision, self.reader, key)
 
+    @property
+    def seconds(self) -> float:
+        """The projected CPU time to read and score all rows."""
+        return self.reader.seconds(self.model.seconds_per_row)
+
     def blocks(self, budget: Budget, chunk_rows: int | None) -> list[range]:
         """Cut the rows into blocks: by their cost, unless `chunk_rows` is set."""
         most = self._block_rows(budget, chunk_rows, self.reader.rows)
@@ -182,7 +187,7 @@ class Scoring:
         within = _WithinTask((model.location, model.model_id), self.form, budget, sink)
         doing = description or self.reader.doing or "Scoring"
         alone = None if model.stays_on_workers(budget) else spread
-        return self.reader.each(
+        return self.reader.stream(
             runner, "fuse-and-deliver", within, blocks, doing, model.seconds_per_row, alone
         )
 

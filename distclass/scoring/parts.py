@@ -55,7 +55,7 @@ def write_parts(
     taken, left = Tally(), blocks
     if earlier is not None:
         found = list(
-            workspace.each("resume", partial(parts.take_over, earlier), range(len(blocks)), "Resuming")
+            workspace.map("resume", partial(parts.take_over, earlier), range(len(blocks)), "Resuming")
         )
         taken = sum(filter(None, found), taken)
         left = [rows for rows, tally in zip(blocks, found, strict=True) if tally is None]

@@ -23,6 +23,7 @@ from distclass.store.formats import read_footer
 from distclass.store.location import Location
 from distclass.store.predictions import Predictions
 from distclass.store.schema import class_position
+from distclass.store.spool import SECONDS_A_ROW
 
 PATIENT = "linked_patient"  # the column of a stated identity, which takes the place of `group`
 MARKS = "linked_marks"  # that of `Recogniser.marks`. The predictions of `predict` end up with neither
@@ -104,9 +105,9 @@ def add_verdicts(
     """Copy the parts in `scored` to `out` with their groups' verdicts, and count those."""
     stored = Predictions.open(scored)
     shuffle, parts = Shuffle.of(workspace, rule, tally.rows, stored.parts), range(stored.parts)
-    list(workspace.each("per-group", partial(_deal_part, shuffle, scored), parts, "Gathering groups"))
+    list(workspace.map("per-group", partial(_deal_part, shuffle, scored), parts, "Gathering groups"))
     judged = shuffle.judge(workspace, tally)
-    list(workspace.each("per-group", partial(_join_part, shuffle, stored, out), parts, "Adding the verdicts"))
+    list(workspace.map("per-group", partial(_join_part, shuffle, stored, out), parts, "Adding the verdicts"))
     predictions.mark_complete(out, stored.parts)
     return judged
 
@@ -133,16 +134,13 @@ class Shuffle:
     parts: int
     scratch: Location
     buckets: int
-    here: bool
 
     @classmethod
-    def of(
-        cls, workspace: Workspace, rule: GroupRule, rows: int, parts: int, here: bool = False
-    ) -> "Shuffle":
-        workspace.require(here, writes=[scratch := workspace.scratch()])
+    def of(cls, workspace: Workspace, rule: GroupRule, rows: int, parts: int) -> "Shuffle":
+        runner = workspace.runner_for(rows * SECONDS_A_ROW, writes=[scratch := workspace.scratch()])
         size = rows * _BUCKET_COPIES * (8 * len(rule.decision.classes) + 64)
-        buckets = 1 if here else max(1, -(-size // workspace.runner.budget.task_memory))
-        return cls(rule, parts, scratch, buckets, here)
+        buckets = max(1, -(-size // runner.budget.task_memory))
+        return cls(rule, parts, scratch, buckets)
 
     @property
     def columns(self) -> list[str]:
@@ -165,9 +163,7 @@ class Shuffle:
 
     def judge(self, workspace: Workspace, of_rows: Tally) -> GroupTally:
         judge, buckets = partial(self._judge, Known(of_rows.seen)), range(self.buckets)
-        tallies, mixed = zip(
-            *workspace.each("per-group", judge, buckets, "Judging groups", self.here), strict=True
-        )
+        tallies, mixed = zip(*workspace.map("per-group", judge, buckets, "Judging groups"), strict=True)
         return GroupTally(self.rule, sum(tallies, Tally()), sum(mixed))
 
     def _judge(self, known: Known, bucket: int) -> tuple[Tally, int]:

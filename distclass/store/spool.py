@@ -15,6 +15,7 @@ import pyarrow.compute as pc
 from distclass.store.location import Location
 
 BATCH_ROWS = 2048
+SECONDS_A_ROW = 5e-6  # to read, sort or join a row of a few columns
 RANGE_ROWS = 2**18  # about how many rows a task merges
 
 KeyRange = tuple[Any, Any]  # from one key up to another, which is left out; None is no bound

@@ -20,7 +20,9 @@ from distclass.compute import clusters
 from distclass.compute.clusters import local_client
 from distclass.compute.plan import Budget
 from distclass.compute.watchdog import in_background
+from distclass.compute.workspace import Workspace
 from distclass.store.cache import cache
+from tests.compute.nodes import where
 from tests.compute.traps import lengthen
 from tests.samples import QUICK, blobs, read, run_python
 
@@ -70,7 +72,7 @@ def test_a_thousand_blocks_with_a_50_mb_model_make_no_large_graph(client, tmp_pa
 
 
 def test_the_current_client_is_used_and_a_private_one_is_closed_again(client, tmp_path, monkeypatch):
-    monkeypatch.setattr("distclass.compute.workspace._SMALL_JOB_SECONDS", 0)
+    monkeypatch.setattr("distclass.compute.plan._SMALL_JOB_SECONDS", 0)
     X, y = blobs()
     with client.as_current(), distributed.get_task_stream(client) as stream:
         distclass.train(X, tmp_path / "shared", y=y, members="nb")
@@ -94,9 +96,10 @@ def test_only_a_small_job_that_asks_for_no_cluster_starts_none_and_its_results_a
         assert len(started) == 2 * len(how)
         results.append(read(tmp_path / f"{name}-out"))
     assert results[0].equals(results[1])
-    X, y = blobs(4000, classes=2)
-    distclass.train(X, tmp_path / "long", y=y, members="gbm", settings={"gbm.rounds": 10**6}, dry_run=True)
-    assert len(started) == 3
+    with Workspace(tmp_path / "long", {}) as workspace:
+        assert [*workspace.map("abs", abs, [-1, -2], seconds=1), len(started)] == [1, 2, 2]
+        assert [*workspace.map("abs", abs, [-3], seconds=60), len(started)] == [3, 3]
+        assert all(map(str.isascii, workspace.map("where", where, [0], seconds=0))) and len(started) == 3
 
 
 def listening_sockets():

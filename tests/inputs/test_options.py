@@ -118,15 +118,6 @@ def test_a_column_name_matches_alike_in_a_file_and_in_a_store(spelling, client, 
     assert spelling not in distclass.ingest("store", "less", drop="mass size", client=client)["columns"]
 
 
-def test_a_cluster_that_is_not_needed_is_noted(tmp_path, client, caplog):
-    caplog.set_level("INFO", "distclass")
-    distclass.ingest(cases(), tmp_path / "store", workers=2, threads=1)
-    assert "no cluster, so --workers, --threads had no effect" in caplog.text
-    caplog.clear()
-    distclass.ingest(tmp_path / "store", tmp_path / "copy", client=client, timeout=60)
-    assert "no cluster" not in caplog.text
-
-
 def test_a_store_takes_categorical_only_for_its_categories(client, tmp_path):
     distclass.ingest(cases(), tmp_path / "store")
     how = {"client": client, "overwrite": True}

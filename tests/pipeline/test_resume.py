@@ -26,15 +26,15 @@ def midway(monkeypatch):
     """Has the next pass over the rows do something once its first blocks are written."""
 
     def arrange(action, blocks_before=3):
-        each = Reader.each
+        each = Reader.stream
 
         def interrupted(self, runner, name, sink, blocks, *rest):
-            monkeypatch.setattr(Reader, "each", each)
+            monkeypatch.setattr(Reader, "stream", each)
             yield from each(self, runner, name, sink, blocks[:blocks_before], *rest)
             action()
             yield from each(self, runner, name, sink, blocks[blocks_before:], *rest)
 
-        monkeypatch.setattr(Reader, "each", interrupted)
+        monkeypatch.setattr(Reader, "stream", interrupted)
 
     return arrange
 

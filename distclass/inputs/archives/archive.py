@@ -15,9 +15,8 @@ from distclass.inputs.tables.clinical import WITH, as_matrix
 from distclass.inputs.tables.role_types import Labelling, groups_by_pattern
 from distclass.store.location import Location
 from distclass.store.schema import PATIENT_TAG, Schema
-from distclass.store.spool import BATCH_ROWS, Piece, Spool
+from distclass.store.spool import BATCH_ROWS, SECONDS_A_ROW, Piece, Spool
 
-FEW_FILES = 10_000  # the client lists and joins so many sooner than a cluster starts
 KEPT = "kept:"  # before the name of a column that --keep asks for
 WANTED = "wanted"  # where not every view is to be measured: a list of the places of those that are
 
@@ -66,8 +65,9 @@ class Archive:
         return len(self.files)
 
     @property
-    def is_small(self) -> bool:
-        return len(self) <= FEW_FILES
+    def seconds(self) -> float:
+        """The projected CPU time of a pass over the listing."""
+        return len(self) * SECONDS_A_ROW
 
     @property
     def scratch(self) -> Location:

@@ -98,6 +98,9 @@ class ImageReader(Reader):
         if run:
             yield run
 
+    def seconds(self, seconds_per_row: float = 0.0) -> float:
+        return super().seconds(seconds_per_row) + self.pace.seconds(range(self.rows))
+
     def planned(self, blocks: Sequence[range]) -> list[Step]:
         """Pictures are decoded in child processes, so a task holds only features."""
         memory = 4 * max(map(len, blocks)) * self.empty.X.shape[1] * self.empty.X.itemsize
@@ -129,14 +132,14 @@ def image_reader(
     networks = [archive.schema.networks] if archive.schema.networks and measurer.order.networks else []
     if networks:
         require_room(workspace, "An image with its networks", sum(measurer.order.networks.values()))
-    workspace.require(reads=[archive.scratch, archive.root, *networks, *_a_file(archive.root, sample)])
+    places = [archive.scratch, archive.root, *networks, *_a_file(archive.root, sample)]
     trials = [
         listed_files(archive, sample.take(at), rows[at])
         for at in trial_rows(sample["size"].to_numpy(), budget)
     ]
     tried: Answers = {}
     trial_of = partial(measurer.measure, purpose="trial")
-    for answers in workspace.each("extract-first", trial_of, trials, "Starting the decoders"):
+    for answers in workspace.map("extract-first", trial_of, trials, "Starting the decoders", reads=places):
         tried |= answers
     if is_new:
         warn_of_slivers(

@@ -9,7 +9,7 @@ from collections.abc import Iterator, Sequence
 from contextlib import suppress
 from dataclasses import replace
 from functools import partial
-from itertools import chain, compress, islice, pairwise, takewhile
+from itertools import compress, islice, pairwise, takewhile
 from operator import not_
 from typing import Any
 
@@ -21,7 +21,7 @@ from distclass.compute.preflight import DICOM_PACKAGES
 from distclass.compute.workspace import Workspace
 from distclass.errors import InputError, quoted
 from distclass.images.settings import IMAGE_ENDINGS
-from distclass.inputs.archives.archive import FEW_FILES, KEPT, Archive, Stretch
+from distclass.inputs.archives.archive import KEPT, Archive, Stretch
 from distclass.inputs.archives.twins import with_twins_marked
 from distclass.inputs.fetching import UnreadableFileError, locate, read_file, side_by_side
 from distclass.inputs.listing import FILES, MISSING, as_table, modified, stat_files
@@ -55,6 +55,7 @@ _OTHER_NAMES = frozenset({b"_success", b"_metadata", b"_common_metadata", b"dico
 _NO_DATA = re.compile(r"(?i)\.|(_success|readme|license|thumbs\.db|desktop\.ini)\b")
 _DICOM_NAME = re.compile(rb"(?i)(\.(dcm|dicom|ima|\d+)|(^|/)[^/.]+)$")
 _ROWS_LOOKED_AT = 20
+_SECONDS_A_FILE = 5e-5  # to list it
 _PATHS_A_TASK = 2**13
 
 
@@ -119,24 +120,23 @@ def list_images(workspace: Workspace, location: Location, cuts: Sequence[str] = 
         if location.is_web:  # a query may hold slashes
             files = files.drop_columns("id").append_column("id", [[posixpath.basename(str(location))]])
         return _checked(workspace, Archive(str(location), location.parent, [Stretch.write(scratch, files)]))
-    first = list(islice(walk(location), FEW_FILES + 1)) if can_be_shared(location) else []
-    here = len(first) <= FEW_FILES
+    first = islice(walk(location), _ROWS_LOOKED_AT) if can_be_shared(location) else []
     # With a file, since a mount point that is empty on a worker would look like an empty archive.
     seen = islice(filter(Location.exists, (location / os.fsdecode(path) for path, _, _ in first)), 1)
-    workspace.require(here, reads=chain([location], seen), writes=[scratch])
+    each = partial(workspace.map, "list", reads=[location, *seen], writes=[scratch])
     run, skipped = partial(_list_stretch, location, scratch), 0
-    order: list[Stretch | Job] = [*first_jobs(location, () if here else cuts)]
+    order: list[Stretch | Job] = [*first_jobs(location, cuts)]
     while jobs := [entry for entry in order if not isinstance(entry, Stretch)]:
-        results = list(workspace.each("list", run, jobs, "Listing the archive", here))
+        # What is left is unknown, so it is taken to be as much again.
+        listed = skipped + sum(entry.piece.rows for entry in order if isinstance(entry, Stretch))
+        results = list(each(run, jobs, "Listing the archive", seconds=listed * _SECONDS_A_FILE))
         skipped += sum(others for _, others in results)
         found = (entries for entries, _ in results)
         order = [each for entry in order for each in ([entry] if isinstance(entry, Stretch) else next(found))]
     stretches = [entry for entry in order if isinstance(entry, Stretch)]
     if any(one.piece.keys[-1] >= other.piece.keys[0] for one, other in pairwise(stretches)):
         paths = Sorted("path", [stretch.piece for stretch in stretches])
-        stretches = list(
-            workspace.each("list", partial(_merged, paths, scratch), key_ranges(paths), here=here)
-        )
+        stretches = list(each(partial(_merged, paths, scratch), key_ranges(paths)))
     if not stretches:
         refuse_other_files(location, kinds_of_files(location))
         stretches = [Stretch.write(scratch, _with_ids(location, as_table([])))]
@@ -334,11 +334,12 @@ def read_paths(
 
 
 def _described(workspace: Workspace, root: Location, paths: list[bytes]) -> pa.Table:
-    here = len(paths) <= FEW_FILES
-    seen = [] if here else _existing(root, paths[:: 1 + len(paths) // _ROWS_LOOKED_AT])[:1]
-    workspace.require(here, reads=[root, *(locate(root, path) for path in seen)])
+    seen = _existing(root, paths[:: 1 + len(paths) // _ROWS_LOOKED_AT])[:1]
+    seconds, places = len(paths) * _SECONDS_A_FILE, [root, *(locate(root, path) for path in seen)]
     runs = [paths[start : start + _PATHS_A_TASK] for start in range(0, max(1, len(paths)), _PATHS_A_TASK)]
-    return pa.concat_tables(workspace.each("list", partial(_find, root), runs, "Finding the files", here))
+    return pa.concat_tables(
+        workspace.map("list", partial(_find, root), runs, "Finding the files", seconds=seconds, reads=places)
+    )
 
 
 def _own_options(source: Columns, options: ReadOptions, sheet: LabelSheet | None) -> ReadOptions:

@@ -32,7 +32,7 @@ _MOST_FOLDERS = 1000  # of each stretch, to judge the layout by
 def distinct(workspace: Workspace, archive: Archive, column: str, derive: TextOf) -> pa.Array:
     """Have the workers derive a text from a column of the listing, and gather those that occur."""
     find = partial(_distinct_in, column, derive)
-    found = workspace.each("labels", find, archive.files.pieces, here=archive.is_small)
+    found = workspace.map("labels", find, archive.files.pieces, seconds=archive.seconds)
     return pa.chunked_array(list(found), pa.string()).unique()
 
 
@@ -45,7 +45,7 @@ def without_excluded(workspace: Workspace, archive: Archive, globs: Sequence[str
         return archive
     leave = partial(_without, globs, archive.scratch)
     stretches, counts = zip(
-        *workspace.each("exclude", leave, archive.files.pieces, here=archive.is_small), strict=True
+        *workspace.map("exclude", leave, archive.files.pieces, seconds=archive.seconds), strict=True
     )
     for glob in (glob for glob in globs if not sum(each[glob] for each in counts)):
         warn(f"--exclude {glob!r} matches no image of {archive.name!r}.")

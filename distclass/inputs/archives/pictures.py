@@ -9,7 +9,6 @@ import numpy as np
 import pyarrow as pa
 import pyarrow.compute as pc
 
-from distclass.compute.graph import Graph, Node
 from distclass.compute.workspace import Workspace
 from distclass.errors import DistclassError
 from distclass.images.children import Answer, Measured
@@ -103,13 +102,6 @@ def _draw(
     files = listed_files(archive, listed, np.arange(len(listed)))
     measurer = Measurer.of(workspace, archive, settings["images"])
 
-    def draw(graph: Graph, start: int) -> Node:
-        return graph.add(
-            "preview",
-            partial(Measurer.measure, purpose="thumbnails"),
-            measurer,
-            files[start : start + _PICTURES_A_TASK],
-        )
-
-    parts = workspace.runner.map(draw, range(0, len(files), _PICTURES_A_TASK), description)
+    shares = [files[start : start + _PICTURES_A_TASK] for start in range(0, len(files), _PICTURES_A_TASK)]
+    parts = workspace.map("preview", partial(measurer.measure, purpose="thumbnails"), shares, description)
     return [answer for part in parts for _, answer in sorted(part.items())]

@@ -39,6 +39,7 @@ from distclass.store.schema import Schema, identity_of
 if TYPE_CHECKING:
     from distclass.images.views import Measuring
 
+_MOST_SEARCHED_FOR_MASKS = 10_000  # images that a model is to score
 _DECODERS = (
     "distclass imagecodecs pillow pydicom pyjpegls pylibjpeg pylibjpeg-libjpeg pylibjpeg-openjpeg pylibjpeg-rle "
     "python-gdcm tifffile"
@@ -101,7 +102,9 @@ class ArchiveSource(Source):
 
             raise InputError(f"{self.name!r} holds no images: no file of {FORMATS}.")
         found = without_excluded(self.workspace, found, options["exclude"])
-        if not options["exclude"] and (options["model_schema"] is None or found.is_small):
+        if not options["exclude"] and (
+            options["model_schema"] is None or len(found) <= _MOST_SEARCHED_FOR_MASKS
+        ):
             warn_of_masks(self.workspace, found)
         given = self._given_roles(len(found))
         found = labelled(self.workspace, found, sheet, options, self.classes, self._group_pattern)
@@ -147,9 +150,14 @@ class ArchiveSource(Source):
 
     @property
     def version(self) -> Any:
-        archive, here = self.archive, self.archive.is_small
-        self.workspace.require(here, reads=[archive.root, archive.scratch])
-        [(files, unreadable)] = self.workspace.each("version", _survey_files, [archive], here=here)
+        archive = self.archive
+        [(files, unreadable)] = self.workspace.map(
+            "version",
+            _survey_files,
+            [archive],
+            seconds=archive.seconds,
+            reads=[archive.root, archive.scratch],
+        )
         table = super().version if self.column else None  # it stays the same when an image is replaced
         # The last two can cure an image that failed, and leave its version as it was.
         found = [identity_of(self.extractor or {}), files, table, _installed(_DECODERS), unreadable]
@@ -180,13 +188,14 @@ class ArchiveSource(Source):
 
     def write_store(self, store: Location) -> Dataset:
         bare, tag = self.archive.reader().mapped(without_files), self.schema.group_tag
-        dataset = self._fill(store, self.reader, bare, here=not len(self.archive))
+        dataset = self._fill(store, self.reader, bare)
         if self.workspace.dry_run:
             return dataset
         census = take_census(self.workspace, dataset)
         if census.failed:
-            find, here = partial(_refusals_in, dataset), self.archive.is_small
-            found = self.workspace.each("count", find, spans(dataset.rows, CENSUS_ROWS), here=here)
+            found = self.workspace.map(
+                "count", partial(_refusals_in, dataset), spans(dataset.rows, CENSUS_ROWS)
+            )
             warn_of_refusals(sum(found, Counter()))
         if census.first_warning and self.options["model_schema"] is None:
             warn(

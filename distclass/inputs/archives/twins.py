@@ -22,8 +22,10 @@ _TWIN = r"^(?P<plain>\d+-[^ ~]*)~(?P<changed>\d+)"
 
 def with_twins_marked(workspace: Workspace, archive: Archive) -> Archive:
     """Add the change time to the version of each twin."""
-    scratch, here = archive.scratch, archive.is_small or len(archive.stretches) == 1
-    each = partial(workspace.each, "twins", here=here)
+    scratch, each = (
+        archive.scratch,
+        partial(workspace.map, "twins", seconds=archive.seconds, writes=[archive.scratch]),
+    )
     counts = Sorted(_VERSION, list(each(partial(_count_versions, scratch), archive.files.pieces)))
     shared = Sorted("stretch", list(each(partial(_shared_versions, scratch, counts), key_ranges(counts))))
     if not len(shared):

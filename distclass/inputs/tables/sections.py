@@ -230,16 +230,19 @@ def _surveys(files: Sequence[Part]) -> Iterator[list[_Share]]:
 
 
 def read_sections(
-    workspace: Workspace, source: Columns, name: str, options: ReadOptions, here: bool
+    workspace: Workspace, source: Columns, name: str, options: ReadOptions
 ) -> tuple[Reader, Reader]:
-    """Survey a table, `here` or on the workers. Give its reader, and one that leaves out the features."""
+    """Survey a table. Give its reader, and one that leaves out the features."""
     assert source.parts is not None
     roles = find_roles(source, options)
     selection, _ = select_features(source, roles, options)
     roles = roles.with_keys(source, options, selection.columns)
     table = _Table(source.name, source.parts.open, source.spelled, selection, roles, dict(roles.gathered))
     shares = list(_surveys(source.parts.files))
-    found = list(workspace.each("survey", table.survey, shares, "Surveying the table", here))
+    seconds, places = 2e-8 * sum(part.size for part in source.parts.files), [source.parts.files[0].file]
+    found = list(
+        workspace.map("survey", table.survey, shares, "Surveying the table", seconds=seconds, reads=places)
+    )
     table = _settled(table, found, source)
     sections = [section for survey in found for section in survey.sections]
     edges = edges_of([rows for survey in found for rows in survey.rows])
@@ -266,7 +269,7 @@ def read_sections(
 
     bare = Selection([], {})
     ids_alone = reader(replace(table, selection=bare, roles=replace(roles, keys={})), None)
-    if not _has_ids(workspace, ids_alone, table, found, source, here):
+    if not _has_ids(workspace, ids_alone, table, found, source):
         table = replace(table, names={role: column for role, column in table.names.items() if role != "id"})
     schema = finished_schema(source, options, roles, selection, table.names.get("id"))
     return reader(table, schema), reader(replace(table, selection=bare), schema)
@@ -310,7 +313,7 @@ def _joined(sections: list[_Section]) -> list[_Section]:
 
 
 def _has_ids(
-    workspace: Workspace, reader: Reader, table: _Table, found: list[_Survey], source: Columns, here: bool
+    workspace: Workspace, reader: Reader, table: _Table, found: list[_Survey], source: Columns
 ) -> bool:
     """Refuse a column of ids that cannot serve. Row names that cannot are merely no ids."""
     if "id" not in table.names:
@@ -322,7 +325,7 @@ def _has_ids(
         raise missing_id(where, int(gaps[0]))
     if gaps or (is_asked and not table.roles.unique_ids) or _ascend([survey.ids for survey in found]):
         return not gaps
-    repeat = first_repeat(workspace, reader, here)
+    repeat = first_repeat(workspace, reader)
     if repeat and is_asked:
         raise repeated_id(where, *repeat)
     return repeat is None

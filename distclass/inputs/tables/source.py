@@ -20,9 +20,6 @@ from distclass.messages import note, progress, unheard
 from distclass.store.feature_store import Dataset, MatrixWriter, finish_store
 from distclass.store.location import Location
 
-_FEW_BYTES = 4 * 2**20  # the client reads so much sooner than a cluster starts
-_FILES_A_TASK = 256
-
 
 class TableSource(Source):
     """A table or an array file, a folder of parts, a frame, or a sparse matrix."""
@@ -61,15 +58,11 @@ class TableSource(Source):
         return is_seen
 
     @cached_property
-    def _is_read_here(self) -> bool:
-        assert self._parts is not None
-        return sum(part.size for part in self._parts.files) <= _FEW_BYTES or not self._is_seen
-
-    @cached_property
     def _readers(self) -> tuple[Reader, Reader]:
         assert isinstance(self._opened, Columns)
         warn_of_idle_options(self.options, self._opened)
-        return read_sections(self.workspace, self._opened, self.name, self.options, self._is_read_here)
+        _ = self._is_seen
+        return read_sections(self.workspace, self._opened, self.name, self.options)
 
     @cached_property
     def reader(self) -> Reader:
@@ -91,18 +84,11 @@ class TableSource(Source):
     def _stamp(self) -> Any:
         if not isinstance(self.data, Location):
             return None
-        runs = [
-            self._files[start : start + _FILES_A_TASK] for start in range(0, len(self._files), _FILES_A_TASK)
-        ]
-        here = len(runs) == 1 or self._parts is None or self._is_read_here
-        return [
-            self._parts and self._parts.version,
-            *self.workspace.each("versions", file_versions, runs, here=here),
-        ]
+        return [self._parts and self._parts.version, file_versions(self._files)]
 
     def write_store(self, store: Location) -> Dataset:
         if self._parts is not None:
-            return self._fill(store, *self._readers, self._is_read_here)
+            return self._fill(store, *self._readers)
         writer, unusable, done = MatrixWriter(store, self.settings[""].chunk_rows), None, 0
         with progress("Reading rows", None) as advance:
 

@@ -125,7 +125,7 @@ def test_children_serve_a_whole_job_and_chunks_change_nothing(tmp_path, client, 
         whole = source.dataset.X.read()
         two = source.archive.holding(source.archive.files.read().take([40, 3]))
         reader = image_reader(workspace, two, source.settings)
-        [part] = reader.each(workspace.runner, "features", lambda _, block: block.X, [range(2)])
+        [part] = reader.each(workspace, "features", lambda _, block: block.X, [range(2)])
         children = {pid for _, pid in moody()}
         assert len(children) <= 2 and all(map(is_running, children))
     assert whole[:, 0].tolist() == list(range(0, 100, 2)) and part[:, 0].tolist() == [80, 6]
