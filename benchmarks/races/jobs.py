@@ -147,6 +147,33 @@ def adult(folder: Path) -> Iterator[Race]:
         )
 
 
+def one_row(folder: Path) -> Iterator[Race]:
+    """With 1,000 calls, the seconds are the milliseconds of one."""
+    X = pd.read_csv(real_data("tables/adult.csv.gz"))
+    y = X.pop("label").to_numpy()
+    X = X.astype(dict.fromkeys(X.select_dtypes(exclude="number"), "category"))
+    known, new, labels, truth = train_test_split(X, y, test_size=1000, random_state=0)
+    rows = [new[at : at + 1] for at in range(len(new))]
+
+    def accuracy(model: Any) -> float:
+        posteriors = np.vstack([model.predict_proba(row) for row in rows])
+        return float(np.mean(np.unique(y)[posteriors.argmax(axis=1)] == truth))
+
+    for members, title, target in (("gbm", "`gbm`", 0.5), (None, "the default members", None)):
+        distclass.train(known, folder / "model", y=labels, members=members, overwrite=True, quiet=True)
+        model = distclass.load_model(folder / "model")
+        trees = model.members["gbm"]["params"]
+        peer = library("lightgbm.LGBMClassifier")(
+            n_estimators=trees["rounds"], num_leaves=trees["leaves"], verbose=-1
+        ).fit(known, labels)
+        yield Race(
+            f"a loaded model, {title}: 1,000 DataFrames of one row of adult",
+            partial(accuracy, model),
+            [Peer("`LGBMClassifier`", partial(accuracy, peer), target)],
+            lambda ours, theirs: (ours >= theirs - 0.015, f"accuracy {ours:.1%} and {theirs:.1%}"),
+        )
+
+
 def two_against_one(folder: Path) -> Iterator[Race]:
     X, y = fashion.pixels()
     small, reference, queries = folder / "small", folder / "reference", folder / "queries"
@@ -216,4 +243,4 @@ def headline(folder: Path) -> Iterator[Race]:
     )
 
 
-RACES = parquet_nb, parquet_gbm, adult, two_against_one, headline
+RACES = parquet_nb, parquet_gbm, adult, one_row, two_against_one, headline

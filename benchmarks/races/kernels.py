@@ -18,7 +18,7 @@ from benchmarks.races.race import Peer, Race, Timed
 from distclass.kernels import knn, naive_bayes
 from distclass.kernels.blas import single_threaded_blas
 from distclass.kernels.moments import Moments
-from distclass.kernels.svm.decide import decision_sums
+from distclass.kernels.svm.decide import Support, decision_sums
 from distclass.kernels.svm.functions import Kernel, Points
 
 
@@ -58,7 +58,9 @@ def kernels(_: Path) -> Iterator[Race]:
         yield race(
             "SVM decision values",
             len(queries) * 8000,
-            partial(decision_sums, queries, X[:8000], y[:8000], rbf, coefficients, np.dtype(np.float32)),
+            lambda: decision_sums(
+                queries, Support.of(X[:8000], y[:8000], np.dtype(np.float32)), rbf, coefficients
+            ),
         )
         yield race("naive Bayes posteriors", len(X) * 10, partial(naive_bayes.posteriors, X, tables), 0.35)
 

@@ -71,6 +71,7 @@ def _score(trees: Trees, block: np.ndarray, scores: np.ndarray) -> None:
     outputs, words, values = scores.shape[1], trees.words, trees.values
     sums = np.zeros((outputs, _TILE_ROWS))
     for top in range(0, len(block), _TILE_ROWS):
+        rows = min(_TILE_ROWS, len(block) - top)
         _encode(trees, block, top, codes)
         for tree in range(len(trees.split_edges) - 1):
             first = trees.split_edges[tree]
@@ -79,7 +80,7 @@ def _score(trees: Trees, block: np.ndarray, scores: np.ndarray) -> None:
                 for word in range(trees.word_edges[split], trees.word_edges[split + 1]):
                     # Rows that go left wait in a leaf that no tree has, until the others have been moved.
                     bits, lowest = words[word], np.uint16(16 * (word - trees.word_edges[split]))
-                    for row in range(_TILE_ROWS if bits else 0):
+                    for row in range(rows if bits else 0):
                         bit = np.uint16(codes[column, row] - lowest)
                         stays = (
                             (bit < 16)
@@ -88,18 +89,18 @@ def _score(trees: Trees, block: np.ndarray, scores: np.ndarray) -> None:
                         )
                         at[row] = np.uint16(MISSING) if stays else at[row]
                 if trees.is_category[column]:
-                    for row in range(_TILE_ROWS):
+                    for row in range(rows):
                         at[row] = right if at[row] == leaf else leaf if at[row] == MISSING else at[row]
                     continue
                 shift = np.uint16(trees.missing_left[split])  # 1 wraps the highest code round to the lowest
                 last = np.uint16(trees.last_left[split] + shift)
-                for row in range(_TILE_ROWS):
+                for row in range(rows):
                     moves = (at[row] == leaf) & (np.uint16(codes[column, row] + shift) > last)
                     at[row] = right if moves else at[row]
             output, start = tree % outputs, np.uint64(first + tree)
-            for row in range(_TILE_ROWS):
+            for row in range(rows):
                 sums[output, row] += values[start + at[row]]
                 at[row] = 0
         for output in range(outputs):
-            for row in range(min(_TILE_ROWS, len(block) - top)):
+            for row in range(rows):
                 scores[top + row, output], sums[output, row] = sums[output, row], 0.0

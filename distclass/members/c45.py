@@ -7,14 +7,14 @@ from typing import Annotated, Any, NamedTuple
 import numpy as np
 from pydantic import Field
 
-from distclass.compute.graph import Graph, Node, each
+from distclass.compute.graph import Graph, Node, each, inline
 from distclass.compute.plan import Budget, Cost
 from distclass.errors import InputError
 from distclass.kernels.c45.boosting import Learner, boost
 from distclass.kernels.c45.forest import Forest
 from distclass.kernels.c45.printing import first_tree_lines
 from distclass.kernels.c45.ranks import MAX_ROWS, Ranked, rank_table
-from distclass.kernels.c45.scoring import memberships, vote_shares
+from distclass.kernels.c45.scoring import Routes, memberships, routes_of, vote_shares
 from distclass.members.protocol import (
     Arrays,
     Fitted,
@@ -110,7 +110,7 @@ class C45(Member):
 
     @classmethod
     def predict(cls, graph: Graph, fitted: Fitted, block: Node, budget: Budget, first_row: int = 0) -> Node:
-        return graph.add("c45-predict", _predict, fitted.arrays_node(graph), block)
+        return graph.add("c45-predict", _predict, inline(_unpacked, fitted.arrays_node(graph)), block)
 
     @classmethod
     def seconds_per_row(cls, fitted: Fitted) -> float:
@@ -118,7 +118,7 @@ class C45(Member):
 
     @classmethod
     def explain(cls, fitted: Fitted, schema: Schema, classes: Sequence[Any]) -> list[str]:
-        forest = _sound_forest(fitted.arrays, len(schema.features))
+        forest = _of_width(_unpacked(fitted.arrays)[0], len(schema.features))
         categories = [feature.categories for feature in schema.features]
         trees, size = len(forest.vote), forest.tree_size[0]
         leaves = np.count_nonzero(forest.branches[:size] == 0)
@@ -229,13 +229,17 @@ def _fit(table: Ranked, targets: _Targets, tuned: Tuned) -> State:
     return State(params, Forest.joined(trees)._asdict())
 
 
-def _predict(arrays: Arrays, block: np.ndarray) -> Verdict:
-    return Verdict.of(memberships(_sound_forest(arrays, block.shape[1]), block))
+def _predict(unpacked: tuple[Forest | None, Routes], block: np.ndarray) -> Verdict:
+    return Verdict.of(memberships(_of_width(unpacked[0], block.shape[1]), block, unpacked[1]))
 
 
-def _sound_forest(arrays: Arrays, width: int) -> Forest:
-    if arrays.keys() >= set(Forest._fields):
-        forest = Forest.of(arrays)
-        if forest.is_sound() and forest.shape[0] == width:
-            return forest
+def _unpacked(arrays: Arrays) -> tuple[Forest | None, Routes]:
+    if arrays.keys() >= set(Forest._fields) and (forest := Forest.of(arrays)).is_sound():
+        return forest, routes_of(forest)
+    return None, ()
+
+
+def _of_width(forest: Forest | None, width: int) -> Forest:
+    if forest and forest.shape[0] == width:
+        return forest
     raise InputError("The model's c45 trees are damaged. Restore the model from a copy, or train it again.")

@@ -1,6 +1,7 @@
 """How posteriors become an answer. Rows, groups, the fusion's score and reports all decide here."""
 
 from dataclasses import dataclass
+from functools import cached_property
 from typing import Any
 
 import numpy as np
@@ -23,6 +24,15 @@ class Decision:
     ) -> "Decision":
         return cls(classes, ordinal, None if positive is None else classes.index(positive), rule)
 
+    @cached_property
+    def class_array(self) -> pa.Array:
+        return pa.array(self.classes)
+
+    @cached_property
+    def types(self) -> dict[str, pa.DataType]:
+        """Of the `columns`."""
+        return {name: column.type for name, column in self.columns(np.empty((0, len(self.classes)))).items()}
+
     @property
     def call_names(self) -> list[str]:
         """Spell a rule's calls as the column `decision` does."""
@@ -42,7 +52,7 @@ class Decision:
 
         A rule's rates do not hold for an unfamiliar row, so it is sent to review, with every class plausible.
         """
-        absent, classes = np.isnan(posteriors[:, 0]), pa.array(self.classes)
+        absent, classes = np.isnan(posteriors[:, 0]), self.class_array
         mask, labels = absent if absent.any() else None, self.decide(posteriors)
         confidence = posteriors.take(labels + np.arange(0, posteriors.size, len(classes)))
         columns = {

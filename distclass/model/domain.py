@@ -116,8 +116,8 @@ class Domain:
                     if is_of_pictures(self.schema, view)
                     else self._distant(table[rows, view.columns], rows, view, bounds)
                 )
-        odd = np.flatnonzero(is_odd)
-        found += [*self._outside(table[odd], odd), *self._lacking(table, odd, unseen)]
+        if len(odd := np.flatnonzero(is_odd)) or unseen or self.unlearnt:
+            found += [*self._outside(table[odd], odd), *self._lacking(table, odd, unseen)]
         shifts = np.vstack(counts) * (self.limits.shares < 1)
         named = {self._shift(*at): int(shifts[at]) for at in zip(*np.nonzero(shifts), strict=True)}
         return _joined(found, len(table)), Counter(named)
@@ -202,7 +202,7 @@ def is_of_pictures(schema: Schema, view: View) -> bool:
 def count_causes(reasons: pa.ChunkedArray | pa.Array) -> Counter[str]:
     """Count the rows that have each cause, in a column `unfamiliar`."""
     found = Counter[str]()
-    for reason, rows in count_values(reasons).items():
+    for reason, rows in count_values(reasons).items() if reasons.null_count < len(reasons) else ():
         found.update(dict.fromkeys(reason.split(SEPARATOR), rows))
     return found
 

@@ -22,7 +22,6 @@ from distclass.model.rules import Rule
 from distclass.model.seen import Seen
 from distclass.model.views import Fusions, kind_of, member_name, subsets, view_of
 from distclass.store.arrays import default_chunk_rows
-from distclass.store.cache import cache
 from distclass.store.location import Location
 from distclass.store.model_files import ModelFiles, ModelWriter, write_chunk
 from distclass.store.networks import copy_networks
@@ -98,15 +97,10 @@ def open_model(location: Location) -> Model:
         raise InputError(f"{location!r} is not a model that this distclass can read ({error!r}).") from error
 
 
-def reopen_model(location: Location | None, model_id: str | None, token: str) -> Model:
-    """Open a job's stored model in a task, once for each worker."""
-
-    def size(model: Model) -> int:
-        arrays = [model.case_ids, *(a for fitted in model.members.values() for a in fitted.arrays.values())]
-        return sum(array.nbytes for array in arrays if array is not None)
-
+def reopen_model(location: Location | None, model_id: str | None) -> Model:
+    """Open a job's stored model in a task."""
     assert location is not None
-    model = cache.get(token, lambda: open_model(location), size)
+    model = open_model(location)
     if model.model_id != model_id:
         raise DistclassError(f"The model at {location!r} was replaced while it was in use. Run again.")
     return model

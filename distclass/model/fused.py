@@ -92,7 +92,7 @@ class Model:
     read_case_ids: Callable[[], Arrays] | None = None  # for a stored model: lets tasks read them by path
     location: Location | None = None
 
-    @property
+    @cached_property
     def decision(self) -> Decision:
         return Decision.of(self.classes, self.ordinal, self.positive, self.rule)
 
@@ -146,7 +146,7 @@ class Model:
     def _dense_width(self) -> int:
         return sum(each.width for each in self.preprocessors.values())
 
-    @property
+    @cached_property
     def seconds_per_row(self) -> float:
         members = sum(kind_of(name).seconds_per_row(fitted) for name, fitted in self.members.items())
         return members + 1e-6 + 5e-9 * self._dense_width
@@ -161,16 +161,20 @@ class Model:
         rows = 2 * self.dtype.itemsize * max(len(self.schema.features), self._dense_width)
         return rows + 48 * len(self.classes) + kind_of(name).bytes_per_row(self.members[name])
 
-    @property
+    @cached_property
     def bytes_per_row(self) -> int:
         return max(self.shared_bytes_per_row, *map(self.member_bytes_per_row, self.members))
 
-    def stays_on_workers(self, budget: Budget) -> bool:
-        """Tell whether each worker can keep all of it. Then one task reads, scores, fuses and delivers a block."""
+    @cached_property
+    def bytes_in_memory(self) -> int:
+        """With what the members make of their arrays and rows."""
         arrays = sum(each.nbytes for fitted in self.members.values() for each in fitted.arrays.values())
         kept = [fitted.kept for fitted in self.members.values() if fitted.kept]
-        indexed = sum(rows.rows * (2 * rows.row_bytes + 64) for rows in kept)
-        return self.location is not None and 3 * arrays + indexed <= budget.cache_memory
+        return 3 * arrays + sum(rows.rows * (2 * rows.row_bytes + 64) for rows in kept)
+
+    def stays_on_workers(self, budget: Budget) -> bool:
+        """Tell whether each worker can keep all of it. Then one task reads, scores, fuses and delivers a block."""
+        return self.location is not None and self.bytes_in_memory <= budget.cache_memory
 
     def blocks(self, rows: int, budget: Budget) -> list[range]:
         least = max(kind_of(name).least_block_rows(fitted, budget) for name, fitted in self.members.items())

@@ -7,6 +7,7 @@ from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
 from contextlib import contextmanager, suppress
 from contextvars import ContextVar
 from dataclasses import dataclass, replace
+from functools import cache
 from typing import Annotated, Any, TypeVar, cast, get_type_hints
 
 from pydantic import BeforeValidator, Field, PlainValidator, TypeAdapter, ValidationError
@@ -33,10 +34,13 @@ class Option:
     hint: Any = None  # the declared type, which `options_of` fills in
 
 
-def options_of(group: Any) -> dict[str, Option]:
-    """List the options that a TypedDict declares, by name."""
+def _options_of(group: Any) -> dict[str, Option]:
+    """List the options that a TypedDict declares, by name. Callers share the result."""
     hints = get_type_hints(group, include_extras=True)
     return {name: replace(hint.__metadata__[-1], hint=hint) for name, hint in hints.items()}
+
+
+options_of: Callable[[Any], dict[str, Option]] = cache(_options_of)
 
 
 def flag(name: str) -> str:

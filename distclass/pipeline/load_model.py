@@ -2,12 +2,17 @@
 
 import os
 import tempfile
+from contextlib import suppress
+from dataclasses import replace
 from typing import Any, Unpack
 
 import numpy as np
 import pandas as pd
 import pyarrow as pa
+from distributed.system import MEMORY_LIMIT
 
+from distclass.compute.plan import Budget
+from distclass.compute.runner import ClusterRunner
 from distclass.compute.workspace import Workspace
 from distclass.errors import InputError
 from distclass.inputs.opening import open_source
@@ -19,18 +24,27 @@ from distclass.model.recipe import parse_settings
 from distclass.options.declared import AnswerOptions, FrameOptions
 from distclass.options.keywords import with_keywords
 from distclass.options.parsing import PathLike, parse
-from distclass.scoring.loop import Scoring
+from distclass.scoring.loop import Scoring, compiled
 from distclass.scoring.per_group import warn_of_other_units, with_verdicts, without_working_columns
 from distclass.scoring.table import PredictionTable
 from distclass.store.location import Location
+from distclass.store.model_files import ModelFiles
+from distclass.store.networks import read_networks, write_network
+from distclass.store.schema import Schema
+
+_USUAL_SETTINGS = parse_settings({})
 
 
 class StoredModel(os.PathLike[str]):
-    """A model folder that has been opened and checked. It can stand wherever a model's path can."""
+    """A model that has been checked and read into memory, if it fits. Threads can share it, and it can be pickled.
+
+    Given in place of a model's path, it stands for its folder.
+    """
 
     def __init__(self, location: Location) -> None:
-        model = open_model(location)
-        self._location = location
+        model, budget = open_model(location), Budget(task_memory=MEMORY_LIMIT // 3)
+        self._location, self._model, self._networks = location, model, read_networks(model.schema)
+        self._program = compiled(model, budget) if model.stays_on_workers(budget) else None
         self.model_id: str = str(model.model_id)
         self.classes: list[Any] = list(model.classes)
         self.features: list[str] = model.schema.names
@@ -131,28 +145,55 @@ class StoredModel(os.PathLike[str]):
     def _columns(self, data: Any, names: list[str] | None, given: AnswerOptions) -> pa.Table:
         """Score into memory: the named columns, or all."""
         options = parse(FrameOptions, {}) | given
-        settings, model = parse_settings(options, trains=False), open_model(self._location)
-        if model.model_id != self.model_id:
-            raise InputError(
-                f"The model at {self._location!r} was replaced after it was loaded. Load it again."
-            )
+        is_usual, model = not (options["settings"] or options["extractor"]), self._model
+        settings = _USUAL_SETTINGS if is_usual else parse_settings(options, trains=False)
         per_group = None if names else options["per_group"] or fitted_per_group(model.decision)
         more = ReadOptions(finds_keys=bool(per_group))
         PredictionTable.refuse_as_kept(options["keep"], model, options["memberships"])
         with Workspace(Location.of(tempfile.gettempdir()) / "predictions", options) as workspace:
-            source = open_source(workspace, data, options, settings, model.schema, model.classes, False, more)
+            source = open_source(
+                workspace, data, options, settings, self._schema(workspace), model.classes, False, more
+            )
             with source.watching():
                 scoring, rule = Scoring.of(model, source.reader, options["memberships"]).per_group(per_group)
-                runner = workspace.runner_for(scoring.seconds, [self._location, *source.reader.places])
+                runner = workspace.runner_for(0 if self._program else scoring.seconds, source.reader.places)
+                # A cluster's workers would rather read the model than be sent it.
+                if (isinstance(runner, ClusterRunner) or not self._program) and self._is_in_place():
+                    runner.require_visible(self._location)
+                else:
+                    scoring = replace(scoring, program=self._program)
                 table, tally = scoring.collect(runner, settings[""].chunk_rows, names=names)
         tally.warn()
         if not names:
             warn_of_other_units(model.decision, per_group)
         return without_working_columns(with_verdicts(table, rule))
 
+    def _schema(self, workspace: Workspace) -> Schema:
+        """Give the model's schema. Networks are read by path, so without the folder they are put in scratch."""
+        if not self._networks or self._is_in_place():
+            return self._model.schema
+        folder = workspace.scratch()
+        for digest, content in self._networks.items():
+            write_network(folder, digest, content)
+        return replace(self._model.schema, networks=folder)
+
+    def _is_in_place(self) -> bool:
+        """Tell whether the folder still holds this model. For one that is not in memory, it must."""
+        with suppress(InputError):
+            if ModelFiles.open(self._location).model_id == self.model_id:
+                return True
+        if self._program:
+            return False
+        raise InputError(
+            f"The model at {self._location!r} was replaced or removed after it was loaded, and is too large to be "
+            "held in memory. Load it again."
+        )
+
 
 def load_model(path: PathLike) -> StoredModel:
-    """Open and check a model folder. No code in it is run.
+    """Check a model folder and read it into memory. No code in it is run.
+
+    A model that would take over a quarter of this machine's memory is read from its folder at each call.
 
     Parameters
     ----------

@@ -1,9 +1,8 @@
 """The one scoring loop. Its callers differ only in the sink: a Parquet part, a cache, or the caller itself."""
 
 import operator
-import sys
 import uuid
-from collections.abc import Callable, Hashable, Iterator, Sequence
+from collections.abc import Callable, Iterator, Sequence
 from dataclasses import dataclass, field, replace
 from functools import partial
 from operator import attrgetter
@@ -12,7 +11,7 @@ from typing import Any, Generic, TypeVar
 import numpy as np
 import pyarrow as pa
 
-from distclass.compute.graph import Graph, Node, inline
+from distclass.compute.graph import Graph, Node, TaskRef, inline
 from distclass.compute.matrix import Rows
 from distclass.compute.plan import Budget
 from distclass.compute.runner import Runner
@@ -26,6 +25,7 @@ from distclass.model.fused import Model, Scores
 from distclass.model.group_rule import GroupRule
 from distclass.model.seen import Marks, Recogniser
 from distclass.scoring.per_group import MARKS, PATIENT, with_columns
+from distclass.scoring.program import Program
 from distclass.scoring.table import PredictionTable
 from distclass.scoring.tally import Tally
 from distclass.store.cache import cache
@@ -33,6 +33,7 @@ from distclass.store.location import Location
 from distclass.store.schema import key_column
 
 T = TypeVar("T")
+_INPUTS = ("form", "block", "first row")
 _BLANK = "The row has no value for any of the model's features."
 
 
@@ -56,13 +57,6 @@ class _Form:
     recogniser: Recogniser | None = None
     is_per_group: bool = False  # the table then has the columns that the groups' verdicts need
     patient_key: str | None = None
-
-    def answer(self, graph: Graph, model: Model, block: Node, rows: Rows, budget: Budget) -> Node:
-        form = graph.shared("scoring", self)
-        aligned = graph.add("align", _Form.align, form, block)
-        table = inline(attrgetter("aligned.table"), aligned)
-        scores = model.score(graph, table, budget, int(rows[0]) if len(rows) else 0)
-        return inline(_Form.scored, form, scores, aligned, model.case_ids_node(graph))
 
     def align(self, block: Block) -> "_AlignedBlock":
         return _AlignedBlock(self.alignment(block.X), block.columns, block.kept)
@@ -100,23 +94,53 @@ class _AlignedBlock:
         )
 
 
+def _answer(graph: Graph, model: Model, budget: Budget, form: Node, block: Node, first_row: Any) -> Node:
+    aligned = graph.add("align", _Form.align, form, block)
+    scores = model.score(graph, inline(attrgetter("aligned.table"), aligned), budget, first_row)
+    return inline(_Form.scored, form, scores, aligned, model.case_ids_node(graph))
+
+
+def compiled(model: Model, budget: Budget) -> Program:
+    """Make the program that answers a block. If the model fits the budget, it holds all of it, and reads no file."""
+    graph = Graph()
+    answer = _answer(graph, model, budget, *map(TaskRef, _INPUTS))
+    return Program.of(graph, answer, model.stays_on_workers(budget))
+
+
 @dataclass(frozen=True)
 class _WithinTask(Generic[T]):
     """Runs a block's graph in the task that read it, so that no rows or answers pass between workers."""
 
-    model: tuple[Location | None, str | None]
+    program: Callable[[Any], Scored]
     form: _Form
-    budget: Budget
     sink: Callable[[Rows, Scored], T]
-    token: str = field(default_factory=lambda: uuid.uuid4().hex)
 
     def __call__(self, rows: Rows, block: Block) -> T:
-        graph, model = Graph(), reopen_model(*self.model, self.token)
-        answer = self.form.answer(graph, model, graph.constant("rows", block), rows, self.budget)
-        return self.sink(rows, graph.run_here(answer, self._kept))
+        return self.sink(
+            rows, self.program(dict(zip(_INPUTS, (self.form, block, _first(rows)), strict=True)))
+        )
 
-    def _kept(self, name: Hashable, build: Callable[[], Any]) -> Any:
-        return cache.get((self.token, name), build, sys.getsizeof)
+
+@dataclass(frozen=True)
+class _ByPath:
+    """The program of a stored model, which each worker compiles once a job."""
+
+    location: Location | None
+    model_id: str | None
+    budget: Budget
+    size: int
+    token: str = field(default_factory=lambda: uuid.uuid4().hex)
+
+    def __call__(self, inputs: Any) -> Any:
+        # The cache counts the other half already, as the rows and arrays that were read.
+        return cache.get(self.token, self._compiled, lambda _: min(self.size, cache.limit) // 2)(inputs)
+
+    def _compiled(self) -> Program:
+        return compiled(reopen_model(self.location, self.model_id), self.budget)
+
+
+def _first(rows: Rows) -> int:
+    return int(rows[0]) if len(rows) else 0
 
 
 @dataclass(frozen=True)
@@ -126,6 +150,7 @@ class Scoring:
     model: Model
     reader: Reader
     form: _Form
+    program: Program | None = None  # of a model that is held in memory. Without one, tasks read it by path
 
     @classmethod
     def of(cls, model: Model, reader: Reader, memberships: bool = False) -> "Scoring":
@@ -168,7 +193,8 @@ class Scoring:
 
     def answer(self, graph: Graph, rows: Rows, budget: Budget) -> Node:
         """Add the tasks whose result is the `Scored` of these rows."""
-        return self.form.answer(graph, self.model, self.reader.fetch(graph, rows), rows, budget)
+        form, block = graph.shared("scoring", self.form), self.reader.fetch(graph, rows)
+        return _answer(graph, self.model, budget, form, block, _first(rows))
 
     def deliver(
         self,
@@ -184,9 +210,10 @@ class Scoring:
             return inline(operator.call, shared, rows, self.answer(graph, rows, runner.budget))
 
         model, budget = self.model, replace(runner.budget, threads=1)
-        within = _WithinTask((model.location, model.model_id), self.form, budget, sink)
+        program = self.program or _ByPath(model.location, model.model_id, budget, model.bytes_in_memory)
+        within = _WithinTask(program, self.form, sink)
         doing = description or self.reader.doing or "Scoring"
-        alone = None if model.stays_on_workers(budget) else spread
+        alone = None if self.program or model.stays_on_workers(budget) else spread
         return self.reader.stream(
             runner, "fuse-and-deliver", within, blocks, doing, model.seconds_per_row, alone
         )
@@ -206,7 +233,7 @@ class Scoring:
             most = self._block_rows(runner.budget, chunk_rows, len(rows))
             blocks = [_as_range(rows[start : start + most]) for start in range(0, max(1, len(rows)), most)]
         tables, tallies = zip(*self.deliver(runner, blocks, partial(_hand_over, names)), strict=True)
-        return pa.concat_tables(tables), sum(tallies, Tally())
+        return pa.concat_tables(tables), sum(tallies[1:], tallies[0])
 
 
 def _as_range(rows: np.ndarray) -> Rows:

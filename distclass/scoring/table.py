@@ -45,9 +45,11 @@ class PredictionTable:
     @classmethod
     def refuse_as_kept(cls, names: Sequence[str], model: Model, memberships: bool) -> None:
         """Refuse before any row is read."""
+        if not names:
+            return
         own = [name for name, _ in cls._fields(model, {"id": pa.null()}, pa.null(), memberships)]
         own += [PATIENT, MARKS]
-        own += ["source_version", *model.decision.columns(np.empty((0, len(model.classes))), "group_")]
+        own += ["source_version", *(f"group_{name}" for name in model.decision.types)]
         _refuse_kept(names, own)
 
     @staticmethod
@@ -55,15 +57,12 @@ class PredictionTable:
         model: Model, types: dict[str, pa.DataType], truth: pa.DataType, memberships: bool
     ) -> list[tuple[str, pa.DataType]]:
         _warn_of_case_twins(model.classes)
-        label, decision = pa.array(model.classes).type, model.decision
+        label = model.decision.class_array.type
         per_class = [(f"p_{name}", pa.float64()) for name in model.classes]
         fields = [
             ("id", types["id"]),
             ("group", types.get("group", pa.string())),
-            *(
-                (name, column.type)
-                for name, column in decision.columns(np.empty((0, len(model.classes)))).items()
-            ),
+            *model.decision.types.items(),
             *((f"{member}_label", label) for member in model.members),
         ]
         if memberships:
@@ -111,9 +110,8 @@ class PredictionTable:
     def _answers(self, scores: Scores, unfamiliar: pa.Array, case_ids: Arrays) -> dict[str, pa.Array]:
         is_unfamiliar = unfamiliar.null_count < len(unfamiliar) and np.asarray(unfamiliar.is_valid())
         answers = self.decision.columns(scores.posteriors, "", is_unfamiliar) | {"unfamiliar": unfamiliar}
-        classes = pa.array(self.decision.classes)
         for member, verdict in scores.verdicts.items():
-            own = {f"{member}_label": classes.take(verdict.labels)}
+            own = {f"{member}_label": self.decision.class_array.take(verdict.labels)}
             if f"{member}_p_{self.decision.classes[0]}" in self.schema.names:
                 own |= self.decision.per_class(verdict.memberships, f"{member}_")
             if member == self.knn:

@@ -25,6 +25,10 @@ def read_network(folder: Location, digest: str) -> bytes:
     raise InputError(f"The network {file!r} is missing or damaged. Restore it, or ingest and train again.")
 
 
+def read_networks(schema: Schema) -> dict[str, bytes]:
+    return {digest: read_network(folder, digest) for folder, digest in _held(schema)}
+
+
 def verify_networks(schema: Schema) -> None:
     for folder, digest in _held(schema):
         read_network(folder, digest)

@@ -7,7 +7,7 @@ from scipy.special import expit
 from sklearn.metrics.pairwise import pairwise_kernels
 from sklearn.svm import SVC
 
-from distclass.kernels.svm.decide import decision_sums, vote
+from distclass.kernels.svm.decide import Support, decision_sums, vote
 from distclass.kernels.svm.dual import GramRows, WholeGram
 from distclass.kernels.svm.functions import Kernel, Points, product_dtype
 from distclass.kernels.svm.probability import couple, fit_sigmoids
@@ -72,7 +72,11 @@ def test_a_fold_with_one_class_always_answers_that_class():
 def test_decisions_do_not_depend_on_where_a_block_begins():
     random = np.random.default_rng(0)
     queries, support = (random.normal(size=(rows, 200)).astype(np.float32) for rows in (300, 150))
-    machine = support, np.arange(150) % 3, Kernel("rbf", 0.005), 50 * random.normal(size=(150, 2)), np.float32
+    machine = (
+        Support.of(support, np.arange(150) % 3, np.float32),
+        Kernel("rbf", 0.005),
+        50 * random.normal(size=(150, 2)),
+    )
     pieces = [
         decision_sums(queries[start:stop], *machine, start)
         for start, stop in pairwise([0, 1, 8, 8, 290, 300])

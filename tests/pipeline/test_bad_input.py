@@ -204,13 +204,6 @@ def test_rewritten_training_rows_are_never_used(rows, cases_model, client, tmp_p
         distclass.predict(tmp_path / "model", cases(), tmp_path / "out", client=client)
 
 
-def test_a_loaded_model_does_not_answer_for_its_replacement(cases_model, client, tmp_path):
-    model = distclass.load_model(shutil.copytree(cases_model, tmp_path / "model"))
-    distclass.train(cases(), tmp_path / "model", members="nb", overwrite=True, client=client)
-    with pytest.raises(InputError, match="was replaced after it was loaded"):
-        model.predict(cases(), client=client)
-
-
 def test_settings_without_effect_are_named(client, tmp_path):
     with pytest.warns(distclass.DistclassWarning, match="'knn.k', 'scale' has no effect here"):
         distclass.ingest(X, tmp_path / "store", settings={"scale": "none", "knn.k": 1, "chunk_rows": 9})

@@ -1,5 +1,6 @@
 """A network travels in the store and the model, and sees the regions that other extractors find."""
 
+import pickle
 import shutil
 
 import numpy as np
@@ -58,6 +59,15 @@ def test_a_model_scores_images_from_its_own_folder(scans, two_workers, tmp_path)
         distclass.inspect(tmp_path / "model", verify=True)
     with pytest.raises(InputError, match=r"The network .* is missing or damaged"):
         predicted(tmp_path / "model", scans / "images", tmp_path / "b", client=two_workers)
+
+
+@pytest.mark.slow
+def test_a_loaded_model_keeps_its_network(scans, tmp_path):
+    expected = predicted(scans / "model", scans / "store", tmp_path / "out")
+    model = distclass.load_model(shutil.copytree(scans / "model", tmp_path / "model"))
+    shutil.rmtree(tmp_path / "model")
+    found = pickle.loads(pickle.dumps(model)).predict_frame(scans / "images")
+    np.testing.assert_allclose(found["p_ill"], expected["p_ill"], atol=1e-12)
 
 
 @pytest.mark.slow

@@ -8,13 +8,20 @@ from distclass.kernels.jit import kernel, read_only
 _CELLS_AT_ONCE = 2**18  # these stay in cache while every tree reads them
 _ANSWERS_AT_ONCE = 2**22
 _TIE = 1e-9
+Routes = tuple[np.ndarray, ...]
 
 
-def memberships(forest: Forest, block: np.ndarray) -> np.ndarray:
+def routes_of(forest: Forest) -> Routes:
+    """Work out what a walk down the trees needs besides the stored arrays."""
+    edges = forest.first_child, forest.class_edges
+    return forest.roots, *edges, *summarise_nodes(forest, *edges)
+
+
+def memberships(forest: Forest, block: np.ndarray, routes: Routes = ()) -> np.ndarray:
     shares = np.empty((len(block), forest.shape[1]))
     step = max(1, _ANSWERS_AT_ONCE // len(forest.vote))
     for start in range(0, len(block), step):
-        answers = tree_answers(forest, block[start : start + step])
+        answers = tree_answers(forest, block[start : start + step], routes)
         shares[start : start + step] = vote_shares(answers, forest.vote, forest.shape[1])
     return shares
 
@@ -28,15 +35,13 @@ def vote_shares(answers: np.ndarray, votes: np.ndarray, n_classes: int) -> np.nd
     return summed / summed.sum(axis=1, keepdims=True)
 
 
-def tree_answers(forest: Forest, block: np.ndarray) -> np.ndarray:
+def tree_answers(forest: Forest, block: np.ndarray, routes: Routes = ()) -> np.ndarray:
     """Trees × rows: the class that each tree gives each row."""
-    first_child, class_edges = forest.first_child, forest.class_edges
-    weight, majority = summarise_nodes(forest, first_child, class_edges)
-    roots, step = forest.roots, max(1, _CELLS_AT_ONCE // max(1, block.shape[1]))
+    routes, step = routes or routes_of(forest), max(1, _CELLS_AT_ONCE // max(1, block.shape[1]))
     answers = np.empty((len(forest.vote), len(block)), np.int32)
     for start in range(0, len(block), step):
         rows = read_only(block[start : start + step], np.float64)
-        _descend(forest, roots, first_child, class_edges, weight, majority, rows, start, answers)
+        _descend(forest, rows, start, answers, *routes)
     return answers
 
 
@@ -68,14 +73,14 @@ def _branch_taken(value: float, threshold: float, branches: int) -> int:
 @kernel
 def _descend(
     forest: Forest,
+    block: np.ndarray,
+    start: int,
+    answers: np.ndarray,
     roots: np.ndarray,
     first_child: np.ndarray,
     class_edges: np.ndarray,
     weight: np.ndarray,
     majority: np.ndarray,
-    block: np.ndarray,
-    start: int,
-    answers: np.ndarray,
 ) -> None:
     feature, threshold, branches = forest.feature, forest.threshold, forest.branches
     waiting, shares = np.empty(len(weight), np.int64), np.empty(len(weight))

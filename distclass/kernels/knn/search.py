@@ -126,7 +126,9 @@ def _search(
     for tile in _even_slices(len(queries), _TILE_QUERIES):
         own, best = (queries[tile], scales[tile], query_masks[tile]), (found.gaps[tile], found.rows[tile])
         fill, unit = index.bounds.to(queries[tile])
-        step = STRIDE * min(_TILE_CELLS // len(own[0]) // STRIDE, _MOST_STRIDES)
+        step = STRIDE * min(
+            _TILE_CELLS // len(own[0]) // STRIDE, max(_MOST_STRIDES, STRIDE * 2 // len(own[0]))
+        )
         bounds = np.empty((len(own[0]), step), np.float32)
         # In their own order, sorted rows could each be nearer than the last, and all would be measured.
         for first in step * np.random.default_rng(0).permutation(-(-len(reference) // step)):

@@ -5,6 +5,7 @@ A last axis holds several machines over the same support vectors, such as those 
 """
 
 from collections.abc import Iterator, Sequence
+from typing import NamedTuple
 
 import numpy as np
 
@@ -16,16 +17,27 @@ _TILE_CELLS = 2**22
 _LARGEST_DECISION = 1e100
 
 
+class Support(NamedTuple):
+    """Support vectors, sorted by class."""
+
+    points: Points
+    labels: np.ndarray
+    order: np.ndarray  # where each was
+
+    @classmethod
+    def of(cls, rows: np.ndarray, labels: np.ndarray, dtype: np.dtype) -> "Support":
+        order = np.argsort(labels, kind="stable")
+        return cls(Points.of(rows[order], dtype), labels[order], order)
+
+
 def class_pairs(n_classes: int) -> list[tuple[int, int]]:
     return [(first, second) for first in range(n_classes) for second in range(first + 1, n_classes)]
 
 
 def pair_sums(
     queries: np.ndarray,
-    support: np.ndarray,
-    labels: np.ndarray,
+    support: Support,
     machines: Sequence[tuple[Kernel, np.ndarray]],
-    dtype: np.dtype,
     first_row: int = 0,
     height: int | None = None,
 ) -> Iterator[tuple[slice, int, np.ndarray]]:
@@ -34,12 +46,11 @@ def pair_sums(
     BLAS rounds a row by its place in the product. So tiles have one height and begin at fixed row numbers, the
     queries' first being `first_row`: then no way of cutting the rows into blocks changes a result.
     """
-    order = np.argsort(labels, kind="stable")
-    points = Points.of(support[order], dtype)
+    points, labels, order = support
     n_classes, depth = machines[0][1].shape[1] + 1, max(each.shape[2] for _, each in machines)
-    edges = np.searchsorted(labels[order], np.arange(n_classes + 1))
+    edges = np.searchsorted(labels, np.arange(n_classes + 1))
     ordered = [np.ascontiguousarray(each[order], function.decision_dtype) for function, each in machines]
-    height = height or int(np.clip(_TILE_CELLS // max(len(support), n_classes**2 * depth), 16, _TILE_ROWS))
+    height = height or int(np.clip(_TILE_CELLS // max(len(order), n_classes**2 * depth), 16, _TILE_ROWS))
     for top in range(-(first_row % height), len(queries), height):
         rows = slice(max(top, 0), min(top + height, len(queries)))
         inside, padded = (
@@ -47,7 +58,7 @@ def pair_sums(
             np.zeros((height, queries.shape[1]), queries.dtype),
         )
         padded[inside] = queries[rows]
-        tile = Points.of(padded, dtype, points.centre)
+        tile = Points.of(padded, points.values.dtype, points.centre)
         distances = tile.distances_to(points)
         for place, (function, _) in enumerate(machines):
             values = function.values(distances, tile.raw_squares, points.raw_squares, function.decision_dtype)
@@ -56,11 +67,9 @@ def pair_sums(
 
 def decision_sums(
     queries: np.ndarray,
-    support: np.ndarray,
-    labels: np.ndarray,
+    support: Support,
     function: Kernel,
     coefficients: np.ndarray,
-    dtype: np.dtype,
     first_row: int = 0,
     height: int | None = None,
 ) -> np.ndarray:
@@ -68,7 +77,7 @@ def decision_sums(
     others = coefficients.shape[1]
     sums = np.empty((len(queries), others * (others + 1) // 2))
     machine = function, coefficients[:, :, None]
-    for rows, _, tile in pair_sums(queries, support, labels, [machine], dtype, first_row, height):
+    for rows, _, tile in pair_sums(queries, support, [machine], first_row, height):
         sums[rows] = tile[:, :, 0]
     # A polynomial can overflow on a row that lies far outside the training data.
     return np.clip(np.nan_to_num(sums), -_LARGEST_DECISION, _LARGEST_DECISION)

@@ -99,7 +99,7 @@ class GBM(Member):
 
     @classmethod
     def predict(cls, graph: Graph, fitted: Fitted, block: Node, budget: Budget, first_row: int = 0) -> Node:
-        return graph.add("gbm-predict", _predict, fitted.arrays_node(graph), block)
+        return graph.add("gbm-predict", _predict, inline(_boosters, fitted.arrays_node(graph)), block)
 
     @classmethod
     def seconds_per_row(cls, fitted: Fitted) -> float:
@@ -328,6 +328,5 @@ def _boosters(arrays: Arrays) -> list[Booster]:
     return list(map(Booster.of, np.split(arrays["text"], np.cumsum(arrays["bytes"])[:-1])))
 
 
-def _predict(arrays: Arrays, block: np.ndarray) -> Verdict:
-    boosters = _boosters(arrays)
+def _predict(boosters: list[Booster], block: np.ndarray) -> Verdict:
     return Verdict.of(np.asarray(sum(booster.memberships(block) for booster in boosters)) / len(boosters))

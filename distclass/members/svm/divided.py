@@ -15,7 +15,7 @@ from distclass.compute.in_memory import InThisThread
 from distclass.compute.matrix import InMemory, as_index, spans
 from distclass.compute.plan import MB, Budget, Cost
 from distclass.kernels.svm.clusters import Clusters
-from distclass.kernels.svm.decide import class_pairs, decision_sums, vote
+from distclass.kernels.svm.decide import Support, class_pairs, decision_sums, vote
 from distclass.kernels.svm.functions import Kernel
 from distclass.kernels.svm.probability import couple
 from distclass.members.folds import stratified_sample
@@ -316,8 +316,8 @@ def _sums(
             places[sharing] = line + _TILE_ROWS * np.arange(len(sharing))
         tiles = np.zeros((places.max() + 1, block.shape[1]), block.dtype)
         tiles[places] = block[queries]
-        machine = support[own], labels[own], Kernel.of(params), coefficients[own]
-        sums[queries] = decision_sums(tiles, *machine, dtype, height=_TILE_ROWS)[places]
+        machine = Support.of(support[own], labels[own], dtype), Kernel.of(params), coefficients[own]
+        sums[queries] = decision_sums(tiles, *machine, height=_TILE_ROWS)[places]
     return sums
 
 

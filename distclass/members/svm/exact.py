@@ -8,7 +8,7 @@ import numpy as np
 from distclass.compute.graph import Graph, Node, each, inline
 from distclass.compute.matrix import Matrix, as_index, spans
 from distclass.compute.plan import Budget, Cost
-from distclass.kernels.svm.decide import class_pairs, decision_sums, vote
+from distclass.kernels.svm.decide import Support, class_pairs, decision_sums, vote
 from distclass.kernels.svm.functions import Kernel, product_dtype
 from distclass.kernels.svm.probability import couple
 from distclass.members.protocol import Arrays, Fitted, Member, Params, State, TrainingSet, Tuned, Verdict
@@ -32,6 +32,9 @@ from distclass.store.schema import Schema
 
 # Pairs differ widely in cost, so a few large batches would leave threads idle at the end.
 _ROUNDS_OF_PAIRS = 8
+
+# OpenBLAS rounds so many rows as it does at the top of a whole tile.
+_HEAD_ROWS, _COSTLY_CELLS = 12, 2**17
 
 
 class ExactSVM(Member):
@@ -113,7 +116,7 @@ def decisions(graph: Graph, fitted: Fitted, block: Node, first_row: int = 0) -> 
             _block_decisions,
             block,
             first_row,
-            fitted.kept.take(graph, rows),
+            inline(_support, fitted.kept.take(graph, rows), rows, arrays),
             rows,
             fitted.params,
             arrays,
@@ -232,19 +235,20 @@ def _assemble(
     return State(tuned.params, arrays, kept, () if status == CONVERGED else (warning,))
 
 
+def _support(vectors: np.ndarray, rows: range, arrays: Arrays) -> Support:
+    return Support.of(vectors, arrays["labels"][as_index(rows)], np.dtype(f"f{arrays['product_bytes'][0]}"))
+
+
 def _block_decisions(
-    block: np.ndarray, first_row: int, support: np.ndarray, rows: range, params: Params, arrays: Arrays
+    block: np.ndarray, first_row: int, support: Support, rows: range, params: Params, arrays: Arrays
 ) -> np.ndarray:
-    own, dtype = as_index(rows), np.dtype(f"f{arrays['product_bytes'][0]}")
-    sums = decision_sums(
-        block,
-        support,
-        arrays["labels"][own],
-        Kernel.of(params),
-        arrays["coefficients"][own],
-        dtype,
-        first_row,
-    )
+    """Where a whole tile is costly, the data's first rows have a short one, so that few rows take little time."""
+    machine = support, Kernel.of(params), arrays["coefficients"][as_index(rows)]
+    head = max(0, _HEAD_ROWS - first_row) if support.points.values.size >= _COSTLY_CELLS else 0
+    parts = [decision_sums(block[:head], *machine, first_row, _HEAD_ROWS)] if head else []
+    if len(block) > head or not head:
+        parts.append(decision_sums(block[head:], *machine, first_row + head))
+    sums = np.vstack(parts)
     return sums + arrays["biases"] if rows.start == 0 else sums
 
 

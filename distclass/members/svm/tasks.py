@@ -7,7 +7,7 @@ from hashlib import blake2b
 
 import numpy as np
 
-from distclass.kernels.svm.decide import class_pairs, decision_sums, pair_sums, vote
+from distclass.kernels.svm.decide import Support, class_pairs, decision_sums, pair_sums, vote
 from distclass.kernels.svm.dual import GramRows, Solution, Solver, WholeGram
 from distclass.kernels.svm.functions import Points
 from distclass.kernels.svm.probability import couple, fit_sigmoid, fit_sigmoids
@@ -210,9 +210,8 @@ def held_out_answers(
     """Every setting's vote on some rows of one fold, from one matrix of distances."""
     answers = [np.empty((len(rows), len(path.costs)), np.int32) for path in paths]
     kernels = [(path.kernel, found) for path, found in zip(paths, machines.coefficients, strict=True)]
-    for tile, path, sums in pair_sums(
-        dense[rows], dense[machines.rows], layout.labels[machines.rows], kernels, dtype
-    ):
+    support = Support.of(dense[machines.rows], layout.labels[machines.rows], dtype)
+    for tile, path, sums in pair_sums(dense[rows], support, kernels):
         sums += machines.biases[path]
         answers[path][tile] = vote(sums, len(layout.class_weights))
     return Answers(rows, np.hstack(answers), np.concatenate(machines.status), np.concatenate(machines.losses))
@@ -263,7 +262,7 @@ def held_out_decisions(
     used = coefficients.any(axis=1)
     support, kernel = machines.rows[used], Path.of(winner.tuned.params).kernel
     sums = decision_sums(
-        dense[rows], dense[support], layout.labels[support], kernel, coefficients[used], dtype
+        dense[rows], Support.of(dense[support], layout.labels[support], dtype), kernel, coefficients[used]
     )
     return rows, sums + machines.biases[winner.path][:, winner.cost]
 
