@@ -1,5 +1,6 @@
 """Whole jobs, from files to files, on running workers in processes of their own."""
 
+import warnings
 from collections.abc import Callable, Iterator
 from contextlib import contextmanager
 from functools import partial
@@ -156,7 +157,9 @@ def one_row(folder: Path) -> Iterator[Race]:
     rows = [new[at : at + 1] for at in range(len(new))]
 
     def accuracy(model: Any) -> float:
-        posteriors = np.vstack([model.predict_proba(row) for row in rows])
+        # A row with a gap has a column that is empty throughout.
+        with warnings.catch_warnings(action="ignore", category=distclass.DistclassWarning):
+            posteriors = np.vstack([model.predict_proba(row) for row in rows])
         return float(np.mean(np.unique(y)[posteriors.argmax(axis=1)] == truth))
 
     for members, title, target in (("gbm", "`gbm`", 0.5), (None, "the default members", None)):
