@@ -72,8 +72,6 @@ def at_scale(monkeypatch):
         "inputs.repeats.RANGE_ROWS": 16,
         "inputs.walking.STRETCH": 5,
         "compute.plan._SMALL_JOB_SECONDS": 0,
-        "inputs.tables.sections._LEAST_SECTION_ROWS": 10,
-        "inputs.tables.sections._SURVEY_BYTES": 4000,
         "nightly.index._BLOCK_ROWS": 7,
     }
     for name, value in limits.items():

@@ -3,13 +3,14 @@
 import re
 import shutil
 import subprocess
+import tempfile
 from pathlib import Path
 from typing import NamedTuple
 
 import numpy as np
 
-from distclass.inputs.tables.columns import read_options
-from distclass.inputs.tables.reading import read_table
+import distclass
+from distclass.store.feature_store import open_store
 from distclass.store.location import Location
 from distclass.store.schema import Schema
 
@@ -38,16 +39,15 @@ def is_installed():
 
 def read_example(name):
     """The classes that have rows, in the file's order, which is how Weka breaks ties."""
-    path, blocks = EXAMPLES / f"{name}.arff", []
-    table = read_table(Location.of(str(path)), read_options(), blocks.append)
-    labels = [str(label) for label in np.asarray(table.labels)]
+    with tempfile.TemporaryDirectory() as folder:
+        distclass.ingest(path := EXAMPLES / f"{name}.arff", f"{folder}/store")
+        store = open_store(Location.of(f"{folder}/store"))
+        X, labels = store.X.read(), [str(label) for label in store.column("label").to_pylist()]
     declared = re.findall(r"^@attribute[^{\n]*\{([^}]*)\}", path.read_text(), re.MULTILINE | re.IGNORECASE)[
         -1
     ]
     classes = [name for text in declared.split(",") if (name := text.strip().strip("'")) in labels]
-    return Example(
-        np.concatenate(blocks), np.array([classes.index(c) for c in labels]), table.schema, classes
-    )
+    return Example(X, np.array([classes.index(c) for c in labels]), store.schema, classes)
 
 
 def write_arff(path, X, y, levels):

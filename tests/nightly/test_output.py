@@ -84,16 +84,16 @@ def test_a_newer_or_damaged_pointer_is_refused_and_a_lost_run_is_replaced(desk):
 
 
 def test_the_model_is_the_one_that_was_there_at_the_start(desk, monkeypatch):
-    model, open_source = desk.folder / "model", runs.open_source
+    model, open_model = desk.folder / "model", runs.open_model
     shutil.copytree(desk.models / "usual", model)
     desk.configure(model="model")
 
     def swap_then_read(*arguments, **options):
         shutil.rmtree(model)
         shutil.copytree(desk.models / "strict", model)
-        return open_source(*arguments, **options)
+        return open_model(*arguments, **options)
 
-    monkeypatch.setattr(runs, "open_source", swap_then_read)
+    monkeypatch.setattr(runs, "open_model", swap_then_read)
     first, second = desk.run(), desk.run()
     assert (first["predicted"]["large"], second["predicted"]["large"]) == (10, 5)
 

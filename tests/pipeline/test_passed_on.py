@@ -9,7 +9,6 @@ import zarr
 from PIL import Image
 
 import distclass
-from distclass.inputs.tables.keys import key_hashes
 from distclass.model.files import open_model
 from distclass.model.seen import Key
 from distclass.store.location import Location
@@ -92,7 +91,8 @@ def model(client, tmp_path_factory):
 
 
 def test_trying_all_numbers_finds_one_stranger_in_64_under_every_name(model):
-    seen, hashes = open_model(Location.of(model)).seen, key_hashes(pa.array(NUMBERS))
+    opened = open_model(Location.of(model))
+    seen, hashes = opened.seen, Key.of_groups(opened.schema, pa.array(NUMBERS))[0].hashes
     matches = np.all(
         [seen.matches(Key(column, pattern, hashes)) for column, pattern in seen.patients], axis=0
     )

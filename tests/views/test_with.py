@@ -8,7 +8,8 @@ from click.testing import CliRunner
 import distclass
 from distclass import DistclassWarning, InputError
 from distclass.cli.commands import cli
-from tests.inputs.archives.pictures import SMALL, source_of, stored, write_classes
+from tests.inputs.archives.listings import source_of
+from tests.inputs.archives.pictures import SMALL, stored, write_classes
 from tests.views.scans import QUICK, predicted, write_scans
 
 pytestmark = pytest.mark.filterwarnings("ignore:.*lack a view")

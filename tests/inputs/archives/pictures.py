@@ -1,19 +1,12 @@
 """Small archives for the tests, and what was made of them."""
 
-import tempfile
-from types import SimpleNamespace
-
 import numpy as np
 import pyarrow as pa
 from PIL import Image
 
-from distclass.compute.workspace import Workspace
-from distclass.inputs.opening import open_source
-from distclass.model.recipe import parse_settings
 from distclass.store.feature_store import open_store
 from distclass.store.location import Location
 
-_SCRATCH, _WORKSPACES = tempfile.TemporaryDirectory(), []
 SMALL = {"extractor": "pixels", "settings": {"pixels.size": 2}}
 
 
@@ -41,21 +34,6 @@ def write_dicom(path, grey, **fields):
     path.parent.mkdir(parents=True, exist_ok=True)
     dataset.save_as(path, enforce_file_format=True)
     return path
-
-
-def source_of(data, model_schema=None, classes=None, workspace=None, **options):
-    workspace = workspace or Workspace(tempfile.mkdtemp(dir=_SCRATCH.name) + "/unused", options)
-    _WORKSPACES.append(workspace)  # whose scratch would vanish with it
-    return open_source(workspace, data, options, parse_settings(options), model_schema, classes)
-
-
-def listed(*arguments, **options):
-    """The whole listing, in columns."""
-    archive = source_of(*arguments, **options).archive
-    block = archive.block(range(len(archive)))
-    names = {"ids": "id", "versions": "source_version", "labels": "label", "groups": "group", "paths": "path"}
-    columns = {plural: block.columns.get(name) for plural, name in names.items()}
-    return SimpleNamespace(**columns, kept=block.kept, schema=archive.schema, skipped=archive.skipped)
 
 
 def stored(store):

@@ -22,7 +22,8 @@ from distclass.store.location import Location
 from tests.compute.nodes import soon
 from tests.images.samples import fundus
 from tests.inputs.archives import moody_extractor as moods
-from tests.inputs.archives.pictures import SMALL, source_of, stored, write_classes, write_dicom, write_png
+from tests.inputs.archives.listings import source_of
+from tests.inputs.archives.pictures import SMALL, stored, write_classes, write_dicom, write_png
 
 QUICK = {"members": "nb", "folds": 2}
 

@@ -9,7 +9,8 @@ import pytest
 import distclass
 from distclass.errors import DistclassWarning, InputError
 from tests.images.samples import saved, stored_values
-from tests.inputs.archives.pictures import SMALL, listed, stored, write_png
+from tests.inputs.archives.listings import listed
+from tests.inputs.archives.pictures import SMALL, stored, write_png
 from tests.samples import read
 
 pytestmark = pytest.mark.filterwarnings("error::distclass.errors.DistclassWarning")

@@ -10,17 +10,13 @@ from distclass.errors import DistclassWarning, InputError
 from distclass.images.extractors import describe, extractor_names, get_extractor
 from distclass.images.settings import IMAGE_SECTIONS
 from distclass.inputs.archives import files
-from distclass.inputs.archives.source import ArchiveSource
 from distclass.store.schema import Feature, Schema
-from tests.inputs.archives.pictures import listed, source_of, write_classes, write_dicom, write_png
+from tests.inputs.archives.listings import listed, recognised
+from tests.inputs.archives.pictures import write_classes, write_dicom, write_png
 
 TABLE_MODEL = Schema((Feature("age"),))
 IMAGE_MODEL = Schema((Feature("pixel_0_0"),), extractor=describe(get_extractor("pixels", {"size": 1})))
 PATHS = {"images.column": "path"}
-
-
-def recognised(*arguments, **options):
-    return isinstance(source_of(*arguments, **options), ArchiveSource)
 
 
 def trained_on(archive):

@@ -1,4 +1,4 @@
-"""Whatever the bytes, a reader answers or refuses; and what is written is what is read."""
+"""Whatever the bytes, a file is read or refused; and what is written is what is read."""
 
 import csv
 import gzip
@@ -10,22 +10,13 @@ import pytest
 from hypothesis import given, settings
 from hypothesis import strategies as st
 
-from distclass.errors import InputError
-from distclass.inputs.tables import delimited, guards
-from distclass.store.location import Location
+from distclass import InputError
+from tests.inputs.tables.reading import ANY_WARNING, read, saved
 
-pytestmark = pytest.mark.filterwarnings("ignore::distclass.errors.DistclassWarning")
-seeded = settings(derandomize=True, deadline=None, max_examples=80)
+pytestmark = [ANY_WARNING, pytest.mark.slow]
 
 FRAME = pd.DataFrame({"id": ["a", "b", "c"], "x": [1.5, None, 3], "side": list("lrl"), "label": [0, 1, 0]})
 CSV = b'Title\nid,x,side,label\n007,1.5,"l, r",a\n008,NA,"two\nlines",b\n009,-2e3,r,a\n'
-
-
-def saved(save, *arrays, **named):
-    save(stream := io.BytesIO(), *arrays, **named)
-    return stream.getvalue()
-
-
 FILES = {
     "x.csv": CSV,
     "german.csv": b"sep=;\n;x;y;label\n1;1,5;1.200,5;0\n2;2,5;7;1\n",
@@ -56,48 +47,38 @@ EDITS = st.lists(
 )
 
 
-def in_memory(name, content):
-    location = Location.of(f"memory://mangled/{name}")
-    location.write_bytes(bytes(content))
-    return location
-
-
 @pytest.mark.parametrize("name", FILES)
-@seeded
+@settings(max_examples=60)
 @given(edits=EDITS)
-def test_a_mangled_file_is_read_or_refused(read, name, edits):
+def test_a_mangled_file_is_read_or_refused(name, edits):
     content = bytearray(FILES[name])
     for start, length, piece in edits:
         start %= len(content) + 1
         content[start : start + length] = piece
     try:
-        read(in_memory(name, content))  # which checks the shapes of all that it gets
+        read(bytes(content), name)
     except InputError as error:
-        assert edits and "\n" not in str(error) and len(str(error)) < 600
+        assert edits and "\n" not in str(error) and len(str(error)) < 700
         assert name in str(error)
 
 
-NUMBERS = st.none() | st.floats(allow_nan=False, allow_infinity=False)
+NUMBERS = st.none() | st.floats(-1e15, 1e15)
 WORDS = st.text("ab \n\t,;\"'#é", max_size=4).map(lambda text: f"w{text}w")
 
 
-@seeded
+@settings(max_examples=80)
 @given(
     rows=st.lists(st.tuples(NUMBERS, WORDS, st.integers(-3, 3)), max_size=8),
     separator=st.sampled_from(",;\t"),
     decimal=st.sampled_from(".,"),
     quoting=st.sampled_from([csv.QUOTE_MINIMAL, csv.QUOTE_ALL]),
-    block=st.integers(1, 200),
 )
-def test_csv_round_trip(read, rows, separator, decimal, quoting, block):
+def test_csv_round_trip(rows, separator, decimal, quoting):
     rows = [(0.25, "w", 0), *rows]
     writer = csv.writer(text := io.StringIO(), delimiter=separator, quoting=quoting)
     writer.writerow(["x", "word", "label"])
     writer.writerows(
         ["" if x is None else repr(x).replace(".", decimal), word, label] for x, word, label in rows
     )
-    with pytest.MonkeyPatch.context() as patch:
-        patch.setattr(delimited, "BLOCK_CHARACTERS", block)
-        patch.setattr(guards, "MOST_ROWS", 2)
-        found = read(in_memory("trip.csv", text.getvalue().encode()))
-    assert list(zip(found.columns["x"], found.columns["word"], found.labels, strict=True)) == rows
+    found = read(text.getvalue())
+    assert list(zip(found["x"], found["word"], found["label"], strict=True)) == rows

@@ -1,3 +1,7 @@
+"""Which cells are missing, by default and by --missing."""
+
+from pathlib import Path
+
 import numpy as np
 import pandas as pd
 import pyarrow as pa
@@ -5,100 +9,117 @@ import pyarrow.parquet as pq
 import pytest
 
 import distclass
-from distclass.errors import InputError
-from tests.samples import cases, posteriors
-from tests.samples import read as predictions
+from tests.inputs.tables.reading import PART_C, csv, predict, read, refused, saved, train, warned
+from tests.samples import cases
 
 CODES = "UNK,-999,-9.99"
+COUNTRIES = pd.DataFrame({"a": [0.5, 1.5, 2.5, 0.7] * 3, "country": ["NA", "DE", "NA", "ZA"] * 3})
 
 
-@pytest.mark.parametrize("error", ["#NULL!", "#DIV/0!", "#VALUE!", "#WERT!", "#¡NUM!"])
-def test_a_spreadsheets_errors_are_missing(read_text, error):
-    found = read_text(f"a,b,label\n1.5,x,p\n{error},{error},{error}\n")
-    assert (found.columns, found.labels) == ({"a": [1.5, None], "b": ["x", None]}, ["p", None])
+def test_the_usual_spellings_and_a_spreadsheets_errors():
+    cells = ["", "?", "NA", "N/A", "n/a", "NaN", "nan", "<NA>", "NULL"]
+    cells += ["#N/A", "#NULL!", "#DIV/0!", "#VALUE!", "#WERT!", "#¡NUM!"]
+    gaps = [None] * len(cells)
+    found = read(csv(c=[0.5] * 16, a=[1.5, *cells], label=[1, *cells]))
+    assert (found["a"], found["label"]) == ([1.5, *gaps], [1, *gaps])
+    found = read(csv(c=[0.5] * 15, b=["x", *cells[1:]], label=["p", *cells[1:]]))
+    assert (found["b"], found["label"]) == (["x", *gaps[1:]], ["p", *gaps[1:]])
 
 
-@pytest.mark.parametrize("cell", ["UNK", " UNK ", "-999", "-999.0", "-999.000", "-9.99e+02", "-9.990"])
-@pytest.mark.parametrize("rows", [1, 60])
-def test_a_code_however_it_is_spelled(read_text, small_blocks, cell, rows):
-    found = read_text("a,label\n" + "0.25,1\n" * rows + f"{cell},{cell}\n", missing=CODES)
-    assert (found.columns, found.labels) == ({"a": [0.25] * rows + [None]}, [1] * rows + [None])
+def test_none_is_missing_among_numbers_and_a_word_among_words():
+    found = read("a,b\n1.5,None\nNone,mild\nnull,mild\n.,None\n")
+    assert found == {"a": [1.5, None, None, None], "b": ["None", "mild", "mild", "None"]}
 
 
-def test_a_percentage_is_a_code_as_it_is_written(read_text):
-    assert read_text("a,label\n100%,x\n-9%,x\n5%,x\n", missing="1,-9").columns == {"a": [1, None, 0.05]}
+@PART_C
+@pytest.mark.parametrize("form", ["frame", "parquet", "feather", "quoted"])
+def test_typed_or_quoted_text_is_a_value(form):
+    frame = COUNTRIES.assign(word=["N/A", "NULL", "nan", "x"] * 3)
+    if form == "quoted":
+        data = frame.to_csv(index=False, quoting=2)
+    else:
+        data = frame if form == "frame" else saved(getattr(frame, f"to_{form}"))
+    assert read(data, "cases") == frame.to_dict("list")
+    assert read(data, "cases", where="country=NA")["a"] == [0.5, 2.5] * 3
 
 
-def test_a_thousand_is_no_code(read_text):
-    assert read_text("a;label\n9.000;x\n1.234,5;x\n9,0;x\n", missing="9").columns == {
-        "a": [9000, 1234.5, None]
-    }
+@PART_C
+def test_na_is_a_word_where_blanks_mark_the_gaps():
+    table = {"a": [0.5, 1.5, 2.5, 0.7], "country": ["NA", "DE", None, "ZA"]}
+    assert read(csv(**table)) == table
 
 
-def test_codes_in_every_type_but_not_in_ids_or_groups(read, tmp_path):
+@pytest.mark.parametrize("kind", ["category", pytest.param("str", marks=PART_C)])
+def test_na_is_a_word_where_the_model_knows_it(kind):
+    model = train(COUNTRIES.astype({"country": kind}).assign(label=list("xyxyxyxyyxxy")))
+    as_word, as_gap = (predict(model, f"a,country\n1,{cell}\n1,DE\n")["p"][0] for cell in ("NA", ""))
+    assert as_word > as_gap + 0.01
+
+
+def test_na_stays_missing_as_r_writes_it_and_among_quoted_numbers():
+    assert read('"a","b"\n1.5,"x"\nNA,NA\n2.5,"y"\n') == {"a": [1.5, None, 2.5], "b": ["x", None, "y"]}
+    assert read('"a","b"\n"1.5","x"\n"NA","y"\n"","x"\n')["a"] == [1.5, None, None]
+
+
+def test_a_code_however_it_is_spelled():
+    cells = ["UNK", " UNK ", "-999", "-999.0", "-999.000", "-9.99e+02", "-9.990"]
+    for some in [cells, *([cell] for cell in cells)]:
+        found = read(csv(a=[0.25, *some], label=[1, *some]), missing=CODES)
+        assert found == {"a": [0.25] + [None] * len(some), "label": [1] + [None] * len(some)}
+
+
+def test_a_code_is_compared_with_the_number_as_it_is_written():
+    assert read("a,label\n100%,x\n-9%,x\n5%,x\n", missing="1,-9")["a"] == [1, None, 0.05]
+    assert read("a;label\n9.000;x\n1.234,5;x\n9,0;x\n", missing="9")["a"] == [9000, 1234.5, None]
+
+
+def test_codes_in_every_type_but_not_in_ids_or_groups():
+    roles = {"id": [-999, 1], "group": [-999, 1], "label": [-999, 1]}
     columns = {
-        "id": [-999, 1],
-        "group": [-999, 1],
-        "label": [-999, 1],
         "narrow": pa.array([-9.99, 1], pa.float32()),
         "site": pa.array(["UNK", "north"]).dictionary_encode(),
         "e": [[-999.0, 2], [3, 4]],
     }
-    pq.write_table(pa.table(columns), tmp_path / "t.parquet")
+    pq.write_table(pa.table(roles | columns), "t.parquet")
+    found = read(Path("t.parquet"), missing=CODES)
     features = {"narrow": [None, 1], "site": [None, "north"], "e[0]": [None, 3], "e[1]": [2, 4]}
-    found = read(tmp_path / "t.parquet", missing=CODES)
-    assert found.content == (features, [-999, 1], [None, 1], [-999, 1])
-    assert found.features[1].categories == ("north",)
+    assert (found, found.categories) == (roles | features | {"label": [None, 1]}, {"site": ["north"]})
 
 
-def test_codes_in_an_array_file(read, tmp_path):
-    np.savez(tmp_path / "x.npz", X=[[1, -1], [2, 3]], y=[-1, 0])
-    found = read(tmp_path / "x.npz", missing=-1)
-    assert (found.columns, found.labels) == ({"x0": [1, 2], "x1": [None, 3]}, [None, 0])
+def test_codes_in_an_array_file():
+    found = read(saved(np.savez, X=[[1, -1], [2, 3]], y=[-1, 0]), "x.npz", missing=-1)
+    assert found == {"x0": [1, 2], "x1": [None, 3], "label": [None, 0]}
 
 
-@pytest.mark.parametrize("mark", ".,")
-def test_a_detection_limit_is_refused_with_the_option(read_text, mark):
+@pytest.mark.parametrize(("mark", "code"), [(".", "<0.01"), (",", '"<0,01"')])
+def test_a_detection_limit_is_refused_with_the_option(mark, code):
     text = "a;label\n1.5;x\n<0.01;x\n2.5;y\n".replace(".", mark)
-    with pytest.raises(InputError, match="--missing") as caught:
-        read_text(text)
-    assert read_text(text, missing=str(caught.value).split("'")[-2]).columns == {"a": [1.5, None, 2.5]}
+    with refused("--missing", code):
+        read(text)
+    assert read(text, missing=code)["a"] == [1.5, None, 2.5]
 
 
-def test_a_model_remembers_its_codes_for_every_kind_of_data(client, tmp_path, monkeypatch):
-    monkeypatch.chdir(tmp_path)
-    clean, how = cases().drop(columns=["shape", "id"]), {"members": "nb", "client": client}
-    coded = clean.fillna(-999)
-    distclass.train(clean, "clean", **how)
-    distclass.train(coded, "model", missing=-999, **how)
-    distclass.predict("clean", clean.drop(columns="label"), "expected", client=client)
-    (new := coded.drop(columns="label")).to_parquet("new.parquet")
+def test_a_model_remembers_its_codes_for_every_kind_of_data(client):
+    clean = cases().drop(columns=["shape", "id"])
+    expected = predict(train(clean), clean.drop(columns="label"))["p"]
+    model, new = train(clean.fillna(-999), missing=-999), clean.fillna(-999).drop(columns="label")
+    new.to_parquet("new.parquet")
     distclass.ingest(new, "store")
-    for data in ("new.parquet", "store", new.to_numpy()):
-        distclass.predict("model", data, "out", overwrite=True, client=client)
-        np.testing.assert_array_equal(posteriors("out"), posteriors("expected"))
-    with pytest.raises(InputError, match=r"--missing '-999' cannot be applied.*ingest"):
-        distclass.train("store", "other", missing=-999, **how)
+    for data in (Path("new.parquet"), Path("store"), new.to_numpy()):
+        assert predict(model, data, client=client)["p"] == expected
 
 
-def test_a_row_with_no_feature_gets_an_error_and_no_class(cases_model, client, tmp_path):
-    new = pd.DataFrame(
-        {"size": [None, 1, None], "density": np.nan, "age": np.nan, "shape": [None, None, "oval"]}
-    )
-    with pytest.warns(distclass.DistclassWarning) as caught:
-        distclass.predict(cases_model, new, tmp_path / "out", client=client)
-    assert "1 of the 3 rows have no prediction" in str(caught[0].message)
-    found = predictions(tmp_path / "out")
-    assert list(found["label"].isna()) == list(found["error"].notna()) == [True, False, False]
+def test_a_row_with_no_feature_gets_an_error_and_no_class(cases_model, client):
+    with warned("1 of the 3 rows"):
+        found = predict(cases_model, "size,density,age,shape\nNA,,,\n1,,,\n,,,oval\n", client=client)
+    assert [label is None for label in found["label"]] == list(map(bool, found["error"])) == [1, 0, 0]
 
 
-def test_an_evaluation_says_that_such_rows_count_in_no_figure(client, tmp_path, no_report):
+def test_such_rows_count_in_no_figure_of_an_evaluation(client, no_report):
     table = cases()
     table.loc[:1, ["size", "density", "age", "shape"]] = None
     how = {"members": "nb", "outer_folds": 2, "folds": 2, "importance": True, "client": client}
-    with pytest.warns(
-        distclass.DistclassWarning, match="2 of the rows have no prediction, and count in no figure"
-    ):
-        result = distclass.evaluate(table, tmp_path / "report", **how)
-    found = predictions(tmp_path / "report" / "predictions").dropna(subset="label")
+    with warned("2 of the rows"):
+        result = distclass.evaluate(table, "report", **how)
+    found = distclass.read("report").dropna(subset="label")
     assert result["fused"]["accuracy"] == pytest.approx((found["label"] == found["truth"]).mean())

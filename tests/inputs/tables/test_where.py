@@ -1,6 +1,8 @@
-import pickle
+"""--where chooses the same rows from every format."""
+
 from datetime import UTC, date, datetime, time
 from decimal import Decimal
+from pathlib import Path
 
 import dask.dataframe as dd
 import duckdb
@@ -12,11 +14,9 @@ import pyarrow.parquet as pq
 import pytest
 
 import distclass
-from distclass.errors import DistclassWarning, InputError
-from distclass.inputs.tables.columns import Request, read_options
-from distclass.inputs.tables.formats import open_columns
-from distclass.inputs.tables.where import Condition, matching_rows, parse_where
-from distclass.store.location import Location
+from tests.inputs.tables.reading import ANY_WARNING, PART_C, csv, read, refused, saved, warned, write
+
+pytestmark = ANY_WARNING
 
 OPERATORS = ("=", "!=", "<", "<=", ">", ">=")
 DAYS = [date(2026, 1, 9), date(2026, 1, 10), None, date(2026, 2, 1), date(2025, 12, 31), date(2026, 1, 10)]
@@ -24,6 +24,7 @@ MOMENTS = pa.array([day and datetime(day.year, day.month, day.day, 9) for day in
 TABLE = pa.table(
     {
         "id": range(6),
+        "x": [0.5] * 6,
         "count": pa.array([9, 10, None, 100, -1, 10], pa.int8()),
         "dose": pa.array([0.1, 0.5, None, 2, -1, 0.1], pa.float32()),
         "price": [Decimal("0.10"), Decimal("9.99"), None, Decimal("10.00"), Decimal("0.10"), Decimal("-1")],
@@ -44,72 +45,71 @@ VALUES = {
 }
 
 
-def ids(data, *where):
-    source = open_columns(data, read_options(where=where))
-    return [int(n) for batch in source.batches(Request(["id"])) for n in batch.columns["id"].to_pylist()]
+def ids(data, *where, **options):
+    return read(data, where=where, **options).ids
 
 
-@pytest.mark.filterwarnings("ignore:.*has no row that meets")
+def with_ids(values, name="c"):
+    return pa.table({"id": range(len(values)), "x": [0.5] * len(values), name: values})
+
+
 @pytest.mark.slow
 @pytest.mark.parametrize("form", ["arrow", "parquet", "csv"])
-def test_every_comparison_agrees_with_duckdb(tmp_path, form):
-    oracle, path = duckdb.from_arrow(TABLE), tmp_path / f"table.{form}"
-    oracle.write_csv(str(path)) if form == "csv" else pq.write_table(TABLE, path, row_group_size=2)
-    oracle = duckdb.read_csv(str(path)) if form == "csv" else duckdb.read_parquet(str(path))
+def test_every_comparison_agrees_with_duckdb(form):
+    oracle, path = duckdb.from_arrow(TABLE), f"table.{form}"
+    oracle.write_csv(path) if form == "csv" else pq.write_table(TABLE, path, row_group_size=2)
+    oracle = duckdb.read_csv(path) if form == "csv" else duckdb.read_parquet(path)
     for column, values in VALUES.items():
         for condition in (f'"{column}" {operator} {value}' for operator in OPERATORS for value in values):
             expected = [n for (n,) in oracle.filter(condition).select("id").fetchall()]
-            assert ids(TABLE if form == "arrow" else Location.of(path), condition) == expected, condition
+            assert ids(TABLE if form == "arrow" else Path(path), condition) == expected, condition
 
 
-def test_frames_and_the_files_of_polars(tmp_path):
+def test_frames_and_the_files_of_polars():
     frame = TABLE.select(["id", "dose", "at", "site"]).to_pandas().astype({"site": "category"})
-    pl.from_arrow(TABLE).write_ipc(tmp_path / "table.arrow")
-    for data in (
-        frame,
-        dd.from_pandas(frame, 2),
-        pl.from_arrow(TABLE),
-        Location.of(tmp_path / "table.arrow"),
-    ):
+    pl.from_arrow(TABLE).write_ipc("table.arrow")
+    for data in (frame, dd.from_pandas(frame, 2), pl.from_arrow(TABLE), Path("table.arrow")):
         assert ids(data, "DOSE != 0.5", "site=b", "at>2026-01-01") == [0]
 
 
 @pytest.mark.parametrize(
-    ("text", "parts"),
+    ("condition", "name", "values"),
     [
-        (" mass size == 3 ", ("mass size", "=", "3")),
-        ("'site=a b'", ("site", "=", "a b")),
-        ('"a<b" <> "<5"', ("a<b", "!=", "<5")),
-        ("a!=O'Brien", ("a", "!=", "O'Brien")),
-        ("a ≥ “b”", ("a", ">=", "b")),
-        ("a<=-1", ("a", "<=", "-1")),
-        ("a=''", ("a", "=", "")),
+        (" mass size == 3 ", "mass size", [4, 3]),
+        ("'site=a b'", "site", ["a", "a b"]),
+        ('"a<b" <> "<5"', "a<b", ["<5", "5"]),
+        ("a!=O'Brien", "a", ["O'Brien", "O"]),
+        ("a ≥ “b”", "a", ["a", "b"]),
+        ("a<=-1", "a", [0, -1]),
+        ("town=a, b", "town", ["a", "a, b"]),
     ],
 )
-def test_spellings(text, parts):
-    assert pickle.loads(pickle.dumps(parse_where([text]))) == (Condition(*parts),)
-
-
-@pytest.mark.parametrize("text", ["site", "site=", "=3", "a=>3", "a=1 and b=2", "1<a<3", "a='b", "a===1"])
-def test_what_is_no_condition(text):
-    with pytest.raises(InputError, match="is not a condition"):
-        parse_where([text])
+def test_spellings(condition, name, values):
+    assert read(with_ids(values, name), where=condition).ids == [1]
 
 
 @pytest.mark.parametrize(
-    ("condition", "message"),
+    "text", ["site", "site=", "=3", "x=>3", "x=1 and site=b", "1<x<3", "site='b", "x===1"]
+)
+def test_what_is_no_condition(text):
+    with refused("--where", "condition"):
+        ids(TABLE, text)
+
+
+@pytest.mark.parametrize(
+    ("condition", "needs"),
     [
-        ("sight=a", r"no column 'sight' \(--where\). Did you mean 'site'"),
-        ("count=many", "'count' holds numbers, and 'many' is none"),
-        ("count>1,000", "holds numbers"),
-        ("day>31.01.2026", "Write one like 2026-01-31"),
-        ("at>2026-01-31T10:00Z", "has no time zone"),
-        ("ok=maybe", "true and false"),
+        ("sight=a", ["'sight'", "'site'"]),
+        ("count=many", ["count", "many"]),
+        ("count>1,000", ["count", "1,000"]),
+        ("day>31.01.2026", ["2026-01-31"]),
+        ("at>2026-01-31T10:00Z", ["time zone"]),
+        ("ok=maybe", ["maybe", "true"]),
     ],
 )
-def test_a_wrong_column_or_value_is_refused_on_opening(condition, message):
-    with pytest.raises(InputError, match=message):
-        open_columns(TABLE, read_options(where=[condition]))
+def test_a_wrong_column_or_value_is_refused(condition, needs):
+    with refused("--where", *needs):
+        ids(TABLE, condition)
 
 
 @pytest.mark.parametrize(
@@ -136,7 +136,7 @@ def test_a_wrong_column_or_value_is_refused_on_opening(condition, message):
     ],
 )
 def test_typed_values(values, condition, expected):
-    assert np.flatnonzero(matching_rows(parse_where([condition]), {"c": values})).tolist() == expected
+    assert ids(with_ids(values), condition, drop="c") == expected
 
 
 @pytest.mark.parametrize(
@@ -155,65 +155,90 @@ def test_typed_values(values, condition, expected):
         (["31.01.2026", "01.02.2026"], "c=01.02.2026", [1]),
     ],
 )
-def test_spelled_values(write, cells, condition, expected):
-    file = write("id;c\n" + "".join(f"{row};{cell}\n" for row, cell in enumerate(cells)))
-    assert ids(Location.of(file), condition) == expected
+def test_values_in_text(cells, condition, expected):
+    assert ids(csv(";", id=range(len(cells)), x=[1] * len(cells), c=cells), condition, drop="c") == expected
 
 
 @pytest.mark.parametrize(
-    ("cell", "condition", "message"),
+    ("cell", "condition", "needs"),
     [
-        ("4a", "c>3", r"row 1 \(line 2\): .* holds '4a', which is no number"),
-        ("4", "c>big", "holds numbers"),
-        ("31.01.2026", "c>2026-01-01", "holds '31.01.2026', and not a date written like"),
-        ("31.01.2026", "c!=2026-01-31", "holds '31.01.2026', and not a date written like"),
-        ("2026-02-30", "c>2026-01-01", "an impossible date"),
-        ("2026-01-31", "c>2026-1-5", "write the date like"),
-        ("2026-01-31", "c>01/02/2026", "write the date like"),
+        ("4a", "c>3", ["'4a'"]),
+        ("4", "c>big", ["big"]),
+        ("31.01.2026", "c>2026-01-01", ["'31.01.2026'"]),
+        ("31.01.2026", "c!=2026-01-31", ["'31.01.2026'"]),
+        ("2026-02-30", "c>2026-01-01", ["date"]),
+        ("2026-01-31", "c>2026-1-5", ["2026-1-5"]),
+        ("2026-01-31", "c>01/02/2026", ["01/02/2026"]),
     ],
 )
-def test_text_that_has_no_order(write, cell, condition, message):
-    with pytest.raises(InputError, match=message):
-        ids(Location.of(write(f"id,c\n0,{cell}\n")), condition)
+def test_text_that_has_no_order(cell, condition, needs):
+    with refused("--where", *needs):
+        ids(f"id,x,c\n0,0.5,{cell}\n", condition)
 
 
-def test_row_groups_that_cannot_match_are_not_read(tmp_path):
-    path = tmp_path / "table.parquet"
-    pq.write_table(TABLE, path, row_group_size=3)
-    with open(path, "r+b") as file:
-        file.seek(4)
-        file.write(b"\xff" * 40)
-    assert ids(Location.of(path), "count=100") == [3]
-    with pytest.raises(InputError, match="damaged"):
-        ids(Location.of(path), "count=9")
+@pytest.mark.parametrize(
+    ("kind", "values", "condition", "expected"),
+    [
+        ("float32", [0.1, 0.2, 0.3], "c<=0.1", [0]),
+        pytest.param("float64", [0.25, 0.5, 0.75], "c<0.50000001", [0, 1], marks=PART_C),
+        pytest.param("float64", [0.10000000149011612, 0.5], "c>0.1", [0, 1], marks=PART_C),
+    ],
+)
+def test_a_store_compares_at_the_precision_of_its_source(kind, values, condition, expected, client):
+    distclass.ingest(table := with_ids(pa.array(values, kind)), "store")
+    assert ids(table, condition) == ids(Path("store"), condition, client=client) == expected
 
 
-def test_a_fault_is_named_by_its_row_in_the_file(read_text, small_blocks):
-    rows = [f"{row % 2},{'oops' if row in (90, 97) else row + 0.5}\n" for row in range(100)]
-    with pytest.raises(InputError, match=r"row 98 \(line 99\), column 'x'"):
-        read_text("keep,x\n" + "".join(rows), where=["keep=1"])
+@PART_C
+@pytest.mark.parametrize(
+    ("zone", "moments", "condition"),
+    [
+        ("Europe/Berlin", ["2026-01-30 23:30", "2026-01-31 00:30"], "c>=2026-01-31"),
+        ("America/New_York", ["2026-07-01 13:00", "2026-07-01 15:00"], "c>2026-07-01T14:30"),
+        # The clocks went from 23:59 to 01:00.
+        ("America/Sao_Paulo", ["2018-11-03 23:30", "2018-11-04 01:00"], "c>=2018-11-04"),
+        # The hour after midnight came twice.
+        ("America/Havana", ["2018-11-03 23:30", "2018-11-04 02:00"], "c>=2018-11-04"),
+    ],
+)
+def test_a_time_without_an_offset_is_local_to_the_column(zone, moments, condition):
+    frame = with_ids(pd.to_datetime(moments).tz_localize(zone)).to_pandas()
+    for data in (frame, frame.to_parquet(), frame.to_csv(index=False)):
+        assert ids(data, condition, name="cases") == [1]
 
 
-def test_no_row_left(read):
-    with pytest.warns(DistclassWarning, match="has no row that meets --where 'site=z'"):
-        assert read(TABLE.select(["dose", "site"]), where=["site=z"]).rows == 0
+def test_row_groups_that_cannot_match_are_not_read():
+    content = bytearray(saved(lambda file: pq.write_table(TABLE, file, row_group_size=3)))
+    content[4:44] = b"\xff" * 40
+    path = write(bytes(content), "table.parquet")
+    assert ids(path, "count=100") == [3]
+    with refused("table.parquet"):
+        ids(path, "count=9")
 
 
-def test_the_label_sheet_is_not_filtered(read, write):
-    sheet = write("id,label\n0,x\n4,y\n", "sheet.csv")
-    assert read(TABLE.select(["id", "dose", "site"]), where=["site=b"], label_file=str(sheet)).labels == [
-        "x",
-        "y",
-    ]
+@pytest.mark.parametrize("form", ["csv", "parquet"])
+def test_a_fault_is_named_by_its_row_in_the_file(form):
+    frame = pd.DataFrame(
+        {"use": [0, 1] * 50, "x": ["oops" if n in (90, 97) else f"{n}.5" for n in range(100)]}
+    )
+    with refused("row 98", "'x'"):
+        read(
+            frame.to_csv(index=False) if form == "csv" else frame.to_parquet(row_group_size=7),
+            "t",
+            where="use=1",
+        )
 
 
-def test_an_array_is_refused(tmp_path):
-    np.save(tmp_path / "x.npy", np.eye(2))
-    for data in (np.eye(2), tmp_path / "x.npy"):
-        with pytest.raises(InputError, match="--where 'a=1' needs a table with a header"):
-            distclass.ingest(data, tmp_path / "store", where="a=1")
+def test_no_row_left():
+    with warned("--where", "site=z"):
+        assert ids(TABLE, "site=z") == []
 
 
-def test_one_condition_with_a_comma_stays_one(tmp_path):
-    frame = pd.DataFrame({"x": [0.5, 1.5, 2.5], "town": ["a, b", "a", "a, b"]})
-    assert distclass.ingest(frame, tmp_path / "store", where="town=a, b")["rows"] == 2
+def test_the_label_sheet_is_not_filtered():
+    assert read(TABLE, where="site=b", label_file=write("id,label\n0,x\n4,y\n"))["label"] == ["x", "y"]
+
+
+def test_an_array_is_refused():
+    for data in (np.eye(2), saved(np.save, np.eye(2))):
+        with refused("--where"):
+            read(data, "x.npy", where="a=1")
