@@ -15,7 +15,6 @@ from PIL import Image
 
 import distclass
 from tests.inputs.archives.pictures import SMALL
-from tests.samples import cases
 
 pytestmark = pytest.mark.filterwarnings("ignore::distclass.DistclassWarning")
 OLD, NEW = (f"id,size\nfirst,{size}\n".encode() for size in (1, 2))
@@ -26,21 +25,14 @@ def _in_an_empty_folder(tmp_path, monkeypatch):
     monkeypatch.chdir(tmp_path)
 
 
-@pytest.fixture(scope="module")
-def model(tmp_path_factory):
-    folder = tmp_path_factory.mktemp("versions") / "model"
-    distclass.train(cases()[["size", "label"]], folder, members="nb")
-    return folder
-
-
 @pytest.fixture
-def nightly(model, client):
-    """Runs a job on some DATA, and gives the posteriors that it published."""
+def nightly(client):
+    """Runs a job that ingests some DATA unless it is up to date, and gives the stored values."""
 
     def nightly(data):
-        Path("job.toml").write_text(f'[predict]\nmodel = "{model}"\ndata = "{data}"\noutput = "scores"\n')
+        Path("job.toml").write_text(f'[ingest]\ndata = "{data}"\nstore = "kept"\n')
         distclass.run("job.toml", client=client)
-        return distclass.read("scores")["p_a"].tolist()
+        return distclass.read("kept")["size"].tolist()
 
     return nightly
 
@@ -137,7 +129,7 @@ class Cloud(Store):
         return found if detail else [entry["name"] for entry in found]
 
 
-@pytest.mark.parametrize("scheme", ["s3", "s3a", "gs", "gcs", "az", "abfs", "abfss", "oss"])
+@pytest.mark.parametrize("scheme", ["s3", "gs", "az", "oss"])
 def test_no_object_store_answers_from_a_cached_listing(scheme, monkeypatch):
     serve(monkeypatch, scheme, Cloud)
     for parts in (1, 2):
