@@ -72,12 +72,14 @@ class Workspace(ExitStack):
         return self.runner_for(0)
 
     def runner_for(
-        self, seconds: float, reads: Iterable[Location] = (), writes: Iterable[Location] = ()
+        self, seconds: float, reads: Iterable[Location] | None = (), writes: Iterable[Location] = ()
     ) -> Runner:
         """Choose where work of so many CPU seconds runs, and fail now if workers cannot reach its places.
 
         Work that reads a place which `sees` has found to be out of their reach runs on threads.
         """
+        if reads is None:  # the data is in this process
+            return self._on_threads
         reads = list(reads)
         is_spared = not self.is_connected and is_small(seconds) and is_left_to_us(self._cluster)
         if is_spared or any(place in self._unseen for place in reads):
@@ -97,7 +99,7 @@ class Workspace(ExitStack):
         description: str | None = None,
         *,
         seconds: float = 0,
-        reads: Iterable[Location] = (),
+        reads: Iterable[Location] | None = (),
         writes: Iterable[Location] = (),
     ) -> Iterator[R]:
         """Yield the function's result for each item, in order, and say the tasks' warnings.

@@ -14,7 +14,6 @@ from distclass.compute.in_memory import InThisThread
 from distclass.errors import InputError
 from distclass.estimators.base import Classifier, Training
 from distclass.estimators.inputs import BySchema, read_frame, read_groups, weights_of_classes
-from distclass.inputs.tables.reading import Table
 from distclass.inputs.tables.role_types import role_values
 from distclass.linking.linked import linked
 from distclass.model.cases import MAX_CLASSES, Cases
@@ -117,18 +116,19 @@ class CombinedBayesClassifier(Classifier):
 
     def _read(self, X: Any) -> tuple[Encoder, Any]:
         if not isinstance(X, pd.DataFrame):
-            self._table = Table(Schema.positional(X.shape[1]), X.shape[0])
+            self._table = Schema.positional(X.shape[1]), dict[str, Any]()
             return super()._read(X)
-        values, self._table = read_frame(X)
-        return BySchema.of(X, self._table.schema), values
+        rows, schema = read_frame(X)
+        self._table = schema, rows.columns
+        return BySchema.of(X, schema), rows.X
 
     def _fit(self, training: Training) -> None:
-        table, recipe = self.__dict__.pop("_table"), self._recipe()
+        (schema, columns), recipe = self.__dict__.pop("_table"), self._recipe()
         weights = weights_of_classes(self.class_weight, training.classes, training.labels)
-        grouped_by = table.schema.group if training.groups is None else table.schema.group or "groups"
+        grouped_by = schema.group if training.groups is None else schema.group or "groups"
         if training.groups is None:
-            training = replace(training, group_names=read_groups(table.groups))
-        cases = _cases(training, table, grouped_by)
+            training = replace(training, group_names=read_groups(columns.get("group")))
+        cases = _cases(training, schema, columns, grouped_by)
         training.review_folds(recipe.folds)
         cases = linked(training.reader, cases, recipe.folds, "estimator")
         model = with_limits(training.runner, fit_model(training.runner, cases, recipe).trimmed(), cases)
@@ -161,17 +161,17 @@ class CombinedBayesClassifier(Classifier):
         return attrgetter("posteriors")
 
 
-def _cases(training: Training, table: Table, grouped_by: str | None) -> Cases:
+def _cases(training: Training, schema: Schema, columns: dict[str, Any], grouped_by: str | None) -> Cases:
     if len(training.classes) > MAX_CLASSES:
         raise InputError(f"y has {len(training.classes):,} classes, and the limit is {MAX_CLASSES:,}.")
-    classes = role_values(training.classes, "label")  # typed as the commands type them
+    classes = role_values(training.classes, "label", "y")  # typed as the commands type them
     if classes.null_count:
         raise InputError("Input y contains a blank label. Leave such rows out.")
-    rows = np.arange(table.rows)
-    ids = rows if table.ids is None else to_numpy(table.ids)
+    rows = np.arange(len(training.labels))
+    ids = to_numpy(columns["id"]) if columns else rows
     return Cases(
         training.table,
-        table.schema,
+        schema,
         tuple(classes.to_pylist()),
         training.labels,
         training.groups,
@@ -179,7 +179,7 @@ def _cases(training: Training, table: Table, grouped_by: str | None) -> Cases:
         rows,
         grouped_by=grouped_by,
         group_names=training.group_names,
-        keys={name: table.keys[key_column(name)] for name in table.schema.keys},
+        keys={name: columns[key_column(name)] for name in schema.keys},
     )
 
 

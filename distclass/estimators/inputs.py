@@ -16,8 +16,10 @@ from sklearn.utils.multiclass import check_classification_targets
 
 from distclass.compute.in_memory import computed
 from distclass.errors import InputError
+from distclass.inputs.reader import Block
 from distclass.inputs.tables.columns import MAX_CATEGORIES, header_names, read_options
-from distclass.inputs.tables.reading import Table, read_table
+from distclass.inputs.tables.opening import named, open_table
+from distclass.inputs.tables.reading import read_table
 from distclass.inputs.tables.role_types import role_values
 from distclass.model.alignment import Alignment
 from distclass.store.schema import Schema
@@ -99,7 +101,7 @@ def encode_labels(y: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
 
 
 def read_groups(groups: Any) -> pa.Array | None:
-    return None if groups is None else role_values(computed(groups), "group")
+    return None if groups is None else role_values(computed(groups), "group", "groups")
 
 
 def weights_of_classes(class_weight: Any, classes: np.ndarray, labels: np.ndarray) -> np.ndarray:
@@ -166,22 +168,23 @@ class BySchema:
         frame = pd.DataFrame(X).iloc[:, self.positions].infer_objects()
         if not len(frame):
             return np.empty(frame.shape)
-        named = frame.set_axis(self.schema.names, axis=1).reset_index(drop=True)
-        values, table = read_frame(named, self.schema)
-        if table.schema.features == self.schema.features:
-            return values
-        aligned = Alignment.between(table.schema, self.schema, values.dtype, "X")(values)
+        rows, schema = read_frame(
+            frame.set_axis(self.schema.names, axis=1).reset_index(drop=True), self.schema
+        )
+        if schema.features == self.schema.features:
+            return rows.X
+        aligned = Alignment.between(schema, self.schema, rows.X.dtype, "X")(rows.X)
         for error in aligned.errors.values():
             raise InputError(error)
         return aligned.table
 
 
-def read_frame(frame: pd.DataFrame, model_schema: Schema | None = None) -> tuple[np.ndarray, Table]:
+def read_frame(frame: pd.DataFrame, model_schema: Schema | None = None) -> tuple[Block, Schema]:
     if frame.index.nlevels > 1:  # the reader would take its levels for features
         frame = frame.reset_index(drop=True)
-    blocks: list[np.ndarray] = []
-    table = read_table(frame, read_options(model_schema), blocks.append)
-    return np.concatenate(blocks), table
+    options = read_options(model_schema)
+    reader = read_table(named(open_table(frame, options)), options, "X")
+    return reader.whole(), reader.schema
 
 
 def _categorical_columns(X: Any, given: Any) -> list[int]:

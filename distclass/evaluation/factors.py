@@ -11,7 +11,8 @@ import pyarrow.compute as pc
 
 from distclass.errors import InputError
 from distclass.inputs.tables import cells
-from distclass.inputs.tables.columns import Columns, Names, ReadOptions, folded, shortened, warn_of_twins
+from distclass.inputs.tables.columns import Names, ReadOptions, folded, shortened, warn_of_twins
+from distclass.inputs.tables.notation import Hints, as_numbers, strays
 from distclass.store.feature_store import Dataset
 
 MISSING = "(missing)"
@@ -122,12 +123,8 @@ def _parsed(text: str) -> tuple[str, list[float]]:
 def _as_numbers(name: str, values: pa.Array, flag: str) -> np.ndarray:
     """Read a column as a feature's numbers are read."""
     if not cells.is_number((values := cells.decoded(values)).type):
-        text = cells.tidy(values, cells.MISSING_NUMBER)
-        source = Columns("the data", [name], lambda _: iter(()), "memory", spelled=True)
-        values, stray = cells.parse_numbers(
-            text, cells.find_notations(source, {name: text.drop_null()})[name]
-        )
-        if stray is not None:
+        text, values = as_numbers(values, "the data", name, Hints())
+        if (stray := cells.first_true(strays(text, values))) is not None:
             raise InputError(
                 f"{flag} cuts {name!r}, which holds {shortened(text[stray].as_py())}. That is no number."
             )

@@ -14,9 +14,8 @@ from distclass.evaluation.factors import MISSING, Asked, Factor
 from distclass.evaluation.study import Learnt, Study
 from distclass.evaluation.tested import Tested, separate_rows, warn_of_shared_ids
 from distclass.inputs.archives.pictures import Gallery
-from distclass.inputs.archives.source import ArchiveSource
-from distclass.inputs.opening import open_source
-from distclass.inputs.source import Source
+from distclass.inputs.opening import open_rows
+from distclass.inputs.rows import Rows
 from distclass.linking.linked import LINKING_SECONDS_A_ROW, Purpose, linked, planned
 from distclass.members.folds import check_folds
 from distclass.messages import unheard
@@ -63,7 +62,7 @@ def plan_evaluation(
     """Also give the cases to learn from, and the data set that they are of."""
     asked, test = Asked.of(options["by"], options["hold_out"]), options["test"]
     with holding_unused() as unused:
-        source = test_source = open_source(
+        source = test_source = open_rows(
             workspace, data, options, settings, more=asked.reading if test is None else None
         )
         dataset = source.dataset
@@ -191,14 +190,14 @@ def _open_test(
     schema: Schema,
     classes: Sequence[Any],
     asked: Asked,
-) -> Source:
+) -> Rows:
     more = asked.reading | {"finds_keys": True}
-    return open_source(workspace, data, options, settings, schema, classes, more=more)
+    return open_rows(workspace, data, options, settings, schema, classes, more=more)
 
 
 def _test_rows(
     workspace: Workspace,
-    source: Source,
+    source: Rows,
     schema: Schema,
     dtype: np.dtype,
     seen: Seen | None,
@@ -273,8 +272,8 @@ def _group_counts(per_group: str | None, cases: Cases, tested: Tested) -> np.nda
     return np.bincount(rule.truth(cases.patients, cases.labels), minlength=len(cases.classes))
 
 
-def _gallery(source: Source) -> Gallery | None:
-    images = source.archive if isinstance(source, ArchiveSource) else source.dataset.images
+def _gallery(source: Rows) -> Gallery | None:
+    images = source.archive if source.listing else source.dataset.images
     return None if images is None else Gallery(images, source.dataset.schema, source.dataset.file_hashes())
 
 

@@ -2,24 +2,26 @@
 
 import asyncio
 import sys
-from typing import Any, Literal
+from dataclasses import replace
+from typing import Any, cast
 
 import numpy as np
 
-from distclass.errors import InputError, quoted, suggestion
-from distclass.inputs.tables.arrays import with_patients
-from distclass.inputs.tables.columns import Names, ReadOptions
+from distclass.compute.workspace import Workspace
+from distclass.errors import InputError, quoted
+from distclass.inputs.given_roles import one_a_row
+from distclass.inputs.repeats import check_ids
+from distclass.inputs.tables.columns import ROLES, ReadOptions, Role
+from distclass.inputs.tables.conversion.matrices import check_matrix, role_arrays
 from distclass.store.arrays import ChunkReader, StoredArray
+from distclass.store.columns import RowNumbers
 from distclass.store.faults import is_fault, retried
+from distclass.store.feature_store import Dataset
 from distclass.store.formats import read_json
 from distclass.store.location import Location
+from distclass.store.schema import Schema
 
 _MARKERS = ("zarr.json", ".zarray", ".zgroup")
-_USUAL_NAMES: dict[Literal["label", "id", "group"], tuple[str, ...]] = {
-    "label": ("label", "labels", "y"),
-    "id": ("id", "ids"),
-    "group": ("group", "groups"),
-}
 
 
 class ForeignArray(StoredArray):
@@ -83,10 +85,10 @@ def location_of(array: Any) -> Location | None:
     return None
 
 
-def open_foreign(location: Location, options: ReadOptions) -> tuple[StoredArray, dict[str, StoredArray]]:
+def open_foreign(location: Location, options: ReadOptions) -> tuple[StoredArray, dict[Role, StoredArray]]:
     """The matrix, and the arrays beside it that have a role, by that role."""
     if _is_array(location):
-        for role in _USUAL_NAMES:
+        for role in ROLES:
             if name := options[role]:
                 raise InputError(f"{location!r} is a bare array, so it has no column {name!r} for --{role}.")
         return ForeignArray.open(location), {}
@@ -97,20 +99,25 @@ def open_foreign(location: Location, options: ReadOptions) -> tuple[StoredArray,
     if "X" not in matrices and len(matrices) != 1:
         found = f"several: {quoted(matrices)}. Give the path of one" if matrices else "none"
         raise InputError(f"{location!r} should hold one matrix of rows × features, and has {found}.")
-    return arrays["X" if "X" in matrices else matrices[0]], _roles(location, arrays, options)
+    roles = role_arrays(repr(location), arrays, options)
+    return arrays["X" if "X" in matrices else matrices[0]], {
+        role: arrays[name] for role, name in roles.items()
+    }
 
 
-def _roles(
-    location: Location, arrays: dict[str, StoredArray], options: ReadOptions
-) -> dict[str, StoredArray]:
-    names, roles = Names(repr(location), arrays, "array"), {}
-    for role, usual in _USUAL_NAMES.items():
-        if (asked := options[role]) and names.find(asked) is None:
-            raise InputError(f"{location!r} has no array {asked!r} for --{role}. {suggestion(asked, arrays)}")
-        if name := names.first([asked, getattr(options["model_schema"], role, None), *usual]):
-            roles[role] = name
-    roles = with_patients(roles, {name: array.shape for name, array in arrays.items()})
-    return {role: arrays[name] for role, name in roles.items()}
+def as_dataset(
+    workspace: Workspace, name: str, X: StoredArray, vectors: dict[Role, StoredArray], options: ReadOptions
+) -> Dataset:
+    """Leave the matrix in place, and copy its vectors to scratch as the columns of a store."""
+    check_matrix(repr(name), X)
+    rows, names = X.shape[0], {role: array.location.name for role, array in vectors.items()}
+    columns: Any = {
+        role: one_a_row(array.read(), role, rows, repr(array.location)) for role, array in vectors.items()
+    }
+    if "id" in columns:
+        check_ids(columns["id"], repr(vectors["id"].location), options["unique_ids"])
+    schema = replace(Schema.positional(X.shape[1]), **cast(Any, names))
+    return Dataset(name, X, schema, {"id": RowNumbers(rows)}).with_columns(workspace.scratch, columns)
 
 
 def _is_array(location: Location) -> bool:

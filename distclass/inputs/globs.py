@@ -2,9 +2,9 @@
 
 import os
 import posixpath
-import re
-
-from fsspec.utils import glob_translate
+from collections.abc import Callable
+from fnmatch import fnmatchcase
+from functools import partial
 
 from distclass.errors import InputError
 from distclass.inputs.fetching import retried
@@ -20,51 +20,59 @@ def is_glob(location: Location) -> bool:
     return is_pattern(location.path) and not location.exists()
 
 
-def _split_glob(pattern: Location) -> tuple[Location, re.Pattern[str]]:
-    """The folder from which a glob starts, and what fits the relative paths that it matches, and all below them."""
+def _split_glob(pattern: Location) -> tuple[Location, list[str]]:
+    """Give the folder from which a glob starts, and the levels of the glob below it."""
     root = pattern.parent
     while is_glob(root):
         root = root.parent
-    try:
-        return root, _translated(pattern.path.removeprefix(root.path).lstrip("/"))
-    except ValueError as error:
-        raise InputError(
-            f"In the pattern {pattern!r}, ** must stand alone between slashes, as in **/*.csv."
-        ) from error
+    levels = pattern.path.removeprefix(root.path).lstrip("/").split("/")
+    if any("**" in level != "**" for level in levels):
+        raise InputError(f"In the pattern {pattern!r}, ** must stand alone between slashes, as in **/*.csv.")
+    return root, levels
 
 
 def glob_reaches(pattern: Location, output: Location) -> bool:
     """Whether this is a glob that would match an output, or the predictions in it."""
     if not is_glob(pattern):
         return False
-    root, matcher = _split_glob(pattern)
+    root, levels = _split_glob(pattern)
     part = f"{output.path.removeprefix(root.path).lstrip('/')}/part-00000000.parquet"
-    return output.is_within(root) and matcher.match(part) is not None
+    return output.is_within(root) and _matches(levels, part)
 
 
-def _translated(glob: str) -> re.Pattern[str]:
-    return re.compile(f"{glob_translate(glob)}|{glob_translate(glob + '/**')}")
+def _matches(levels: list[str], path: str) -> bool:
+    """Tell whether a path or one of its folders fits a glob. Unlike a regular expression, this never backtracks."""
+    names, reached = path.split("/"), {0}  # how many of the names the levels so far can stand for
+    for level in levels:
+        if level == "**":
+            reached = set(range(min(reached, default=len(names) + 1), len(names) + 1))
+        else:
+            reached = {at + 1 for at in reached if at < len(names) and fnmatchcase(names[at], level)}
+    return bool(reached)
 
 
 def match_glob(pattern: Location) -> tuple[Location, list[Entry]]:
     """The folder from which a glob starts, and the files that it matches or whose folders it matches."""
-    root, entries, matcher = files_near(pattern)
-    return root, sorted(entry for entry in entries if matcher.match(os.fsdecode(entry[0])))
+    root, entries, matches = files_near(pattern)
+    return root, sorted(entry for entry in entries if matches(os.fsdecode(entry[0])))
 
 
-def files_near(pattern: Location) -> tuple[Location, list[Entry], re.Pattern[str]]:
+def files_near(pattern: Location) -> tuple[Location, list[Entry], Callable[[str], bool]]:
     """The same folder, all that is listed to find the matches, and what fits the paths of these."""
-    root, matcher = _split_glob(pattern)
+    root, levels = _split_glob(pattern)
     if not root.is_dir():
-        return root, [], matcher
-    first = _translated(pattern.path.removeprefix(root.path).lstrip("/").partition("/")[0])
+        return root, [], bool
     infos = retried(root, lambda: root.fs.ls(root.path, detail=True))
     top = {
         posixpath.basename(info["name"].rstrip("/")): info
         for info in infos
         if info["name"].rstrip("/") != root.path
     }
-    top = {name: info for name, info in top.items() if first.match(name) and is_entered(os.fsencode(name))}
+    top = {
+        name: info
+        for name, info in top.items()
+        if fnmatchcase(name, levels[0]) and is_entered(os.fsencode(name))
+    }
     folders = {
         name
         for name in top
@@ -85,4 +93,4 @@ def files_near(pattern: Location) -> tuple[Location, list[Entry], re.Pattern[str
             ]
         else:
             entries += object_entries(root, with_marks(root, map(top.__getitem__, files)))
-    return root, entries, matcher
+    return root, entries, partial(_matches, levels)

@@ -10,14 +10,13 @@ import numpy as np
 import pyarrow as pa
 
 from distclass.compute.graph import Graph, Node, inline
-from distclass.compute.matrix import Rows, spans
+from distclass.compute.matrix import Matrix, Rows, spans
 from distclass.compute.plan import Step
 from distclass.compute.runner import Runner
 from distclass.compute.workspace import Workspace
 from distclass.inputs.tables.role_types import unsigned_ids
 from distclass.messages import progress, unheard
 from distclass.store.feature_store import Dataset
-from distclass.store.kept import KeptColumns
 from distclass.store.location import Location
 from distclass.store.schema import Schema
 from distclass.store.spool import SECONDS_A_ROW, edges_of, overlaps
@@ -44,6 +43,14 @@ class Block:
             return {name: c[rows] if isinstance(rows, slice) else c.take(rows) for name, c in columns.items()}
 
         return Block(self.X[rows], picked(self.columns), picked(self.kept))
+
+    def with_features(self, X: np.ndarray) -> "Block":
+        return Block(X, self.columns, self.kept)
+
+    def beside(self, other: "Block") -> "Block":
+        """Add the features and columns of the same rows. Its columns replace those of the same names."""
+        X = self.X if not other.X.shape[1] else np.hstack([self.X, other.X]) if self.X.shape[1] else other.X
+        return Block(X, self.columns | other.columns, self.kept | other.kept)
 
     @staticmethod
     def joined(blocks: Sequence["Block"]) -> "Block":
@@ -92,13 +99,15 @@ class Reader:
     empty: Block  # no rows, in the types that all have
     labels: list[Any]  # the distinct ones
     edges: np.ndarray  # of the sections, from 0 to the number of rows. Each is decoded from its start
-    places: Sequence[Location]  # what workers must see
+    places: Sequence[Location] | None  # what workers must see; None if only this process can read the rows
     read: Read  # runs on a worker, and yields the rows at an address. It is sent once
     address: Callable[[Any], Any] = _itself  # runs on the client: says in a few bytes where some rows are
     seconds_per_row: float = 0.0  # to decode a row of a section; 0 if reading can start anywhere
     most_rows: int = 2**62  # in a block, where reading takes long
     doing: str | None = None  # what progress shows then
     images: str | None = None  # as in `Dataset`
+    matrix: Matrix | None = None  # the features, where tasks of a Dask array make them and `read` does not
+    bare: "Reader | None" = None  # reads the same rows without their features, where that costs less
 
     @property
     def rows(self) -> int:
@@ -145,7 +154,35 @@ class Reader:
         """The node whose result is the `Block` of these rows."""
         if not len(rows):
             return graph.constant("rows", self.empty)
-        return inline(_whole, graph.shared("reader", self.read, is_few), self.address(rows))
+        block = inline(_whole, graph.shared("reader", self.read, is_few), self.address(rows))
+        return inline(Block.with_features, block, self.matrix.take(graph, rows)) if self.matrix else block
+
+    def whole(self) -> Block:
+        """Read all rows, in this thread."""
+        return _whole(self.read, self.address(range(self.rows))) if self.rows else self.empty
+
+    def without_features(self) -> "Reader":
+        return self.bare or self.mapped(lambda block: block.with_features(block.X[:, :0].copy()))
+
+    def beside(self, added: Block, schema: Schema) -> "Reader":
+        """Add columns and features that the client holds for all rows. Each task is sent those of its own."""
+        if not (added.columns or added.kept or added.X.shape[1]):
+            return replace(self, schema=schema)
+        labels = (
+            added.columns["label"].unique().drop_null().to_pylist()
+            if "label" in added.columns
+            else self.labels
+        )
+        return replace(
+            self,
+            schema=schema,
+            empty=self.empty.beside(added[np.arange(0)]),
+            labels=labels,
+            read=partial(_read_beside, self.read),
+            # A slice of an Arrow array would be sent with all that it is a slice of.
+            address=lambda rows: (self.address(rows), added[np.arange(rows.start, rows.stop)]),
+            bare=self.bare and self.bare.beside(added.with_features(added.X[:, :0]), schema),
+        )
 
     def seconds(self, seconds_per_row: float = 0.0) -> float:
         """Project the CPU time of a pass over all rows, given what a row costs once it is read."""
@@ -206,7 +243,11 @@ class Reader:
     def mapped(self, function: Callable[[Block], Block], **changes: Any) -> "Reader":
         """Put each block through a function, which keeps its rows."""
         return replace(
-            self, read=partial(_read_mapped, self.read, function), empty=function(self.empty), **changes
+            self,
+            read=partial(_read_mapped, self.read, function),
+            empty=function(self.empty),
+            bare=None,
+            **changes,
         )
 
     def chosen(
@@ -222,7 +263,7 @@ class Reader:
         read_rows = sum(len(section) for section, count in zip(sections, counts, strict=True) if count)
         seconds = (self.seconds_per_row or 1e-9 * self.empty.X.shape[1]) * read_rows / max(1, edges[-1])
         read = partial(_read_chosen, self.read, choose)
-        return replace(self, edges=edges, read=read, address=address, seconds_per_row=seconds)
+        return replace(self, edges=edges, read=read, address=address, seconds_per_row=seconds, bare=None)
 
 
 def _whole(read: Read, address: Any) -> Block:
@@ -243,6 +284,12 @@ def _in_turn(sink: Callable[[Any, Block], T], read: Read, address: Any, run: lis
         return list(map(sink, run, recut(read(address), map(len, run))))
 
 
+def _read_beside(read: Read, address: tuple[Any, Block]) -> Iterator[Block]:
+    done = 0
+    for block in read(address[0]):
+        yield block.beside(address[1][done : (done := done + len(block))])
+
+
 def _read_mapped(read: Read, function: Callable[[Block], Block], address: Any) -> Iterator[Block]:
     return map(function, read(address))
 
@@ -260,29 +307,49 @@ def _read_chosen(
         yield from cropped(chosen(start, section), own)
 
 
-def stored_reader(
-    dataset: Dataset, labels: Iterable[Any] | None = None, more: KeptColumns | None = None
-) -> Reader:
-    """Read a store. It also takes ascending row numbers for a range. Without `labels`, this process finds them."""
+def blank_reader(name: str, rows: int, schema: Schema) -> Reader:
+    """Read rows that have nothing but their numbers."""
     return Reader(
-        name=dataset.name,
-        schema=dataset.schema,
-        empty=stored_block(dataset, range(0), more),
-        labels=list(dataset.census().labels if labels is None else labels),
-        edges=np.array([0, dataset.rows]),
-        places=[dataset.X.location],
-        read=partial(_read_stored, dataset, more),
-        images=dataset.images,
+        name=name,
+        schema=schema,
+        empty=next(_read_numbers(range(0))),
+        labels=[],
+        edges=np.array([0, rows]),
+        places=[],
+        read=_read_numbers,
     )
 
 
-def _read_stored(dataset: Dataset, more: KeptColumns | None, rows: Rows) -> Iterator[Block]:
+def _read_numbers(rows: range) -> Iterator[Block]:
+    yield Block(np.empty((len(rows), 0)), {"id": pa.array(np.arange(rows.start, rows.stop))})
+
+
+def stored_reader(dataset: Dataset, labels: Iterable[Any] | None = None) -> Reader:
+    """Read a store. It also takes ascending row numbers for a range. Without `labels`, this process finds them."""
+    reader = Reader(
+        name=dataset.name,
+        schema=dataset.schema,
+        empty=stored_block(dataset, range(0)),
+        labels=list(dataset.census().labels if labels is None else labels),
+        edges=np.array([0, dataset.rows]),
+        places=[dataset.X.location],
+        read=partial(_read_stored, dataset, True),
+        images=dataset.images,
+    )
+    empty = reader.empty.with_features(np.empty((0, 0)))
+    return replace(reader, bare=replace(reader, empty=empty, read=partial(_read_stored, dataset, False)))
+
+
+def _read_stored(dataset: Dataset, with_features: bool, rows: Rows) -> Iterator[Block]:
     step = _CHUNKS_A_BLOCK * dataset.X.chunk_rows
-    return (stored_block(dataset, rows[start : start + step], more) for start in range(0, len(rows), step))
+    return (
+        stored_block(dataset, rows[start : start + step], with_features)
+        for start in range(0, len(rows), step)
+    )
 
 
-def stored_block(dataset: Dataset, rows: Rows, more: KeptColumns | None = None) -> Block:
+def stored_block(dataset: Dataset, rows: Rows, with_features: bool = True) -> Block:
     columns = {name: column.read(rows) for name, column in dataset.columns.items()}
     columns["id"] = unsigned_ids(columns["id"])  # a store of an earlier release may hold signed URLs
-    kept = {name: values for each in (dataset.kept, more) if each for name, values in each.read(rows).items()}
-    return Block(dataset.X.read(rows), columns, kept)
+    X = dataset.X.read(rows) if with_features else np.empty((len(rows), 0))
+    return Block(X, columns, dataset.kept.read(rows) if dataset.kept else {})

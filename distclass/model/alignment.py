@@ -11,7 +11,7 @@ import pyarrow as pa
 from distclass.errors import InputError, quoted
 from distclass.images.settings import recorded_keys
 from distclass.inputs.tables.columns import Names, folded
-from distclass.inputs.tables.features import value_of
+from distclass.inputs.tables.encoding import value_of
 from distclass.inputs.tables.missing import Codes, coded_columns
 from distclass.kernels.dense import unusable_cells
 from distclass.messages import warn

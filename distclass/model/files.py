@@ -131,7 +131,9 @@ def _assembled(files: ModelFiles) -> Model:
     facts = {key: value for key, value in (files.seen or {}).items() if key != "digests"}
     seen = Seen(files.arrays("seen"), **facts) if facts else None
     return Model(
-        schema=replace(schema, keys=dict(seen.keys or {}) if seen else {}),
+        schema=replace(
+            schema, keys=dict(seen.keys or {}) if seen else {}, set_aside=files.training["set_aside"]
+        ),
         dtype=np.dtype(definition["dtype"]),
         classes=tuple(definition["classes"]),
         ordinal=definition["ordinal"],

@@ -8,8 +8,9 @@ import hashlib
 import json
 import re
 import uuid
-from collections.abc import Collection, Iterable
+from collections.abc import Collection, Iterator
 from dataclasses import dataclass, replace
+from itertools import chain
 from typing import Any, Self
 
 import numpy as np
@@ -18,12 +19,12 @@ import pyarrow.compute as pc
 import pyarrow.parquet as pq
 
 from distclass.errors import DistclassError, InputError
-from distclass.inputs.reader import Block
+from distclass.inputs.reader import Block, recut
 from distclass.messages import warn
 from distclass.nightly.record import RUN_ID
 from distclass.store import feature_store, publish
-from distclass.store.arrays import verify_arrays
-from distclass.store.feature_store import Dataset, MatrixWriter, finish_store, open_store, stored_arrays
+from distclass.store.arrays import default_chunk_rows, verify_arrays
+from distclass.store.feature_store import Dataset, declare_store, finish_store, open_store, stored_arrays
 from distclass.store.formats import Format, Json, footer_of
 from distclass.store.location import Location
 from distclass.store.schema import PATIENT_COLUMN, Schema
@@ -124,20 +125,20 @@ class Segments:
 class FeatureCache(Segments):
     """Keeps the features of images. A store is written in place, and counts once its segment exists."""
 
-    def add(self, blocks: Iterable[Block], schema: Schema) -> None:
-        """Write these rows as a store, a chunk at a time, and then its segment."""
-        stem = self._new_stem()
-        store = self.folder / f"{stem}.zarr"
-        writer, pieces = MatrixWriter(store, None), []
-        for block in blocks:
-            writer.append(block.X)
-            pieces.append(block.columns)
-        columns = {name: pa.concat_arrays([piece[name] for piece in pieces]) for name in pieces[0]}
-        if columns[PATIENT_COLUMN].null_count == len(columns["id"]):  # they are no DICOM files
-            del columns[PATIENT_COLUMN]
-        schema = replace(schema, networks=None)  # the model has them
-        finish_store(store, str(store), writer.close(len(schema.features)), schema, dict(columns))
-        index = pa.table({name: columns[name] for name in _KEY_COLUMNS})
+    def add(self, blocks: Iterator[Block], rows: int, schema: Schema) -> None:
+        """Write so many rows as a store, a chunk at a time, and then its segment."""
+        stem, first, with_gaps = self._new_stem(), next(blocks), set[str]()
+        store, schema = self.folder / f"{stem}.zarr", replace(schema, networks=None)  # the model has them
+        dataset = declare_store(
+            store, str(store), schema, rows, min(rows, default_chunk_rows(first.X[0].nbytes)), first
+        )
+        chunks = dataset.X.chunks
+        for chunk, block in zip(chunks, recut(chain([first], blocks), map(len, chunks)), strict=True):
+            with_gaps |= dataset.write(chunk.start, block)
+        if dataset.columns[PATIENT_COLUMN].read().null_count == rows:  # they are no DICOM files
+            del dataset.columns[PATIENT_COLUMN]
+        columns = finish_store(store, dataset, with_gaps).columns
+        index = pa.table({name: columns[name].read() for name in _KEY_COLUMNS})
         self.write(index, stem, metadata=_metadata_digest(open_store(store), store))
 
     def dataset(self, name: str) -> Dataset:

@@ -19,9 +19,9 @@ from distclass.inputs.archives.archive import WANTED, Archive, Stretch
 from distclass.inputs.archives.corrections import DECODERS, are_corrected
 from distclass.inputs.archives.extraction import image_reader, no_images
 from distclass.inputs.archives.headers import patient_keys, read_headers
-from distclass.inputs.archives.source import ArchiveSource
 from distclass.inputs.archives.views import joined_views, without_files
 from distclass.inputs.reader import Block, Reader, stored_block
+from distclass.inputs.rows import Rows
 from distclass.inputs.tables.role_types import unsigned_ids
 from distclass.model.domain import shift_of
 from distclass.model.fused import Model
@@ -36,7 +36,7 @@ from distclass.nightly.caches import (
 )
 from distclass.nightly.index import Index, Places
 from distclass.nightly.output import Attempt
-from distclass.nightly.rows import Rows, part_rows, row_versions
+from distclass.nightly.rows import Tonight, part_rows, row_versions
 from distclass.scoring.tally import Tally
 from distclass.store.formats import Json
 from distclass.store.publish import names_in, publish_file
@@ -50,12 +50,13 @@ _STORE_ROWS = 2**18
 _MOST_SMALL_STORES = 16
 
 
-class ImageRows(Rows):
+class ImageRows(Tonight):
     """Each view has a cache of its own, so that a model with one more view extracts only that."""
 
-    def __init__(self, source: ArchiveSource, model: Model, attempt: Attempt, cuts: Sequence[Any]) -> None:
-        source.cuts = [cut for cut in cuts if isinstance(cut, str)]
-        archive = source.archive if source.column is None else _with_paths_in_versions(source.archive)
+    def __init__(
+        self, source: Rows, archive: Archive, model: Model, attempt: Attempt, cuts: Sequence[Any]
+    ) -> None:
+        archive = _with_paths_in_versions(archive) if source.kind == "paths" else archive
         archive = archive.with_patient_tag()  # it is cached with the features, for any later model
 
         def made_by(extractor: Any) -> Json:
@@ -204,7 +205,7 @@ def _review(
             block = Block.joined(list(_stored(cache, name, kept)))
             block.columns[PATIENT_COLUMN] = patients.take(kept)
             as_then = replace(cache, run_id=name.rsplit("-", 2)[0])  # the rows are no newer than they were
-            as_then.add([block], cache.dataset(name).schema)
+            as_then.add(iter([block]), len(block), cache.dataset(name).schema)
         return True
     return False
 
@@ -262,7 +263,8 @@ def _keep_features(
         block, own = Block(part.X, keys | part.columns), rows[places == place]
         batches = own // (chunk_rows or len(wanted))
         for batch in np.unique(batches):
-            caches[place].add([block[own[batches == batch]]], schema)
+            some = own[batches == batch]
+            caches[place].add(iter([block[some]]), len(some), schema)
     return parts
 
 
@@ -313,7 +315,7 @@ def _merge(cache: FeatureCache, places: Places, numbers: list[int]) -> DamagedSe
     found = [each for number in numbers for each in places.by_segment(places.of(range(number, number + 1)))]
     try:
         blocks = (block for name, at, _ in found for block in _stored(cache, name, at))
-        cache.add(blocks, cache.dataset(found[0][0]).schema)
+        cache.add(blocks, sum(len(at) for _, at, _ in found), cache.dataset(found[0][0]).schema)
     except DamagedSegment as damage:
         return damage
     return None

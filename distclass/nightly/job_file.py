@@ -13,7 +13,7 @@ import fsspec.config
 from distclass.compute.clusters import EXISTING, LOCAL
 from distclass.errors import InputError, suggestion
 from distclass.images.settings import IMAGE_SECTIONS, NETWORK_KEYS
-from distclass.inputs.tables.streams import open_text
+from distclass.inputs.tables.conversion.streams import read_text
 from distclass.members import MEMBERS
 from distclass.model.recipe import SECTIONS
 from distclass.options import declared
@@ -171,13 +171,12 @@ def naming(location: Location, table: str | None = None) -> Iterator[None]:
 
 
 def _text(location: Location) -> str:
-    with open_text(location) as file:
-        text = file.read(_MOST_CHARACTERS + 1)
+    text = next(read_text(location, cure="save it as UTF-8"), "")  # a piece is longer than the limit
     if len(text) > _MOST_CHARACTERS:
         raise InputError(
             f"{location!r} has over {_MOST_CHARACTERS:,} characters, the limit. Is it a job file?"
         )
-    return text.removesuffix("\x1a")  # with which old Windows tools end a file
+    return text.removesuffix("\x1a\n")  # with which old Windows tools end a file
 
 
 def _parsed(text: str) -> dict[str, Any]:

@@ -11,7 +11,7 @@ import pyarrow as pa
 import pyarrow.compute as pc
 
 from distclass.inputs.reader import Block, Reader
-from distclass.inputs.source import Source
+from distclass.inputs.rows import Rows
 from distclass.model.alignment import Aligned, Alignment
 from distclass.model.domain import Domain
 from distclass.model.fused import Model
@@ -27,7 +27,7 @@ _PART_ROWS, _PART_CELLS = 2**17, 2**23
 
 
 @dataclass(eq=False)
-class Rows(ABC):
+class Tonight(ABC):
     listed: Reader  # gives the ids, labels, groups and kept columns
     index: Index
     made_by: Json  # what decides a row's features, besides its id and version
@@ -48,15 +48,15 @@ class Rows(ABC):
         """Drop the cached features of rows that are no longer listed."""
 
 
-def part_rows(model: Model, source: Source, most: int) -> int:
+def part_rows(model: Model, source: Rows, most: int) -> int:
     columns = len(model.classes) * (1 + len(model.members)) + len(source.options["keep"])
     return source.settings[""].chunk_rows or max(1, min(most, _PART_CELLS // columns))
 
 
-class TableRows(Rows):
+class TableRows(Tonight):
     """Reads a table, an array or a feature store. All features are at hand, so only scores are cached."""
 
-    def __init__(self, source: Source, model: Model, cuts: Sequence[Any]) -> None:
+    def __init__(self, source: Rows, model: Model, cuts: Sequence[Any]) -> None:
         reader = source.reader
         alignment = Alignment.between(reader.schema, model.schema, model.dtype, reader.name)
         survey = partial(_survey, reader.schema, alignment, model.domain)

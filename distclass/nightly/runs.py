@@ -8,11 +8,9 @@ from importlib.metadata import version
 from distclass._version import __version__
 from distclass.compute.workspace import Workspace
 from distclass.errors import DistclassError, InputError, suggestion
-from distclass.inputs.archives.source import ArchiveSource
-from distclass.inputs.opening import open_source
+from distclass.inputs.opening import open_rows
 from distclass.inputs.tables.columns import ReadOptions
 from distclass.inputs.tables.lakes import part_sizes
-from distclass.inputs.tables.source import TableSource
 from distclass.inputs.tables.where import parse_where
 from distclass.messages import gathered_warnings, note, warn
 from distclass.model.files import open_model
@@ -36,7 +34,7 @@ from distclass.nightly.record import (
     harmless_option,
     now,
 )
-from distclass.nightly.rows import Rows, TableRows
+from distclass.nightly.rows import TableRows, Tonight
 from distclass.nightly.shares import estimate_shares
 from distclass.nightly.snapshot import Snapshot
 from distclass.nightly.steps import Verbs, beside, run_steps
@@ -106,20 +104,24 @@ def _rescore(
     previous = Previous.read(output, latest) if latest else None
     settings = parse_settings(options)
     more = ReadOptions(finds_keys=bool(fitted_per_group(model.decision)))
-    source = open_source(workspace, data, options, settings, model.schema, model.classes, more=more)
-    is_table = isinstance(source, TableSource) or (isinstance(source, ArchiveSource) and source.column)
-    sizes = part_sizes(data, parse_where(options["where"])) if is_table else {}
+    cuts = previous.record.cuts if previous else []
+    paths = [cut for cut in cuts if isinstance(cut, str)]
+    source = open_rows(workspace, data, options, settings, model.schema, model.classes, more=more, cuts=paths)
+    sizes = (
+        part_sizes(data, parse_where(options["where"]))
+        if source.kind in ("table", "paths") and source.data is data
+        else {}
+    )
     empty, deliveries = [part for part, size in sizes.items() if not size], deliveries_in(sizes)
     is_new_model, models = bool(latest and latest.model_id != model.model_id), None
     train, validate = job.all_steps.get("train"), job.all_steps.get("validate")
     if latest and is_new_model and validate and job.gates["worse_model"] and not pin:
         models = compare_models(workspace, validate, output.models / latest.model_id, model)
-    cuts = previous.record.cuts if previous else []
     with publishing(output.run(attempt.run_id), RUN_OUTPUT, work=attempt.work) as folder:
         with source.watching():
-            rows: Rows = (
-                ImageRows(source, model, attempt, cuts)
-                if isinstance(source, ArchiveSource)
+            rows: Tonight = (
+                ImageRows(source, source.listing(), model, attempt, cuts)
+                if source.listing
                 else TableRows(source, model, cuts)
             )
             snapshot = Snapshot(attempt, model, rows, options, settings[""].chunk_rows)

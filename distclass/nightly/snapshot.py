@@ -18,7 +18,7 @@ from distclass.nightly.index import Places
 from distclass.nightly.monitoring import measure_drift
 from distclass.nightly.output import Attempt
 from distclass.nightly.record import Drift
-from distclass.nightly.rows import Rows
+from distclass.nightly.rows import Tonight
 from distclass.options.declared import Rescoring
 from distclass.scoring.loop import Scored, Scoring
 from distclass.scoring.per_group import MARKS, PATIENT, GroupTally, Shuffle, with_columns
@@ -59,7 +59,7 @@ class Snapshot:
     _places: Places
 
     def __init__(
-        self, attempt: Attempt, model: Model, rows: Rows, options: Rescoring, chunk_rows: int | None
+        self, attempt: Attempt, model: Model, rows: Tonight, options: Rescoring, chunk_rows: int | None
     ) -> None:
         memberships = options["memberships"]
         self._recogniser = model.recogniser(rows.listed.schema, options["other_patients"])

@@ -14,7 +14,7 @@ from distclass.inputs.archives.corrections import DECODERS
 from distclass.inputs.archives.earlier import reusing
 from distclass.inputs.fingerprint import fingerprint
 from distclass.inputs.globs import glob_reaches, is_glob, match_glob
-from distclass.inputs.opening import open_source
+from distclass.inputs.opening import open_rows
 from distclass.messages import note, quietly
 from distclass.model.files import open_model
 from distclass.model.recipe import Recipe, parse_settings
@@ -128,10 +128,11 @@ def digest_of_inputs(step: Step, workspace: Workspace) -> str:
     settings, model = parse_settings(options), open_model(inputs["model"]) if "model" in inputs else None
     with quietly():
         known = (model.schema, model.classes) if model else ()
-        sources = {"data": open_source(workspace, inputs["data"], options, settings, *known)}
+        sources = {"data": open_rows(workspace, inputs["data"], options, settings, *known)}
         if "test" in inputs:  # only the training data can tell that a test table names images
-            schema = sources["data"].schema if sources["data"].extractor else None
-            sources["test"] = open_source(workspace, inputs["test"], options, settings, schema)
+            own = sources["data"]
+            schema = (own.archive or own.reader).schema if own.extractor else None
+            sources["test"] = open_rows(workspace, inputs["test"], options, settings, schema)
         content = {
             key: sources[key].version if key in sources else fingerprint(path) for key, path in inputs.items()
         }

@@ -5,9 +5,8 @@ from typing import Any, Unpack
 from distclass.compute.workspace import Workspace
 from distclass.errors import InputError
 from distclass.inputs.archives.pictures import draw_preview
-from distclass.inputs.archives.source import ArchiveSource
-from distclass.inputs.opening import open_source
-from distclass.inputs.source import Source
+from distclass.inputs.opening import open_rows
+from distclass.inputs.rows import Rows
 from distclass.inputs.storing import take_census
 from distclass.messages import announcing, warn
 from distclass.model.recipe import parse_settings
@@ -50,7 +49,7 @@ def ingest(data: Any, store: PathLike, **options: Unpack[IngestOptions]) -> dict
     with Workspace(store, options) as workspace:
         settings = parse_settings(options, trains=False)
         folder = workspace.publishing(feature_store.OUTPUT, options["overwrite"])
-        source = open_source(workspace, data, options, settings)
+        source = open_rows(workspace, data, options, settings)
         preview = None if options["preview"] is None else Location.of(options["preview"])
         if preview:
             _check_preview(preview, source, options["overwrite"])
@@ -72,18 +71,18 @@ def ingest(data: Any, store: PathLike, **options: Unpack[IngestOptions]) -> dict
                 f"{census.failed:,} of the {dataset.rows:,} images could not be measured; the store's `error` "
                 f"column says why. The first is {census.first_failure[0]!r}: {census.first_failure[1]}"
             )
-        if isinstance(source, ArchiveSource):
-            result["skipped"] = source.archive.skipped
+        if (archive := source.archive) is not None:
+            result["skipped"] = archive.skipped
             if preview:
-                picture = draw_preview(workspace, source.archive, settings)
+                picture = draw_preview(workspace, archive, settings)
                 with announcing(preview):
                     publish_file(preview, picture)
                 result["preview"] = str(preview)
         return result
 
 
-def _check_preview(file: Location, source: Source, overwrite: bool) -> None:
-    if not isinstance(source, ArchiveSource):
+def _check_preview(file: Location, source: Rows, overwrite: bool) -> None:
+    if not source.listing:
         raise InputError(f"--preview {file!r} shows images, and the data has none. Leave it out.")
     if not file.name.lower().endswith(".png"):
         raise InputError(f"--preview {file!r} should be a file whose name ends in .png.")

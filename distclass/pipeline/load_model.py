@@ -15,7 +15,7 @@ from distclass.compute.plan import Budget
 from distclass.compute.runner import ClusterRunner
 from distclass.compute.workspace import Workspace
 from distclass.errors import InputError
-from distclass.inputs.opening import open_source
+from distclass.inputs.opening import open_rows
 from distclass.inputs.tables.columns import ReadOptions
 from distclass.messages import gathering
 from distclass.model.files import open_model
@@ -151,7 +151,7 @@ class StoredModel(os.PathLike[str]):
         more = ReadOptions(finds_keys=bool(per_group))
         PredictionTable.refuse_as_kept(options["keep"], model, options["memberships"])
         with Workspace(Location.of(tempfile.gettempdir()) / "predictions", options) as workspace:
-            source = open_source(
+            source = open_rows(
                 workspace, data, options, settings, self._schema(workspace), model.classes, False, more
             )
             with source.watching():

@@ -4,7 +4,7 @@ from typing import Any, Unpack
 
 from distclass.compute.workspace import Workspace
 from distclass.errors import DistclassError
-from distclass.inputs.opening import open_source
+from distclass.inputs.opening import open_rows
 from distclass.inputs.tables.columns import ReadOptions
 from distclass.messages import warn
 from distclass.model.domain import describe_causes
@@ -67,14 +67,14 @@ def predict(model: PathLike, data: Any, out: PathLike, **options: Unpack[Predict
         folder = workspace.publishing(predictions.OUTPUT, options["overwrite"])
         per_group = options["per_group"] or fitted_per_group(fitted.decision)
         more = ReadOptions(finds_keys=bool(per_group))
-        source = open_source(workspace, data, options, settings, fitted.schema, fitted.classes, False, more)
+        source = open_rows(workspace, data, options, settings, fitted.schema, fitted.classes, False, more)
         with source.watching():
             reader, chunk_rows = source.reader, settings[""].chunk_rows
             scoring, rule = Scoring.of(fitted, reader, options["memberships"]).per_group(per_group)
             scoring = scoring.recognising(options["other_patients"])
             warn_of_other_units(fitted.decision, per_group)
             budget = workspace.runner_for(
-                scoring.seconds, [Location.of(model), *reader.places], [folder]
+                scoring.seconds, [Location.of(model), *(reader.places or ())], [folder]
             ).budget
             if workspace.dry_run:
                 blocks = scoring.blocks(budget, chunk_rows)

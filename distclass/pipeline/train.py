@@ -3,7 +3,7 @@
 from typing import Any, Unpack
 
 from distclass.compute.workspace import Workspace
-from distclass.inputs.opening import open_source
+from distclass.inputs.opening import open_rows
 from distclass.linking.linked import LINKING_SECONDS_A_ROW, linked, planned
 from distclass.members.folds import check_folds
 from distclass.messages import unheard
@@ -51,7 +51,7 @@ def train(data: Any, model: PathLike, **options: Unpack[TrainOptions]) -> dict[s
         recipe = Recipe.of(options, settings)
         refuse_to_store(recipe.foreign)
         folder = workspace.publishing(model_files.OUTPUT, options["overwrite"])
-        dataset = open_source(workspace, data, options, settings).dataset
+        dataset = open_rows(workspace, data, options, settings).dataset
         cases = Cases.of(dataset, options["classes"], options["positive"])
         with unheard():  # its warnings are for the linked cases, and its refusals need not wait for a cluster
             check_folds(cases.labels, cases.groups, cases.classes, recipe.folds)

@@ -53,13 +53,11 @@ class StoredColumn:
         )
 
     @classmethod
-    def write(cls, folder: Location, name: str, column: pa.Array | RowNumbers) -> "StoredColumn":
-        rows, gaps = (column.rows, 0) if isinstance(column, RowNumbers) else (len(column), column.null_count)
-        chunk_rows = min(rows, _CHUNK_ROWS[_is_text(column.type)])
-        stored = cls.declare(folder, name, column.type, rows, chunk_rows, gaps > 0)
+    def write(cls, folder: Location, name: str, column: pa.Array) -> "StoredColumn":
+        chunk_rows = min(len(column), _CHUNK_ROWS[_is_text(column.type)])
+        stored = cls.declare(folder, name, column.type, len(column), chunk_rows, column.null_count > 0)
         for chunk in stored.values.chunks:
-            part = column.read(chunk) if isinstance(column, RowNumbers) else column[chunk.start : chunk.stop]
-            stored.put(chunk.start, part)
+            stored.put(chunk.start, column[chunk.start : chunk.stop])
         return stored
 
     def put(self, start: int, values: pa.Array) -> None:

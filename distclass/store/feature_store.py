@@ -2,8 +2,9 @@
 
 import re
 from collections import Counter
+from collections.abc import Callable
 from dataclasses import dataclass, field, replace
-from typing import Any
+from typing import TYPE_CHECKING, Any
 
 import numpy as np
 import pyarrow as pa
@@ -11,8 +12,8 @@ import pyarrow.compute as pc
 
 from distclass.errors import InputError
 from distclass.store import kept, networks
-from distclass.store.arrays import ARRAY_FILE, StoredArray, create_group, default_chunk_rows
-from distclass.store.columns import Column, RowNumbers, StoredColumn
+from distclass.store.arrays import ARRAY_FILE, StoredArray, create_group
+from distclass.store.columns import Column, StoredColumn
 from distclass.store.formats import Format, read_json
 from distclass.store.hashes import file_hashes
 from distclass.store.kept import KeptColumns
@@ -20,12 +21,14 @@ from distclass.store.location import Location
 from distclass.store.publish import Output
 from distclass.store.schema import KEY_COLUMN, Schema
 
-FORMAT = Format("feature store", 3)
+if TYPE_CHECKING:
+    from distclass.inputs.reader import Block
+
+FORMAT = Format("feature store", 4)
 COLUMNS = ("id", "label", "group", "error", "warning", "source_version")
 ANY_COLUMN = re.compile("|".join([*COLUMNS, KEY_COLUMN]))
 OWN_FILES = rf"zarr\.json|(X|{ANY_COLUMN.pattern})(_missing)?/{ARRAY_FILE}|{kept.FILES}|{networks.FILES}"
 CENSUS_ROWS = 2**20
-_OPEN_ENDED = 2**48  # rows declared while their number is not yet known
 
 
 @dataclass(frozen=True)
@@ -58,6 +61,7 @@ class Dataset:
     images: str | None = (
         None  # the archive, or the table of paths, that was measured. Reports show pictures from it
     )
+    format: int = FORMAT.version  # that it was written in
 
     @property
     def rows(self) -> int:
@@ -126,71 +130,48 @@ class Dataset:
             self, X=moved(self.X), columns=columns, kept=self.kept and replace(self.kept, store=store)
         )
 
-    def with_columns(self, folder: Location, columns: dict[str, pa.Array | None]) -> "Dataset":
-        """The same rows with these columns, which are written to `folder`."""
-        given = {
-            name: StoredColumn.write(folder, name, values)
-            for name, values in columns.items()
-            if values is not None
-        }
+    def with_columns(self, folder: Callable[[], Location], columns: dict[str, pa.Array]) -> "Dataset":
+        """The same rows with these columns, each of which is written to a new folder."""
+        given = {name: StoredColumn.write(folder(), name, values) for name, values in columns.items()}
         return replace(self, columns={**self.columns, **given})
 
-
-class MatrixWriter:
-    """Takes blocks of any size, in order, and writes each chunk of `X` once."""
-
-    def __init__(self, store: Location, chunk_rows: int | None) -> None:
-        self._location, self._chunk_rows = store / "X", chunk_rows
-        self._array: StoredArray | None = None
-        self._waiting: list[np.ndarray] = []
-        self._written = 0
-
-    def append(self, block: np.ndarray) -> None:
-        self._waiting.append(block)
-        self._chunk_rows = self._chunk_rows or default_chunk_rows(block.shape[1] * block.itemsize)
-        ready = sum(map(len, self._waiting)) // self._chunk_rows * self._chunk_rows
-        if ready:
-            rows = block if len(self._waiting) == 1 else np.concatenate(self._waiting)
-            if self._array is None:
-                self._array = StoredArray.create(
-                    self._location, (_OPEN_ENDED, rows.shape[1]), rows.dtype, self._chunk_rows
-                )
-            self._array.write(self._written, rows[:ready])
-            self._written += ready
-            self._waiting = [rows[ready:].copy()] if ready < len(rows) else []
-
-    def close(self, width: int) -> StoredArray:
-        empty = np.empty((0, width), np.float64 if self._array is None else self._array.dtype)
-        rest = np.concatenate(self._waiting) if self._waiting else empty
-        chunk_rows = len(rest) if self._array is None else self._array.chunk_rows
-        array = StoredArray.create(self._location, (self._written + len(rest), width), rest.dtype, chunk_rows)
-        array.write(self._written, rest)
-        return array
+    def write(self, start: int, block: "Block") -> set[str]:
+        """Write whole chunks of every array, and name the columns that have unknown values in them."""
+        self.X.write(start, block.X)
+        for name, column in self.columns.items():
+            assert isinstance(column, StoredColumn)
+            column.put(start, block.columns[name])
+        if self.kept:
+            self.kept.write(start, block.kept)
+        return {name for name, values in block.columns.items() if values.null_count}
 
 
-def finish_store(
+def declare_store(
     store: Location,
     name: str,
-    X: StoredArray,
     schema: Schema,
-    columns: dict[str, pa.Array | None],
-    to_keep: dict[str, pa.Array] | None = None,
+    rows: int,
+    chunk_rows: int,
+    like: "Block",
+    images: str | None = None,
 ) -> Dataset:
-    """Write the columns beside a finished `X`, then the manifest."""
-    given = {"id": RowNumbers(X.shape[0])} | {
-        key: values for key, values in columns.items() if values is not None
+    """Make the arrays for rows `like` these. All have the same chunks, so that one task writes all of some rows."""
+    X = StoredArray.create(store / "X", (rows, like.X.shape[1]), like.X.dtype, chunk_rows)
+    columns = {
+        key: StoredColumn.declare(store, key, column.type, rows, chunk_rows, has_missing=key != "id")
+        for key, column in like.columns.items()
     }
-    dataset = Dataset(name, X, schema, {key: StoredColumn.write(store, key, given[key]) for key in given})
-    if to_keep:
-        written = KeptColumns.create(store, list(to_keep), X.chunk_rows)
-        written.write(0, to_keep)
-        dataset = replace(dataset, kept=written)
-    return write_manifest(store, dataset)
+    to_keep = KeptColumns.create(store, list(like.kept), chunk_rows) if like.kept else None
+    return Dataset(name, X, schema, dict(columns), to_keep, images)
 
 
-def write_manifest(store: Location, dataset: Dataset) -> Dataset:
-    dataset = replace(dataset, schema=networks.copy_networks(dataset.schema, store))
-    stored = {name: column for name, column in dataset.columns.items() if isinstance(column, StoredColumn)}
+def finish_store(store: Location, dataset: Dataset, with_gaps: set[str]) -> Dataset:
+    """Write the manifest, once all rows are. Only the columns `with_gaps` keep an array that says where."""
+    declared = {name: column for name, column in dataset.columns.items() if isinstance(column, StoredColumn)}
+    stored = {
+        name: each if name in with_gaps else replace(each, missing=None) for name, each in declared.items()
+    }
+    dataset = replace(dataset, schema=networks.copy_networks(dataset.schema, store), columns=dict(stored))
     manifest = {
         **FORMAT.stamped(),
         "rows": dataset.rows,
@@ -202,6 +183,8 @@ def write_manifest(store: Location, dataset: Dataset) -> Dataset:
     if dataset.images:
         manifest["images"] = dataset.images
     create_group(store, {"distclass": manifest})
+    for unused in filter(None, (each.missing for name, each in declared.items() if name not in with_gaps)):
+        unused.location.remove()
     return dataset
 
 
@@ -241,7 +224,9 @@ def open_store(location: Location) -> Dataset:
         raise InputError(
             f"The arrays of {location!r} do not have the shape that its manifest gives. Ingest the data again."
         )
-    return Dataset(str(location), X, schema, dict(columns), stored, manifest.get("images"))
+    return Dataset(
+        str(location), X, schema, dict(columns), stored, manifest.get("images"), manifest["format"]
+    )
 
 
 def stored_arrays(dataset: Dataset) -> list[StoredArray]:

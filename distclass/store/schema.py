@@ -29,6 +29,10 @@ class Feature:
     categories: tuple[str, ...] | None = None
     view: str | None = None  # None for the columns of a table, or of the only extractor
     percent: bool = field(default=False, compare=False)  # spelled with %, and stored as a fraction
+    notation: str | None = field(default=None, compare=False)  # as in 1.234,5, unless it was written 1234.5
+    dtype: str | None = field(
+        default=None, compare=False
+    )  # the column's own, if it was bool or a short float
 
 
 @dataclass(frozen=True)
@@ -96,7 +100,7 @@ class Schema:
         if self.for_processing is None:
             del stored["for_processing"]
         for entry in stored["features"]:
-            for key in ("view", "percent"):
+            for key in ("view", "percent", "notation", "dtype"):
                 if not entry[key]:
                     del entry[key]
         return stored

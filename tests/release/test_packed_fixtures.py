@@ -12,7 +12,7 @@ from tests.samples import cases, read
 
 FIXTURES = Path(__file__).resolve().parents[1] / "fixtures"
 DATA = {"table": "cases.csv", "slices": "images"}
-every_format = pytest.mark.parametrize("version", [2, 3, 4])
+every_format = pytest.mark.parametrize("version", [2, 3, 4, 5])
 every_job = pytest.mark.parametrize("name", DATA)
 pytestmark = pytest.mark.slow
 

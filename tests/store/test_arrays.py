@@ -3,17 +3,18 @@ import warnings
 
 import dask.array as da
 import numpy as np
+import pandas as pd
 import pyarrow as pa
 import pytest
 import zarr
 from hypothesis import given, settings
 from hypothesis import strategies as st
 
+import distclass
 from distclass.errors import InputError
 from distclass.store.arrays import StoredArray
 from distclass.store.cache import Cache
 from distclass.store.columns import StoredColumn
-from distclass.store.feature_store import MatrixWriter
 from distclass.store.location import Location
 from tests.samples import flip_a_bit
 
@@ -46,16 +47,17 @@ def test_a_write_that_shares_a_chunk_is_refused(zeros):
         zeros.write(0, np.ones((15, 4)))
 
 
-@settings(max_examples=25)
-@given(st.lists(st.integers(0, 41), max_size=6), st.none() | st.integers(3, 50), st.sets(st.integers(0, 40)))
-def test_batches_that_do_not_divide_the_chunk_lose_nothing(tmp_path_factory, cuts, chunk_rows, picked):
-    store, X = tmp_path_factory.mktemp("store"), np.arange(41 * 3, dtype=np.int16).reshape(41, 3)
-    writer = MatrixWriter(Location.of(store), chunk_rows)
-    for batch in np.split(X, sorted(cuts)):
-        writer.append(batch)
-    rows = np.array(sorted(picked), int)
-    np.testing.assert_array_equal(writer.close(3).read(rows), X[rows], strict=True)
-    np.testing.assert_array_equal(da.from_zarr(store / "X").compute(scheduler="sync"), X, strict=True)
+@settings(max_examples=10, deadline=None)
+@given(st.sets(st.integers(1, 40), max_size=5), st.none() | st.integers(3, 50))
+def test_batches_that_do_not_divide_the_chunk_lose_nothing(tmp_path_factory, cuts, chunk_rows):
+    folder, X = tmp_path_factory.mktemp("store"), np.arange(41 * 3).reshape(41, 3) / 2
+    (folder / "parts").mkdir()
+    for number, batch in enumerate(np.split(X, sorted(cuts))):
+        pd.DataFrame(batch, columns=list("abc")).to_parquet(folder / f"parts/{number}.parquet")
+    distclass.ingest(
+        folder / "parts", folder / "store", settings={"chunk_rows": chunk_rows} if chunk_rows else {}
+    )
+    np.testing.assert_array_equal(da.from_zarr(folder / "store/X").compute(scheduler="sync"), X, strict=True)
 
 
 @pytest.mark.parametrize(

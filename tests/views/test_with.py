@@ -154,7 +154,7 @@ def test_what_is_wrong_with_the_columns_is_named(scans, sheet, tmp_path):
     sheet.drop(columns="age").to_csv(tmp_path / "ageless.csv", index=False)
     ours = {"label_file": scans / "sheet.csv"}
     for data, options, message in (
-        ("images", {"with_": "age"}, "--with names 'age'.*--label-file"),
+        ("images", {"with_": "age"}, "--with 'age'.*--label-file"),
         ("images", {"with_": "agee", **ours}, "no column 'agee' \\(--with\\). Did you mean 'age'"),
         ("images", {"with_": "label", **ours}, "is the label of"),
         ("images", {"with_": "age", "categorical": "sex", **ours}, "not among the columns of --with"),

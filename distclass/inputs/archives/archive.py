@@ -11,14 +11,21 @@ import pyarrow as pa
 
 from distclass.images.children import ImageView
 from distclass.inputs.reader import Block, Reader
-from distclass.inputs.tables.clinical import WITH, as_matrix
 from distclass.inputs.tables.role_types import Labelling, groups_by_pattern
 from distclass.store.location import Location
-from distclass.store.schema import PATIENT_TAG, Schema
+from distclass.store.schema import PATIENT_TAG, Feature, Schema
 from distclass.store.spool import BATCH_ROWS, SECONDS_A_ROW, Piece, Spool
 
 KEPT = "kept:"  # before the name of a column that --keep asks for
+WITH = "with:"  # and before that of a column of --with
 WANTED = "wanted"  # where not every view is to be measured: a list of the places of those that are
+
+
+def as_columns(rows: Block, features: Sequence[Feature]) -> dict[str, pa.Array]:
+    """Name what a table says of some images as a listing does. Too large a number for their precision is infinite."""
+    numbers = (pa.array(values, from_pandas=True).cast(pa.float32(), safe=False) for values in rows.X.T)
+    clinical = dict(zip((WITH + each.name for each in features), numbers, strict=True))
+    return rows.columns | {KEPT + name: values for name, values in rows.kept.items()} | clinical
 
 
 def groups_of_paths(pattern: str, paths: pa.Array) -> pa.Array:
@@ -104,7 +111,8 @@ class Archive:
         files = self.files.read(rows)
         columns = {name: files[name].combine_chunks() for name in files.column_names}
         kept = {name.removeprefix(KEPT): columns.pop(name) for name in list(columns) if name.startswith(KEPT)}
-        X = as_matrix([columns.pop(WITH + feature.name) for feature in self.schema.with_features], len(rows))
+        clinical = [columns.pop(WITH + feature.name) for feature in self.schema.with_features]
+        X = np.ascontiguousarray(np.array(clinical, np.float32).reshape(len(clinical), len(rows)).T)
         if self.labelling is not None:
             columns["label"] = self.labelling(columns["id"])
         if self.schema.group_pattern is not None:

@@ -5,7 +5,7 @@ import posixpath
 import re
 import unicodedata
 from collections import Counter
-from collections.abc import Iterator, Sequence
+from collections.abc import Callable, Iterator, Sequence
 from contextlib import suppress
 from dataclasses import replace
 from functools import partial
@@ -21,23 +21,24 @@ from distclass.compute.preflight import DICOM_PACKAGES
 from distclass.compute.workspace import Workspace
 from distclass.errors import InputError, quoted
 from distclass.images.settings import IMAGE_ENDINGS
-from distclass.inputs.archives.archive import KEPT, Archive, Stretch
+from distclass.inputs.archives.archive import Archive, Stretch, as_columns
 from distclass.inputs.archives.twins import with_twins_marked
 from distclass.inputs.fetching import UnreadableFileError, locate, read_file, side_by_side
 from distclass.inputs.listing import FILES, MISSING, as_table, modified, stat_files
 from distclass.inputs.tables.cells import as_text, is_text, tidy
-from distclass.inputs.tables.clinical import asked_with, read_clinical
-from distclass.inputs.tables.columns import Columns, Names, Numbers, ReadOptions, Request
-from distclass.inputs.tables.formats import open_columns, open_table
+from distclass.inputs.tables.clinical import choose_with
+from distclass.inputs.tables.columns import ReadOptions
+from distclass.inputs.tables.conversion.streams import suffix
 from distclass.inputs.tables.joining import name_of, other_folder, parts_of, renaming
 from distclass.inputs.tables.label_sheet import LabelSheet
-from distclass.inputs.tables.reading import warn_of_idle_options
-from distclass.inputs.tables.roles import RoleColumns, declared_order, find_roles, keepable
-from distclass.inputs.tables.streams import suffix
+from distclass.inputs.tables.opening import named
+from distclass.inputs.tables.reading import read_columns
+from distclass.inputs.tables.roles import find_keys, find_roles
+from distclass.inputs.tables.table import Table
 from distclass.inputs.walking import Job, can_be_shared, first_jobs, is_hidden, walk
 from distclass.messages import note, warn
 from distclass.store.location import Location
-from distclass.store.schema import COLUMNS_VIEW, Schema
+from distclass.store.schema import COLUMNS_VIEW
 from distclass.store.spool import BATCH_ROWS, KeyRange, Sorted, edges_of, key_ranges
 from distclass.store.urls import unsigned
 
@@ -204,33 +205,30 @@ def _as_members(root: Location, files: pa.Table) -> pa.Table:
     return pa.table([files["path"], files["size"], versions, changed], schema=FILES)
 
 
-def path_column(table: Any, given: str | None, options: ReadOptions) -> str | None:
+def path_column(opened: Callable[[], Any], data: Any, given: str | None, options: ReadOptions) -> str | None:
     """Find a table's column of paths: the one that is `given`, or the one that an image model needs.
 
     None means that the table holds features.
     """
-    if given is not None:
-        source = open_columns(table, options)
-        return Names(source.name, source.names).require(given, "images.column")
     model = options["model_schema"]
-    if model is None or model.extractor is None or isinstance(found := open_table(table, options), Numbers):
+    if given is not None:
+        return named(opened()).columns.require(given, "images.column")
+    if model is None or model.extractor is None or not isinstance(table := opened(), Table):
         return None
-    names = Names(found.name, found.names)
-    if names.first(each.name for each in model.features if each.view != COLUMNS_VIEW) is not None:
+    if table.columns.first(each.name for each in model.features if each.view != COLUMNS_VIEW) is not None:
         return None
-    return _column_for_model(found, _root_of(table), names.first([model.image_column]))
+    return _column_for_model(table, _root_of(data), table.columns.first([model.image_column]))
 
 
 def _root_of(table: Any) -> Location:
     return table.parent if isinstance(table, Location) else Location.of(".")
 
 
-def _column_for_model(source: Columns, root: Location, trained_on: str | None) -> str:
+def _column_for_model(source: Table, root: Location, trained_on: str | None) -> str:
     """Take the column that the model was trained on, if it holds paths; else the only column that names files."""
-    first = next(iter(source.batches(Request(list(source.names)))), None)
-    if first is None or not first.rows:
+    if (first := source.head(source.names)) is None:
         return trained_on or source.names[0]
-    found = [name for name in source.names if _names_files(root, first.columns[name][:_ROWS_LOOKED_AT])]
+    found = [name for name in source.names if _names_files(root, first.get(name)[:_ROWS_LOOKED_AT])]
     if trained_on in found or len(found) == 1:
         return trained_on if trained_on in found else found[0]
     problem = f"has several columns of paths ({quoted(found)})" if found else "names no file that exists"
@@ -298,39 +296,48 @@ def _from_root(root: Location, paths: list[bytes]) -> list[bytes]:
 
 
 def read_paths(
-    workspace: Workspace, table: Any, name: str, column: str, options: ReadOptions, sheet: LabelSheet | None
+    workspace: Workspace,
+    data: Any,
+    table: Table,
+    column: str,
+    options: ReadOptions,
+    sheet: LabelSheet | None,
+    clinical: Sequence[str],
 ) -> Archive:
-    """List the images that a table names. Without a column of ids, the paths are the ids."""
-    source, root = open_columns(table, options), _root_of(table)
-    warn_of_idle_options(options, source, sheet.source if sheet else None)
-    roles = find_roles(source, _own_options(source, options, sheet))
+    """List the images that a table names, and read --with. These paths are the ids, unless it has others."""
+    names, model, root = table.columns, options["model_schema"], _root_of(data)
+    # The roles that the table lacks may belong to a label sheet, or to a DICOM tag.
+    own = options | {
+        "group": names.first([options["group"]]),
+        "model_schema": model and replace(model, features=(), named=False),
+    }
+    if sheet:
+        own |= {"keep": sheet.left, "label": None, "label_pattern": None, "id": names.first([options["id"]])}
+    roles = find_roles(table, own)
     roles = replace(roles, columns={"id": column, **roles.columns}, row_names=None)
-    wanted = asked_with(options) if sheet is None else sheet.leave_with_to(Names(source.name, source.names))
-    roles = roles.with_keys(source, options, [*Names(source.name, source.names).one_each(wanted).values()])
+    encoding = choose_with(table, roles, clinical, options)
+    roles = find_keys(table, roles, options, encoding.features)
     if column in roles.keys:
         roles = replace(roles, keys=roles.keys | {column: "path"})
-    columns = RoleColumns(source, roles)
-    paths = [path for batch in columns.gather([column]) for path in _as_paths(batch.columns[column])]
-    found = {"id": as_text(columns.ids()), "label": columns.values("label"), "group": columns.values("group")}
-    found |= {KEPT + name: values for name, values in columns.kept().items()} | columns.keys()
-    clinical = read_clinical(source, roles, wanted, options)
-    found |= clinical.values
+    rows = (reader := read_columns(table, options, roles, encoding, table.name)).whole()
+    paths = [path for batch in table.scan([column]) for path in _as_paths(batch.get(column, "text"))]
     files = _as_members(root, _described(workspace, root, _from_root(root, paths)))
     if (
         paths
         and options["model_schema"] is None
         and files["source_version"].unique().to_pylist() == [MISSING]
     ):
-        start = "the table's folder" if isinstance(table, Location) else "the working folder"
+        start = "the table's folder" if isinstance(data, Location) else "the working folder"
         raise InputError(
-            f"No file in column {column!r} of {source.name} exists, such as {unsigned(os.fsdecode(paths[0]))!r}. "
+            f"No file in column {column!r} of {table.name} exists, such as {unsigned(os.fsdecode(paths[0]))!r}. "
             f"Relative paths start from {start}."
         )
-    named: Any = roles.columns
-    schema = Schema(clinical.features, **named, label_pattern=roles.pattern, image_column=column)
-    schema = replace(schema, keys=roles.keys, order=declared_order(source, roles))
-    archive = Archive(name, root, [Stretch.write(workspace.scratch(), files)], schema)
-    return _checked(workspace, archive).with_columns(found)
+    features = tuple(replace(each, view=COLUMNS_VIEW) for each in reader.schema.features)
+    schema = replace(reader.schema, features=features, image_column=column, set_aside={})
+    archive = Archive(table.name, root, [Stretch.write(workspace.scratch(), files)], schema)
+    return _checked(workspace, archive).with_columns(
+        as_columns(rows, features) | {"id": as_text(rows.columns["id"])}
+    )
 
 
 def _described(workspace: Workspace, root: Location, paths: list[bytes]) -> pa.Table:
@@ -340,16 +347,3 @@ def _described(workspace: Workspace, root: Location, paths: list[bytes]) -> pa.T
     return pa.concat_tables(
         workspace.map("list", partial(_find, root), runs, "Finding the files", seconds=seconds, reads=places)
     )
-
-
-def _own_options(source: Columns, options: ReadOptions, sheet: LabelSheet | None) -> ReadOptions:
-    """Leave out the roles that belong to a label sheet, or to a DICOM tag."""
-    names, model = Names(source.name, source.names), options["model_schema"]
-    own = options | {
-        "group": names.first([options["group"]]),
-        "model_schema": model and replace(model, features=(), named=False),
-    }
-    if sheet is None:
-        return own
-    own |= {"keep": sheet.leave_to(keepable(source)), "label": None, "label_pattern": None}
-    return own | {"id": names.first([options["id"]])}

@@ -13,7 +13,7 @@ import pyarrow.compute as pc
 from distclass.compute.workspace import Workspace
 from distclass.errors import InputError, missing_extra
 from distclass.images.settings import DICOM_ENDINGS, IMAGE_ENDINGS
-from distclass.inputs.archives.archive import KEPT, Archive, groups_of_paths
+from distclass.inputs.archives.archive import Archive, as_columns, groups_of_paths
 from distclass.inputs.archives.layout import distinct, folders_of, warn_of_unlikely_classes
 from distclass.inputs.tables.columns import ReadOptions, folded
 from distclass.inputs.tables.label_sheet import LabelSheet
@@ -22,9 +22,9 @@ from distclass.inputs.tables.role_types import (
     Labelling,
     TextOf,
     labels_of_matches,
+    labels_of_text,
     no_match,
     pattern_matches,
-    typed_role,
 )
 from distclass.store.schema import MAX_CLASSES, PATIENT_TAG, class_position
 
@@ -44,7 +44,7 @@ def labelled(
 ) -> Archive:
     """Give the images their labels and groups. Without a model's `classes`, only its training folders are labels."""
     if sheet is not None:
-        archive = _with_sheet(archive, sheet, options["group"])
+        archive = _with_sheet(archive, sheet, options)
     if archive.schema.image_column is None and (sheet is None or "label" not in sheet.roles.columns):
         archive = _labelled_by_path(workspace, archive, options, classes)
     archive = _with_patient_tag(workspace, archive, options)
@@ -81,9 +81,7 @@ def _with_folder_labels(workspace: Workspace, archive: Archive, codes: Codes) ->
     if 1 < len(names) <= MAX_CLASSES:
         choices = "|".join(map(re.escape, sorted(names.to_pylist())))
         archive = archive.with_schema(label_pattern=f"{_FOLDER_START}{choices}){_FILE_NAME}")
-    return _with_labels(
-        archive, _folder_names, names, typed_role([names], "label", archive.name, spelled=True)
-    )
+    return _with_labels(archive, _folder_names, names, labels_of_text(names))
 
 
 def _is_of_folders(pattern: str) -> bool:
@@ -165,18 +163,19 @@ def _folder_names(ids: pa.Array) -> pa.Array:
     return pc.struct_field(pc.extract_regex(ids, "(?P<folder>[^/]+)/[^/]*$"), "folder")
 
 
-def _with_sheet(archive: Archive, sheet: LabelSheet, group: str | None) -> Archive:
-    joined, named = sheet.join(archive.files.read()["id"].combine_chunks(), archive.root), sheet.roles.columns
-    columns: dict[str, Any] = {KEPT + name: c for name, c in joined.kept.items()} | joined.clinical.values
-    columns, roles = columns | joined.keys, joined.described(archive.schema)
-    roles = replace(roles, id=roles.id or named["id"], features=roles.features + joined.clinical.features)
-    if joined.labels is not None:
-        columns["label"] = joined.labels
-        roles = replace(roles, label=named["label"], label_pattern=sheet.roles.pattern)
-    if joined.groups is not None and (group is None or folded(named["group"]) == folded(group)):
-        columns["group"], roles = joined.groups, replace(roles, group=named["group"])
-    archive = replace(archive, schema=roles).with_columns(columns)
-    return archive if joined.chosen is None else archive.holding(archive.files.read().filter(joined.chosen))
+def _with_sheet(archive: Archive, sheet: LabelSheet, options: ReadOptions) -> Archive:
+    ids, own, group = archive.files.read()["id"].combine_chunks(), archive.schema, options["group"]
+    schema, added, rows = sheet.join(ids, own, archive.root)
+    if group and folded(schema.group or "") != folded(
+        group
+    ):  # it names a column of the paths' table, or a tag
+        schema = replace(schema, group=own.group)
+        added.columns.pop("group", None)
+    archive = replace(archive, schema=replace(schema, id=own.id or sheet.roles.columns["id"]))
+    archive = archive.with_columns(as_columns(added, schema.features[len(own.features) :]))
+    if own.image_column or not options["where"]:
+        return archive
+    return archive.holding(archive.files.read().filter(sheet.meeting(options["where"], ids, rows)))
 
 
 def _with_group_pattern(workspace: Workspace, archive: Archive, pattern: str, required: bool) -> Archive:

@@ -20,6 +20,7 @@ from distclass.inputs.archives.measuring import Measurer
 from distclass.inputs.archives.twins import without_change_times
 from distclass.inputs.reader import Block
 from distclass.inputs.tables.columns import read_options
+from distclass.inputs.tables.opening import named, open_table
 from distclass.messages import note, unheard
 from distclass.options.settings import Settings, parse_sections
 from distclass.store.hashes import file_hashes
@@ -93,7 +94,7 @@ class Gallery:
             if (column := self.schema.image_column) is None:
                 return list_images(workspace, place)
             options = read_options(replace(self.schema, features=()), unique_ids=False)
-            return read_paths(workspace, place, self.images, column, options, None)
+            return read_paths(workspace, place, named(open_table(place, options)), column, options, None, ())
 
 
 def _draw(

@@ -1,4 +1,5 @@
-"""Read tables and array files. docs/inputs.md says what is accepted.
+"""Read tables. docs/inputs.md says what is accepted.
 
-`formats` picks a reader, which hands over `Columns` or `Numbers`. `reading` then finds the `roles` and the `features`.
+`opening` gives a `Table` of typed Arrow: Parquet, Feather and Delta where they lie, and all else through `conversion`.
+`roles` and `features` choose its columns, and `reading` has tasks encode them.
 """

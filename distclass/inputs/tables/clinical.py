@@ -1,25 +1,16 @@
 """The columns of --with: features from a label sheet or a table of paths, as one more view."""
 
 from collections.abc import Mapping, Sequence
-from dataclasses import dataclass, field, replace
+from dataclasses import replace
 from typing import Any
 
-import numpy as np
-import pyarrow as pa
-
 from distclass.errors import InputError, quoted
-from distclass.inputs.tables.columns import Columns, Names, ReadOptions, folded
-from distclass.inputs.tables.features import select_features
+from distclass.inputs.tables.columns import ReadOptions, folded
+from distclass.inputs.tables.encoding import Encoding
+from distclass.inputs.tables.features import choose_features
 from distclass.inputs.tables.roles import Roles
-from distclass.store.schema import COLUMNS_VIEW, Feature, Schema
-
-WITH = "with:"  # before the name of such a column, where it lies among others
-
-
-@dataclass(frozen=True)
-class Clinical:
-    features: tuple[Feature, ...] = ()
-    values: dict[str, pa.Array] = field(default_factory=dict)  # numbers, or the codes of categories
+from distclass.inputs.tables.table import Table
+from distclass.store.schema import Feature, Schema
 
 
 def asked_with(options: ReadOptions) -> list[str]:
@@ -47,25 +38,19 @@ def refuse_roles(roles: Mapping[Any, str | None], wanted: Sequence[str], data: s
             raise InputError(f"--with {name!r} is the {role} of {data}, and cannot be a feature too.")
 
 
-def read_clinical(source: Columns, roles: Roles, wanted: Sequence[str], options: ReadOptions) -> Clinical:
-    """Read some columns as any table's features are read, with the model's categories if there is one."""
+def choose_with(table: Table, roles: Roles, wanted: Sequence[str], options: ReadOptions) -> Encoding:
+    """Take some columns as any table's features are taken, with the model's categories if there is one."""
     if not wanted:
-        return Clinical()
-    names, model = Names(source.name, source.names), options["model_schema"]
+        return Encoding()
+    names, model = table.columns, options["model_schema"]
     found = list(dict.fromkeys(names.require(name, "--with") for name in wanted))
-    refuse_roles(roles.columns, found, source.name)
+    refuse_roles(roles.columns, found, table.name)
     own = options | {
         "drop": (),
         "categorical": [name for name in options["categorical"] if names.find(name) in found],
         "model_schema": model and Schema(tuple(each for each in model.with_features if each.name in wanted)),
     }
-    selection, sample = select_features(replace(source, names=found), Roles({}), own)
-    blocks = [block for batch in sample.batches(selection.request(())) for block in selection.encode(batch)]
-    X = np.concatenate([np.empty((0, len(selection.encoders))), *blocks])
-    features = tuple(replace(each, view=COLUMNS_VIEW) for each in selection.finish(source.name))
-    return Clinical(
-        features, {WITH + each.name: pa.array(X[:, at], from_pandas=True) for at, each in enumerate(features)}
-    )
+    return choose_features(replace(table, names=found), (), own)
 
 
 def beside(own: Sequence[Feature], clinical: Sequence[Feature], options: ReadOptions) -> tuple[Feature, ...]:
@@ -76,11 +61,3 @@ def beside(own: Sequence[Feature], clinical: Sequence[Feature], options: ReadOpt
     if idle := [name for name in options["categorical"] if clinical and folded(name) not in names]:
         raise InputError(f"--categorical {quoted(idle)} is not among the columns of --with.")
     return (*own, *clinical)
-
-
-def as_matrix(columns: Sequence[pa.Array], rows: int) -> np.ndarray:
-    """Give some of `Clinical.values` in the precision of an image's features. Too large a number becomes infinite."""
-    X = np.empty((rows, len(columns)), np.float32)
-    for place, column in enumerate(columns):
-        X[:, place] = column.cast(pa.float32(), safe=False).to_numpy(zero_copy_only=False)
-    return X

@@ -1,32 +1,27 @@
-"""What every format hands over (named `Columns`, or `Numbers` without a header), and how names are matched."""
+"""The names of columns and how they are matched, the options of reading, and the limits of a table."""
 
+import re
 import unicodedata
 from collections import Counter, defaultdict
-from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
-from dataclasses import dataclass, field
+from collections.abc import Iterable, Sequence
 from fnmatch import fnmatchcase
 from functools import cached_property
 from typing import Any, Literal
-
-import numpy as np
-import pyarrow as pa
 
 from distclass import messages
 from distclass.errors import InputError, quoted, suggestion
 from distclass.options.declared import Keeping, Reading
 from distclass.options.parsing import parse
-from distclass.store.location import Location
 from distclass.store.schema import Schema
 
 MAX_COLUMNS = 1_000_000
 MAX_CATEGORIES = 10_000
 BLOCK_CELLS = 2 << 20  # 16 MB of float64
 
-Place = Callable[[int], str]  # a row of a batch -> the file and row, for a message
-
 Role = Literal["label", "group", "id"]
 ROLES: tuple[Role, ...] = ("label", "id", "group")
 USUAL_KEYS = ("file", "filename", "file_name", "file name", "path", "image", "image_id")  # of a label sheet
+_ELEMENT = re.compile(r"(.*)\[(0|[1-9][0-9]{0,8})\]", re.DOTALL)
 UNNAMED = "Unnamed: "  # as pandas names a blank header cell, so that a file and its frame agree
 ROW_NAMES = (f"{UNNAMED}0", "__index_level_0__", "__null_dask_index__", "rownames", "row.names")
 
@@ -54,100 +49,12 @@ def read_options(model_schema: Schema | None = None, unique_ids: bool = True, **
     return {**chosen, **usual, "model_schema": model_schema, "unique_ids": unique_ids}
 
 
-@dataclass(frozen=True)
-class Batch:
-    """Some successive rows. A dictionary array declares its column's categories, in order."""
+class CellError(InputError):
+    """A cell cannot be read. Whoever knows its batch adds the file, the row and the column."""
 
-    columns: Mapping[str, pa.Array]
-    rows: int
-    place: Place
-    matrices: Mapping[str, np.ndarray] = field(default_factory=dict)  # list column -> all of its elements
-
-
-@dataclass(frozen=True)
-class Request:
-    """The columns that are wanted. A source may deliver more."""
-
-    columns: Sequence[str]
-    numbers: frozenset[str] = frozenset()  # text columns that may be delivered parsed
-    decimal: str = "."
-    missing: Sequence[str] = ()  # further cells that count as missing where numbers are parsed
-    optional: frozenset[str] = frozenset()  # columns that are null in a part that lacks them
-    sections: range | None = None  # only these of `Columns.sections`
-    width: int = 0  # the cells in a row, where lists make them more than the columns
-    # column -> whether a wanted row can lie between two values. A source may skip the rows that cannot.
-    may_lie_in: Mapping[str, Callable[[pa.Array], bool]] = field(default_factory=dict)
-
-    @property
-    def step(self) -> int:
-        """The most rows that a batch should have."""
-        return block_rows(max(self.width, len(self.columns)))
-
-
-@dataclass(frozen=True)
-class Part:
-    """One file of a table."""
-
-    file: Location
-    size: int
-    version: str  # as `listing` gives it
-    keys: Mapping[str, Any] = field(default_factory=dict, hash=False)  # its partition; None is missing
-
-
-@dataclass(frozen=True)
-class Parts:
-    """The files of a table, which can be read apart from each other."""
-
-    files: Sequence[Part]  # in reading order, without the partitions that --where rules out
-    open: Callable[[Part], "Columns"]  # as the table is read; it is small, and pickles
-    version: Any  # JSON that changes when the content does
-
-
-@dataclass(frozen=True)
-class Columns:
-    """Named columns that can be read, from the start, any number of times."""
-
-    name: str
-    names: Sequence[str]
-    batches: Callable[[Request], Iterator[Batch]]
-    format: str  # a name that --format takes, or "memory"
-    spelled: bool = False  # every cell is text, so "1" may be a number and "NA" may be missing
-    decimal: str | None = None  # the decimal mark, where the format or the user settles it
-    pointed: frozenset[str] = frozenset()  # columns in which a point is surely the decimal mark
-    semicolons: bool = False  # a hint at decimal commas
-    numeric: frozenset[str] = frozenset()  # columns that the file declares numeric
-    categorical: frozenset[str] = frozenset()
-    default_label: str | None = None
-    row_names: str | None = None
-    types: Mapping[str, pa.DataType] = field(
-        default_factory=dict
-    )  # as declared; null leaves it to the values
-    whole: Sequence[str] = ()  # list columns: `names` has their elements, but a request may name them too
-    keys: Sequence[str] = ()  # those of `names` whose values come from partitions
-    parts: Parts | None = None
-    sections: Sequence[int] | None = None  # of one file: the stored rows of each row group or record batch
-    filtered: bool = False  # --where may drop rows, so `sections` are no counts
-
-    def __post_init__(self) -> None:
-        check_width(self.name, len(self.names))
-        for name, count in Counter(self.names).items():
-            if count > 1:
-                raise InputError(f"{self.name} has {count} columns named {name!r}. Rename all but one.")
-
-
-@dataclass(frozen=True)
-class Numbers:
-    """Rows of numbers without a header, and the vectors that came with them."""
-
-    name: str
-    width: int
-    blocks: Callable[[], Iterator[np.ndarray]]
-    format: str
-    vectors: Mapping[Role, tuple[str, pa.Array]] = field(default_factory=dict)  # role -> its name and values
-    names: Sequence[str] | None = None
-
-    def __post_init__(self) -> None:
-        check_width(self.name, self.width)
+    def __init__(self, fault: str, row: int = 0) -> None:
+        super().__init__(fault)
+        self.row = row
 
 
 def check_width(source: str, columns: int) -> None:
@@ -159,6 +66,7 @@ def check_width(source: str, columns: int) -> None:
 
 
 def block_rows(width: int) -> int:
+    """Give the most rows that a batch of so many columns should have."""
     return max(1, BLOCK_CELLS // max(1, width))
 
 
@@ -175,15 +83,16 @@ def header_names(cells: Iterable[object]) -> list[str]:
     return names
 
 
-def rows_after(name: str, done: int, lines: Sequence[int] = ()) -> Place:
-    return lambda row: f"{name}, row {done + row + 1}" + (f" (line {lines[row]})" if lines else "")
+def refuse_twin_names(source: str, names: Sequence[str]) -> None:
+    for name, count in Counter(names).most_common(1):
+        if count > 1:
+            raise InputError(f"{source} has {count} columns named {name!r}. Rename all but one.")
 
 
-def text_batch(names: Sequence[str], rows: Sequence[Sequence[str | None]], place: Place) -> Batch:
-    """Turn rows of equal length into columns of text."""
-    cells = zip(*rows, strict=True) if rows else [()] * len(names)
-    columns = {name: pa.array(column, pa.string()) for name, column in zip(names, cells, strict=True)}
-    return Batch(columns, len(rows), place)
+def element_of(name: str) -> tuple[str, int] | None:
+    """Take a name like emb[3] apart."""
+    found = _ELEMENT.fullmatch(name)
+    return (found[1], int(found[2])) if found else None
 
 
 def shortened(value: object, most: int = 60) -> str:

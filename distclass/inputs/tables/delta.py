@@ -1,14 +1,13 @@
 """Ask `deltalake` which files make up the latest snapshot of a Delta table."""
 
-import json
 import os
 import re
 import tempfile
-from collections.abc import Iterator, Mapping, Sequence
+from collections.abc import Iterator
 from contextlib import contextmanager
-from dataclasses import dataclass
+from operator import itemgetter
 from pathlib import Path
-from typing import Any
+from typing import Any, NamedTuple
 from urllib.parse import unquote
 
 import pyarrow as pa
@@ -17,11 +16,10 @@ from distclass.errors import InputError, missing_extra
 from distclass.inputs.fetching import read_file, side_by_side
 from distclass.inputs.tables.columns import one_line
 from distclass.inputs.walking import all_files
-from distclass.messages import warn
 from distclass.store.location import Location
 
 LOG = "_delta_log"
-# These change nothing in how a live file is read. Whether columns are mapped is told by a property.
+# These change nothing in how a live file is read. Mapped columns and deletion vectors are looked for apart.
 _HARMLESS = {
     "timestampNtz",
     "v2Checkpoint",
@@ -29,25 +27,18 @@ _HARMLESS = {
     "typeWidening",
     "variantType",
     "columnMapping",
+    "deletionVectors",
 }
-_SPELLED = {"deletionVectors": "deletion vectors"}
-_OF_A_SCHEMA = ("partitionValues", "deletionVector")
+_BARE = re.compile(r'\{"(add|remove)": ?\{"path": ?"([\w-][\w.-]*)"\}\}')
 _CHECKPOINT = re.compile(rb'"version"\s*:\s*(\d+)')
 
 
-@dataclass(frozen=True)
-class File:
-    path: str
-    written: int
-    keys: Mapping[str, Any]
-
-
-@dataclass(frozen=True)
-class Snapshot:
-    version: Any
-    types: Mapping[str, pa.DataType]
-    keys: Sequence[str]
-    files: Sequence[File]
+class Snapshot(NamedTuple):
+    types: dict[str, pa.DataType]
+    keys: list[str]
+    files: dict[
+        str, dict[str, Any]
+    ]  # the partition of each live file, in the order in which they were written
 
 
 def read_snapshot(folder: Location) -> Snapshot:
@@ -58,10 +49,11 @@ def read_snapshot(folder: Location) -> Snapshot:
 
     with _local_log(folder) as path:
         try:
-            if bare := _of_bare_log(folder, Path(path, LOG)):
-                return bare
+            if files := _of_bare_log(Path(path, LOG)):
+                return Snapshot({}, [], files)
             table = deltalake.DeltaTable(path)
             _require_plain_files(folder, table)
+            has_vectors = "deletionVectors" in (table.protocol().reader_features or ())
             metadata, schema = table.metadata(), pa.schema(table.schema().to_arrow())
             added = pa.table(table.get_add_actions(flatten=True)) if table.file_uris() else None
         except InputError:
@@ -70,45 +62,42 @@ def read_snapshot(folder: Location) -> Snapshot:
             raise InputError(
                 f"The log of the Delta table {folder} cannot be read ({one_line(error)})."
             ) from error
-    keys, files = metadata.partition_columns, []
-    if added is not None:
-        for row in added.select(
-            ["path", "modification_time", *(f"partition.{key}" for key in keys)]
-        ).to_pylist():
-            if "://" in row["path"] or row["path"].startswith(("/", "file:")):
-                raise _refusal(folder, "files outside its folder, as a shallow clone does")
-            values = {key: row[f"partition.{key}"] for key in keys}
-            files.append(File(unquote(row["path"]), row["modification_time"], values))
-    version = {"delta": metadata.id, "version": table.version()}
-    return Snapshot(version, dict(zip(schema.names, schema.types, strict=True)), keys, files)
-
-
-def _of_bare_log(folder: Location, log: Path) -> Snapshot | None:
-    """Replay a log that only adds and removes paths, which `deltalake` refuses for want of a schema."""
-    live: dict[str, File] = {}
-    commits = sorted(log.glob("*.json"))
-    for version, commit in enumerate(commits):
-        if commit.stem != f"{version:020}":
-            return None
-        for action in map(json.loads, filter(bytes.strip, commit.read_bytes().splitlines())):
-            added, removed = action.get("add", {}), action.get("remove", {})
-            if action.keys() - {"add", "remove", "commitInfo"} or any(map(added.get, _OF_A_SCHEMA)):
-                return None
-            live.pop(removed.get("path"), None)
-            live |= {added["path"]: File(unquote(added["path"]), version, {})} if added else {}
-    if not live or any(path.startswith("/") or ":" in path for path in live):
-        return None
-    warn(
-        f"The log of the Delta table {folder} has no schema, so the columns are those of its first live file."
+    keys, files = metadata.partition_columns, {}
+    wanted = ("path", "modification_time", "partition.", "deletion_vector.storageType")
+    rows = (
+        []
+        if added is None
+        else added.select([n for n in added.column_names if n.startswith(wanted)]).to_pylist()
     )
-    return Snapshot({"delta": None, "version": len(commits) - 1}, {}, (), list(live.values()))
+    for row in sorted(rows, key=itemgetter("modification_time", "path")):
+        if "://" in row["path"] or row["path"].startswith(("/", "file:")):
+            raise _refusal(folder, "files outside its folder, as a shallow clone does")
+        # An old release of `deltalake` does not say which files have one.
+        if row.get(wanted[3], has_vectors):
+            raise _refusal(folder, "deletion vectors")
+        files[unquote(row["path"])] = {key: row[f"partition.{key}"] for key in keys}
+    return Snapshot(dict(zip(schema.names, schema.types, strict=True)), keys, files)
+
+
+def _of_bare_log(log: Path) -> dict[str, dict[str, Any]]:
+    """Find the live files of a log that has nothing but their paths, which `deltalake` refuses."""
+    live: dict[str, dict[str, Any]] = {}
+    for version, commit in enumerate(sorted(log.iterdir())):
+        for line in commit.read_bytes().splitlines():
+            if commit.name != f"{version:020}.json" or not (
+                found := _BARE.fullmatch(line.decode(errors="replace"))
+            ):
+                return {}
+            live.pop(found[2], None)
+            live |= {found[2]: {}} if found[1] == "add" else {}
+    return live
 
 
 def _require_plain_files(folder: Location, table: Any) -> None:
     if table.metadata().configuration.get("delta.columnMapping.mode", "none") != "none":
         raise _refusal(folder, "column mapping")
     for feature in sorted(set(table.protocol().reader_features or ()) - _HARMLESS):
-        raise _refusal(folder, _SPELLED.get(feature, f"the feature {feature!r}"))
+        raise _refusal(folder, f"the feature {feature!r}")
 
 
 def _refusal(folder: Location, feature: str) -> InputError:

@@ -2,7 +2,7 @@
 
 import re
 from collections import defaultdict
-from collections.abc import Iterable, Iterator, Mapping, Sequence
+from collections.abc import Mapping
 
 import numpy as np
 import pyarrow as pa
@@ -11,10 +11,8 @@ import pyarrow.compute as pc
 from distclass import messages
 from distclass.errors import quoted
 from distclass.inputs.tables import cells, keys
-from distclass.inputs.tables.columns import Batch, Columns, Request, block_rows
-
-MOST_ROWS = 10_000
-FEWEST_ROWS = 200
+from distclass.inputs.tables.notation import plain_numbers
+from distclass.inputs.tables.table import Table
 
 DROPPED = "named by --drop"
 HELD_OUT = "named by --hold-out"
@@ -54,74 +52,6 @@ _LIST = r"^((\w*\()?[\[({]+\s*-?\.?\d[\d.eE+-]*[\s,;]|(-?[\d.]+([eE][+-]?\d+)?[\
 _FEWEST_TO_JUDGE = 10
 
 
-class Sample:
-    """A fixed number of rows, so that no judgement depends on how the source is cut into batches."""
-
-    def __init__(
-        self, source: Columns, features: Sequence[str], roles: Iterable[str | None], is_needed: bool = True
-    ) -> None:
-        columns = list(dict.fromkeys([*features, *filter(None, roles)]))
-        self._source, self._columns = source, set(columns)
-        self._size = min(MOST_ROWS, max(FEWEST_ROWS, block_rows(len(columns))))
-        self._batches: list[Batch] = []
-        self.rows = 0
-        for batch in source.batches(Request(columns)) if is_needed else ():
-            self._batches.append(batch)
-            self.rows += batch.rows
-            if self.rows > self._size:
-                break
-        self.is_whole = is_needed and self.rows <= self._size
-        # Each feature's values that are not missing; text is without padding.
-        self.values = {name: self._first([b.columns[name] for b in self._batches]) for name in features}
-        if self.rows > self._size and (empty := [name for name in features if not len(self.values[name])]):
-            self._look_further(empty)
-
-    def batches(self, request: Request) -> Iterator[Batch]:
-        """Yield all of the source, which is not read again if the sample holds it."""
-        is_held = self.is_whole and self._columns.issuperset(request.columns)
-        return iter(self._batches) if is_held else self._source.batches(request)
-
-    def declares_categories(self, name: str) -> bool:
-        return name in self._source.categorical or any(
-            pa.types.is_dictionary(batch.columns[name].type) for batch in self._batches
-        )
-
-    def _first(self, pieces: list[pa.Array]) -> pa.Array:
-        return _present(cells.joined(pieces)[: self._size])
-
-    def _look_further(self, empty: Sequence[str]) -> None:
-        """Find the first values of columns that start with a long gap."""
-        found: dict[str, list[pa.Array]] = {name: [] for name in empty}
-        for batch in self._source.batches(Request(empty)):
-            for name in empty:
-                found[name].append(_present(cells.decoded(batch.columns[name])))
-            if not (empty := [name for name in empty if sum(map(len, found[name])) < self._size]):
-                break
-        self.values |= {name: self._first(pieces) for name, pieces in found.items()}
-
-    def counts_to_the_end(self, name: str) -> bool:
-        """Tell whether a column goes up by one in every row, also after the sample."""
-        last = np.empty(0)
-        for batch in self.batches(Request([name], frozenset([name]))):
-            values = cells.decoded(batch.columns[name])
-            numbers = values if cells.is_number(values.type) else cells.plain_numbers(cells.tidy(values))
-            if numbers is None:
-                return False
-            run = np.concatenate([last, cells.as_floats(numbers)])
-            if not np.array_equal(run[1:], run[:-1] + 1):
-                return False
-            last = run[-1:]
-        return True
-
-
-def _present(values: pa.Array) -> pa.Array:
-    if cells.is_text(values.type):
-        return cells.tidy(values).drop_null()
-    if pa.types.is_floating(values.type):
-        return values.filter(pa.array(~np.isnan(cells.as_floats(values))))
-    return values.drop_null()
-
-
 def by_name(name: str) -> str | None:
     if _ROW_NAMES.fullmatch(name):
         return ROW_NAMES
@@ -135,7 +65,7 @@ def is_identity(name: str, values: pa.Array) -> bool:
 
 def of_text(text: pa.Array) -> str | None:
     distinct = len(pc.unique(text))
-    if cells.all_match(text, _DATE):
+    if cells.all_match(cells.without(text, cells.MISSING).drop_null() or text, _DATE):
         return DATES
     if distinct > 2 * _FEWEST_TO_JUDGE and cells.matches(text, _WITH_UNIT).true_count > 0.9 * len(text):
         return WITH_UNITS
@@ -149,21 +79,30 @@ def is_named_counter(name: str) -> bool:
     return _COUNTER_NAME.search(name) is not None
 
 
-def of_numbers(name: str, values: pa.Array, sample: Sample) -> str | None:
+def of_numbers(table: Table, name: str, values: pa.Array) -> str | None:
     named_so = is_named_counter(name)
-    if len(values) < (3 if named_so else 2 * _FEWEST_TO_JUDGE):
+    if len(values) < (3 if named_so else 2 * _FEWEST_TO_JUDGE) or (
+        pa.types.is_floating(values.type) and not named_so
+    ):
         return None
-    if pa.types.is_floating(values.type) and not named_so:
-        return None
-    numbers = values if cells.is_number(values.type) else cells.plain_numbers(values)
-    if numbers is None:
-        return None
-    run = cells.as_floats(numbers)
+    run = _floats(values)
     if not (np.isfinite(run).all() and np.array_equal(run, np.floor(run))):
         return None
     if named_so and len(run) >= 2 * _FEWEST_TO_JUDGE and len(np.unique(run)) == len(run):
         return COUNTER  # shuffled or filtered, it still tells how the cases were collected
-    return COUNTER if (np.diff(run) == 1).all() and sample.counts_to_the_end(name) else None
+    if not (np.diff(run) == 1).all():
+        return None
+    last = np.empty(0)
+    for batch in table.scan([name]):  # it must go on counting after the first rows
+        if not (np.diff(last := np.append(last[-1:], _floats(cells.decoded(batch.get(name))))) == 1).all():
+            return None
+    return COUNTER
+
+
+def _floats(values: pa.Array) -> np.ndarray:
+    """Give plain numbers as floats, and else a NaN."""
+    numbers = values if cells.is_number(values.type) else plain_numbers(cells.tidy(values))
+    return np.array([np.nan] * 2) if numbers is None else cells.as_floats(numbers)
 
 
 def warn_of_codes(numeric: Mapping[str, pa.Array]) -> None:

@@ -60,12 +60,12 @@ def other_folder(folder: Location | str, name: str) -> Location | None:
     return None
 
 
-def spelled(values: pa.Array) -> list[str]:
+def texts_of(values: pa.Array) -> list[str]:
     return [text or "" for text in as_text(values).to_pylist()]
 
 
 def keys_of(ids: Sequence[str], pattern: str | None) -> Sequence[str]:
-    return spelled(pattern_matches(pattern, pa.array(ids, pa.string()))) if pattern else ids
+    return texts_of(pattern_matches(pattern, pa.array(ids, pa.string()))) if pattern else ids
 
 
 def match(

@@ -1,7 +1,7 @@
 """Keys: the columns that may say which rows are one patient's. They are read as hashes, and are no features."""
 
 import re
-from collections.abc import Collection, Mapping
+from collections.abc import Mapping
 from itertools import starmap, zip_longest
 
 import numpy as np
@@ -9,8 +9,7 @@ import pyarrow as pa
 import pyarrow.compute as pc
 
 from distclass.inputs.tables import cells
-from distclass.inputs.tables.columns import USUAL_KEYS, Columns, Names, ReadOptions, Request, folded
-from distclass.inputs.tables.lists import element_of
+from distclass.inputs.tables.columns import USUAL_KEYS, folded
 from distclass.store.schema import PATIENT_TAG, KeyKind, key_column
 
 MOST_KEYS = 50
@@ -30,7 +29,7 @@ _FRACTION = r"^-?\d*[.,]\d*[1-9]\d*([eE]-\d+)?$"
 _URL_SECRETS = r"(://)(?:[^/]*@)?([^?]*).*"
 _ENDING = r"\.([A-Za-z]{2,6}\d?|[A-Za-z]\d[A-Za-z]?)"
 _NO_CODE = r"[\s@]|^\d+\W\d+\W\d+|^[[:xdigit:]]{8}-[[:xdigit:]]{4}-"  # prose, addresses, dates and UUIDs
-_WORDS = " (words)"  # ends the name of such a key
+WORDS = " (words)"  # ends the name of such a key
 
 
 def names_patient(column: str) -> bool:
@@ -91,46 +90,12 @@ def name_parts(names: pa.Array, pattern: str) -> pa.Array:
     return pc.binary_join_element_wise(*found.flatten(), "")
 
 
-def find_keys(
-    source: Columns, options: ReadOptions, features: Collection[str], roles: Mapping[str, str]
-) -> dict[str, KeyKind]:
-    """Choose a table's keys: the columns named like an identity, and others that have no use.
-
-    With a model, and unless `finds_keys` is set, they are those that could match the model's own.
-    """
-    names, model = Names(source.name, source.names), options["model_schema"]
-    found: dict[str, KeyKind] = {}
-    for name, kind in model.keys.items() if model else ():
-        if own := names.first([source_of(name, kind)]):
-            found[own + _WORDS * (kind == "words")] = kind
-    unasked = {*map(names.find, options["categorical"]), *(features if model else ())}
-    unasked |= {roles.get("label"), roles.get("group"), names.first([options["held_out"]])}
-    free = [name for name in source.names if name not in unasked and name not in found]
-    if options["finds_keys"] or (model and (model.keys or model.group)):
-        found |= dict.fromkeys(filter(names_identity, free), "identity")
-    taken = {*features, roles.get("id")}
-    spare = [name for name in free if options["finds_keys"] and name not in taken and _is_plain(source, name)]
-    spare = spare[: 10 * MOST_KEYS]
-    first = next(source.batches(Request(spare, optional=frozenset(spare))), None) if spare else None
-    if first is None:
-        return found
-    dropped = names.dropped(options["drop"], strict=False)
-    kinds: dict[str, KeyKind] = {}
-    for name in spare:
-        kinds |= _keys_in(name, _text(first.columns[name][:1000]).drop_null(), name in dropped)
-    return found | dict([each for each in kinds.items() if each[0] not in found][:MOST_KEYS])
-
-
-def _is_plain(source: Columns, name: str) -> bool:
-    kind = source.types.get(name, pa.null())
-    return not (element_of(name) or pa.types.is_nested(kind) or kind in (pa.binary(), pa.large_binary()))
-
-
-def _keys_in(name: str, text: pa.Array, is_dropped: bool) -> dict[str, KeyKind]:
+def keys_in(name: str, values: pa.Array, is_dropped: bool) -> dict[str, KeyKind]:
     """Say what an unused column may be, by its first values. Fractions are measurements, and a few in turn categories.
 
     The text of a dropped column is never kept.
     """
+    text = _text(values[:1000]).drop_null()
 
     def are_mostly(pattern: str) -> bool:
         return bool(cells.matches(text, pattern).true_count > len(text) / 2)
@@ -143,7 +108,7 @@ def _keys_in(name: str, text: pa.Array, is_dropped: bool) -> dict[str, KeyKind]:
         return {name: "path"}
     text = text if is_file else text.filter(pc.invert(cells.matches(text, _NO_CODE)))
     varying = [words for words in zip_longest(*_split(text).to_pylist()) if len({*words} - {None}) > 1]
-    return {name: "column", name + _WORDS: "words"} if len(varying) > 1 else {name: "column"}
+    return {name: "column", name + WORDS: "words"} if len(varying) > 1 else {name: "column"}
 
 
 def _split(text: pa.Array) -> pa.Array:
@@ -151,7 +116,7 @@ def _split(text: pa.Array) -> pa.Array:
 
 
 def source_of(key: str, kind: KeyKind) -> str:
-    return key.removesuffix(_WORDS) if kind == "words" else key
+    return key.removesuffix(WORDS) if kind == "words" else key
 
 
 def key_sources(keys: Mapping[str, KeyKind]) -> list[str]:

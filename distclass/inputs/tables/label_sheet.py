@@ -1,164 +1,190 @@
 """Join a label sheet (--label-file), which gives images or rows their label and group."""
 
-from collections import deque
 from collections.abc import Sequence
 from dataclasses import replace
-from typing import NamedTuple
 
 import numpy as np
 import pyarrow as pa
 
-from distclass import messages
 from distclass.errors import InputError, quoted
-from distclass.inputs.tables.clinical import Clinical, asked_with, read_clinical
-from distclass.inputs.tables.columns import (
-    USUAL_KEYS,
-    Columns,
-    Names,
-    ReadOptions,
-    folded,
-    shortened,
-)
-from distclass.inputs.tables.formats import open_columns
-from distclass.inputs.tables.join_messages import Join
-from distclass.inputs.tables.joining import Folder, match, spelled
+from distclass.inputs.reader import Block
+from distclass.inputs.tables import cells
+from distclass.inputs.tables.clinical import choose_with
+from distclass.inputs.tables.columns import USUAL_KEYS, Names, ReadOptions, folded, shortened
+from distclass.inputs.tables.joining import Folder, Matches, keys_of, match, renaming, texts_of
 from distclass.inputs.tables.keys import key_columns
-from distclass.inputs.tables.roles import RoleColumns, Roles, declared_order, find_roles, keepable
-from distclass.inputs.tables.where import matching_rows, no_row_meets, parse_where, resolved
+from distclass.inputs.tables.opening import named, open_table
+from distclass.inputs.tables.reading import read_columns
+from distclass.inputs.tables.role_types import no_match
+from distclass.inputs.tables.roles import Roles, find_keys, find_roles
+from distclass.inputs.tables.table import Table
+from distclass.inputs.tables.where import no_row_meets, parse_where, resolved
+from distclass.messages import warn
 from distclass.store.location import Location
-from distclass.store.schema import KeyKind, Schema
+from distclass.store.schema import COLUMNS_VIEW, KeyKind, Schema
 
 
-class Joined(NamedTuple):
-    """What a sheet says of each of some ids; null where it says nothing."""
-
-    labels: pa.Array | None  # a sheet may have only the columns of --with
-    groups: pa.Array | None
-    kept: dict[str, pa.Array]
-    chosen: np.ndarray | None  # whether it meets --where
-    clinical: Clinical
-    id_pattern: str | None  # that was in use
-    keys: dict[str, pa.Array]  # by the names of their columns in a store
-    key_kinds: dict[str, KeyKind]
-    order: Sequence[str]  # of the classes
-
-    def described(self, schema: Schema) -> Schema:
-        """Add to the data's schema what the sheet declares."""
-        order = schema.order if self.labels is None else self.order
-        return replace(schema, id_pattern=self.id_pattern, keys=schema.keys | self.key_kinds, order=order)
+def open_sheet(options: ReadOptions, beside: str | None = None) -> Table:
+    """Open the sheet. `beside` is the format of a table that it goes with, to which some options then belong."""
+    own = options | {"where": (), "drop": ()}
+    if beside:
+        own |= {"format": None, "columns": (), "sheet": None if beside == "excel" else options["sheet"]}
+    return named(open_table(Location.of(options["label_file"] or ""), own))
 
 
 class LabelSheet:
-    """Reads the sheet at once, so that its faults show before the data is read."""
+    """A sheet in memory. It is read at once, so that its faults show before the data is read."""
 
-    def __init__(self, options: ReadOptions, needs_group: bool = True, where: Sequence[str] = ()) -> None:
-        """The options' own --where is about the data. It is given as `where` if the data has no columns."""
-        options = options | {"where": ()}
-        self.source = source = open_columns(Location.of(options["label_file"] or ""), options)
-        names, self._keep = keepable(source), list(options["keep"])
-        self._where = resolved(parse_where(where), names)
-        if not needs_group:
-            options = options | {"group": names.first([options["group"]])}
-        wanted = [*filter(None, map(names.find, self._keep)), *(one.column for one in self._where)]
-        self._options, self._with = options, asked_with(options)
-        roles = _sheet_roles(source, options | {"keep": wanted}, needs_label=not self._with)
-        self.roles = roles.with_keys(source, options, [*filter(None, map(names.find, self._with))])
-        model = options["model_schema"]
-        is_as_trained = model and folded(model.id or self.roles.columns["id"]) == folded(
-            self.roles.columns["id"]
+    def __init__(
+        self,
+        table: Table,
+        options: ReadOptions,
+        features: Sequence[str],
+        own: Names | None,
+        needs_label: bool = True,
+    ) -> None:
+        """Read the roles, the `features` of --with, and the columns of --keep that are not among the data's `own`."""
+        keep = [
+            name
+            for name in options["keep"]
+            if own is None or (table.keepable.find(name) and not own.find(name))
+        ]
+        self.table, self.left = table, [name for name in options["keep"] if name not in keep]
+        self.roles = roles = _sheet_roles(table, options | {"keep": keep}, needs_label and not features)
+        encoding, model, key = (
+            choose_with(table, roles, features, options),
+            options["model_schema"],
+            roles.columns["id"],
         )
-        self._pattern = options["id_pattern"] or (model.id_pattern if model and is_as_trained else None)
-        columns = RoleColumns(source, self.roles)
-        deque(columns.gather(), maxlen=0)
-        self._keys, self._links = spelled(columns.values("id")), columns.keys()
-        self._labels, self._groups, self._kept = (
-            columns.values("label"),
-            columns.values("group"),
-            columns.kept(),
+        self._is_pattern_given = bool(options["id_pattern"])
+        self._pattern = options["id_pattern"] or (
+            model.id_pattern if model and folded(model.id or key) == folded(key) else None
         )
+        roles = find_keys(table, roles, options, encoding.features)
+        reader = read_columns(table, options | {"unique_ids": False}, roles, encoding, table.name)
+        self._schema, self._rows = reader.schema, reader.whole()
+        self._keys = texts_of(self._rows.columns["id"])
 
-    def leave_to(self, data: Names) -> list[str]:
-        """Give up those of --keep that the data has itself, or that the sheet lacks, and return them."""
-        left = [name for name in self._keep if data.find(name) or not keepable(self.source).find(name)]
-        self._keep = [name for name in self._keep if name not in left]
-        return left
+    def join(
+        self, ids: pa.Array, schema: Schema, folder: Folder = None
+    ) -> tuple[Schema, Block, list[list[int]]]:
+        """Find what the sheet says of each id, which is null where it says nothing, and add that to the data's schema.
 
-    def leave_with_to(self, data: Names) -> list[str]:
-        """As `leave_to`, for the columns of --with."""
-        left = [name for name in self._with if data.find(name)]
-        self._with = [name for name in self._with if name not in left]
-        return left
-
-    def join(self, ids: pa.Array, folder: Folder = None) -> Joined:
-        """`folder` is where the ids start from, if they are paths."""
-        kept = [keepable(self.source).require(name, self._options["keep_flag"]) for name in self._keep]
-        names, sheet = spelled(ids), self.source.name
+        The block's features are those of --with. Also give each id's rows. `folder` is where ids that are paths start.
+        """
+        names, own, rows = texts_of(ids), self._schema, self._rows
         found = match(names, self._keys, folder, self._pattern)
-        join = Join(self.source, self.roles, self._options, self._keys, names, folder, self._pattern)
-        join.report(found)
-        matches = found.rows
-        labels = None if self._labels is None else _agreed(self._labels, "label", names, matches, sheet)
-        clinical = read_clinical(self.source, self.roles, self._with, self._options)
-        values = {
-            key: _agreed(column, feature.name, names, matches, sheet, feature.categories)
-            for feature, (key, column) in zip(clinical.features, clinical.values.items(), strict=True)
+        self._report(found, names, folder)
+
+        def agreed(values: pa.Array, what: str) -> pa.Array:
+            return self._agreed(values, what, names, found.rows)
+
+        columns: dict[str, pa.Array] = {
+            role: agreed(rows.columns[role], role) for role in ("label", "group") if role in rows.columns
         }
-        groups = None if self._groups is None else _agreed(self._groups, "group", names, matches, sheet)
-        others = {name: _agreed(values, name, names, matches, sheet) for name, values in self._kept.items()}
-        chosen = matching_rows(self._where, others, self.source.spelled) if self._where else None
-        if chosen is not None and not chosen.any():
-            messages.warn(no_row_meets(self._where, sheet))
-        clinical = replace(clinical, values=values)
-        order, columns = declared_order(self.source, self.roles), {name: others[name] for name in kept}
-        return Joined(
-            labels, groups, columns, chosen, clinical, self._pattern, *self._keys_of(matches), order
+        X = np.empty((len(names), len(own.features)), np.float32)
+        for at, feature in enumerate(own.features):
+            values = agreed(pa.array(rows.X[:, at], from_pandas=True), feature.name)
+            X[:, at] = values.cast(pa.float32(), safe=False).to_numpy(zero_copy_only=False)
+        # An id has the keys of its first row. A row that several ids share is an identity itself.
+        first = pa.array([each[0] if each else None for each in found.rows], pa.int64())
+        is_shared = len(first.unique().drop_null()) < len(first.drop_null())
+        shared: dict[str, KeyKind] = {self.roles.columns["id"]: "identity"} if is_shared else {}
+        keys = rows.columns | key_columns(shared, dict.fromkeys(shared, pa.array(self._keys, pa.string())))
+        columns |= {name: values.take(first) for name, values in keys.items() if name.startswith("key_")}
+        added = tuple(replace(each, view=COLUMNS_VIEW) for each in own.features)
+        schema = replace(
+            schema,
+            features=schema.features + added,
+            id_pattern=self._pattern,
+            keys=schema.keys | own.keys | shared,
+        )
+        if "label" in columns:
+            schema = replace(schema, label=own.label, label_pattern=own.label_pattern, order=own.order)
+        if "group" in columns:
+            schema = replace(schema, group=own.group, group_pattern=None)
+        return (
+            schema,
+            Block(X, columns, {name: agreed(values, name) for name, values in rows.kept.items()}),
+            found.rows,
         )
 
-    def _keys_of(self, matches: list[list[int]]) -> tuple[dict[str, pa.Array], dict[str, KeyKind]]:
-        """Give each id the keys of its first row. A row that several ids share is an identity itself."""
-        rows = pa.array([each[0] if each else None for each in matches], pa.int64())
-        shared: dict[str, KeyKind] = {}
-        if len(rows.unique().drop_null()) < len(rows.drop_null()):
-            shared[self.roles.columns["id"]] = "identity"
-        links = self._links | key_columns(shared, dict.fromkeys(shared, pa.array(self._keys, pa.string())))
-        return {name: values.take(rows) for name, values in links.items()}, self.roles.keys | shared
+    def meeting(self, where: Sequence[str], ids: pa.Array, rows: list[list[int]]) -> np.ndarray:
+        """Mark the ids whose rows meet --where, for data that has no columns of its own."""
+        conditions, chosen = resolved(parse_where(where), self.table.keepable), np.ones(len(rows), bool)
+        for one in conditions:
+            values = cells.joined([batch.get(one.column, one) for batch in self.table.scan([one.column])])
+            chosen &= one.holds(self._agreed(values, one.column, texts_of(ids), rows))
+        if not chosen.any():
+            warn(no_row_meets(conditions, self.table.name))
+        return chosen
+
+    def _agreed(self, values: pa.Array, what: str, names: list[str], matches: list[list[int]]) -> pa.Array:
+        """Take one value for each name. The rows that mean it must agree, though some may be blank."""
+        listed, chosen = values.to_pylist(), []
+        for name, rows in zip(names, matches, strict=True):
+            filled = [row for row in rows if listed[row] is not None]
+            for other in (row for row in filled if listed[row] != listed[filled[0]]):
+                categories = next(
+                    (each.categories for each in self._schema.features if each.name == what), None
+                )
+                one, another = (
+                    categories[int(listed[row])] if categories else listed[row] for row in (filled[0], other)
+                )
+                raise InputError(
+                    f"{self.table.name} gives {shortened(name, 200)} the {what} {one!r} "
+                    f"in row {filled[0] + 1} and {another!r} in row {other + 1}. Keep one of them."
+                )
+            chosen.append(filled[0] if filled else None)
+        return values.take(pa.array(chosen, pa.int64()))
+
+    def _report(self, found: Matches, ids: list[str], folder: Folder) -> None:
+        """Warn of what is left unmatched, and refuse a sheet that matches nothing."""
+        sheet, keys, used = self.table.name, self._keys, {row for rows in found.rows for row in rows}
+        causes = [
+            f"{keys[row]!r} is about the folder {other!r}, which is not the data's."
+            for row, other in found.elsewhere.items()
+        ]
+        causes += [
+            f"{keys[row]!r} could mean {quoted([ids[at] for at in some], most=2)}."
+            for row, some in found.ambiguous.items()
+        ]
+        if ids and not used:
+            wanted = list(filter(None, keys_of(ids, self._pattern)))
+            if self._is_pattern_given and not wanted:
+                raise no_match("--id-pattern", str(self._pattern), "the data's ids", ids[0])
+            side = f"what {self._pattern} finds in the data's ids" if self._pattern else "the data's ids"
+            causes.append(
+                "Name its column of ids with --id, or the part of a path that it holds with --id-pattern."
+            )
+            raise InputError(
+                f"Nothing in column {self.roles.columns['id']!r} of {sheet} "
+                f"({quoted(list(filter(None, keys))[:1]) or 'no rows'}) "
+                f"matches {side} ({quoted(wanted[:1])}). {causes[0]}"
+            )
+        if unmatched := [id for id, rows in zip(ids, found.rows, strict=True) if not rows]:
+            lost = "have no label" if "label" in self.roles.columns else "lack its columns"
+            warn(
+                f"{len(unmatched):,} of {len(ids):,} ids match no row of {sheet}, and so {lost}: "
+                f"{quoted(unmatched, most=3)}."
+            )
+        if unused := [key for row, key in enumerate(keys) if row not in used]:
+            counted = f"{len(unused):,} of {len(keys):,} rows of {sheet} match nothing in the data"
+            warn(" ".join([f"{counted}: {quoted(unused, most=3)}.", *causes[:1]]))
+        if found.renamed and folder is not None:
+            warn(renaming(sheet, found.renamed.values(), folder))
 
 
-def _sheet_roles(source: Columns, options: ReadOptions, needs_label: bool) -> Roles:
-    model_schema = options["model_schema"] and replace(options["model_schema"], features=(), named=False)
-    roles = find_roles(source, options | {"categorical": (), "model_schema": model_schema})
-    usual = next((name for name in source.names if name.casefold() in USUAL_KEYS), None)
+def _sheet_roles(table: Table, options: ReadOptions, needs_label: bool) -> Roles:
+    model = options["model_schema"] and replace(options["model_schema"], features=(), named=False)
+    roles = find_roles(table, options | {"categorical": (), "model_schema": model})
+    usual = next((name for name in table.names if name.casefold() in USUAL_KEYS), None)
     key = roles.columns.get("id") or usual or roles.row_names
     if key is None or (needs_label and "label" not in roles.columns):
         option, cure = (
             ("--id", "") if key is None else ("--label", " If each class has its own, name them all: A,B,C.")
         )
         raise InputError(
-            f"Say with {option} which column of {source.name} to use: {quoted(source.names, most=12)}.{cure}"
+            f"Say with {option} which column of {table.name} to use: {quoted(table.names, most=12)}.{cure}"
         )
-    return replace(roles, columns={**roles.columns, "id": key})
-
-
-def _agreed(
-    values: pa.Array,
-    role: str,
-    names: list[str],
-    matches: list[list[int]],
-    sheet: str,
-    categories: Sequence[str] | None = None,
-) -> pa.Array:
-    """Take one value for each name. The rows that mean it must agree, though some may be blank."""
-    listed = (
-        values if categories is None else pa.array(categories, pa.string()).take(values.cast(pa.int64()))
-    ).to_pylist()
-    chosen = []
-    for name, rows in zip(names, matches, strict=True):
-        filled = [row for row in rows if listed[row] is not None]
-        for other in filled[1:]:
-            if listed[other] != listed[filled[0]]:
-                raise InputError(
-                    f"{sheet} gives {shortened(name, 200)} the {role} {listed[filled[0]]!r} "
-                    f"in row {filled[0] + 1} and {listed[other]!r} in row {other + 1}. Keep one of them."
-                )
-        chosen.append(filled[0] if filled else None)
-    return values.take(pa.array(chosen, pa.int64()))
+    return replace(roles, columns={**roles.columns, "id": key}, row_names=None, ids_required=False)

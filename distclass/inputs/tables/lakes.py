@@ -1,7 +1,5 @@
 """Find the files that make up a table: those of a folder or a glob, and the partition of each."""
 
-import hashlib
-import json
 import os
 import posixpath
 import re
@@ -17,23 +15,19 @@ import pyarrow as pa
 from distclass import messages
 from distclass.errors import InputError, quoted
 from distclass.inputs.globs import files_near, is_glob
-from distclass.inputs.listing import MISSING, Entry, stat_files
-from distclass.inputs.tables import cells, delta, other_logs
-from distclass.inputs.tables.columnar import COLUMNAR
-from distclass.inputs.tables.columns import Names, Part
-from distclass.inputs.tables.streams import suffix
-from distclass.inputs.tables.where import Condition, matching_rows, no_row_meets
+from distclass.inputs.listing import MISSING, Entry
+from distclass.inputs.tables import delta, other_logs
+from distclass.inputs.tables.columns import Names
+from distclass.inputs.tables.conversion.formats import BY_SUFFIX, IN_PLACE, sniffed
+from distclass.inputs.tables.conversion.spelling import Spelling
+from distclass.inputs.tables.conversion.streams import refusing_damage, suffix
+from distclass.inputs.tables.fragments import Fragment
+from distclass.inputs.tables.where import Condition, no_row_meets
 from distclass.inputs.walking import all_files, walk
 from distclass.store.location import Location
 
-Sniff = Callable[[Location], str | None]  # a file's format, by its content
-
-_KINDS = {
-    **dict.fromkeys((".parquet", ".parq", ".pq"), "parquet"),
-    **dict.fromkeys((".feather", ".arrow"), "feather"),
-    **dict.fromkeys((".csv", ".tsv", ".part"), "csv"),
-}
-_SPELLED = {"parquet": "Parquet", "feather": "Feather", "csv": "CSV"}
+_KINDS = {ending: kind for ending, kind in BY_SUFFIX.items() if kind in (*IN_PLACE, "json")}
+_KINDS |= dict.fromkeys((".csv", ".tsv", ".part"), "csv")
 _COMPANIONS = (".txt", ".md", ".json", ".crc", ".yaml", ".yml", ".toml", ".log", ".ini", ".metadata")
 _NO_ENDING = re.compile(r"(\.c\d{3})?")  # Spark counts a task's files so
 # As Hive, Athena, Redshift, and Spark or Hadoop name their parts
@@ -41,81 +35,72 @@ _BY_AN_ENGINE = re.compile(r"\d{6}_\d([._].*)?|\d{8}_\d{6}_\d{5}_.+|\d{4}_part_\
 _MARKER = re.compile(r"(^|/)(\.|_(SUCCESS|(common_)?metadata|temporary|logs|committed|started))|_\$folder\$$")
 _DATE_FOLDER = re.compile(r"[0-9][0-9_.:TWZ -]*")
 _INTEGER = re.compile(r"0|-?[1-9][0-9]{0,17}")
-_HIVE_NULL = "__HIVE_DEFAULT_PARTITION__"
-_ALL = re.compile("")
+# As Hive and Spark, DuckDB, and pandas and Dask name the partition of the rows without a value
+_NULLS = ("__HIVE_DEFAULT_PARTITION__", "NULL", "null", "", "nan", "NaN", "NaT", "<NA>")
 _FIRST_LOOK = 16  # files
 
 
 @dataclass(frozen=True)
 class Lake:
+    """The files of a table, as fragments that are not yet opened."""
+
     name: str
-    files: Sequence[Part]  # those that can meet `where`
-    version: Any
-    where: Sequence[Condition]
-    met: Sequence[Condition] = ()  # those of `where` that the partition of every file meets
+    files: Sequence[Fragment]  # in reading order, without the partitions that --where rules out
+    where: Sequence[Condition]  # what the partitions leave to be tested
     keys: Mapping[str, pa.DataType] = field(default_factory=dict)
     declared: Mapping[str, pa.DataType] = field(default_factory=dict)  # all columns, if a log names them
 
 
-def one_file(file: Location, where: Sequence[Condition]) -> Lake:
-    (found,) = stat_files(file.parent, [os.fsencode(file.name)]).to_pylist()
-    return Lake(
-        str(file), [Part(file, found["size"], found["source_version"])], found["source_version"], where
-    )
-
-
-def is_lake(folder: Location, sniff: Sniff) -> bool:
+def is_lake(folder: Location) -> bool:
     """Tell a folder of parts from one of images, which shows in its first few files."""
     if (folder / delta.LOG).is_dir():
         return True
-    judge, first = _Judge(folder, sniff), list(islice(walk(folder), _FIRST_LOOK))
+    judge, first = _Judge(folder), list(islice(walk(folder), _FIRST_LOOK))
     if len(first) < _FIRST_LOOK:
         return judge.is_table(first)
     return judge.is_table(first, so_far=True) and judge.is_table(all_files(folder))
 
 
-def find_lake(location: Location, where: Sequence[Condition], sniff: Sniff) -> Lake:
+def find_lake(location: Location, where: Sequence[Condition]) -> Lake:
+    """List the files of a table: one file, a folder, a glob or a Delta table."""
     name, globbed = str(location), is_glob(location)
+    if not globbed and not location.is_dir():
+        with refusing_damage(location):
+            return Lake(name, [Fragment(name, location, size=location.info()["size"] or 0)], where)
     if not globbed and (location / delta.LOG).is_dir():
         return _delta_lake(location, where)
-    root, entries, matcher = _listed(location)
+    root, entries, matches, judge = _listed(location)
     near = [os.fsdecode(path) for path, _, _ in entries]
-    entries = list(compress(entries, map(matcher.match, near)))
+    entries = list(compress(entries, map(matches, near)))
     if globbed and not entries:
         raise InputError(
             f"There is no such file or folder, and no file matches it as a pattern: {location!r}."
         )
-    other_logs.refuse_others(root, near, list(filter(matcher.match, near)), globbed)
-    unfinished = other_logs.unfinished(root, near, matcher)
-    parts = _Judge(root, sniff, globbed, ending=suffix(location.name) if globbed else "").parts(entries, name)
+    other_logs.refuse_others(root, near, list(filter(matches, near)), globbed)
+    unfinished, parts = other_logs.unfinished(root, near, matches), judge.parts(entries, name)
+    other_logs.report_unfinished(root, compress(unfinished, _may_match(list(map(_keys, unfinished)), where)))
     if not parts:
-        other_logs.report_unfinished(root, unfinished)
         raise InputError(f"{name} holds no CSV, Parquet or Feather parts. Name the table's file.")
-    lake = _pruned(_with_typed_keys(Lake(name, parts, None, where)), spelled=True)
-    may_match, _ = _matching(list(map(_keys, unfinished)), dict.fromkeys(lake.keys, pa.string()), where, True)
-    other_logs.report_unfinished(root, compress(unfinished, may_match))
-    files = _without_empty(lake.files, name)
-    content = [(part.file.path.removeprefix(root.path), part.size, part.version) for part in files]
-    return replace(lake, files=files, version=hashlib.sha256(json.dumps(content).encode()).hexdigest())
+    lake = _pruned(_with_typed_keys(Lake(name, parts, where)))
+    broken = {(root / os.fsdecode(path)).path for path, _, version in entries if version == MISSING}
+    return replace(lake, files=_without_empty(lake.files, name, broken))
 
 
 def part_sizes(location: Location, where: Sequence[Condition]) -> dict[str, int]:
     """Give the bytes of each part of a folder or a glob, by its path within it. Reading leaves out the empty ones."""
     if not is_glob(location) and (not location.is_dir() or (location / delta.LOG).is_dir()):
         return {}
-    root, entries, matcher = _listed(location)
-    judge = _Judge(root, lambda _: None, ending=suffix(location.name) if is_glob(location) else "")
+    _, entries, matches, judge = _listed(location)
     sizes = {os.fsdecode(entry[0]): entry[1] for entry in entries if not judge.skips(entry)}
-    paths = sorted(filter(matcher.match, sizes))
-    partitions = list(map(_keys, paths))
-    keys = {key: pa.string() for partition in partitions for key in partition}
-    return {
-        path: sizes[path] for path in compress(paths, _matching(partitions, keys, where, spelled=True)[0])
-    }
+    paths = sorted(filter(matches, sizes))
+    return {path: sizes[path] for path in compress(paths, _may_match(list(map(_keys, paths)), where))}
 
 
-def _listed(location: Location) -> tuple[Location, list[Entry], re.Pattern[str]]:
-    return files_near(location) if is_glob(location) else (location, list(all_files(location)), _ALL)
+def _listed(location: Location) -> tuple[Location, list[Entry], Callable[[str], bool], "_Judge"]:
+    if not is_glob(location):
+        return location, list(all_files(location)), bool, _Judge(location)
+    root, entries, matches = files_near(location)
+    return root, entries, matches, _Judge(root, True, suffix(location.name))
 
 
 @dataclass
@@ -123,7 +108,6 @@ class _Judge:
     """Tells parts from other files by their paths. Of those without an ending, only the first is opened."""
 
     root: Location
-    sniff: Sniff
     globbed: bool = False
     ending: str = ""  # which a glob asks for
     _sniffed: list[str | None] = field(default_factory=list)
@@ -141,18 +125,18 @@ class _Judge:
                 return False
         return found
 
-    def parts(self, entries: Iterable[Entry], table: str) -> list[Part]:
+    def parts(self, entries: Iterable[Entry], table: str) -> list[Fragment]:
         """List the parts in natural order, and refuse any other file that could hold rows."""
         listed = sorted((entry for entry in entries if not self.skips(entry)), key=lambda e: _natural(e[0]))
         for fault in filter(None, map(self.fault, listed)):
             raise InputError(f"{table} is not only CSV, Parquet or Feather parts: {fault}")
-        if len(kinds := {_SPELLED[kind] for kind in map(self.kind, listed) if kind in _SPELLED}) > 1:
+        if len(kinds := {*map(self.kind, listed)} & {*_KINDS.values()}) > 1:
+            named = sorted("CSV" if kind == "csv" else str(kind).title() for kind in kinds)
             raise InputError(
-                f"{table} holds both {' and '.join(sorted(kinds)[:2])} files. "
+                f"{table} holds both {' and '.join(named)} files. "
                 f"Keep one kind there, or name it by a pattern such as {str(self.root / '**/*.parquet')!r}."
             )
-        found = ((os.fsdecode(path), size, version) for path, size, version in listed)
-        return [Part(self.root / path, size, version, _keys(path)) for path, size, version in found]
+        return [_part(self.root, path := os.fsdecode(entry[0]), entry[1], _keys(path)) for entry in listed]
 
     def skips(self, entry: Entry) -> bool:
         *folders, name = os.fsdecode(entry[0]).split("/")
@@ -173,8 +157,8 @@ class _Judge:
         if not entry[1] or (is_meant and "=" in path):  # --where may rule out its partition, unopened
             return "any" if is_meant else None
         if not self._sniffed:
-            self._sniffed.append(self.sniff(self.root / path))
-        return self._sniffed[0] if is_meant or self._sniffed[0] in COLUMNAR else None
+            self._sniffed.append(sniffed(self.root / path))
+        return self._sniffed[0] if is_meant or self._sniffed[0] in IN_PLACE else None
 
     def fault(self, entry: Entry) -> str | None:
         path = os.fsdecode(entry[0])
@@ -203,84 +187,95 @@ def _natural(path: bytes) -> list[list[str | int]]:
     return [[int(piece) if at % 2 else piece for at, piece in enumerate(split)] for split in pieces]
 
 
+def _part(root: Location, path: str, size: int, keys: Mapping[str, Any]) -> Fragment:
+    return Fragment(str(root / path), root / path, size=size, keys=keys)
+
+
 def _keys(path: str) -> dict[str, Any]:
-    pairs = (folder.partition("=") for folder in path.split("/")[:-1] if "=" in folder)
-    return {unquote(key): None if value == _HIVE_NULL else unquote(value) for key, _, value in pairs}
+    pairs = (map(unquote, folder.split("=", 1)) for folder in path.split("/")[:-1] if "=" in folder)
+    return {key: None if value in _NULLS else value for key, value in pairs}
 
 
 def _with_typed_keys(lake: Lake) -> Lake:
     """A key is an integer only if it is one in every part, also in those that --where rules out."""
-    names = dict.fromkeys(key for part in lake.files for key in part.keys)
-    values = {key: {part.keys.get(key) for part in lake.files} - {None} for key in names}
-    whole = {key for key in names if values[key] and all(_INTEGER.fullmatch(str(v)) for v in values[key])}
+    values: dict[str, set[Any]] = {}
+    for key, value in (each for part in lake.files for each in part.keys.items()):
+        values.setdefault(key, set()).add(value)
+    numbers = {
+        key: {v: int(v) for v in found if v and _INTEGER.fullmatch(v)} for key, found in values.items()
+    }
+    whole = {
+        key for key in values if numbers[key] and values[key] - numbers[key].keys() <= {None, "None", "NA"}
+    }
     files = [
-        replace(part, keys={key: int(v) if v and key in whole else v for key, v in part.keys.items()})
+        replace(part, keys={key: numbers[key].get(v) if key in whole else v for key, v in part.keys.items()})
         for part in lake.files
     ]
     return replace(
-        lake, files=files, keys={key: pa.int64() if key in whole else pa.string() for key in names}
+        lake, files=files, keys={key: pa.int64() if key in whole else pa.string() for key in values}
     )
 
 
-def _matching(
+def _may_match(
     partitions: Sequence[Mapping[str, Any]],
-    keys: Mapping[str, pa.DataType],
     where: Sequence[Condition],
-    spelled: bool,
-) -> tuple[np.ndarray, list[Condition]]:
-    """Mark the partitions that can meet the conditions, and list the conditions that this settles."""
-    names, kept, met = Names("the partitions", keys), np.ones(len(partitions), bool), []
+    declared: Mapping[str, Any] | None = None,
+) -> np.ndarray:
+    """Mark the partitions that can meet the conditions. One that lacks a key can meet any on it."""
+    keys = {key for partition in partitions for key in partition}
+    names, spelling, kept = (
+        Names("the partitions", keys),
+        Spelling(compared=() if declared else keys),
+        np.ones(len(partitions), bool),
+    )
     for one in where:
         if (key := names.find(one.column)) is not None:
-            values = pa.array([partition.get(key) for partition in partitions]).cast(keys[key])
-            lacks = np.array([key not in partition for partition in partitions], bool)
-            kept &= matching_rows([one], {one.column: values}, spelled) | lacks
-            met += [] if lacks.any() else [one]
-    return kept, met
+            values = pa.array([partition.get(key) for partition in partitions], declared and declared[key])
+            kept &= one.holds(spelling.typed(values, key, one)) | [
+                key not in partition for partition in partitions
+            ]
+    return kept
 
 
-def _pruned(lake: Lake, spelled: bool) -> Lake:
-    kept, met = _matching([part.keys for part in lake.files], lake.keys, lake.where, spelled)
-    if lake.files and not kept.any():
-        key = Names(lake.name, lake.keys).require(met[0].column)
-        values = cells.as_text(pa.array([part.keys[key] for part in lake.files])).unique().drop_null()
-        raise InputError(
-            f"{no_row_meets(met, lake.name)} Its partitions have as {key!r}: {quoted(values.to_pylist()[::-1])}."
-        )
-    return replace(lake, files=list(compress(lake.files, kept)), met=met)
+def _pruned(lake: Lake) -> Lake:
+    partitions, names = [part.keys for part in lake.files], Names(lake.name, lake.keys)
+    files = list(compress(lake.files, _may_match(partitions, lake.where, lake.declared or None)))
+    met = [one for one in lake.where if all(names.find(one.column) in keys for keys in partitions)]
+    if lake.files and not files:
+        key = names.require(met[0].column)
+        values = dict.fromkeys(str(keys[key]) for keys in reversed(partitions))
+        raise InputError(f"{no_row_meets(met, lake.name)} Its partitions have as {key!r}: {quoted(values)}.")
+    return replace(lake, files=files, where=[one for one in lake.where if one not in met or not files])
 
 
-def _without_empty(parts: Sequence[Part], table: str) -> Sequence[Part]:
+def _without_empty(parts: Sequence[Fragment], table: str, broken: set[str]) -> Sequence[Fragment]:
     """Spark and Hive write empty text for a task without rows. No writer of Parquet or Feather does."""
     empty = [part for part in parts if not part.size]
     for part in empty:
-        if part.version == MISSING:
-            raise InputError(f"{part.file} is a link to nothing, so rows of {table} are missing.")
-        if _KINDS.get(suffix(part.file.name)) in COLUMNAR:
+        if part.data.path in broken:
+            raise InputError(f"{part.origin} is a link to nothing, so rows of {table} are missing.")
+        if _KINDS.get(suffix(part.data.name)) in IN_PLACE:
             raise InputError(
-                f"{part.file} is empty (0 bytes): it is still being written, or its rows are lost. "
+                f"{part.origin} is empty (0 bytes): it is still being written, or its rows are lost. "
                 "Wait, write it again, or remove it."
             )
     if empty and len(empty) < len(parts):
         messages.warn(
-            f"{table}: empty parts (0 bytes) are left out: {quoted([str(p.file) for p in empty], most=3)}."
+            f"{table}: empty parts (0 bytes) are left out: {quoted([p.origin for p in empty], most=3)}."
         )
     return [part for part in parts if part.size] or parts[:1]
 
 
 def _delta_lake(folder: Location, where: Sequence[Condition]) -> Lake:
-    snapshot = delta.read_snapshot(folder)
-    listed = {os.fsdecode(path): (size, version) for path, size, version in all_files(folder)}
-    order = sorted(
-        snapshot.files, key=lambda f: (_natural(posixpath.dirname(f.path).encode()), f.written, f.path)
-    )
-    parts = [Part(folder / file.path, *listed.get(file.path, (0, MISSING)), file.keys) for file in order]
-    keys = {key: snapshot.types[key] for key in snapshot.keys}
-    lake = _pruned(Lake(str(folder), parts, snapshot.version, where, (), keys, snapshot.types), spelled=False)
+    types, keys, files = delta.read_snapshot(folder)
+    sizes = {os.fsdecode(path): size for path, size, _ in all_files(folder)}
+    order = sorted(files, key=lambda path: _natural(posixpath.dirname(path).encode()))
+    parts = [_part(folder, path, sizes.get(path, 0), files[path]) for path in order]
+    lake = _pruned(Lake(str(folder), parts, where, {key: types[key] for key in keys}, types))
     for part in lake.files:
         if not part.size:
             raise InputError(
-                f"The log of the Delta table {folder} names {part.file}, which is missing or empty. "
+                f"The log of the Delta table {folder} names {part.origin}, which is missing or empty. "
                 "Copy the table again, or repair it."
             )
     return lake

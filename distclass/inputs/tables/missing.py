@@ -1,9 +1,8 @@
 """The codes of --missing: such as UNK, or -999 however it is spelled or stored."""
 
-from collections import ChainMap
-from collections.abc import Collection, Iterator, Sequence
+from collections.abc import Iterable, Sequence
 from contextlib import suppress
-from dataclasses import dataclass, replace
+from dataclasses import dataclass
 from functools import cached_property
 from typing import Any
 
@@ -12,7 +11,8 @@ import pyarrow as pa
 import pyarrow.compute as pc
 
 from distclass.inputs.tables import cells
-from distclass.inputs.tables.columns import Batch, Columns, Numbers, Request
+from distclass.inputs.tables.columns import ROLES, ROW_NAMES, USUAL_KEYS, ReadOptions, folded
+from distclass.inputs.tables.notation import EITHER_WAY, Notation
 from distclass.store.schema import COLUMNS_VIEW, Schema
 
 
@@ -32,7 +32,7 @@ class Codes:
         return found
 
     def from_column(self, values: pa.Array, has_thousands: bool = False) -> pa.Array:
-        """Where 9.000 may be thousands, it is left until the column's numbers are parsed."""
+        """Put null for the codes. With `has_thousands`, a cell like 9.000 is left until its notation is known."""
         if pa.types.is_dictionary(values.type):
             dictionary = self.from_column(values.dictionary)
             return pa.DictionaryArray.from_arrays(values.indices, dictionary, ordered=values.type.ordered)
@@ -40,15 +40,13 @@ class Codes:
             text = cells.tidy(values, ())
             is_code = pc.is_in(text, pa.array(self.given, pa.string()))
             if self._numbers:
-                bare = cells.nulled(text, cells.matches(text, cells.EITHER_WAY)) if has_thousands else text
+                bare = cells.nulled(text, cells.matches(text, EITHER_WAY)) if has_thousands else text
                 bare = pc.replace_substring(pc.utf8_rtrim(bare, " %\u00a0"), ",", ".")
-                numbers, _ = cells.parse_numbers(bare, cells.Notation())
-                is_code = pc.or_(is_code, self._are_in(cells.as_floats(numbers)))
+                is_code = pc.or_(is_code, self._are_in(cells.as_floats(Notation().parse(bare))))
             return cells.nulled(values, is_code)
         if not self._numbers or not cells.is_number(values.type) or pa.types.is_boolean(values.type):
             return values
-        numbers = np.asarray(values) if values.type == pa.float32() else cells.as_floats(values)
-        return cells.nulled(values, pa.array(self._are_in(numbers)))
+        return cells.nulled(values, pa.array(self._are_in(cells.as_floats(values))))
 
     def from_block(self, block: np.ndarray, columns: Any = True) -> np.ndarray:
         """Put NaN for the codes, in the `columns` that a mask marks."""
@@ -61,24 +59,16 @@ class Codes:
         with np.errstate(over="ignore"):  # the -9.99 of a float32 is not that of a float64
             return np.isin(floats, np.array(self._numbers).astype(floats.dtype))
 
-    def from_table(self, source: Columns, spared: Collection[str | None], label: str | None) -> Columns:
-        def batches(request: Request) -> Iterator[Batch]:
-            for batch in source.batches(replace(request, missing=self.given)):
-                found = {
-                    n: self.from_column(batch.columns[n], n != label)
-                    for n in request.columns
-                    if n not in spared
-                }
-                yield replace(batch, columns=ChainMap(found, batch.columns))  # type: ignore[arg-type]
 
-        return replace(source, batches=batches) if self else source
-
-    def from_numbers(self, source: Numbers) -> Numbers:
-        vectors = {
-            role: (name, self.from_column(values) if role == "label" else values)
-            for role, (name, values) in source.vectors.items()
-        }
-        return replace(source, blocks=lambda: map(self.from_block, source.blocks()), vectors=vectors)
+def naming_columns(names: Iterable[str], options: ReadOptions) -> set[str]:
+    """Find the columns that name cases or patients, in which 99 is no code."""
+    if not options["missing"]:
+        return set()
+    model = options["model_schema"]
+    roles = [options[role] or getattr(model, role, None) or role for role in ROLES[1:]]
+    features = [*options["categorical"], *(model.names if model else ()), options["label"] or ""]
+    naming = set(map(folded, [*roles, *ROW_NAMES, *USUAL_KEYS])) - set(map(folded, features))
+    return {name for name in names if folded(name) in naming}
 
 
 def coded_columns(schema: Schema) -> np.ndarray:

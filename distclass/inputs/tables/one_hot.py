@@ -1,8 +1,7 @@
 """Make one column of labels from a column for each class, as --label A,B,C asks."""
 
-from collections import ChainMap
-from collections.abc import Iterator, Sequence
 from dataclasses import replace
+from functools import partial
 
 import numpy as np
 import pyarrow as pa
@@ -10,52 +9,45 @@ import pyarrow.compute as pc
 
 from distclass.errors import InputError, quoted
 from distclass.inputs.tables import cells
-from distclass.inputs.tables.columns import Batch, Columns, Names, ReadOptions, Request, shortened
+from distclass.inputs.tables.columns import ReadOptions
+from distclass.inputs.tables.conversion.spelling import typed_cells
+from distclass.inputs.tables.table import Batch, Derived, Table
 from distclass.options.settings import listed
 
 _SET, _CLEAR = r"(?i)^(1([.,]0*)?|true)$", r"(?i)^(0([.,]0*)?|false)$"
 
 
-def class_columns(names: Names, options: ReadOptions) -> tuple[str, list[str]] | None:
-    """Find the label's name and its columns, if it names several and no one column."""
-    label = options["label"] or getattr(options["model_schema"], "label", None)
+def with_one_hot_label(table: Table, options: ReadOptions) -> Table:
+    """Replace the columns of the classes by the label, if that names several columns and no single one."""
+    label, names = options["label"] or getattr(options["model_schema"], "label", None), table.columns
     if not label or "," not in label or names.find(label):
-        return None
+        return table
     found = list(map(names.find, listed(label)))
     if len(set(found) - {None}) < 2 or (None in found and not options["label"]):
-        return None
-    return label, list(dict.fromkeys(names.require(name, "--label") for name in listed(label)))
-
-
-def with_label(source: Columns, label: str, classes: Sequence[str]) -> Columns:
-    def batches(request: Request) -> Iterator[Batch]:
-        if label not in request.columns:
-            yield from source.batches(request)
-            return
-        wanted = [*(name for name in request.columns if name != label), *classes]
-        for batch in source.batches(replace(request, columns=wanted)):
-            yield replace(batch, columns=ChainMap({label: _labels(batch, classes)}, batch.columns))  # type: ignore[arg-type]
-
+        return table
+    classes = list(dict.fromkeys(names.require(name, "--label") for name in listed(label)))
+    derived: dict[str, Derived] = {
+        **table.derived,
+        label: (table.sources(classes), partial(_labels, classes)),
+    }
     return replace(
-        source, names=[*(name for name in source.names if name not in classes), label], batches=batches
+        table, derived=derived, names=[*(name for name in table.names if name not in classes), label]
     )
 
 
-def _labels(batch: Batch, classes: Sequence[str]) -> pa.Array:
+def _labels(classes: list[str], batch: Batch) -> pa.Array:
     """A row that has no class set has no label."""
-    marks = np.zeros((batch.rows, len(classes)), bool)
+    marks = np.zeros((len(batch), len(classes)), bool)
     for place, name in enumerate(classes):
-        text = cells.tidy(batch.columns[name], cells.MISSING_NUMBER)
-        is_set = cells.matches(text, _SET)
-        if (row := cells.first_true(pc.invert(pc.or_(is_set, cells.matches(text, _CLEAR))))) is not None:
-            raise InputError(
-                f"{batch.place(row)}, column {name!r} holds {shortened(text[row])}, and the column of a class holds "
-                "1 or 0. Correct it, or name it with --missing."
-            )
+        is_set = cells.matches(text := cells.tidy(batch.get(name), cells.MISSING_NUMBER), _SET)
+        with batch.placing(name):
+            is_other = pc.invert(pc.or_(is_set, cells.matches(text, _CLEAR)))
+            cells.refuse_first(is_other, text, "is neither 1 nor 0. Correct it, or name it with --missing.")
         marks[:, place] = is_set.fill_null(False)
     for row in np.flatnonzero(marks.sum(axis=1) > 1)[:1].tolist():
         raise InputError(
             f"{batch.place(row)} has the classes {quoted(np.array(classes)[marks[row]].tolist())}, and can have only "
             "one. Train a model for each of them, with that column as --label."
         )
-    return pa.array(classes).take(pa.array(marks.argmax(axis=1), mask=~marks.any(axis=1)))
+    names = typed_cells(pa.array(classes), "label")
+    return names.take(pa.array(marks.argmax(axis=1), mask=~marks.any(axis=1)))

@@ -2,7 +2,7 @@
 
 import posixpath
 import re
-from collections.abc import Iterable, Iterator, Sequence
+from collections.abc import Callable, Iterable, Iterator, Sequence
 
 from distclass import messages
 from distclass.errors import InputError
@@ -80,12 +80,12 @@ def _around(folder: Location) -> Iterator[tuple[Location, str]]:
         folder = folder.parent
 
 
-def unfinished(root: Location, near: Sequence[str], wanted: re.Pattern[str]) -> list[str]:
+def unfinished(root: Location, near: Sequence[str], is_wanted: Callable[[str], bool]) -> list[str]:
     """List the folders in which Spark or Hadoop keep files that would be read once they are finished."""
     found = {_TEMPORARY} if (root / _TEMPORARY).is_dir() else set()
     for path in near:
         before, is_there, _ = f"/{path}".partition(f"/{_TEMPORARY}/")
-        if is_there and wanted.match(posixpath.join(before[1:], posixpath.basename(path))):
+        if is_there and is_wanted(posixpath.join(before[1:], posixpath.basename(path))):
             found.add(posixpath.join(before[1:], _TEMPORARY))
     return sorted(found)
 

@@ -1,289 +1,312 @@
-"""Read a table: stream its features to a sink, gather its roles, and warn of options that had no effect."""
+"""The one reader of tables: tasks turn their fragments into blocks of features, roles and kept columns.
 
-from collections.abc import Callable, Iterable, Iterator, Sequence
+A survey first finds what only all rows can tell: how many each fragment has, the types of the roles, the labels and the
+categories. It reads no numeric feature.
+"""
+
+from collections import defaultdict
+from collections.abc import Iterable, Iterator, Sequence
 from dataclasses import dataclass, field, replace
+from functools import cached_property
+from itertools import groupby, pairwise
+from operator import attrgetter
 from typing import Any
 
 import numpy as np
 import pyarrow as pa
+import pyarrow.compute as pc
 
 from distclass import messages
-from distclass.errors import InputError
-from distclass.inputs.tables import guards
-from distclass.inputs.tables.clinical import asked_with
-from distclass.inputs.tables.columns import (
-    ROLES,
-    Batch,
-    Columns,
-    Names,
-    Numbers,
-    ReadOptions,
-    Request,
-    Role,
-    folded,
-    header_names,
-    rows_after,
+from distclass.compute.workspace import Workspace
+from distclass.errors import DistclassError, quoted
+from distclass.inputs.reader import Block, Reader
+from distclass.inputs.repeats import first_repeat, missing_id, repeated_id
+from distclass.inputs.tables import cells, guards
+from distclass.inputs.tables.columns import Names, ReadOptions, header_names
+from distclass.inputs.tables.encoding import Encoding
+from distclass.inputs.tables.features import choose_features, review_categories
+from distclass.inputs.tables.fragments import Fragment, rejoined
+from distclass.inputs.tables.keys import key_columns, key_sources, no_keys
+from distclass.inputs.tables.role_types import (
+    Labelling,
+    checked_labels,
+    kept_as,
+    kept_type,
+    labels_of_matches,
+    order_of,
+    pattern_matches,
+    typed_role,
 )
-from distclass.inputs.tables.features import Selection, select_features
-from distclass.inputs.tables.formats import SELF_NAMED, decimal_mark, open_table
-from distclass.inputs.tables.joining import Folder
-from distclass.inputs.tables.keys import key_sources
-from distclass.inputs.tables.label_sheet import Joined, LabelSheet
-from distclass.inputs.tables.lists import element_of
-from distclass.inputs.tables.roles import RoleColumns, Roles, check_ids, declared_order, find_roles, keepable
-from distclass.options.parsing import given_as, warn_unused
-from distclass.store.schema import Feature, Schema
+from distclass.inputs.tables.roles import Roles, find_keys, find_roles
+from distclass.inputs.tables.table import Batch, Table
+from distclass.inputs.tables.where import no_row_meets
+from distclass.store.schema import Schema
+from distclass.store.spool import edges_of, overlaps
 
-Sink = Callable[[np.ndarray], None]
+_SURVEY_BYTES = 128 << 20  # of a file, for one task
+_LEAST_ROWS = 2**14  # in a fragment that is read apart from the rest of its file
+_SECONDS_A_CELL, _SURVEY_SECONDS_A_BYTE = 1e-8, 2e-9
 
-
-@dataclass(frozen=True)
-class Table:
-    """Everything about a table but its features, which went to the sink."""
-
-    schema: Schema
-    rows: int
-    ids: pa.Array | None = None
-    labels: pa.Array | None = None
-    groups: pa.Array | None = None
-    kept: dict[str, pa.Array] = field(default_factory=dict)
-    keys: dict[str, pa.Array] = field(default_factory=dict)  # by the names of their columns in a store
+_Use = tuple[str, str]  # a role or "kept", and its column
 
 
-def read_table(data: Any, options: ReadOptions, sink: Sink, opened: Columns | Numbers | None = None) -> Table:
-    """Stream the features to `sink`, in C-ordered blocks of rows, and return all else.
+@dataclass
+class _Survey:
+    """What was found in some fragments."""
 
-    `data` is a Location, a pandas, Dask or Arrow table, or a sparse matrix. Categories are codes and missing
-    is NaN. A fault may be found after `sink` has been called.
-    """
-    if options["label_file"] is not None:
-        return _read_with_sheet(data, options, sink)
-    source = opened or open_table(data, options)
-    warn_of_idle_options(options, source)
-    return _read(source, options, sink)
+    fragments: list[Fragment] = field(default_factory=list)
+    rows: list[int] = field(default_factory=list)  # of each
+    types: defaultdict[_Use, set[pa.DataType]] = field(default_factory=lambda: defaultdict(set))
+    labels: list[pa.Array] = field(default_factory=list)  # the distinct ones, or matches of the pattern
+    categories: defaultdict[str, dict[str, None]] = field(default_factory=lambda: defaultdict(dict))
+    without_id: str | None = None  # the place of the first such row
+    ids: list[Any] = field(
+        default_factory=list
+    )  # the first and last of each batch, or None where they do not ascend
 
+    def add(self, other: "_Survey") -> None:
+        self.fragments += other.fragments
+        self.rows += other.rows
+        self.ids += other.ids
+        self.without_id = self.without_id or other.without_id
+        # Parts may differ in the type of their labels, which is settled only at the end.
+        self.labels = [
+            cells.joined(list(same)).unique()
+            for _, same in groupby([*self.labels, *other.labels], attrgetter("type"))
+        ]
+        for use, kinds in other.types.items():
+            self.types[use] |= kinds
+        for column, texts in other.categories.items():
+            self.categories[column] |= texts
 
-def join_label_sheet(
-    ids: pa.Array,
-    options: ReadOptions,
-    own: Iterable[str] = (),
-    clinical: Iterable[str] = (),
-    folder: Folder = None,
-) -> Joined:
-    """Find what the sheet says of each id of data that is no table.
-
-    --keep takes the data's `own` columns first, and --with takes its `clinical` ones where the sheet has none.
-    """
-    sheet = LabelSheet(options)
-    in_sheet = Names(sheet.source.name, sheet.source.names)
-    sheet.leave_with_to(Names("the data", [name for name in clinical if not in_sheet.find(name)]))
-    warn_of_idle_options(options | {"drop": (), "categorical": ()}, sheet.source)
-    sheet.leave_to(Names("the data", own))
-    return sheet.join(ids, folder)
-
-
-def _read_with_sheet(data: Any, options: ReadOptions, sink: Sink) -> Table:
-    own = options | {"label": None, "group": None, "label_pattern": None}
-    source = open_table(data, own | {"label": options["label"]})
-    if isinstance(source, Columns):
-        # A copy of the sheet's label or group in the table must not become a feature.
-        names = Names(source.name, source.names)
-        own |= {"label": names.first([options["label"]]), "group": names.first([options["group"]])}
-    elif "id" not in source.vectors and not options["columns"]:
-        own["id"] = None  # the sheet's ids are row numbers
-    # --format and --columns describe the data; --sheet applies to the first file that is a workbook.
-    title = None if source.format == "excel" else options["sheet"]
-    sheet = LabelSheet(options | {"format": None, "columns": (), "sheet": title}, own["group"] is None)
-    sheet.leave_with_to(Names(source.name, asked_with(options)))  # a table of features has all of a model's
-    warn_of_idle_options(own, source, sheet.source)
-    own["keep"] = sheet.leave_to(keepable(source) if isinstance(source, Columns) else Names(source.name, ()))
-    group = sheet.roles.columns.get("group")
-    if group and own["group"] and folded(group) != folded(own["group"]):
-        where = f"on {source.name}: the groups are {group!r} of {sheet.source.name}"
-        warn_unused([given_as("group", options["group"])], where)
-    table = _read(source, own, sink)
-    if table.ids is None and isinstance(source, Columns):
-        raise InputError(f"--label-file needs --id, to name the column that it shares with {source.name}.")
-    joined = sheet.join(pa.array(range(table.rows), pa.int64()) if table.ids is None else table.ids)
-    schema = replace(
-        joined.described(table.schema),
-        label=sheet.roles.columns.get("label"),
-        group=group or table.schema.group,
-        label_pattern=sheet.roles.pattern,
-    )
-    groups = table.groups if joined.groups is None else joined.groups
-    return Table(
-        schema,
-        table.rows,
-        table.ids,
-        joined.labels,
-        groups,
-        table.kept | joined.kept,
-        table.keys | joined.keys,
-    )
+    @property
+    def ids_ascend(self) -> bool:
+        """Then they are unique, which needs no further pass."""
+        ends = pairwise(self.ids)
+        return None not in self.ids and all(type(a[1]) is type(b[0]) and a[1] < b[0] for a, b in ends)
 
 
-def _read(source: Columns | Numbers, options: ReadOptions, sink: Sink) -> Table:
-    if isinstance(source, Columns):
-        return _read_columns(source, options, sink)
-    if (names := _names_for(source, options)) is None:
-        table = _read_numbers(source, options, sink)
-    else:
-        settled: Any = dict.fromkeys(source.vectors)
-        pattern = None if "label" in settled else options["label_pattern"]
-        table = _read_columns(
-            _as_columns(source, names), options | settled | {"label_pattern": pattern}, sink
+@dataclass(frozen=True, eq=False)
+class _Encoder:
+    """What every task needs. The survey settles the types, the labels and the encoding's categories."""
+
+    table: Table  # without its fragments
+    roles: Roles
+    encoding: Encoding
+    types: dict[_Use, pa.DataType] = field(default_factory=dict)
+    labelling: Labelling | None = None
+
+    @cached_property
+    def uses(self) -> list[_Use]:
+        return [*self.roles.read.items(), *(("kept", name) for name in self.roles.kept)]
+
+    def where(self, column: str) -> str:
+        return f"{self.table.name}, column {column!r}"
+
+    def _values(self, batch: Batch, use: str, name: str) -> pa.Array:
+        with batch.placing(name):
+            if use == "label" and self.roles.pattern:
+                return pattern_matches(self.roles.pattern, batch.get(name, "text"))
+            values = cells.decoded(batch.get(name, use))
+            return values if use == "kept" else typed_role(values, use)
+
+    def survey(self, fragment: Fragment) -> _Survey:
+        pieces, table = fragment.split(_LEAST_ROWS), replace(self.table, fragments=[fragment])
+        found = _Survey([piece for piece, _ in pieces], [0 if table.where else rows for _, rows in pieces])
+        starts, columns = [piece.first for piece in found.fragments], [name for _, name in self.uses]
+        columns += self.encoding.categorical
+        for batch in table.scan(columns) if columns or table.where else ():
+            if table.where:
+                found.rows = (
+                    np.diff(np.searchsorted(batch.numbers, starts), append=len(batch)) + found.rows
+                ).tolist()
+            self.encoding.note_categories(batch, found.categories)
+            for use, name in self.uses:
+                if (values := self._values(batch, use, name)).null_count < len(values):
+                    found.types[use, name].add(values.type)
+                if use == "label":
+                    found.labels.append(values.unique())
+                elif use == "id" and values.null_count:
+                    found.without_id = found.without_id or batch.place(
+                        cells.first_true(values.is_null()) or 0
+                    )
+                elif use == "id" and len(values):
+                    ascend = not pc.less(values[:-1], values[1:]).false_count
+                    found.ids.append((values[0].as_py(), values[-1].as_py()) if ascend else None)
+        if self.encoding.features and not (self.encoding.is_trained or table.declared or fragment.first):
+            self._warn_of_more_columns(fragment)
+        return found
+
+    def _warn_of_more_columns(self, fragment: Fragment) -> None:
+        names = Names(fragment.origin, own := header_names(fragment.schema().names))
+        known = {
+            *names.one_each(list(self.table.types)).values(),
+            *names.dropped(self.roles.dropped, strict=False),
+        }
+        if more := [name for name in own if name not in known]:
+            messages.warn(
+                f"{self.table.name}: the first part lacks {quoted(more)}, so what later parts have there is left out."
+            )
+
+    def settled(self, found: _Survey) -> "_Encoder":
+        types, labelling, roles = {}, None, self.roles
+        for use, name in self.uses:
+            kinds, declared = (
+                found.types[use, name],
+                cells.decoded(pa.nulls(0, self.table.types.get(name, pa.string()))),
+            )
+            if use == "kept":
+                types[use, name] = kept_type(kinds or {declared.type}, self.where(name))
+            elif use != "label":
+                types[use, name] = cells.common_type(kinds or {typed_role(declared, use).type})
+            else:
+                texts = cells.joined(found.labels)
+                example = roles.pattern_required and self._example(found.fragments, name)
+                where = self.where(name)
+                labels = (
+                    labels_of_matches(texts, roles.pattern, where, example)
+                    if roles.pattern
+                    else checked_labels(texts)
+                )
+                spellings = cells.joined(list(map(cells.as_text, found.labels)), pa.string())
+                labelling = Labelling(cells.decoded, spellings, labels)
+        return replace(
+            self, types=types, labelling=labelling, encoding=self.encoding.with_categories(found.categories)
         )
-    roles: Any = {role: name for role, (name, _) in source.vectors.items()}
-    values: Any = {f"{role}s": vector for role, (_, vector) in source.vectors.items()}
-    return replace(table, schema=replace(table.schema, **roles), **values)
+
+    def _example(self, fragments: list[Fragment], name: str) -> pa.Array | None:
+        first = replace(self.table, fragments=fragments).head([name])
+        return first and cells.tidy(first.get(name, "text"), ("",)).drop_null()[:1]
+
+    def __call__(self, address: tuple[list[Fragment], int, range]) -> Iterator[Block]:
+        """Read some rows, given fragments that hold them and the number of the first row of these."""
+        fragments, done, rows = address
+        columns = [*self.encoding.features, *(name for _, name in self.uses)]
+        for batch in replace(self.table, fragments=fragments).scan(columns, key_sources(self.roles.keys)):
+            start, done = done, done + len(batch)
+            if len(batch) and done > rows.start:
+                yield self._block(batch, start)[max(0, rows.start - start) : rows.stop - start]
+            if done >= rows.stop:
+                return
+        raise DistclassError(f"{fragments[-1].origin} lost rows while it was being read. Run again.")
+
+    def _block(self, batch: Batch, start: int) -> Block:
+        columns, kept = {"id": pa.array(np.arange(start, start + len(batch)))}, {}
+        for use, name in self.uses:
+            values = self._values(batch, use, name)
+            with batch.placing(name):
+                if use == "kept":
+                    kept[name] = kept_as(values, self.types[use, name])
+                else:
+                    columns[use] = (
+                        self.labelling(values)
+                        if self.labelling and use == "label"
+                        else cells.converted(values, self.types[use, name])
+                    )
+        keys = {name: batch.get(name) for name in key_sources(self.roles.keys)}
+        return Block(self.encoding.encode(batch), columns | key_columns(self.roles.keys, keys), kept)
+
+    def reader(self, found: _Survey, schema: Schema, name: str) -> Reader:
+        edges, fragments = edges_of(found.rows), found.fragments
+
+        def address(rows: range) -> tuple[list[Fragment], int, range]:
+            numbers = [number for number, _ in overlaps(edges, rows)]
+            return rejoined([fragments[number] for number in numbers]), int(edges[numbers[0]]), rows
+
+        columns = {"id": pa.nulls(0, pa.int64())} | {
+            use: pa.nulls(0, kind) for (use, _), kind in self.types.items() if use in self.roles.read
+        }
+        columns |= {"label": self.labelling.labels[:0]} if self.labelling else {}
+        kept = {name: pa.nulls(0, self.types["kept", name]) for name in self.roles.kept}
+        return Reader(
+            name=name,
+            schema=schema,
+            empty=Block(np.empty((0, len(self.encoding.features))), columns | no_keys(self.roles.keys), kept),
+            labels=self.labelling.labels.unique().drop_null().to_pylist() if self.labelling else [],
+            edges=edges,
+            places=_places(fragments),
+            read=self,
+            address=address,
+            seconds_per_row=_SECONDS_A_CELL * (len(self.encoding.features) + len(self.uses) + 1),
+        )
 
 
-def _read_columns(source: Columns, options: ReadOptions, sink: Sink) -> Table:
-    model_schema = options["model_schema"]
-    if model_schema and not source.names and not any(batch.rows for batch in source.batches(Request(()))):
-        return Table(Schema(model_schema.features, model_schema.named), 0)  # a frame with nothing in it
-    roles = find_roles(source, options)
-    selection, sample = select_features(source, roles, options)
-    roles = roles.with_keys(source, options, selection.columns)
-    gathered, rows = RoleColumns(source, roles), 0
-    for batch in sample.batches(selection.request(gathered.wanted, key_sources(roles.keys))):
-        gathered.add(batch)
-        for block in selection.encode(batch):
-            sink(block)
-        rows += batch.rows
-    ids = gathered.ids()
-    schema = finished_schema(source, options, roles, selection, None if ids is None else gathered.names["id"])
-    labels, groups = gathered.values("label"), gathered.values("group")
-    return Table(schema, rows, ids, labels, groups, gathered.kept(), gathered.keys())
+def _places(fragments: Sequence[Fragment]) -> list[Any]:
+    return [each.data for each in fragments[:1] if not isinstance(each.data, pa.RecordBatch)]
 
 
-def finished_schema(
-    source: Columns, options: ReadOptions, roles: Roles, selection: Selection, ids: str | None
-) -> Schema:
-    """Review the features once all rows are seen, and say what became of the row names. `ids` is their column."""
-    features, set_aside = selection.finish(source.name), dict(selection.set_aside)
-    if options["model_schema"] is None:
-        if roles.row_names is not None and roles.row_names == ids:
-            messages.note(f"The row names ({roles.row_names!r}) are the id, and no feature.")
-        elif roles.row_names is not None:
-            set_aside[roles.row_names] = guards.ROW_NAMES
-            guards.announce({roles.row_names: guards.ROW_NAMES})
-    named: Any = roles.columns | {"id": ids}
+def read_table(table: Table, options: ReadOptions, name: str, workspace: Workspace | None = None) -> Reader:
+    """Find a table's roles, features and keys, and make its reader. `name` is what messages call the data."""
+    roles = find_roles(table, options)
+    encoding = choose_features(table, {*roles.columns.values(), roles.row_names}, options)
+    return read_columns(
+        table, options, find_keys(table, roles, options, encoding.features), encoding, name, workspace
+    )
+
+
+def read_columns(
+    table: Table,
+    options: ReadOptions,
+    roles: Roles,
+    encoding: Encoding,
+    name: str,
+    workspace: Workspace | None = None,
+) -> Reader:
+    """Survey a table, and make the reader of these roles and features. Without a workspace, this process surveys it."""
+    encoder, found = _Encoder(replace(table, fragments=()), roles, encoding), _Survey()
+    # Only the footers of large files are read here, so that several tasks can share each.
+    shares = [share for each in table.fragments for share in each.shares(_SURVEY_BYTES)]
+    surveys: Iterable[_Survey] = map(encoder.survey, shares)
+    if workspace:
+        seconds = _SURVEY_SECONDS_A_BYTE * sum(each.size for each in table.fragments)
+        surveys = workspace.map(
+            "survey", encoder.survey, shares, "Surveying the table", seconds=seconds, reads=_places(shares)
+        )
+    for survey in surveys:
+        found.add(survey)
+    if table.where and not sum(found.rows):
+        messages.warn(no_row_meets(table.where, table.name))
+    encoder, schema = encoder.settled(found), Schema(())
+    review_categories(table.name, encoder.encoding)
+    if "id" in roles.read:
+        is_asked, where = "id" in roles.columns, encoder.where(roles.read["id"])
+        if found.without_id and is_asked and roles.ids_required:
+            raise missing_id(f"In column {roles.read['id']!r}, {found.without_id}")
+        repeat = None
+        if not (found.without_id or found.ids_ascend or (is_asked and not options["unique_ids"])):
+            ids = replace(encoder, encoding=Encoding(), roles=Roles({"id": roles.read["id"]}), labelling=None)
+            repeat = first_repeat(workspace, ids.reader(found, schema, name))
+        if repeat and is_asked:
+            raise repeated_id(where, *repeat)
+        if not is_asked and (repeat or found.without_id):  # row names that cannot serve are merely no ids
+            encoder = replace(encoder, roles=replace(roles, row_names=None))
+    schema = _schema(table, options, encoder, roles.row_names)
+    bare = replace(encoder, encoding=Encoding()).reader(found, schema, name)
+    return replace(encoder.reader(found, schema, name), bare=bare)
+
+
+def _schema(table: Table, options: ReadOptions, encoder: _Encoder, row_names: str | None) -> Schema:
+    """Describe the columns, and say what became of the row names."""
+    roles, set_aside, is_new = (
+        encoder.roles,
+        dict(encoder.encoding.set_aside),
+        options["model_schema"] is None,
+    )
+    if is_new and row_names and row_names == roles.read.get("id"):
+        messages.note(f"The row names ({row_names!r}) are the id, and no feature.")
+    elif is_new and row_names:
+        set_aside[row_names] = guards.ROW_NAMES
+        guards.announce({row_names: guards.ROW_NAMES})
+    label = roles.columns.get("label", "")
+    first = table.head([label]) if is_new and getattr(table.types.get(label), "ordered", False) else None
+    named: Any = roles.read
     return Schema(
-        features,
+        tuple(encoder.encoding.features.values()),
         label_pattern=roles.pattern,
         set_aside=set_aside,
         missing=options["missing"],
         keys=roles.keys,
-        order=declared_order(source, roles) if options["model_schema"] is None else (),
+        order=order_of(first.get(label)) if first else (),
         categorical=tuple(options["categorical"]),
         **named,
     )
-
-
-def _names_for(source: Numbers, options: ReadOptions) -> Sequence[str] | None:
-    """Return the names to read the numbers under, or None if they can be passed on as they are."""
-    model_schema, given = options["model_schema"], options["columns"]
-    if given:
-        if len(given) != source.width:
-            raise InputError(
-                f"--columns gives {len(given)} names, but {source.name} has {source.width} columns."
-            )
-        return header_names(given)
-    if options["keep"] and source.names is not None:
-        return source.names
-    if model_schema is None:
-        return source.names if options["drop"] or options["categorical"] else None
-    if model_schema.named and source.names is not None:
-        return source.names if any(model_schema.levels) or source.names != model_schema.names else None
-    # Its numbers are values of categories, not their codes.
-    return (
-        model_schema.names if any(model_schema.levels) and len(model_schema.names) == source.width else None
-    )
-
-
-def _as_columns(source: Numbers, names: Sequence[str]) -> Columns:
-    def batches(_: Request) -> Iterator[Batch]:
-        done = 0
-        for block in source.blocks():
-            columns = {name: pa.array(block[:, position]) for position, name in enumerate(names)}
-            yield Batch(columns, len(block), rows_after(source.name, done))
-            done += len(block)
-
-    return Columns(source.name, names, batches, source.format)
-
-
-def _read_numbers(source: Numbers, options: ReadOptions, sink: Sink) -> Table:
-    asked: list[tuple[str, str]] = [(role, name) for role in ROLES if (name := _unmet(role, source, options))]
-    asked += [(options["keep_flag"].removeprefix("--"), name) for name in options["keep"]]
-    if options["model_schema"] is None:
-        asked += [("drop", glob) for glob in options["drop"]] + [
-            ("categorical", n) for n in options["categorical"]
-        ]
-    for option, value in asked:
-        raise InputError(
-            f"{source.name} has no header, so --{option} {value!r} names nothing. "
-            "Name its columns with --columns, or give labels with --label-file."
-        )
-    if "id" in source.vectors:
-        name, ids = source.vectors["id"]
-        check_ids(ids, f"{source.name}, array {name!r}", options["unique_ids"])
-    rows = 0
-    for block in source.blocks():
-        sink(block)
-        rows += len(block)
-    schema = Schema(tuple(map(Feature, source.names))) if source.names else Schema.positional(source.width)
-    return Table(replace(schema, label_pattern=options["label_pattern"], missing=options["missing"]), rows)
-
-
-def _unmet(role: Role, source: Numbers, options: ReadOptions) -> str | None:
-    """Return the name that an option gives for a role, unless the role's vector bears it."""
-    name = options[role]
-    return (
-        None if name and role in source.vectors and folded(name) == folded(source.vectors[role][0]) else name
-    )
-
-
-def warn_of_idle_options(options: ReadOptions, data: Columns | Numbers, sheet: Columns | None = None) -> None:
-    """Warn of each option that neither the data nor its label sheet has a use for."""
-    formats, model_schema = {data.format, sheet and sheet.format}, options["model_schema"]
-    columns = data.names if isinstance(data, Columns) else _names_for(data, options)
-    given = Names(data.name, header_names(options["columns"]))
-    repeats_training = model_schema and all(map(given.matching, model_schema.names))
-    is_used = {
-        "format": isinstance(data, Columns) if decimal_mark(options) else data.format != "memory",
-        "encoding": formats & {"csv", "arff", "libsvm"},
-        "sheet": "excel" in formats,
-        "columns": isinstance(data, Numbers)
-        or data.format not in ("memory", *SELF_NAMED)
-        or repeats_training,
-        "label_pattern": isinstance(data, Columns)
-        or (data.format != "libsvm" if "label" in data.vectors else columns is not None),
-    }
-    idle: dict[str, Any] = {option: options.get(option) for option, used in is_used.items() if not used}
-    if isinstance(data, Numbers) and columns is not None:  # without columns these are refused
-        idle |= {role: _unmet(role, data, options) for role in data.vectors}
-    if columns is not None or model_schema:
-        idle |= _idle_names(Names(data.name, columns or ()), options)
-    where = f"on {data.name}".replace("on The ", "on the ", 1)
-    warn_unused((given_as(option, value) for option, value in idle.items() if value), where)
-
-
-def _idle_names(columns: Names, options: ReadOptions) -> dict[str, list[str]]:
-    """Find what in --drop and --categorical is overruled, by the model or by another option."""
-    globs, names, model_schema = options["drop"], options["categorical"], options["model_schema"]
-    if model_schema is None:
-        no_features = columns.dropped(globs, strict=False) | {columns.first([options[r]]) for r in ROLES[1:]}
-        return {"categorical": [name for name in names if columns.find(name) in no_features - {None}]}
-    lists = {element[0] for element in map(element_of, model_schema.names) if element}
-    features = Names("the model", [*model_schema.names, *lists])
-    categorical = {folded(f.name) for f in model_schema.features if f.categories is not None}
-    categorical |= {folded(model_schema.label or "label"), *(() if model_schema.named else ROLES)}
-    return {
-        # A model without names goes by position, so there --drop still takes columns away.
-        "drop": [
-            g for g in globs if (features.matching(g) if model_schema.named else not columns.matching(g))
-        ],
-        "categorical": [name for name in names if folded(name) not in categorical],
-    }

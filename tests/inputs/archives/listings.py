@@ -4,8 +4,7 @@ import tempfile
 from types import SimpleNamespace
 
 from distclass.compute.workspace import Workspace
-from distclass.inputs.archives.source import ArchiveSource
-from distclass.inputs.opening import open_source
+from distclass.inputs.opening import open_rows
 from distclass.model.recipe import parse_settings
 
 _SCRATCH, _WORKSPACES = tempfile.TemporaryDirectory(), []
@@ -14,7 +13,7 @@ _SCRATCH, _WORKSPACES = tempfile.TemporaryDirectory(), []
 def source_of(data, model_schema=None, classes=None, workspace=None, **options):
     workspace = workspace or Workspace(tempfile.mkdtemp(dir=_SCRATCH.name) + "/unused", options)
     _WORKSPACES.append(workspace)  # whose scratch would vanish with it
-    return open_source(workspace, data, options, parse_settings(options), model_schema, classes)
+    return open_rows(workspace, data, options, parse_settings(options), model_schema, classes)
 
 
 def listed(*arguments, **options):
@@ -27,4 +26,4 @@ def listed(*arguments, **options):
 
 
 def recognised(*arguments, **options):
-    return isinstance(source_of(*arguments, **options), ArchiveSource)
+    return source_of(*arguments, **options).listing is not None

@@ -17,7 +17,6 @@ import distclass
 
 NO_WARNING = pytest.mark.filterwarnings("error::distclass.DistclassWarning")
 ANY_WARNING = pytest.mark.filterwarnings("ignore::distclass.DistclassWarning")
-PART_C = pytest.mark.xfail(strict=True, reason="part C")
 _numbers = count()
 
 

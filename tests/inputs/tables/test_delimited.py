@@ -9,7 +9,7 @@ import fsspec
 import pyarrow as pa
 import pytest
 
-from tests.inputs.tables.reading import NO_WARNING, PART_C, csv, read, refused, warned
+from tests.inputs.tables.reading import NO_WARNING, csv, read, refused, warned
 
 pytestmark = NO_WARNING
 
@@ -152,7 +152,6 @@ def test_a_row_of_sums_is_left_out(text, total):
         assert read(text + total) == ROWS
 
 
-@PART_C
 @pytest.mark.parametrize("word", ["Total", "Sum", "total"])
 @pytest.mark.parametrize("label", ["x", None])
 def test_a_last_case_of_the_category_total_is_kept(word, label):
@@ -177,7 +176,6 @@ def test_a_header_of_several_rows_is_refused(header):
         read(f"{header}\n" + "a,1.5,2\nb,2.5,3\n" * 3)
 
 
-@PART_C
 @pytest.mark.parametrize(
     "rows",
     [

@@ -8,7 +8,7 @@ import pyarrow.parquet as pq
 import pytest
 from deltalake import DeltaTable, write_deltalake
 
-from tests.inputs.tables.reading import ANY_WARNING, PART_C, predict, read, refused, train
+from tests.inputs.tables.reading import ANY_WARNING, predict, read, refused, train
 
 pytestmark = ANY_WARNING
 
@@ -77,7 +77,7 @@ def test_where_compares_partitions_in_their_types():
         read(TABLE, where="site=7")
 
 
-@pytest.mark.parametrize("year", [2026, pytest.param(9999, marks=PART_C)])
+@pytest.mark.parametrize("year", [2026, (9999)])
 def test_the_timestamps_of_spark_are_in_utc(year):
     moments = [datetime(2026, 1, 1, 9, tzinfo=UTC), datetime(year, 1, 1, 11, tzinfo=UTC)]
     write_deltalake(TABLE, table := pa.table({"x": [0.5, 1.5], "at": moments}))
@@ -88,7 +88,6 @@ def test_the_timestamps_of_spark_are_in_utc(year):
 
 
 @partitioned
-@PART_C
 def test_a_table_without_rows():
     model = train(ROWS.select(["x"]), y=list("abab"))
     DeltaTable(TABLE).delete()
@@ -104,7 +103,6 @@ def test_lists_and_a_label_that_is_the_partition():
     assert by_id() == {"id": [1, 2], "v[0]": [0.5, 2.5], "v[1]": [1.5, 3.5], "label": ["a", "b"]}
 
 
-@PART_C
 @pytest.mark.parametrize("rewritten", [False, True])
 def test_deletion_vectors_that_no_live_file_has_do_no_harm(rewritten):
     write_deltalake(TABLE, ROWS.select(["id", "x"]))
@@ -150,7 +148,6 @@ def test_column_mapping_is_refused():
         read(TABLE)
 
 
-@PART_C
 def test_where_after_a_float_was_widened():
     write_deltalake(TABLE, pa.table({"id": [1, 2], "x": pa.array([0.1, 0.5], pa.float32())}))
     metadata = logged("metaData")

@@ -13,7 +13,7 @@ import pyarrow.compute as pc
 import pyarrow.parquet as pq
 import pytest
 
-from tests.inputs.tables.reading import ANY_WARNING, PART_C, predict, read, train, warned
+from tests.inputs.tables.reading import ANY_WARNING, predict, read, train, warned
 from tests.samples import cases
 
 COLUMNS = {
@@ -86,7 +86,6 @@ def test_runs_are_read_as_their_values():
     )
 
 
-@PART_C
 @ANY_WARNING
 @pytest.mark.parametrize("name", ["cases.parquet", "lake/day=1/part-0.parquet"])
 def test_the_far_dates_of_spark_and_hive(name):
@@ -100,7 +99,6 @@ def test_the_far_dates_of_spark_and_hive(name):
     assert [day.year for day in read(data, keep="until")["until"]] == [9999, 2025, 1, 2300]
 
 
-@PART_C
 @pytest.mark.parametrize("in_file", [False, True])
 def test_the_fields_of_a_struct_are_columns(in_file):
     shapes = [{"area": 0.5, "edge": {"kind": "round"}}, None, {"area": 2.5, "edge": {"kind": "lobed"}}] * 4

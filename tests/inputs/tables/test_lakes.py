@@ -14,7 +14,6 @@ import pytest
 import distclass
 from tests.inputs.tables.reading import (
     NO_WARNING,
-    PART_C,
     predict,
     read,
     refused,
@@ -163,7 +162,6 @@ def test_a_key_has_one_type_in_all_parts():
     assert read(LAKE, where="label!=10")["label"] == ["09"]
 
 
-@PART_C
 @pytest.mark.parametrize(
     ("role", "keys"), [("label", ["benign", "ill"]), ("label", [1, 2]), ("group", [1, 2])]
 )
@@ -212,7 +210,6 @@ def test_globs(pattern, expected):
     assert read(LAKE / pattern) == {"x": [number + 0.5 for number in expected]}
 
 
-@PART_C
 @pytest.mark.slow
 @pytest.mark.parametrize(
     "pattern", ["*a" * 10 + "*b.parquet", "**/a/" * 10 + "**/b.parquet"], ids=["*", "**"]

@@ -15,7 +15,7 @@ import pytest
 from scipy import sparse
 
 import distclass
-from tests.inputs.tables.reading import ANY_WARNING, PART_C, csv, predict, read, refused, saved, warned, write
+from tests.inputs.tables.reading import ANY_WARNING, csv, predict, read, refused, saved, warned, write
 from tests.samples import cases
 
 pytestmark = ANY_WARNING
@@ -164,7 +164,6 @@ def test_an_endless_line_is_refused():
 
 
 @slow
-@PART_C
 def test_a_wide_file_of_13_mb_takes_under_1_gb():
     rows = np.random.default_rng(0).integers(10, 99, (30, 150_000))
     np.savetxt("wide.csv", rows, "%d", ",", header=",".join(f"g{at}" for at in range(150_000)), comments="")

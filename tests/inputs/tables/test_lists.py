@@ -12,7 +12,7 @@ import pytest
 from pyarrow import feather
 
 import distclass
-from tests.inputs.tables.reading import ANY_WARNING, PART_C, predict, read, refused, train, warned
+from tests.inputs.tables.reading import ANY_WARNING, predict, read, refused, train, warned
 
 pytestmark = ANY_WARNING
 X = np.random.default_rng(0).normal(size=(30, 3)).astype(np.float32)
@@ -115,7 +115,7 @@ def test_lists_that_are_not_used_do_no_harm(model, expected):
 
 @pytest.mark.parametrize(
     ("dropped", "left"),
-    [("v[2]", {"v[4]": [3.5, 8.5]}), pytest.param("v[4]", {"v[2]": [2.5, 7.5]}, marks=PART_C)],
+    [("v[2]", {"v[4]": [3.5, 8.5]}), ("v[4]", {"v[2]": [2.5, 7.5]})],
 )
 def test_single_elements_can_be_dropped_or_categories(dropped, left):
     table = pa.table({"v": [[0.5, 1.5, 2.5, 7, 3.5], [5.5, 6.5, 7.5, 9, 8.5], [1.5, 0, 1, 7, 0]] * 4})

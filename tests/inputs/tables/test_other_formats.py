@@ -9,9 +9,7 @@ import pandas as pd
 import pytest
 
 from tests.inputs.archives.pictures import SMALL, write_png
-from tests.inputs.tables.reading import PART_C, read, refused, saved, write
-
-pytestmark = PART_C
+from tests.inputs.tables.reading import read, refused, saved, write
 
 ROWS = {
     "id": ["007", "010", "011"],

@@ -9,7 +9,6 @@ import pytest
 import distclass
 from tests.inputs.tables.reading import (
     ANY_WARNING,
-    PART_C,
     csv,
     predict,
     refused,
@@ -138,7 +137,6 @@ def test_percentages_and_a_warning_where_the_sign_comes_or_goes():
     assert plain == pytest.approx(list(distclass.read("same")["p_x"]), abs=1e-5)
 
 
-@PART_C
 @pytest.mark.parametrize(
     ("separator", "thousands", "decimal", "later"),
     [

@@ -6,7 +6,7 @@ import pandas as pd
 import pytest
 
 import distclass
-from tests.inputs.tables.reading import ANY_WARNING, PART_C, predict, read, refused, train
+from tests.inputs.tables.reading import ANY_WARNING, predict, read, refused, train
 
 pytestmark = ANY_WARNING
 
@@ -180,7 +180,7 @@ AWKWARD = [
 
 @pytest.mark.parametrize(
     ("file", "options", "counts", "classes"),
-    [pytest.param(*each, id=each[0], marks=[PART_C] * ("open-faults" in each[0])) for each in AWKWARD],
+    [pytest.param(*each, id=each[0]) for each in AWKWARD],
 )
 def test_an_awkward_file(shared_data, file, options, counts, classes):
     found = read((shared_data / "faults" / file).resolve(), **options)

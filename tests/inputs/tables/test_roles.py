@@ -13,7 +13,7 @@ import pytest
 import zarr
 
 import distclass
-from tests.inputs.tables.reading import PART_C, csv, predict, read, refused, saved, train, warned, write
+from tests.inputs.tables.reading import csv, predict, read, refused, saved, train, warned, write
 from tests.samples import cases
 
 UUIDS = [uuid.UUID("12345678-9abc-4ef0-9234-56789abcdef0"), uuid.UUID(int=1)]
@@ -36,8 +36,8 @@ def typed(values):
         ("label", ["0.5", "1"], [0.5, 1.0]),
         ("label", ["007", "7"], ["007", "7"]),
         ("label", ["None", "mild", "1"], ["None", "mild", "1"]),
-        pytest.param("label", ["0", "1", "None"], [0, 1, None], marks=PART_C),
-        pytest.param("label", ["None", "1.0", "2.0", ""], [None, 1, 2, None], marks=PART_C),
+        ("label", ["0", "1", "None"], [0, 1, None]),
+        ("label", ["None", "1.0", "2.0", ""], [None, 1, 2, None]),
         ("label", ["null", "effect"], ["null", "effect"]),
         ("label", ["null", "1"], [None, 1]),
         ("label", ["TRUE", "FALSE"], ["TRUE", "FALSE"]),
@@ -53,7 +53,6 @@ def test_types_from_spelling(role, cells, expected):
     assert typed(read(table(role, cells))[role]) == typed(expected)
 
 
-@PART_C
 @pytest.mark.parametrize("place", ["workbook", "sheet"])
 def test_none_among_numbered_classes_is_no_class_in_a_workbook_or_a_sheet(place):
     frame = pd.DataFrame({"id": list("abc"), "a": [0.5, 1.5, 2.5], "label": [0, 1, "None"]})

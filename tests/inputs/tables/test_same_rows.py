@@ -7,7 +7,7 @@ import pytest
 from deltalake import write_deltalake
 
 import distclass
-from tests.inputs.tables.reading import ANY_WARNING, PART_C, read, write
+from tests.inputs.tables.reading import ANY_WARNING, read, refused, write
 
 pytestmark = ANY_WARNING
 
@@ -59,10 +59,14 @@ def forms(tmp_path_factory):
 
 @pytest.mark.parametrize("case", CASES)
 @pytest.mark.parametrize("form", ["csv", "parquet", "feather", "workbook", "delta", "lake", "frame", "store"])
-def test_the_same_rows(form, case, forms, client, request):
-    if form == "store" and case in ("missing", "missing where", "y where"):
-        request.applymarker(PART_C)
+def test_the_same_rows(form, case, forms, client):
     options, rows, changed = CASES[case]
+    if form == "store" and "missing" in options:  # its categories and labels were settled by `ingest`
+        with refused("--missing", "ingest"):
+            read(forms[form], **options)
+        return
+    if form == "store" and "y" in options:  # its labels are given before its rows are chosen
+        options = options | {"y": changed["label"]}
     Path("sheet.csv").write_text(SHEET)
     expected = {name: [values[row] for row in rows] for name, values in (TABLE | changed).items() if values}
     assert read(forms[form], client=client, **options) == expected

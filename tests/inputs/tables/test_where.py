@@ -14,7 +14,7 @@ import pyarrow.parquet as pq
 import pytest
 
 import distclass
-from tests.inputs.tables.reading import ANY_WARNING, PART_C, csv, read, refused, saved, warned, write
+from tests.inputs.tables.reading import ANY_WARNING, csv, read, refused, saved, warned, write
 
 pytestmark = ANY_WARNING
 
@@ -149,7 +149,7 @@ def test_typed_values(values, condition, expected):
         ([str(2**53), str(2**53 + 1)], f"c={2**53 + 1}", [1]),
         (["TRUE", "False", ""], "c=true", [0]),
         (["TRUE", "False", ""], "c=0", [1]),
-        (["2026-01-31T09:00:00Z", "2026-01-31 10:30:00+02:00"], "c<2026-01-31 09:00", [1]),
+        (["2026-01-31T09:00:00Z", "2026-01-31 10:30:00+02:00"], "c<2026-01-31 09:00Z", [1]),
         (["2026/01/31", "2026/02/01"], "c>2026-01-31", [1]),
         (["Zu\u0308rich", "Zürich", "Zurich"], "c=Zürich", [0, 1]),
         (["31.01.2026", "01.02.2026"], "c=01.02.2026", [1]),
@@ -180,8 +180,8 @@ def test_text_that_has_no_order(cell, condition, needs):
     ("kind", "values", "condition", "expected"),
     [
         ("float32", [0.1, 0.2, 0.3], "c<=0.1", [0]),
-        pytest.param("float64", [0.25, 0.5, 0.75], "c<0.50000001", [0, 1], marks=PART_C),
-        pytest.param("float64", [0.10000000149011612, 0.5], "c>0.1", [0, 1], marks=PART_C),
+        ("float64", [0.25, 0.5, 0.75], "c<0.50000001", [0, 1]),
+        ("float64", [0.10000000149011612, 0.5], "c>0.1", [0, 1]),
     ],
 )
 def test_a_store_compares_at_the_precision_of_its_source(kind, values, condition, expected, client):
@@ -189,7 +189,6 @@ def test_a_store_compares_at_the_precision_of_its_source(kind, values, condition
     assert ids(table, condition) == ids(Path("store"), condition, client=client) == expected
 
 
-@PART_C
 @pytest.mark.parametrize(
     ("zone", "moments", "condition"),
     [

@@ -6,7 +6,7 @@ import openpyxl
 import pytest
 
 from distclass import InputError
-from tests.inputs.tables.reading import PART_C, read, refused, warned
+from tests.inputs.tables.reading import read, refused, warned
 
 CASES = [["id", "size", "label"], ["007", 1.234, 1], ["010", None, 2], ["011", "2.5", 1]]
 ROWS = {"id": ["007", "010", "011"], "size": [1.234, None, 2.5], "label": [1, 2, 1]}
@@ -57,7 +57,6 @@ def test_a_table_below_a_title_and_beside_a_margin():
         assert read(workbook(Notes=[["About this file"]], Empty=[], Data=rows)) == ROWS
 
 
-@PART_C
 def test_a_last_case_of_the_category_total_is_kept():
     found = read(workbook(Data=[["resection", "age"], ["Partial", 61], ["Partial", 47], ["Total", 55]]))
     assert found["age"] == [61, 47, 55]
@@ -121,7 +120,6 @@ def test_opendocument():
     assert read(opendocument(["label", "a"], ["x", 1.5], ["y", 2])) == {"label": ["x", "y"], "a": [1.5, 2]}
 
 
-@PART_C
 def test_merged_cells_of_opendocument_are_filled_or_refused():
     path = opendocument(["group", "label", "a"], [("p", 3), ("x", 2), 1], [None, None, 5], [None, "y", 2])
     try:

@@ -1,73 +1,43 @@
-"""Read the table in an Excel or OpenDocument workbook. Once it is found, it is treated as CSV is."""
+"""Convert the table in an Excel or OpenDocument workbook. Once it is found, its cells are treated as CSV's are."""
 
 import io
 import re
 import zipfile
 from collections.abc import Iterator
 from contextlib import contextmanager
-from dataclasses import dataclass
 from itertools import compress
-from typing import IO, Any
+from typing import IO, Any, NamedTuple
+from xml.etree import ElementTree
 
 from distclass import messages
 from distclass.errors import InputError, missing_extra, quoted
-from distclass.inputs.tables.columns import (
-    Batch,
-    Columns,
-    Names,
-    ReadOptions,
-    Request,
-    block_rows,
-    folded,
-    rows_after,
-    shortened,
-    text_batch,
-)
-from distclass.inputs.tables.header import (
-    HEAD_ROWS,
-    expected_names,
-    find_header,
-    is_blank,
-    is_total,
-    refuse_repeated_header,
-)
-from distclass.inputs.tables.streams import open_bytes, refusing_damage
+from distclass.inputs.tables.columns import Names, ReadOptions, folded, refuse_twin_names
+from distclass.inputs.tables.conversion.blocks import Blocks, text_table
+from distclass.inputs.tables.conversion.header import HEAD_ROWS, expected_names, find_header, is_blank
+from distclass.inputs.tables.conversion.streams import open_bytes, refusing_damage
+from distclass.inputs.tables.notation import Hints
 from distclass.store.location import Location
 
 MAX_SHEET_CELLS = 50_000_000  # a workbook is held whole, gaps included
-_MERGED_ROWS = re.compile(rb'number-rows-spanned="(?!1")')
 _FILLED_CELL = re.compile(rb'<(?:\w+:)?c [^<>]*?\br="([A-Z]{1,7})(\d{1,10})"[^<>/]*>')
+_ODS = "{urn:oasis:names:tc:opendocument:xmlns:table:1.0}"
 
 Ranges = list[tuple[tuple[int, int], tuple[int, int]]]  # the row and column of the first and last cells
 
 
-@dataclass(frozen=True)
-class Sheet:
-    lines: list[int]  # the number that the spreadsheet shows beside each row
+class Sheet(NamedTuple):
     rows: list[list[str]]  # those that are not blank, as text
     fractional: set[int]  # the columns with a number cell that is not whole
 
 
-def open_excel(location: Location, options: ReadOptions) -> Columns:
+def convert_excel(location: Location, options: ReadOptions, stated: str | None) -> Blocks:
     sheets = _read_sheets(location, options["sheet"])
     title = _choose_sheet(location, sheets, options)
     name, sheet = f"{location}, sheet {title!r}", sheets[title]
     header = find_header(name, sheet.rows[:HEAD_ROWS], options)
-    header.note_titles(name, sheet.lines)
-    lines, rows = sheet.lines[header.first_row :], sheet.rows[header.first_row :]
-    if len(rows) > 1 and is_total(rows[-1][0]) and all(row[0] != rows[-1][0] for row in rows[:-1]):
-        messages.warn(f"{name}, line {lines[-1]} starts with {shortened(rows.pop()[0])} and is left out.")
-
-    def batches(_: Request) -> Iterator[Batch]:
-        step = block_rows(len(header.names))
-        for start in range(0, len(rows), step):
-            part = slice(start, start + step)
-            batch = text_batch(header.names, rows[part], rows_after(name, start, lines[part]))
-            refuse_repeated_header(header.names, batch)
-            yield batch
-
+    refuse_twin_names(name, header.names)
     pointed = frozenset(header.names[column] for column in sheet.fractional)
-    return Columns(name, header.names, batches, "excel", spelled=True, pointed=pointed)
+    return Blocks(name, [text_table(header.names, sheet.rows[header.first_row :])], Hints(stated, pointed))
 
 
 def _choose_sheet(location: Location, sheets: dict[str, Sheet], options: ReadOptions) -> str:
@@ -116,7 +86,9 @@ def _read_sheets(location: Location, wanted: str | None) -> dict[str, Sheet]:
                 stored = book.get_sheet_by_name(title, load_merged_cells=True)
                 sheets[title] = _sheet(stored, stored.merged_cell_ranges)
             except calamine.MergedCellsNotSupported:  # OpenDocument
-                sheets[title] = _sheet(book.get_sheet_by_name(title, load_merged_cells=False), [])
+                sheets[title] = _sheet(
+                    book.get_sheet_by_name(title, load_merged_cells=False), _spans(content, title)
+                )
         return sheets
 
 
@@ -132,19 +104,11 @@ def _panics_as_errors() -> Iterator[None]:
 
 
 def _check_sheets(location: Location, content: bytes) -> None:
-    """The reader allocates the whole rectangle, so one stray cell far away could exhaust the memory.
-
-    It does not say which cells of OpenDocument are merged, either.
-    """
+    """Refuse a sheet that is too large. The reader allocates the whole rectangle, out to any stray cell."""
     if not content.startswith(b"PK"):
         return
     with zipfile.ZipFile(io.BytesIO(content)) as archive:
         for name in archive.namelist():
-            if name == "content.xml" and _MERGED_ROWS.search(archive.read(name)):
-                messages.warn(
-                    f"{location} has merged cells, and from OpenDocument only the first of each gets their value. "
-                    "Save it as .xlsx."
-                )
             if re.fullmatch(r"xl/worksheets/[^/]+\.xml", name):
                 with archive.open(name) as xml:
                     rows, columns = _extent(xml)
@@ -179,16 +143,34 @@ def _unmerged(stored: Any, merged: Ranges) -> list[list[Any]]:
     return list(grid)
 
 
+def _spans(content: bytes, title: str) -> Ranges:
+    """Find the cells of an OpenDocument sheet that are merged downwards, which the reader does not tell."""
+    archive = zipfile.ZipFile(io.BytesIO(content))
+    xml = archive.read("content.xml") if "content.xml" in archive.namelist() else b""
+    sheets = ElementTree.fromstring(xml).iter(f"{_ODS}table") if b"number-rows-spanned" in xml else ()
+    found, row = [], 0
+    for cells in (
+        each
+        for sheet in sheets
+        if sheet.get(f"{_ODS}name") == title
+        for each in sheet.iter(f"{_ODS}table-row")
+    ):
+        column = 0
+        for cell in cells:
+            if (height := int(cell.get(f"{_ODS}number-rows-spanned", 1))) > 1:
+                found.append(((row, column), (row + height - 1, column)))
+            column += int(cell.get(f"{_ODS}number-columns-repeated", 1))
+        row += int(cells.get(f"{_ODS}number-rows-repeated", 1))
+    return found
+
+
 def _sheet(stored: Any, merged: Ranges) -> Sheet:
-    sheet = Sheet([], [], set())
-    first = stored.start[0] + 1 if stored.start else 1
-    grid = _unmerged(stored, merged)
+    sheet, grid = Sheet([], set()), _unmerged(stored, merged)
     # One stray cell far to the right would otherwise add thousands of columns.
     filled = [column.count("") < len(column) for column in zip(*grid, strict=True)]
-    for line, cells in enumerate((list(compress(row, filled)) for row in grid), start=first):
+    for cells in (list(compress(row, filled)) for row in grid):
         row = [repr(cell).removesuffix(".0") if isinstance(cell, float) else str(cell) for cell in cells]
         if not is_blank(row):
-            sheet.lines.append(line)
             sheet.rows.append(row)
             sheet.fractional.update(
                 at for at, cell in enumerate(cells) if isinstance(cell, float) and cell % 1

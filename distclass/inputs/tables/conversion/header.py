@@ -6,48 +6,35 @@ from collections.abc import Sequence
 from dataclasses import dataclass
 from itertools import islice, pairwise
 
-import pyarrow.compute as pc
-
 from distclass import messages
 from distclass.errors import InputError
-from distclass.inputs.tables.cells import MISSING_NUMBER, is_text, looks_numeric, tidy
+from distclass.inputs.tables.cells import MISSING_NUMBER
 from distclass.inputs.tables.columns import (
-    UNNAMED,
-    Batch,
     ReadOptions,
     check_width,
     folded,
     header_names,
     shortened,
 )
+from distclass.inputs.tables.notation import looks_numeric
 from distclass.store.schema import Schema
 
 Row = Sequence[str]
 HEAD_ROWS = 200
 _MOST_TITLES = 20
-_TOTAL = re.compile(r"(?i)(grand total|totals?|sum):?")
+# Orange writes each column's type under the header, and its role under that.
+_TYPES = {"discrete", "continuous", "string", "time", "categorical", "nominal", "numeric", "text", ""}
+_ROLES = {"class", "meta", "ignore", "weight", "feature", "attribute", ""}
 
 
 @dataclass(frozen=True)
 class Header:
     names: list[str]
-    titles: int  # rows above the header
     first_row: int  # the first row of data
-
-    def note_titles(self, source: str, lines: Sequence[int]) -> None:
-        if self.titles:
-            messages.note(
-                f"{source}: the table starts on line {lines[self.titles]}; what is above is skipped."
-            )
 
 
 def is_blank(row: Row) -> bool:
     return not any(cell.strip() for cell in row)
-
-
-def is_total(first_cell: str) -> bool:
-    """Tell whether a last row that starts so sums up the others."""
-    return _TOTAL.fullmatch(first_cell.strip()) is not None
 
 
 def find_header(source: str, rows: Sequence[Row], options: ReadOptions) -> Header:
@@ -55,7 +42,7 @@ def find_header(source: str, rows: Sequence[Row], options: ReadOptions) -> Heade
     rows = [[cell.strip() for cell in row] for row in rows]
     if not rows:
         if options["columns"]:
-            return Header(header_names(options["columns"]), 0, 0)
+            return Header(header_names(options["columns"]), 0)
         raise InputError(f"{source} is empty. A table needs at least a header.")
     width = usual_width(rows)
     check_width(source, width)
@@ -85,11 +72,16 @@ def find_header(source: str, rows: Sequence[Row], options: ReadOptions) -> Heade
             f"{source} has a header of several rows: {shortened(', '.join(rows[at]), 40)} and then "
             f"{shortened(', '.join(body[0]), 40)}. Join them into one row, with a name for each column."
         )
-    return Header(header_names(cells[:width] if body else cells), at, at + 1)
+    if at:
+        messages.note(f"{source}: what is above the header, {shortened(', '.join(cells), 40)}, is skipped.")
+    return Header(header_names(cells[:width] if body else cells), at + 1)
 
 
 def _continues_header(header: Row, body: Sequence[Row], options: ReadOptions) -> bool:
-    """Tell whether the first row has names or units above the columns of numbers, and nothing like data."""
+    """Tell whether the first rows have types, roles, or names or units above columns of numbers, and no data."""
+    for row, usual in zip(body, (_TYPES, _ROLES), strict=False):
+        if len(row) > 1 and usual.issuperset(map(folded, row)) and body.count(row) == 1:
+            return True
     declared, words, others = set(map(folded, options["categorical"])), set[str](), set[str]()
     for name, (first, *rest) in zip(header, zip(*body, strict=True), strict=False):
         if first not in (*MISSING_NUMBER, *options["missing"]):
@@ -98,18 +90,6 @@ def _continues_header(header: Row, body: Sequence[Row], options: ReadOptions) ->
             (words if _is_numeric(rest) else others).add(first)
     has_twins = len(set(filter(None, header))) < _filled(header)
     return len(words) > 1 or bool(words and (has_twins or not others))
-
-
-def refuse_repeated_header(names: Sequence[str], batch: Batch) -> None:
-    named = [name for name in names if not name.startswith(UNNAMED)]
-    if not named or not is_text(batch.columns[named[-1]].type) or all(map(looks_numeric, named)):
-        return
-    for row in pc.indices_nonzero(pc.equal(tidy(batch.columns[named[-1]], ()), named[-1])).to_pylist():
-        if all(str(batch.columns[name][row]).strip('\ufeff"# ') == name.strip('"# ') for name in named):
-            raise InputError(
-                f"{batch.place(row)} repeats the header, as where files were joined end to end. "
-                "Remove each such row, or give the files as a folder."
-            )
 
 
 def usual_width(rows: Sequence[Row]) -> int:
@@ -220,4 +200,4 @@ def _named_by_option(source: str, rows: Sequence[Row], width: int, columns: Sequ
         raise InputError(f"--columns gives {len(columns)} names, but {source} has {width} columns.")
     at = next((at for at, row in enumerate(rows) if len(row) == width or _filled(row) > 1), 0)
     repeats_names = [folded(cell) for cell in rows[at][: len(columns)]] == [folded(name) for name in columns]
-    return Header(header_names([*columns, *[""] * (width - len(columns))]), at, at + repeats_names)
+    return Header(header_names([*columns, *[""] * (width - len(columns))]), at + repeats_names)

@@ -1,28 +1,19 @@
-"""Read Weka's ARFF, dense and sparse."""
+"""Convert Weka's ARFF, dense and sparse."""
 
 import re
 from collections.abc import Iterator
 from dataclasses import dataclass
-from functools import partial
-from itertools import dropwhile, islice
+from itertools import islice
 
 import pyarrow as pa
 import pyarrow.compute as pc
 
 from distclass.errors import InputError, quoted
 from distclass.inputs.tables import cells
-from distclass.inputs.tables.columns import (
-    Batch,
-    Columns,
-    ReadOptions,
-    Request,
-    block_rows,
-    check_width,
-    rows_after,
-    shortened,
-    text_batch,
-)
-from distclass.inputs.tables.streams import TextFile
+from distclass.inputs.tables.columns import ReadOptions, block_rows, check_width, refuse_twin_names, shortened
+from distclass.inputs.tables.conversion.blocks import Blocks, text_table
+from distclass.inputs.tables.conversion.streams import read_lines
+from distclass.inputs.tables.notation import Hints, Notation, strays
 from distclass.store.location import Location
 
 _QUOTED = r"""'(?:[^'\\]|\\.)*+'|"(?:[^"\\]|\\.)*+\""""
@@ -46,37 +37,18 @@ class _Attribute:
         return "0" if self.kind in _NUMERIC else next(iter(self.categories), None)
 
 
-def open_arff(location: Location, options: ReadOptions) -> Columns:
-    file = TextFile(location, options["encoding"])
-    attributes, data_line = _read_header(file)
-    names = [attribute.name for attribute in attributes]
-    return Columns(
-        file.name,
-        names,
-        partial(_batches, file, attributes, data_line),
-        "arff",
-        spelled=True,
-        decimal=".",
-        numeric=frozenset(a.name for a in attributes if a.kind in _NUMERIC),
-        categorical=frozenset(a.name for a in attributes if a.kind == "nominal"),
-        default_label=names[-1],
-    )
-
-
-def _content(file: TextFile) -> Iterator[tuple[int, str]]:
-    return ((number, line) for number, line in file.lines() if not line.startswith("%"))
-
-
-def _read_header(file: TextFile) -> tuple[list[_Attribute], int]:
+def convert_arff(location: Location, options: ReadOptions, _stated: str | None) -> Blocks:
+    found = read_lines(location, options["encoding"])
+    lines = ((f"{location}, line {number}", line) for number, line in found if not line.startswith("%"))
     attributes: list[_Attribute] = []
-    lines = _content(file)
-    for number, line in lines:
+    for where, line in lines:
         if line.lower().startswith("@data") and attributes:
-            return attributes, number
+            refuse_twin_names(str(location), [each.name for each in attributes])
+            return Blocks(str(location), _tables(attributes, lines), Hints("."))
         if not line.lower().startswith("@relation"):
-            attributes.append(_attribute(line, f"{file.name}, line {number}"))
-            check_width(file.name, len(attributes))
-    raise InputError(f"{file.name} has no @data line, so it is cut short or is not ARFF.")
+            attributes.append(_attribute(line, where))
+            check_width(str(location), len(attributes))
+    raise InputError(f"{location} has no @data line, so it is cut short or is not ARFF.")
 
 
 def _attribute(line: str, where: str) -> _Attribute:
@@ -148,39 +120,36 @@ def _sparse_row(line: str, omitted: list[str | None], where: str) -> list[str | 
     return row
 
 
-def _batches(file: TextFile, attributes: list[_Attribute], data_line: int, _: Request) -> Iterator[Batch]:
-    name, names = file.name, [attribute.name for attribute in attributes]
-    omitted = [attribute.omitted for attribute in attributes]
-    lines = dropwhile(lambda entry: entry[0] <= data_line, _content(file))
-    done = 0
-    while True:
-        numbered = list(islice(lines, block_rows(4 * len(names))))  # Python's strings are large
-        if done and not numbered:
-            return
-        place = rows_after(name, done, [number for number, _ in numbered])
-        rows = [
-            _sparse_row(line, omitted, place(row))
-            if line[0] == "{"
-            else _dense_row(line, len(names), place(row))
-            for row, (_, line) in enumerate(numbered)
+def _tables(attributes: list[_Attribute], lines: Iterator[tuple[str, str]]) -> Iterator[pa.Table]:
+    """The last may have no rows. It still declares the categories."""
+    names, omitted = [each.name for each in attributes], [each.omitted for each in attributes]
+    some, done, step = None, 0, block_rows(4 * len(names))  # Python's strings are large
+    while some is None or len(some) == step:
+        some = [
+            (f"{where} (row {row})", line) for row, (where, line) in enumerate(islice(lines, step), done + 1)
         ]
-        batch = text_batch(names, rows, place)
-        yield Batch({a.name: _declared(a, batch) for a in attributes}, batch.rows, place)
-        if not numbered:  # a file without rows still declares its categories
-            return
-        done += batch.rows
+        done += step
+        rows = [
+            _sparse_row(line, omitted, where) if line[0] == "{" else _dense_row(line, len(names), where)
+            for where, line in some
+        ]
+        columns = zip(attributes, text_table(names, rows).columns, strict=True)
+        yield pa.table([_declared(each, text.combine_chunks(), some) for each, text in columns], names)
 
 
-def _declared(attribute: _Attribute, batch: Batch) -> pa.Array:
-    text = batch.columns[attribute.name]
-    if attribute.kind != "nominal":
-        return text
-    categories = pa.array(attribute.categories, pa.string())
-    codes = pc.index_in(text, categories)
-    if codes.null_count > text.null_count:
-        row = cells.first_true(pc.and_(codes.is_null(), text.is_valid())) or 0
-        raise InputError(
-            f"{batch.place(row)}, column {attribute.name!r}: {shortened(text[row])} is not among "
-            f"the declared values {quoted(attribute.categories)}. Correct it, or declare it."
+def _declared(attribute: _Attribute, text: pa.Array, lines: list[tuple[str, str]]) -> pa.Array:
+    categories, cure = pa.array(attribute.categories, pa.string()), "a number. Correct it."
+    if attribute.kind == "nominal":
+        parsed, cure = (
+            pc.index_in(text, categories),
+            f"among {quoted(attribute.categories)}. Correct it, or declare it.",
         )
-    return pa.DictionaryArray.from_arrays(codes, categories)
+    else:
+        parsed = (
+            Notation().parse(text := cells.tidy(text, cells.MISSING_NUMBER))
+            if attribute.kind in _NUMERIC
+            else text
+        )
+    if (row := cells.first_true(strays(text, parsed))) is not None:
+        raise InputError(f"{lines[row][0]}, column {attribute.name!r}: {shortened(text[row])} is not {cure}")
+    return pa.DictionaryArray.from_arrays(parsed, categories) if attribute.kind == "nominal" else text

@@ -1,0 +1,161 @@
+"""What each format's converter gives, and how that becomes the fragments of a table."""
+
+import re
+import uuid
+from collections import defaultdict
+from collections.abc import Callable, Iterable, Iterator, Sequence
+from dataclasses import dataclass, field
+from itertools import chain, pairwise
+from typing import NamedTuple
+
+import numpy as np
+import pyarrow as pa
+import pyarrow.compute as pc
+
+from distclass import messages
+from distclass.errors import InputError
+from distclass.inputs.tables import cells
+from distclass.inputs.tables.columns import (
+    ROLES,
+    ROW_NAMES,
+    UNNAMED,
+    USUAL_KEYS,
+    ReadOptions,
+    folded,
+    shortened,
+)
+from distclass.inputs.tables.conversion.spelling import feature_traits, role_traits
+from distclass.inputs.tables.fragments import Fragment
+from distclass.inputs.tables.keys import names_identity
+from distclass.inputs.tables.missing import Codes, naming_columns
+from distclass.inputs.tables.notation import Hints, as_numbers, looks_numeric
+from distclass.store.location import Location
+
+HELD_BYTES = 4 << 20  # data of this size travels in tasks. More goes to scratch
+_TOTAL = re.compile(r"(?i)(grand total|totals?|sum):?")
+
+
+class Blocks(NamedTuple):
+    """The rows of one file or frame."""
+
+    name: str
+    tables: Iterable[pa.Table]  # at least one
+    hints: Hints | None = None  # for cells of text; None if the format has types
+
+
+@dataclass
+class Converted:
+    """The fragments of some files, and what holds for all of them."""
+
+    fragments: list[Fragment] = field(default_factory=list)
+    types: dict[str, pa.DataType] = field(default_factory=dict)
+    traits: defaultdict[tuple[str, str], set[str]] = field(default_factory=lambda: defaultdict(set))
+    hints: Hints | None = None
+    first: pa.Schema | None = None
+
+    def add(self, other: "Converted") -> "Converted":
+        """Append other rows. A column is text if any block has text in it."""
+        self.fragments += other.fragments
+        for name, kind in other.types.items():
+            if self.types.setdefault(name, kind) == pa.null() or cells.is_text(kind):
+                self.types[name] = kind
+        for key, traits in other.traits.items():
+            self.traits[key] |= traits
+        self.hints, self.first = self.hints or other.hints, other.first if self.first is None else self.first
+        return self
+
+
+def text_table(names: Sequence[str], rows: Sequence[Sequence[str | None]]) -> pa.Table:
+    columns = zip(*rows, strict=True) if rows else [()] * len(names)
+    return pa.table([pa.array(column, pa.string()) for column in columns], names)
+
+
+def _role_names(options: ReadOptions) -> set[str]:
+    """List, folded, the names of the columns that may get a role or be kept."""
+    named = [options[role] or getattr(options["model_schema"], role, None) or role for role in ROLES]
+    return set(map(folded, [*named, *ROLES, *ROW_NAMES, *USUAL_KEYS, *options["keep"]]))
+
+
+def used_as_text(options: ReadOptions) -> Callable[[str], bool]:
+    """Make a test for the columns whose spelling matters, which therefore must not be parsed as plain numbers."""
+    names, model = _role_names(options) | set(map(folded, options["categorical"])), options["model_schema"]
+    if model is None or not model.named:
+        return lambda name: folded(name) in names or names_identity(name)
+    plain = {
+        folded(each.name) for each in model.features if each.categories is None and not each.notation
+    } - names
+    return lambda name: folded(name) not in plain
+
+
+def convert(
+    blocks: Blocks, options: ReadOptions, scratch: Callable[[], Location] | None, hold: bool
+) -> Converted:
+    """Make a fragment of each block: a Feather file in scratch, if there is any. `hold` spares a small table that."""
+    found, first = Converted(hints=blocks.hints), 0
+    with messages.progress("Reading rows", None) as advance:
+        for table, following in pairwise(chain(blocks.tables, [None])):
+            assert table is not None
+            columns, traits = [cells.combined(each) for each in table.columns], {}
+            if blocks.hints:
+                columns = [cells.tidy(each, ("",)) if cells.is_text(each.type) else each for each in columns]
+            batch = pa.record_batch(columns, table.column_names, metadata=table.schema.metadata)
+            if blocks.hints:
+                _refuse_repeated_header(blocks.name, batch, first)
+                batch = batch if following is not None else _without_total(blocks, batch, found.fragments)
+                traits = dict(_traits(batch, options))
+            data: Location | pa.RecordBatch = batch
+            if scratch and (first or following is not None or not hold or batch.nbytes > HELD_BYTES):
+                data, stream = scratch() / f"{uuid.uuid4().hex}.arrow", pa.BufferOutputStream()
+                with pa.ipc.new_file(stream, batch.schema) as writer:
+                    writer.write(batch)
+                data.write_bytes(stream.getvalue())
+            fragment = Fragment(blocks.name, data, "feather", batch.nbytes, first=first)
+            types = dict(zip(batch.schema.names, batch.schema.types, strict=True))
+            found.add(Converted([fragment], types, defaultdict(set, traits), first=batch.schema))
+            first += len(batch)
+            advance(len(batch))
+    return found
+
+
+def _traits(batch: pa.RecordBatch, options: ReadOptions) -> Iterator[tuple[tuple[str, str], set[str]]]:
+    roles, codes, names = _role_names(options), Codes(options["missing"]), batch.schema.names
+    spared = naming_columns(names, options)
+    for name, column in zip(names, batch.columns, strict=True):
+        if cells.is_text((text := cells.decoded(column)).type):
+            yield (name, "feature"), feature_traits(text)
+            if folded(name) in roles or name == names[-1]:  # which is ARFF's label
+                text = text if name in spared else codes.from_column(text)
+                is_whole = role_traits(text, "id") == {"whole"}  # then it is so for every use
+                for use in (*ROLES, "kept"):
+                    yield (name, use), {"whole"} if is_whole else role_traits(text, use)
+
+
+def _refuse_repeated_header(source: str, batch: pa.RecordBatch, first: int) -> None:
+    named = [name for name in batch.schema.names if not name.startswith(UNNAMED)]
+    if not named or not cells.is_text(batch[named[-1]].type) or all(map(looks_numeric, named)):
+        return
+    for row in pc.indices_nonzero(pc.equal(batch[named[-1]], named[-1])).to_pylist():
+        if all(str(batch[name][row]).strip('\ufeff"# ') == name.strip('"# ') for name in named):
+            raise InputError(
+                f"{source}, row {first + row + 1} repeats the header, as where files were joined end to end. "
+                "Remove each such row, or give the files as a folder."
+            )
+
+
+def _without_total(blocks: Blocks, batch: pa.RecordBatch, earlier: list[Fragment]) -> pa.RecordBatch:
+    """Leave out a last row that starts with Total or the like, if it holds the sums of the others, or nothing."""
+    if len(batch) < 2 - bool(earlier) or not _TOTAL.fullmatch(str(title := batch[0][-1])):
+        return batch
+    verdicts = []  # for each filled cell: whether it is its column's sum
+    for name in (name for name in batch.schema.names[1:] if batch[name][-1].is_valid):
+        pieces = (rows[name] for each in earlier for _, rows in each.read(lambda _: ([name], None), 2**62))  # noqa: B023
+        values = cells.joined([*pieces, batch[name]])
+        numbers = cells.as_floats(as_numbers(values, blocks.name, name, blocks.hints or Hints())[1])
+        is_sum = np.isclose(numbers[-1], np.nansum(numbers[:-1]), 0.005, 0)
+        verdicts.append(is_sum and np.count_nonzero(np.nan_to_num(numbers[:-1])) != 1)
+    if verdicts and 2 * sum(verdicts) < len(verdicts) and not (any(verdicts) and len(batch) > 20):
+        return batch
+    messages.warn(
+        f"The last row of {blocks.name} starts with {shortened(title)} and holds sums, so it is left out."
+    )
+    return batch[:-1]
