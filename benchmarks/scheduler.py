@@ -2,22 +2,19 @@
 
     python -m benchmarks.scheduler [SECONDS ...] [--workers N] [--threads N] [--duration SECONDS]
 
-Each item of the stream is one task that takes a shared constant. The scheduler has a process of its own, and the
+Each item is one task, and the function that they share holds 100 kB. The scheduler has a process of its own, and the
 workers share two others. The exit status is 1 if a target is missed.
 """
 
 import argparse
 import sys
 import time
+from functools import partial
 
 import psutil
 
 from benchmarks.processes import cluster
-from distclass.compute.clusters import connect
-from distclass.compute.graph import Graph, Node
-from distclass.compute.runner import Runner
-from distclass.options.declared import Cluster
-from distclass.options.parsing import parse
+from distclass.compute.workspace import Workspace
 
 BLOCK_SECONDS = 4.0  # what blocks are sized for; the targets hold for tasks this long
 LEAST_BUSY, MOST_SCHEDULER_SHARE = 0.95, 0.25
@@ -35,17 +32,15 @@ def sleep(_model: bytes, seconds: float) -> float:
     return time.perf_counter() - started
 
 
-def measure(runner: Runner, scheduler: psutil.Process, seconds: float, duration: float) -> tuple[bool, str]:
-    def build(graph: Graph, _item: int) -> Node:
-        model = graph.once("model", lambda: graph.constant("model", bytes(100_000)))
-        return graph.add("sleep", sleep, model, seconds)
-
+def measure(
+    workspace: Workspace, scheduler: psutil.Process, seconds: float, duration: float
+) -> tuple[bool, str]:
     def clocks() -> tuple[float, float, float]:
         return time.perf_counter(), sum(scheduler.cpu_times()[:2]), time.process_time()
 
-    threads = runner.budget.threads
+    threads = workspace.runner.budget.threads
     tasks, before = threads * max(1, round(duration / seconds)), clocks()
-    slept = sum(runner.stream(build, range(tasks)))
+    slept = sum(workspace.map("sleep", partial(sleep, bytes(100_000)), [seconds] * tasks))
     wall, in_scheduler, in_client = (now - then for now, then in zip(clocks(), before, strict=True))
     busy = slept / (threads * wall)
     return (
@@ -70,11 +65,11 @@ def main() -> None:
     missed = False
     with (
         cluster(given.workers, given.threads, **QUIET_WORKERS) as (address, scheduler),
-        connect(parse(Cluster, {"scheduler": address})) as runner,
+        Workspace(".", {"scheduler": address}) as workspace,
     ):
-        measure(runner, scheduler, 0.01, 0.02)  # the nodes import what tasks need
+        measure(workspace, scheduler, 0.01, 0.02)  # the nodes import what tasks need
         for seconds in given.seconds:
-            met, text = measure(runner, scheduler, seconds, given.duration)
+            met, text = measure(workspace, scheduler, seconds, given.duration)
             if seconds >= BLOCK_SECONDS:
                 text += f": {'met' if met else 'MISSED'}"
                 missed |= not met

@@ -1,6 +1,5 @@
 """Which cluster a job uses: the one it was given, the current one, or a private local one."""
 
-import asyncio
 import json
 import logging
 import os
@@ -17,18 +16,17 @@ from typing import Any
 import dask
 from dask.system import cpu_count
 from dask.utils import parse_bytes
-from distributed import Client, LocalCluster, Nanny, Security, Status, Worker
-from distributed.comm import get_address_host, parse_address
+from distributed import Client, LocalCluster, Security, Worker
+from distributed.comm import get_address_host
 from distributed.system import MEMORY_LIMIT
-from distributed.versions import get_versions
 
-from distclass.compute.preflight import PACKAGES, Check, Software, Sources
 from distclass.compute.runner import DEFAULT_TIMEOUT, ClusterRunner
-from distclass.compute.watchdog import LEAST_SILENCE_SECONDS, Watchdog, in_background
+from distclass.compute.watchdog import LEAST_SILENCE_SECONDS, in_background
 from distclass.errors import DistclassError, InputError, missing_extra
 from distclass.messages import note
 from distclass.options.declared import Cluster
 from distclass.options.parsing import PathLike, flag
+from distclass.store.cache import reset_cache
 
 EXISTING, LOCAL = ("client", "scheduler", "scheduler_file"), ("workers", "threads", "memory_limit")
 _LEAST_MEMORY = 400e6  # the libraries alone take most of this
@@ -59,14 +57,14 @@ def check_cluster(options: Cluster) -> None:
     if len(given) > 1:
         first, second = ("client=" if name == "client" else flag(name) for name in given[:2])
         raise InputError(f"{first} and {second} ask for different clusters. Give only one of them.")
-    if (limit := options["memory_limit"]) is not None and memory_bytes(limit) < _LEAST_MEMORY:
-        raise InputError(f"--memory-limit {limit!r} is too small: a worker needs at least 400MB.")
-
-
-def note_idle_cluster(options: Cluster) -> None:
-    """Say that a cluster was asked for and not needed. The result is the same, so this is no warning."""
-    if given := _given(options, (*EXISTING[1:], *LOCAL, "min_workers", "timeout")):
-        note(f"This work needs no cluster, so {', '.join(map(flag, given))} had no effect.")
+    limit = options["memory_limit"]
+    try:
+        if limit is not None and parse_bytes(limit) < _LEAST_MEMORY:
+            raise ValueError
+    except (ValueError, TypeError):
+        raise InputError(
+            f"--memory-limit cannot be {limit!r}: a worker needs at least 400MB, such as 2GB."
+        ) from None
 
 
 def _given(options: Mapping[str, Any], names: Sequence[str]) -> list[str]:
@@ -81,17 +79,12 @@ def is_left_to_us(options: Cluster) -> bool:
     return not (named or _given(options, (*EXISTING, *LOCAL, "min_workers", "timeout")))
 
 
-def is_shaped(options: Cluster) -> bool:
-    """Tell whether the options ask for a local cluster."""
-    return bool(_given(options, LOCAL))
-
-
 def _open_client(options: Cluster, timeout: float) -> AbstractContextManager[Client]:
     if options["client"] is not None:
         return nullcontext(options["client"])
     if options["scheduler"] or options["scheduler_file"]:
         return remote_client(options["scheduler"], options["scheduler_file"], timeout)
-    if not is_shaped(options):
+    if not _given(options, LOCAL):
         with suppress(ValueError):
             return nullcontext(Client.current())
         if address := dask.config.get("scheduler-address", None):
@@ -101,35 +94,22 @@ def _open_client(options: Cluster, timeout: float) -> AbstractContextManager[Cli
 
 @contextmanager
 def connect(options: Cluster) -> Iterator[ClusterRunner]:
-    """Give a runner on a cluster that has its workers, and the right software on every node."""
+    """Give a runner on a cluster that has its workers, the right software on every node, and empty caches."""
     timeout = float(options["timeout"] or DEFAULT_TIMEOUT)
     with _open_client(options, timeout) as client:
-        # The nodes of a local cluster share this installation.
-        checks = [] if isinstance(client.cluster, LocalCluster) else _checked_software(client, timeout)
         runner = ClusterRunner(client, options["min_workers"] or 1, timeout)
-        with runner.checking_workers(*checks):
-            yield runner
-
-
-def _checked_software(client: Client, timeout: float) -> list[Check]:
-    """Give the checks of a worker's software. The scheduler must pass them too: it unpickles our graphs."""
-    software, sources, node = Software.of_client(), Sources(), "The scheduler"
-    ask = partial(Watchdog(client, timeout).ask, client.run_on_scheduler)
-    try:
-        fault = software.for_scheduler().fault(node, ask(get_versions, PACKAGES))
-        fault = fault or sources.fault(node, ask(*sources.question))
-    except ImportError as error:
-        fault = sources.fault(node, error)
-    if fault:
-        raise DistclassError(fault)
-    return [software, sources]
+        empty_cache = partial(reset_cache, runner.budget.cache_memory)
+        runner.preflight.start(runner.is_local, empty_cache)
+        yield runner
+        with suppress(DistclassError):  # the work is done, whatever happens to the cluster now
+            runner.on_each_worker(empty_cache)
 
 
 @contextmanager
 def local_client(
     workers: int | None = None, threads: int | None = None, memory_limit: str | float | None = None
 ) -> Iterator[Client]:
-    """A cluster on loopback, behind throwaway TLS keys. With no `workers`, its one worker is in this process."""
+    """Start a cluster on loopback, behind throwaway TLS keys. With no `workers`, its one worker is in this process."""
     dashboard_port = _dashboard_port()
     with (
         dask.config.set(_READ_WHILE_RUNNING),
@@ -141,7 +121,10 @@ def local_client(
                     note(f"Dashboard: {cluster.dashboard_link}")
                 yield client
         finally:
-            cluster.sync(_stop_workers, list(cluster.workers.values()))
+            # Left to itself the cluster would wait half a minute for each task whose result nobody wants.
+            for worker in list(cluster.workers.values()):
+                if isinstance(worker, Worker):
+                    cluster.sync(worker.close, executor_wait=False)
 
 
 def refuse_unguarded_script() -> None:
@@ -149,13 +132,6 @@ def refuse_unguarded_script() -> None:
     for frame, _ in traceback.walk_stack(None):
         if frame.f_globals.get("__name__") == "__mp_main__" and frame.f_code.co_name == "<module>":
             sys.exit(f"distclass: {_MAIN_GUARD}")
-
-
-def memory_bytes(size: str | float) -> int:
-    try:
-        return int(parse_bytes(size))
-    except (ValueError, TypeError) as error:
-        raise InputError(f"--memory-limit cannot be {size!r}: it should be a size such as 2GB.") from error
 
 
 def _dashboard_port() -> int | None:
@@ -169,20 +145,10 @@ def _dashboard_port() -> int | None:
     return int(port)
 
 
-class _Nanny(Nanny):
-    async def instantiate(self) -> Status:
-        """Older releases of distributed never stop restarting a worker that dies as it first starts."""
-        if self.process is not None and self.status in (Status.init, Status.starting):
-            return Status.failed
-        return await super().instantiate()
-
-
 def _start(
     workers: int | None, threads: int | None, memory_limit: str | float | None, dashboard_port: int | None
 ) -> LocalCluster:
     processes = workers is not None or memory_limit is not None
-    # Dask's "auto" is a share by threads, and a worker in this process answers for all that the caller holds.
-    limit = memory_bytes(memory_limit) if memory_limit is not None else "auto" if processes else MEMORY_LIMIT
     try:
         with dask.config.set(_READ_AT_START | (_WITH_AMPLE_MEMORY if memory_limit is None else {})):
             # A nanny would restart its worker with the configuration of that later moment, so it gets a copy.
@@ -192,9 +158,11 @@ def _start(
             return LocalCluster(
                 n_workers=workers or 1,
                 threads_per_worker=threads or max(1, cpu_count() // (workers or 1)),
-                memory_limit=limit,
+                # Dask's "auto" is a share by threads, and a worker in this process answers for all that it holds.
+                memory_limit=memory_limit or ("auto" if processes else MEMORY_LIMIT),
                 processes=processes,
-                worker_class=_Nanny if processes else Worker,
+                # Older releases of distributed never stop restarting a worker that dies as it first starts.
+                death_timeout=DEFAULT_TIMEOUT,
                 host=_LOOPBACK,
                 protocol="tls://",
                 security=Security.temporary(),
@@ -205,23 +173,21 @@ def _start(
                 silence_logs=logging.CRITICAL,
                 **for_nannies,
             )
-    except RuntimeError as error:
+    except (RuntimeError, TimeoutError) as error:
         raise DistclassError(f"The local workers did not start. {_MAIN_GUARD}") from error
-
-
-async def _stop_workers(workers: list[Worker | Nanny]) -> None:
-    """Left to itself the cluster would wait half a minute for each task whose result nobody wants any more."""
-    in_process = [worker for worker in workers if isinstance(worker, Worker)]
-    await asyncio.gather(*(worker.close(executor_wait=False) for worker in in_process))
 
 
 @contextmanager
 def remote_client(address: str | None, scheduler_file: PathLike | None, timeout: float) -> Iterator[Client]:
-    """TLS keys come from Dask's own configuration."""
+    """Connect to a scheduler. TLS keys come from Dask's own configuration."""
     address = address or _address_in(os.fspath(scheduler_file or ""))
     _refuse_unusable(address)
     with ExitStack() as quiet:
-        quiet.enter_context(_without_dask_logs())
+        # Dask logs a lost connection as a stream of tracebacks. We report it once, as an error.
+        for logger in map(logging.getLogger, _LOGGERS):
+            if logger.level != _SILENT:  # else it is for another job to restore
+                quiet.callback(logger.setLevel, logger.level)
+                logger.setLevel(_SILENT)
         client = _open(address, min(timeout, _CONNECT_SECONDS))
         try:
             yield client
@@ -232,21 +198,18 @@ def remote_client(address: str | None, scheduler_file: PathLike | None, timeout:
 
 
 def _address_in(scheduler_file: str) -> str:
-    """Dask would wait for ever for a file that is absent."""
+    """Read a scheduler file. Dask would wait for ever for one that is absent."""
     try:
         return str(json.loads(Path(scheduler_file).read_bytes())["address"])
-    except FileNotFoundError as error:
-        raise InputError(
-            f"There is no scheduler file {scheduler_file!r}. Start the scheduler first."
-        ) from error
     except (OSError, ValueError, KeyError, TypeError) as error:
         raise InputError(
-            f"{scheduler_file!r} cannot be read as a scheduler file. `dask scheduler --scheduler-file` writes one."
+            f"{scheduler_file!r} cannot be read as a scheduler file ({error}). "
+            "Start the scheduler first, with `dask scheduler --scheduler-file`."
         ) from error
 
 
 def _refuse_unusable(address: str) -> None:
-    """A `Client` that fails on these is left half made, and prints a traceback when it is collected."""
+    """Refuse a bad address or keys, on which a `Client` is left half made, and later prints a traceback."""
     try:
         get_address_host(address)
     except (ValueError, TypeError) as error:
@@ -257,8 +220,7 @@ def _refuse_unusable(address: str) -> None:
         keys = Security().get_connection_args("client")
     except OSError as error:
         raise InputError(f"The TLS keys cannot be loaded ({error}). {_TLS_KEYS}") from error
-    is_tls = parse_address(address)[0] in ("tls", "wss")
-    if is_tls and keys["ssl_context"] is None:
+    if address.startswith(("tls://", "wss://")) and keys["ssl_context"] is None:
         raise InputError(f"{address!r} needs TLS keys, and none are configured. {_TLS_KEYS}")
     if keys["require_encryption"] and address.startswith("tcp://"):
         raise InputError(
@@ -276,18 +238,3 @@ def _open(address: str, patience: float) -> Client:
             f"No Dask scheduler accepts this client at {address!r} ({str(error) or 'no answer'}). "
             "Check the address, and for tls:// the keys in Dask's configuration."
         ) from error
-
-
-@contextmanager
-def _without_dask_logs() -> Iterator[None]:
-    """Dask logs a lost connection as a stream of tracebacks. We report it once, as an error."""
-    loggers = map(logging.getLogger, _LOGGERS)
-    # One that is silent already is for another job to restore.
-    levels = {logger: logger.level for logger in loggers if logger.level != _SILENT}
-    for logger in levels:
-        logger.setLevel(_SILENT)
-    try:
-        yield
-    finally:
-        for logger, level in levels.items():
-            logger.setLevel(level)

@@ -1,5 +1,6 @@
 """Feature matrices as graphs see them: wherever the rows lie, a task can be given any of them."""
 
+import operator
 from abc import ABC, abstractmethod
 from collections.abc import Callable
 from typing import TYPE_CHECKING, Any
@@ -15,10 +16,10 @@ Rows = range | np.ndarray  # row numbers, ascending
 
 
 def spans(rows: int, most: int) -> list[range]:
-    """The fewest blocks of at most `most` rows, of nearly equal size. No rows give one empty block."""
+    """Cut rows into the fewest blocks of at most `most` rows, of nearly equal size. No rows give one empty block."""
     count = max(1, -(-rows // max(1, most)))
     edges = [rows * block // count for block in range(count + 1)]
-    return [range(edges[block], edges[block + 1]) for block in range(count)]
+    return list(map(range, edges, edges[1:]))
 
 
 def as_index(rows: Rows) -> slice | np.ndarray:
@@ -34,7 +35,7 @@ class Matrix(ABC):
         return self.width * self.dtype.itemsize
 
     def take(self, graph: Graph, rows: Rows) -> Node:
-        """These rows as one C-ordered array, which tasks must not change. A range is built once a graph."""
+        """Give these rows as one C-ordered array, which tasks must not change. A range is built once a graph."""
         if isinstance(rows, range):
             return graph.once((self, rows), lambda: self._take(graph, rows))
         return self._take(graph, rows)
@@ -43,10 +44,11 @@ class Matrix(ABC):
         return self if len(rows) == self.rows else Selected(self, rows)
 
     def part(self, columns: slice | np.ndarray) -> "Matrix":
-        """Some of the columns, such as a view. Only rows from a store can be parted."""
-        return self if len(np.arange(self.width)[columns]) == self.width else self._part(columns)
+        """Choose some of the columns, such as a view. Only rows from a store can be parted."""
+        chosen = np.arange(self.width)[columns]
+        return self if len(chosen) == self.width else self._part(chosen)
 
-    def _part(self, columns: slice | np.ndarray) -> "Matrix":
+    def _part(self, columns: np.ndarray) -> "Matrix":
         raise NotImplementedError
 
     @abstractmethod
@@ -56,33 +58,20 @@ class Matrix(ABC):
 class Stored(Matrix):
     """Rows that tasks read by path. With `cached`, every task reads for itself through its worker's cache."""
 
-    def __init__(self, array: "StoredArray", cached: bool = False) -> None:
-        super().__init__(array.shape[0], array.shape[1], array.dtype)
-        self._array, self._cached = array, cached
+    def __init__(self, array: "StoredArray", cached: bool = False, columns: np.ndarray | None = None) -> None:
+        super().__init__(array.shape[0], array.shape[1] if columns is None else len(columns), array.dtype)
+        self._array, self._cached, self._columns = array, cached, columns
 
     def _take(self, graph: Graph, rows: Rows) -> Node:
         if self._cached and isinstance(rows, range):
             return inline(self._array.read_cached, rows)
-        return graph.add("read", self._array.read, rows)
+        return graph.add("read", self._array.read if self._columns is None else self._read_columns, rows)
 
-    def _part(self, columns: slice | np.ndarray) -> Matrix:
-        return _StoredPart(self._array, columns)
+    def _part(self, columns: np.ndarray) -> Matrix:
+        return Stored(self._array, columns=columns if self._columns is None else self._columns[columns])
 
-
-class _StoredPart(Matrix):
-    """Reads a chunk's worth at a time: blocks are sized by the part, and their whole rows may not fit."""
-
-    def __init__(self, array: "StoredArray", columns: slice | np.ndarray) -> None:
-        super().__init__(array.shape[0], len(np.arange(array.shape[1])[columns]), array.dtype)
-        self._array, self._columns = array, columns
-
-    def _part(self, columns: slice | np.ndarray) -> Matrix:
-        return _StoredPart(self._array, np.arange(self._array.shape[1])[self._columns][columns])
-
-    def _take(self, graph: Graph, rows: Rows) -> Node:
-        return graph.add("read", self._read, rows)
-
-    def _read(self, rows: Rows) -> np.ndarray:
+    def _read_columns(self, rows: Rows) -> np.ndarray:
+        """Read a chunk's worth at a time: blocks are sized by the part, and their whole rows may not fit."""
         found, step = np.empty((len(rows), self.width), self.dtype), self._array.chunk_rows
         for start in range(0, len(rows), step):
             found[start : start + step] = self._array.read(rows[start : start + step])[:, self._columns]
@@ -126,7 +115,7 @@ class Selected(Matrix):
     def _take(self, graph: Graph, rows: Rows) -> Node:
         return self._source.take(graph, self._rows[as_index(rows)])
 
-    def _part(self, columns: slice | np.ndarray) -> Matrix:
+    def _part(self, columns: np.ndarray) -> Matrix:
         return Selected(self._source.part(columns), self._rows)
 
 
@@ -145,12 +134,8 @@ class Mapped(Matrix):
         self._source, self._name, self._function = source, name, function
 
     def _take(self, graph: Graph, rows: Rows) -> Node:
-        function = graph.once((self, "function"), lambda: graph.constant("preprocessing", self._function))
-        return graph.add(self._name, _apply, function, self._source.take(graph, rows))
-
-
-def _apply(function: Callable[[np.ndarray], np.ndarray], block: np.ndarray) -> np.ndarray:
-    return function(block)
+        function = graph.shared("preprocessing", self._function)
+        return graph.add(self._name, operator.call, function, self._source.take(graph, rows))
 
 
 def _pick(chunk: Any, rows: slice | np.ndarray) -> np.ndarray:

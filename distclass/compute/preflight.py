@@ -1,223 +1,174 @@
-"""Checks of a node, made before it does any work. Each failure names the node and the cure."""
+"""Checks that a node has the job's software and reaches its places. Each fault names the node and the cure.
 
-import os
-import pkgutil
+The workers that are there are checked when a requirement is stated, and a later process at its first task.
+"""
+
+import platform
 import uuid
-from abc import ABC, abstractmethod
-from collections.abc import Callable, Sequence
-from contextlib import suppress
-from dataclasses import dataclass
+from collections.abc import Callable, Iterable, Iterator, Sequence
+from contextlib import contextmanager, nullcontext, suppress
 from functools import partial
+from importlib import metadata
+from itertools import product
+from operator import call
 from typing import Any
 
-from distributed.comm import CommClosedError
-from distributed.versions import get_versions
+from dask.task_spec import Task
+from distributed import get_worker
 
-from distclass.compute import sources
-from distclass.compute.watchdog import Worker
-from distclass.errors import quoted
-from distclass.store.cache import reset_cache
+from distclass.compute.graph import run_task
+from distclass.compute.sources import DIGESTS, other_modules
+from distclass.compute.watchdog import Watchdog
+from distclass.errors import DistclassError, quoted
 from distclass.store.location import Location
 
-Ask = Callable[
-    ..., dict[Worker, Any]
-]  # calls a function on workers, and gives each one's result or exception
-Verdicts = dict[Worker, str | None]  # the fault, if any, of each worker that answered
+Check = Callable[[], str | None]  # runs on a node, and says what is wrong with it
 
-# How many leading parts of each version must match the client's
-_MATCHING_PARTS = {
-    "distclass": 9,
-    "python": 2,
-    "dask": 2,
-    "distributed": 2,
-    "lightgbm": 2,
-    "numba": 2,
-    "numpy": 1,
-    "pyarrow": 1,
-    "scikit-learn": 2,
-    "scipy": 1,
-    "zarr": 2,
-}
 DICOM_PACKAGES = ["pydicom", "pyjpegls", "pylibjpeg", "pylibjpeg-openjpeg", "python-gdcm"]
 # These decide what is seen in an image. A worker may lack one that its job does not require.
 _FOR_IMAGES = [*DICOM_PACKAGES, "pylibjpeg-libjpeg", "pylibjpeg-rle"]
 _FOR_IMAGES += ["imagecodecs", "onnxruntime", "pillow", "scikit-image", "tifffile"]
-PACKAGES = [name for name in [*_MATCHING_PARTS, *_FOR_IMAGES] if name != "python"]
-_SHARED_STORAGE = (
-    "Inputs, outputs and --scratch must be on storage that every worker reaches by the same path or URL."
-)
+_FOR_ALL = ["distclass", "python", "dask", "distributed", "lightgbm", "numba", "scikit-learn", "zarr"]
+_FOR_ALL += ["numpy", "pyarrow", "scipy"]
+_MATCHING_PARTS = {"distclass": 9, "numpy": 1, "pyarrow": 1, "scipy": 1}  # of a version; for the others, two
+# distclass is on no index, where its name could fetch a stranger's package.
+_FROM_CLONE = "Install it from this client's clone or git URL there, and restart it."
+
+_passed: set[str] = set()  # the jobs whose checks this process has passed
 
 
-class Check(ABC):
-    writes = False
+class Preflight:
+    """What one job requires of its workers."""
 
-    @abstractmethod
-    def faults(self, ask: Ask) -> Verdicts: ...
+    def __init__(self, watchdog: Watchdog) -> None:
+        self._watchdog, self._job = watchdog, uuid.uuid4().hex
+        self._software: list[Check] = []
+        self._places: list[tuple[Location, bool]] = []  # and whether each is written
 
-    def as_of_now(self) -> "Check | None":
-        """What is left to ask of a joiner: a job moves and removes folders as it goes."""
-        return self
+    def start(self, is_local: bool, setup: Check) -> None:
+        """Check the software, unless the nodes share this installation. Each worker process then runs `setup`."""
+        if not is_local:
+            self._software = [_versions_check(_FOR_ALL), partial(_sources_fault, DIGESTS)]
+            try:  # the scheduler unpickles our graphs
+                fault = self._watchdog.ask(self._watchdog.client.run_on_scheduler, _fault, self._software)
+            except (ImportError, AttributeError) as error:
+                fault = error
+            _refuse("The scheduler", fault)
+            self._software.append(_versions_check(_FOR_IMAGES, is_optional=True))
+        self._software.append(setup)
+        self._check_workers(self._software, self._job)
+
+    def require_packages(self, packages: Sequence[str]) -> None:
+        """Fail if a worker lacks any of these optional packages that the client has."""
+        self._software.append(_versions_check(packages))
+        self._check_workers(self._software[-1:])
+
+    def require_places(self, reads: Iterable[Location], writes: Iterable[Location]) -> None:
+        """Fail if a worker cannot read or write these. A folder is shared if workers find the client's probe in it."""
+        for place, is_written in [*product(reads, [False]), *product(writes, [True])]:
+            if (place, is_written) not in self._places:
+                with _probe_in(place) if is_written else nullcontext(place) as sign:
+                    self._check_workers([partial(_place_fault, place, is_written, sign)])
+                self._places.append((place, is_written))
+
+    def guarded(self, tasks: dict[Any, Any]) -> dict[Any, Any]:
+        """Have each of our tasks fail before its work, if it is the first in a process that fails the checks."""
+        checks = self._software + [
+            partial(_place_fault, place, is_written, None if is_written else place)
+            for place, is_written in self._places
+            if not place.is_local or place.exists()  # a job removes folders as it goes
+        ]
+        # A task's arguments are computed in order, so the guard comes before any inline call too.
+        guard = Task(None, _admit, checks, self._job)
+        return {
+            key: Task(key, call, guard, *task.args)
+            if checks and getattr(task, "func", None) is run_task
+            else task
+            for key, task in tasks.items()
+        }
+
+    def _check_workers(self, *arguments: Any) -> None:
+        for address, fault in self._watchdog.ask_workers(_fault, *arguments).items():
+            if not isinstance(fault, OSError):  # a worker that was lost has neither passed nor failed
+                _refuse(f"Worker {address}", fault)
 
 
-def examine(checks: Sequence[Check], workers: Sequence[Worker], ask: Ask) -> Verdicts:
-    """Each worker's first fault. A worker that is lost on the way has neither passed nor failed."""
-    faults: Verdicts = {}
+def _refuse(node: str, fault: str | Exception | None) -> None:
+    if isinstance(fault, Exception):
+        fault = (
+            f"lacks distclass or a package, or has other sources than this client ({fault!r}). {_FROM_CLONE}"
+        )
+    if fault:
+        raise DistclassError(f"{node} {fault}")
+
+
+def _admit(checks: list[Check], job: str) -> Callable[..., Any]:
+    """Check this process if it is new to the job, and give the function that runs a task."""
+    if job not in _passed:
+        _refuse(f"Worker {get_worker().address}", _fault(checks, job))
+    return run_task
+
+
+def _fault(checks: list[Check], job: str = "") -> str | None:
+    """Run checks on this node, and give the first fault. With none, the job counts as passed."""
     for check in checks:
-        found = check.faults(partial(ask, workers)) if workers else {}
-        faults |= {worker: fault for worker, fault in found.items() if fault}
-        workers = [worker for worker, fault in found.items() if not fault]
-    return faults | dict.fromkeys(workers)
+        if fault := check():
+            return fault
+    _passed.add(job)
+    return None
 
 
-@dataclass(frozen=True)
-class Software(Check):
-    """It is asked in Dask's own terms, since a node may lack distclass."""
-
-    wanted: dict[str, str | None]
-    optional: Sequence[str] = tuple(_FOR_IMAGES)
-
-    @classmethod
-    def of_client(cls, required: Sequence[str] = ()) -> "Software":
-        return cls(get_versions(PACKAGES)["packages"], [name for name in _FOR_IMAGES if name not in required])
-
-    def for_scheduler(self) -> "Software":
-        """A scheduler decodes no image."""
-        return Software(self.wanted | dict.fromkeys(_FOR_IMAGES))
-
-    def faults(self, ask: Ask) -> Verdicts:
-        answers = _answered(ask(get_versions, PACKAGES))
-        return {worker: self.fault(f"Worker {worker}", answer) for worker, answer in answers.items()}
-
-    def fault(self, node: str, versions: dict[str, Any] | Exception) -> str | None:
-        if isinstance(versions, Exception):
-            return f"{node} cannot say which software it has ({versions!r}). Install this client's versions there."
-        for package, parts in (_MATCHING_PARTS | dict.fromkeys(_FOR_IMAGES, 2)).items():
-            wanted, has = self.wanted[package], versions["packages"].get(package)
-            # A client that runs from a source tree has no version of distclass to hold others to.
-            if wanted is None or (has is None and package in self.optional):
-                continue
-            if has is None or has.split(".")[:parts] != wanted.split(".")[:parts]:
-                what = f"lacks {package}" if has is None else f"has {package} {has}"
-                # distclass is on no index, where its name could fetch a stranger's package.
-                cure = (
-                    "it from this client's clone or git URL"
-                    if package == "distclass"
-                    else f"{package}=={wanted}"
-                )
-                return f"{node} {what}, and this client has {wanted}. Install {cure} there, and restart it."
-        return None
+def _version(package: str) -> str | None:
+    with suppress(metadata.PackageNotFoundError):
+        return platform.python_version() if package == "python" else metadata.version(package)
+    return None
 
 
-@dataclass(frozen=True)
-class Sources(Check):
-    """Two checkouts can have one version and other code."""
+def _versions_check(packages: Sequence[str], is_optional: bool = False) -> Check:
+    """Hold a node to the client's versions. One that runs from a source tree has none of distclass."""
+    return partial(
+        _versions_fault, {name: found for name in packages if (found := _version(name))}, is_optional
+    )
 
-    question = (pkgutil.resolve_name, f"{sources.__name__}:DIGESTS")  # which any node can unpickle
 
-    def faults(self, ask: Ask) -> Verdicts:
-        answers = _answered(ask(*self.question))
-        return {worker: self.fault(f"Worker {worker}", answer) for worker, answer in answers.items()}
+def _versions_fault(versions: dict[str, str], is_optional: bool) -> str | None:
+    for package, wanted in versions.items():
+        has, parts = _version(package), _MATCHING_PARTS.get(package, 2)
+        if has.split(".")[:parts] != wanted.split(".")[:parts] if has else not is_optional:
+            what = f"has {package} {has}" if has else f"lacks {package}"
+            cure = (
+                _FROM_CLONE
+                if package == "distclass"
+                else f"Install {package}=={wanted} there, and restart it."
+            )
+            return f"{what}, and this client has {wanted}. {cure}"
+    return None
 
-    def fault(self, node: str, digests: dict[str, str] | Exception) -> str | None:
-        others = (
-            repr(digests) if isinstance(digests, Exception) else quoted(sources.other_modules(digests), 3)
-        )
-        cure = "Install it from this client's clone or git URL there, and restart it."
+
+def _sources_fault(digests: dict[str, str]) -> str | None:
+    others = quoted(other_modules(digests), 3)
+    return others and f"has other sources of distclass than this client ({others}). {_FROM_CLONE}"
+
+
+def _place_fault(place: Location, is_written: bool, sign: Location | None) -> str | None:
+    """Look for `sign`, which shows that the client's storage is there, and try writing if the job will."""
+    try:
+        if sign and not sign.exists():
+            raise OSError("it is not shared")
+        with _probe_in(place) if is_written else nullcontext():
+            return None
+    except Exception as error:  # raised, it could pass for a lost worker
         return (
-            f"{node} has other sources of distclass than this client ({others}). {cure}" if others else None
+            f"cannot {'write to' if is_written else 'see'} {place!r} ({error}). Inputs, outputs and --scratch "
+            "must be on storage that every worker reaches by the same path or URL."
         )
 
 
-@dataclass(frozen=True)
-class EmptyCache(Check):
-    """Empties a worker's cache of models, and sizes it."""
-
-    limit: int
-
-    def faults(self, ask: Ask) -> Verdicts:
-        return {
-            worker: error
-            and f"Worker {worker} cannot run distclass ({error!r}). Install it there, and restart it."
-            for worker, error in _answered(ask(reset_cache, self.limit)).items()
-        }
-
-
-@dataclass(frozen=True)
-class Visible(Check):
-    locations: tuple[Location, ...]
-
-    def faults(self, ask: Ask) -> Verdicts:
-        def fault(worker: Worker, answer: str | Exception) -> str:
-            what = answer if isinstance(answer, str) else f"read the job's input: {answer}"
-            return f"Worker {worker} cannot {what}. {_SHARED_STORAGE}"
-
-        answers = _answered(ask(_look, self.locations, list(filter(_is_filled_folder, self.locations))))
-        return {worker: answer and fault(worker, answer) for worker, answer in answers.items()}
-
-    def as_of_now(self) -> Check:
-        return Visible(tuple(filter(Location.exists, self.locations)))
-
-
-@dataclass(frozen=True)
-class Writable(Check):
-    folder: Location
-    writes = True
-
-    def faults(self, ask: Ask) -> Verdicts:
-        """A probe that the client cannot find went to another disk that has the same path."""
-        stem = f".probe-{uuid.uuid4().hex}"
-        answers = ask(_write_probe, self.folder, stem)
-        probes = {worker: self.folder / f"{stem}-{worker.id}" for worker in answers}
-        arrived = {worker for worker, probe in probes.items() if probe.exists()}
-        for worker in arrived:
-            probes[worker].remove()
-
-        def fault(worker: Worker, why: Any) -> str:
-            return f"Worker {worker} cannot write to {self.folder!r} ({why or 'it is not shared'}). {_SHARED_STORAGE}"
-
-        return {
-            worker: None if worker in arrived else fault(worker, why)
-            for worker, why in _answered(answers).items()
-        }
-
-    def as_of_now(self) -> Check | None:
-        has_no_folders = self.folder.fs.async_impl  # in an object store an empty one does not exist
-        return self if has_no_folders or self.folder.exists() else None
-
-
-# These two run on a worker. They return their errors as text: raised, one could pass for a lost worker.
-def _look(locations: Sequence[Location], filled: Sequence[Location]) -> str | None:
+@contextmanager
+def _probe_in(folder: Location) -> Iterator[Location]:
+    probe = folder / f".probe-{uuid.uuid4().hex}"
+    probe.write_bytes(b"")
     try:
-        for location in locations:
-            if not location.exists():
-                return f"see {location!r}"
-            if location in filled and not _is_filled_folder(location):
-                return f"see any file in {location!r}"
-    except Exception as error:
-        return f"read the job's input: {error}"
-    return None
-
-
-def _write_probe(folder: Location, stem: str, dask_worker: Any) -> str | None:
-    try:
-        (folder / f"{stem}-{dask_worker.id}").write_bytes(b"")
-    except Exception as error:
-        return getattr(error, "strerror", None) or str(error)
-    return None
-
-
-def _is_filled_folder(location: Location) -> bool:
-    """A mount point is there even where nothing is mounted."""
-    if location.is_local:
-        with suppress(OSError), os.scandir(location.path) as entries:
-            return any(entries)
-    return False
-
-
-def _answered(answers: dict[Worker, Any]) -> dict[Worker, Any]:
-    def was_lost(answer: Any) -> bool:
-        return isinstance(answer, CommClosedError | ConnectionRefusedError) or (
-            type(answer) is OSError and "Timed out" in str(answer)
-        )
-
-    return {worker: answer for worker, answer in answers.items() if not was_lost(answer)}
+        yield probe
+    finally:
+        probe.remove()

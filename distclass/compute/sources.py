@@ -1,21 +1,20 @@
 """The digests of the package's sources, by which nodes that run other code are told."""
 
 import hashlib
-import os
 import sys
 from collections.abc import Mapping
 from contextlib import suppress
-from glob import glob
+from pathlib import Path
 
-_PACKAGE = os.path.dirname(os.path.dirname(__file__))
+_PACKAGE = Path(__file__).parents[1]
 
 
 def _read_digests() -> dict[str, str]:
     found = {}
-    for path in glob("**/*.py", root_dir=_PACKAGE, recursive=True):
-        module = f"distclass.{path[:-3]}".replace(os.sep, ".").removesuffix(".__init__")
-        with suppress(OSError), open(os.path.join(_PACKAGE, path), "rb") as file:
-            found[module] = hashlib.sha256(file.read().replace(b"\r\n", b"\n")).hexdigest()
+    for file in _PACKAGE.rglob("*.py"):
+        module = ".".join(file.relative_to(_PACKAGE.parent).with_suffix("").parts).removesuffix(".__init__")
+        with suppress(OSError):
+            found[module] = hashlib.sha256(file.read_bytes().replace(b"\r\n", b"\n")).hexdigest()[:12]
     return found
 
 
@@ -24,6 +23,6 @@ DIGESTS = _read_digests()
 
 
 def other_modules(theirs: Mapping[str, str]) -> list[str]:
-    """Name the modules in which a node differs. One that only one side has is a stray file, unless it is in use."""
+    """Name the modules in which another process differs. One that it lacks counts only if it is in use."""
     compared = (name for name in DIGESTS if name in theirs or name in sys.modules)
     return sorted(name for name in compared if theirs.get(name) != DIGESTS[name])

@@ -13,16 +13,10 @@ from dask.system import cpu_count
 from distributed.system import MEMORY_LIMIT
 
 from distclass._version import __version__
-from distclass.compute.clusters import (
-    check_cluster,
-    connect,
-    is_left_to_us,
-    is_shaped,
-    refuse_unguarded_script,
-)
+from distclass.compute.clusters import check_cluster, connect, is_left_to_us, refuse_unguarded_script
 from distclass.compute.graph import Graph, Node, run_task
 from distclass.compute.plan import Budget, Plan, Step, is_small
-from distclass.compute.runner import ClusterRunner, OnThreads, Runner
+from distclass.compute.runner import ClusterRunner, Runner, with_progress
 from distclass.messages import unheard, warn
 from distclass.options.declared import Cluster
 from distclass.options.parsing import PathLike, parse, pick
@@ -35,8 +29,6 @@ from distclass.store.schema import Schema
 
 T = TypeVar("T")
 R = TypeVar("R")
-# Items share a task once every thread has so many, since a task costs the scheduler and the client 3 ms.
-_TASKS_A_THREAD, _MOST_ITEMS_A_TASK = 16, 8
 
 
 class Workspace(ExitStack):
@@ -52,19 +44,13 @@ class Workspace(ExitStack):
         self.output, self.dry_run = Location.of(output), bool(options.get("dry_run"))
         self.planned: list[Step] = []  # in a dry run: the work that was left out so far
         self._cluster, self._folders = parse(Cluster, pick(Cluster, options)), count(1)
-        self._reachable: set[tuple[str, bool]] = set()
         self._unseen: list[Location] = []
-        self._packages: list[str] = []
         self._staging: Location | None = None
         check_cluster(self._cluster)
 
     def __exit__(self, kind: Any, error: Any, traceback: Any) -> bool | None:
         name_if_full(error, self.output)  # a library may have written there by itself
         return super().__exit__(kind, error, traceback)
-
-    @property
-    def is_connected(self) -> bool:
-        return "_on_cluster" in vars(self)
 
     @property
     def runner(self) -> Runner:
@@ -81,15 +67,11 @@ class Workspace(ExitStack):
         if reads is None:  # the data is in this process
             return self._on_threads
         reads = list(reads)
-        is_spared = not self.is_connected and is_small(seconds) and is_left_to_us(self._cluster)
+        is_spared = "_on_cluster" not in vars(self) and is_small(seconds) and is_left_to_us(self._cluster)
         if is_spared or any(place in self._unseen for place in reads):
             return self._on_threads
-        runner = self._on_cluster
-        for place, is_written in [(place, False) for place in reads] + [(folder, True) for folder in writes]:
-            if (str(place), is_written) not in self._reachable:
-                (runner.require_writable if is_written else runner.require_visible)(place)
-                self._reachable.add((str(place), is_written))
-        return runner
+        self._on_cluster.require(reads, writes)
+        return self._on_cluster
 
     def map(
         self,
@@ -107,40 +89,31 @@ class Workspace(ExitStack):
         `seconds` is the projected CPU time of all items. The function is sent to the workers once.
         """
 
-        def task(graph: Graph, some: Sequence[T]) -> Node:
+        def task(graph: Graph, item: T) -> Node:
             shared = graph.shared("function", function, runner.budget.is_few(len(items)))
-            return graph.add(name, _heard, shared, some)
+            return graph.add(name, _heard, shared, item)
 
         if not items:
             return
         runner = self.runner_for(seconds, reads, writes)
-        if len(items) == 1 and not isinstance(runner, ClusterRunner):
+        if len(items) == 1 and runner is self._on_threads:
             # As on any other thread, the task sees none of the caller's context variables.
-            answers: Iterable[tuple[list[R], list[str]]] = [Context().run(run_task, _heard, function, items)]
+            answers: Any = [Context().run(run_task, _heard, function, items[0])]
         else:
-            step = min(_MOST_ITEMS_A_TASK, 1 + len(items) // (_TASKS_A_THREAD * runner.budget.threads))
-            starts = range(0, len(items), step)
-            answers = runner.stream(task, (items[at : at + step] for at in starts), description, len(starts))
-        for results, warnings in answers:
+            answers = with_progress(runner.stream(task, items), description, len(items))
+        for result, warnings in answers:
             for text in warnings:
                 warn(text)
-            yield from results
+            yield result
 
     def require_packages(self, packages: Sequence[str]) -> None:
-        """Fail if workers lack these optional packages: now, or once there is a cluster."""
-        self._packages += packages
-        if self.is_connected:
-            self.runner.require_packages(packages)
+        """Fail if the workers of a cluster lack these optional packages."""
+        if isinstance(runner := self.runner, ClusterRunner):
+            runner.preflight.require_packages(packages)
 
     def sees(self, place: Location) -> bool:
         """Tell whether the workers reach a place. If not, work that `reads` it runs on threads from now on."""
-        if place.is_local and is_shaped(self._cluster):
-            return True
-        runner = self.runner
-        if (
-            isinstance(runner, ClusterRunner)
-            and False in runner.on_each_worker(Location.exists, place).values()
-        ):
+        if False in self.runner.on_each_worker(Location.exists, place).values():
             self._unseen.append(place)
         return place not in self._unseen
 
@@ -186,16 +159,14 @@ class Workspace(ExitStack):
     @cached_property
     def _on_threads(self) -> Runner:
         """Has the budget of the private cluster, so that work is cut alike on both."""
-        runner = OnThreads(Budget.of_workers([(cpu_count(), MEMORY_LIMIT)]))
+        runner = Runner(Budget.of_workers([(cpu_count(), MEMORY_LIMIT)]))
         cache.limit = runner.budget.cache_memory
         self.callback(cache.clear)
         return runner
 
     @cached_property
     def _on_cluster(self) -> ClusterRunner:
-        runner = self.enter_context(connect(self._cluster))
-        runner.require_packages(self._packages)
-        return runner
+        return self.enter_context(connect(self._cluster))
 
     @cached_property
     def _scratch_root(self) -> Location:
@@ -205,6 +176,6 @@ class Workspace(ExitStack):
         )
 
 
-def _heard(function: Callable[[T], R], items: Sequence[T]) -> tuple[list[R], list[str]]:
+def _heard(function: Callable[[T], R], item: T) -> tuple[R, list[str]]:
     with unheard() as journal:
-        return list(map(function, items)), journal.warnings
+        return function(item), journal.warnings

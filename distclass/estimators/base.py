@@ -14,10 +14,10 @@ from sklearn.utils import Tags
 from sklearn.utils.validation import check_is_fitted, validate_data
 
 from distclass.compute.graph import Graph, Node
-from distclass.compute.in_memory import InThisThread, active_runner, computed
+from distclass.compute.in_memory import active_runner, computed
 from distclass.compute.matrix import InMemory, Lazy, Mapped, Matrix
 from distclass.compute.plan import logical_blocks
-from distclass.compute.runner import Runner
+from distclass.compute.runner import IN_THIS_THREAD, Runner
 from distclass.errors import InputError, quoted
 from distclass.estimators.inputs import (
     BlockCheck,
@@ -66,7 +66,7 @@ class Training:
     @property
     def reader(self) -> Runner:
         """Runs a light pass over the rows where they are: sending them would cost more than the pass."""
-        return self.runner if self.is_lazy else InThisThread()
+        return self.runner if self.is_lazy else IN_THIS_THREAD
 
     def for_member(self, levels: np.ndarray) -> TrainingSet:
         """The rows as they are: unscaled, unweighted and in one fold."""

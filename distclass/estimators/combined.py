@@ -10,7 +10,7 @@ import pandas as pd
 from sklearn.utils import check_random_state
 from sklearn.utils.validation import check_is_fitted
 
-from distclass.compute.in_memory import InThisThread
+from distclass.compute.runner import IN_THIS_THREAD
 from distclass.errors import InputError
 from distclass.estimators.base import Classifier, Training
 from distclass.estimators.inputs import BySchema, read_frame, read_groups, weights_of_classes
@@ -112,7 +112,7 @@ class CombinedBayesClassifier(Classifier):
         """
         check_is_fitted(self)
         with publishing(Location.of(path), model_files.OUTPUT, overwrite) as folder:
-            return save_model(self._model, folder, InThisThread())
+            return save_model(self._model, folder, IN_THIS_THREAD)
 
     def _read(self, X: Any) -> tuple[Encoder, Any]:
         if not isinstance(X, pd.DataFrame):

@@ -2,7 +2,8 @@
 
 import threading
 from collections.abc import Callable, Sequence
-from concurrent.futures import CancelledError, ThreadPoolExecutor, as_completed, wait
+from concurrent.futures import ThreadPoolExecutor, as_completed, wait
+from copy import copy
 from dataclasses import dataclass
 from functools import partial
 from typing import Any, TypeVar
@@ -10,7 +11,6 @@ from typing import Any, TypeVar
 import numpy as np
 import pyarrow as pa
 
-from distclass.compute.graph import Graph, Node
 from distclass.compute.plan import Budget
 from distclass.compute.runner import Runner
 from distclass.evaluation.importance import Shuffling
@@ -125,7 +125,8 @@ def side_by_side(
 
     The first error, or Ctrl-C, abandons all the others.
     """
-    shared = _Abandonable(runner)
+    shared = copy(runner)
+    shared.cancelled = threading.Event()
 
     def run(item: Item) -> tuple[Result, list[str]]:
         with quietly(), gathering(silent=True) as journal:
@@ -144,26 +145,5 @@ def side_by_side(
         return [future.result()[0] for future in futures]
     finally:
         pool.shutdown(wait=False, cancel_futures=True)
-        shared.abandoned.set()
+        shared.cancelled.set()
         wait([future for future in futures if future.running()], _SECONDS_TO_WITHDRAW)
-
-
-class _Abandonable(Runner):
-    """A runner cancels its graph when the report of its progress raises, which is how another thread stops it."""
-
-    def __init__(self, runner: Runner) -> None:
-        self._runner = runner
-        self.abandoned = threading.Event()
-
-    @property
-    def budget(self) -> Budget:
-        return self._runner.budget
-
-    def _compute(self, graph: Graph, nodes: Sequence[Node], reached: Callable[[float], None]) -> list[Any]:
-        def go_on(share: float) -> None:
-            if self.abandoned.is_set():
-                raise CancelledError
-            reached(share)
-
-        go_on(0)
-        return self._runner._compute(graph, nodes, go_on)

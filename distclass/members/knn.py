@@ -141,7 +141,7 @@ def neighbours(
 
 
 def _shared_index(graph: Graph, what: tuple[object, ...], known: Node, query: Params | Node) -> Node:
-    return graph.once(what, lambda: graph.lasting(graph.add("knn-index", _index, known, query)))
+    return graph.once(what, lambda: graph.add("knn-index", _index, known, query))
 
 
 def _shared_masks(graph: Graph, masks: np.ndarray, rows: range) -> Node:

@@ -110,7 +110,7 @@ class Fitted:
     def arrays_node(self, graph: Graph) -> Node:
         if self.read_arrays is not None:
             return inline(self.read_arrays)
-        return graph.once((self, "arrays"), lambda: graph.constant("member", self.arrays))
+        return graph.shared("member", self.arrays)
 
 
 @dataclass(frozen=True)

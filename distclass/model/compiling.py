@@ -16,8 +16,8 @@ from pathlib import Path
 import numpy as np
 
 from distclass.compute.graph import Graph
-from distclass.compute.in_memory import InThisThread
 from distclass.compute.matrix import InMemory
+from distclass.compute.runner import IN_THIS_THREAD
 from distclass.kernels.jit import cache_folder
 from distclass.members import MEMBERS
 from distclass.members.protocol import TrainingSet
@@ -82,7 +82,7 @@ def _hand_out(members: Iterator[str], helper: subprocess.Popen[bytes], advance: 
 
 
 def _train(member: str, dtype: np.dtype) -> None:
-    runner, graph, labels = InThisThread(), Graph(), np.arange(24, dtype=np.int32) % 2
+    runner, graph, labels = IN_THIS_THREAD, Graph(), np.arange(24, dtype=np.int32) % 2
     rows = InMemory((np.random.default_rng(0).standard_normal((24, 2)) + labels[:, None]).astype(dtype))
     data = TrainingSet(
         table=rows,

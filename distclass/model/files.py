@@ -110,7 +110,7 @@ def _save_rows(writer: ModelWriter, member: str, kept: Matrix, runner: Runner) -
     name = f"{member}_rows"
     array = writer.declare(name, (kept.rows, kept.width), kept.dtype, default_chunk_rows(kept.row_bytes))
 
-    runner.require_writable(array.location)
+    runner.require(writes=[array.location])
 
     def write(graph: Graph, rows: range) -> Node:
         return graph.add("save-rows", write_chunk, array, rows.start, kept.take(graph, rows))

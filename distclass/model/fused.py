@@ -131,9 +131,7 @@ class Model:
     def _forms(self, graph: Graph, table: Node, view: View) -> dict[str, Node]:
         """Build a view's rows in the forms that members take."""
         own = inline(_part, table, view.columns) if view.name else table
-        preprocessor = graph.once(
-            (self, view.name), lambda: graph.constant("preprocessing", self.preprocessors[view.name])
-        )
+        preprocessor = graph.shared("preprocessing", self.preprocessors[view.name])
         return {"table": own, "dense": graph.add("preprocess", Preprocessor.__call__, preprocessor, own)}
 
     def case_ids_node(self, graph: Graph) -> Node:

@@ -8,7 +8,7 @@ import numpy as np
 
 from distclass.compute.graph import Graph
 from distclass.compute.plan import MB, Budget, Cost, Step
-from distclass.compute.runner import Runner
+from distclass.compute.runner import ClusterRunner, Runner
 from distclass.compute.workspace import Workspace
 from distclass.members import MEMBERS
 from distclass.messages import unheard
@@ -60,7 +60,7 @@ def training_steps(cases: Cases, recipe: Recipe, budget: Budget, times: int = 1)
 def runner_for_training(workspace: Workspace, cases: Cases, recipe: Recipe, times: int = 1) -> Runner:
     """Choose where to train so many models. Once there is a cluster, the projection is spared."""
     runner = workspace.runner
-    if workspace.is_connected:
+    if isinstance(runner, ClusterRunner):
         return runner
     with unheard():
         steps = training_steps(cases, recipe, Budget(runner.budget.threads), times)

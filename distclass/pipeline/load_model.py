@@ -159,7 +159,7 @@ class StoredModel(os.PathLike[str]):
                 runner = workspace.runner_for(0 if self._program else scoring.seconds, source.reader.places)
                 # A cluster's workers would rather read the model than be sent it.
                 if (isinstance(runner, ClusterRunner) or not self._program) and self._is_in_place():
-                    runner.require_visible(self._location)
+                    runner.require([self._location])
                 else:
                     scoring = replace(scoring, program=self._program)
                 table, tally = scoring.collect(runner, settings[""].chunk_rows, names=names)

@@ -5,7 +5,7 @@ from functools import partial
 from typing import Any, Unpack
 
 import distclass
-from distclass.compute.clusters import note_idle_cluster, refuse_unguarded_script
+from distclass.compute.clusters import refuse_unguarded_script
 from distclass.errors import InputError
 from distclass.messages import note
 from distclass.nightly.job_file import JobFile, read_job_file
@@ -56,10 +56,8 @@ def run(job_file: PathLike, **options: Unpack[RunOptions]) -> dict[str, Any]:
     is_trial = options["no_publish"] or options["dry_run"]
     with job.storage_configured():
         if job.predict is not None and options["accept"] is not None:
-            note_idle_cluster(options)
             return accept(job.predict, options["accept"].strip(), options["pin"], options["unpin"])
         if job.predict is not None and options["unpin"] and not is_trial:
-            note_idle_cluster(options)
             return unpin(job.predict)
         cluster = job.cluster_options(pick(Cluster, options))
         effective, pin = as_pinned(job, options["unpin"])
@@ -90,3 +88,8 @@ def _refuse_idle_options(job: JobFile, options: Mapping[str, Any]) -> None:
         raise InputError(f"--accept publishes a run, and {other} does not. Give only one of them.")
     if options["no_publish"] and options["dry_run"]:
         warn_unused(["--no-publish"], "in a dry run")
+    idle = [flag(name) for name, value in pick(Cluster, options).items() if value and name != "client"]
+    if idle and (
+        options["accept"] or (options["unpin"] and not (options["no_publish"] or options["dry_run"]))
+    ):
+        note(f"This work needs no cluster, so {', '.join(idle)} had no effect.")

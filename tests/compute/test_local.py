@@ -24,7 +24,7 @@ from distclass.compute.workspace import Workspace
 from distclass.store.cache import cache
 from tests.compute.nodes import where
 from tests.compute.traps import lengthen
-from tests.samples import QUICK, blobs, read, run_python
+from tests.samples import QUICK, blobs, cases, read, run_python
 
 SCRIPT = """
 import distclass
@@ -100,6 +100,21 @@ def test_only_a_small_job_that_asks_for_no_cluster_starts_none_and_its_results_a
         assert [*workspace.map("abs", abs, [-1, -2], seconds=1), len(started)] == [1, 2, 2]
         assert [*workspace.map("abs", abs, [-3], seconds=60), len(started)] == [3, 3]
         assert all(map(str.isascii, workspace.map("where", where, [0], seconds=0))) and len(started) == 3
+
+
+def test_no_small_job_starts_a_cluster(tmp_path, monkeypatch, no_report):
+    monkeypatch.setattr(distributed.Scheduler, "__init__", None)
+    monkeypatch.chdir(tmp_path)
+    cases().to_parquet("cases.parquet")
+    distclass.ingest("cases.parquet", "store")
+    distclass.ingest("store", "some", where="label=benign")
+    distclass.evaluate("store", "report", members="nb", folds=2, outer_folds=2)
+    Path("job.toml").write_text(
+        "[train]\ndata = 'store'\nmodel = 'model'\nmembers = 'nb'\n"
+        "[predict]\nmodel = 'model'\ndata = 'store'\noutput = 'scores'\n"
+    )
+    assert [distclass.run("job.toml")["scored"] for _ in range(2)] == [90, 0]
+    assert len(distclass.load_model("model").predict_proba("cases.parquet")) == 90
 
 
 def listening_sockets():
@@ -203,17 +218,15 @@ def test_a_small_job_needs_no_thread_of_its_callers_pool_and_keeps_as_much_of_a_
 
 
 @pytest.mark.slow
-def test_a_job_that_only_seemed_small_shows_progress_and_ends_at_ctrl_c():
+@pytest.mark.parametrize("items", ["1", "9"])
+def test_a_job_that_only_seemed_small_ends_at_ctrl_c(items):
     script = """
-import os, signal, time
-from distclass.compute.graph import Graph
-from distclass.compute.runner import OnThreads
+import os, signal, sys, time
+from distclass.compute.workspace import Workspace
 
-graph = Graph()
-first = graph.add("quick", int)
-stuck = graph.add("stuck", lambda _: (os.kill(os.getpid(), signal.SIGINT), time.sleep(600)), first)
 signal.signal(signal.SIGINT, signal.default_int_handler)
-OnThreads()._compute(graph, [stuck], print)
+stuck = lambda _: (os.kill(os.getpid(), signal.SIGINT), time.sleep(600))
+with Workspace("out", {}) as workspace:
+    list(workspace.map("stuck", stuck, range(int(sys.argv[1]))))
 """
-    done = run_python("-c", script, timeout=60)
-    assert done.stdout.split() == ["0.5"] and "KeyboardInterrupt" in done.stderr
+    assert "KeyboardInterrupt" in run_python("-c", script, items, timeout=60).stderr

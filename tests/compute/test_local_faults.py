@@ -11,7 +11,6 @@ import pytest
 from distclass.compute.clusters import local_client
 from distclass.compute.graph import Graph
 from distclass.compute.runner import ClusterRunner
-from distclass.messages import showing_progress
 from tests.compute.nodes import HANG_GUARD, until
 
 # In-process workers share these with the test.
@@ -37,12 +36,19 @@ def lingering():
 
 
 @contextmanager
-def ctrl_c_once_started(_description, _total):
-    def advance(_units):
-        if started.is_set():
-            raise KeyboardInterrupt
+def ctrl_c_once_started():
+    def interrupt():
+        assert started.wait(HANG_GUARD)
+        signal.pthread_kill(threading.main_thread().ident, signal.SIGINT)
 
-    yield advance
+    # A shell starts its background jobs with SIGINT ignored.
+    handler = signal.signal(signal.SIGINT, signal.default_int_handler)
+    threading.Thread(target=interrupt).start()
+    try:
+        with pytest.raises(KeyboardInterrupt) as kept_with_its_frames:
+            yield kept_with_its_frames
+    finally:
+        signal.signal(signal.SIGINT, handler)
 
 
 def test_ctrl_c_cancels_our_tasks_on_a_client_that_stays_open(client, lingering):
@@ -52,7 +58,7 @@ def test_ctrl_c_cancels_our_tasks_on_a_client_that_stays_open(client, lingering)
     def known():
         return client.run_on_scheduler(lambda dask_scheduler: str(list(dask_scheduler.tasks)))
 
-    with showing_progress(ctrl_c_once_started), pytest.raises(KeyboardInterrupt):
+    with ctrl_c_once_started() as _failure:
         ClusterRunner(client).compute(graph, nodes, "Lingering")
     until(lambda: graph.token not in known(), "the scheduler to forget the tasks")
     assert theirs.result() == 1
@@ -65,7 +71,7 @@ def test_closing_does_not_wait_for_a_running_task(lingering, monkeypatch):
         "join",
         lambda thread, timeout=None: (joined.append(thread), join(thread, timeout)),
     )
-    with showing_progress(ctrl_c_once_started), pytest.raises(KeyboardInterrupt), local_client() as client:
+    with ctrl_c_once_started(), local_client() as client:
         ClusterRunner(client).compute(*lingering, "Lingering")
     assert not ended.is_set()
     assert started.thread not in joined

@@ -1,20 +1,14 @@
+"""What workers are held to, and what they are told."""
+
 import re
+from importlib import metadata
 
 import pytest
-from distributed.comm import CommClosedError
+from distributed import get_worker
 
-from distclass.compute import preflight
-from distclass.compute.runner import ClusterRunner
-from distclass.compute.watchdog import Worker
+from distclass.compute.workspace import Workspace
 from distclass.errors import DistclassError
 from distclass.store.location import Location
-
-A, B = (Worker(name, name, 1, 0, 0.0, False, False) for name in "ab")
-
-
-def fault_with(**on_the_worker):
-    usual = dict.fromkeys(["python", *preflight.PACKAGES], "3.1.4")
-    return preflight.Software(usual).fault("Worker w", {"packages": usual | on_the_worker})
 
 
 @pytest.mark.parametrize(
@@ -23,47 +17,40 @@ def fault_with(**on_the_worker):
         ("distclass", "3.1.4", "3.1.5"),
         ("zarr", "3.1.9", "3.2.0"),
         ("numpy", "3.7.0", "4.0.0"),
-        *((name, "3.1.9", "3.2.0") for name in ("pillow", "tifffile", "pydicom", "onnxruntime")),
+        ("pydicom", "3.1.9", "3.2.0"),
     ],
 )
-def test_how_far_a_version_may_differ(package, borne, refused):
-    assert fault_with(**{package: borne}) is None
+def test_how_far_a_version_may_differ(client, work, monkeypatch, package, borne, refused):
+    def require(theirs):
+        """The client reads its own version first."""
+        versions = iter(["3.1.4", theirs])
+        monkeypatch.setattr(metadata, "version", lambda _: next(versions))
+        workspace.require_packages([package])
+
     cure = "3.1.4. Install it from this client's clone" if package == "distclass" else f"{package}==3.1.4"
-    assert re.search(f"Worker w has {package} {refused}.* {cure}", fault_with(**{package: refused}))
-
-
-def test_a_missing_package_is_named():
-    assert "Worker w lacks distclass" in fault_with(distclass=None)
-
-
-def test_a_worker_lost_during_a_check_has_neither_passed_nor_failed():
-    def ask(_workers, function, *arguments):
-        return {A: CommClosedError(), B: function(*arguments)}
-
-    verdicts = preflight.examine([preflight.Visible((Location.of("/absent"),))], [A, B], ask)
-    assert list(verdicts) == [B]
-    assert "Worker b cannot see '/absent'" in verdicts[B]
-
-
-def test_a_mount_point_with_nothing_mounted(work):
-    def ask(function, *arguments):
-        (work / "file").unlink()
-        return {A: function(*arguments)}
-
-    (work / "file").touch()
-    assert "Worker a cannot see any file in" in preflight.Visible((Location.of(work),)).faults(ask)[A]
+    with Workspace(work, {"client": client}) as workspace:
+        assert workspace.runner.is_local
+        require(borne)
+        with pytest.raises(
+            DistclassError, match=rf"Worker tls:\S+ has {package} {refused}.* {re.escape(cure)}"
+        ):
+            require(refused)
 
 
 def test_probes_leave_nothing_behind(client, work):
-    ClusterRunner(client).require_writable(Location.of(work))
+    with Workspace(work, {"client": client}) as workspace:
+        assert list(workspace.map("name", lambda _: get_worker().name, [0], writes=[Location.of(work)])) == [
+            0
+        ]
     assert not list(work.iterdir())
 
 
-def test_a_folder_that_cannot_be_written_is_named_with_the_reason(client, work):
-    with pytest.raises(DistclassError, match=r"Worker tls:.* cannot write to .*absent' \(No such file"):
-        ClusterRunner(client).require_writable(Location.of(work / "absent"))
-
-
-def test_a_probe_that_went_to_another_disk(work):
-    fault = preflight.Writable(Location.of(work)).faults(lambda *_: {A: None})[A]
-    assert re.search(r"Worker a cannot write to .*it is not shared", fault)
+def test_a_place_is_checked_only_on_a_cluster(client, work):
+    absent = [Location.of(work / "absent")]
+    with Workspace(work, {}) as workspace:
+        assert list(workspace.map("abs", abs, [-1], reads=absent)) == [1]
+    with (
+        Workspace(work, {"client": client}) as workspace,
+        pytest.raises(DistclassError, match=r"Worker tls:\S+ cannot see .*absent'.* same path or URL"),
+    ):
+        list(workspace.map("abs", abs, [-1], reads=absent))

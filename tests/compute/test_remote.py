@@ -33,7 +33,7 @@ def test_an_unusable_address(address, config, message):
 
 @pytest.mark.parametrize(
     ("content", "message"),
-    [(None, "There is no scheduler file"), ("", "cannot be read as"), ("[]", "cannot be read as")],
+    [(None, "No such file.*Start the scheduler"), ("", "cannot be read as"), ("[]", "cannot be read as")],
 )
 def test_an_unusable_scheduler_file(tmp_path, content, message):
     if content is not None:

@@ -10,7 +10,7 @@ import distclass
 from distclass.errors import DistclassError
 from tests.compute.nodes import only_error, result_of, until
 from tests.compute.traps import freezing, killing
-from tests.samples import read
+from tests.samples import cases, read
 
 pytestmark = pytest.mark.slow
 WORKERS = ["first", "second"]
@@ -114,3 +114,14 @@ def test_a_worker_whose_writes_do_not_arrive_fails_the_job_early(nodes, undistur
     unshared = "memory://unshared/out"
     with pytest.raises(DistclassError, match=r"Worker tcp://127.0.0.1:\d+ cannot write to 'memory:"):
         distclass.predict(undisturbed.model, undisturbed.store, unshared, scheduler=nodes.address)
+
+
+def test_the_client_reads_a_table_that_the_workers_cannot_see(nodes, cases_model, work, monkeypatch, caplog):
+    monkeypatch.chdir(work)
+    cases().to_parquet("cases.parquet")
+    with caplog.at_level("INFO", "distclass"):
+        unshared = "/proc/self/cwd/cases.parquet"
+        distclass.predict(cases_model, unshared, work / "out", scheduler=nodes.address)
+    assert "The workers cannot see" in caplog.text
+    distclass.predict(cases_model, "cases.parquet", work / "alone")
+    assert_frame_equal(read(work / "out"), read(work / "alone"), check_exact=True)

@@ -3,19 +3,23 @@
 import pkgutil
 import re
 import shutil
-from itertools import count, takewhile
+import time
+from functools import partial
 
 import pytest
+from distributed import get_worker
+from pandas.testing import assert_frame_equal
 
 import distclass
 from distclass.compute.clusters import connect
+from distclass.compute.workspace import Workspace
 from distclass.errors import DistclassError
-from distclass.messages import gathering
 from distclass.options.declared import Cluster
 from distclass.options.parsing import parse
-from tests.compute.nodes import REPOSITORY, Nodes, kill_tree, where
+from tests.compute.nodes import REPOSITORY, Nodes, kill_tree, only_error, result_of, until
+from tests.compute.traps import killing
 from tests.inputs.archives.pictures import SMALL, write_dicom, write_png
-from tests.samples import cases
+from tests.samples import cases, read
 
 pytestmark = pytest.mark.slow
 WITHOUT_EXTRAS = """
@@ -52,16 +56,55 @@ def test_the_sixth_of_six_workers(five_workers, undisturbed, work, tmp_path):
     nodes.await_workers(5)
 
 
-def test_a_worker_that_joins_during_the_job(five_workers, tmp_path):
+def touch(folder, _item):
+    (folder / str(get_worker().name == "late")).touch()
+    time.sleep(0.05)
+
+
+def test_a_bad_joiner_does_no_work_and_fails_the_job_by_name(five_workers, work, tmp_path):
     nodes = five_workers
-    with connect(parse(Cluster, {"scheduler": nodes.address})) as runner, gathering(silent=True) as journal:
-        nodes.start_worker("late", **claiming(tmp_path, "scikit_learn", "1.2.0"))
+    with Workspace(work, {"scheduler": nodes.address}) as job:
+        list(job.map("touch", partial(touch, work), [0]))
+        joiner = nodes.start_worker("late", **claiming(tmp_path, "scikit_learn", "1.2.0"))
         late = nodes.await_workers(6)["late"]
-        items = takewhile(lambda _: not journal.warnings, count())
-        used = set(runner.stream(lambda graph, _: graph.add("where", where), items))
-    [warning] = journal.warnings
-    assert f"Worker {late} has scikit-learn 1.2.0" in warning
-    assert used and late not in used
+        with pytest.raises(DistclassError, match=f"Worker {late} has scikit-learn 1.2.0.* restart it"):
+            list(job.map("touch", partial(touch, work), range(2000)))
+    assert [path.name for path in work.iterdir()] == ["False"]
+    kill_tree(joiner)
+    nodes.await_workers(5)
+
+
+def test_a_release_without_these_checks_does_no_work_as_a_joiner_and_is_named_at_the_start(
+    five_workers, work, tmp_path
+):
+    nodes, on_path = five_workers, {"PYTHONPATH": f"{tmp_path}:{REPOSITORY}"}
+    (installed_copy(tmp_path) / "compute/preflight.py").write_text("")
+    with Workspace(work, {"scheduler": nodes.address}) as job:
+        list(job.map("touch", partial(touch, work), [0]))
+        joiner = nodes.start_worker("late", **on_path)
+        nodes.await_workers(6)
+        assert len(list(job.map("touch", partial(touch, work), range(100)))) == 100
+    assert [path.name for path in work.iterdir()] == ["False"]
+    kill_tree(joiner)
+    nodes.await_workers(5)
+    early = nodes.start_worker("early", **on_path)
+    with pytest.raises(DistclassError, match=f"Worker {nodes.await_workers(6)['early']} .*other sources"):
+        distclass.ingest(cases(), work / "store", scheduler=nodes.address)
+    kill_tree(early)
+    nodes.await_workers(5)
+
+
+def test_a_job_that_a_bad_joiner_failed_resumes(own_scheduler, undisturbed, work, tmp_path):
+    nodes, trap_folder = own_scheduler, tmp_path / "trap"
+    arguments = ("predict", undisturbed.model, undisturbed.store, work / "out", "--set", "chunk_rows=20")
+    nodes.start_worker("first")
+    with killing(nodes, trap_folder, ["first"], task="fuse-and-deliver", after=3) as trap:
+        command = nodes.start_command(*arguments, "--scheduler", nodes.address, "--quiet")
+        until(trap.sprung, "the first worker to die")
+        nodes.start_worker("late", **claiming(tmp_path, "zarr", "2.18.0"))
+        assert re.search(r"Worker tcp:\S+ has zarr 2.18.0.* Install zarr==", only_error(command))
+    assert result_of(nodes.start_command(*arguments, "--json"))["resumed"] == 60
+    assert_frame_equal(read(work / "out"), undisturbed.rows, check_exact=True)
 
 
 def installed_copy(folder):

@@ -1,5 +1,7 @@
 import gc
+import os
 import pickle
+import signal
 import warnings
 
 import dask
@@ -7,12 +9,12 @@ import dask.array as da
 import dask.dataframe as dd
 import numpy as np
 import pytest
-from distributed import get_task_stream
+from distributed import WorkerPlugin, get_task_stream
 from numpy.testing import assert_allclose, assert_array_equal
 from sklearn.base import clone
 from sklearn.model_selection import cross_val_score
 
-from distclass.compute import in_memory
+from distclass.compute import plan
 from distclass.compute.clusters import local_client
 from distclass.estimators import (
     C45Classifier,
@@ -24,7 +26,7 @@ from distclass.estimators import (
 from tests.estimators.samples import ESTIMATORS, frame, kind, numbers
 
 X, y, QUERIES = numbers()
-MOMENT_SECONDS = in_memory._MOMENT_SECONDS
+SMALL_SECONDS = plan._SMALL_JOB_SECONDS
 NAMES = np.array(["low", "mid", "high"], object)[y]
 every_estimator = pytest.mark.parametrize("estimator", ESTIMATORS, ids=kind)
 CLUSTERS = ["client", pytest.param("two_workers", marks=pytest.mark.slow)]
@@ -97,13 +99,13 @@ def test_the_model_is_in_the_graph_once():
 
 @pytest.fixture(autouse=True)
 def even_few_rows_go_to_the_cluster(monkeypatch):
-    monkeypatch.setattr(in_memory, "_MOMENT_SECONDS", 0)
+    monkeypatch.setattr(plan, "_SMALL_JOB_SECONDS", 0)
 
 
-def test_a_moments_scoring_spares_the_scheduler(client, monkeypatch):
+def test_a_small_scoring_spares_the_scheduler(client, monkeypatch):
     fitted, answers = KNNClassifier().fit(X, y), []
-    for limit in (0, MOMENT_SECONDS):
-        monkeypatch.setattr(in_memory, "_MOMENT_SECONDS", limit)
+    for limit in (0, SMALL_SECONDS):
+        monkeypatch.setattr(plan, "_SMALL_JOB_SECONDS", limit)
         # The stream is cut by the clock, so it may hold the last task of the round before.
         before = {task["key"] for task in client.get_task_stream()}
         with dask.config.set(scheduler=client), get_task_stream(client) as stream:
@@ -136,7 +138,6 @@ def test_large_arrays_stay_out_of_the_graph(cluster, request):
         del knn
         gc.collect()
         assert_array_equal(lazy.compute(), labels[:50])
-    assert not in_memory._on_loan
 
 
 def test_a_fit_on_persisted_rows_outlives_them(client):
@@ -169,23 +170,19 @@ def test_works_in_joblib_workers(backend):
 
 
 @pytest.mark.slow
-def test_a_call_survives_the_loss_of_its_scattered_rows(monkeypatch):
+def test_a_call_survives_the_loss_of_the_worker_that_holds_its_rows(tmp_path):
+    class DieOnce(WorkerPlugin):
+        def setup(self, worker):
+            self.is_first = not marker.exists()
+
+        def transition(self, key, start, finish, **_):
+            if self.is_first and finish == "executing" and "knn-search" in str(key):
+                marker.touch()
+                os.kill(os.getpid(), signal.SIGKILL)
+
     rows, labels = heavy()
-    fitted, scatter, losses = KNNClassifier(1).fit(rows, labels), in_memory._ArrayRunner._scatter, []
-
-    def scatter_and_lose(runner, values):
-        futures = scatter(runner, values)
-        cluster, [worker] = runner.client.cluster, runner.client.nthreads()
-        cluster.sync(cluster.scheduler.remove_worker, worker, stimulus_id="lost")
-        cluster.scale(2)
-        runner.client.wait_for_workers(1, timeout=60)
-        losses.append(runner)
-        return futures
-
-    monkeypatch.setattr(in_memory._ArrayRunner, "_scatter", scatter_and_lose)
-    monkeypatch.setattr(
-        in_memory, "_can_borrow", lambda loan: False
-    )  # as a worker in another process answers
-    with local_client(threads=1) as client, dask.config.set(scheduler=client):
+    fitted, marker = KNNClassifier(1).fit(rows, labels), tmp_path / "killed"
+    with local_client(workers=1, threads=1) as client, dask.config.set(scheduler=client):
+        client.register_plugin(DieOnce())
         assert_array_equal(fitted.predict(rows[:50]), labels[:50])
-    assert len(losses) == 1
+    assert marker.exists()

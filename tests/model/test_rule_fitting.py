@@ -9,8 +9,8 @@ from scipy.stats import beta
 
 from benchmarks.decision_rules import patients
 from distclass.compute.graph import Graph
-from distclass.compute.in_memory import InThisThread
 from distclass.compute.matrix import InMemory
+from distclass.compute.runner import IN_THIS_THREAD
 from distclass.errors import DistclassWarning, InputError
 from distclass.members.folds import holdout
 from distclass.model import fitting
@@ -130,7 +130,7 @@ def test_a_rule_gets_enough_of_a_rare_class_held_out():
 
 @pytest.mark.slow
 def test_over_200_simulations_the_rates_are_as_asked(monkeypatch):
-    runner, rates, judged = InThisThread(), {None: [], 0.95: []}, []
+    runner, rates, judged = IN_THIS_THREAD, {None: [], 0.95: []}, []
     recipe = Recipe.of(
         {"members": "nb", "positive": 1, "sensitivity": 0.9, "coverage": 0.9}, parse_settings({})
     )

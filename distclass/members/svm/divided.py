@@ -11,9 +11,9 @@ from typing import Any, NamedTuple
 import numpy as np
 
 from distclass.compute.graph import Graph, Node, each, inline
-from distclass.compute.in_memory import InThisThread
 from distclass.compute.matrix import InMemory, as_index, spans
 from distclass.compute.plan import MB, Budget, Cost
+from distclass.compute.runner import IN_THIS_THREAD
 from distclass.kernels.svm.clusters import Clusters
 from distclass.kernels.svm.decide import Support, class_pairs, decision_sums, vote
 from distclass.kernels.svm.functions import Kernel
@@ -191,7 +191,7 @@ def _search(near: Rows, centres: Rows, reach: int, setup: _Setup) -> Tuned:
     rows = rows[np.unique(rows.numbers, return_index=True)[1]]
     data = setup._replace(spread=local_spread(near, centres, reach) or setup.spread).training_set(rows)
     graph = Graph()
-    [tuned] = InThisThread().compute(graph, [ExactSVM(setup.settings).tune(graph, data)])
+    [tuned] = IN_THIS_THREAD.compute(graph, [ExactSVM(setup.settings).tune(graph, data)])
     return replace(tuned, memberships=None, learnt={})
 
 
@@ -231,7 +231,7 @@ def _fit_cluster(
         grid = {key: (value,) for key, value in winner.params.items()}
         member = ExactSVM(SVMSettings(max_rows=most).model_copy(update=grid))
         with quietly():
-            tuned, state = InThisThread().compute(graph, member.train(graph, data, data))
+            tuned, state = IN_THIS_THREAD.compute(graph, member.train(graph, data, data))
         memberships[:, classes], kept, right = tuned.memberships, state.kept_rows, tuned.cv_accuracy
         biases[inner], sigmoids[inner] = state.arrays["biases"], state.arrays["sigmoids"]
         coefficients = np.zeros((len(kept), n_classes))
