@@ -182,7 +182,7 @@ def test_a_call_survives_the_loss_of_the_worker_that_holds_its_rows(tmp_path):
 
     rows, labels = heavy()
     fitted, marker = KNNClassifier(1).fit(rows, labels), tmp_path / "killed"
-    with local_client(workers=1, threads=1) as client, dask.config.set(scheduler=client):
+    with local_client(workers=1, threads=1) as client, client.as_current():
         client.register_plugin(DieOnce())
         assert_array_equal(fitted.predict(rows[:50]), labels[:50])
     assert marker.exists()
