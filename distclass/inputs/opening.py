@@ -4,7 +4,7 @@ import os
 from collections.abc import Sequence
 from contextlib import suppress
 from dataclasses import replace
-from functools import cache, partial
+from functools import cache
 from typing import Any
 
 import pyarrow as pa
@@ -12,27 +12,18 @@ import pyarrow as pa
 from distclass.compute.workspace import Workspace
 from distclass.errors import InputError
 from distclass.images.settings import image_keys
-from distclass.inputs import foreign_zarr, stores
+from distclass.inputs import foreign_zarr, stores, tabular
 from distclass.inputs.archives import files
 from distclass.inputs.archives import opening as archives
-from distclass.inputs.arrays import open_array, read_numbers
+from distclass.inputs.arrays import open_array
 from distclass.inputs.fingerprint import fingerprint
-from distclass.inputs.given_roles import group_pattern, outside_roles
-from distclass.inputs.listing import file_versions
-from distclass.inputs.reader import Reader
-from distclass.inputs.rows import Rows, name_of
+from distclass.inputs.rows import Rows
 from distclass.inputs.tables.clinical import asked_with
-from distclass.inputs.tables.columns import Names, ReadOptions, folded, read_options
+from distclass.inputs.tables.columns import ReadOptions, read_options
 from distclass.inputs.tables.conversion.formats import BY_SUFFIX
-from distclass.inputs.tables.conversion.matrices import Numbers
-from distclass.inputs.tables.idle import warn_of_idle_options
-from distclass.inputs.tables.label_sheet import LabelSheet, open_sheet
-from distclass.inputs.tables.lakes import find_lake, is_lake
-from distclass.inputs.tables.opening import open_table
-from distclass.inputs.tables.reading import read_table
+from distclass.inputs.tables.lakes import is_lake
+from distclass.inputs.tables.opening import named, open_table
 from distclass.inputs.tables.table import Table
-from distclass.inputs.tables.where import parse_where
-from distclass.messages import note
 from distclass.options.declared import Keeping, Reading
 from distclass.options.parsing import given_as, pick, warn_unused
 from distclass.options.settings import Settings
@@ -40,8 +31,6 @@ from distclass.options.suiting import check_suited
 from distclass.store import feature_store
 from distclass.store.location import Location, is_pattern
 from distclass.store.schema import Schema
-
-_FILES_A_TASK, _SECONDS_A_FILE = 256, 1e-4  # whose versions are looked up
 
 
 def open_rows(
@@ -61,62 +50,74 @@ def open_rows(
     Folder names are then labels only if they are among its `classes`. `more` asks for the columns of --by, or
     for every key. `cuts` are paths that parted an earlier listing evenly.
     """
-    chosen = read_options(
-        model_schema, **pick(Reading, options), **pick(Keeping, options), unique_ids=unique_ids
+    chosen = read_options(model_schema, unique_ids, **pick(Reading, options), **pick(Keeping, options)) | (
+        more or {}
     )
-    chosen |= more or {}
-    place = Location.of(data) if isinstance(data, str | os.PathLike) else foreign_zarr.location_of(data)
-    data = data if place is None else place
-    if (kind := _kind_of(data, chosen)) == "nothing":
-        assert model_schema is not None
-        no_rows = pa.table(dict.fromkeys(model_schema.names, pa.array([], pa.float64())))
-        data, kind, chosen = no_rows, "table", read_options(model_schema)
-    name, rows = name_of(data), partial(Rows, workspace, data, chosen, settings)
-    if kind == "store":
-        stamp = partial(
-            _fingerprints, [data / each for each in ("zarr.json", "X", *feature_store.COLUMNS, "kept")]
-        )
-        store = feature_store.open_store(data)
-        _check_options(kind, chosen, settings, name, store.schema.extractor, stores.repeating(store, chosen))
-        stores.warn_of_lost_keys(store, chosen)
-        read = cache(partial(stores.read_stored, workspace, store, chosen))
-        return rows(kind, lambda: read()[0], stamp, lambda: read()[1], extractor=store.schema.extractor)
-    if kind == "zarr":
-        _check_options(kind, chosen, settings, name)
-        X, vectors = foreign_zarr.open_foreign(data, read_options() if chosen["label_file"] else chosen)
-        read = cache(
-            lambda: stores.read_stored(
-                workspace, foreign_zarr.as_dataset(workspace, name, X, vectors, chosen), chosen
-            )
-        )
-        stamp = partial(_fingerprints, [array.location for array in (X, *vectors.values())])
-        return rows(kind, lambda: read()[0], stamp, lambda: read()[1])
-    found = cache(lambda: _located(workspace, data, chosen) if place is not None else data)
-    opened = cache(lambda: open_array(data) if kind == "array" else open_table(found(), chosen, workspace))
-    column = files.path_column(opened, data, settings["images"].column, chosen) if kind == "table" else None
-    if kind == "images" or column is not None:
-        measuring, kind = (
-            archives.measuring_of(workspace, name, chosen, settings),
-            "paths" if column else kind,
-        )
+    data = (
+        Location.of(data) if isinstance(data, str | os.PathLike) else foreign_zarr.location_of(data) or data
+    )
+    rows = Rows(workspace, data, chosen, settings, _kind_of(data, chosen))
+    if rows.kind in ("store", "zarr"):
+        return _stored(rows)
+    if model_schema and rows.kind == "nothing":
+        data = pa.table(dict.fromkeys(model_schema.names, pa.array([], pa.float64())))
+        rows = Rows(workspace, data, chosen := read_options(model_schema), settings, "table")
+    is_file = isinstance(data, Location)
+    found = cache(lambda: tabular.find_files(workspace, data, chosen) if is_file else data)
+    opened = cache(
+        lambda: open_array(data) if rows.kind == "array" else open_table(found(), chosen, workspace)
+    )
+    if rows.kind == "images":
+        return _archived(rows, None, classes, cuts)
+    if rows.kind == "table" and (
+        column := files.path_column(opened, data, settings["images"].column, chosen)
+    ):
+        return _archived(replace(rows, kind="paths"), (named(opened()), column), classes, cuts)
+    _check_options(rows)
+    return replace(
+        rows,
+        open_reader=lambda: tabular.read_tabular(workspace, opened(), chosen, rows.name),
+        stamp=lambda: is_file and tabular.versions_of(workspace, found()),
+    )
+
+
+def _stored(rows: Rows) -> Rows:
+    options = rows.options
+    if rows.kind == "store":
+        store = feature_store.open_store(rows.data)
         _check_options(
-            kind,
-            chosen | {"with_": asked_with(chosen)},
-            settings,
-            name,
-            settled=["with_"] * bool(model_schema),
+            rows := replace(rows, extractor=store.schema.extractor), stores.repeating(store, options)
         )
-        table = (opened(), column) if column else None
-        listing = cache(
-            partial(archives.list_archive, workspace, data, table, chosen, settings, measuring, classes, cuts)
+        stores.warn_of_lost_keys(store, options)
+        # Not the whole folder, in which an output may be staged
+        places = [rows.data / name for name in ("zarr.json", "X", *feature_store.COLUMNS, "kept")]
+    else:
+        _check_options(rows)
+        X, vectors = foreign_zarr.open_foreign(
+            rows.data, read_options() if options["label_file"] else options
         )
-        reader = lambda: archives.read_archive(workspace, listing(), chosen, settings)  # noqa: E731
-        return rows(kind, reader, listing=listing, extractor=measuring.schema.extractor)
-    _check_options(kind, chosen, settings, name)
-    return rows(
-        kind,
-        lambda: _read(workspace, opened(), chosen, name),
-        lambda: place and _versions(workspace, found()),
+        store = foreign_zarr.as_dataset(rows.workspace, rows.name, X, vectors, options)
+        places = [array.location for array in (X, *vectors.values())]
+    read = cache(lambda: stores.read_stored(rows.workspace, store, options))
+    return replace(
+        rows,
+        open_reader=lambda: read()[0],
+        in_place=lambda: read()[1],
+        stamp=lambda: list(map(fingerprint, places)),
+    )
+
+
+def _archived(
+    rows: Rows, paths: tuple[Table, str] | None, classes: Sequence[Any] | None, cuts: Sequence[str]
+) -> Rows:
+    measuring = archives.measuring_of(rows)  # a wrong extractor is the first thing to report
+    _check_options(rows, ["categorical"] if asked_with(rows.options) else [])
+    listing = cache(lambda: archives.list_archive(rows, paths, measuring, classes, cuts))
+    return replace(
+        rows,
+        open_reader=lambda: archives.read_archive(rows, listing()),
+        listing=listing,
+        extractor=measuring.schema.extractor,
     )
 
 
@@ -124,10 +125,9 @@ def _kind_of(data: Any, options: ReadOptions) -> str:
     """Give a column of the table in `options.suiting`, though "table" may yet prove a matrix or paths; or "nothing"."""
     model = options["model_schema"]
     if not isinstance(data, Location):
-        is_void = model and getattr(data, "shape", None) == (0, 0) and hasattr(data, "columns")
-        return (
-            "nothing" if is_void else "table" if hasattr(data, "columns") or hasattr(data, "nnz") else "array"
-        )
+        if not hasattr(data, "columns"):
+            return "table" if hasattr(data, "nnz") else "array"
+        return "nothing" if model and not len(data.columns) and not len(data) else "table"
     if not data.exists():
         if not is_pattern(data.path):
             raise InputError(f"There is no such file or folder: {data!r}.")
@@ -152,98 +152,29 @@ def _kind_of(data: Any, options: ReadOptions) -> str:
     return "table" if kinds or not model else "nothing"
 
 
-def _check_options(
-    kind: str,
-    options: ReadOptions,
-    settings: Settings,
-    name: str,
-    recorded: Any = None,
-    settled: Sequence[str] = (),
-) -> None:
-    """`recorded` is the extractor that measured a store."""
+def _check_options(rows: Rows, settled: Sequence[str] = ()) -> None:
+    """Refuse the options that cannot be honoured, and warn of those without effect. The `settled` ones are in order."""
+    options: Any = rows.options
     if options["group"] and options["group_pattern"]:
         raise InputError("--group and --group-pattern both give the groups. Leave one out.")
     if options["id_pattern"] and not options["label_file"]:
         raise InputError("--id-pattern says how to join a sheet. Add --label-file, or leave it out.")
-    model, asked, given = options["model_schema"], options["extractor"], dict[str, Any](options)
-    settled = [*settled, *["missing"] * (set(options["missing"]) <= set(model.missing if model else ()))]
-    settled += ["extractor"] * bool(model or kind != "table") + ["with_"] * bool(model and kind == "table")
-    check_suited(kind, options, name, settled)
-    for replacing, what, names in (
-        ("groups", "groups", ["group_pattern"]),
-        ("y", "labels", ["label_pattern", "label_file"]),
-    ):
-        if given[replacing] is not None:
-            warn_unused(
-                [given_as(each, given[each]) for each in names if given[each]],
-                f"on the {what}, which {replacing}= gives",
-            )
-    if kind in ("images", "paths"):
+    model, asked = options["model_schema"], options["extractor"]
+    if model:  # which has its own of these
+        settled = [*settled, "extractor", *["missing"] * set(model.missing).issuperset(options["missing"])]
+        settled = [*settled, "with_"] if rows.kind in ("table", "images") else settled
+    check_suited(rows.kind, options, rows.name, settled)
+    for name in ("group_pattern", "label_pattern", "label_file"):
+        keyword = "y" if (role := name.partition("_")[0]) == "label" else "groups"
+        if options[name] and options[keyword] is not None:
+            warn_unused([given_as(name, options[name])], f"on the {role}s, which {keyword}= gives")
+    idle = [*[given_as("extractor", asked)] * bool(asked), *image_keys(rows.settings, asked)]
+    if not idle or rows.kind in ("images", "paths"):
         return
-    idle = [*[given_as("extractor", asked)] * bool(asked), *image_keys(settings, asked)]
-    if idle and (recorded := model.extractor if model else recorded):
+    if recorded := model.extractor if model else rows.extractor:
         from distclass.images.views import recorded_measuring
 
         with suppress(InputError):  # unless they only repeat all that measured the features
-            recorded_measuring(Schema((), extractor=recorded), asked, settings)
+            recorded_measuring(Schema((), extractor=recorded), asked, rows.settings)
             idle = [key for key in idle if key.startswith("images.")]
-    warn_unused(idle, f"on {name!r}, from which no image is read")
-
-
-def _fingerprints(places: list[Location]) -> list[str | None]:
-    return list(map(fingerprint, places))
-
-
-def _located(workspace: Workspace, data: Location, options: ReadOptions) -> Any:
-    """List a table's files. If the workers do not see them, tasks on them run in this process from now on."""
-    lake = find_lake(data, parse_where(options["where"]))
-    if lake.files and not workspace.sees(lake.files[0].data):
-        note(f"The workers cannot see {data}, so the client reads it for them.")
-    return lake
-
-
-def _versions(workspace: Workspace, lake: Any) -> list[str]:
-    """A file that is added to a folder later is not among them, and does no harm."""
-    found = [part.data for part in lake.files]
-    runs = [found[start : start + _FILES_A_TASK] for start in range(0, len(found), _FILES_A_TASK)]
-    seconds = len(found) * _SECONDS_A_FILE
-    versions = (
-        map(file_versions, runs)
-        if len(runs) == 1
-        else workspace.map("versions", file_versions, runs, seconds=seconds, reads=found[:1])
-    )
-    return [str(lake.declared), *versions]
-
-
-def _read(workspace: Workspace, opened: Table | Numbers, options: ReadOptions, name: str) -> Reader:
-    """Make the reader of a table or a matrix, with the labels and groups that come from outside it."""
-    own, sheet, pattern = options, None, group_pattern(options)
-    is_table = isinstance(opened, Table)
-    names = opened.keepable if isinstance(opened, Table) else Names(name, ())
-    if not is_table and opened.format != "memory":
-        check_suited("matrix", options, name, ["extractor", "with_"])
-    if options["label_file"]:
-        # A copy of the sheet's label or group in the table must not become a feature.
-        label, group = names.first([options["label"]]), names.first([options["group"]])
-        table = open_sheet(options, opened.format)
-        sheet_group = table.columns.first([options["group"]]) if group else options["group"]
-        sheet = LabelSheet(table, options | {"group": sheet_group}, (), names)
-        own = options | {"label": label, "group": group, "label_pattern": None, "keep": sheet.left}
-        if isinstance(opened, Numbers) and not (options["columns"] or "id" in opened.vectors):
-            own["id"] = None  # the sheet's ids are row numbers
-        if group and folded(used := sheet.roles.columns.get("group", group)) != folded(group):
-            warn_unused([given_as("group", group)], f"on {name}: the groups are {used!r} of {table.name}")
-    warn_of_idle_options(own, opened, sheet.table if sheet else None)
-    reader = (
-        read_table(opened, own, name, workspace)
-        if isinstance(opened, Table)
-        else read_numbers(workspace, opened, own, name)
-    )
-    if reader.schema.id is None:
-        if (sheet and is_table) or (pattern and options["group_pattern"]):
-            option = "--label-file" if sheet else "--group-pattern"
-            raise InputError(f"{option} needs --id, to name the column of {name} that it reads.")
-        pattern = None
-    reader = reader.beside(*outside_roles(workspace, reader, options, sheet, pattern))
-    is_seen = not reader.places or workspace.sees(reader.places[0])
-    return reader if is_seen else replace(reader, places=None)
+    warn_unused(idle, f"on {rows.name!r}, from which no image is read")

@@ -24,13 +24,6 @@ from distclass.store.location import Location
 _BARE_ROWS = 2**17
 
 
-def name_of(data: Any) -> str:
-    """Say what messages call some DATA."""
-    return (
-        str(data) if isinstance(data, Location) else "the table" if hasattr(data, "columns") else "the array"
-    )
-
-
 @dataclass(eq=False)
 class Rows:
     """Any kind of DATA. Nothing is read until it is asked for, and then only once."""
@@ -40,7 +33,8 @@ class Rows:
     options: ReadOptions
     settings: Settings
     kind: str  # a column of the table in `options.suiting`
-    open_reader: Callable[[], Reader]
+    # `opening` sets those of the rest that the kind has.
+    open_reader: Any = None  # makes the `Reader`
     stamp: Callable[[], Any] = lambda: None  # gives the versions of the files that are read
     in_place: Callable[[], Dataset | None] = lambda: None  # gives zarr that needs no copy
     listing: Callable[[], Archive] | None = None  # of images
@@ -50,7 +44,14 @@ class Rows:
 
     @property
     def name(self) -> str:
-        return name_of(self.data)
+        """What messages call it."""
+        return (
+            str(self.data)
+            if isinstance(self.data, Location)
+            else "the array"
+            if self.kind == "array"
+            else "the table"
+        )
 
     @property
     def archive(self) -> Archive | None:
@@ -108,7 +109,8 @@ class Rows:
 
     @cached_property
     def _direct(self) -> Reader:
-        return self.open_reader()
+        reader: Reader = self.open_reader()
+        return reader
 
     def write_store(self, store: Location) -> Dataset:
         """Fill an empty folder with a feature store. In a dry run no features are written."""

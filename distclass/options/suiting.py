@@ -29,7 +29,7 @@ sheet           yes     yes     no      sheet   sheet   sheet   yes
 format          yes     yes     idle    text    text    sheet   yes
 encoding        yes     yes     idle    text    text    sheet   yes
 exclude         no      no      no      no      no      yes     yes
-extractor       no      no      idle    idle    idle    yes     yes
+extractor       no      no      yes     yes     yes     yes     yes
 """
 _HEADER, *_ROWS = map(str.split, _TABLE.strip().splitlines())
 SUITS = {kind: {row[0]: row[at] for row in _ROWS} for at, kind in enumerate(_HEADER) if at}
@@ -71,8 +71,9 @@ def check_suited(kind: str, options: Mapping[str, Any], data: str, settled: Coll
         given = given.replace("--keep", options["keep_flag"], 1)
         if verdict not in ("idle", "text"):
             what, cure = _KINDS[kind]
-            cure = (
-                f"To use it, add {flag}" if flag else "Pass label_file=" if name in ("y", "groups") else cure
-            )
+            if flag:
+                cure = f"{cure}, or add {flag}" if kind == "store" else f"To use it, add {flag}"
+            elif name in ("y", "groups"):
+                cure = "Pass label_file="
             raise InputError(f"{given} cannot be applied to {data!r}, which is {what}. {cure}.")
         warn_unused([given], f"on {data!r}")

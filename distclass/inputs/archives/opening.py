@@ -30,17 +30,16 @@ from distclass.inputs.listing import row_keys
 from distclass.inputs.reader import Reader
 from distclass.inputs.storing import take_census
 from distclass.inputs.tables.clinical import asked_with, beside, refuse_with
-from distclass.inputs.tables.columns import ReadOptions
 from distclass.inputs.tables.idle import warn_of_idle_options
 from distclass.inputs.tables.label_sheet import LabelSheet, open_sheet
 from distclass.messages import note, warn
-from distclass.options.settings import Settings
 from distclass.store.feature_store import CENSUS_ROWS, Dataset
 from distclass.store.location import Location
 from distclass.store.schema import described_views, identity_of
 
 if TYPE_CHECKING:
     from distclass.images.views import Measuring
+    from distclass.inputs.rows import Rows
 
 _MOST_SEARCHED_FOR_MASKS = 10_000  # images that a model is to score
 _DECODERS = (
@@ -51,47 +50,40 @@ _HASHED_AT_ONCE = 2**16  # the digest depends on it
 _SMALL_NETWORK_BYTES = 2**28  # the client tries one that runs in so little before it starts a cluster
 
 
-def measuring_of(workspace: Workspace, name: str, options: ReadOptions, settings: Settings) -> "Measuring":
+def measuring_of(rows: "Rows") -> "Measuring":
     """Take the extractors that the options ask for, or the model's."""
     from distclass.images.views import new_measuring, recorded_measuring
 
     def fits(network: str, running: int, needed: int) -> None:
         if running > _SMALL_NETWORK_BYTES:
-            require_room(workspace, network, needed)
+            require_room(rows.workspace, network, needed)
 
-    asked, model = options["extractor"], options["model_schema"]
+    asked, model, settings = rows.options["extractor"], rows.options["model_schema"], rows.settings
     if model and model.extractor is None:
         raise InputError(
-            f"{name!r} is an image archive, and the model was trained on a table or an array. "
+            f"{rows.name!r} is an image archive, and the model was trained on a table or an array. "
             "Give it data with the same columns, or train a model on images."
         )
     found = (
         recorded_measuring(model, asked, settings)
         if model
-        else new_measuring(asked, settings, workspace.scratch, fits)
+        else new_measuring(asked, settings, rows.workspace.scratch, fits)
     )
     if any("network" in view for view in described_views(found.schema.extractor).values()):
-        workspace.require_packages(["onnxruntime"])
+        rows.workspace.require_packages(["onnxruntime"])
     return found
 
 
 def list_archive(
-    workspace: Workspace,
-    data: Any,
+    rows: "Rows",
     paths: tuple[Any, str] | None,
-    options: ReadOptions,
-    settings: Settings,
     measuring: "Measuring",
     classes: Sequence[Any] | None,
     cuts: Sequence[str],
 ) -> Archive:
     """List a folder's images, or those that a table's column of `paths` names, with their roles and --with."""
-    model, table = options["model_schema"], paths and paths[0]
-    sheet, name, clinical = (
-        None,
-        str(data) if isinstance(data, Location) else "the table",
-        asked_with(options),
-    )
+    workspace, data, options, name = rows.workspace, rows.data, rows.options, rows.name
+    model, table, sheet, clinical = options["model_schema"], paths and paths[0], None, asked_with(options)
     if options["label_file"]:
         opened = open_sheet(options, table and table.format)
         features = [each for each in clinical if not (table and table.columns.find(each))]
@@ -104,7 +96,7 @@ def list_archive(
         refuse_with(options, name)
     if paths:
         found = read_paths(workspace, data, *paths, options, sheet, clinical)
-    elif (column := settings["images"].column) not in (None, getattr(model, "image_column", None)):
+    elif (column := rows.settings["images"].column) not in (None, getattr(model, "image_column", None)):
         raise InputError(
             f"images.column {column!r} is for a table of paths, which {name!r} is not. Leave it out."
         )
@@ -121,7 +113,7 @@ def list_archive(
     if model is None and not len(found):
         raise InputError(f"{'--exclude' if options['exclude'] else '--where'} leaves no image of {name!r}.")
     given, schema = given_roles(workspace, options, len(found), found.schema)
-    for_processing, decided_by = _for_processing(found, options, settings)
+    for_processing, decided_by = _for_processing(rows, found)
     schema = replace(
         schema,
         features=beside(measuring.schema.features, schema.features, options),
@@ -138,12 +130,10 @@ def list_archive(
     return replace(found, schema=schema, views=views, origin=name if is_plain else None)
 
 
-def _for_processing(
-    archive: Archive, options: ReadOptions, settings: Settings
-) -> tuple[bool | None, DecidedBy]:
+def _for_processing(rows: "Rows", archive: Archive) -> tuple[bool | None, DecidedBy]:
     """Decide whether raw images are measured or those for display: by the key, the model, or else the archive."""
-    model = options["model_schema"]
-    if (stated := settings["images"].for_processing) is not None:
+    model = rows.options["model_schema"]
+    if (stated := rows.settings["images"].for_processing) is not None:
         return stated, "setting"
     if model and model.for_processing is not None:
         return model.for_processing, "model"
@@ -155,7 +145,8 @@ def _for_processing(
     return found, "archive"
 
 
-def read_archive(workspace: Workspace, archive: Archive, options: ReadOptions, settings: Settings) -> Reader:
+def read_archive(rows: "Rows", archive: Archive) -> Reader:
+    workspace, options, settings = rows.workspace, rows.options, rows.settings
     is_new, bare = options["model_schema"] is None, archive.reader().mapped(without_files)
     if is_new and options["extractor"] is None:
         note("The extractor is `texture`. `--extractor texture,dinov2` is slower, and usually more accurate.")

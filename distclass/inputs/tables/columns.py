@@ -6,7 +6,7 @@ from collections import Counter, defaultdict
 from collections.abc import Iterable, Sequence
 from fnmatch import fnmatchcase
 from functools import cached_property
-from typing import Any, Literal
+from typing import Any, Literal, cast
 
 from distclass import messages
 from distclass.errors import InputError, quoted, suggestion
@@ -39,14 +39,15 @@ class ReadOptions(_Chosen, total=False):
 
 
 def read_options(model_schema: Schema | None = None, unique_ids: bool = True, **given: Any) -> ReadOptions:
-    """Complete the given options with the defaults of all others."""
-    chosen: Any = parse(_Chosen, given)
-    usual: Any = {"keep_flag": "--keep", "held_out": None, "finds_keys": model_schema is None}
+    """Complete options that were checked already with the defaults of all others."""
+    chosen: Any = parse(_Chosen, {}) | given | {"model_schema": model_schema, "unique_ids": unique_ids}
     # A code that a model was trained to ignore must never reach it as a measurement.
-    usual["missing"] = tuple(
-        dict.fromkeys([*(model_schema.missing if model_schema else ()), *chosen["missing"]])
+    missing = tuple(dict.fromkeys([*(model_schema.missing if model_schema else ()), *chosen["missing"]]))
+    return cast(
+        ReadOptions,
+        chosen
+        | {"missing": missing, "keep_flag": "--keep", "held_out": None, "finds_keys": not model_schema},
     )
-    return {**chosen, **usual, "model_schema": model_schema, "unique_ids": unique_ids}
 
 
 class CellError(InputError):

@@ -60,14 +60,14 @@ class Codes:
             return np.isin(floats, np.array(self._numbers).astype(floats.dtype))
 
 
-def naming_columns(names: Iterable[str], options: ReadOptions) -> set[str]:
+def naming_columns(names: Iterable[str], options: ReadOptions, row_names: str | None = None) -> set[str]:
     """Find the columns that name cases or patients, in which 99 is no code."""
     if not options["missing"]:
         return set()
     model = options["model_schema"]
     roles = [options[role] or getattr(model, role, None) or role for role in ROLES[1:]]
     features = [*options["categorical"], *(model.names if model else ()), options["label"] or ""]
-    naming = set(map(folded, [*roles, *ROW_NAMES, *USUAL_KEYS])) - set(map(folded, features))
+    naming = set(map(folded, [*roles, *ROW_NAMES, *USUAL_KEYS, row_names or ""])) - set(map(folded, features))
     return {name for name in names if folded(name) in naming}
 
 

@@ -74,8 +74,6 @@ def _lengths(table: Table, options: ReadOptions, unwanted: set[str | None]) -> d
             if stem in used and (name := table.columns.find(stem)):
                 found[name] = last + 1, "the model was trained on"
         return found
-    # A condition on an element cannot be tested yet.
-    table = replace(table, where=[one for one in table.where if one.column in table.types])
     for name in (name for name in table.names if name not in unwanted and _holds_vectors(table.types[name])):
         for batch in table.scan([name], width=4096):
             with batch.placing(name):

@@ -1,6 +1,6 @@
 """Open any table as typed Arrow: where it lies, or converted. Then apply what the options say about its columns."""
 
-from collections.abc import Callable
+from collections.abc import Callable, Sequence
 from dataclasses import replace
 from functools import cache, partial, reduce
 from typing import Any
@@ -14,13 +14,12 @@ from distclass.inputs.tables import cells
 from distclass.inputs.tables.columns import (
     ReadOptions,
     check_width,
-    element_of,
     header_names,
     refuse_twin_names,
 )
 from distclass.inputs.tables.conversion import formats
 from distclass.inputs.tables.conversion.blocks import Blocks, Converted, convert
-from distclass.inputs.tables.conversion.frames import INDEX_KEY, convert_object
+from distclass.inputs.tables.conversion.frames import convert_object
 from distclass.inputs.tables.conversion.matrices import Numbers, checked_sparse
 from distclass.inputs.tables.conversion.spelling import Spelling
 from distclass.inputs.tables.conversion.streams import check_encoding
@@ -31,7 +30,7 @@ from distclass.inputs.tables.nested import spread
 from distclass.inputs.tables.notation import Hints
 from distclass.inputs.tables.one_hot import with_one_hot_label
 from distclass.inputs.tables.table import Table
-from distclass.inputs.tables.where import parse_where, resolved
+from distclass.inputs.tables.where import Condition, parse_where, resolved
 from distclass.store.location import Location
 
 _SECONDS_A_BYTE = 1e-8  # to convert text
@@ -82,12 +81,14 @@ def open_table(data: Any, options: ReadOptions, workspace: Workspace | None = No
             writes=[scratch],
         )
         found = reduce(Converted.add, results)
-    return _table(lake, format, found, options)
+    return _shaped(_assembled(lake, format, found, options), lake.where, options)
 
 
 def open_blocks(blocks: Blocks, format: str, options: ReadOptions, workspace: Workspace | None) -> Table:
-    lake = Lake(blocks.name, [], parse_where(options["where"]))
-    return _table(lake, format, convert(blocks, options, _scratch(workspace), hold=True), options)
+    found = convert(blocks, options, _scratch(workspace), hold=True)
+    return _shaped(
+        _assembled(Lake(blocks.name, [], ()), format, found, options), parse_where(options["where"]), options
+    )
 
 
 def _scratch(workspace: Workspace | None) -> Callable[[], Location] | None:
@@ -107,59 +108,56 @@ def _convert_part(
     return replace(found, fragments=[replace(each, keys=part.keys) for each in found.fragments])
 
 
-def _table(lake: Lake, format: str, found: Converted, options: ReadOptions) -> Table:
-    """The table has the columns of its first part, unless it declares them, and then its partition keys."""
-    first, declared, hints = found.first or pa.schema([]), lake.declared, found.hints
+def _assembled(lake: Lake, format: str, found: Converted, options: ReadOptions) -> Table:
+    """Make the table. It has the columns of its first part, unless it declares them, and then its partition keys."""
+    first, declared = found.first or pa.schema([]), lake.declared
     if format == "json":  # a record has only the keys that it has values for
         declared = dict.fromkeys(found.types, pa.null())
     types = dict(lake.declared) or {name: found.types[name] for name in declared or header_names(first.names)}
     keys = {key: kind for key, kind in lake.keys.items() if lake.declared or key not in types}
-    types |= keys
-    if hints:
-        spelling = Spelling(types.keys() - keys, found.traits, hints, bool(options["model_schema"]), keys)
-    else:
-        compared = types if format == "json" else () if lake.declared else keys
-        spelling = Spelling(hints=Hints(formats.decimal_mark(options)), compared=compared)
-    written = first.pandas_metadata or {}
-    index = [
-        name
-        for name in written.get("index_columns", [(first.metadata or {}).get(INDEX_KEY, b"").decode()])
-        if name in list(types)
-    ]
+    spelling = Spelling(
+        columns=set(types) if found.hints else (),
+        traits=found.traits,
+        hints=found.hints or Hints(formats.decimal_mark(options)),
+        has_model=bool(options["model_schema"]),
+        compared=[*types, *keys] if format == "json" else () if lake.declared else keys,
+    )
+    of_pandas = first.pandas_metadata or {}
+    index = [name for name in of_pandas.get("index_columns", ()) if isinstance(name, str) and name in types]
     # Parquet keeps a pandas categorical of numbers as plain numbers.
     categorical = {
         each.get("field_name")
-        for each in written.get("columns", [])
+        for each in of_pandas.get("columns", ())
         if each.get("pandas_type") == "categorical"
     }
-    categorical |= {name for name, kind in types.items() if pa.types.is_dictionary(kind)}
-    row_names = index[0] if len(index) == 1 else None
-    name = lake.name if len(lake.files) != 1 or keys else found.fragments[0].origin
-    table = Table(
-        name,
-        "csv" if format in formats.SEPARATORS else format,
-        types,
-        found.fragments,
-        spelling,
-        keys,
-        declared,
-        categorical,
-        row_names,
-        list(types),
+    return Table(
+        name=found.fragments[0].origin if len(lake.files) == 1 and not keys else lake.name,
+        format="csv" if format in formats.SEPARATORS else format,
+        types=types | keys,
+        fragments=found.fragments,
+        spelling=spelling,
+        keys=keys,
+        declared=declared,
+        categorical=categorical | {name for name, kind in types.items() if pa.types.is_dictionary(kind)},
+        row_names=index[0] if len(index) == 1 else None,
+        names=list(types | keys),
     )
-    spared = naming_columns(types, options) | ({row_names} - {options["label"]} if row_names else set())
+
+
+def _shaped(table: Table, where: Sequence[Condition], options: ReadOptions) -> Table:
+    """Apply --missing and --where, spread lists and structs, and make a one-hot label."""
     # Conditions on whole columns come first, so that the lists in other rows may have any length.
-    plain = [one for one in lake.where if table.columns.find(one.column)]
+    plain = [one for one in where if table.columns.find(one.column)]
+    spared = naming_columns(table.names, options, table.row_names)
+    table = spread(
+        replace(table, codes=Codes(options["missing"]), spared=spared, where=resolved(plain, table.columns)),
+        options,
+    )
     table = replace(
-        table, codes=Codes(options["missing"]), spared=spared, where=resolved(plain, table.columns)
+        table, where=[*table.where, *resolved([one for one in where if one not in plain], table.columns)]
     )
-    table = spread(table, options)
-    others = sorted(
-        (one for one in lake.where if one not in plain), key=lambda one: bool(element_of(one.column))
-    )
-    table = replace(table, where=[*table.where, *resolved(others, table.columns)])
-    check_width(name, len(table.names))
-    refuse_twin_names(name, table.names)
+    check_width(table.name, len(table.names))
+    refuse_twin_names(table.name, table.names)
     for one in table.where:  # a value of the wrong type is refused before any row is read
-        one.holds(spelling.typed(pa.nulls(0, table.types.get(one.column, pa.null())), one.column, one))
+        one.holds(table.spelling.typed(pa.nulls(0, table.types.get(one.column, pa.null())), one.column, one))
     return with_one_hot_label(table, options)

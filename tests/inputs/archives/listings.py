@@ -6,6 +6,8 @@ from types import SimpleNamespace
 from distclass.compute.workspace import Workspace
 from distclass.inputs.opening import open_rows
 from distclass.model.recipe import parse_settings
+from distclass.options.declared import IngestOptions
+from distclass.options.parsing import parse
 
 _SCRATCH, _WORKSPACES = tempfile.TemporaryDirectory(), []
 
@@ -13,7 +15,9 @@ _SCRATCH, _WORKSPACES = tempfile.TemporaryDirectory(), []
 def source_of(data, model_schema=None, classes=None, workspace=None, **options):
     workspace = workspace or Workspace(tempfile.mkdtemp(dir=_SCRATCH.name) + "/unused", options)
     _WORKSPACES.append(workspace)  # whose scratch would vanish with it
-    return open_rows(workspace, data, options, parse_settings(options), model_schema, classes)
+    return open_rows(
+        workspace, data, parse(IngestOptions, options), parse_settings(options), model_schema, classes
+    )
 
 
 def listed(*arguments, **options):

@@ -1,5 +1,6 @@
 """Convert what Python holds: the tables of pandas, Dask and Arrow, and vectors of labels."""
 
+import json
 from collections.abc import Iterable, Iterator
 from typing import Any
 
@@ -12,7 +13,6 @@ from distclass.inputs.tables.columns import UNNAMED, block_rows, header_names, r
 from distclass.inputs.tables.conversion.blocks import Blocks
 
 _INDEX = "__index_level_0__"  # as Arrow names an index that has no name
-INDEX_KEY = b"distclass.index"  # in a schema's metadata: the column that a frame's only index became
 
 
 def convert_object(data: Any) -> Blocks:
@@ -43,7 +43,7 @@ def convert_frames(name: str, frames: Iterable[Any], with_index: bool = False) -
         for frame in frames:
             refuse_twin_names(name, names := header_names(frame.columns))
             levels, step = _index_names(frame, names) if with_index else {}, block_rows(len(names))
-            metadata = {INDEX_KEY: next(iter(levels))} if len(levels) == 1 else None
+            metadata = {"pandas": json.dumps({"index_columns": list(levels)})}
             for start in range(0, max(1, len(frame)), step):
                 part = frame.iloc[start : start + step] if len(frame) > step else frame
                 vectors = [column.array for _, column in part.items()]
