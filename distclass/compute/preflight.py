@@ -26,11 +26,18 @@ Check = Callable[[], str | None]  # runs on a node, and says what is wrong with 
 
 DICOM_PACKAGES = ["pydicom", "pyjpegls", "pylibjpeg", "pylibjpeg-openjpeg", "python-gdcm"]
 # These decide what is seen in an image. A worker may lack one that its job does not require.
-_FOR_IMAGES = [*DICOM_PACKAGES, "pylibjpeg-libjpeg", "pylibjpeg-rle"]
-_FOR_IMAGES += ["imagecodecs", "onnxruntime", "pillow", "scikit-image", "tifffile"]
-_FOR_ALL = ["distclass", "python", "dask", "distributed", "lightgbm", "numba", "scikit-learn", "zarr"]
-_FOR_ALL += ["numpy", "pyarrow", "scipy"]
+_FOR_IMAGES = [
+    *DICOM_PACKAGES,
+    "pylibjpeg-libjpeg",
+    "pylibjpeg-rle",
+    "imagecodecs",
+    "onnxruntime",
+    "pillow",
+    "scikit-image",
+    "tifffile",
+]
 _MATCHING_PARTS = {"distclass": 9, "numpy": 1, "pyarrow": 1, "scipy": 1}  # of a version; for the others, two
+_FOR_ALL = [*_MATCHING_PARTS, "python", "dask", "distributed", "lightgbm", "numba", "scikit-learn", "zarr"]
 # distclass is on no index, where its name could fetch a stranger's package.
 _FROM_CLONE = "Install it from this client's clone or git URL there, and restart it."
 

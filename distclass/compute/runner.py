@@ -151,9 +151,14 @@ class ClusterRunner(Runner):
         pending: dict[Any, list[Any]] = {}  # each with the slot for its result
         slots: deque[list[Any]] = deque()
 
-        def fetch() -> list[Any]:
-            ready = list(set(completed.next_batch()) & pending.keys())
-            return list(zip(ready, self.client.gather(ready), strict=True))
+        def fetch() -> Any:
+            """Wait for a quarter of a batch, or a failure. To gather each result alone costs the client 2 ms."""
+            ready = []
+            for future in islice(completed, size // 4 or 1):
+                ready.append(future)
+                if future.status != "finished":
+                    break
+            return zip(ready, self.client.gather(ready), strict=True)
 
         try:
             while True:
@@ -163,7 +168,7 @@ class ClusterRunner(Runner):
                     and (batch := next(batches, None))
                 ):
                     slots += [pending.setdefault(future, []) for future in batch]
-                    completed.update(batch)
+                    completed.update(set(batch))
                     size = max(size, len(batch))
                 if not pending:
                     return
