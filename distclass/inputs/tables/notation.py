@@ -73,7 +73,7 @@ class Hints:
 
     stated: str | None = None  # by --format, or by the kind of file
     pointed: frozenset[str] = frozenset()  # the columns in which it is surely a point
-    has_points: bool = False  # in the columns that became numbers when the file was converted
+    parsed: str | None = None  # in the columns that became numbers when the file was converted
     semicolons: bool = False  # which are usual with decimal commas
 
 
@@ -118,7 +118,7 @@ def find_notations(
     percents = [name for name, text in texts.items() if _is_percent(text)]
     texts |= {name: pc.replace_substring_regex(texts[name], _PERCENT, "") for name in percents}
     marks = {name: hints.stated or _evident_mark(texts[name]) for name in texts.keys() - hints.pointed}
-    evident = {*marks.values(), hints.has_points and "."} & {".", ","}
+    evident = {*marks.values(), hints.parsed} & {".", ","}
     found = {}
     for name, text in texts.items():
         where, example = f"{source}, column {name!r}", trained.get(name)

@@ -4,7 +4,7 @@ import re
 import uuid
 from collections import defaultdict
 from collections.abc import Callable, Iterable, Iterator, Sequence
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, replace
 from itertools import chain, pairwise
 from typing import NamedTuple
 
@@ -61,7 +61,10 @@ class Converted:
                 self.types[name] = kind
         for key, traits in other.traits.items():
             self.traits[key] |= traits
-        self.hints, self.first = self.hints or other.hints, other.first if self.first is None else self.first
+        if self.first is None:
+            self.first = other.first
+        if self.hints and other.hints:
+            self.hints = replace(self.hints, parsed=self.hints.parsed or other.hints.parsed)
         return self
 
 
@@ -81,9 +84,9 @@ def used_as_text(options: ReadOptions) -> Callable[[str], bool]:
     names, model = _role_names(options) | set(map(folded, options["categorical"])), options["model_schema"]
     if model is None or not model.named:
         return lambda name: folded(name) in names or names_identity(name)
-    plain = {
-        folded(each.name) for each in model.features if each.categories is None and not each.notation
-    } - names
+    # What has thousands marks is left to its notation.
+    numeric = (each for each in model.features if each.categories is None)
+    plain = {folded(each.name) for each in numeric if each.notation in (None, "1234,5")} - names
     return lambda name: folded(name) not in plain
 
 
@@ -95,26 +98,31 @@ def convert(
     with messages.progress("Reading rows", None) as advance:
         for table, following in pairwise(chain(blocks.tables, [None])):
             assert table is not None
-            columns, traits = [cells.combined(each) for each in table.columns], {}
+            columns = list(map(cells.combined, table.columns))
             if blocks.hints:
                 columns = [cells.tidy(each, ("",)) if cells.is_text(each.type) else each for each in columns]
             batch = pa.record_batch(columns, table.column_names, metadata=table.schema.metadata)
             if blocks.hints:
                 _refuse_repeated_header(blocks.name, batch, first)
                 batch = batch if following is not None else _without_total(blocks, batch, found.fragments)
-                traits = dict(_traits(batch, options))
-            data: Location | pa.RecordBatch = batch
-            if scratch and (first or following is not None or not hold or batch.nbytes > HELD_BYTES):
-                data, stream = scratch() / f"{uuid.uuid4().hex}.arrow", pa.BufferOutputStream()
-                with pa.ipc.new_file(stream, batch.schema) as writer:
-                    writer.write(batch)
-                data.write_bytes(stream.getvalue())
-            fragment = Fragment(blocks.name, data, "feather", batch.nbytes, first=first)
+                for key, traits in _traits(batch, options):
+                    found.traits[key] |= traits
+            size = batch.nbytes
+            is_held = hold and not first and following is None and size <= HELD_BYTES
+            data = _saved(batch, scratch()) if scratch and not is_held else batch
             types = dict(zip(batch.schema.names, batch.schema.types, strict=True))
-            found.add(Converted([fragment], types, defaultdict(set, traits), first=batch.schema))
+            found.add(Converted([Fragment(blocks.name, data, size=size, first=first)], types, first=batch.schema))
             first += len(batch)
             advance(len(batch))
     return found
+
+
+def _saved(batch: pa.RecordBatch, scratch: Location) -> Location:
+    file, stream = scratch / f"{uuid.uuid4().hex}.arrow", pa.BufferOutputStream()
+    with pa.ipc.new_file(stream, batch.schema) as writer:
+        writer.write(batch)
+    file.write_bytes(stream.getvalue())
+    return file
 
 
 def _traits(batch: pa.RecordBatch, options: ReadOptions) -> Iterator[tuple[tuple[str, str], set[str]]]:
@@ -146,11 +154,10 @@ def _without_total(blocks: Blocks, batch: pa.RecordBatch, earlier: list[Fragment
     """Leave out a last row that starts with Total or the like, if it holds the sums of the others, or nothing."""
     if len(batch) < 2 - bool(earlier) or not _TOTAL.fullmatch(str(title := batch[0][-1])):
         return batch
+    last = Fragment(blocks.name, batch)
     verdicts = []  # for each filled cell: whether it is its column's sum
     for name in (name for name in batch.schema.names[1:] if batch[name][-1].is_valid):
-        pieces = (rows[name] for each in earlier for _, rows in each.read(lambda _: ([name], None), 2**62))  # noqa: B023
-        values = cells.joined([*pieces, batch[name]])
-        numbers = cells.as_floats(as_numbers(values, blocks.name, name, blocks.hints or Hints())[1])
+        numbers = np.concatenate([_floats(blocks, piece, name) for piece in [*earlier, last]])
         is_sum = np.isclose(numbers[-1], np.nansum(numbers[:-1]), 0.005, 0)
         verdicts.append(is_sum and np.count_nonzero(np.nan_to_num(numbers[:-1])) != 1)
     if verdicts and 2 * sum(verdicts) < len(verdicts) and not (any(verdicts) and len(batch) > 20):
@@ -159,3 +166,11 @@ def _without_total(blocks: Blocks, batch: pa.RecordBatch, earlier: list[Fragment
         f"The last row of {blocks.name} starts with {shortened(title)} and holds sums, so it is left out."
     )
     return batch[:-1]
+
+
+def _floats(blocks: Blocks, fragment: Fragment, name: str) -> np.ndarray:
+    """Read a column of a block as numbers, with NaN for any other cell."""
+    _, rows = next(fragment.read(lambda _: ([name], None), 2**62))
+    if cells.is_number((values := rows[name]).type):
+        return cells.as_floats(values)
+    return cells.as_floats(as_numbers(values, blocks.name, name, blocks.hints or Hints())[1])

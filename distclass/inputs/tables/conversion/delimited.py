@@ -4,7 +4,9 @@ It knows no padding before a quote and no runs of spaces, so those are taken out
 """
 
 import re
-from collections.abc import Callable, Iterator, Sequence
+from collections.abc import Callable, Collection, Iterator, Sequence
+from contextlib import suppress
+from contextvars import copy_context
 from itertools import chain
 from typing import Any
 
@@ -12,9 +14,10 @@ import pyarrow as pa
 import pyarrow.compute as pc
 from pyarrow import csv
 
+from distclass.compute.watchdog import in_background
 from distclass.errors import InputError
 from distclass.inputs.tables import cells
-from distclass.inputs.tables.columns import UNNAMED, ReadOptions, refuse_twin_names, shortened
+from distclass.inputs.tables.columns import UNNAMED, ReadOptions, shortened
 from distclass.inputs.tables.conversion.blocks import Blocks, used_as_text
 from distclass.inputs.tables.conversion.header import HEAD_ROWS, Row, find_header, is_blank, usual_width
 from distclass.inputs.tables.conversion.spelling import QUOTED_NA
@@ -26,9 +29,12 @@ SPACES = " "  # any run of spaces and tabs
 _SEPARATORS = "\t;|,"  # the comma is last, because it also occurs inside numbers
 _SEP_LINE = re.compile(r'"?sep=([^"\n])"?[,;\t]*\n', re.IGNORECASE)
 _QUOTED = r'"(?:[^"]++|"")*+"'
-_PLAIN = re.compile(r"[+-]?(0|[1-9]\d{0,17}|(?=\.\d))(\.\d*)?([eE][+-]?\d+)?", re.ASCII)
-_HEAD = re.compile(r"(.*\n){0,400}")
-_HEAD_CHARACTERS, _FEWEST_HEAD_LINES = 1 << 18, 12
+_PLAIN = {
+    mark: re.compile(rf"[+-]?(0|[1-9]\d{{0,17}}|(?=[{mark}]\d))([{mark}]\d*)?([eE][+-]?\d+)?", re.ASCII)
+    for mark in ".,"
+}
+# Up to 400 lines, of which the first 12 may have any length
+_HEAD, _FEWEST_HEAD_LINES, _HEAD_CHARACTERS = re.compile(r"(.*\n){0,400}"), 12, 1 << 18
 _COLUMNS_AT_ONCE = 10_000  # the parser takes 10 kB for each
 _UNIT = "\x1f"  # what pyarrow is given for a separator that it cannot take
 
@@ -45,46 +51,59 @@ def convert_delimited(
     head = _head(text)
     separator = separator or (declared[1] if declared else _likeliest_separator(head))
     rows, ends = _rows(head, separator)
-    header = find_header(name, rows, options)
-    refuse_twin_names(name, names := header.names)
-    skipped = ends[header.first_row - 1] if header.first_row else 0
-    body = [row for row in rows[header.first_row :] if len(row) == len(names)]
-    numeric, has_points = _plain_columns(names, body, options)
-    has_points &= stated != ","
+    names, first_row = find_header(name, rows, options)
+    skipped = [0, *ends][first_row] if rows else 0
+    body = [row for row in rows[first_row:] if len(row) == len(names)]
+    numeric, mark = _plain_columns(names, body, options, stated)
     # Where numbers have quotes too, those around NA say nothing.
     quoted = set(re.findall('"([^"]*)"', head))
     quotes_all = any(cell in quoted and looks_numeric(cell) for row in body[:9] for cell in row[1:])
 
     def blocks() -> Iterator[pa.Table]:
-        line, delimiter = skipped, _delimiter(separator)
-        for block in _whole_rows(name, chain([text.split("\n", skipped)[-1]], pieces), separator, skipped):
+        delimiter, rest = _delimiter(separator), chain([text.split("\n", skipped)[-1]], pieces)
+        for line, block in _whole_rows(name, rest, separator, skipped):
             plain = _plain(block, separator)
             if '"' in plain and '"NA"' in plain and not quotes_all:
                 edge = f"[^{re.escape(delimiter)}\n]"
                 plain = re.sub(f'(?<!{edge})"NA"(?!{edge})', f'""{QUOTED_NA}""', plain)
-            yield _table(name, plain, delimiter, names, numeric, has_points, line)
-            line += block.count("\n")
+            table = None
+            with suppress(pa.ArrowInvalid):
+                table = _parse(plain, delimiter, names, None, numeric, mark)
+            is_regular = table is not None and not _blank_rows(table).true_count
+            yield table if is_regular else _irregular(name, plain, delimiter, names, line)
 
-    return Blocks(name, blocks(), Hints(stated, has_points=has_points, semicolons=separator == ";"))
+    return Blocks(name, _ahead(blocks()), Hints(stated, parsed=mark, semicolons=separator == ";"))
+
+
+def _ahead(tables: Iterator[pa.Table]) -> Iterator[pa.Table]:
+    """Parse each block while the caller works on the one before."""
+    table = next(tables)
+    while table is not None:
+        following = in_background(copy_context().run, next, tables, None)
+        yield table
+        table = following.result()
 
 
 def _head(text: str) -> str:
-    fewest = sum(len(line) + 1 for line in text[:MAX_LINE].split("\n", _FEWEST_HEAD_LINES)[:-1])
+    fewest = sum(len(line) + 1 for line in text.split("\n", _FEWEST_HEAD_LINES)[:-1])
     return next(_HEAD.finditer(text, 0, max(fewest, _HEAD_CHARACTERS)))[0]
 
 
-def _plain_columns(names: Sequence[str], body: Sequence[Row], options: ReadOptions) -> tuple[set[str], bool]:
-    """Find the features that start with plain numbers, and tell whether these show that a point is the decimal mark."""
-    numeric, has_points, has_commas, is_text = set(), False, False, used_as_text(options)
-    missing = {*cells.MISSING_NUMBER, *options["missing"]}
+def _plain_columns(
+    names: Sequence[str], body: Sequence[Row], options: ReadOptions, stated: str | None
+) -> tuple[set[str], str | None]:
+    """Find the features that start with plain numbers, and the decimal mark if these leave no doubt about it."""
+    plain, shown = {mark: set[str]() for mark in _PLAIN}, set()
+    missing, is_text = {*cells.MISSING_NUMBER, *options["missing"]}, used_as_text(options)
     for name, column in zip(names, zip(*body, strict=True), strict=False):
         filled = set(map(str.strip, column)) - missing
-        if filled and all(map(_PLAIN.fullmatch, filled)) and not is_text(name):
-            numeric.add(name)
-            has_points = has_points or any("." in cell and not re.match(EITHER_WAY, cell) for cell in filled)
-        else:
-            has_commas = has_commas or any("," in cell and looks_numeric(cell) for cell in filled)
-    return numeric, has_points and not has_commas
+        for mark in _PLAIN if filled and not is_text(name) else ():
+            if all(map(_PLAIN[mark].fullmatch, filled)):
+                plain[mark].add(name)
+                if any(mark in cell and not re.match(EITHER_WAY, cell) for cell in filled):
+                    shown.add(mark)
+    decimal = stated or (shown.pop() if len(shown) == 1 else None)
+    return plain[decimal or "."], decimal
 
 
 def _delimiter(separator: str) -> str:
@@ -105,48 +124,39 @@ def _parse(
     delimiter: str,
     names: Sequence[str],
     odd: Callable[[Any], None] | None = None,
-    numeric: set[str] | frozenset[str] = frozenset(),
-    has_points: bool = False,
+    numeric: Collection[str] = (),
+    mark: str | None = None,
 ) -> pa.Table:
-    """Parse the cells as text, but for `numeric` columns that hold only numbers. `odd` takes rows of another width."""
-    stream = (
-        pa.BufferOutputStream()
-    )  # Arrow's own memory, which its threads can release without the interpreter
-    stream.write(text.encode() or b"\n")
-    content, columns = stream.getvalue(), []
+    """Parse the cells as text, but for `numeric` columns that hold only numbers. `odd` takes rows of another width.
+
+    Without a decimal `mark`, only integers are numbers.
+    """
+    # Arrow's own memory, which its threads can release without the interpreter
+    content, columns = pa.array([text or "\n"], pa.large_string())[0].as_buffer(), []
     handler = odd and (lambda row: odd(row) or "skip")
-    # Threads need a piece each. A piece costs time for every column, and must hold a whole row.
-    piece = len(content) + 1 if odd else max(1 << 20, len(names) << 11)
+    # Threads need a piece each, which costs time and memory for every column, and must hold a whole row.
+    has_threads = not odd and len(names) < 1000
+    piece = 1 << 20 if has_threads else len(content) + 1
     for start in range(0, len(names), _COLUMNS_AT_ONCE):
         some = names[start : start + _COLUMNS_AT_ONCE]
         columns += csv.read_csv(
             pa.BufferReader(content),
-            csv.ReadOptions(column_names=names, block_size=piece, use_threads=not odd),
-            csv.ParseOptions(
-                delimiter=delimiter, newlines_in_values='"' in text, invalid_row_handler=handler
-            ),
+            csv.ReadOptions(column_names=names, block_size=piece, use_threads=has_threads),
+            csv.ParseOptions(delimiter=delimiter, newlines_in_values='"' in text, invalid_row_handler=handler),
             csv.ConvertOptions(
                 include_columns=some,
                 column_types={name: pa.string() for name in some if name not in numeric},
                 null_values=cells.MISSING_NUMBER if numeric else [],
                 true_values=[],
                 false_values=[],
-                decimal_point="." if has_points else _UNIT,
+                decimal_point=mark or _UNIT,
             ),
         ).columns
     return pa.table(columns, names)
 
 
-def _table(
-    name: str, text: str, delimiter: str, names: list[str], numeric: set[str], has_points: bool, line: int
-) -> pa.Table:
-    """Parse a block. If it is irregular, parse it again, without comments, blank rows and spare separators."""
-    try:
-        table = _parse(text, delimiter, names, None, numeric, has_points)
-        if not _blank_rows(table).true_count:
-            return table
-    except pa.ArrowInvalid:
-        pass
+def _irregular(name: str, text: str, delimiter: str, names: list[str], line: int) -> pa.Table:
+    """Parse a block as text, without its comments, blank rows and spare separators."""
     odd: list[Any] = []
     table, mended = _parse(text, delimiter, names, odd.append), {}
     for row in odd:
@@ -163,21 +173,18 @@ def _table(
                 "the file may be cut short."
             )
     if mended:
-        table = _parse(
-            "\n".join(mended.get(each, each) for each in text.split("\n")), delimiter, names, odd.append
-        )
+        text = "\n".join(mended.get(each, each) for each in text.split("\n"))
+        table = _parse(text, delimiter, names, odd.append)
     return table.filter(pc.invert(_blank_rows(table)))
 
 
 def _blank_rows(table: pa.Table) -> pa.Array:
+    """Mark the rows without any value. The first column or two usually show that there are none."""
     blank = pa.repeat(True, len(table))
-    for column in sorted(table.columns, key=lambda each: cells.is_text(each.type)):
-        values = column.combine_chunks() if column.null_count or cells.is_text(column.type) else None
-        if values is None or not blank.true_count:
-            return pa.repeat(False, len(table))
-        blank = pc.and_(
-            blank, (cells.tidy(values, ("",)) if cells.is_text(values.type) else values).is_null()
-        )
+    for column in map(cells.combined, table.itercolumns()):
+        values = cells.tidy(column, ("",)) if cells.is_text(column.type) else column
+        if not (blank := pc.and_(blank, values.is_null())).true_count:
+            break
     return blank
 
 
@@ -209,11 +216,11 @@ def _rows(head: str, separator: str) -> tuple[list[Row], list[int]]:
     return rows[:HEAD_ROWS], ends
 
 
-def _whole_rows(name: str, pieces: Iterator[str], separator: str, line: int) -> Iterator[str]:
-    """Join pieces of text so that none ends within a quoted cell."""
+def _whole_rows(name: str, pieces: Iterator[str], separator: str, line: int) -> Iterator[tuple[int, str]]:
+    """Join pieces of text so that none ends within a quoted cell. Yield each after the number of lines before it."""
     for block in pieces:
-        opened: int | None = 0
-        while (opened := _open_quote(block, separator, opened or 0)) is not None:
+        opened = 0
+        while (opened := _open_quote(block, separator, opened)) < len(block):
             if len(block) - opened > MAX_LINE or not (more := next(pieces, "")):
                 number = line + block.count("\n", 0, opened) + 1
                 raise InputError(
@@ -221,41 +228,36 @@ def _whole_rows(name: str, pieces: Iterator[str], separator: str, line: int) -> 
                     "is never closed. Close or remove it."
                 )
             block += more
-        yield block
+        yield line, block
         line += block.count("\n")
 
 
-def _open_quote(text: str, separator: str, start: int = 0) -> int | None:
-    """Find where the first cell starts whose quote is not closed.
+def _open_quote(text: str, separator: str, start: int) -> int:
+    """Find where the first cell starts whose quote is not closed, or else the end of the text.
 
     A cell of several lines must end at its closing quote: otherwise two stray quotes would swallow rows.
     """
     if separator == SPACES or text.find('"', start) < 0:
-        return None
+        return len(text)
     edge = re.escape(separator) + r"\n"
     plain = f"[^{edge}]*+"
     quoted = rf'"(?:[^"\n]++|"")*+"{plain}|"(?:[^"]++|"")*+" *+'
     # Whole runs without a quote are skipped at once; a quote opens a cell only at the cell's start.
     cell = rf'(?<![^{edge}]) *+(?:{quoted}|(?!"){plain})(?:[{edge}]|\Z)'
-    match = re.compile(rf'(?:[^"]*[{edge}]|{cell})*+').match(text, start)
-    return match.end() if match and match.end() < len(text) else None
+    return next(re.compile(rf'(?:[^"]*[{edge}]|{cell})*+').finditer(text, start)).end()
 
 
 def _likeliest_separator(head: str) -> str:
-    split = {separator: _rows(head, separator)[0] for separator in _SEPARATORS if separator in head}
-    shares = {separator: _regular_share(rows) for separator, rows in split.items()}
+    """Choose the separator that gives most rows the same number of cells. Spaces need more to speak for them."""
+    shares = {each: _regular_share(_rows(head, each)[0]) for each in _SEPARATORS if each in head}
     best = max(shares, key=shares.__getitem__, default=",")
     share = shares.get(best, 0.0)
-    if share == 1:
-        return best
-    spaced = _rows(head, SPACES)[0]
+    spaced = _rows(head, SPACES)[0] if share < 1 else []
     if not spaced or any(cell.endswith(tuple(_SEPARATORS)) for cell in spaced[-1]):
         return best
-    spaced_share = _regular_share(spaced)
-    numbers = sum(map(looks_numeric, spaced[-1]))
-    if spaced_share > share and (share < 0.5 or numbers > 1) and (numbers or spaced_share == 1):
-        return SPACES
-    return best
+    spaced_share, numbers = _regular_share(spaced), sum(map(looks_numeric, spaced[-1]))
+    is_better = spaced_share > share and (share < 0.5 or numbers > 1)
+    return SPACES if is_better and (numbers or spaced_share == 1) else best
 
 
 def _regular_share(rows: Sequence[Row]) -> float:

@@ -11,7 +11,7 @@ from xml.etree import ElementTree
 
 from distclass import messages
 from distclass.errors import InputError, missing_extra, quoted
-from distclass.inputs.tables.columns import Names, ReadOptions, folded, refuse_twin_names
+from distclass.inputs.tables.columns import Names, ReadOptions, folded
 from distclass.inputs.tables.conversion.blocks import Blocks, text_table
 from distclass.inputs.tables.conversion.header import HEAD_ROWS, expected_names, find_header, is_blank
 from distclass.inputs.tables.conversion.streams import open_bytes, refusing_damage
@@ -34,10 +34,9 @@ def convert_excel(location: Location, options: ReadOptions, stated: str | None) 
     sheets = _read_sheets(location, options["sheet"])
     title = _choose_sheet(location, sheets, options)
     name, sheet = f"{location}, sheet {title!r}", sheets[title]
-    header = find_header(name, sheet.rows[:HEAD_ROWS], options)
-    refuse_twin_names(name, header.names)
-    pointed = frozenset(header.names[column] for column in sheet.fractional)
-    return Blocks(name, [text_table(header.names, sheet.rows[header.first_row :])], Hints(stated, pointed))
+    names, first_row = find_header(name, sheet.rows[:HEAD_ROWS], options)
+    pointed = frozenset(names[column] for column in sheet.fractional)
+    return Blocks(name, [text_table(names, sheet.rows[first_row:])], Hints(stated, pointed))
 
 
 def _choose_sheet(location: Location, sheets: dict[str, Sheet], options: ReadOptions) -> str:
@@ -56,11 +55,11 @@ def _choose_sheet(location: Location, sheets: dict[str, Sheet], options: ReadOpt
 
 def _score(sheet: Sheet, options: ReadOptions) -> tuple[int, bool]:
     try:
-        header = find_header("", sheet.rows[:HEAD_ROWS], options)
+        names, first_row = find_header("", sheet.rows[:HEAD_ROWS], options)
     except InputError:  # chosen only if it is the one table, and then the error is the right one
         return 0, bool(sheet.rows)
-    known = expected_names(options) & {folded(name) for name in header.names}
-    return len(known), len(header.names) > 1 and len(sheet.rows) > header.first_row
+    known = expected_names(options).intersection(map(folded, names))
+    return len(known), len(names) > 1 and len(sheet.rows) > first_row
 
 
 def _read_sheets(location: Location, wanted: str | None) -> dict[str, Sheet]:

@@ -3,7 +3,6 @@
 import re
 from collections import Counter
 from collections.abc import Sequence
-from dataclasses import dataclass
 from itertools import islice, pairwise
 
 from distclass import messages
@@ -14,6 +13,7 @@ from distclass.inputs.tables.columns import (
     check_width,
     folded,
     header_names,
+    refuse_twin_names,
     shortened,
 )
 from distclass.inputs.tables.notation import looks_numeric
@@ -27,27 +27,24 @@ _TYPES = {"discrete", "continuous", "string", "time", "categorical", "nominal", 
 _ROLES = {"class", "meta", "ignore", "weight", "feature", "attribute", ""}
 
 
-@dataclass(frozen=True)
-class Header:
-    names: list[str]
-    first_row: int  # the first row of data
-
-
 def is_blank(row: Row) -> bool:
     return not any(cell.strip() for cell in row)
 
 
-def find_header(source: str, rows: Sequence[Row], options: ReadOptions) -> Header:
-    """Find the header among the first rows that are not blank, or take it from --columns."""
+def find_header(source: str, rows: Sequence[Row], options: ReadOptions) -> tuple[list[str], int]:
+    """Name the columns, by the header or by --columns, and find the first row of data. No row may be blank."""
     rows = [[cell.strip() for cell in row] for row in rows]
-    if not rows:
-        if options["columns"]:
-            return Header(header_names(options["columns"]), 0)
+    if not (rows or options["columns"]):
         raise InputError(f"{source} is empty. A table needs at least a header.")
+    rows = rows or [options["columns"]]
     width = usual_width(rows)
     check_width(source, width)
-    if options["columns"]:
-        return _named_by_option(source, rows, width, options["columns"])
+    cells, first_row = (_given_header if options["columns"] else _own_header)(source, rows, width, options)
+    refuse_twin_names(source, names := header_names(cells))
+    return names, first_row
+
+
+def _own_header(source: str, rows: Sequence[Row], width: int, options: ReadOptions) -> tuple[Row, int]:
     expected = expected_names(options)
     at = _header_row(rows, width, expected)
     cells, body = list(rows[at]), [row for row in rows[at + 1 :] if len(row) == width]
@@ -74,7 +71,7 @@ def find_header(source: str, rows: Sequence[Row], options: ReadOptions) -> Heade
         )
     if at:
         messages.note(f"{source}: what is above the header, {shortened(', '.join(cells), 40)}, is skipped.")
-    return Header(header_names(cells[:width] if body else cells), at + 1)
+    return cells[:width] if body else cells, at + 1
 
 
 def _continues_header(header: Row, body: Sequence[Row], options: ReadOptions) -> bool:
@@ -194,10 +191,11 @@ def expected_names(options: ReadOptions) -> set[str]:
     return {folded(name) for name in names if name}
 
 
-def _named_by_option(source: str, rows: Sequence[Row], width: int, columns: Sequence[str]) -> Header:
+def _given_header(source: str, rows: Sequence[Row], width: int, options: ReadOptions) -> tuple[Row, int]:
+    columns = options["columns"]
     extra = [row[len(columns) :] for row in rows if len(row) == width]
     if len(columns) > width or any(map(any, extra)):
         raise InputError(f"--columns gives {len(columns)} names, but {source} has {width} columns.")
     at = next((at for at, row in enumerate(rows) if len(row) == width or _filled(row) > 1), 0)
-    repeats_names = [folded(cell) for cell in rows[at][: len(columns)]] == [folded(name) for name in columns]
-    return Header(header_names([*columns, *[""] * (width - len(columns))]), at + repeats_names)
+    repeats_names = list(map(folded, rows[at][: len(columns)])) == list(map(folded, columns))
+    return [*columns, *[""] * (width - len(columns))], at + repeats_names

@@ -97,9 +97,12 @@ class Spelling:
         return values
 
     def _typed(self, values: pa.Array, column: str, use: str | Condition) -> pa.Array:
-        if not cells.is_text(values.type):
+        traits = self.traits.get((column, "feature"))
+        if traits is not None and cells.is_number(values.type):
+            # Another block has text here, and all cells of a column are read in one notation.
+            values = pc.replace_substring(cells.as_text(values), ".", self.hints.parsed or ".")
+        if traits is None or not cells.is_text(values.type):
             return values
-        traits = self.traits.get((column, "feature"), set())
         if isinstance(use, Condition) or (use == "feature" and not self.has_model):
             # In a column of words whose gaps are blank, NA is Namibia.
             words = {getattr(use, "value", ""), "NA" * (traits == {"blanks", "words"})}
@@ -114,25 +117,26 @@ def _comparable(values: pa.Array, condition: Condition, hints: Hints) -> pa.Arra
     """Type cells for a condition: as numbers, dates or times if its value is one, so that `month=1` finds `01`."""
     if not cells.is_text(values.type):
         return values
-    value, number = condition.value, condition.number
-    if number is not None or (condition.orders and not re.match(r"\d.*[-/.:]", value)):
-        text, numbers = as_numbers(values, str(condition), condition.column, hints)
-        words = strays(text, numbers)
-        if number is not None:
-            if condition.orders:
-                cells.refuse_first(words, text, f"is no number, so {condition} cannot be told.")
-            if abs(number) >= _EXACT_FLOATS:  # long ids differ in digits that a float lacks
-                with suppress(pa.ArrowInvalid):
-                    return text.cast(pa.decimal128(38))
-            return pc.if_else(words, -1e308, numbers)  # which equals no value
-        if not words.true_count and numbers.null_count < len(numbers):
-            return numbers  # which the condition will refuse
-    text = cells.tidy(values, ("",))
+    value, number, text = condition.value, condition.number, cells.tidy(values, ("",))
+    if value.lower() in ("true", "false"):
+        lower = pc.utf8_lower(text)
+        if cells.all_match(lower, "^(true|false)$"):
+            return pc.equal(lower, "true")
+        return pc.if_else(pc.equal(lower, value.lower()), value, text)
     if re.match(_ANY_DATE, value) or re.fullmatch(r"\d\d:\d\d(:[\d.]+)?", value):
         return _moments(text, condition)
-    if value.lower() in ("true", "false"):
-        return pc.if_else(pc.equal(pc.utf8_lower(text), value.lower()), value, text)
-    return text
+    if number is None and (not condition.orders or re.match(r"\d.*[-/.:]", value)):
+        return text
+    filled, numbers = as_numbers(values, str(condition), condition.column, hints)
+    words = strays(filled, numbers)
+    if number is None:  # the condition will refuse to order numbers by a word
+        return text if words.true_count or numbers.null_count == len(numbers) else numbers
+    if condition.orders:
+        cells.refuse_first(words, filled, f"is no number, so {condition} cannot be told.")
+    if abs(number) >= _EXACT_FLOATS:  # long ids differ in digits that a float lacks
+        with suppress(pa.ArrowInvalid):
+            return filled.cast(pa.decimal128(38))
+    return pc.if_else(words, -1e308, numbers)  # which equals no value
 
 
 def _moments(text: pa.Array, condition: Condition) -> pa.Array:
