@@ -7,7 +7,7 @@ from collections.abc import Iterator
 from contextlib import contextmanager
 from operator import itemgetter
 from pathlib import Path
-from typing import Any, NamedTuple
+from typing import Any
 from urllib.parse import unquote
 
 import pyarrow as pa
@@ -33,15 +33,8 @@ _BARE = re.compile(r'\{"(add|remove)": ?\{"path": ?"([\w-][\w.-]*)"\}\}')
 _CHECKPOINT = re.compile(rb'"version"\s*:\s*(\d+)')
 
 
-class Snapshot(NamedTuple):
-    types: dict[str, pa.DataType]
-    keys: list[str]
-    files: dict[
-        str, dict[str, Any]
-    ]  # the partition of each live file, in the order in which they were written
-
-
-def read_snapshot(folder: Location) -> Snapshot:
+def read_snapshot(folder: Location) -> tuple[dict[str, pa.DataType], list[str], dict[str, dict[str, Any]]]:
+    """Give the types of the columns, the partition keys, and the partition of each live file, oldest first."""
     try:
         import deltalake
     except ImportError as error:
@@ -50,12 +43,12 @@ def read_snapshot(folder: Location) -> Snapshot:
     with _local_log(folder) as path:
         try:
             if files := _of_bare_log(Path(path, LOG)):
-                return Snapshot({}, [], files)
+                return {}, [], files
             table = deltalake.DeltaTable(path)
             _require_plain_files(folder, table)
             has_vectors = "deletionVectors" in (table.protocol().reader_features or ())
             metadata, schema = table.metadata(), pa.schema(table.schema().to_arrow())
-            added = pa.table(table.get_add_actions(flatten=True)) if table.file_uris() else None
+            added = pa.table(table.get_add_actions(flatten=True) if table.file_uris() else {})
         except InputError:
             raise
         except Exception as error:  # some of its errors have no class of their own
@@ -63,20 +56,17 @@ def read_snapshot(folder: Location) -> Snapshot:
                 f"The log of the Delta table {folder} cannot be read ({one_line(error)})."
             ) from error
     keys, files = metadata.partition_columns, {}
+    # The other columns are statistics, whose dates Python may not hold.
     wanted = ("path", "modification_time", "partition.", "deletion_vector.storageType")
-    rows = (
-        []
-        if added is None
-        else added.select([n for n in added.column_names if n.startswith(wanted)]).to_pylist()
-    )
+    rows = added.select([name for name in added.column_names if name.startswith(wanted)]).to_pylist()
     for row in sorted(rows, key=itemgetter("modification_time", "path")):
         if "://" in row["path"] or row["path"].startswith(("/", "file:")):
             raise _refusal(folder, "files outside its folder, as a shallow clone does")
         # An old release of `deltalake` does not say which files have one.
-        if row.get(wanted[3], has_vectors):
+        if row.get("deletion_vector.storageType", has_vectors):
             raise _refusal(folder, "deletion vectors")
         files[unquote(row["path"])] = {key: row[f"partition.{key}"] for key in keys}
-    return Snapshot(dict(zip(schema.names, schema.types, strict=True)), keys, files)
+    return dict(zip(schema.names, schema.types, strict=True)), keys, files
 
 
 def _of_bare_log(log: Path) -> dict[str, dict[str, Any]]:
@@ -84,9 +74,8 @@ def _of_bare_log(log: Path) -> dict[str, dict[str, Any]]:
     live: dict[str, dict[str, Any]] = {}
     for version, commit in enumerate(sorted(log.iterdir())):
         for line in commit.read_bytes().splitlines():
-            if commit.name != f"{version:020}.json" or not (
-                found := _BARE.fullmatch(line.decode(errors="replace"))
-            ):
+            found = _BARE.fullmatch(line.decode(errors="replace"))
+            if not found or commit.name != f"{version:020}.json":
                 return {}
             live.pop(found[2], None)
             live |= {found[2]: {}} if found[1] == "add" else {}

@@ -198,21 +198,17 @@ def _keys(path: str) -> dict[str, Any]:
 
 def _with_typed_keys(lake: Lake) -> Lake:
     """A key is an integer only if it is one in every part, also in those that --where rules out."""
-    values: dict[str, set[Any]] = {}
-    for key, value in (each for part in lake.files for each in part.keys.items()):
-        values.setdefault(key, set()).add(value)
-    numbers = {
-        key: {v: int(v) for v in found if v and _INTEGER.fullmatch(v)} for key, found in values.items()
-    }
-    whole = {
-        key for key in values if numbers[key] and values[key] - numbers[key].keys() <= {None, "None", "NA"}
-    }
-    files = [
-        replace(part, keys={key: numbers[key].get(v) if key in whole else v for key, v in part.keys.items()})
-        for part in lake.files
-    ]
+    pairs = dict.fromkeys(pair for part in lake.files for pair in part.keys.items())
+    numbers = {(key, text): int(text) for key, text in pairs if text and _INTEGER.fullmatch(text)}
+    with_words = {key for key, text in pairs.keys() - numbers if text not in (None, "None", "NA")}
+    whole = {key for key, _ in numbers} - with_words
+
+    def typed(keys: Mapping[str, Any]) -> dict[str, Any]:
+        return {key: numbers.get((key, text)) if key in whole else text for key, text in keys.items()}
+
+    files = [replace(part, keys=typed(part.keys)) for part in lake.files]
     return replace(
-        lake, files=files, keys={key: pa.int64() if key in whole else pa.string() for key in values}
+        lake, files=files, keys={key: pa.int64() if key in whole else pa.string() for key, _ in pairs}
     )
 
 
@@ -223,17 +219,13 @@ def _may_match(
 ) -> np.ndarray:
     """Mark the partitions that can meet the conditions. One that lacks a key can meet any on it."""
     keys = {key for partition in partitions for key in partition}
-    names, spelling, kept = (
-        Names("the partitions", keys),
-        Spelling(compared=() if declared else keys),
-        np.ones(len(partitions), bool),
-    )
+    names, spelling = Names("the partitions", keys), Spelling(compared=() if declared else keys)
+    kept = np.ones(len(partitions), bool)
     for one in where:
         if (key := names.find(one.column)) is not None:
             values = pa.array([partition.get(key) for partition in partitions], declared and declared[key])
-            kept &= one.holds(spelling.typed(values, key, one)) | [
-                key not in partition for partition in partitions
-            ]
+            lacks_key = [key not in partition for partition in partitions]
+            kept &= one.holds(spelling.typed(values, key, one)) | lacks_key
     return kept
 
 

@@ -298,3 +298,9 @@ def test_images_beside_a_sheet_are_no_lake(name, cases_model):
         write(bytes(128) + b"DICM", LAKE / name.format(number))
     with refused("image"):
         predict(cases_model, LAKE)
+
+
+def test_a_later_part_does_not_turn_thousands_into_decimals():
+    write("a;b\n0,5;993\n", LAKE / "0.csv")
+    write("a;b\n1,5;1.234\nUNK;7\n", LAKE / "1.csv")
+    assert read(LAKE, missing="UNK") == {"a": [0.5, 1.5, None], "b": [993, 1234, 7]}

@@ -177,3 +177,13 @@ def test_a_wide_file_of_13_mb_takes_under_1_gb():
             time.sleep(0.02)
     assert job.returncode == 0
     np.testing.assert_array_equal(distclass.read("store").drop(columns="id"), rows)
+
+
+@slow
+def test_decimal_commas_in_blocks_that_are_numbers_and_blocks_that_are_text():
+    rows = "0,25;1500;" + "x" * 100 + "\n"
+    text = "a;b;label\n" + rows * 100_000
+    found = frame_of(write(text + "UNK;2,5;y\n1,5;7;y\n"), missing="UNK")
+    np.testing.assert_array_equal(found[["a", "b"]][-3:], [[0.25, 1500], [np.nan, 2.5], [1.5, 7]])
+    with refused("row 100,?001", "'1.234'"):
+        read(text + "0,5;1.234;y\n")

@@ -2,8 +2,8 @@
 
 import re
 from collections.abc import Iterator
-from dataclasses import dataclass
 from itertools import islice
+from typing import NamedTuple
 
 import pyarrow as pa
 import pyarrow.compute as pc
@@ -25,8 +25,7 @@ _ESCAPES = {"n": "\n", "t": "\t", "r": "\r"}
 _NUMERIC = ("numeric", "real", "integer")
 
 
-@dataclass(frozen=True)
-class _Attribute:
+class _Attribute(NamedTuple):
     name: str
     kind: str
     categories: tuple[str, ...] = ()
@@ -93,10 +92,10 @@ def _value(field: str) -> str | None:
 
 def _dense_row(line: str, width: int, where: str) -> list[str | None]:
     fields = _fields(line, where) if "," in line or width == 1 else _WORD.findall(line)
-    if len(fields) == width + 1 and fields[-1].startswith("{"):
-        raise InputError(f"{where} has the weight {fields[-1]}, and rows cannot be weighted. Remove it.")
     if len(fields) < width or any(fields[width:]):
-        raise InputError(f"{where} has {len(fields)} values, but {width} attributes are declared.")
+        raise InputError(
+            f"{where} has {len(fields)} values. It needs the {width} that are declared, and no weight."
+        )
     return [_value(field) for field in fields[:width]]
 
 
@@ -107,21 +106,19 @@ def _sparse_row(line: str, omitted: list[str | None], where: str) -> list[str | 
     row, seen = list(omitted), set()
     for field in filter(None, _fields(match.group(1), where)):
         index, *value = field.split(maxsplit=1)
-        if (
-            not (value and index.isdecimal() and len(index) < 10 and int(index) < len(row))
-            or int(index) in seen
-        ):
+        at = int(index) if value and re.fullmatch("[0-9]{1,9}", index) else len(row)
+        if at >= len(row) or at in seen:
             raise InputError(
                 f"{where}: {shortened(field)} must be an index from 0 to {len(row) - 1}, "
                 "used once, and a value."
             )
-        seen.add(int(index))
-        row[int(index)] = _value(value[0])
+        seen.add(at)
+        row[at] = _value(value[0])
     return row
 
 
 def _tables(attributes: list[_Attribute], lines: Iterator[tuple[str, str]]) -> Iterator[pa.Table]:
-    """The last may have no rows. It still declares the categories."""
+    """Yield the data in blocks. The last may have no rows. It still declares the categories."""
     names, omitted = [each.name for each in attributes], [each.omitted for each in attributes]
     some, done, step = None, 0, block_rows(4 * len(names))  # Python's strings are large
     while some is None or len(some) == step:
@@ -138,18 +135,16 @@ def _tables(attributes: list[_Attribute], lines: Iterator[tuple[str, str]]) -> I
 
 
 def _declared(attribute: _Attribute, text: pa.Array, lines: list[tuple[str, str]]) -> pa.Array:
-    categories, cure = pa.array(attribute.categories, pa.string()), "a number. Correct it."
-    if attribute.kind == "nominal":
-        parsed, cure = (
-            pc.index_in(text, categories),
-            f"among {quoted(attribute.categories)}. Correct it, or declare it.",
-        )
+    """Check some values against their attribute's type, and give a nominal one its categories."""
+    if attribute.kind in _NUMERIC:
+        text, cure = cells.tidy(text, cells.MISSING_NUMBER), "a number. Correct it."
+        parsed = Notation().parse(text)
+    elif attribute.kind == "nominal":
+        categories = pa.array(attribute.categories, pa.string())
+        parsed = pc.index_in(text, categories)
+        cure = f"among {quoted(attribute.categories)}. Correct it, or declare it."
     else:
-        parsed = (
-            Notation().parse(text := cells.tidy(text, cells.MISSING_NUMBER))
-            if attribute.kind in _NUMERIC
-            else text
-        )
+        return text
     if (row := cells.first_true(strays(text, parsed))) is not None:
         raise InputError(f"{lines[row][0]}, column {attribute.name!r}: {shortened(text[row])} is not {cure}")
     return pa.DictionaryArray.from_arrays(parsed, categories) if attribute.kind == "nominal" else text

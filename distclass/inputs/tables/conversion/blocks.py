@@ -111,7 +111,9 @@ def convert(
             is_held = hold and not first and following is None and size <= HELD_BYTES
             data = _saved(batch, scratch()) if scratch and not is_held else batch
             types = dict(zip(batch.schema.names, batch.schema.types, strict=True))
-            found.add(Converted([Fragment(blocks.name, data, size=size, first=first)], types, first=batch.schema))
+            found.add(
+                Converted([Fragment(blocks.name, data, size=size, first=first)], types, first=batch.schema)
+            )
             first += len(batch)
             advance(len(batch))
     return found

@@ -7,7 +7,7 @@ import re
 from collections.abc import Callable, Collection, Iterator, Sequence
 from contextlib import suppress
 from contextvars import copy_context
-from itertools import chain
+from itertools import chain, islice
 from typing import Any
 
 import pyarrow as pa
@@ -44,7 +44,8 @@ def convert_delimited(
 ) -> Blocks:
     """Find the separator and the header in a file's first lines. `stated` is the decimal mark, if it is known."""
     name, pieces, text = str(location), read_text(location, options["encoding"]), ""
-    while text.count("\n", 0, MAX_LINE) < _FEWEST_HEAD_LINES and (more := next(pieces, "")):
+    # Every block costs time for each column, so a wide table of few rows should be one.
+    while text.count("\n") < 100 and len(text) < MAX_LINE and (more := next(pieces, "")):
         text += more
     if declared := _SEP_LINE.match(text):  # by Excel
         text = "\n" + text[declared.end() :]
@@ -142,7 +143,9 @@ def _parse(
         columns += csv.read_csv(
             pa.BufferReader(content),
             csv.ReadOptions(column_names=names, block_size=piece, use_threads=has_threads),
-            csv.ParseOptions(delimiter=delimiter, newlines_in_values='"' in text, invalid_row_handler=handler),
+            csv.ParseOptions(
+                delimiter=delimiter, newlines_in_values='"' in text, invalid_row_handler=handler
+            ),
             csv.ConvertOptions(
                 include_columns=some,
                 column_types={name: pa.string() for name in some if name not in numeric},
@@ -202,16 +205,16 @@ def _rows(head: str, separator: str) -> tuple[list[Row], list[int]]:
     delimiter, found = _delimiter(separator), list[Any]()
     # With one more cell no row has just one, so all come to the handler, with their text and width.
     _parse(_plain(head, separator).replace("\n", f"{delimiter}\n"), delimiter, [""], found.append)
-    width = max((row.actual_columns for row in found), default=1)
-    texts = [
-        row.text.replace(f"{delimiter}\n", "\n") + delimiter * (width - row.actual_columns) for row in found
-    ]
-    table = _parse("\n".join(texts) + "\n", delimiter, list(map(str, range(width))), lambda _: None)
+    # Each cell is then parsed on a line of its own, since a column costs the parser far more than a row.
+    mark = re.escape(delimiter)
+    texts = "".join(row.text.replace(f"{delimiter}\n", "\n") for row in found)
+    lines = "\n".join(re.findall(f"(?:{_QUOTED})?[^{mark}]*+{mark}", texts))
+    values = iter(_parse(lines, delimiter, ["cell", ""], lambda _: None)["cell"].to_pylist())
     rows, ends, line = list[Row](), [], 0
-    for row, padded in zip(found, zip(*table.to_pydict().values(), strict=True), strict=False):
+    for row in found:
         line += row.text.count("\n") + 1
-        if not is_blank(padded):
-            rows.append(padded[: row.actual_columns - 1])
+        if not is_blank(own := list(islice(values, row.actual_columns - 1))):
+            rows.append(own)
             ends.append(line)
     return rows[:HEAD_ROWS], ends
 

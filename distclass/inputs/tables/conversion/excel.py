@@ -148,12 +148,8 @@ def _spans(content: bytes, title: str) -> Ranges:
     xml = archive.read("content.xml") if "content.xml" in archive.namelist() else b""
     sheets = ElementTree.fromstring(xml).iter(f"{_ODS}table") if b"number-rows-spanned" in xml else ()
     found, row = [], 0
-    for cells in (
-        each
-        for sheet in sheets
-        if sheet.get(f"{_ODS}name") == title
-        for each in sheet.iter(f"{_ODS}table-row")
-    ):
+    rows = (sheet.iter(f"{_ODS}table-row") for sheet in sheets if sheet.get(f"{_ODS}name") == title)
+    for cells in next(rows, ()):
         column = 0
         for cell in cells:
             if (height := int(cell.get(f"{_ODS}number-rows-spanned", 1))) > 1:

@@ -127,23 +127,17 @@ class NpyArray:
                 f"{self.name} holds Python objects, which could run code when loaded. "
                 "Save it again after .astype(float) or .astype(str)."
             )
-        with refusing_damage(self.name, OverflowError, ValueError):
+        place, size = self._offset + start * self.dtype.itemsize, count * self.dtype.itemsize
+        # A damaged header can claim any size.
+        with refusing_damage(self.name, OverflowError, ValueError, MemoryError):
             if stream.seekable():
-                stream.seek(self._offset + start * self.dtype.itemsize)
-            while (gap := self._offset + start * self.dtype.itemsize - stream.tell()) and stream.read(
-                min(gap, _READ_BYTES)
-            ):
-                pass
-        # Memory grows with the bytes that are really there, not with what the header claims.
-        content, size = bytearray(), count * self.dtype.itemsize
-        while len(content) < size:
-            piece = stream.read(min(_READ_BYTES, size - len(content)))
-            if not piece:
-                raise InputError(
-                    f"{self.name} is cut short: it should hold {self.shape}. Copy or save it again."
-                )
-            content += piece
-        return np.frombuffer(content, self.dtype)
+                stream.seek(place)
+            for at in range(stream.tell(), place, _READ_BYTES):  # Zstandard can only be read on
+                stream.read(min(_READ_BYTES, place - at))
+            content = stream.read(size)
+            if len(content) < size or stream.tell() != place + size:
+                raise EOFError(f"it should hold {self.shape}")
+        return np.frombuffer(content, self.dtype).copy()
 
 
 def open_npy(location: Location, _: ReadOptions) -> Numbers:
@@ -162,9 +156,7 @@ def open_npz(location: Location, options: ReadOptions) -> Numbers:
         from scipy import sparse
 
         with open_bytes(location) as stream, refusing_damage(location, Exception):
-            return Numbers(
-                str(location), checked_sparse(location, sparse.load_npz(stream)), "npz"
-            )  # it does not unpickle
+            return Numbers(str(location), checked_sparse(location, sparse.load_npz(stream)), "npz")
     arrays = {
         file[:-4]: NpyArray(f"{location}, array {file[:-4]!r}", partial(member, file)) for file in files
     }
@@ -222,28 +214,26 @@ def role_arrays(source: str, arrays: Mapping[str, Any], options: ReadOptions) ->
     names, roles = Names(source, arrays, "array"), dict[Role, str]()
     for role in ROLES:
         asked, usual = options[role], [getattr(options["model_schema"], role, None), *_USUAL_NAMES[role]]
-        # With a sheet, the option may be about that.
-        if (
-            name := names.require(asked, f"--{role}")
-            if asked and not options["label_file"]
-            else names.first([asked, *usual])
-        ):
+        if asked and not options["label_file"]:  # with a sheet, the option may be about that
+            names.require(asked, f"--{role}")
+        if name := names.first([asked, *usual]):
             roles[role] = name
-    rows = {array.shape[0] for array in arrays.values() if len(array.shape) == 2 and 1 not in array.shape}
+    rows = {array.shape[0] for array in arrays.values() if _is_matrix(array)}
     for name, array in arrays.items():
-        if (
-            names_patient(name)
-            and name not in roles.values()
-            and max(array.shape, default=0) == math.prod(array.shape) in rows
-        ):
+        has_one_a_row = max(array.shape, default=0) == math.prod(array.shape) in rows
+        if has_one_a_row and names_patient(name) and name not in roles.values():
             roles.setdefault("group", name)
     return roles
+
+
+def _is_matrix(array: Any) -> bool:
+    return len(array.shape) == 2 and 1 not in array.shape
 
 
 def _feature_array(source: str, arrays: Mapping[str, Any]) -> str:
     if (name := Names(source, arrays).first(_USUAL_NAMES["features"])) is not None:
         return name
-    matrices = [name for name, array in arrays.items() if len(array.shape) == 2 and 1 not in array.shape]
+    matrices = [name for name, array in arrays.items() if _is_matrix(array)]
     if len(matrices) != 1:
         raise InputError(
             f"{source} holds the arrays {quoted(arrays) or '(none)'}. Name the one of features X."

@@ -30,18 +30,15 @@ def convert_json(location: Location, options: ReadOptions, _stated: str | None) 
         with refusing_damage(location, ValueError, RecursionError):
             if (first := next(pieces, "")).lstrip().startswith("["):
                 first = "\n".join(map(json.dumps, json.loads(first + "".join(pieces))))
-            for content in (
-                text.encode() for text in chain([first], pieces) if text is first or text.strip()
-            ):
+            for text in chain([first], filter(str.strip, pieces)):
+                content = text.encode()
                 whole = Pieces(use_threads=False, block_size=len(content) + 1)
                 table = read_json(io.BytesIO(content), whole)
                 # Text stays text, though it may look like a time.
-                if times := {
-                    each.name: pa.string() for each in table.schema if pa.types.is_timestamp(each.type)
-                }:
-                    table = read_json(io.BytesIO(content), whole, ParseOptions(pa.schema(times))).select(
-                        table.column_names
-                    )
+                times = {each.name: pa.string() for each in table.schema if pa.types.is_timestamp(each.type)}
+                if times:
+                    as_text = read_json(io.BytesIO(content), whole, ParseOptions(pa.schema(times)))
+                    table = as_text.select(table.column_names)
                 yield table
 
     return Blocks(str(location), tables())

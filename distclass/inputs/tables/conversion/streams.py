@@ -7,6 +7,7 @@ import io
 import lzma
 import math
 import posixpath
+import re
 import zipfile
 import zlib
 from collections.abc import Iterator
@@ -26,6 +27,12 @@ MAX_LINE = 32 << 20  # characters
 _CHUNK_BYTES, _PIECE_CHARACTERS = 1 << 16, 8 << 20
 _DAMAGE = (OSError, EOFError, UnicodeError, zlib.error, lzma.LZMAError, zipfile.BadZipFile, pa.ArrowException)
 _ENCODINGS = ["utf_8", "cp1252", "utf_16", "utf_32", "utf_16_le", "utf_16_be", "utf_32_le", "utf_32_be"]
+_DECOMPRESSORS: dict[bytes, Any] = {
+    rb"\x1f\x8b": gzip.open,
+    rb"BZh\d1AY&SY": bz2.open,
+    rb"\xfd7zXZ\0": lzma.open,
+    rb"\x28\xb5\x2f\xfd": lambda stream: pa.CompressedInputStream(stream, "zstd"),
+}
 _NAME_IT = "name its encoding with --encoding, or save it as UTF-8"
 
 
@@ -86,15 +93,10 @@ def open_bytes(location: Location, read_ahead: bool = True) -> Iterator[Any]:
         stream: Any = stack.enter_context(_Watched(stack.enter_context(location.open(read_ahead))))
         magic = stream.read(10)
         stream.seek(0)
-        if magic.startswith(b"\x1f\x8b"):
-            stream = stack.enter_context(gzip.GzipFile(fileobj=stream, mode="rb"))
-        elif magic.startswith(b"BZh") and magic[4:] == b"1AY&SY":
-            stream = stack.enter_context(bz2.BZ2File(stream))
-        elif magic.startswith(b"\xfd7zXZ\0"):
-            stream = stack.enter_context(lzma.LZMAFile(stream))
-        elif magic.startswith(b"\x28\xb5\x2f\xfd"):
-            stream = stack.enter_context(pa.CompressedInputStream(stream, "zstd"))
-        elif magic.startswith(b"PK") and location.name.lower().endswith(".zip"):
+        for start, decompress in _DECOMPRESSORS.items():
+            if re.match(start, magic):
+                stream = stack.enter_context(decompress(stream))
+        if magic.startswith(b"PK") and location.name.lower().endswith(".zip"):
             stream = stack.enter_context(_only_member(location, stream))
         yield stream
 
@@ -102,8 +104,8 @@ def open_bytes(location: Location, read_ahead: bool = True) -> Iterator[Any]:
 def _only_member(location: Location, stream: Any) -> Any:
     with refusing_damage(location, RuntimeError):  # an encrypted member, or an unknown method
         archive = zipfile.ZipFile(stream)
-        files = [name for name in archive.namelist() if not name.endswith("/")]
-        files = [name for name in files if not posixpath.basename(name).startswith(".")]
+        # Neither a folder nor a hidden file
+        files = [name for name in archive.namelist() if re.search(r"(^|/)[^./][^/]*$", name)]
         if len(files) != 1:
             raise InputError(f"{location} holds {len(files)} files. Unpack it and name the table.")
         return archive.open(files[0])
@@ -138,9 +140,9 @@ def _detect(sample: bytes) -> str:
     from charset_normalizer import from_bytes
 
     # Nearly any bytes are valid UTF-16, but there the separators and line ends hold zero bytes.
-    candidates = (
-        _ENCODINGS if sample.count(0) > 1 else _ENCODINGS[: 1 if sample.startswith(codecs.BOM_UTF8) else 2]
-    )
+    candidates = _ENCODINGS if sample.count(0) > 1 else _ENCODINGS[:2]
+    if sample.startswith(codecs.BOM_UTF8):
+        candidates = _ENCODINGS[:1]
     # A table is no prose: by the default threshold, many a one is too chaotic for any encoding.
     matches = from_bytes(sample, threshold=math.inf, cp_isolation=candidates, preemptive_behaviour=False)
     best = matches[0].encoding if matches else "utf_8"
