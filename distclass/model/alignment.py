@@ -10,6 +10,7 @@ import pyarrow as pa
 
 from distclass.errors import InputError, quoted
 from distclass.images.settings import recorded_keys
+from distclass.inputs.tables.cells import MISSING, without
 from distclass.inputs.tables.columns import Names, folded
 from distclass.inputs.tables.encoding import value_of
 from distclass.inputs.tables.missing import Codes, coded_columns
@@ -61,7 +62,7 @@ class Alignment:
         open_ended = {
             place: None
             if (own := source.features[columns[place]].categories) is None
-            else pa.array(own, pa.string())
+            else without(pa.array(own, pa.string()), MISSING)
             for place, (_, becomes) in recodings.items()
             if np.isnan(becomes).any() or source.features[columns[place]].categories is None
         }
@@ -180,7 +181,7 @@ def _recoding(source: Feature, wanted: Feature, source_name: str) -> tuple[np.nd
         return known.get(text, known.get(value_of(text), fitting[0] if len(fitting) == 1 else np.nan))
 
     becomes = np.array(list(map(code_of, source.categories)), np.float64)
-    if unseen := list(compress(source.categories, np.isnan(becomes))):
+    if unseen := [text for text in compress(source.categories, np.isnan(becomes)) if text not in MISSING]:
         warn(
             f"Column {source.name!r} has categories that the model never saw, which count as missing: {quoted(unseen)}."
         )

@@ -9,7 +9,7 @@ import pyarrow.parquet as pq
 import pytest
 
 import distclass
-from tests.inputs.tables.reading import csv, predict, read, refused, saved, train, warned
+from tests.inputs.tables.reading import NO_WARNING, csv, predict, read, refused, saved, train, warned
 from tests.samples import cases
 
 CODES = "UNK,-999,-9.99"
@@ -122,3 +122,16 @@ def test_such_rows_count_in_no_figure_of_an_evaluation(client, no_report):
         result = distclass.evaluate(table, "report", **how)
     found = distclass.read("report").dropna(subset="label")
     assert result["fused"]["accuracy"] == pytest.approx((found["label"] == found["truth"]).mean())
+
+
+@NO_WARNING
+def test_typed_text_that_a_model_never_learnt_is_missing_in_a_frame_and_in_its_store():
+    sides = ["left", "right", "?", "right"] * 10
+    frame = pd.DataFrame({"a": [row % 7 / 3 for row in range(40)], "side": sides, "label": list("xyyx") * 10})
+    model = train(text := frame.to_csv(index=False), ungrouped=True)
+    frame = frame.drop(columns="label")
+    distclass.ingest(frame, "store")
+    expected = predict(model, text.replace("label", "other"))
+    for data in (frame, Path("store")):
+        found = predict(model, data)
+        assert (found["p"], found["unfamiliar"]) == (expected["p"], [None] * 40)
