@@ -27,7 +27,7 @@ from distclass.store.schema import Feature, Schema
 _SECONDS_A_CELL = 1e-8  # in a file that may be compressed, and so is read from its start
 
 
-def open_array(array: Any) -> Numbers:
+def open_array(workspace: Workspace, array: Any) -> Numbers:
     """Open a NumPy or Dask array, or whatever NumPy can make one of."""
     if not hasattr(array, "dtype") or not hasattr(array, "shape") or array.dtype == object:
         try:
@@ -36,6 +36,9 @@ def open_array(array: Any) -> Numbers:
             raise InputError(
                 f"A {type(array).__name__} is not rows of numbers ({error}). For text columns, pass a DataFrame."
             ) from error
+    if is_dask_collection(array) and np.isnan(array.shape).any():
+        with workspace.runner.as_scheduler():
+            array = array.copy().compute_chunk_sizes()
     return Numbers("the array", array)
 
 
@@ -62,7 +65,7 @@ def read_numbers(workspace: Workspace, numbers: Numbers, options: ReadOptions, n
                 f"{numbers.name} has no header, so {given} names nothing. "
                 "Name its columns with --columns, or give labels with --label-file."
             )
-        reader = _unnamed(workspace, numbers, options, name)
+        reader = _unnamed(numbers, options, name)
     else:
         warn_unused(
             [given_as(role, own) for role, own in unmet.items() if role in vectors], f"on {numbers.name}"
@@ -120,7 +123,7 @@ def _names_for(numbers: Numbers, options: ReadOptions) -> list[str] | None:
     )
 
 
-def _unnamed(workspace: Workspace, numbers: Numbers, options: ReadOptions, name: str) -> Reader:
+def _unnamed(numbers: Numbers, options: ReadOptions, name: str) -> Reader:
     array, codes = numbers.array, Codes(options["missing"] if numbers.format != "memory" else ())
     schema = (
         Schema(tuple(map(Feature, numbers.names))) if numbers.names else Schema.positional(array.shape[1])
@@ -129,9 +132,6 @@ def _unnamed(workspace: Workspace, numbers: Numbers, options: ReadOptions, name:
     if is_dask_collection(array):
         from dask.array.utils import meta_from_array
 
-        if np.isnan(array.shape).any():
-            with workspace.runner.as_scheduler():
-                array = array.copy().compute_chunk_sizes()
         empty = plain_array(
             np.ma.resize(meta, (0, array.shape[1]))
             if np.ma.isMA(meta := meta_from_array(array))

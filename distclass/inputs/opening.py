@@ -65,7 +65,9 @@ def open_rows(
     is_file = isinstance(data, Location)
     found = cache(lambda: tabular.find_files(workspace, data, chosen) if is_file else data)
     opened = cache(
-        lambda: open_array(data) if rows.kind == "array" else open_table(found(), chosen, workspace)
+        lambda: (
+            open_array(workspace, data) if rows.kind == "array" else open_table(found(), chosen, workspace)
+        )
     )
     if rows.kind == "images":
         return _archived(rows, None, classes, cuts)

@@ -203,7 +203,10 @@ class _View:
         values, feature = pa.array(block.X[:, origin], from_pandas=True), self.whole.features[origin]
         if feature.categories is not None:
             return pa.array(feature.categories, pa.string()).take(values.cast(pa.int64()))
-        return values.cast(feature.dtype, safe=False) if feature.dtype else values
+        kind = feature.dtype or (
+            "float" if feature.view == COLUMNS_VIEW else None
+        )  # --with is stored as float32
+        return values.cast(kind, safe=False) if kind else values
 
     def choose(self, _first_row: int, block: Block) -> np.ndarray:
         def holds(one: Condition) -> np.ndarray:

@@ -40,7 +40,12 @@ def choose_features(table: Table, taken: Collection[str | None], options: ReadOp
             )
         return _trained(table, {found[each.name]: each for each in model.features})
     free = [name for name in table.names if name not in taken]
-    dropped = names.dropped(options["drop"], strict=model is None)
+    # To drop a struct is to drop its fields.
+    globs = [
+        f"{glob}.*" if any(name.startswith(f"{glob}.") for name in table.derived) else glob
+        for glob in options["drop"]
+    ]
+    dropped = names.dropped(globs, strict=model is None)
     if model:
         return _trained(
             table, {n: Feature(n) for n in free if n not in dropped and not n.startswith(UNNAMED)}
@@ -67,17 +72,19 @@ def _sample(table: Table, names: Sequence[str], past_gaps: bool = False) -> dict
 
     The number of rows is fixed, so that no judgement depends on how the table is cut into fragments.
     """
-    size, rows = min(_MOST_ROWS, max(_FEWEST_ROWS, block_rows(len(names)))), 0
+    size = min(_MOST_ROWS, max(_FEWEST_ROWS, block_rows(len(names))))
     pieces: dict[str, list[pa.Array]] = {name: [] for name in names}
+    wanted = dict.fromkeys(names, size)  # how many more rows, or values `past_gaps`
     for batch in table.scan(names, width=block_rows(size)) if names else ():
-        for name, found in pieces.items():
+        for name, count in wanted.items():
             values = cells.decoded(batch.get(name))
-            found.append(_present(values if past_gaps else values[: size - rows]))
-        rows = min(sum(map(len, found)) for found in pieces.values()) if past_gaps else rows + len(batch)
-        if rows >= size:
+            found = _present(values)[:count] if past_gaps else _present(values[:count])
+            pieces[name] += [found] * bool(len(found))
+            wanted[name] -= len(found if past_gaps else values)
+        if not (wanted := {name: count for name, count in wanted.items() if count > 0}):
             break
-    values = {name: cells.joined(found)[:size] for name, found in pieces.items()}
-    empty = [name for name in names if not len(values[name]) and rows >= size]
+    values = {name: cells.joined(found) for name, found in pieces.items()}
+    empty = [name for name in names if not pieces[name] and name not in wanted]
     return values | _sample(table, empty, past_gaps=True) if empty else values
 
 
@@ -88,22 +95,16 @@ def _present(values: pa.Array) -> pa.Array:
     return values.drop_null() if values.null_count else values
 
 
-def _notations(
-    table: Table, values: Mapping[str, pa.Array], trained: Mapping[str, str | None]
-) -> dict[str, Notation]:
+def _notations(table: Table, values: Mapping[str, pa.Array]) -> dict[str, Notation]:
     texts = {name: each for name, each in values.items() if cells.is_text(each.type)}
-    return find_notations(table.name, texts, table.spelling.hints, trained)
+    return find_notations(table.name, texts, table.spelling.hints)
 
 
 def _trained(table: Table, features: dict[str, Feature]) -> Encoding:
     # Only the notation of text remains to be found, and a rare --where makes the first rows far to seek.
     numeric = [name for name, feature in features.items() if feature.categories is None]
     texts = [name for name in numeric if not cells.is_number(table.types.get(name, pa.float64()))]
-    notations = (
-        _notations(table, _sample(table, texts), {name: features[name].notation for name in texts})
-        if texts
-        else {}
-    )
+    notations = _notations(table, _sample(table, texts)) if texts else {}
     percents = {name for name, notation in notations.items() if notation.percent}
     own = {
         name: Feature(each.name, each.categories, percent=name in percents) for name, each in features.items()
@@ -121,7 +122,7 @@ def _judged(
         for name, each in sample.items()
         if name not in categorical and name not in table.categorical
     }
-    notations, features = _notations(table, undeclared, {}), {}
+    notations, features = _notations(table, undeclared), {}
     for name, values in sample.items():
         verdict: Feature | str = Feature(name, ())
         if name in undeclared and not len(values) and (has_rows or name.startswith(UNNAMED)):

@@ -4,6 +4,7 @@ pyarrow.dataset says which row groups can meet --where, and `ParquetFile` reads 
 faster, and reads ahead on threads of its own, outside the memory that a task is planned to take.
 """
 
+import math
 from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
 from contextlib import contextmanager
 from dataclasses import dataclass, field, replace
@@ -15,6 +16,7 @@ import pyarrow as pa
 from distclass.inputs.tables.conversion.streams import open_bytes, refusing_damage
 
 FETCH_BYTES = 32 << 20  # the most of a remote Parquet file that is held at once
+_TASK_BYTES, _TASK_FILES = 128 << 20, 64
 _LOCAL_BUFFERS, _LEAST_BUFFER = 8 << 20, 1 << 16  # for all columns, and for each
 
 # Given a file's schema: the columns to read, and what a row group must be able to meet
@@ -66,12 +68,6 @@ class Fragment:
                 start, first, rows = stop, first + rows, 0
         return found
 
-    def shares(self, size: int) -> list["Fragment"]:
-        """Cut a file into fragments of about so many bytes."""
-        return (
-            [self] if self.size <= size else [each for each, _ in self.split(size / self.size, of_whole=True)]
-        )
-
     def read(self, choose: Choose, step: int) -> Iterator[tuple[int, pa.RecordBatch]]:
         """Yield batches of at most `step` rows, each after the number of its first row."""
         if isinstance(self.data, pa.RecordBatch):
@@ -108,7 +104,8 @@ class Fragment:
             possible = ParquetFileFormat().make_fragment(stream).subset(condition, schema).row_groups
             groups = {group.id: groups[group.id] for group in possible if group.id in groups}
         sizes = {
-            number: group.total_byte_size * len(wanted) / len(schema) for number, group in groups.items()
+            number: group.total_byte_size * len(wanted) / max(1, len(schema))
+            for number, group in groups.items()
         }
         # A run is of successive groups, and is fetched at once unless one of them is too large.
         ends = zip(sizes, range(len(sizes)), accumulate(sizes.values()), strict=True)
@@ -119,6 +116,22 @@ class Fragment:
             buffer = 0 if at_once else max(_LEAST_BUFFER, buffers // max(1, len(wanted)))
             file = _parquet(stream, metadata=footer, pre_buffer=at_once, buffer_size=buffer)
             yield from _cut(firsts[run[0]], file.iter_batches(step, run, wanted, use_threads=False), step)
+
+
+def shared_out(fragments: Sequence[Fragment]) -> list[list[Fragment]]:
+    """Share files among tasks: small ones together, and a large Parquet file in parts, by its footer."""
+    tasks: list[list[Fragment]] = []
+    size = math.inf
+    for each in fragments:
+        if each.size > _TASK_BYTES and each.format == "parquet":
+            tasks += [[part] for part, _ in each.split(_TASK_BYTES / each.size, of_whole=True)]
+            size = math.inf
+        elif (size := size + max(each.size, _TASK_BYTES / _TASK_FILES)) > _TASK_BYTES:
+            tasks.append([each])
+            size = each.size
+        else:
+            tasks[-1].append(each)
+    return tasks
 
 
 def rejoined(fragments: Sequence[Fragment]) -> list[Fragment]:

@@ -121,10 +121,10 @@ class LabelSheet:
 
     def _agreed(self, values: pa.Array, what: str, names: list[str], matches: list[list[int]]) -> pa.Array:
         """Take one value for each name. The rows that mean it must agree, though some may be blank."""
-        listed, chosen = values.to_pylist(), []
+        listed, is_blank, chosen = values.to_pylist(), values.is_null(nan_is_null=True).to_pylist(), []
         for name, rows in zip(names, matches, strict=True):
-            filled = [row for row in rows if listed[row] is not None]
-            for other in (row for row in filled if listed[row] != listed[filled[0]]):
+            filled = [row for row in rows if not is_blank[row]]
+            for other in (row for row in filled[1:] if listed[row] != listed[filled[0]]):
                 categories = next(
                     (each.categories for each in self._schema.features if each.name == what), None
                 )

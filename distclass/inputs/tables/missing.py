@@ -38,7 +38,7 @@ class Codes:
             return pa.DictionaryArray.from_arrays(values.indices, dictionary, ordered=values.type.ordered)
         if cells.is_text(values.type):
             text = cells.tidy(values, ())
-            is_code = pc.is_in(text, pa.array(self.given, pa.string()))
+            is_code = pc.is_in(pc.utf8_trim(text, '"'), pa.array(self.given, pa.string()))
             if self._numbers:
                 bare = cells.nulled(text, cells.matches(text, EITHER_WAY)) if has_thousands else text
                 bare = pc.replace_substring(pc.utf8_rtrim(bare, " %\u00a0"), ",", ".")

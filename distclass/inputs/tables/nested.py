@@ -9,7 +9,7 @@ import pyarrow as pa
 import pyarrow.compute as pc
 
 from distclass.inputs.tables import cells
-from distclass.inputs.tables.columns import ROLES, CellError, ReadOptions, check_width, element_of
+from distclass.inputs.tables.columns import ROLES, CellError, ReadOptions, check_width, element_of, folded
 from distclass.inputs.tables.table import Batch, Table
 
 _SPARK_FIELDS = {"type", "size", "indices", "values"}
@@ -24,9 +24,26 @@ def spread(table: Table, options: ReadOptions) -> Table:
     unwanted = {table.columns.first([options[role]]) for role in ROLES} | table.columns.dropped(
         options["drop"], False
     )
+    model = options["model_schema"]
+    named = [options[role] or getattr(model, role, None) or "" for role in ROLES]
+    used = list(
+        map(
+            folded,
+            [*named, *options["keep"], *options["where"], *options["with_"], *(model.names if model else ())],
+        )
+    )
     types, derived, names = dict(table.types), dict(table.derived), []
     for column in table.names:
-        for path, kind in [((), types[column])] if column in unwanted else _leaves(types[column]):
+        is_used = (
+            any(name.startswith(f"{folded(column)}.") for name in used)
+            if pa.types.is_struct(types[column])
+            else False
+        )
+        for path, kind in (
+            _leaves(types[column])
+            if is_used or not (column in unwanted or (model and model.named))
+            else [((), types[column])]
+        ):
             names.append(name := ".".join([column, *path]))
             if path:
                 types[name], derived[name] = kind, ([column], partial(_field, column, path))

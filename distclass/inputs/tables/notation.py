@@ -2,7 +2,7 @@
 
 import re
 from collections.abc import Mapping
-from dataclasses import dataclass, replace
+from dataclasses import dataclass, field, replace
 
 import pyarrow as pa
 import pyarrow.compute as pc
@@ -10,7 +10,7 @@ import pyarrow.compute as pc
 from distclass import messages
 from distclass.errors import InputError, quoted
 from distclass.inputs.tables.cells import MISSING_NUMBER, all_match, matches, nulled, tidy, without
-from distclass.inputs.tables.columns import shortened
+from distclass.inputs.tables.columns import folded, shortened
 
 _SPACES = " \u00a0\u202f'’"  # these group thousands beside either decimal mark
 _ANY_NUMBER = re.compile(r"[+\-−]?((\d[\d.,]*|[.,]\d+)(e[+-]?\d+)?|inf|infinity)", re.IGNORECASE)
@@ -75,6 +75,9 @@ class Hints:
     pointed: frozenset[str] = frozenset()  # the columns in which it is surely a point
     parsed: str | None = None  # in the columns that became numbers when the file was converted
     semicolons: bool = False  # which are usual with decimal commas
+    trained: Mapping[str, str] = field(
+        default_factory=dict
+    )  # the `example` of a model's features, by folded name
 
 
 def looks_numeric(cell: str) -> bool:
@@ -103,16 +106,13 @@ def as_numbers(values: pa.Array, source: str, name: str, hints: Hints) -> tuple[
     """Tidy a lone column of text, and parse it in the notation that it shows. Return both."""
     text = tidy(values, MISSING_NUMBER)
     with messages.quietly():
-        return text, find_notations(source, {name: text}, hints, {})[name].parse(text)
+        return text, find_notations(source, {name: text}, hints)[name].parse(text)
 
 
-def find_notations(
-    source: str, columns: Mapping[str, pa.Array], hints: Hints, trained: Mapping[str, str | None]
-) -> dict[str, Notation]:
+def find_notations(source: str, columns: Mapping[str, pa.Array], hints: Hints) -> dict[str, Notation]:
     """Find the notation of each column of tidy text.
 
-    Where its own cells leave the decimal mark open, the other columns decide, and else the `example` that a model was
-    `trained` on.
+    Where its own cells leave the decimal mark open, the other columns decide, and else the model.
     """
     texts = {name: without(text, MISSING_NUMBER).drop_null() for name, text in columns.items()}
     percents = [name for name, text in texts.items() if _is_percent(text)]
@@ -121,7 +121,7 @@ def find_notations(
     evident = {*marks.values(), hints.parsed} & {".", ","}
     found = {}
     for name, text in texts.items():
-        where, example = f"{source}, column {name!r}", trained.get(name)
+        where, example = f"{source}, column {name!r}", hints.trained.get(folded(name))
         mark = marks.get(name, ".") or _presumed_mark(where, text, evident, hints.semicolons, example)
         is_grouped = example == Notation(mark, grouped=True).example
         found[name] = replace(_notation(text, mark, is_grouped), percent=name in percents)

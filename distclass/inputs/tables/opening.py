@@ -14,6 +14,7 @@ from distclass.inputs.tables import cells
 from distclass.inputs.tables.columns import (
     ReadOptions,
     check_width,
+    folded,
     header_names,
     refuse_twin_names,
 )
@@ -115,11 +116,15 @@ def _assembled(lake: Lake, format: str, found: Converted, options: ReadOptions) 
         declared = dict.fromkeys(found.types, pa.null())
     types = dict(lake.declared) or {name: found.types[name] for name in declared or header_names(first.names)}
     keys = {key: kind for key, kind in lake.keys.items() if lake.declared or key not in types}
+    model = options["model_schema"]
+    trained = {
+        folded(each.name): each.notation for each in (model.features if model else ()) if each.notation
+    }
     spelling = Spelling(
         columns=set(types) if found.hints else (),
         traits=found.traits,
-        hints=found.hints or Hints(formats.decimal_mark(options)),
-        has_model=bool(options["model_schema"]),
+        hints=replace(found.hints or Hints(formats.decimal_mark(options)), trained=trained),
+        has_model=bool(model),
         compared=[*types, *keys] if format == "json" else () if lake.declared else keys,
     )
     of_pandas = first.pandas_metadata or {}

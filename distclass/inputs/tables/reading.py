@@ -7,7 +7,7 @@ categories. It reads no numeric feature.
 from collections import defaultdict
 from collections.abc import Iterable, Iterator, Sequence
 from dataclasses import dataclass, field, replace
-from functools import cached_property
+from functools import cached_property, reduce
 from itertools import groupby, pairwise
 from operator import attrgetter
 from typing import Any
@@ -25,7 +25,7 @@ from distclass.inputs.tables import cells, guards
 from distclass.inputs.tables.columns import Names, ReadOptions, header_names
 from distclass.inputs.tables.encoding import Encoding
 from distclass.inputs.tables.features import choose_features, review_categories
-from distclass.inputs.tables.fragments import Fragment, rejoined
+from distclass.inputs.tables.fragments import Fragment, rejoined, shared_out
 from distclass.inputs.tables.keys import key_columns, key_sources, no_keys
 from distclass.inputs.tables.role_types import (
     Labelling,
@@ -43,7 +43,6 @@ from distclass.inputs.tables.where import no_row_meets
 from distclass.store.schema import Schema
 from distclass.store.spool import edges_of, overlaps
 
-_SURVEY_BYTES = 128 << 20  # of a file, for one task
 _LEAST_ROWS = 2**14  # in a fragment that is read apart from the rest of its file
 _SECONDS_A_CELL, _SURVEY_SECONDS_A_BYTE = 1e-8, 2e-9
 
@@ -64,7 +63,7 @@ class _Survey:
         default_factory=list
     )  # the first and last of each batch, or None where they do not ascend
 
-    def add(self, other: "_Survey") -> None:
+    def add(self, other: "_Survey") -> "_Survey":
         self.fragments += other.fragments
         self.rows += other.rows
         self.ids += other.ids
@@ -78,6 +77,7 @@ class _Survey:
             self.types[use] |= kinds
         for column, texts in other.categories.items():
             self.categories[column] |= texts
+        return self
 
     @property
     def ids_ascend(self) -> bool:
@@ -106,11 +106,14 @@ class _Encoder:
     def _values(self, batch: Batch, use: str, name: str) -> pa.Array:
         with batch.placing(name):
             if use == "label" and self.roles.pattern:
-                return pattern_matches(self.roles.pattern, batch.get(name, "text"))
+                return pattern_matches(self.roles.pattern, batch.get(name, "pattern"))
             values = cells.decoded(batch.get(name, use))
             return values if use == "kept" else typed_role(values, use)
 
-    def survey(self, fragment: Fragment) -> _Survey:
+    def survey(self, fragments: list[Fragment]) -> _Survey:
+        return reduce(_Survey.add, map(self._survey, fragments), _Survey())
+
+    def _survey(self, fragment: Fragment) -> _Survey:
         pieces, table = fragment.split(_LEAST_ROWS), replace(self.table, fragments=[fragment])
         found = _Survey([piece for piece, _ in pieces], [0 if table.where else rows for _, rows in pieces])
         starts, columns = [piece.first for piece in found.fragments], [name for _, name in self.uses]
@@ -253,17 +256,17 @@ def read_columns(
     workspace: Workspace | None = None,
 ) -> Reader:
     """Survey a table, and make the reader of these roles and features. Without a workspace, this process surveys it."""
-    encoder, found = _Encoder(replace(table, fragments=()), roles, encoding), _Survey()
-    # Only the footers of large files are read here, so that several tasks can share each.
-    shares = [share for each in table.fragments for share in each.shares(_SURVEY_BYTES)]
-    surveys: Iterable[_Survey] = map(encoder.survey, shares)
+    encoder, tasks = _Encoder(replace(table, fragments=()), roles, encoding), shared_out(table.fragments)
+    surveys: Iterable[_Survey] = map(encoder.survey, tasks)
     if workspace:
-        seconds = _SURVEY_SECONDS_A_BYTE * sum(each.size for each in table.fragments)
-        surveys = workspace.map(
-            "survey", encoder.survey, shares, "Surveying the table", seconds=seconds, reads=_places(shares)
+        seconds, places = (
+            _SURVEY_SECONDS_A_BYTE * sum(each.size for each in table.fragments),
+            _places(table.fragments),
         )
-    for survey in surveys:
-        found.add(survey)
+        surveys = workspace.map(
+            "survey", encoder.survey, tasks, "Surveying the table", seconds=seconds, reads=places
+        )
+    found = reduce(_Survey.add, surveys, _Survey())
     if table.where and not sum(found.rows):
         messages.warn(no_row_meets(table.where, table.name))
     encoder, schema = encoder.settled(found), Schema(())

@@ -6,7 +6,7 @@ from collections.abc import Sequence
 from contextlib import suppress
 from dataclasses import dataclass, replace
 from datetime import datetime, time
-from decimal import Decimal
+from decimal import Context, Decimal
 
 import numpy as np
 import pyarrow as pa
@@ -29,6 +29,7 @@ _QUOTED = r"""(?:"[^"]*"|'[^']*'|`[^`]*`|“[^”]*”|‘[^’]*’)"""
 _SIDE = rf"\s*(?:({_QUOTED})|([^\s<>=≠≤≥\"'`](?:[^<>=≠≤≥]*?[^\s<>=≠≤≥])??))\s*"
 _CONDITION = re.compile(rf"{_SIDE}(==|!=|<>|<=|>=|[=<>≠≤≥]){_SIDE}")
 _NUMBER = re.compile(r"[+-]?(\d+\.?\d*|\.\d+|\d+,(?!\d{3}$)\d+)(e[+-]?\d{1,3})?|[+-]?inf", re.IGNORECASE)
+_EXACT = Context(prec=100)
 _TRUTHS = {"true": True, "yes": True, "1": True, "false": False, "no": False, "0": False}
 
 
@@ -48,7 +49,12 @@ class Condition:
     @property
     def number(self) -> Decimal | None:
         text = self.value.replace("−", "-")
-        return Decimal(text.replace(",", ".")) if _NUMBER.fullmatch(text) else None
+        digits = text.removesuffix("%").rstrip()
+        return (
+            Decimal(digits.replace(",", ".")).scaleb(-2 * ("%" in text), _EXACT)
+            if _NUMBER.fullmatch(digits)
+            else None
+        )
 
     def holds(self, values: pa.Array) -> np.ndarray:
         """Mark the values that meet it. A missing one does not."""

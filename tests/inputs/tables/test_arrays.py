@@ -1,6 +1,7 @@
 """NumPy, MATLAB and sparse arrays."""
 
 import numpy as np
+import pyarrow as pa
 import pytest
 from scipy import sparse
 from scipy.io import savemat
@@ -80,3 +81,9 @@ class Trap:
 def test_refusals(content, options, needs):
     with refused("matrix", *needs):
         read(content, "matrix", **options)
+
+
+@pytest.mark.parametrize("order", "CF")
+def test_npy_in_zstd(order):
+    X = np.asarray(np.arange(12.0).reshape(4, 3) / 2, order=order)
+    assert read(pa.compress(saved(np.save, X), "zstd", asbytes=True), "x.npy.zst").X.tolist() == X.tolist()

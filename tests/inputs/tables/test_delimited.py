@@ -206,3 +206,12 @@ def test_files_joined_end_to_end_are_refused(header, mark):
     file = f"{header}\n" + "".join(f"{row},{row % 2}\n" for row in range(40))
     with refused("header", "row 41|line 42"):
         read(file + mark + file)
+
+
+@pytest.mark.parametrize(("second", "total"), [(-999, "Total,26.5,,"), (2, "Total,28.5,0.25,0.5")])
+def test_a_total_may_leave_out_codes_and_have_means_beside_it(second, total):
+    text = (
+        csv(k=list("abababa"), a=[1.5, second, 5, 3, 6, 4, 7], r=[0.25] * 7, label=[0, 1] * 3 + [0]) + total
+    )
+    with warned("Total"):
+        assert read(text, missing="-999")["label"] == [0, 1] * 3 + [0]

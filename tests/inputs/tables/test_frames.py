@@ -4,6 +4,7 @@ from datetime import datetime
 from decimal import Decimal
 from pathlib import Path
 
+import dask.array as da
 import dask.dataframe as dd
 import numpy as np
 import pandas as pd
@@ -13,7 +14,7 @@ import pyarrow.compute as pc
 import pyarrow.parquet as pq
 import pytest
 
-from tests.inputs.tables.reading import ANY_WARNING, predict, read, train, warned
+from tests.inputs.tables.reading import ANY_WARNING, predict, read, refused, train, warned
 from tests.samples import cases
 
 COLUMNS = {
@@ -113,3 +114,13 @@ def test_the_fields_of_a_struct_are_columns(in_file):
     assert read(data, drop="shape").names == ["age"]
     model = train(data, y=list("xxyxyyxxyxyy"))
     assert predict(model, data)["p"] == predict(model, found.frame)["p"]
+
+
+def test_parquet_without_columns_is_refused():
+    with refused("no rows"):
+        read(pd.DataFrame().to_parquet(), "empty.parquet")
+
+
+def test_a_dask_array_whose_columns_are_chosen_lazily():
+    X = da.from_array(np.arange(12.0).reshape(4, 3) / 2, chunks=2)
+    assert read(X[:, X[0] > 0]).X.tolist() == [[0.5, 1], [2, 2.5], [3.5, 4], [5, 5.5]]

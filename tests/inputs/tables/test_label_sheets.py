@@ -5,6 +5,8 @@ from pathlib import Path
 
 import numpy as np
 import pandas as pd
+import pyarrow as pa
+import pyarrow.parquet as pq
 import pytest
 
 from tests.inputs.archives.pictures import SMALL, write_png
@@ -170,3 +172,10 @@ def test_the_group_may_be_in_the_table():
 def test_an_array_is_joined_by_row_number():
     found = read(saved(np.save, np.eye(2)), "x.npy", label_file=write("row,label\n1,y\n0,x\n"), id="row")
     assert found["label"] == ["x", "y"]
+
+
+def test_nan_in_a_kept_column_of_a_sheet_is_no_conflict():
+    pq.write_table(
+        pa.table({"id": ["p", "q"], "label": ["x", "y"], "w": [float("nan"), 1.5]}), "sheet.parquet"
+    )
+    assert read("id,a\np,0.5\nq,1.5\n", label_file="sheet.parquet", keep="w")["w"] == [None, 1.5]

@@ -150,3 +150,16 @@ def test_many_rows_of_mixed_columns():
     vectors = pa.FixedSizeListArray.from_arrays(numbers[:, 100:].ravel(), 600)
     distclass.ingest(pa.table({**columns, "v": vectors}), "store")
     np.testing.assert_array_equal(distclass.read("store").drop(columns="id"), numbers)
+
+
+def test_a_dropped_struct_still_gives_roles_and_conditions_and_an_unused_one_is_not_opened():
+    structs = [{"u": row % 3, "v": {"w": "xy"[row % 2]}} for row in range(12)]
+    table = pa.table({"a": [row % 5 / 2 for row in range(12)], "s": structs})
+    found = read(table, label="s.v.w", drop="s", where="s.u=1")
+    assert found == {"a": [0.5, 2, 1, 0], "label": ["y", "x", "y", "x"]}
+    assert read(table, drop="s.v").names == ["a", "s.u"]
+    model = train(table.select(["a"]), y=list("xy") * 6)
+    assert (
+        predict(model, table.append_column("s.u", table["a"]))["p"]
+        == predict(model, table.select(["a"]))["p"]
+    )

@@ -135,3 +135,12 @@ def test_typed_text_that_a_model_never_learnt_is_missing_in_a_frame_and_in_its_s
     for data in (frame, Path("store")):
         found = predict(model, data)
         assert (found["p"], found["unfamiliar"]) == (expected["p"], [None] * 40)
+
+
+def test_a_quoted_na_can_be_named_as_missing():
+    text = 'a,"b","label"\n0.5,"US","x"\n1.5,"NA","NA"\n2.5,"DE","y"\n'
+    assert read(text, missing="NA") == {
+        "a": [0.5, 1.5, 2.5],
+        "b": ["US", None, "DE"],
+        "label": ["x", None, "y"],
+    }

@@ -215,3 +215,14 @@ def test_groups_from_the_ids_of_a_table_or_a_store(client):
         assert predict(model, table.drop(columns="label"))["group"] == [f"P{row // 3}" for row in range(90)]
         with refused("--group-pattern", "'Q'"):
             read(data, group_pattern="Q", client=client)
+
+
+def test_a_pattern_makes_no_class_of_a_missing_label():
+    text = csv(a=[0.5, 1.5, 2.5, 0.7, 0.9], c=["benign (1)", "NA", "N/A", "#N/A", "malignant (2)"])
+    assert read(text, label="c", label_pattern=r"^(\S+)")["label"] == [
+        "benign",
+        None,
+        None,
+        None,
+        "malignant",
+    ]

@@ -14,7 +14,7 @@ import pyarrow.parquet as pq
 import pytest
 
 import distclass
-from tests.inputs.tables.reading import ANY_WARNING, csv, read, refused, saved, warned, write
+from tests.inputs.tables.reading import ANY_WARNING, csv, predict, read, refused, saved, train, warned, write
 
 pytestmark = ANY_WARNING
 
@@ -241,3 +241,18 @@ def test_an_array_is_refused():
     for data in (np.eye(2), saved(np.save, np.eye(2))):
         with refused("--where"):
             read(data, "x.npy", where="a=1")
+
+
+def test_percentages_short_hours_and_a_models_notation():
+    text = csv(a=[0.5, 1.5, 2.5], c=["5%", "10%", "12.5%"], t=["9:30", "14:30", "10:00"])
+    assert read(text, where="c>10%", drop="t")["a"] == [2.5]
+    assert read(text, where="t<10:00", drop="t")["a"] == [0.5]
+    model = train(csv(";", a=["51.000,5", "55.272", "50.100", "56.000"] * 3, label=list("xy") * 6))
+    assert predict(model, "id;a\nlow;51.272\nhigh;55.272\n", where="a>52000")["id"] == ["high"]
+
+
+def test_a_column_of_with_is_compared_as_it_was_given():
+    distclass.ingest(write(csv(id=list("pqr"), a=[0.5, 1.5, 2.5])), "plain")
+    sheet = write(csv(id=list("pqr"), v=[0.1, 0.2, 0.1], label=list("xyx")), "sheet.csv")
+    distclass.ingest("plain", "joined", label_file=sheet, with_="v")
+    assert read(Path("joined"), where="v=0.1")["id"] == ["p", "r"]

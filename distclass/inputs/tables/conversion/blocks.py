@@ -104,7 +104,11 @@ def convert(
             batch = pa.record_batch(columns, table.column_names, metadata=table.schema.metadata)
             if blocks.hints:
                 _refuse_repeated_header(blocks.name, batch, first)
-                batch = batch if following is not None else _without_total(blocks, batch, found.fragments)
+                batch = (
+                    batch
+                    if following is not None
+                    else _without_total(blocks, batch, found.fragments, Codes(options["missing"]))
+                )
                 for key, traits in _traits(batch, options):
                     found.traits[key] |= traits
             size = batch.nbytes
@@ -152,17 +156,23 @@ def _refuse_repeated_header(source: str, batch: pa.RecordBatch, first: int) -> N
             )
 
 
-def _without_total(blocks: Blocks, batch: pa.RecordBatch, earlier: list[Fragment]) -> pa.RecordBatch:
+def _without_total(
+    blocks: Blocks, batch: pa.RecordBatch, earlier: list[Fragment], codes: Codes
+) -> pa.RecordBatch:
     """Leave out a last row that starts with Total or the like, if it holds the sums of the others, or nothing."""
     if len(batch) < 2 - bool(earlier) or not _TOTAL.fullmatch(str(title := batch[0][-1])):
         return batch
-    last = Fragment(blocks.name, batch)
-    verdicts = []  # for each filled cell: whether it is its column's sum
-    for name in (name for name in batch.schema.names[1:] if batch[name][-1].is_valid):
-        numbers = np.concatenate([_floats(blocks, piece, name) for piece in [*earlier, last]])
-        is_sum = np.isclose(numbers[-1], np.nansum(numbers[:-1]), 0.005, 0)
-        verdicts.append(is_sum and np.count_nonzero(np.nan_to_num(numbers[:-1])) != 1)
-    if verdicts and 2 * sum(verdicts) < len(verdicts) and not (any(verdicts) and len(batch) > 20):
+    filled, sums, is_sure = [name for name in batch.schema.names[1:] if batch[name][-1].is_valid], 0, False
+    for name in filled:
+        numbers = np.concatenate(
+            [_floats(blocks, piece, name) for piece in [*earlier, Fragment(blocks.name, batch)]]
+        )
+        last, others = numbers[-1], np.nan_to_num(codes.from_block(numbers[:-1]))
+        if np.isclose(last, [others.sum(), np.nansum(numbers[:-1])], 0.005, 0).any():
+            sums += np.count_nonzero(others) != 1
+            # One sum is enough if no case could have such a value by chance.
+            is_sure |= bool(np.count_nonzero(others) > 2 and abs(last) > 2 * abs(others).max())
+    if not is_sure and 2 * sums < len(filled):
         return batch
     messages.warn(
         f"The last row of {blocks.name} starts with {shortened(title)} and holds sums, so it is left out."

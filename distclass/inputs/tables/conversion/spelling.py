@@ -89,7 +89,7 @@ class Spelling:
     compared: Collection[str] = ()  # further columns of text, in which only --where reads numbers and dates
 
     def typed(self, values: pa.Array, column: str, use: str | Condition) -> pa.Array:
-        """Type some cells as a "feature", a role, "kept" or for a condition. As "text" they stay as they are."""
+        """Type some cells as a "feature", a role, "kept", a "pattern" or a condition. As "text" they stay so."""
         if column in self.columns:
             values = self._typed(values if use == "feature" else cells.decoded(values), column, use)
         if isinstance(use, Condition) and (column in self.columns or column in self.compared):
@@ -105,9 +105,9 @@ class Spelling:
             return values
         if isinstance(use, Condition) or (use == "feature" and not self.has_model):
             # In a column of words whose gaps are blank, NA is Namibia.
-            words = {getattr(use, "value", ""), "NA" * (traits == {"blanks", "words"})}
+            words = {getattr(use, "value", "") * self.has_model, "NA" * (traits == {"blanks", "words"})}
             values = cells.without(values, [each for each in cells.MISSING if each not in words])
-        elif use in _WHOLE:
+        elif use not in ("feature", "text"):
             values = typed_cells(values, use, self.traits.get((column, use), {"text"}))
         is_quoted = "quoted" in traits and cells.is_text(values.type)
         return pc.replace_substring(values, QUOTED_NA, "NA") if is_quoted else values
@@ -144,7 +144,11 @@ def _moments(text: pa.Array, condition: Condition) -> pa.Array:
     if not re.match(_ANY_DATE, value):
         with suppress(pa.ArrowInvalid):
             return (
-                pc.binary_join_element_wise("2000-01-01", text, "T").cast("timestamp[ns]").cast("time64[ns]")
+                pc.binary_join_element_wise(
+                    "2000-01-01", pc.replace_substring_regex(text, r"^\d:", r"0\0"), "T"
+                )
+                .cast("timestamp[ns]")
+                .cast("time64[ns]")
             )
         return text
     try:
