@@ -130,10 +130,7 @@ class NpyArray:
         place, size = self._offset + start * self.dtype.itemsize, count * self.dtype.itemsize
         # A damaged header can claim any size.
         with refusing_damage(self.name, OverflowError, ValueError, MemoryError):
-            if stream.seekable():
-                stream.seek(place)
-            for at in range(stream.tell(), place, _READ_BYTES):  # Zstandard can only be read on
-                stream.read(min(_READ_BYTES, place - at))
+            stream.seek(place)
             content = stream.read(size)
             if len(content) < size or stream.tell() != place + size:
                 raise EOFError(f"it should hold {self.shape}")
@@ -141,7 +138,11 @@ class NpyArray:
 
 
 def open_npy(location: Location, _: ReadOptions) -> Numbers:
-    return Numbers(str(location), NpyArray(str(location), partial(open_bytes, location)), "npy")
+    with open_bytes(location) as stream:  # Zstandard cannot seek, so such a file is held whole
+        opener: Any = (
+            partial(open_bytes, location) if stream.seekable() else partial(io.BytesIO, stream.read())
+        )
+    return Numbers(str(location), NpyArray(str(location), opener), "npy")
 
 
 def open_npz(location: Location, options: ReadOptions) -> Numbers:
