@@ -78,7 +78,7 @@ def convert_delimited(
 
 def _ahead(tables: Iterator[pa.Table]) -> Iterator[pa.Table]:
     """Parse each block while the caller works on the one before."""
-    table = next(tables)
+    table = next(tables)  # on this thread, which can then reuse the parser's memory
     while table is not None:
         following = in_background(copy_context().run, next, tables, None)
         yield table
@@ -247,7 +247,9 @@ def _open_quote(text: str, separator: str, start: int) -> int:
     quoted = rf'"(?:[^"\n]++|"")*+"{plain}|"(?:[^"]++|"")*+" *+'
     # Whole runs without a quote are skipped at once; a quote opens a cell only at the cell's start.
     cell = rf'(?<![^{edge}]) *+(?:{quoted}|(?!"){plain})(?:[{edge}]|\Z)'
-    return next(re.compile(rf'(?:[^"]*[{edge}]|{cell})*+').finditer(text, start)).end()
+    # Only for speed: all up to the end of a simply quoted cell
+    usual = rf'[^"]*+(?<![^{edge}])"[^"\n]*+"[{edge}]'
+    return next(re.compile(rf'(?:{usual}|[^"]*[{edge}]|{cell})*+').finditer(text, start)).end()
 
 
 def _likeliest_separator(head: str) -> str:
