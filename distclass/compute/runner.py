@@ -4,6 +4,7 @@ from collections import deque
 from collections.abc import Callable, Generator, Iterable, Iterator, Sequence
 from concurrent.futures import CancelledError, Future, wait
 from contextlib import AbstractContextManager, nullcontext
+from contextvars import Context
 from itertools import islice
 from threading import Event
 from typing import Any, TypeVar
@@ -45,6 +46,8 @@ class Runner:
         tasks = graph.needed_for(keys)
         if self._get:
             return list(self._get(tasks, keys))
+        if len(tasks) == 1:  # as on any other thread, it sees none of the caller's context variables
+            return [Context().run(tasks[key]) for key in keys]
         running: set[Future[Any]] = set()
 
         def submit(*call: Any) -> Future[Any]:

@@ -4,17 +4,16 @@ import hashlib
 import json
 from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
 from contextlib import ExitStack
-from contextvars import Context
 from functools import cached_property
 from itertools import count
 from typing import Any, TypeVar
 
-from dask.system import cpu_count
+from dask.system import CPU_COUNT
 from distributed.system import MEMORY_LIMIT
 
 from distclass._version import __version__
 from distclass.compute.clusters import check_cluster, connect, is_left_to_us, refuse_unguarded_script
-from distclass.compute.graph import Graph, Node, run_task
+from distclass.compute.graph import Graph, Node
 from distclass.compute.plan import Budget, Plan, Step, is_small
 from distclass.compute.runner import ClusterRunner, Runner, with_progress
 from distclass.messages import unheard, warn
@@ -96,12 +95,7 @@ class Workspace(ExitStack):
         if not items:
             return
         runner = self.runner_for(seconds, reads, writes)
-        if len(items) == 1 and runner is self._on_threads:
-            # As on any other thread, the task sees none of the caller's context variables.
-            answers: Any = [Context().run(run_task, _heard, function, items[0])]
-        else:
-            answers = with_progress(runner.stream(task, items), description, len(items))
-        for result, warnings in answers:
+        for result, warnings in with_progress(runner.stream(task, items), description, len(items)):
             for text in warnings:
                 warn(text)
             yield result
@@ -159,7 +153,7 @@ class Workspace(ExitStack):
     @cached_property
     def _on_threads(self) -> Runner:
         """Has the budget of the private cluster, so that work is cut alike on both."""
-        runner = Runner(Budget.of_workers([(cpu_count(), MEMORY_LIMIT)]))
+        runner = Runner(Budget.of_workers([(CPU_COUNT, MEMORY_LIMIT)]))
         cache.limit = runner.budget.cache_memory
         self.callback(cache.clear)
         return runner
