@@ -37,7 +37,8 @@ def decoded(values: pa.Array) -> pa.Array:
 
 def plain(values: pa.Array) -> pa.Array:
     """Undo the layouts that few of Arrow's functions take: runs, and the views of text and bytes that polars writes."""
-    kind = values.type
+    if pa.types.is_primitive(kind := values.type):
+        return values
     if pa.types.is_run_end_encoded(kind):
         return plain(pc.run_end_decode(values))
     if pa.types.is_dictionary(kind):
@@ -112,6 +113,8 @@ def as_floats(numbers: pa.Array) -> np.ndarray:
     """Convert typed numbers to float64, with NaN for null. A float32 stays one."""
     if pa.types.is_decimal(numbers.type):
         numbers = numbers.cast(pa.string())  # the direct cast does not round to the nearest
+    if pa.types.is_integer(numbers.type):  # NumPy's cast is quicker to call
+        return np.asarray(numbers, np.float64)
     if numbers.type not in (pa.float32(), pa.float64()):
         numbers = numbers.cast(pa.float64(), safe=False)
     return np.asarray(numbers.to_numpy(zero_copy_only=False))

@@ -104,7 +104,12 @@ class Encoding:
         for found, numbered in groupby(enumerate(self.features), source):
             places, columns = zip(*numbered, strict=True)
             elements = slice(places[0] + found[1], places[-1] + found[1] + 1) if found else list(columns)
-            runs.append((places[0], found[0] if found else "", elements))
+            if found:
+                runs.append((places[0], found[0], elements))
+            else:  # a few at a time, since each takes a kilobyte while it is held
+                runs += [
+                    (places[at], "", list(columns[at : at + 1000])) for at in range(0, len(places), 1000)
+                ]
         return runs
 
     def _column(self, batch: Batch, column: str) -> np.ndarray:

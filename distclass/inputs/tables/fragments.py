@@ -80,15 +80,16 @@ class Fragment:
                 yield from _cut(self.first, self._record_batches(stream, choose), step)
 
     def _record_batches(self, stream: Any, choose: Choose) -> Iterator[pa.RecordBatch]:
-        wanted, _ = choose(schema := pa.ipc.open_file(stream).schema)
-        # Each field takes a request of its own, unless all are read. To name none reads them all.
-        plain = [at for at, kind in enumerate(schema.types) if pa.types.is_primitive(kind)]
-        fields = sorted(map(schema.get_field_index, wanted)) or plain[:1]
-        fields = [] if 2 * len(fields) > len(schema) and not self.data.is_local else fields
-        file = pa.ipc.open_file(
-            stream, options=pa.ipc.IpcReadOptions(included_fields=fields, use_threads=False)
-        )
-        return (file.get_batch(at).select(wanted) for at in self.groups or range(file.num_record_batches))
+        file = pa.ipc.open_file(stream, options=pa.ipc.IpcReadOptions(use_threads=False))
+        wanted, _ = choose(schema := file.schema)
+        # Each field takes a request of its own, unless all are read.
+        if 2 * len(wanted) <= len(schema):
+            plain = [at for at, kind in enumerate(schema.types) if pa.types.is_primitive(kind)]
+            fields = sorted(map(schema.get_field_index, wanted)) or plain[:1]
+            file = pa.ipc.open_file(
+                stream, options=pa.ipc.IpcReadOptions(included_fields=fields, use_threads=False)
+            )
+        return map(file.get_batch, self.groups or range(file.num_record_batches))
 
     def _row_groups(self, stream: Any, choose: Choose, step: int) -> Iterator[tuple[int, pa.RecordBatch]]:
         file = _parquet(stream)
@@ -155,7 +156,7 @@ def _cut(first: int, batches: Iterable[pa.RecordBatch], step: int) -> Iterator[t
     for batch in batches:
         batch.validate(full=True)  # a damaged file can hold offsets and codes that point anywhere
         for start in range(0, max(1, len(batch)), step):
-            yield first + start, batch.slice(start, step)
+            yield first + start, batch.slice(start, step) if len(batch) > step else batch
         first += len(batch)
 
 

@@ -69,7 +69,7 @@ def _leaves(kind: pa.DataType) -> Iterator[tuple[tuple[str, ...], pa.DataType]]:
 
 def _field(column: str, path: tuple[str, ...], batch: Batch) -> pa.Array:
     """A part whose structs lack the field has it missing."""
-    values = batch.stored[column]
+    values = batch.stored(column)
     for name in path:
         is_there = pa.types.is_struct(values.type) and values.type.get_field_index(name) >= 0
         values = pc.struct_field(values, [name]) if is_there else pa.nulls(len(values))

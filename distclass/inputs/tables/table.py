@@ -3,7 +3,7 @@
 from collections.abc import Callable, Collection, Iterable, Iterator, Mapping, Sequence
 from contextlib import contextmanager
 from dataclasses import dataclass, field, replace
-from functools import cached_property, reduce
+from functools import cached_property, partial, reduce
 from operator import and_
 from typing import Any
 
@@ -60,7 +60,8 @@ class Table:
         """Yield the rows that meet --where. A part may lack the `optional` columns, which are then null in it."""
         needed = self.sources([*columns, *(one.column for one in self.where)])
         stored = self.sources([*needed, *optional])
-        step = block_rows(width + len(columns) + len(optional))
+        # A column costs as much as many cells, so a wide table is not cut into very few rows.
+        step = max(64, block_rows(width + len(columns) + len(optional)))
         for fragment in self.fragments:
             for batch in self._batches(fragment, stored, set(needed), step):
                 for one in self.where:
@@ -92,17 +93,17 @@ class Table:
             tests = [one.expression(own) for one, own in fields if own.type == self.types[one.column]]
             return list(own.values()), reduce(and_, tests) if tests else None
 
+        def column(rows: pa.RecordBatch, name: str) -> pa.Array:
+            if name not in own:
+                return pa.repeat(pa.scalar(keys.get(name), self.types[name]), len(rows))
+            values, kind = cells.plain(rows[own[name]]), self.declared.get(name, pa.null())
+            # A Delta table may have widened a type, and Spark stores its times without their zone.
+            return (
+                values.cast(kind, safe=False) if pa.types.is_primitive(kind) and kind != pa.null() else values
+            )
+
         for first, rows in fragment.read(choose, step):
-            read, found = dict(zip(rows.schema.names, rows.columns, strict=True)), {}
-            for name in stored:
-                if name in own:
-                    values, kind = cells.plain(read[own[name]]), self.declared.get(name, pa.null())
-                    # A Delta table may have widened a type, and Spark stores its times without their zone.
-                    is_cast = pa.types.is_primitive(kind) and kind != pa.null()
-                    found[name] = values.cast(kind, safe=False) if is_cast else values
-                else:
-                    found[name] = pa.repeat(pa.scalar(keys.get(name), self.types[name]), len(rows))
-            yield Batch(self, fragment.origin, np.arange(first, first + len(rows)), found)
+            yield Batch(self, fragment.origin, np.arange(first, first + len(rows)), partial(column, rows))
 
 
 @dataclass(frozen=True, eq=False)
@@ -112,7 +113,7 @@ class Batch:
     table: Table
     origin: str
     numbers: np.ndarray  # of the rows, as their file counts them
-    stored: dict[str, pa.Array]
+    stored: Callable[[str], pa.Array]  # a column is made when it is asked for, since each takes a kilobyte
     _matrices: dict[str, np.ndarray] = field(default_factory=dict)
 
     def __len__(self) -> int:
@@ -122,7 +123,7 @@ class Batch:
         """Give a column, less the codes of --missing, in its type as a feature, a role, "kept" or a condition's."""
         table = self.table
         with self.placing(name):
-            values = table.derived[name][1](self) if name in table.derived else self.stored[name]
+            values = table.derived[name][1](self) if name in table.derived else self.stored(name)
             if table.codes and name not in table.spared:
                 values = table.codes.from_column(values, has_thousands=use != "label")
             return table.spelling.typed(values, name, use)
@@ -138,8 +139,9 @@ class Batch:
         if mask.all():
             return self
         rows = pa.array(np.flatnonzero(mask))
-        stored = {name: values.take(rows) for name, values in self.stored.items()}
-        return replace(self, numbers=self.numbers[mask], stored=stored, _matrices={})
+        return replace(
+            self, numbers=self.numbers[mask], stored=lambda name: self.stored(name).take(rows), _matrices={}
+        )
 
     def place(self, row: int) -> str:
         return f"{self.origin}, row {self.numbers[row] + 1}"
