@@ -86,7 +86,12 @@ class Tally:
                 f"{self.warned:,} of the {self.rows:,} rows lack a view or are in doubt. "
                 "Their `warning` column says why."
             )
-        if scored and (empty := [name for name, rows in self.empty.items() if rows == self.rows]):
+        # In a lone row, that is merely a missing value.
+        if (
+            scored
+            and self.rows > 1
+            and (empty := [name for name, rows in self.empty.items() if rows == self.rows])
+        ):
             warn(f"Column {quoted(empty)} is empty in every row, so the predictions are made without it.")
         if self.unseen:
             warn(

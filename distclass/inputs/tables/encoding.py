@@ -103,9 +103,8 @@ class Encoding:
         runs: list[tuple[int, str, slice | list[str]]] = []
         for found, numbered in groupby(enumerate(self.features), source):
             places, columns = zip(*numbered, strict=True)
-            elements = slice(places[0] + found[1], places[-1] + found[1] + 1) if found else list(columns)
             if found:
-                runs.append((places[0], found[0], elements))
+                runs.append((places[0], found[0], slice(places[0] + found[1], places[-1] + found[1] + 1)))
             else:  # a few at a time, since each takes a kilobyte while it is held
                 runs += [
                     (places[at], "", list(columns[at : at + 1000])) for at in range(0, len(places), 1000)

@@ -61,7 +61,7 @@ class Table:
         needed = self.sources([*columns, *(one.column for one in self.where)])
         stored = self.sources([*needed, *optional])
         # A column costs as much as many cells, so a wide table is not cut into very few rows.
-        step = max(64, block_rows(width + len(columns) + len(optional)))
+        step = max(32, block_rows(width + len(columns) + len(optional)))
         for fragment in self.fragments:
             for batch in self._batches(fragment, stored, set(needed), step):
                 for one in self.where:
