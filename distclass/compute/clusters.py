@@ -14,7 +14,7 @@ from pathlib import Path
 from typing import Any
 
 import dask
-from dask.system import cpu_count
+from dask.system import CPU_COUNT
 from dask.utils import parse_bytes
 from distributed import Client, LocalCluster, Security, Worker
 from distributed.comm import get_address_host
@@ -157,7 +157,7 @@ def _start(
             )
             return LocalCluster(
                 n_workers=workers or 1,
-                threads_per_worker=threads or max(1, cpu_count() // (workers or 1)),
+                threads_per_worker=threads or max(1, CPU_COUNT // (workers or 1)),
                 # Dask's "auto" is a share by threads, and a worker in this process answers for all that it holds.
                 memory_limit=memory_limit or ("auto" if processes else MEMORY_LIMIT),
                 processes=processes,

@@ -74,7 +74,7 @@ class Preflight:
         """Fail if a worker cannot read or write these. A folder is shared if workers find the client's probe in it."""
         for place, is_written in [*product(reads, [False]), *product(writes, [True])]:
             if (place, is_written) not in self._places:
-                with _probe_in(place) if is_written else nullcontext(place) as sign:
+                with _probe_in(place) if is_written else nullcontext(place.landmark()) as sign:
                     self._check_workers([partial(_place_fault, place, is_written, sign)])
                 self._places.append((place, is_written))
 

@@ -11,7 +11,7 @@ from typing import Any, TypeVar
 
 from dask.highlevelgraph import HighLevelGraph
 from dask.local import get_async, get_sync
-from dask.system import cpu_count
+from dask.system import CPU_COUNT
 from distributed import Client, LocalCluster, as_completed
 
 from distclass.compute.graph import Graph, Node
@@ -37,7 +37,7 @@ class Runner:
     is_local = True  # whether tasks run on this machine
 
     def __init__(self, budget: Budget | None = None, get: Callable[..., Any] | None = None) -> None:
-        self.budget, self._get = budget or Budget(threads=cpu_count()), get
+        self.budget, self._get = budget or Budget(CPU_COUNT), get
         self.cancelled = Event()  # another thread sets it, to have the work given up
 
     def compute(self, graph: Graph, nodes: Sequence[Node], description: str | None = None) -> list[Any]:
@@ -61,8 +61,9 @@ class Runner:
         with progress(description, len(tasks)) as advance:
             try:
                 return list(get_async(submit, self.budget.threads, tasks, keys, callbacks=(), chunksize=1))
-            except Exception:
-                wait(running.copy())  # so that none writes while the caller clears up
+            except BaseException as error:
+                # None should write while the caller clears up, but an interrupt must not wait long.
+                wait(running.copy(), None if isinstance(error, Exception) else 2)
                 raise
 
     def stream(self, build: Build[T], items: Iterable[T]) -> Iterator[Any]:
@@ -131,7 +132,7 @@ class ClusterRunner(Runner):
             keys, threads = [], sum(self.watchdog.ask(self.client.nthreads).values())
             for item in islice(items, _BATCH_ITEMS_A_THREAD * max(1, threads)):
                 keys.append(graph.key_of(build(graph, item)))
-                if len(graph.tasks) >= _BATCH_TASKS:
+                if len(graph.tasks) >= _BATCH_TASKS and len(keys) >= threads:
                     break
             if not keys:
                 return

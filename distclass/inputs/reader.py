@@ -24,6 +24,9 @@ from distclass.store.spool import SECONDS_A_ROW, edges_of, overlaps
 T = TypeVar("T")
 _CHUNKS_A_BLOCK = 4
 _SECONDS_A_CELL = 2e-8  # to read it, and do something light with it
+_FEWEST_ROWS = (
+    64  # that a task reads on through. In a very wide table, opening the columns costs more than the rows
+)
 _MOST_WASTE = 1 / 8  # of a task's work: what the next may spend on reading its way to its first row
 
 
@@ -148,7 +151,9 @@ class Reader:
         is_wasteful = skipped * self.seconds_per_row > _MOST_WASTE * done * (
             self.seconds_per_row + seconds_per_row
         )
-        return bool(rows.start == run[-1].stop and is_wasteful and done < self.rows / threads)
+        return bool(
+            rows.start == run[-1].stop and is_wasteful and done < max(_FEWEST_ROWS, self.rows / threads)
+        )
 
     def fetch(self, graph: Graph, rows: Rows, is_few: bool = False) -> Node:
         """The node whose result is the `Block` of these rows."""

@@ -1,5 +1,6 @@
 """DATA once it is opened: its rows as a reader or as a feature store, and its version."""
 
+import ctypes
 from collections.abc import Callable, Iterator
 from contextlib import contextmanager, suppress
 from dataclasses import dataclass, field, replace
@@ -96,14 +97,24 @@ class Rows:
         with self.watching():
             dataset = self.write_store(self.workspace.scratch())
         self._is_copied = True
+        # A wide table leaves kilobytes free for each column, which the threads of training could not reuse.
+        with suppress(AttributeError):  # only glibc has it
+            ctypes.CDLL(None).malloc_trim(0)
         return dataset
 
     @cached_property
     def reader(self) -> Reader:
-        """The rows for one pass by any worker. Use it while `watching`."""
-        if (reader := self._direct).places is not None:
+        """The rows for one pass by any worker. Use it while `watching`.
+
+        What only this process can read goes through scratch, unless it is small. So does a Dask array, whose graph
+        would else run again for each batch of blocks.
+        """
+        if (reader := self._direct).places is not None and not reader.matrix:
             return reader
-        if reader.rows * reader.empty.X.shape[1] * reader.empty.X.itemsize <= HELD_BYTES:
+        if (
+            not reader.matrix
+            and reader.rows * reader.empty.X.shape[1] * reader.empty.X.itemsize <= HELD_BYTES
+        ):
             return blank_reader(reader.name, reader.rows, reader.schema).beside(reader.whole(), reader.schema)
         return stored_reader(self.dataset, take_census(self.workspace, self.dataset).labels)
 

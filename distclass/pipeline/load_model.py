@@ -11,7 +11,7 @@ import pandas as pd
 import pyarrow as pa
 from distributed.system import MEMORY_LIMIT
 
-from distclass.compute.plan import Budget
+from distclass.compute.plan import Budget, is_small
 from distclass.compute.runner import ClusterRunner
 from distclass.compute.workspace import Workspace
 from distclass.errors import InputError
@@ -156,7 +156,10 @@ class StoredModel(os.PathLike[str]):
             )
             with source.watching():
                 scoring, rule = Scoring.of(model, source.reader, options["memberships"]).per_group(per_group)
-                runner = workspace.runner_for(0 if self._program else scoring.seconds, source.reader.places)
+                # A few rows in memory are answered here even if there is a cluster, which would only delay them.
+                is_at_hand = self._program and is_small(scoring.seconds) and not source.reader.places
+                places = None if is_at_hand else source.reader.places
+                runner = workspace.runner_for(0 if self._program else scoring.seconds, places)
                 # A cluster's workers would rather read the model than be sent it.
                 if (isinstance(runner, ClusterRunner) or not self._program) and self._is_in_place():
                     runner.require([self._location])

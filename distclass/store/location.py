@@ -160,6 +160,13 @@ class Location:
             return bool(retried(self, lambda: self.fs.isdir(self.path), "list"))
         return kind == "directory"
 
+    def landmark(self) -> "Location":
+        """Give something that another machine sees only if it has this place: an empty mount point is there too."""
+        if not (self.is_local and self.is_dir()):
+            return self
+        with os.scandir(self.path) as entries:
+            return next((self / entry.name for entry in entries if not entry.name.startswith(".")), self)
+
     def children(self) -> list[str]:
         listed = retried(self, lambda: self.fs.ls(self.path, detail=False), "list")
         entries = (entry.rstrip("/") for entry in listed)

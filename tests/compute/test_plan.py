@@ -51,7 +51,7 @@ class Measuring(Runner):
     def __init__(self):
         self.peaks = Counter()
 
-    def _compute(self, graph: Graph, nodes, reached):
+    def compute(self, graph: Graph, nodes, description=None):
         keys = [graph.key_of(node) for node in nodes]
 
         def measured(task, *inputs):
@@ -102,7 +102,8 @@ def test_projected_memory_covers_the_measured_peak_and_is_near_it(
         monkeypatch.setattr(Model, "stays_on_workers", lambda *_, stays=stays: stays)
         model, workspace = open_model(folder), Workspace(tmp_path / str(stays), {})
         workspace.output.make_dir()
-        workspace.runner = scoring = Measuring()
+        scoring = Measuring()
+        monkeypatch.setattr(workspace, "runner_for", lambda *_, scoring=scoring, **__: scoring)
         write_parts(workspace, Scoring.of(model, stored_reader(dataset)), workspace.output, None)
         assert_covered(scoring_steps(model, model.blocks(rows, budget), budget), scoring.peaks)
 

@@ -1,14 +1,19 @@
 """What workers are held to, and what they are told."""
 
+import os
 import re
+import shutil
 from importlib import metadata
 
 import pytest
 from distributed import get_worker
 
+import distclass
+from distclass.compute.clusters import local_client
 from distclass.compute.workspace import Workspace
 from distclass.errors import DistclassError
 from distclass.store.location import Location
+from tests.samples import cases
 
 
 @pytest.mark.parametrize(
@@ -54,3 +59,16 @@ def test_a_place_is_checked_only_on_a_cluster(client, work):
         pytest.raises(DistclassError, match=r"Worker tls:\S+ cannot see .*absent'.* same path or URL"),
     ):
         list(workspace.map("abs", abs, [-1], reads=absent))
+
+
+@pytest.mark.slow
+def test_an_empty_mount_point_is_named(cases_model, tmp_path, monkeypatch):
+    """The path leads each process into its own working folder."""
+    for node in ("ours", "theirs/model"):
+        (tmp_path / node).mkdir(parents=True)
+    shutil.copytree(cases_model, tmp_path / "ours/model")
+    with local_client(workers=1, threads=1) as client:
+        client.run(os.chdir, tmp_path / "theirs")
+        monkeypatch.chdir(tmp_path / "ours")
+        with pytest.raises(DistclassError, match=r"Worker \S+ cannot see .*model'"):
+            distclass.predict("/proc/self/cwd/model", cases(), tmp_path / "out", client=client)

@@ -4,6 +4,7 @@ import pickle
 import shutil
 import warnings
 from concurrent.futures import ThreadPoolExecutor
+from unittest.mock import patch
 
 import numpy as np
 import pandas as pd
@@ -98,3 +99,10 @@ def test_a_large_svm_answers_alike_however_the_first_rows_are_cut(tmp_path):
     whole = model.predict_proba(X[:40])
     for rows in (1, 5, 12, 13):
         np.testing.assert_array_equal(model.predict_proba(X[:40], settings={"chunk_rows": rows}), whole)
+
+
+def test_a_few_rows_give_a_current_cluster_no_task(cases_model, client):
+    model, row = distclass.load_model(cases_model), cases()[:1]
+    expected = model.predict_proba(row)
+    with client.as_current(), patch.object(client, "get", side_effect=AssertionError):
+        np.testing.assert_array_equal(model.predict_proba(row), expected)

@@ -4,10 +4,8 @@ A survey first finds what only all rows can tell: how many each fragment has, th
 categories. It reads no numeric feature.
 """
 
-import ctypes
 from collections import defaultdict
 from collections.abc import Iterable, Iterator, Sequence
-from contextlib import suppress
 from dataclasses import dataclass, field, replace
 from functools import cached_property, reduce
 from itertools import groupby, pairwise
@@ -45,7 +43,6 @@ from distclass.inputs.tables.where import no_row_meets
 from distclass.store.schema import Schema
 from distclass.store.spool import edges_of, overlaps
 
-_WIDE = 20_000  # columns
 _LEAST_ROWS = 2**14  # in a fragment that is read apart from the rest of its file
 _SECONDS_A_CELL, _SURVEY_SECONDS_A_BYTE = 1e-8, 2e-9
 
@@ -245,8 +242,6 @@ def read_table(table: Table, options: ReadOptions, name: str, workspace: Workspa
     """Find a table's roles, features and keys, and make its reader. `name` is what messages call the data."""
     roles = find_roles(table, options)
     encoding = choose_features(table, {*roles.columns.values(), roles.row_names}, options)
-    if len(table.names) > _WIDE:
-        _release_memory()
     return read_columns(
         table, options, find_keys(table, roles, options, encoding.features), encoding, name, workspace
     )
@@ -269,7 +264,7 @@ def read_columns(
             _places(table.fragments),
         )
         surveys = workspace.map(
-            "survey", encoder.survey, tasks, "Surveying the table", seconds=seconds, reads=places
+            "survey", encoder.survey, tasks, "Surveying the table", seconds=seconds, reads=places or None
         )
     found = reduce(_Survey.add, surveys, _Survey())
     if table.where and not sum(found.rows):
@@ -318,10 +313,3 @@ def _schema(table: Table, options: ReadOptions, encoder: _Encoder, row_names: st
         categorical=tuple(options["categorical"]),
         **named,
     )
-
-
-def _release_memory() -> None:
-    """Hand back the kilobytes that each column has taken so far, which the threads of tasks could not reuse."""
-    pa.default_memory_pool().release_unused()
-    with suppress(AttributeError):  # only glibc has it
-        ctypes.CDLL(None).malloc_trim(0)
