@@ -83,7 +83,10 @@ def _lookup(tokens: tuple[str, ...]) -> pc.SetLookupOptions:
 
 
 def without(text: pa.Array, tokens: Sequence[str]) -> pa.Array:
-    return nulled(text, pc.is_in(text, options=_lookup(tuple(tokens))))
+    is_blank_alone = tuple(tokens) == ("",)  # which needs no hashing
+    return nulled(
+        text, pc.equal(text, "") if is_blank_alone else pc.is_in(text, options=_lookup(tuple(tokens)))
+    )
 
 
 def tidy(values: pa.Array, missing: Sequence[str] = MISSING) -> pa.Array:
@@ -96,7 +99,8 @@ def matches(text: pa.Array, pattern: str) -> pa.Array:
 
 
 def all_match(text: pa.Array, pattern: str) -> bool:
-    return bool(matches(text, pattern).false_count == 0)
+    """Tell whether every cell that is not null matches. Most columns that do not show it in their first cells."""
+    return not any(matches(cells, pattern).false_count for cells in (text[:9], text[9:]) if len(cells))
 
 
 def first_true(mask: pa.Array) -> int | None:

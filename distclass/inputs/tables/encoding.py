@@ -146,15 +146,11 @@ class Encoding:
 
 
 def _categories(batch: Batch, column: str) -> tuple[list[str], pa.Array]:
-    """Give the texts of a column's categories, and each row's place among them. A dictionary declares its own."""
-    values = batch.get(column)
+    """Give the texts of a column's categories, blank where one is missing, and each row's place among them."""
+    distinct, indices = batch.categories(column)
     with batch.placing(column):
-        if not pa.types.is_dictionary(values.type):
-            values = (values if cells.is_text(values.type) else cells.as_text(values)).dictionary_encode()
-        texts = (
-            values.dictionary if cells.is_text(values.dictionary.type) else cells.as_text(values.dictionary)
-        )
-    return [(text or "").strip() for text in texts.to_pylist()], values.indices
+        texts = distinct if cells.is_text(distinct.type) else cells.as_text(distinct)
+    return [(text or "").strip() for text in texts.to_pylist()], indices
 
 
 def value_of(text: str) -> object:

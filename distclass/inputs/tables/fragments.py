@@ -13,6 +13,7 @@ from typing import Any
 
 import pyarrow as pa
 
+from distclass.compute.matrix import spans
 from distclass.inputs.tables.conversion.streams import open_bytes, refusing_damage
 
 FETCH_BYTES = 32 << 20  # the most of a remote Parquet file that is held at once
@@ -116,7 +117,9 @@ class Fragment:
             buffers = _LOCAL_BUFFERS if self.data.is_local else FETCH_BYTES
             buffer = 0 if at_once else max(_LEAST_BUFFER, buffers // max(1, len(wanted)))
             file = _parquet(stream, metadata=footer, pre_buffer=at_once, buffer_size=buffer)
-            yield from _cut(firsts[run[0]], file.iter_batches(step, run, wanted, use_threads=False), step)
+            # Batches of equal size often are a task's blocks as they come, which spares a copy.
+            even = len(spans(sum(groups[number].num_rows for number in run), step)[-1]) or 1
+            yield from _cut(firsts[run[0]], file.iter_batches(even, run, wanted, use_threads=False), step)
 
 
 def shared_out(fragments: Sequence[Fragment]) -> list[list[Fragment]]:

@@ -188,7 +188,8 @@ class _Encoder:
         for batch in replace(self.table, fragments=fragments).scan(columns, key_sources(self.roles.keys)):
             start, done = done, done + len(batch)
             if len(batch) and done > rows.start:
-                yield self._block(batch, start)[max(0, rows.start - start) : rows.stop - start]
+                skipped = max(0, rows.start - start)
+                yield self._block(batch[skipped : rows.stop - start], start + skipped)
             if done >= rows.stop:
                 return
         raise DistclassError(f"{fragments[-1].origin} lost rows while it was being read. Run again.")

@@ -2,9 +2,9 @@
 
 from collections.abc import Callable, Collection, Iterable, Iterator, Mapping, Sequence
 from contextlib import contextmanager
-from dataclasses import dataclass, field, replace
+from dataclasses import dataclass, field
 from functools import cached_property, partial, reduce
-from operator import and_
+from operator import and_, itemgetter, methodcaller
 from typing import Any
 
 import numpy as np
@@ -65,7 +65,7 @@ class Table:
         for fragment in self.fragments:
             for batch in self._batches(fragment, stored, set(needed), step):
                 for one in self.where:
-                    batch = batch.filter(one.holds(batch.get(one.column, one)))
+                    batch = batch[one.holds(batch.get(one.column, one))]
                 if len(batch) or not self.where:
                     yield batch
 
@@ -121,12 +121,26 @@ class Batch:
 
     def get(self, name: str, use: str | Condition = "feature") -> pa.Array:
         """Give a column, less the codes of --missing, in its type as a feature, a role, "kept" or a condition's."""
-        table = self.table
         with self.placing(name):
-            values = table.derived[name][1](self) if name in table.derived else self.stored(name)
-            if table.codes and name not in table.spared:
-                values = table.codes.from_column(values, has_thousands=use != "label")
-            return table.spelling.typed(values, name, use)
+            return self._typed(self._raw(name), name, use)
+
+    def categories(self, name: str) -> tuple[pa.Array, pa.Array]:
+        """Give the distinct values of a feature, and each row's place among them. A dictionary declares its own."""
+        with self.placing(name):
+            if pa.types.is_dictionary((values := self._raw(name)).type):
+                return self._typed(values, name, "feature").dictionary, values.indices
+            encoded = (
+                values if cells.is_text(values.type) else cells.as_text(self.get(name))
+            ).dictionary_encode()
+            return self._typed(encoded.dictionary, name, "feature"), encoded.indices
+
+    def _raw(self, name: str) -> pa.Array:
+        return self.table.derived[name][1](self) if name in self.table.derived else self.stored(name)
+
+    def _typed(self, values: pa.Array, name: str, use: str | Condition) -> pa.Array:
+        if self.table.codes and name not in self.table.spared:
+            values = self.table.codes.from_column(values, has_thousands=use != "label")
+        return self.table.spelling.typed(values, name, use)
 
     def matrix(self, name: str) -> np.ndarray:
         """Give a column of lists as rows of floats."""
@@ -135,13 +149,16 @@ class Batch:
                 self._matrices[name] = self.table.matrices[name](self)
         return self._matrices[name]
 
-    def filter(self, mask: np.ndarray) -> "Batch":
-        if mask.all():
+    def __getitem__(self, rows: slice | np.ndarray) -> "Batch":
+        """Take a run of rows, or those that a mask marks."""
+        if len(numbers := self.numbers[rows]) == len(self):
             return self
-        rows = pa.array(np.flatnonzero(mask))
-        return replace(
-            self, numbers=self.numbers[mask], stored=lambda name: self.stored(name).take(rows), _matrices={}
+        pick = (
+            itemgetter(rows)
+            if isinstance(rows, slice)
+            else methodcaller("take", pa.array(np.flatnonzero(rows)))
         )
+        return Batch(self.table, self.origin, numbers, lambda name: pick(self.stored(name)))
 
     def place(self, row: int) -> str:
         return f"{self.origin}, row {self.numbers[row] + 1}"

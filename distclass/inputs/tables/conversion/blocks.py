@@ -6,7 +6,7 @@ from collections import defaultdict
 from collections.abc import Callable, Iterable, Iterator, Sequence
 from dataclasses import dataclass, field, replace
 from itertools import chain, pairwise
-from typing import NamedTuple
+from typing import Any, NamedTuple
 
 import numpy as np
 import pyarrow as pa
@@ -124,10 +124,18 @@ def convert(
 
 
 def _saved(batch: pa.RecordBatch, scratch: Location) -> Location:
-    file, stream = scratch / f"{uuid.uuid4().hex}.arrow", pa.BufferOutputStream()
-    with pa.ipc.new_file(stream, batch.schema) as writer:
-        writer.write(batch)
-    file.write_bytes(stream.getvalue())
+    def write(stream: Any) -> Any:
+        with pa.ipc.new_file(stream, batch.schema) as writer:
+            writer.write(batch)
+        return stream
+
+    # A buffer that grows would copy the block several times.
+    content, file = (
+        pa.allocate_buffer(write(pa.MockOutputStream()).size()),
+        scratch / f"{uuid.uuid4().hex}.arrow",
+    )
+    write(pa.FixedSizeBufferWriter(content))
+    file.write_bytes(content)
     return file
 
 
@@ -139,6 +147,7 @@ def _traits(batch: pa.RecordBatch, options: ReadOptions) -> Iterator[tuple[tuple
             yield (name, "feature"), feature_traits(text)
             if folded(name) in roles or name == names[-1]:  # which is ARFF's label
                 text = text if name in spared else codes.from_column(text)
+                text = text.unique() if len(text[:100].unique()) < 50 else text  # such as labels
                 is_whole = role_traits(text, "id") == {"whole"}  # then it is so for every use
                 for use in (*ROLES, "kept"):
                     yield (name, use), {"whole"} if is_whole else role_traits(text, use)

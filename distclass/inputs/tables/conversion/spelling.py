@@ -41,7 +41,7 @@ def role_traits(text: pa.Array, use: str) -> set[str]:
     text = text if use == "id" else cells.without(text, cells.MISSING_NUMBER)
     if text.null_count == len(text):
         return set()
-    if cells.all_match(text[:9], _WHOLE[use]) and cells.all_match(text, _WHOLE[use]):
+    if cells.all_match(text, _WHOLE[use]):
         with suppress(pa.ArrowInvalid):  # too long for an integer
             _whole_numbers(text)
             return {"whole"}
