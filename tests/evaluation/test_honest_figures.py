@@ -12,6 +12,7 @@ pytestmark = pytest.mark.filterwarnings("ignore::distclass.DistclassWarning")
 
 
 @pytest.mark.parametrize("positives", [20, 40, 100])
+@pytest.mark.slow
 def test_the_interval_of_a_sensitivity_covers_it(positives):
     hits = np.arange(positives + 1)
     low, high = np.transpose([sensitivity_interval(np.arange(positives) < each) for each in hits])

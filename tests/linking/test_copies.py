@@ -44,6 +44,7 @@ def test_copied_rows_stay_on_one_side(kind, evaluate, held_together):
 
 @pytest.mark.parametrize("rows", [150, 1500])
 @pytest.mark.parametrize("kind", ["few categories", "one-hot", "one rounded measure"])
+@pytest.mark.slow
 def test_rows_that_chance_makes_equal_are_no_copies(kind, rows, evaluate):
     assert evaluate(drawn(kind, rows))["linked"] == {}
 
@@ -65,6 +66,7 @@ def test_copies_that_would_leave_too_few_groups_are_not_linked_and_that_is_said(
     assert result["linked"] == {} and any(text.startswith("60 rows belong") for text in result["warnings"])
 
 
+@pytest.mark.slow
 def test_leaving_one_out_leaves_out_its_copies_too(evaluate):
     X, y = blobs(12, classes=2)
     result = evaluate(np.r_[X, X[:2]], y=np.r_[y, y[:2]], outer_folds=14, folds=2)

@@ -90,7 +90,7 @@ def test_no_rows(model, data):
     ("text", "options", "needs"),
     [
         ("Size,other\n1,2\n", {}, ["'grade'"]),
-        ("Size,grade\nbig,2\nsmall,2\n", {}, ["'Size'", "'big'"]),
+        ("Size,grade\nbig,2\n1.5,2\n", {}, ["'Size'", "'big'"]),
         ("Size,grade\n1,2\n", {"label": "class"}, ["'class'"]),
         ("1.5,2\n2.5,1\n", {}, ["--columns"]),
         ("case,Size,grade\na,1,2\n,1,2\n", {}, ["row 2", r"\bid\b"]),

@@ -69,4 +69,4 @@ def test_the_same_rows(form, case, forms, client):
         options = options | {"y": changed["label"]}
     Path("sheet.csv").write_text(SHEET)
     expected = {name: [values[row] for row in rows] for name, values in (TABLE | changed).items() if values}
-    assert read(forms[form], client=client, **options) == expected
+    assert read(forms[form], client=client if form == "lake" else None, **options) == expected
