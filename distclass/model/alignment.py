@@ -72,8 +72,8 @@ class Alignment:
             if codes
             else False
         )
-        spelled = zip((source.features[at].percent for at in columns), model.features, strict=True)
-        if other := [wanted.name for percent, wanted in spelled if percent != wanted.percent]:
+        percents = zip((source.features[at].percent for at in columns), model.features, strict=True)
+        if other := [wanted.name for percent, wanted in percents if percent != wanted.percent]:
             warn(
                 f"Column {quoted(other)} has percent signs in only one of {source_name!r} and the training data. "
                 "50% is read as 0.5, so check that the other has fractions, and not numbers up to 100."

@@ -28,7 +28,7 @@ class Feature:
     name: str
     categories: tuple[str, ...] | None = None
     view: str | None = None  # None for the columns of a table, or of the only extractor
-    percent: bool = field(default=False, compare=False)  # spelled with %, and stored as a fraction
+    percent: bool = field(default=False, compare=False)  # written with %, and stored as a fraction
     notation: str | None = field(default=None, compare=False)  # as in 1.234,5, unless it was written 1234.5
     dtype: str | None = field(
         default=None, compare=False

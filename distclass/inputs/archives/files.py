@@ -176,7 +176,7 @@ def _merged(paths: Sorted, scratch: Location, keys: KeyRange) -> Stretch:
 
 
 def _with_ids(root: Location, files: pa.Table) -> pa.Table:
-    """Bytes that are not UTF-8 are spelled \\xff, with one more backslash should a real name read the same."""
+    """Add the ids. A byte that is not UTF-8 becomes \\xff, with one more backslash if a real name has that."""
     files = _as_members(root, files)
     if root.is_web:  # a link may be signed
         links = (unsigned(f"http:///{path.decode()}") for path in files["path"].to_pylist())
@@ -196,7 +196,7 @@ def _with_ids(root: Location, files: pa.Table) -> pa.Table:
 def _as_members(root: Location, files: pa.Table) -> pa.Table:
     """Give the files behind a shared handle their versions, and those in a tar file its time as their change time.
 
-    The versions are spelled apart from those of release 0.1.0, whose threads could cache each other's pictures.
+    The versions differ from those of release 0.1.0, whose threads could cache each other's pictures.
     """
     if root.is_thread_safe:
         return files

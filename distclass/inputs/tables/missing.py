@@ -1,4 +1,4 @@
-"""The codes of --missing: such as UNK, or -999 however it is spelled or stored."""
+"""The codes of --missing: such as UNK, or -999 as text or as a number."""
 
 from collections.abc import Iterable, Sequence
 from contextlib import suppress

@@ -24,7 +24,7 @@ _OPERATORS = {
     ">": pc.greater,
     ">=": pc.greater_equal,
 }
-_ALSO_SPELLED = {"==": "=", "<>": "!=", "≠": "!=", "≤": "<=", "≥": ">="}
+_SYNONYMS = {"==": "=", "<>": "!=", "≠": "!=", "≤": "<=", "≥": ">="}
 _QUOTED = r"""(?:"[^"]*"|'[^']*'|`[^`]*`|“[^”]*”|‘[^’]*’)"""
 _SIDE = rf"\s*(?:({_QUOTED})|([^\s<>=≠≤≥\"'`](?:[^<>=≠≤≥]*?[^\s<>=≠≤≥])??))\s*"
 _CONDITION = re.compile(rf"{_SIDE}(==|!=|<>|<=|>=|[=<>≠≤≥]){_SIDE}")
@@ -143,7 +143,7 @@ def _parsed(text: str) -> Condition:
             "for several, and put quotes around a name or value that holds such a sign."
         )
     column, value = (found[at][1:-1] if found[at] else found[at + 1] for at in (1, 4))
-    return Condition(column, _ALSO_SPELLED.get(found[3], found[3]), value)
+    return Condition(column, _SYNONYMS.get(found[3], found[3]), value)
 
 
 def resolved(conditions: Sequence[Condition], names: Names) -> tuple[Condition, ...]:
