@@ -239,7 +239,7 @@ class Location:
                 return bytes(file.read(stop - start))
         return retried(self, read)
 
-    def write_bytes(self, content: bytes) -> None:
+    def write_bytes(self, content: bytes | bytearray) -> None:
         """Write in one piece. No folder is made, so a task that outlives its run has nowhere to write.
 
         An object appears whole. A file that a kill interrupts is cut short.

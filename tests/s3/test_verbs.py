@@ -57,3 +57,23 @@ def test_images_and_their_label_sheet(s3, two_workers):
     result = distclass.predict(f"{s3}/model", f"{s3}/images", f"{s3}/out", **reading)
     answers = distclass.read(f"{s3}/out")
     assert (result["rows"], result["known"]) == (8, 8) and answers["label"].equals(answers["truth"])
+
+
+@pytest.mark.parametrize("form", ["csv", "parts", "frame", "array"])
+def test_data_that_is_too_large_for_tasks_goes_through_scratch(s3, two_workers, tmp_path, form):
+    random = np.random.default_rng(0)
+    X = random.normal(size=(30_000, 20))
+    frame = pd.DataFrame(X).add_prefix("f").assign(id=random.permutation(len(X)), label=1 * (X[:, 0] > 0))
+    frame.to_csv(tmp_path / "cases.csv", index=False)
+    (s3 / "parts/a.csv").write_bytes(frame[:10_000].to_csv(index=False).encode())
+    (s3 / "parts/b.csv").write_bytes(frame[10_000:].to_csv(index=False).encode())
+    data = {"csv": tmp_path / "cases.csv", "parts": f"{s3}/parts", "frame": frame, "array": X}[form]
+    roles = {"y": frame["label"].to_numpy()} if form == "array" else {"id": "id", "label": "label"}
+
+    distclass.ingest(data, f"{s3}/store", client=two_workers, **roles)
+    distclass.train(data, f"{s3}/model", members="nb", client=two_workers, **roles)
+    distclass.predict(f"{s3}/model", data, f"{s3}/out", client=two_workers)
+
+    np.testing.assert_array_equal(distclass.read(f"{s3}/store").filter(regex=r"\d$"), X)
+    assert (read(s3 / "out")["label"].to_numpy() == frame["label"]).mean() > 0.95
+    assert {name.split("/")[0] for name in s3.files()} == {"parts", "store", "model", "out"}

@@ -129,12 +129,10 @@ def _saved(batch: pa.RecordBatch, scratch: Location) -> Location:
             writer.write(batch)
         return stream
 
-    # A buffer that grows would copy the block several times.
-    content, file = (
-        pa.allocate_buffer(write(pa.MockOutputStream()).size()),
-        scratch / f"{uuid.uuid4().hex}.arrow",
-    )
-    write(pa.FixedSizeBufferWriter(content))
+    # A buffer that grows would copy the block several times, and S3's client takes none of Arrow's.
+    content = bytearray(write(pa.MockOutputStream()).size())
+    write(pa.FixedSizeBufferWriter(pa.py_buffer(content)))
+    file = scratch / f"{uuid.uuid4().hex}.arrow"
     file.write_bytes(content)
     return file
 

@@ -4,6 +4,7 @@ It knows no padding before a quote and no runs of spaces, so those are taken out
 """
 
 import re
+from collections import deque
 from collections.abc import Callable, Collection, Iterator, Sequence
 from contextlib import suppress
 from contextvars import copy_context
@@ -36,6 +37,7 @@ _PLAIN = {
 # Up to 400 lines, of which the first 12 may have any length
 _HEAD, _FEWEST_HEAD_LINES, _HEAD_CHARACTERS = re.compile(r"(.*\n){0,400}"), 12, 1 << 18
 _COLUMNS_AT_ONCE = 10_000  # the parser takes 10 kB for each
+_BLOCKS_AHEAD = 2
 _UNIT = "\x1f"  # what pyarrow is given for a separator that it cannot take
 
 
@@ -60,29 +62,28 @@ def convert_delimited(
     quoted = set(re.findall('"([^"]*)"', head))
     quotes_all = any(cell in quoted and looks_numeric(cell) for row in body[:9] for cell in row[1:])
 
-    def blocks() -> Iterator[pa.Table]:
-        delimiter, rest = _delimiter(separator), chain([text.split("\n", skipped)[-1]], pieces)
-        for line, block in _whole_rows(name, rest, separator, skipped):
-            plain = _plain(block, separator)
-            if '"' in plain and '"NA"' in plain and not quotes_all:
-                edge = f"[^{re.escape(delimiter)}\n]"
-                plain = re.sub(f'(?<!{edge})"NA"(?!{edge})', f'""{QUOTED_NA}""', plain)
-            table = None
-            with suppress(pa.ArrowInvalid):
-                table = _parse(plain, delimiter, names, None, numeric, mark)
-            is_regular = table is not None and not _blank_rows(table).true_count
-            yield table if is_regular else _irregular(name, plain, delimiter, names, line)
+    def parsed(line: int, block: str) -> pa.Table:
+        delimiter, plain, table = _delimiter(separator), _plain(block, separator), None
+        if not quotes_all and _holds(plain, '"NA"'):
+            edge = f"[^{re.escape(delimiter)}\n]"
+            plain = re.sub(f'(?<!{edge})"NA"(?!{edge})', f'""{QUOTED_NA}""', plain)
+        with suppress(pa.ArrowInvalid):
+            table = _parse(plain, delimiter, names, None, numeric, mark)
+        is_regular = table is not None and not _blank_rows(table).true_count
+        return table if is_regular else _irregular(name, plain, delimiter, names, line)
 
-    return Blocks(name, _ahead(blocks()), Hints(stated, parsed=mark, semicolons=separator == ";"))
+    blocks = _whole_rows(name, chain([text.split("\n", skipped)[-1]], pieces), separator, skipped)
+    return Blocks(name, _ahead(parsed, blocks), Hints(stated, parsed=mark, semicolons=separator == ";"))
 
 
-def _ahead(tables: Iterator[pa.Table]) -> Iterator[pa.Table]:
-    """Parse each block while the caller works on the one before."""
-    table = next(tables)  # on this thread, which can then reuse the parser's memory
-    while table is not None:
-        following = in_background(copy_context().run, next, tables, None)
-        yield table
-        table = following.result()
+def _ahead(parse: Callable[[int, str], pa.Table], blocks: Iterator[tuple[int, str]]) -> Iterator[pa.Table]:
+    """Parse the next blocks, each on a thread, while the caller works on one."""
+    yield parse(*next(blocks))  # on this thread, which can then reuse the parser's memory
+    started = (in_background(copy_context().run, parse, *block) for block in blocks)
+    window = deque(islice(started, _BLOCKS_AHEAD - 1))
+    while window:
+        window.extend(islice(started, 1))
+        yield window.popleft().result()
 
 
 def _head(text: str) -> str:
@@ -107,6 +108,11 @@ def _plain_columns(
     return plain[decimal or "."], decimal
 
 
+def _holds(text: str, part: str) -> bool:
+    """Search for a part, but first for each of its characters, which is some ten times as fast."""
+    return all(map(text.__contains__, part)) and part in text
+
+
 def _delimiter(separator: str) -> str:
     return separator if separator.isascii() and separator != SPACES else _UNIT
 
@@ -115,7 +121,7 @@ def _plain(text: str, separator: str) -> str:
     """Take out the padding before quotes, and put `_delimiter` between the cells."""
     if separator == SPACES:
         return "\n".join(_UNIT.join(re.findall(rf"{_QUOTED}(?!\S)|\S+", line)) for line in text.split("\n"))
-    if '"' in text and ' "' in text:
+    if _holds(text, ' "'):
         text = re.sub(rf"(?<![^{re.escape(separator)}\n]) *+({_QUOTED})", r"\1", text)
     return text if separator.isascii() else text.replace(separator, _UNIT)
 
@@ -135,14 +141,13 @@ def _parse(
     # Arrow's own memory, which its threads can release without the interpreter
     content, columns = pa.array([text or "\n"], pa.large_string())[0].as_buffer(), []
     handler = odd and (lambda row: odd(row) or "skip")
-    # Threads need a piece each, which costs time and memory for every column, and must hold a whole row.
-    has_threads = not odd and len(names) < 1000
-    piece = 1 << 20 if has_threads else len(content) + 1
+    # A piece that fits the processor's cache is parsed faster, but it must hold a whole row.
+    piece = 1 << 20 if not odd and len(names) < 1000 else len(content) + 1
     for start in range(0, len(names), _COLUMNS_AT_ONCE):
         some = names[start : start + _COLUMNS_AT_ONCE]
         columns += csv.read_csv(
             pa.BufferReader(content),
-            csv.ReadOptions(column_names=names, block_size=piece, use_threads=has_threads),
+            csv.ReadOptions(column_names=names, block_size=piece, use_threads=False),
             csv.ParseOptions(
                 delimiter=delimiter, newlines_in_values='"' in text, invalid_row_handler=handler
             ),
