@@ -229,7 +229,8 @@ def encode(rows: np.ndarray, chunk_rows: int) -> bytes:
         content = VLenUTF8().encode(rows.astype(object))
     else:
         content = np.ascontiguousarray(rows, rows.dtype.newbyteorder("<"))
-    return bytes(CRC32C().encode(Blosc(shuffle=Blosc.NOSHUFFLE, **_BLOSC).encode(content)))
+    compressed = Blosc(shuffle=Blosc.NOSHUFFLE, **_BLOSC).encode(content)
+    return bytes(compressed + CRC32C.checksum(compressed).to_bytes(4, "little"))  # its `encode` copies twice
 
 
 def decode(
