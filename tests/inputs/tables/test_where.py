@@ -206,8 +206,17 @@ def test_a_time_without_an_offset_is_local_to_the_column(zone, moments, conditio
         assert ids(data, condition, name="cases") == [1]
 
 
-def test_row_groups_that_cannot_match_are_not_read():
-    content = bytearray(saved(lambda file: pq.write_table(TABLE, file, row_group_size=3)))
+PRUNES_GAPS = pytest.mark.xfail(
+    int(pa.__version__.split(".")[0]) < 27,
+    reason="this pyarrow reads each row group with a null",
+    strict=True,
+)
+
+
+@pytest.mark.parametrize("third", [11, pytest.param(None, marks=PRUNES_GAPS)])
+def test_row_groups_that_cannot_match_are_not_read(third):
+    table = TABLE.set_column(2, "count", pa.array([9, 10, third, 100, -1, 10], pa.int8()))
+    content = bytearray(saved(lambda file: pq.write_table(table, file, row_group_size=3)))
     content[4:44] = b"\xff" * 40
     path = write(bytes(content), "table.parquet")
     assert ids(path, "count=100") == [3]
