@@ -26,6 +26,7 @@ import distclass
 from benchmarks import fashion
 from benchmarks.client import peak_memory
 from benchmarks.parts import Check, run_parts
+from benchmarks.races.members import on_all_cores
 from distclass.compute.clusters import local_client
 
 WIDTH, CLASSES, BLOCK = 32, 4, 250_000
@@ -158,8 +159,6 @@ def large_reference(folder: Path) -> Iterator[Check]:
 
 def two_class_svm(folder: Path) -> Iterator[Check]:
     from sklearn.svm import SVC
-
-    from benchmarks.races import on_all_cores
 
     X, y, test, _ = fashion.standardised()
     footwear = np.isin(y, (5, 7, 9)).astype(int)
