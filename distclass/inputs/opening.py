@@ -19,7 +19,7 @@ from distclass.inputs.arrays import open_array
 from distclass.inputs.fingerprint import fingerprint
 from distclass.inputs.rows import Rows
 from distclass.inputs.tables.clinical import asked_with
-from distclass.inputs.tables.columns import ReadOptions, read_options
+from distclass.inputs.tables.columns import ReadOptions, ranking_options, read_options
 from distclass.inputs.tables.conversion.formats import BY_SUFFIX
 from distclass.inputs.tables.lakes import is_lake
 from distclass.inputs.tables.opening import named, open_table
@@ -53,6 +53,7 @@ def open_rows(
     chosen = read_options(model_schema, unique_ids, **pick(Reading, options), **pick(Keeping, options)) | (
         more or {}
     )
+    chosen |= ranking_options(options)
     data = (
         Location.of(data) if isinstance(data, str | os.PathLike) else foreign_zarr.location_of(data) or data
     )

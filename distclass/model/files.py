@@ -130,9 +130,15 @@ def _assembled(files: ModelFiles) -> Model:
     }
     facts = {key: value for key, value in (files.seen or {}).items() if key != "digests"}
     seen = Seen(files.arrays("seen"), **facts) if facts else None
+    ranking = [
+        name for name in definition["classes"] if definition["ordinal"] or name == definition["positive"]
+    ]
     return Model(
         schema=replace(
-            schema, keys=dict(seen.keys or {}) if seen else {}, set_aside=files.training["set_aside"]
+            schema,
+            keys=dict(seen.keys or {}) if seen else {},
+            set_aside=files.training["set_aside"],
+            ranking=ranking,
         ),
         dtype=np.dtype(definition["dtype"]),
         classes=tuple(definition["classes"]),

@@ -65,6 +65,8 @@ class Schema:
     order: Sequence[str] = ()  # of the classes, where the label's type declares one
     categorical: Sequence[str] = ()  # the features that --categorical named, which no guess overrules
     networks: Location | None = field(default=None, compare=False)  # the folder of the extractor's files
+    # Of a model that was opened: its ordinal classes, or else its positive one. The last outranks the others.
+    ranking: Sequence[Any] = field(default=(), compare=False)
 
     @classmethod
     def positional(cls, width: int) -> "Schema":
@@ -89,12 +91,12 @@ class Schema:
 
     def to_json(self) -> dict[str, Any]:
         """Leave out what format 1 lacks, unless it is used. The same training then gives the same id."""
-        stored = asdict(replace(self, features=(), networks=None))
+        stored = asdict(replace(self, features=(), networks=None, ranking=()))
         stored |= {key: list(stored[key]) for key in _SEQUENCES}
         stored["features"] = tuple(
             dict(vars(each)) for each in self.features
         )  # `asdict` is slow on thousands
-        for key in ("networks", "id_pattern", "group_pattern", "keys", *_SEQUENCES):
+        for key in ("networks", "ranking", "id_pattern", "group_pattern", "keys", *_SEQUENCES):
             if not stored[key]:
                 del stored[key]
         if self.for_processing is None:

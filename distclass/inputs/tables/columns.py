@@ -3,7 +3,7 @@
 import re
 import unicodedata
 from collections import Counter, defaultdict
-from collections.abc import Iterable, Sequence
+from collections.abc import Iterable, Mapping, Sequence
 from fnmatch import fnmatchcase
 from functools import cached_property
 from typing import Any, Literal, cast
@@ -36,6 +36,8 @@ class ReadOptions(_Chosen, total=False):
     keep_flag: str  # the option that asked for the kept columns
     held_out: str | None  # a column that is no feature, wherever the data has it
     finds_keys: bool  # read every column that may link rows, and not only the keys of the model
+    classes: Sequence[str]  # these two choose among the labels that a sheet gives one id
+    positive: Sequence[str]  # one class, or none
 
 
 def read_options(model_schema: Schema | None = None, unique_ids: bool = True, **given: Any) -> ReadOptions:
@@ -48,6 +50,15 @@ def read_options(model_schema: Schema | None = None, unique_ids: bool = True, **
         chosen
         | {"missing": missing, "keep_flag": "--keep", "held_out": None, "finds_keys": not model_schema},
     )
+
+
+def ranking_options(options: Mapping[str, Any]) -> ReadOptions:
+    """Take --classes and --positive from a verb that has them. As text, they can be recorded for resuming."""
+    positive = options.get("positive")
+    return {
+        "classes": list(map(str, options.get("classes") or ())),
+        "positive": [] if positive is None else [str(positive)],
+    }
 
 
 class CellError(InputError):

@@ -2,6 +2,7 @@
 
 from collections.abc import Sequence
 from dataclasses import replace
+from typing import Any
 
 import numpy as np
 import pyarrow as pa
@@ -21,7 +22,7 @@ from distclass.inputs.tables.table import Table
 from distclass.inputs.tables.where import no_row_meets, parse_where, resolved
 from distclass.messages import warn
 from distclass.store.location import Location
-from distclass.store.schema import COLUMNS_VIEW, KeyKind, Schema
+from distclass.store.schema import COLUMNS_VIEW, KeyKind, Schema, class_position
 
 
 def open_sheet(options: ReadOptions, beside: str | None = None) -> Table:
@@ -64,6 +65,12 @@ class LabelSheet:
         reader = read_columns(table, options | {"unique_ids": False}, roles, encoding, table.name)
         self._schema, self._rows = reader.schema, reader.whole()
         self._keys = texts_of(self._rows.columns["id"])
+        self._rankings = [
+            model.ranking if model else (),
+            options["classes"],
+            (model or reader.schema).order,
+            options["positive"],
+        ]
 
     def join(
         self, ids: pa.Array, schema: Schema, folder: Folder = None
@@ -76,15 +83,17 @@ class LabelSheet:
         found = match(names, self._keys, folder, self._pattern)
         self._report(found, names, folder)
 
-        def agreed(values: pa.Array, what: str) -> pa.Array:
-            return self._agreed(values, what, names, found.rows)
+        def settled(values: pa.Array, what: str | None = None) -> pa.Array:
+            return self._settled(values, what, names, found.rows)
 
-        columns: dict[str, pa.Array] = {
-            role: agreed(rows.columns[role], role) for role in ("label", "group") if role in rows.columns
-        }
+        columns: dict[str, pa.Array] = {}
+        if "group" in rows.columns:
+            columns["group"] = self._agreed(rows.columns["group"], "group", names, found.rows)
+        if "label" in rows.columns:
+            columns["label"] = settled(rows.columns["label"])
         X = np.empty((len(names), len(own.features)), np.float32)
         for at, feature in enumerate(own.features):
-            values = agreed(pa.array(rows.X[:, at], from_pandas=True), feature.name)
+            values = self._agreed(pa.array(rows.X[:, at], from_pandas=True), feature.name, names, found.rows)
             X[:, at] = values.cast(pa.float32(), safe=False).to_numpy(zero_copy_only=False)
         # An id has the keys of its first row. A row that several ids share is an identity itself.
         first = pa.array([each[0] if each else None for each in found.rows], pa.int64())
@@ -105,7 +114,7 @@ class LabelSheet:
             schema = replace(schema, group=own.group, group_pattern=None)
         return (
             schema,
-            Block(X, columns, {name: agreed(values, name) for name, values in rows.kept.items()}),
+            Block(X, columns, {name: settled(values, name) for name, values in rows.kept.items()}),
             found.rows,
         )
 
@@ -121,22 +130,49 @@ class LabelSheet:
 
     def _agreed(self, values: pa.Array, what: str, names: list[str], matches: list[list[int]]) -> pa.Array:
         """Take one value for each name. The rows that mean it must agree, though some may be blank."""
-        listed, is_blank, chosen = values.to_pylist(), values.is_null(nan_is_null=True).to_pylist(), []
-        for name, rows in zip(names, matches, strict=True):
-            filled = [row for row in rows if not is_blank[row]]
-            for other in (row for row in filled[1:] if listed[row] != listed[filled[0]]):
-                categories = next(
-                    (each.categories for each in self._schema.features if each.name == what), None
-                )
-                one, another = (
-                    categories[int(listed[row])] if categories else listed[row] for row in (filled[0], other)
-                )
+        found = _distinct(values, matches)
+        for name, rows in zip(names, found, strict=True):
+            if len(rows) > 1:
+                (one, row), (another, other), *_ = rows.items()
+                for each in self._schema.features:
+                    if each.name == what and each.categories:
+                        one, another = each.categories[int(one)], each.categories[int(another)]
                 raise InputError(
                     f"{self.table.name} gives {shortened(name, 200)} the {what} {one!r} "
-                    f"in row {filled[0] + 1} and {another!r} in row {other + 1}. Keep one of them."
+                    f"in row {row + 1} and {another!r} in row {other + 1}. Give both rows the one value to use."
                 )
-            chosen.append(filled[0] if filled else None)
+        return values.take(pa.array([_only(rows) for rows in found], pa.int64()))
+
+    def _settled(
+        self, values: pa.Array, what: str | None, names: list[str], matches: list[list[int]]
+    ) -> pa.Array:
+        """Take one value for each name from the kept column `what`, or else from the labels.
+
+        Of labels that differ, the highest wins. Kept cells that differ give none: to take those of the winning
+        row would make the subgroups depend on the label.
+        """
+        found = _distinct(values, matches)
+        chosen = [_only(rows) if what or len(rows) < 2 else self._highest(rows) for rows in found]
+        if lost := [
+            name for name, rows, row in zip(names, found, chosen, strict=True) if rows and row is None
+        ]:
+            problem = f"values of {what!r}" if what else "labels"
+            cure = "" if what else " To choose, train with this sheet and with --classes or --positive."
+            warn(
+                f"{len(lost):,} of {len(names):,} ids have different {problem} in {self.table.name}, "
+                f"and so get none: {quoted(lost, most=3)}.{cure}"
+            )
         return values.take(pa.array(chosen, pa.int64()))
+
+    def _highest(self, rows: dict[Any, int]) -> int | None:
+        """Choose the row of the highest label, by the first ranking that has them all, or has one of them on top."""
+        labels = list(rows)
+        for ranking in filter(None, self._rankings):
+            places = [class_position(name, labels) for name in ranking]
+            ranked = [labels[place] for place in places if place >= 0]
+            if places[-1] >= 0 or set(ranked) == rows.keys():
+                return rows[ranked[-1]]
+        return None
 
     def _report(self, found: Matches, ids: list[str], folder: Folder) -> None:
         """Warn of what is left unmatched, and refuse a sheet that matches nothing."""
@@ -173,6 +209,19 @@ class LabelSheet:
             warn(" ".join([f"{counted}: {quoted(unused, most=3)}.", *causes[:1]]))
         if found.renamed and folder is not None:
             warn(renaming(sheet, found.renamed.values(), folder))
+
+
+def _distinct(values: pa.Array, matches: list[list[int]]) -> list[dict[Any, int]]:
+    """Map the values that each id's rows hold to a row that has them. Blanks are left out."""
+    is_blank = values.is_null(nan_is_null=True).to_pylist()
+    listed = values.to_pylist()
+    if pa.types.is_nested(values.type):  # lists and structs have no hash
+        listed = list(map(str, listed))
+    return [{listed[row]: row for row in rows if not is_blank[row]} for rows in matches]
+
+
+def _only(rows: dict[Any, int]) -> int | None:
+    return min(rows.values()) if len(rows) == 1 else None
 
 
 def _sheet_roles(table: Table, options: ReadOptions, needs_label: bool) -> Roles:

@@ -126,7 +126,7 @@ def test_rows_that_agree_are_one():
 @pytest.mark.parametrize(
     ("sheet", "options", "needs"),
     [
-        ("id,label\na,x\na,y\n", {}, ["'a.png'|'a'", "'x'", "'y'"]),
+        ("id,label,who\na,x,p\na,y,q\n", {"group": "who"}, ["'a.png'|'a'", "group", "'p'", "'q'"]),
         ("id,label\nb,x\n", {}, ["'b'", "'a.png'"]),
         ("name,label\na,x\n", {}, ["--id"]),
         ("id,label\na,x\nid,label\n", {}, ["row 2", "header"]),
