@@ -57,29 +57,45 @@ _SIGNATURES = {
     "TIFF": rb"II[*+]\0|MM\0[*+]",
     "GIF": rb"GIF8[79]a",
     "WEBP": rb"RIFF....WEBP",
-    "AVIF": rb"....ftypavi[fs]",
+    "AVIF": rb"....ftyp(m[is]f1(....){1,8})?avi[fs]",
     "JPEG2000": rb"\0\0\0\x0cjP  |\xff\x4f\xff\x51",
     "PPM": rb"P[1-6]",
     "BMP": rb"BM",
 }
+# Pictures that are not read. They are known so that they fail by name, and do not vanish from a listing.
+_UNREAD = {
+    "HEIC/HEIF": rb"....ftyp(he[iv][cxms]|m[is]f1)",
+    "JPEG XL": rb"\xff\x0a|\0\0\0\x0cJXL ",
+    "JPEG XR": rb"II\xbc",
+    "Photoshop": rb"8BPS\0",
+    "OpenEXR": rb"v/1\x01",
+    "QOI": rb"qoif",
+    "PCX": rb"\x0a[\0-\x05]\x01",
+    "TGA": rb".(\0[\x02\x03\x0a\x0b]|\x01[\x01\x09])\0\0",
+}
 # Old DICOM files have no preamble. They open with an early element of group 2 or 8, then its type or length.
 _BARE_DICOM = re.compile(rb"[\x02\x08]\0[\0-\x16]\0((UL|CS|UI|OB)..|[^\0]\0\0\0)", re.DOTALL)
-_LIKE_TEXT = ("PPM", "BMP")  # their signatures prove nothing without a name to match
+_UNSURE = ("PPM", "BMP", "PCX", "TGA")  # their signatures prove nothing without a name to match
 
 # Warning filters and Pillow's limits belong to the whole process, so its threads take turns.
 _one_at_a_time = threading.Lock()
 
 
 def format_of(head: bytes) -> str | None:
-    found = (name for name, signature in _SIGNATURES.items() if re.match(signature, head, re.DOTALL))
-    return next(found, "DICOM" if _BARE_DICOM.match(head) else None)
+    return _first_match(_SIGNATURES, head) or ("DICOM" if _BARE_DICOM.match(head) else None)
+
+
+def _first_match(signatures: dict[str, bytes], head: bytes) -> str | None:
+    return next(
+        (name for name, signature in signatures.items() if re.match(signature, head, re.DOTALL)), None
+    )
 
 
 def is_image(name: str, head: bytes) -> bool:
     """Whether a file claims to be an image, by its extension or by its first HEAD_BYTES bytes."""
     path = PurePosixPath(name.lower())
     return path.suffix[1:] in IMAGE_ENDINGS or (
-        format_of(head) not in (None, *_LIKE_TEXT) and path.name != "dicomdir"
+        (format_of(head) or _first_match(_UNREAD, head)) not in (None, *_UNSURE) and path.name != "dicomdir"
     )
 
 
@@ -98,6 +114,8 @@ def decode(
     if not content:
         raise ImageError("The file is empty.")
     if (format := format_of(content)) is None:
+        if unread := _first_match(_UNREAD, content):
+            raise ImageError(f"{unread} images are not read. Convert the file to PNG, TIFF or JPEG.")
         raise ImageError(f"The file is not a {FORMATS} image.")
     if format != "DICOM":
         check_intent(False, intent)

@@ -13,7 +13,10 @@ from distclass.store.schema import Description, described_views
 
 DICOM_ENDINGS = ("dcm", "dicom")
 _RASTER_ENDINGS = "png jpg jpeg jpe jfif tif tiff pgm ppm pnm bmp gif webp avif jp2 j2k"
-IMAGE_ENDINGS = (*_RASTER_ENDINGS.split(), *DICOM_ENDINGS)
+_UNREAD_ENDINGS = (
+    "heic heics heif heifs hif jxl jxr wdp hdp psd psb exr qoi pcx tga"  # listed, to fail as rows
+)
+IMAGE_ENDINGS = (*_RASTER_ENDINGS.split(), *_UNREAD_ENDINGS.split(), *DICOM_ENDINGS)
 
 
 class Images(Section):
