@@ -3,6 +3,7 @@
 import errno
 import os
 import posixpath
+import re
 import stat
 from collections.abc import Callable
 from contextlib import suppress
@@ -16,6 +17,7 @@ __all__ = ["UnreadableFileError", "locate", "of_file", "read_file", "retried", "
 
 T = TypeVar("T")
 _NEIGHBOURS = 16
+_URL = re.compile(r"[\w+.:-]+://")  # perhaps chained, as in filecache::s3://
 _BAD_PATH = {errno.ELOOP, errno.ENAMETOOLONG, errno.ENOTDIR}
 
 
@@ -42,11 +44,14 @@ def read_file(root: Location, path: bytes, most: int | None = None) -> bytes:
 
 
 def locate(root: Location, path: bytes) -> Location:
-    """A URL or an absolute path stands for itself; any other path is relative to `root`."""
+    """Find the file that a path means. A URL or an absolute path stands for itself; any other is relative to `root`.
+
+    In an object store, all but a URL is the rest of a key, letter for letter, even if it starts with a slash.
+    """
     name = os.fsdecode(path)
-    if "://" in name:
+    if _URL.match(name):
         return Location.of(name)
-    if root.is_local:
+    if root.is_local or root.has_keys:
         return root / name
     return Location.of(name) if name.startswith("/") else root / posixpath.normpath(name)
 

@@ -7,6 +7,7 @@ from collections.abc import Iterator, Mapping
 from contextlib import contextmanager
 from dataclasses import dataclass, replace
 from typing import Any
+from urllib.parse import urljoin
 
 import fsspec.config
 
@@ -313,4 +314,6 @@ def _resolved(path: str, folder: Location) -> str:
     path = os.path.expanduser(path)
     if os.path.isabs(path):
         return os.path.normpath(path)
+    if folder.is_web:
+        return urljoin(f"{folder.path}/", path)
     return str(Location(folder.fs, os.path.normpath(os.path.join(folder.path, path))))

@@ -69,7 +69,7 @@ class Location:
         return cls(fs, path.rstrip("/") or path)
 
     def __truediv__(self, name: str) -> "Location":
-        return Location(self.fs, posixpath.join(self.path, name))
+        return Location(self.fs, f"{self.path}/{name}" if self.has_keys else posixpath.join(self.path, name))
 
     def __str__(self) -> str:
         """Spell it for messages and records. On the web, that leaves out any signature or password."""
@@ -80,7 +80,17 @@ class Location:
         )
 
     def __fspath__(self) -> str:
-        return self.path if self.is_local else str(self.fs.unstrip_protocol(self.path))
+        """Spell it for `of`, with the server that fsspec takes out of a path, but without a password."""
+        if self.is_local:
+            return self.path
+        path, options = self.path, self._innermost.storage_options
+        if self._is_azure and (account := options.get("account_name")):
+            container, slash, key = path.partition("/")
+            path = f"{container}@{account}.dfs.core.windows.net{slash}{key}"
+        elif (host := options.get("host")) and path.startswith("/"):
+            user, port = options.get("user") or options.get("username"), options.get("port")
+            path = f"{user}@" * bool(user) + host + f":{port}" * bool(port) + path
+        return str(self.fs.unstrip_protocol(path))
 
     def __repr__(self) -> str:
         return repr(str(self))
@@ -96,6 +106,20 @@ class Location:
     @property
     def is_s3(self) -> bool:
         return "s3" in self.fs.protocol
+
+    @property
+    def _is_azure(self) -> bool:
+        return "abfs" in self._innermost.protocol
+
+    @property
+    def has_keys(self) -> bool:
+        """Whether this is an object store, where `//`, `.` and `..` are parts of a name like any other."""
+        return bool(self.fs.async_impl) and not self.is_web
+
+    @property
+    def lists_any_prefix(self) -> bool:
+        """Whether this is on S3, and in no directory bucket, which takes only prefixes that end in a slash."""
+        return self.is_s3 and not self.path.partition("/")[0].endswith(("--x-s3", "--xa-s3"))
 
     @property
     def _innermost(self) -> Any:
@@ -129,7 +153,8 @@ class Location:
 
     @property
     def parent(self) -> "Location":
-        return self if self.is_bucket else Location(self.fs, posixpath.dirname(self.path))
+        folder = self.path.rpartition("/")[0] if self.has_keys else posixpath.dirname(self.path)
+        return self if self.is_bucket else Location(self.fs, folder)
 
     def resolved(self) -> "Location":
         """Follow local links, which may come to point elsewhere during a job."""
@@ -178,14 +203,17 @@ class Location:
         return (path for path in paths if not _BESIDE.match(path, len(self.path) + 1))
 
     def first_keys(self, start: str = "", **options: Any) -> dict[str, Any]:
-        """On S3: ask for one page of the keys in this folder whose names start so."""
+        """On S3: ask for one page of the keys in this folder whose names start so.
+
+        A `start` needs `lists_any_prefix`.
+        """
         bucket, _, prefix = f"{self.path}/{start}".partition("/")
         request = {"Bucket": bucket, "Prefix": prefix, **self.fs.req_kw, **options}
         return dict(retried(self, lambda: self.fs.call_s3("list_objects_v2", **request), "list"))
 
     def find(self, withdirs: bool = False) -> dict[str, dict[str, Any]]:
         """Describe every file at any depth, hidden ones too, by its full path."""
-        if self.fs.async_impl and not self.is_web:  # an object store lists all in one go
+        if self.has_keys:  # an object store lists all in one go
             found = retried(self, lambda: self.fs.find(self.path, withdirs=withdirs, detail=True), "list")
         else:
             found = dict(self._walk())
@@ -269,7 +297,8 @@ class Location:
             if self.resolved().path != target.resolved().path:
                 self.info()  # an absent source must not cost the target
                 retried(target, link, "write")
-        elif self.fs is not target.fs or not self.fs.async_impl:
+        elif self.fs is not target.fs or not self.fs.async_impl or self._is_azure:
+            # Azure answers a request to copy before the copy is made, or has failed.
             target.write_bytes(self.read_bytes())
         elif self.path != target.path:
             retried(target, lambda: self.fs.cp_file(self.path, target.path), f"copy {self!r} to")

@@ -23,7 +23,7 @@ def new_folder(parent: Location, purpose: str) -> Location:
 def folders_in(parent: Location) -> list[Location]:
     """List the temporary folders of every process and host. A parent that may not be listed shows none."""
     try:
-        if parent.is_s3:  # they may lie among millions of objects
+        if parent.lists_any_prefix:  # they may lie among millions of objects
             page = parent.first_keys(_PREFIX, Delimiter="/")
             names = [entry["Prefix"].split("/")[-2] for entry in page.get("CommonPrefixes", ())]
         else:

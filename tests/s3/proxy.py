@@ -15,13 +15,15 @@ STATUS = {
     "ExpiredToken": 400,
     "InvalidObjectState": 403,
     "NoSuchKey": 404,
+    "InvalidRequest": 400,
 }
 
 
 @dataclass
 class Rule:
     pattern: str
-    fault: object  # a code in STATUS; "reset"; "cut", halfway through the answer; "ignored"; or a function to call
+    # A code in STATUS; "reset"; "cut", halfway through the answer; "ignored"; bytes to answer; or a function to call
+    fault: object
     left: float
     met: int = 0
 
@@ -76,6 +78,8 @@ class _Handler(BaseHTTPRequestHandler):
             self.answer(
                 STATUS[fault], f"<Error><Code>{fault}</Code><Message>As told.</Message></Error>".encode()
             )
+        elif isinstance(fault, bytes):
+            self.answer(200, fault)
         elif fault == "ignored":
             self.answer(200, b"<DeleteResult><Error><Key>k</Key><Code>SlowDown</Code></Error></DeleteResult>")
         elif fault != "reset":
