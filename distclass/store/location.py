@@ -84,6 +84,8 @@ class Location:
         if self.is_local:
             return self.path
         path, options = self.path, self._innermost.storage_options
+        if not self.container:  # a cache holds the options of what it caches
+            options = options.get("target_options") or options
         if self._is_azure and (account := options.get("account_name")):
             container, slash, key = path.partition("/")
             path = f"{container}@{account}.dfs.core.windows.net{slash}{key}"
@@ -109,7 +111,7 @@ class Location:
 
     @property
     def _is_azure(self) -> bool:
-        return "abfs" in self._innermost.protocol
+        return self.fs.unstrip_protocol("") == "abfs://"
 
     @property
     def has_keys(self) -> bool:

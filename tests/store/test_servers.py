@@ -75,6 +75,11 @@ def test_a_place_is_found_again_by_its_text(server):
     assert str(place) == f"{server}/a/b" and Location.of(str(place)).read_bytes() == b"content"
 
 
+@pytest.mark.parametrize("url", ["webhdfs://node/a", "abfs://scans@clinic.dfs.core.windows.net/a"])
+def test_a_cache_hides_no_server(url):
+    assert str(Location.of(f"filecache::{url}")) == url
+
+
 def test_a_password_is_not_spelled_and_servers_are_told_apart():
     place = Location.of("webhdfs://me:secret@node/a")
     assert str(place) == "webhdfs://me@node/a" and not place.is_within(Location.of("webhdfs://me@other/a"))
