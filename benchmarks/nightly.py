@@ -26,7 +26,7 @@ import distclass
 from benchmarks import fashion
 from benchmarks.client import peak_memory
 from distclass.compute.clusters import local_client
-from distclass.pipeline.run import run
+from distclass.nightly.run import run
 
 TRAINING_FILES = 1000
 FILES_A_FOLDER = 500

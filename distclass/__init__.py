@@ -10,17 +10,17 @@ from distclass._version import __version__
 from distclass.errors import DistclassError, DistclassWarning, InputError
 
 if TYPE_CHECKING:
+    from distclass.nightly.run import run
     from distclass.pipeline.demo import demo
-    from distclass.pipeline.diff import diff
     from distclass.pipeline.evaluate import evaluate
     from distclass.pipeline.ingest import ingest
-    from distclass.pipeline.inspect import inspect
     from distclass.pipeline.load_model import load_model
     from distclass.pipeline.predict import predict
-    from distclass.pipeline.read import read
-    from distclass.pipeline.run import run
     from distclass.pipeline.train import train
     from distclass.pipeline.validate import validate
+    from distclass.results.diff import diff
+    from distclass.results.inspect import inspect
+    from distclass.results.read import read
 
 __all__ = [
     "DistclassError",
@@ -45,7 +45,8 @@ def __getattr__(name: str) -> Any:
     """Verbs are imported on first use, so that `distclass --help` does not wait for Dask and numba."""
     if name not in __all__:
         raise AttributeError(f"module 'distclass' has no attribute {name!r}")
-    return getattr(import_module(f"distclass.pipeline.{name}"), name)
+    package = "nightly" if name == "run" else "results" if name in ("diff", "inspect", "read") else "pipeline"
+    return getattr(import_module(f"distclass.{package}.{name}"), name)
 
 
 def __dir__() -> list[str]:

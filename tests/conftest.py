@@ -67,12 +67,13 @@ def two_workers():
 def at_scale(monkeypatch):
     """Has a few rows take the ways of many, on the in-process `client`: all on workers, in many small pieces."""
     limits = {
-        "store.spool.BATCH_ROWS": 2,
-        "store.spool.RANGE_ROWS": 8,
-        "inputs.repeats.RANGE_ROWS": 16,
-        "inputs.walking.STRETCH": 5,
+        "compute.shuffle.PARTITION_BYTES": 400,
+        "inputs.archives.archive.PIECE_ROWS": 5,
+        "inputs.lookup._FEW_ROWS": 1,
+        "inputs.repeats._HELD_ROWS": 16,
+        "inputs.walking._ENOUGH_FOLDERS": 2,
+        "inputs.walking._FEW_NAMES": 0,
         "compute.plan._SMALL_JOB_SECONDS": 0,
-        "nightly.index._BLOCK_ROWS": 7,
     }
     for name, value in limits.items():
         monkeypatch.setattr(f"distclass.{name}", value)

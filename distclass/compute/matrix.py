@@ -2,7 +2,7 @@
 
 import operator
 from abc import ABC, abstractmethod
-from collections.abc import Callable
+from collections.abc import Callable, Iterator
 from typing import TYPE_CHECKING, Any
 
 import numpy as np
@@ -20,6 +20,21 @@ def spans(rows: int, most: int) -> list[range]:
     count = max(1, -(-rows // max(1, most)))
     edges = [rows * block // count for block in range(count + 1)]
     return list(map(range, edges, edges[1:]))
+
+
+def edges_of(sizes: Any) -> np.ndarray:
+    """Give the first row of each of some consecutive pieces, and then the number of all rows."""
+    return np.append(0, np.cumsum(sizes, dtype=np.int64))
+
+
+def overlaps(edges: np.ndarray, rows: range) -> Iterator[tuple[int, range]]:
+    """Yield each of the pieces with these edges that holds some of the rows, and which of its own those are."""
+    for number in range(int(np.searchsorted(edges, rows.start, "right")) - 1, len(edges) - 1):
+        start, stop = int(edges[number]), int(edges[number + 1])
+        if start >= rows.stop:
+            return
+        if own := range(max(rows.start, start) - start, min(rows.stop, stop) - start):
+            yield number, own
 
 
 def as_index(rows: Rows) -> slice | np.ndarray:

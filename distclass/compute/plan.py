@@ -8,6 +8,7 @@ from distclass.errors import InputError
 
 MB = 2**20
 TASK_MEMORY = 512 * MB  # what one task may use on any worker that has room for it
+SECONDS_A_ROW = 5e-6  # to read, sort or join a row of a few columns
 _SHARE_FOR_TASKS = 0.4  # Dask pauses a worker at 80% of its limit, and results and caches need room too
 _LOGICAL_BLOCK_CELLS = 2**21
 _LOGICAL_BLOCK_ROWS = 2**16

@@ -78,15 +78,21 @@ class Preflight:
                     self._check_workers([partial(_place_fault, place, is_written, sign)])
                 self._places.append((place, is_written))
 
-    def guarded(self, tasks: dict[Any, Any]) -> dict[Any, Any]:
-        """Have each of our tasks fail before its work, if it is the first in a process that fails the checks."""
-        checks = self._software + [
+    def guarding(self, function: Callable[..., Any]) -> Callable[..., Any]:
+        """Have a function fail before its work, if it is the first in a process that fails the checks."""
+        return partial(_admitted, self._checks(), self._job, function)
+
+    def _checks(self) -> list[Check]:
+        return self._software + [
             partial(_place_fault, place, is_written, None if is_written else place)
             for place, is_written in self._places
             if not place.is_local or place.exists()  # a job removes folders as it goes
         ]
+
+    def guarded(self, tasks: dict[Any, Any]) -> dict[Any, Any]:
+        """Do the same for each of our tasks."""
         # A task's arguments are computed in order, so the guard comes before any inline call too.
-        guard = Task(None, _admit, checks, self._job)
+        guard = Task(None, _admit, checks := self._checks(), self._job)
         return {
             key: Task(key, call, guard, *task.args)
             if checks and getattr(task, "func", None) is run_task
@@ -114,6 +120,10 @@ def _admit(checks: list[Check], job: str) -> Callable[..., Any]:
     if job not in _passed:
         _refuse(f"Worker {get_worker().address}", _fault(checks, job))
     return run_task
+
+
+def _admitted(checks: list[Check], job: str, *call: Any) -> Any:
+    return _admit(checks, job)(*call)
 
 
 def _fault(checks: list[Check], job: str = "") -> str | None:

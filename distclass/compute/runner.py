@@ -116,6 +116,15 @@ class ClusterRunner(Runner):
         graph = Graph()
         return self._in_order(self._batches(graph, build, iter(items)), graph.token)
 
+    def collect(self, collection: Any, name: str) -> Any:
+        """Compute a Dask collection, whose first tasks bear this name."""
+        self.watchdog.require_scheduler()
+        future = self.client.compute(collection)
+        try:
+            return self.watchdog.watch(future.result, name, self._unless_cancelled)
+        finally:
+            future.release()
+
     def as_scheduler(self) -> AbstractContextManager[Any]:
         return self.client.as_current()
 

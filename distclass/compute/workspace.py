@@ -1,7 +1,5 @@
 """What a job holds while it runs: a cluster, scratch space, and in a dry run the plan."""
 
-import hashlib
-import json
 from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
 from contextlib import ExitStack
 from functools import cached_property
@@ -21,6 +19,7 @@ from distclass.options.declared import Cluster
 from distclass.options.parsing import PathLike, parse, pick
 from distclass.store import resuming
 from distclass.store.cache import cache
+from distclass.store.caches import digest_of
 from distclass.store.faults import name_if_full
 from distclass.store.location import Location
 from distclass.store.publish import Output, check_target, publishing, temporary_folder
@@ -69,6 +68,10 @@ class Workspace(ExitStack):
         is_spared = "_on_cluster" not in vars(self) and is_small(seconds) and is_left_to_us(self._cluster)
         if is_spared or any(place in self._unseen for place in reads):
             return self._on_threads
+        return self.cluster(reads, writes)
+
+    def cluster(self, reads: Iterable[Location] = (), writes: Iterable[Location] = ()) -> ClusterRunner:
+        """Give the cluster, which is started if need be, and fail now if workers cannot reach these places."""
         self._on_cluster.require(reads, writes)
         return self._on_cluster
 
@@ -131,14 +134,23 @@ class Workspace(ExitStack):
         staging = self._staging
         if key is None or staging is None or not folder.is_within(staging):
             return None, plan
-        digest = hashlib.sha256(
-            json.dumps([__version__, key], sort_keys=True, default=str).encode()
-        ).hexdigest()
+        digest = digest_of([__version__, key])
         earlier = resuming.find_earlier(staging, digest)
         resuming.record(staging, digest, earlier.plan if earlier else plan)
         if earlier is None:
             return None, plan
         return earlier.folder if folder == staging else earlier.folder / folder.name, earlier.plan
+
+    def resumable(self, name: str, key: Any) -> tuple[Location, Location | None]:
+        """Make a folder that goes when the job ends well, and find its counterpart as `resume` does.
+
+        Nothing else of this attempt can then be resumed.
+        """
+        if self._staging is None or (folder := self._staging / name).exists():
+            return self.scratch(), None
+        folder.make_dir()
+        self.push(lambda _kind, error, _traceback: None if error else folder.remove())
+        return folder, self.resume(folder, key, None)[0]
 
     def scratch(self) -> Location:
         """Make an empty folder, which is removed at the end."""

@@ -22,7 +22,8 @@ from distclass.inputs.tables.columns import folded
 from distclass.messages import counted, gathered_warnings, progress, warn
 from distclass.model.fitting import warn_of_ignored
 from distclass.model.group_rule import GroupRule, mixed_groups
-from distclass.scoring.per_group import positions_of, with_columns
+from distclass.scoring.per_group import positions_of
+from distclass.store.columns import with_columns
 from distclass.store.formats import Json
 
 _POOR_RECALL, _RARE_SHARE, _FEW_UNITS = 0.5, 0.5, 20

@@ -22,7 +22,8 @@ from distclass.model.fused import Model, TrainingRecord
 from distclass.model.group_rule import GroupRule
 from distclass.model.views import Views, view_of
 from distclass.scoring.loop import Scoring
-from distclass.scoring.per_group import posteriors_of, with_columns, with_verdicts
+from distclass.scoring.per_group import posteriors_of, with_verdicts
+from distclass.store.columns import with_columns
 
 _MOST_AT_ONCE = 16
 # A fit keeps this much on the cluster: the rows as read, as scaled, and what members make of them.

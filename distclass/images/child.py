@@ -22,6 +22,7 @@ from distclass.images.children import Answer, ImageView, Measured, Order, Refusa
 from distclass.images.decode import ImageError, decode
 from distclass.images.extractors import Extractor, is_ours, restore
 from distclass.images.extractors.network import NetworkExtractor
+from distclass.images.failures import coded
 from distclass.images.picture import Shape, pixels_bytes
 from distclass.images.settings import is_stretched
 from distclass.messages import unheard
@@ -170,15 +171,14 @@ def _answer(views: _Views, request: Request) -> Answer:
 
 def _reason(error: Exception, culprit: str) -> str:
     if isinstance(error, ImageError):
-        reason = str(error) or "The image is unusable."
+        reason = coded("image", str(error) or "The image is unusable.")
     elif isinstance(error, MemoryError):
-        reason = "There is not enough memory for this image."
+        reason = coded("crash", "There is not enough memory for this image.")
     elif isinstance(error, DistclassError):
         raise error
     else:  # to trip over one odd picture should not end the job
-        reason = (
-            f"{culprit} failed: {type(error).__name__}: {' '.join(str(error).split())[:200].rstrip('.')}."
-        )
+        said = " ".join(str(error).split())[:200].rstrip(".")
+        reason = coded("extractor", f"{culprit} failed: {type(error).__name__}: {said}.")
     return reason.encode(errors="backslashreplace").decode()
 
 

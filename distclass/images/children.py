@@ -17,6 +17,7 @@ import numpy as np
 import psutil
 
 from distclass.errors import DistclassError, quoted
+from distclass.images.failures import coded
 from distclass.images.picture import DecidedBy, Intent
 from distclass.store.location import Location
 from distclass.store.networks import read_network
@@ -240,10 +241,11 @@ class Decoder:
 
 def _cause(status: int, order: Order) -> str:
     if status == -signal.SIGALRM:
-        return f"The file took over {order.timeout:g} s to decode and measure. Raise images.timeout to wait longer."
+        cure = "Raise images.timeout to wait longer."
+        return coded("timeout", f"The file took over {order.timeout:g} s to decode and measure. {cure}")
     if status == -signal.SIGKILL:
-        return "The file's decoder was killed (SIGKILL), most likely for want of memory."
-    return f"The file crashed its decoder ({_ending(status)})."
+        return coded("crash", "The file's decoder was killed (SIGKILL), most likely for want of memory.")
+    return coded("crash", f"The file crashed its decoder ({_ending(status)}).")
 
 
 def _ending(status: int) -> str:

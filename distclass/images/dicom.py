@@ -14,8 +14,16 @@ from pydicom.datadict import keyword_dict
 from pydicom.pixels import get_decoder, pixel_array
 
 from distclass.images.dicom_display import displayed, has_threshold, is_thresholded
-from distclass.images.dicom_header import Turn, has_measuring_table, is_for_processing, upright_turn
+from distclass.images.dicom_header import (
+    Turn,
+    has_measuring_table,
+    is_for_processing,
+    other_kind,
+    upright_turn,
+)
 from distclass.images.picture import (
+    CAPTURES,
+    LOCALIZERS,
     Admit,
     Decoded,
     Header,
@@ -83,22 +91,23 @@ def read_dicom(
 
 
 def read_dicom_header(stream: IO[bytes]) -> Header | None:
-    """Read a file up to its pixels. One that is no image gives None."""
+    """Read a file up to its pixels. One that lacks a picture's size, and should have it, gives None."""
     start = _deflated_from(stream.read(_INFLATED_AT_ONCE))
     stream.seek(start)
     if start:  # pydicom would unpack all of it
         inflate = zlib.decompressobj(-zlib.MAX_WBITS)
         stream = io.BytesIO(inflate.decompress(stream.read(_HEADER_BYTES), _HEADER_BYTES))
     dataset = dcmread(stream, force=True, stop_before_pixels=True)
+    kind, study = other_kind(dataset), str(dataset.get("StudyInstanceUID") or "") or None
     if "Rows" not in dataset:
-        return None
+        return Header("DICOM", kind=kind) if kind and kind not in (LOCALIZERS, CAPTURES) else None
     is_in_doubt = has_threshold(dataset) or (
         dataset.file_meta.get("TransferSyntaxUID") in _OWN_DEPTH and _has_spare_bits(dataset, stream)
     )
     is_corrected = upright_turn(dataset) != Turn() or has_measuring_table(dataset)
     was_misread = is_corrected or (None if is_in_doubt else False)
     patient = _tag_values(dataset, ["PatientID"]).get("PatientID")
-    return Header("DICOM", is_for_processing(dataset), patient, was_misread)
+    return Header("DICOM", is_for_processing(dataset), patient, was_misread, kind, study)
 
 
 def _has_spare_bits(dataset: Dataset, pixel_data: IO[bytes]) -> bool:

@@ -1,12 +1,24 @@
 """DICOM: what a header says about the kind of picture, and about how it lies."""
 
+import re
 from typing import NamedTuple
 
 from pydicom import Dataset, uid
 
+from distclass.images.picture import CAPTURES, LOCALIZERS
+
 _FLUOROSCOPY = (uid.XRayAngiographicImageStorage, uid.XRayRadiofluoroscopicImageStorage)
 _RADIOGRAPHY = ("CR", "DX", "RG")
 _LATERALITY = ("ImageLaterality", "Laterality")
+# The kinds of file that are no ordinary image, by what the name of their SOP class matches
+_KINDS = {
+    "Segmentation": "segmentations",
+    " SR |Report|Key Object|Encapsulated": "reports",
+    "Presentation State": "presentation states",
+    "RT Dose": "dose maps",
+    "^RT (?!Image)|Waveform|Registration|Fiducials|Raw Data|Spectroscopy|Directory": "other DICOM objects",
+    "Secondary Capture": CAPTURES,
+}
 
 
 class Turn(NamedTuple):
@@ -20,6 +32,13 @@ class Turn(NamedTuple):
 def is_for_processing(dataset: Dataset) -> bool:
     """Tell whether these are a detector's raw values, which no viewer is meant to show."""
     return "PROCESSING" in _text(dataset, "PresentationIntentType") or "For Processing" in _kind(dataset)
+
+
+def other_kind(dataset: Dataset) -> str | None:
+    """Name the kind of a file that is no ordinary image."""
+    name = _kind(dataset)
+    kinds = (kind for pattern, kind in _KINDS.items() if re.search(pattern, name))
+    return next(kinds, LOCALIZERS if "LOCALIZER" in _text(dataset, "ImageType") else None)
 
 
 def has_measuring_table(dataset: Dataset) -> bool:

@@ -19,6 +19,8 @@ Shape = tuple[int, ...]  # height and width come first
 Admit = Callable[[Shape, int], None]
 DecidedBy = Literal["setting", "model", "archive"]
 
+# The kinds of DICOM image that are no case if their study has others
+LOCALIZERS, CAPTURES = "localizers", "secondary captures"
 WHOLE = (slice(None), slice(None))
 _STRIP_VALUES = 1 << 16
 _MOST_WHOLE_VALUES = 1 << 22  # a larger picture stays as it is stored
@@ -86,6 +88,8 @@ class Header(NamedTuple):
     for_processing: bool = False
     patient: str | None = None  # DICOM's PatientID
     was_misread: bool | None = False  # by the decoders of distclass 0.1; None if only the pixels can tell
+    kind: str | None = None  # of DICOM file, in the plural, unless it is an ordinary image
+    study: str | None = None  # its UID
 
 
 class Intent(NamedTuple):

@@ -18,7 +18,6 @@ PROCESS_BYTES = 208 * 2**20  # of a decoder with its libraries, and no picture
 _SHARE = 0.7  # of a worker's limit; the tasks that wait for decoders hold little
 LEAST_ALLOWANCE = 48 * 2**20  # for a file
 _REMEMBERED_JOBS = 256
-_REFUSED = "of memory to decode, and a worker of"
 
 
 @dataclass(frozen=True)
@@ -46,14 +45,9 @@ class Room:
     def refusal(self, needed: int, what: str = "The image") -> str:
         size = math.ceil((needed + self.process) / 1e6)
         return (
-            f"{what} needs at least {size:,} MB {_REFUSED} {self.limit / 1e6:,.0f} MB has "
+            f"{what} needs at least {size:,} MB of memory to decode, and a worker of {self.limit / 1e6:,.0f} MB has "
             f"{self.share // 10**6:,} MB for that. Use --memory-limit {int(size / _SHARE) + 1}MB or more."
         )
-
-
-def is_refusal(text: str) -> bool:
-    """Whether an error, or a warning that quotes one, is of an image that a larger worker could read."""
-    return _REFUSED in text
 
 
 @dataclass(eq=False)

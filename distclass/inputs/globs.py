@@ -31,6 +31,11 @@ def _split_glob(pattern: Location) -> tuple[Location, list[str]]:
     return root, levels
 
 
+def root_of(location: Location) -> Location:
+    """Give the folder that the paths of a glob's or a folder's files are relative to."""
+    return _split_glob(location)[0] if is_glob(location) else location
+
+
 def glob_reaches(pattern: Location, output: Location) -> bool:
     """Whether this is a glob that would match an output, or the predictions in it."""
     if not is_glob(pattern):

@@ -115,8 +115,20 @@ def _time(info: dict[str, Any]) -> Any:
     return int(seconds * 1e9) if isinstance(seconds, int | float) else seconds
 
 
-def row_keys(ids: pa.Array | pa.ChunkedArray, versions: pa.Array | pa.ChunkedArray) -> pa.ChunkedArray:
-    """Join each id and its version into one text."""
+def row_keys(*columns: pa.Array | pa.ChunkedArray) -> pa.ChunkedArray:
+    """Join each row's values, such as its id and its version, into one text."""
     text = pa.large_string()
-    keys = pc.binary_join_element_wise(ids.cast(text), versions.cast(text), pa.scalar("\0", text))
+    keys = pc.binary_join_element_wise(*(each.cast(text) for each in columns), pa.scalar("\0", text))
     return keys if isinstance(keys, pa.ChunkedArray) else pa.chunked_array([keys])
+
+
+def without_change_times(versions: pa.ChunkedArray) -> pa.ChunkedArray:
+    """Take off what `archives.twins` has added."""
+    return pc.replace_substring_regex(versions, r"^(\d+-[^ ~]*)~\d+", r"\1")
+
+
+def content_version(file: Location) -> Any:
+    """Give what surely changes when a file's content does; None if the storage tells nothing so sure."""
+    if file.is_local:
+        return local_version(os.stat(file.path))
+    return mark(file.info(), _TAGS)

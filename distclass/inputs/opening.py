@@ -13,14 +13,18 @@ from distclass.compute.workspace import Workspace
 from distclass.errors import InputError
 from distclass.images.settings import image_keys
 from distclass.inputs import foreign_zarr, stores, tabular
-from distclass.inputs.archives import files
+from distclass.inputs.archives import naming
 from distclass.inputs.archives import opening as archives
+from distclass.inputs.archives.files import list_images, shards_at
+from distclass.inputs.archives.path_tables import holds_pictures, path_column
 from distclass.inputs.arrays import open_array
 from distclass.inputs.fingerprint import fingerprint
+from distclass.inputs.globs import match_glob
 from distclass.inputs.rows import Rows
 from distclass.inputs.tables.clinical import asked_with
 from distclass.inputs.tables.columns import ReadOptions, ranking_options, read_options
 from distclass.inputs.tables.conversion.formats import BY_SUFFIX
+from distclass.inputs.tables.conversion.streams import suffix
 from distclass.inputs.tables.lakes import is_lake
 from distclass.inputs.tables.opening import named, open_table
 from distclass.inputs.tables.table import Table
@@ -29,6 +33,7 @@ from distclass.options.parsing import given_as, pick, warn_unused
 from distclass.options.settings import Settings
 from distclass.options.suiting import check_suited
 from distclass.store import feature_store
+from distclass.store.caches import Caches
 from distclass.store.location import Location, is_pattern
 from distclass.store.schema import Schema
 
@@ -42,13 +47,13 @@ def open_rows(
     classes: Sequence[Any] | None = None,
     unique_ids: bool = True,
     more: ReadOptions | None = None,
-    cuts: Sequence[str] = (),
+    caches: Caches | None = None,
 ) -> Rows:
     """Tell what DATA is and open it, once the options are known to suit it.
 
     With a model's schema, its columns and roles are looked for, and infinite values are left for it to report.
     Folder names are then labels only if they are among its `classes`. `more` asks for the columns of --by, or
-    for every key. `cuts` are paths that parted an earlier listing evenly.
+    for every key. With `caches`, an image is measured only if they lack it.
     """
     chosen = read_options(model_schema, unique_ids, **pick(Reading, options), **pick(Keeping, options)) | (
         more or {}
@@ -57,7 +62,7 @@ def open_rows(
     data = (
         Location.of(data) if isinstance(data, str | os.PathLike) else foreign_zarr.location_of(data) or data
     )
-    rows = Rows(workspace, data, chosen, settings, _kind_of(data, chosen))
+    rows = Rows(workspace, data, chosen, settings, _kind_of(data, chosen), caches=caches)
     if rows.kind in ("store", "zarr"):
         return _stored(rows)
     if model_schema and rows.kind == "nothing":
@@ -71,11 +76,13 @@ def open_rows(
         )
     )
     if rows.kind == "images":
-        return _archived(rows, None, classes, cuts)
-    if rows.kind == "table" and (
-        column := files.path_column(opened, data, settings["images"].column, chosen)
-    ):
-        return _archived(replace(rows, kind="paths"), (named(opened()), column), classes, cuts)
+        return _archived(replace(rows, files=cache(lambda: list_images(workspace, data))), None, classes)
+    rows = replace(rows, lake=found if is_file else None)
+    if rows.kind == "table" and (column := path_column(opened, data, settings["images"].column, chosen)):
+        if holds_pictures(table := named(opened()), column):
+            parts = [part.data for part in found().files]
+            rows = replace(rows, files=cache(lambda: shards_at(workspace, data, parts, column)))
+        return _archived(replace(rows, kind="paths"), (table, column), classes)
     _check_options(rows)
     return replace(
         rows,
@@ -110,16 +117,15 @@ def _stored(rows: Rows) -> Rows:
     )
 
 
-def _archived(
-    rows: Rows, paths: tuple[Table, str] | None, classes: Sequence[Any] | None, cuts: Sequence[str]
-) -> Rows:
+def _archived(rows: Rows, in_table: tuple[Table, str] | None, classes: Sequence[Any] | None) -> Rows:
     measuring = archives.measuring_of(rows)  # a wrong extractor is the first thing to report
     _check_options(rows, ["categorical"] if asked_with(rows.options) else [])
-    listing = cache(lambda: archives.list_archive(rows, paths, measuring, classes, cuts))
+    listing = cache(lambda: archives.list_archive(rows, in_table, measuring, classes))
     return replace(
         rows,
         open_reader=lambda: archives.read_archive(rows, listing()),
         listing=listing,
+        measured=measuring.schema,
         extractor=measuring.schema.extractor,
     )
 
@@ -134,9 +140,17 @@ def _kind_of(data: Any, options: ReadOptions) -> str:
     if not data.exists():
         if not is_pattern(data.path):
             raise InputError(f"There is no such file or folder: {data!r}.")
-        return "table"
+        matches = () if suffix(data.name) in BY_SUFFIX else match_glob(data)[1]
+        is_of_images = any(
+            naming.is_named_shard(path) or naming.has_image_ending(path) for path, _, _ in matches
+        )
+        return "images" if is_of_images else "table"
     if not data.is_dir():
-        return "images" if files.is_image_file(data.parent, os.fsencode(data.name)) else "table"
+        return (
+            "images"
+            if naming.is_shard(data) or naming.is_image_file(data.parent, os.fsencode(data.name))
+            else "table"
+        )
     if feature_store.read_manifest(data) is not None:
         return "store"
     if foreign_zarr.is_zarr(data):
@@ -144,14 +158,14 @@ def _kind_of(data: Any, options: ReadOptions) -> str:
     if is_lake(data):
         return "table"
     # A job's empty delivery is for its gates. Only `predict` does without unique ids, and could score no rows.
-    if not (model and options["unique_ids"]) and files.is_empty(data):
+    if not (model and options["unique_ids"]) and naming.is_empty(data):
         raise InputError(
             f"{data!r} is empty: it holds no images and no table. Check the path, and its mount."
         )
-    if (model.extractor if model else options["extractor"]) or files.holds_images(data):
+    if (model.extractor if model else options["extractor"]) or naming.holds_images(data):
         return "images"
-    if (kinds := files.kinds_of_files(data)).keys().isdisjoint(["", ".part", *BY_SUFFIX]):
-        files.refuse_other_files(data, kinds)
+    if (kinds := naming.kinds_of_files(data)).keys().isdisjoint(["", ".part", *BY_SUFFIX]):
+        naming.refuse_other_files(data, kinds)
     return "table" if kinds or not model else "nothing"
 
 

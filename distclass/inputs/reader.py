@@ -10,8 +10,8 @@ import numpy as np
 import pyarrow as pa
 
 from distclass.compute.graph import Graph, Node, inline
-from distclass.compute.matrix import Matrix, Rows, spans
-from distclass.compute.plan import Step
+from distclass.compute.matrix import Matrix, Rows, edges_of, overlaps, spans
+from distclass.compute.plan import SECONDS_A_ROW, Step
 from distclass.compute.runner import Runner
 from distclass.compute.workspace import Workspace
 from distclass.inputs.tables.role_types import unsigned_ids
@@ -19,7 +19,6 @@ from distclass.messages import progress, unheard
 from distclass.store.feature_store import Dataset
 from distclass.store.location import Location
 from distclass.store.schema import Schema
-from distclass.store.spool import SECONDS_A_ROW, edges_of, overlaps
 
 T = TypeVar("T")
 _CHUNKS_A_BLOCK = 4
@@ -109,6 +108,7 @@ class Reader:
     most_rows: int = 2**62  # in a block, where reading takes long
     doing: str | None = None  # what progress shows then
     images: str | None = None  # as in `Dataset`
+    origins: Sequence[str] = ()  # of a table: the file of each section
     matrix: Matrix | None = None  # the features, where tasks of a Dask array make them and `read` does not
     bare: "Reader | None" = None  # reads the same rows without their features, where that costs less
 

@@ -7,13 +7,15 @@ import numpy as np
 import pyarrow as pa
 import pyarrow.compute as pc
 
+from distclass.compute.pieces import Piece
+from distclass.compute.shuffle import by_key, hashes_of
 from distclass.compute.workspace import Workspace
 from distclass.errors import InputError
 from distclass.inputs.reader import Block, Reader
 from distclass.inputs.tables.columns import shortened
 from distclass.store.location import Location
-from distclass.store.spool import RANGE_ROWS, Piece, Sorted, key_ranges
 
+_HELD_ROWS, _BYTES_A_ROW = 2**18, 24
 Repeat = tuple[Any, int, int]  # the id, and its first two rows
 
 
@@ -36,25 +38,33 @@ def repeated_id(where: str, repeated: Any, first: int, second: int) -> InputErro
 
 
 def first_repeat(workspace: Workspace | None, reader: Reader) -> Repeat | None:
-    if workspace is None or reader.rows <= RANGE_ROWS:
+    """Find the first id that recurs. Only hashes are shuffled, and then the few rows that share one are read."""
+    if workspace is None or reader.rows <= _HELD_ROWS:
         return _first_in(_numbered(reader.whole().columns["id"], 0))
-    scratch, blocks = workspace.scratch(), reader.every(RANGE_ROWS)
+    scratch, blocks = workspace.scratch(), reader.every(_HELD_ROWS)
     pieces = reader.each(
-        workspace, "sort-ids", partial(_sort, scratch), blocks, "Checking the ids", [scratch]
+        workspace, "hash-ids", partial(_hashed, scratch), blocks, "Checking the ids", [scratch]
     )
-    ids = Sorted("id", list(pieces))
-    found = workspace.map(
-        "check-ids", lambda keys: _first_in(ids.read(keys)), key_ranges(ids), reads=[scratch]
-    )
-    return min(filter(None, found), key=lambda repeat: repeat[1], default=None)
+    found = by_key(workspace, "check-ids", [list(pieces)], "id", _first_alike, _BYTES_A_ROW * reader.rows)
+    for _, *rows in sorted(filter(None, found.results), key=lambda repeat: repeat[1]):
+        pair = [range(row, row + 1) for row in rows]
+        one, other = reader.each(workspace, "read-ids", lambda _, block: block.columns["id"][0].as_py(), pair)
+        if one == other:
+            return one, rows[0], rows[1]
+    return None
 
 
 def _numbered(ids: pa.Array, first: int) -> pa.Table:
     return pa.table({"id": ids, "row": np.arange(first, first + len(ids))})
 
 
-def _sort(scratch: Location, rows: range, block: Block) -> Piece:
-    return Piece.write(scratch, _numbered(block.columns["id"], rows.start), "id")
+def _hashed(scratch: Location, rows: range, block: Block) -> Piece:
+    return Piece.write(scratch, _numbered(hashes_of(block.columns["id"]), rows.start))
+
+
+def _first_alike(hashes: pa.Table) -> tuple[None, Repeat | None]:
+    values = np.sort(hashes["id"].to_numpy())
+    return None, _first_in(hashes.filter(np.isin(hashes["id"], values[1:][values[1:] == values[:-1]])))
 
 
 def _first_in(table: pa.Table) -> Repeat | None:

@@ -1,26 +1,34 @@
 """DATA once it is opened: its rows as a reader or as a feature store, and its version."""
 
 import ctypes
-from collections.abc import Callable, Iterator
+from collections.abc import Callable, Iterator, Sequence
 from contextlib import contextmanager, suppress
 from dataclasses import dataclass, field, replace
 from functools import cached_property
 from typing import Any
+
+import numpy as np
 
 from distclass.compute.plan import Cost, Step
 from distclass.compute.workspace import Workspace
 from distclass.errors import DistclassError, StorageError
 from distclass.inputs.archives import opening as archives
 from distclass.inputs.archives.archive import Archive
+from distclass.inputs.archives.headers import decoders
 from distclass.inputs.fingerprint import fingerprint
 from distclass.inputs.reader import Reader, blank_reader, stored_reader
 from distclass.inputs.storing import take_census, write_store
 from distclass.inputs.tables.columns import ReadOptions
 from distclass.inputs.tables.conversion.blocks import HELD_BYTES
+from distclass.inputs.tables.fragments import Fragment
+from distclass.inputs.tables.opening import open_table
+from distclass.inputs.tabular import read_tabular
 from distclass.options.settings import Settings
 from distclass.store.arrays import StoredArray, default_chunk_rows
+from distclass.store.caches import Caches
 from distclass.store.feature_store import Dataset
 from distclass.store.location import Location
+from distclass.store.schema import Schema, identity_of
 
 _BARE_ROWS = 2**17
 
@@ -38,7 +46,13 @@ class Rows:
     open_reader: Any = None  # makes the `Reader`
     stamp: Callable[[], Any] = lambda: None  # gives the versions of the files that are read
     in_place: Callable[[], Dataset | None] = lambda: None  # gives zarr that needs no copy
+    lake: Any = None  # gives the files of a table
     listing: Callable[[], Archive] | None = None  # of images
+    files: Callable[[], Archive] | None = (
+        None  # what that starts from, unless it is a table of paths: none is opened
+    )
+    measured: Schema | None = None  # the features that the images will have
+    caches: Caches | None = None  # where a job keeps what is found of images
     extractor: dict[str, Any] | None = None  # what measured the features, if they are of images
     resumed: int = field(default=0, init=False)  # the rows that `write_store` took over from a killed attempt
     _is_copied: bool = field(default=False, init=False)
@@ -61,10 +75,12 @@ class Rows:
     @property
     def version(self) -> Any:
         """JSON that changes when the content does; None for data in memory."""
-        own = fingerprint(self.data) if isinstance(self.data, Location) and self.kind != "images" else None
-        return archives.version_of(self.workspace, self.listing(), own) if self.listing else own
+        own = fingerprint(self.data) if isinstance(self.data, Location) and not self.files else None
+        if not (images := self.files or self.listing):
+            return own
+        return [own, identity_of(self.extractor or {}), archives.version_of(self.workspace, images())]
 
-    @property
+    @cached_property
     def identity(self) -> Any:
         """All that decides which rows are read, and how. None if a later process could not tell."""
         options: Any = self.options
@@ -72,10 +88,12 @@ class Rows:
             return None
         content = self._first_stamp
         if self.listing:
+            if self.listing().shards:  # their features are resumed instead
+                return None
             content = [
-                self.listing().digest,
-                self.kind == "paths" and fingerprint(self.data),
-                archives.decoders(),
+                self.listing().digest(self.workspace),
+                not self.files and fingerprint(self.data),
+                decoders(),
             ]
         sheet = options["label_file"] and fingerprint(Location.of(options["label_file"]))
         settings = sorted((str(key), value) for key, value in (options["settings"] or {}).items())
@@ -122,6 +140,27 @@ class Rows:
     def _direct(self) -> Reader:
         reader: Reader = self.open_reader()
         return reader
+
+    def only(self, files: Sequence[Fragment]) -> "Rows":
+        """Open some files of a table, as if it had no others."""
+        workspace, options, lake = self.workspace, self.options, replace(self.lake(), files=files)
+        workspace.sees(files[0].data)
+        return replace(
+            self,
+            lake=lambda: lake,
+            open_reader=lambda: read_tabular(
+                workspace, open_table(lake, options, workspace), options, self.name
+            ),
+        )
+
+    def rows_by_file(self) -> dict[str, int]:
+        """Count the rows of each file of a table, by its name."""
+        reader, counts = self._direct, dict.fromkeys((part.origin for part in self.lake().files), 0)
+        if len(counts) == 1:
+            return dict.fromkeys(counts, reader.rows)
+        for origin, rows in zip(reader.origins, np.diff(reader.edges).tolist(), strict=True):
+            counts[origin] += rows
+        return counts
 
     def write_store(self, store: Location) -> Dataset:
         """Fill an empty folder with a feature store. In a dry run no features are written."""

@@ -11,7 +11,7 @@ import pyarrow.compute as pc
 
 from distclass.compute.workspace import Workspace
 from distclass.errors import InputError
-from distclass.inputs.archives.corrections import has_corrected_names
+from distclass.inputs.archives.headers import has_headers
 from distclass.inputs.given_roles import group_pattern, outside_roles
 from distclass.inputs.reader import Block, Reader, stored_reader
 from distclass.inputs.storing import take_census
@@ -55,7 +55,7 @@ def warn_of_lost_keys(store: Dataset, options: ReadOptions) -> None:
     if store.format > 2 or is_grouped or not options["finds_keys"]:
         return
     if (
-        (schema.id or has_corrected_names(store.columns["id"].read()))
+        (schema.id or has_headers(store.columns["id"].read()))
         if schema.extractor
         else (schema.set_aside or schema.id_pattern)
     ):

@@ -6,12 +6,12 @@ from typing import Any
 
 import numpy as np
 import pyarrow as pa
+import pyarrow.compute as pc
 
 from distclass.compute.matrix import spans
 from distclass.compute.workspace import Workspace
 from distclass.errors import InputError
-from distclass.images.pool import is_refusal
-from distclass.inputs.fetching import UNREADABLE
+from distclass.images.failures import PASSING, have_code
 from distclass.inputs.reader import Block, Reader, stored_block
 from distclass.kernels.dense import unusable_cells
 from distclass.store.feature_store import (
@@ -88,9 +88,8 @@ class _Writer:
 
 
 def may_be_cured(errors: pa.Array | None) -> bool:
-    """Tell whether an image failed for a cause outside it: it could not be fetched, or its worker was too small."""
-    texts = [] if errors is None else errors.drop_null().unique().to_pylist()
-    return any(is_refusal(text) or text.startswith(UNREADABLE) for text in texts)
+    """Tell whether an image failed for a cause outside it."""
+    return errors is not None and bool(pc.any(have_code(errors, PASSING)).as_py())
 
 
 def take_census(workspace: Workspace, dataset: Dataset) -> Census:

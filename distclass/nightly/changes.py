@@ -1,12 +1,11 @@
-"""Has the workers compare a run with the last, a range of keys at a time, and write its changes.parquet."""
+"""Has the workers compare a run with the last, and write its changes.parquet."""
 
 import hashlib
 import os
 import tempfile
 from collections import Counter
-from collections.abc import Collection, Iterable, Iterator, Sequence
-from contextlib import contextmanager
-from dataclasses import dataclass, replace
+from collections.abc import Collection, Iterable, Sequence
+from dataclasses import dataclass
 from functools import partial
 from itertools import chain
 
@@ -14,23 +13,24 @@ import numpy as np
 import pyarrow as pa
 import pyarrow.parquet as pq
 
+from distclass.compute.pieces import Piece
+from distclass.compute.shuffle import PART, PARTITION_BYTES, ROW, Source, by_key
 from distclass.compute.workspace import Workspace
 from distclass.errors import InputError
 from distclass.inputs.tables.role_types import unsigned_ids
 from distclass.messages import warn
 from distclass.nightly.comparison import Comparison, Side, compared_columns, suit_row_numbers
+from distclass.nightly.ledger import Part
 from distclass.nightly.output import JobOutput, Latest
 from distclass.nightly.record import CHANGES, PREDICTIONS, Changes, Record
 from distclass.nightly.shares import Sample, sample_size
-from distclass.nightly.snapshot import Earlier, Part
-from distclass.scoring.per_group import with_columns
+from distclass.store.columns import with_columns
 from distclass.store.faults import retried
 from distclass.store.formats import Json
 from distclass.store.location import Location
 from distclass.store.predictions import CHANGES_FORMAT, Predictions, own_columns, part_name, read_part
-from distclass.store.spool import SECONDS_A_ROW, KeyRange, Piece, Sorted, key_ranges
 
-_PART_BITS, _KIND_BITS = 32, 60  # a change's place in the file: by its kind, then its part, then its row
+_BYTES_A_ROW = 120
 
 
 @dataclass(frozen=True)
@@ -44,23 +44,25 @@ class Previous:
     def read(cls, output: JobOutput, latest: Latest) -> "Previous | None":
         folder = output.run(latest.run_id)
         record = Record.read(folder) or Record(latest.run_id, latest.model_id)
-        with _unless_damaged():
+        try:
             return cls(record, Predictions.open(folder / PREDICTIONS))
-        return None
+        except InputError as error:
+            _warn_of_damage(error)
+            return None
 
-    def parts(self) -> Earlier:
-        names = enumerate(map(part_name, range(self.predictions.parts)))
-        recorded = ((number, name, self.record.files.get(f"{PREDICTIONS}/{name}")) for number, name in names)
-        folder = self.predictions.location
-        return {file["sha256"]: (number, folder / name) for number, name, file in recorded if file}
+    def parts(self) -> dict[str, Location]:
+        """Give the files of its parts, by their SHA-256."""
+        names = map(part_name, range(self.predictions.parts))
+        recorded = ((name, self.record.files.get(f"{PREDICTIONS}/{name}")) for name in names)
+        return {file["sha256"]: self.predictions.location / name for name, file in recorded if file}
 
 
-@contextmanager
-def _unless_damaged() -> Iterator[None]:
-    try:
-        yield
-    except InputError as error:
-        warn(f"The last run cannot be read, so this one is compared with nothing. {error}")
+class _Unreadable(InputError):
+    """A part of the last run is damaged."""
+
+
+def _warn_of_damage(error: InputError) -> None:
+    warn(f"The last run cannot be read, so this one is compared with nothing. {error}")
 
 
 @dataclass(frozen=True)
@@ -70,16 +72,8 @@ class Compared:
     marked: Counter[str]  # these two as in `Comparison`
     reasons: Counter[str]
     files: dict[str, Json]  # the checksums of the run's tables
-    # Of the added and replaced rows that have a prediction: one from each range of keys
+    # Of the added and replaced rows that have a prediction: one from each task
     new_rows: list[Sample]
-
-
-@dataclass(frozen=True)
-class _SortedSide:
-    """The compared columns of predictions, by the key that matches their rows."""
-
-    rows: Sorted
-    model_id: str | None
 
 
 def compare(
@@ -96,79 +90,106 @@ def compare(
     One that is the last run's own file has no change, and is left out on both sides. If the model `is_retrained`,
     the posteriors are read too, to tell the borderline rows.
     """
-    stored, scratch = Predictions.open(run / PREDICTIONS), workspace.scratch()
-    rows = [part.tally.rows for part in parts]
-    same = {number: part.was for number, part in enumerate(parts) if part.was is not None}
-    counted = previous.record.counts if previous else None
-    differing = max(sum(rows), counted.rows if counted else 0) - sum(rows[number] for number in same)
-    each = partial(workspace.map, seconds=2 * differing * SECONDS_A_ROW, writes=[scratch, work])
-    key = "source_version" if by_content else "id"
+    stored = Predictions.open(run / PREDICTIONS)
+    before = previous.predictions if previous else stored
+    files = {part.file.path for part in parts}
+    old = [
+        at for at in range(before.parts) if previous and (before.location / part_name(at)).path not in files
+    ]
+    new = [
+        at
+        for at, part in enumerate(parts)
+        if not (previous and part.file.parent.path == before.location.path)
+    ]
+    same = sum(part.tally.rows for part in parts) - (rows := sum(parts[at].tally.rows for at in new))
+    rows += previous.record.counts.rows - same if previous and previous.record.counts else rows * bool(old)
+    as_text = before.schema().field("id").type != stored.schema().field("id").type
 
-    def side(predictions: Predictions, without: Collection[int | None], as_text: bool) -> _SortedSide:
-        numbers = [number for number in range(predictions.parts) if number not in without]
-        names = ["id", *compared_columns(predictions)]
-        names += [
+    def side(
+        predictions: Predictions, numbers: list[int], more: list[str], fault: type[InputError]
+    ) -> list[Source]:
+        posteriors = [
             name for name in own_columns(predictions.schema()) if is_retrained and name.startswith("p_")
         ]
-        names += ["unfamiliar"] * (predictions is stored)
-        read = partial(_sorted_part, predictions, names, key, scratch, as_text)
-        pieces = list(each("sort-part", read, numbers))
-        none = Piece.write(scratch, _compared(predictions.schema().empty_table().select(names), 0, as_text))
-        return _SortedSide(Sorted(key, [none, *pieces]), predictions.model_id)
+        names = ["id", *compared_columns(predictions), *posteriors, *more]
+        return [
+            partial(_read, predictions, names, as_text, fault, at) for at in numbers or [predictions.parts]
+        ]
 
-    old, as_text = None, False
-    if previous:
-        with _unless_damaged():
-            as_text = previous.predictions.schema().field("id").type != stored.schema().field("id").type
-            old = side(previous.predictions, set(same.values()), as_text)
-    if old is None:
-        previous, same, as_text = None, {}, False
-    new = side(stored, same, as_text)
-    old = old or replace(new, rows=Sorted(key, new.rows.pieces[:1]))
-    ranges = key_ranges(old.rows, new.rows)
-    function = partial(_compare, old, new, scratch, sample_size(stored, len(ranges)))
-    pieces, counts, marked, reasons, samples = zip(
-        *each("compare", function, ranges, "Comparing"), strict=True
+    sides = [side(before, old, [], _Unreadable), side(stored, new, ["unfamiliar"], InputError)]
+    # With no old row to meet, each new part is compared alone.
+    key, size = ("source_version" if by_content else "id") if old else None, rows * _BYTES_A_ROW
+    sampled = sample_size(stored, -(-size // PARTITION_BYTES) if old else len(new))
+    function = partial(
+        _compare, before.model_id, stored.model_id, key or "id", max(before.parts, stored.parts), sampled
     )
-    changes = _total(counts, unchanged=sum(rows[number] for number in same))
-    marks = sum(marked, Counter[str]())
-    if by_content and suit_row_numbers(changes, marks["shifted"], old.model_id, new.model_id):
+    try:
+        found = by_key(workspace, "compare", sides, key, function, size)
+    except _Unreadable as error:
+        _warn_of_damage(error)
+        return compare(workspace, None, run, parts, work, by_content, is_retrained)
+    schemas, counts, marked, reasons, samples = zip(*found.results, strict=True)
+    changes, marks = _total(counts, unchanged=same), sum(marked, Counter[str]())
+    if by_content and suit_row_numbers(changes, marks["shifted"], before.model_id, stored.model_id):
         return compare(workspace, previous, run, parts, work, False, is_retrained)
-    write = partial(_write, run / CHANGES, work)
-    [checksum] = each("write-changes", write, [Sorted("place", pieces)])
-    files = {f"{PREDICTIONS}/{part_name(number)}": part.checksum for number, part in enumerate(parts)}
+    write, pieces = (
+        partial(_write, run / CHANGES, work, schemas[0]),
+        [found.parts[at] for at in sorted(found.parts)],
+    )
+    [checksum] = workspace.map("write-changes", write, [pieces], writes=[work])
+    checksums = {f"{PREDICTIONS}/{part_name(at)}": part.checksum for at, part in enumerate(parts)}
     return Compared(
-        previous, changes, marks, sum(reasons, Counter()), files | {CHANGES: checksum}, list(samples)
+        previous, changes, marks, sum(reasons, Counter()), checksums | {CHANGES: checksum}, list(samples)
     )
 
 
-def _sorted_part(
-    stored: Predictions, names: list[str], key: str, scratch: Location, as_text: bool, number: int
-) -> Piece:
-    table = read_part(stored.location, number, stored.parts, names)
-    return Piece.write(scratch, _compared(table, number, as_text), key)
-
-
-def _compared(table: pa.Table, number: int, as_text: bool) -> pa.Table:
+def _read(
+    stored: Predictions, names: list[str], as_text: bool, fault: type[InputError], number: int
+) -> pa.Table:
+    """Read a part's rows with their places. There are none after the last part."""
+    try:
+        is_part = number < stored.parts
+        table = (
+            read_part(stored.location, number, stored.parts, names)
+            if is_part
+            else stored.schema().empty_table().select(names)
+        )
+    except InputError as error:
+        raise fault(str(error)) from None
     # An earlier release kept signed URLs as ids.
     ids = unsigned_ids(table["id"].cast(pa.string()) if as_text else table["id"])
-    places = (number << _PART_BITS) + np.arange(len(table))
-    return with_columns(table, {"id": ids, "place": places})
+    return with_columns(table, {"id": ids, PART: np.full(len(table), number), ROW: np.arange(len(table))})
 
 
 def _compare(
-    old: _SortedSide, new: _SortedSide, scratch: Location, sampled: int, keys: KeyRange
-) -> tuple[Piece, Changes, Counter[str], Counter[str], Sample]:
-    before, after = (Side(side.rows.read(keys).sort_by("place"), side.model_id) for side in (old, new))
-    found = Comparison.between(before, after, new.rows.key)
+    old_model: str | None,
+    new_model: str | None,
+    key: str,
+    parts: int,
+    sampled: int,
+    old: pa.Table,
+    new: pa.Table,
+) -> tuple[pa.Table, tuple[pa.Schema, Changes, Counter[str], Counter[str], Sample]]:
+    """Give the changes, placed by their kind, then their part, then their row; and their counts."""
+    found = Comparison.between(Side(old, old_model), Side(new, new_model), key)
     places = [
-        (kind << _KIND_BITS) + side.table["place"].to_numpy()[rows]
-        for kind, (side, rows) in enumerate(zip((after, after, after, before), found.rows, strict=True))
+        side.select([PART, ROW]).take(rows)
+        for side, rows in zip((new, new, new, old), found.rows, strict=True)
     ]
-    table = found.table.append_column("place", pa.array(np.concatenate(places)))
-    parts, rows = np.divmod(after.table["place"].to_numpy()[found.scored_new], 1 << _PART_BITS)
-    sample = Sample.of_rows(parts, rows, sampled)
-    return Piece.write(scratch, table, "place"), found.counts, found.marked, found.reasons, sample
+    own = {
+        PART: np.concatenate([kind * parts + each[PART].to_numpy() for kind, each in enumerate(places)]),
+        ROW: pa.concat_tables(places)[ROW],
+    }
+    sample = Sample.of_rows(
+        new[PART].to_numpy()[found.scored_new], new[ROW].to_numpy()[found.scored_new], sampled
+    )
+    return with_columns(found.table, own), (
+        found.table.schema,
+        found.counts,
+        found.marked,
+        found.reasons,
+        sample,
+    )
 
 
 def _total(counts: Collection[Changes], unchanged: int) -> Changes:
@@ -195,14 +216,17 @@ def _merged(transitions: Iterable[list[Json]]) -> list[Json]:
     return [{"from": old, "to": new, "rows": rows} for (old, new), rows in moves.most_common()]
 
 
-def _write(target: Location, work: Location, changes: Sorted) -> Json:
+def _write(target: Location, work: Location, schema: pa.Schema, changes: Sequence[Piece]) -> Json:
     """One file may outgrow memory, so it is built on a disk: that of `work`, or else the worker's own."""
-    schema = CHANGES_FORMAT.on_schema(changes.pieces[0].read(range(0)).drop_columns("place").schema, {})
+    unique = [name for name in schema.names if name.endswith(("id", "version", "confidence"))]
+    options = {"compression": "zstd", "use_dictionary": [name for name in schema.names if name not in unique]}
     with tempfile.TemporaryDirectory(dir=work.path if target.is_local else None) as folder:
         path = os.path.join(folder, target.name)
-        with pq.ParquetWriter(path, schema, write_page_checksum=True) as writer:
-            for keys in key_ranges(changes):
-                writer.write_table(changes.read(keys).sort_by("place").drop_columns("place"))
+        with pq.ParquetWriter(
+            path, CHANGES_FORMAT.on_schema(schema, {}), write_page_checksum=True, **options
+        ) as writer:
+            for piece in changes:
+                writer.write_table(piece().sort_by(ROW).drop_columns([PART, ROW]))
         with open(path, "rb") as file:
             checksum = {
                 "bytes": os.path.getsize(path),

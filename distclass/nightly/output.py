@@ -12,7 +12,6 @@ from datetime import UTC, datetime, timedelta
 from distclass.errors import DistclassError, InputError, StorageError
 from distclass.evaluation.folder import CASES
 from distclass.messages import announcing, warn
-from distclass.nightly.caches import prune_caches
 from distclass.nightly.lease import JobBusy, Lease, holding
 from distclass.nightly.record import CHANGES, PREDICTIONS, RECORD, REPORT, RUN_ID, Record, now
 from distclass.store import model_files, publish
@@ -265,8 +264,8 @@ class Attempt:
         except (OSError, DistclassError) as error:
             warn(f"{self.output.root!r} could not be tidied, and the next run will try again: {error}")
 
-    def prune(self, keep_runs: int, earlier: Latest | None) -> None:
-        """Remove old runs, and the models and caches that only they named.
+    def prune(self, keep_runs: int, earlier: Latest | None) -> set[str]:
+        """Remove old runs and the models that only they named, and name the caches of the runs that are left.
 
         `earlier` was the published run when this one began, so a reader may still be in it.
         """
@@ -282,7 +281,7 @@ class Attempt:
         for model_id in filter(_MODEL_ID.fullmatch, publish.names_in(output.models)):
             if model_id not in models:
                 publish.remove_ours(output.models / model_id, _MODEL_FILES)
-        prune_caches(output.cache, {name for record in left for name in record.caches})
+        return {name for record in left for name in record.caches}
 
 
 @contextlib.contextmanager

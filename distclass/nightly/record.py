@@ -108,7 +108,6 @@ class Record:
     warnings: list[str] = field(default_factory=list)
     caches: list[str] = field(default_factory=list)
     files: dict[str, Json] = field(default_factory=dict)
-    cuts: list[Any] = field(default_factory=list)  # the id with which each part after the first begins
 
     @classmethod
     def read(cls, run: Location) -> "Record | None":
@@ -154,13 +153,16 @@ def now() -> str:
     return datetime.now(UTC).isoformat(timespec="milliseconds").replace("+00:00", "Z")
 
 
+def checksum_of(content: bytes) -> Json:
+    return {"bytes": len(content), "sha256": hashlib.sha256(content).hexdigest()}
+
+
 def checksums(run: Location) -> dict[str, Json]:
     """Hash a run's tables as the storage returns them, by their paths within the run."""
     parts = map(part_name, range(Predictions.open(run / PREDICTIONS).parts))
     found = {}
     for name in [*(f"{PREDICTIONS}/{part}" for part in parts), CHANGES]:
-        content = (run / name).read_bytes()
-        found[name] = {"bytes": len(content), "sha256": hashlib.sha256(content).hexdigest()}
+        found[name] = checksum_of((run / name).read_bytes())
     return found
 
 

@@ -1,106 +1,178 @@
-"""The rows that a run must answer for; and those of a table, whose versions are hashes."""
+"""The rows that a run must answer for: their versions, and the features of those that have no answer yet."""
 
-from abc import ABC, abstractmethod
-from collections.abc import Sequence
-from dataclasses import dataclass, field
-from functools import partial
-from typing import Any
+from collections import Counter
+from collections.abc import Callable, Sequence
+from dataclasses import dataclass, replace
+from functools import cached_property, partial
 
 import numpy as np
 import pyarrow as pa
 import pyarrow.compute as pc
 
+from distclass.compute.pieces import Piece, Pieces
+from distclass.compute.shuffle import ROW
+from distclass.inputs.archives.archive import Archive
+from distclass.inputs.archives.extraction import no_images
+from distclass.inputs.archives.features import (
+    cached_reader,
+    has_paths,
+    keys_of,
+    made_by,
+    view_caches,
+    with_features,
+)
 from distclass.inputs.reader import Block, Reader
 from distclass.inputs.rows import Rows
 from distclass.model.alignment import Aligned, Alignment
-from distclass.model.domain import Domain
+from distclass.model.domain import Domain, shift_of
 from distclass.model.fused import Model
-from distclass.nightly.caches import Segments
-from distclass.nightly.index import Index, Places
 from distclass.scoring.tally import Tally
+from distclass.store.caches import Caches
 from distclass.store.formats import Json
 from distclass.store.hashes import row_hashes
-from distclass.store.schema import Schema
+from distclass.store.schema import PATIENT_COLUMN, Schema
 
 _HEX = np.frombuffer(b"0123456789abcdef", np.uint8)
-_PART_ROWS, _PART_CELLS = 2**17, 2**23
+_IMAGES_A_PART, _ROWS_A_PART, _CELLS_A_PART = 2**15, 2**17, 2**23
 
 
-@dataclass(eq=False)
-class Tonight(ABC):
+@dataclass(frozen=True)
+class Unanswered:
+    """The rows of some parts that no earlier run has an answer for."""
+
+    parts: Sequence[range]
+    answered: dict[int, Piece]  # by the place of their part, as `look_up` gives them
+
+    @cached_property
+    def counts(self) -> list[int]:
+        return [len(rows) - getattr(self.answered.get(at), "rows", 0) for at, rows in enumerate(self.parts)]
+
+    def within(self, at: int) -> np.ndarray:
+        """Give their positions within one part."""
+        is_left = np.ones(len(self.parts[at]), bool)
+        is_left[self.answered[at]()[ROW].to_numpy() if at in self.answered else []] = False
+        return np.flatnonzero(is_left)
+
+    def in_block(self, start: int, block: Block) -> np.ndarray:
+        """Give their positions within a block that begins at this row."""
+        near = [
+            at for at, rows in enumerate(self.parts) if rows.start < start + len(block) and start < rows.stop
+        ]
+        found = np.concatenate(
+            [np.arange(0), *(self.within(at) + self.parts[at].start - start for at in near)]
+        )
+        return found[(found >= 0) & (found < len(block))]
+
+
+@dataclass(frozen=True)
+class Tonight:
     listed: Reader  # gives the ids, labels, groups and kept columns
-    index: Index
+    survey: Callable[[Block], tuple[Block, Tally]]  # gives such a block its versions, and counts its gaps
+    features: Callable[[Unanswered], Reader]  # reads those rows, with their versions and no labels
     made_by: Json  # what decides a row's features, besides its id and version
-    caches: list[str] = field(default_factory=list)  # of features, by name
-    extracted: int = 0
-
-    @abstractmethod
-    def missing(self, scores: Places) -> Reader:
-        """Read the rows that have no cached score, with their `source_version` but no labels."""
-
-    def review(self, cache: Segments) -> None:  # noqa: B027
-        """Make sure that a cache does not answer with what an earlier release got wrong."""
-
-    def discard_damaged(self) -> None:  # noqa: B027
-        """Check the cached features that are in use, and remove the damaged ones."""
-
-    def compact(self) -> None:  # noqa: B027
-        """Drop the cached features of rows that are no longer listed."""
+    part_rows: int
 
 
-def part_rows(model: Model, source: Rows, most: int) -> int:
+def tonight(source: Rows, model: Model, caches: Caches, first_row: int = 0) -> Tonight:
+    """Open the rows. If they have no ids, their numbers start at `first_row`."""
     columns = len(model.classes) * (1 + len(model.members)) + len(source.options["keep"])
-    return source.settings[""].chunk_rows or max(1, min(most, _PART_CELLS // columns))
+    most = max(1, min(_IMAGES_A_PART if source.listing else _ROWS_A_PART, _CELLS_A_PART // columns))
+    most = source.settings[""].chunk_rows or most
+    if (archive := source.archive) is not None:
+        view_caches(caches, archive)  # they are in use, even if no image is new
+        listed, survey = replace(archive.reader(), empty=no_images(archive)), partial(_of_images, archive)
+        features = partial(_image_features, source, archive, caches)
+        return Tonight(listed, survey, features, made_by(archive.schema, source.extractor or {}), most)
+    reader = source.reader
+    if first_row:
+        reader = reader.mapped(partial(_renumbered, first_row))
+    alignment = Alignment.between(reader.schema, model.schema, model.dtype, reader.name)
+    survey = partial(_of_table, reader.schema, alignment, model.domain)
+    features = partial(_table_features, reader, alignment, source.workspace.runner.budget.threads)
+    # Where columns are matched by position, their order matters, and a row's hash does not show it.
+    return Tonight(reader, survey, features, {"columns": reader.schema.names}, most)
 
 
-class TableRows(Tonight):
-    """Reads a table, an array or a feature store. All features are at hand, so only scores are cached."""
-
-    def __init__(self, source: Rows, model: Model, cuts: Sequence[Any]) -> None:
-        reader = source.reader
-        alignment = Alignment.between(reader.schema, model.schema, model.dtype, reader.name)
-        survey = partial(_survey, reader.schema, alignment, model.domain)
-        self._to_score = partial(_to_score, reader.schema, alignment)
-        index = Index(source.workspace, reader, survey, part_rows(model, source, _PART_ROWS), cuts)
-        # Where columns are matched by position, their order matters, and a row's hash does not show it.
-        super().__init__(reader, index, {"columns": reader.schema.names})
-
-    def missing(self, scores: Places) -> Reader:
-        reader, parts = self.listed, self.index.parts
-        if scores.missing.sum() < reader.rows:
-            counts = dict(zip(parts, scores.missing.tolist(), strict=True))
-            runs = list(reader.runs(parts, 0, self.index.workspace.runner.budget.threads))
-            sections = [range(run[0].start, run[-1].stop) for run in runs]
-            reader = reader.chosen(
-                sections, [sum(map(counts.__getitem__, run)) for run in runs], partial(_unscored, scores)
-            )
-        return reader.mapped(self._to_score, labels=[])
+def _renumbered(first_row: int, block: Block) -> Block:
+    return replace(block, columns=block.columns | {"id": pc.add(block.columns["id"], first_row)})
 
 
-def _survey(schema: Schema, alignment: Alignment, domain: Domain, block: Block) -> tuple[Block, Tally]:
-    """Hash a block's rows and count its gaps, which must be known of cached rows too."""
+def _of_table(schema: Schema, alignment: Alignment, domain: Domain, block: Block) -> tuple[Block, Tally]:
     aligned = alignment(block.X)
-    columns = block.columns | {"source_version": _versions(schema, block, aligned)}
+    columns = {
+        "source_version": _versions(schema, block, aligned),
+        "changed": pa.nulls(len(block), pa.int64()),
+    }
     tally = Tally(empty=aligned.empty, unseen=aligned.unseen, shifts=domain.judge(aligned)[1])
-    return Block(block.X, columns, block.kept), tally
+    return replace(block, columns=block.columns | columns), tally
 
 
 def _versions(schema: Schema, block: Block, aligned: Aligned) -> pa.Array:
-    versions = row_versions(block.X, schema)
-    if len(aligned.blank):  # a job of format 1 has cached a class under its hash
+    versions = _row_versions(block.X, schema)
+    if len(aligned.blank):
         versions = pc.if_else(np.isin(np.arange(len(block)), aligned.blank), "empty", versions)
     return versions
 
 
-def _unscored(scores: Places, start: int, block: Block) -> np.ndarray:
-    return scores.missing_among(range(start, start + len(block)))
+def _row_versions(block: np.ndarray, schema: Schema) -> pa.Array:
+    nibbles = (
+        row_hashes(block, schema).astype(">u8").view(np.uint8)[:, None] >> np.array([4, 0], np.uint8) & 15
+    )
+    return pa.array(_HEX[nibbles].reshape(-1, 16).view("S16").ravel(), pa.binary()).cast(pa.string())
 
 
-def _to_score(schema: Schema, alignment: Alignment, block: Block) -> Block:
+def _table_features(reader: Reader, alignment: Alignment, threads: int, left: Unanswered) -> Reader:
+    if sum(left.counts) < reader.rows:
+        counts = {rows: count for rows, count in zip(left.parts, left.counts, strict=True) if count}
+        runs = list(reader.runs(list(counts), 0, threads))
+        sections = [range(run[0].start, run[-1].stop) for run in runs]
+        reader = reader.chosen(sections, [sum(map(counts.__getitem__, run)) for run in runs], left.in_block)
+    return reader.mapped(partial(_row_to_score, reader.schema, alignment), labels=[])
+
+
+def _row_to_score(schema: Schema, alignment: Alignment, block: Block) -> Block:
     columns = {name: column for name, column in block.columns.items() if name in ("id", "error", "warning")}
     return Block(block.X, columns | {"source_version": _versions(schema, block, alignment(block.X))})
 
 
-def row_versions(block: np.ndarray, schema: Schema) -> pa.Array:
-    nibbles = row_hashes(block, schema)[:, None] >> np.arange(60, -4, -4, dtype=np.uint64)
-    return pa.array(_HEX[nibbles & np.uint64(15)].view("S16").ravel(), pa.binary()).cast(pa.string())
+def _of_images(archive: Archive, block: Block) -> tuple[Block, Tally]:
+    versions = keys_of(pa.table(block.columns), has_paths(archive))["source_version"].combine_chunks()
+    return _with_cells(archive.schema, replace(block, columns=block.columns | {"source_version": versions}))
+
+
+def _with_cells(schema: Schema, block: Block) -> tuple[Block, Tally]:
+    """Add to each file's version the hash of its cells of --with, which are a block's last features."""
+    if not (own := Schema(schema.with_features)).features:
+        return block, Tally()
+    cells = block.X[:, -len(own.features) :]
+    versions = pc.binary_join_element_wise(block.columns["source_version"], _row_versions(cells, own), " ")
+    gaps = +Counter(dict(zip(own.names, np.isnan(cells).sum(axis=0).tolist(), strict=True)))
+    empty = Counter({name: count for name, count in gaps.items() if count == len(cells)})
+    tally = Tally(empty=empty, shifts=Counter({shift_of(name): count for name, count in gaps.items()}))
+    return replace(block, columns=block.columns | {"source_version": versions}), tally
+
+
+def _image_features(source: Rows, archive: Archive, caches: Caches, left: Unanswered) -> Reader:
+    if sum(left.counts) < len(archive):
+        files, scratch = archive.files, archive.scratch
+        due = [at for at, count in enumerate(left.counts) if count]
+        pieces = source.workspace.map(
+            "find-new", lambda at: Piece.write(scratch, files.read(left.parts[at]).take(left.within(at))), due
+        )
+        archive = replace(archive, files=Pieces(list(pieces)))
+    # With the versions as cached, so that a file that only gained or lost a twin does not count as replaced
+    reader = cached_reader(with_features(source.workspace, archive, source.settings, caches), as_cached=True)
+    return reader.mapped(partial(_image_to_score, archive.schema), labels=[])
+
+
+def _image_to_score(schema: Schema, block: Block) -> Block:
+    names = {
+        "id",
+        "source_version",
+        "error",
+        "warning",
+        PATIENT_COLUMN,
+        "group" if schema.group_tag else None,
+    }
+    columns = _with_cells(schema, block)[0].columns
+    return Block(block.X, {name: column for name, column in columns.items() if name in names})

@@ -3,12 +3,17 @@
 import platform
 import socket
 from contextlib import suppress
+from functools import partial
 from importlib.metadata import version
 
 from distclass._version import __version__
 from distclass.compute.workspace import Workspace
 from distclass.errors import DistclassError, InputError, suggestion
+from distclass.inputs.archives.features import tidy
+from distclass.inputs.archives.importing import remove_imported
+from distclass.inputs.lookup import repairing
 from distclass.inputs.opening import open_rows
+from distclass.inputs.rows import Rows
 from distclass.inputs.tables.columns import ReadOptions
 from distclass.inputs.tables.lakes import part_sizes
 from distclass.inputs.tables.where import parse_where
@@ -18,7 +23,6 @@ from distclass.model.group_rule import fitted_per_group
 from distclass.model.recipe import parse_settings
 from distclass.nightly.changes import Previous, compare
 from distclass.nightly.gates import GateTripped, judge
-from distclass.nightly.image_rows import ImageRows
 from distclass.nightly.job_file import JobFile, Step
 from distclass.nightly.lease import holding
 from distclass.nightly.models import compare_models
@@ -34,15 +38,15 @@ from distclass.nightly.record import (
     harmless_option,
     now,
 )
-from distclass.nightly.rows import TableRows, Tonight
 from distclass.nightly.shares import estimate_shares
 from distclass.nightly.snapshot import Snapshot
-from distclass.nightly.steps import Verbs, beside, run_steps
+from distclass.nightly.steps import beside, run_steps
 from distclass.nightly.unfamiliar import new_unfamiliar
 from distclass.nightly.window import deliveries_in, is_rolling
 from distclass.options.parsing import warn_unused
 from distclass.report.nightly import nightly_pages
 from distclass.scoring.table import PredictionTable
+from distclass.store.caches import Caches
 from distclass.store.formats import Json, as_json, read_json
 from distclass.store.publish import publishing
 
@@ -57,7 +61,7 @@ def as_pinned(job: JobFile, unpinned: bool) -> tuple[JobFile, Pin | None]:
     return job, None
 
 
-def run_job(job: JobFile, verbs: Verbs, cluster: Json, publish: bool, unpinned: bool = False) -> Json:
+def run_job(job: JobFile, cluster: Json, publish: bool, unpinned: bool = False) -> Json:
     """Run a job's steps and then its [predict] table, if it has one, and return the result of `run`.
 
     `unpinned` is for a trial of the job's own model, which passes over the pin and leaves it in place.
@@ -65,12 +69,12 @@ def run_job(job: JobFile, verbs: Verbs, cluster: Json, publish: bool, unpinned: 
     if (predict := job.predict) is None:
         first = job.steps[0].target
         with holding(beside(first, "lease")) as lease, Workspace(first, cluster) as workspace:
-            return {"steps": run_steps(job, verbs, workspace, lease)}
+            return {"steps": run_steps(job, workspace, lease)}
     metrics_file = predict.options["metrics_file"]
     with attempting(JobOutput.claim(predict.target), predict.options["lease"]) as attempt:
         try:
             with Workspace(predict.target, {"scratch": attempt.work, **cluster}) as workspace:
-                steps = run_steps(as_pinned(job, unpinned)[0], verbs, workspace, attempt.lease)
+                steps = run_steps(as_pinned(job, unpinned)[0], workspace, attempt.lease)
                 pin = None if unpinned else attempt.output.pin()  # now that the lease keeps it as it is
                 record = _rescore(job, predict, attempt, workspace, steps, publish, pin)
         except Exception as error:
@@ -104,9 +108,11 @@ def _rescore(
     previous = Previous.read(output, latest) if latest else None
     settings = parse_settings(options)
     more = ReadOptions(finds_keys=bool(fitted_per_group(model.decision)))
-    cuts = previous.record.cuts if previous else []
-    paths = [cut for cut in cuts if isinstance(cut, str)]
-    source = open_rows(workspace, data, options, settings, model.schema, model.classes, more=more, cuts=paths)
+    caches = Caches(output.cache)
+    opening = partial(
+        open_rows, workspace, data, options, settings, model.schema, model.classes, more=more, caches=caches
+    )
+    source = opening()
     sizes = (
         part_sizes(data, parse_where(options["where"]))
         if source.kind in ("table", "paths") and source.data is data
@@ -118,23 +124,24 @@ def _rescore(
     if latest and is_new_model and validate and job.gates["worse_model"] and not pin:
         models = compare_models(workspace, validate, output.models / latest.model_id, model)
     with publishing(output.run(attempt.run_id), RUN_OUTPUT, work=attempt.work) as folder:
-        with source.watching():
-            rows: Tonight = (
-                ImageRows(source, source.listing(), model, attempt, cuts)
-                if source.listing
-                else TableRows(source, model, cuts)
-            )
-            snapshot = Snapshot(attempt, model, rows, options, settings[""].chunk_rows)
-            snapshot.write(folder / PREDICTIONS, previous.parts() if previous else {})
-        by_content = snapshot.has_row_numbers or bool(previous and previous.record.has_row_numbers)
+        snapshot, first = Snapshot(attempt, caches, model, options, previous), [source]
+
+        def write() -> Rows:
+            with (rows := first.pop() if first else opening()).watching():
+                snapshot.write(rows, folder / PREDICTIONS)
+            return rows
+
+        source, ledger, tally = repairing(workspace, caches, write), snapshot.ledger, snapshot.tally
+        failures = snapshot.failures()
+        by_content = ledger.has_row_numbers or bool(previous and previous.record.has_row_numbers)
         is_retrained = is_new_model and train is not None and train.target == predict.inputs["model"]
-        compared = compare(
-            workspace, previous, folder, snapshot.parts, attempt.work, by_content, is_retrained
-        )
-        previous, tallied = compared.previous, snapshot.tally.to_json(model.classes)
+        compared = compare(workspace, previous, folder, ledger.intact, attempt.work, by_content, is_retrained)
+        previous, tallied = compared.previous, tally.to_json(model.classes)
         tallied["per_group"] = snapshot.groups and snapshot.groups.to_json()
-        counts = Counts(**tallied, extracted=rows.extracted, scored=snapshot.scored, changes=compared.changes)
-        (snapshot.tally + rows.index.gaps).warn()
+        counts = Counts(
+            **tallied, extracted=caches.extracted, scored=snapshot.scored, changes=compared.changes
+        )
+        tally.warn()
         if (
             previous
             and previous.record.counts
@@ -145,7 +152,7 @@ def _rescore(
             warn("The last run had the column `decision`, and this run's model has no rule that gives it.")
         if previous is None and not counts.rows:  # no gate has a last run to miss them from
             warn(f"{data!r} has no rows. Check that it is mounted, and the right path.")
-        unfamiliar = new_unfamiliar(model, compared, rows.index.gaps.shifts, counts.rows)
+        unfamiliar = new_unfamiliar(model, compared, tally.shifts, counts.rows)
         gates = judge(
             job,
             counts,
@@ -182,14 +189,13 @@ def _rescore(
             models=models,
             empty_parts=empty,
             deliveries=deliveries,
-            has_row_numbers=snapshot.has_row_numbers,
+            has_row_numbers=ledger.has_row_numbers,
             drift=snapshot.drift() or last_drift,
             new_shares=estimate_shares(workspace, model, folder / PREDICTIONS, compared.new_rows),
-            failures=snapshot.failures,
+            failures=failures,
             warnings=gathered_warnings(),
-            caches=[*rows.caches, snapshot.cache.name],
+            caches=list(caches.opened),
             files=compared.files,
-            cuts=[part.first_id for part in snapshot.parts[1:]],
         )
         content, earlier = record.to_json(), last.counts if last else None
         pages = nightly_pages(content, earlier.predicted if earlier else None, model.schema.names)
@@ -201,10 +207,13 @@ def _rescore(
     if record.held_back is None:
         attempt.publish(record.run_id, record.model_id)
     with attempt.tidying():
-        attempt.prune(options["keep_runs"], latest)
+        attempt.lease.require()
+        snapshot.finish(record.held_back is None)
+        caches.keep_only(named := attempt.prune(options["keep_runs"], latest))
         if not is_gated:  # the rows that seem gone may be back tomorrow
-            snapshot.compact()
-            rows.compact()
+            remove_imported(output.cache, source.archive, named)
+            if source.archive is not None:
+                repairing(workspace, caches, partial(tidy, workspace, source.archive, caches))
     return record
 
 

@@ -29,9 +29,9 @@ class Sample(NamedTuple):
         return cls(parts[chosen], rows[chosen], len(rows))
 
 
-def sample_size(predictions: Predictions, ranges: int) -> int:
-    """Share what the client can hold among the ranges of ids."""
-    return max(_FEWEST_A_RANGE, min(_MOST_ROWS, _MOST_CELLS // len(predictions.schema())) // ranges)
+def sample_size(predictions: Predictions, tasks: int) -> int:
+    """Share what the client can hold among the tasks that compare rows."""
+    return max(_FEWEST_A_RANGE, min(_MOST_ROWS, _MOST_CELLS // len(predictions.schema())) // max(1, tasks))
 
 
 def estimate_shares(

@@ -1,17 +1,14 @@
 """Checks and plans the steps of a job, and runs those whose data, settings, seed or release changed."""
 
-import hashlib
-import json
 from collections.abc import Callable
+from functools import partial
 from itertools import combinations
 
 from distclass.compute.plan import totals
 from distclass.compute.workspace import Workspace
 from distclass.errors import InputError
-from distclass.images.pool import is_refusal
+from distclass.images.failures import coded
 from distclass.images.settings import NETWORK_KEYS, recorded_keys
-from distclass.inputs.archives.corrections import DECODERS
-from distclass.inputs.archives.earlier import reusing
 from distclass.inputs.fingerprint import fingerprint
 from distclass.inputs.globs import glob_reaches, is_glob, match_glob
 from distclass.inputs.opening import open_rows
@@ -23,12 +20,29 @@ from distclass.nightly.lease import Lease
 from distclass.nightly.output import JobOutput
 from distclass.options.declared import Keeping, Knowing, Memberships, Reading
 from distclass.options.parsing import pick
+from distclass.pipeline.ingest import ingest_cached
+from distclass.store.caches import digest_of
 from distclass.store.formats import Format, Json, as_json
 from distclass.store.location import Location
 from distclass.store.publish import publish_file
 
 FORMAT = Format("step", 1)
-Verbs = Callable[[str], Callable[..., Json]]  # finds a verb by its name; they lie above this package
+
+
+def _verb(name: str) -> Callable[..., Json]:
+    """Import a step's verb once it is needed, since some take a second to."""
+    verb: Callable[..., Json]
+    if name == "ingest":
+        from distclass.pipeline.ingest import ingest as verb
+    elif name == "train":
+        from distclass.pipeline.train import train as verb
+    elif name == "evaluate":
+        from distclass.pipeline.evaluate import evaluate as verb
+    elif name == "validate":
+        from distclass.pipeline.validate import validate as verb
+    else:
+        from distclass.pipeline.predict import predict as verb
+    return verb
 
 
 def check_steps(job_file: JobFile, cluster: Json) -> None:
@@ -73,13 +87,13 @@ def _check_paths(step: Step, made: list[Location]) -> None:
             )
 
 
-def run_steps(job_file: JobFile, verbs: Verbs, workspace: Workspace, lease: Lease) -> dict[str, Json]:
+def run_steps(job_file: JobFile, workspace: Workspace, lease: Lease) -> dict[str, Json]:
     """Run the steps before [predict]. Each gives its command's result, and whether it was `skipped`."""
     results = {}
     for step in job_file.steps:
         lease.require()
         with naming(job_file.location, step.name):
-            results[step.name] = _run_step(_for_the_model(step, job_file), verbs, workspace)
+            results[step.name] = _run_step(_for_the_model(step, job_file), workspace)
     return results
 
 
@@ -96,7 +110,7 @@ def _for_the_model(step: Step, job_file: JobFile) -> Step:
     return Step(step.name, step.given | {"settings": versions | step.given["settings"]})
 
 
-def _run_step(step: Step, verbs: Verbs, workspace: Workspace) -> Json:
+def _run_step(step: Step, workspace: Workspace) -> Json:
     inputs, file = digest_of_inputs(step, workspace), beside(step.target, "step.json")
     record = FORMAT.read(file) or {}
     if (
@@ -108,10 +122,16 @@ def _run_step(step: Step, verbs: Verbs, workspace: Workspace) -> Json:
         note(f"[{step.name}] is up to date.")
         return {**record["result"], "skipped": True}
     note(f"[{step.name}] into {step.target}")
-    with reusing(step.target, record.get("decoders", 1)):
-        result = verbs(step.name)(**step.given, **workspace.shared(), overwrite=True)
-    record = FORMAT.stamped(inputs=inputs, output=fingerprint(step.target), result=result, decoders=DECODERS)
-    if any(map(is_refusal, result["warnings"])):  # workers with more memory would give another result
+    verb = (
+        partial(ingest_cached, cache=beside(step.target, "cache"))
+        if step.name == "ingest"
+        else _verb(step.name)
+    )
+    result = verb(**step.given, **workspace.shared(), overwrite=True)
+    record = FORMAT.stamped(inputs=inputs, output=fingerprint(step.target), result=result)
+    if any(
+        coded("memory") in text for text in result["warnings"]
+    ):  # workers with more memory would give another result
         record["room"] = workspace.runner.budget.room
     publish_file(file, as_json(record))
     return {**result, "skipped": False}
@@ -131,7 +151,9 @@ def digest_of_inputs(step: Step, workspace: Workspace) -> str:
         sources = {"data": open_rows(workspace, inputs["data"], options, settings, *known)}
         if "test" in inputs:  # only the training data can tell that a test table names images
             own = sources["data"]
-            schema = (own.archive or own.reader).schema if own.extractor else None
+            schema = own.measured or (own.reader.schema if own.extractor else None)
+            if schema and own.listing and not own.files:
+                schema = own.listing().schema
             sources["test"] = open_rows(workspace, inputs["test"], options, settings, schema)
         content = {
             key: sources[key].version if key in sources else fingerprint(path) for key, path in inputs.items()
@@ -142,10 +164,10 @@ def digest_of_inputs(step: Step, workspace: Workspace) -> str:
         chosen["settings"] = {
             key: value for key, value in chosen["settings"].items() if key.lower() not in NETWORK_KEYS
         }
-    return hashlib.sha256(json.dumps([chosen, content], sort_keys=True, default=str).encode()).hexdigest()
+    return digest_of([chosen, content])
 
 
-def plan_job(job_file: JobFile, verbs: Verbs, cluster: Json) -> Json:
+def plan_job(job_file: JobFile, cluster: Json) -> Json:
     """Join the plans of a job's steps, as if nothing were cached or up to date."""
     if job_file.predict is not None:
         JobOutput.find_or_vacant(job_file.predict.target)
@@ -157,7 +179,7 @@ def plan_job(job_file: JobFile, verbs: Verbs, cluster: Json) -> Json:
                 note(f"[{step.name}] is not in the plan: [{awaited}] has yet to make its input.")
             else:
                 with naming(job_file.location, step.name):
-                    plans[step.name] = verbs(step.name)(
+                    plans[step.name] = _verb(step.name)(
                         **_keywords(step), **workspace.shared(), overwrite=True, dry_run=True
                     )
             earlier.append(step)

@@ -4,7 +4,9 @@ from typing import Any, Unpack
 
 from distclass.compute.workspace import Workspace
 from distclass.errors import InputError
+from distclass.inputs.archives.features import tidy
 from distclass.inputs.archives.pictures import draw_preview
+from distclass.inputs.lookup import repairing
 from distclass.inputs.opening import open_rows
 from distclass.inputs.rows import Rows
 from distclass.inputs.storing import take_census
@@ -14,6 +16,7 @@ from distclass.options.declared import IngestOptions
 from distclass.options.keywords import verb
 from distclass.options.parsing import PathLike
 from distclass.store import feature_store
+from distclass.store.caches import Caches
 from distclass.store.location import Location
 from distclass.store.publish import Output, check_target, publish_file
 
@@ -46,10 +49,24 @@ def ingest(data: Any, store: PathLike, **options: Unpack[IngestOptions]) -> dict
     >>> distclass.ingest(X, "store", y=y)["classes"]
     {'0': 59, '1': 71, '2': 48}
     """
+    return _ingest(data, store, options, None)
+
+
+@verb
+def ingest_cached(
+    data: Any, store: PathLike, cache: Location, **options: Unpack[IngestOptions]
+) -> dict[str, Any]:
+    """Ingest as a job does, which measures only the images that its `cache` lacks."""
+    caches = Caches(cache)
+    with Workspace(store, options) as workspace:
+        return repairing(workspace, caches, lambda: _ingest(data, store, options, caches))
+
+
+def _ingest(data: Any, store: PathLike, options: IngestOptions, caches: Caches | None) -> dict[str, Any]:
     with Workspace(store, options) as workspace:
         settings = parse_settings(options, trains=False)
         folder = workspace.publishing(feature_store.OUTPUT, options["overwrite"])
-        source = open_rows(workspace, data, options, settings)
+        source = open_rows(workspace, data, options, settings, caches=caches)
         preview = None if options["preview"] is None else Location.of(options["preview"])
         if preview:
             _check_preview(preview, source, options["overwrite"])
@@ -72,7 +89,10 @@ def ingest(data: Any, store: PathLike, **options: Unpack[IngestOptions]) -> dict
                 f"column says why. The first is {census.first_failure[0]!r}: {census.first_failure[1]}"
             )
         if (archive := source.archive) is not None:
-            result["skipped"] = archive.skipped
+            result |= archive.count_skipped()
+            if caches:
+                tidy(workspace, archive, caches)
+                caches.keep_only(caches.opened)
             if preview:
                 picture = draw_preview(workspace, archive, settings)
                 with announcing(preview):

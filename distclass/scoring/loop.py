@@ -24,11 +24,12 @@ from distclass.model.files import reopen_model
 from distclass.model.fused import Model, Scores
 from distclass.model.group_rule import GroupRule
 from distclass.model.seen import Marks, Recogniser
-from distclass.scoring.per_group import MARKS, PATIENT, with_columns
+from distclass.scoring.per_group import MARKS, PATIENT
 from distclass.scoring.program import Program
 from distclass.scoring.table import PredictionTable
 from distclass.scoring.tally import Tally
 from distclass.store.cache import cache
+from distclass.store.columns import with_columns
 from distclass.store.location import Location
 from distclass.store.schema import key_column
 

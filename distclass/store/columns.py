@@ -2,7 +2,7 @@
 
 from collections import Counter
 from dataclasses import dataclass
-from typing import Protocol
+from typing import Any, Protocol
 
 import numpy as np
 import pyarrow as pa
@@ -96,6 +96,11 @@ def from_numpy(values: np.ndarray, missing: np.ndarray | None = None) -> pa.Arra
 
 def _is_text(kind: pa.DataType) -> bool:
     return bool(pa.types.is_string(kind) or pa.types.is_large_string(kind))
+
+
+def with_columns(table: pa.Table, columns: dict[str, Any]) -> pa.Table:
+    """Add these columns, or replace those of the same names."""
+    return pa.table({**dict(zip(table.column_names, table.columns, strict=True)), **columns})
 
 
 def count_values(column: pa.Array | pa.ChunkedArray) -> Counter[str]:

@@ -24,7 +24,7 @@ from distclass.store.schema import KEY_COLUMN, Schema
 if TYPE_CHECKING:
     from distclass.inputs.reader import Block
 
-FORMAT = Format("feature store", 4)
+FORMAT = Format("feature store", 5)
 COLUMNS = ("id", "label", "group", "error", "warning", "source_version")
 ANY_COLUMN = re.compile("|".join([*COLUMNS, KEY_COLUMN]))
 OWN_FILES = rf"zarr\.json|(X|{ANY_COLUMN.pattern})(_missing)?/{ARRAY_FILE}|{kept.FILES}|{networks.FILES}"

@@ -10,7 +10,7 @@ import pyarrow as pa
 import pyarrow.parquet as pq
 
 from distclass.errors import InputError
-from distclass.store.formats import Format, footer_of, read_footer
+from distclass.store.formats import Format, Json, footer_of, read_footer
 from distclass.store.location import Location
 from distclass.store.publish import Output, publish_file
 
@@ -46,7 +46,8 @@ def _encoded(table: pa.Table, footer: dict[str, Any]) -> bytes:
     """Floats hardly shrink, and to compress them would take half of the time."""
     others = [field.name for field in table.schema if not pa.types.is_floating(field.type)]
     compression = dict.fromkeys([*others, *(f"{name}.list.element" for name in others)], "snappy")
-    repetitive = [name for name in others if name != "id"]
+    compression |= {"source_version": "zstd"} if "source_version" in others else {}  # which halves a hash
+    repetitive = [name for name in others if name not in ("id", "source_version")]
     return FORMAT.parquet(
         table, footer, use_dictionary=repetitive, compression=compression, write_page_checksum=True
     )
@@ -107,17 +108,20 @@ class Predictions:
         return (read_part(self.location, number, self.parts, columns) for number in range(self.parts))
 
 
-def read_part(folder: Location, number: int, count: int, columns: Sequence[str] | None = None) -> pa.Table:
-    """One part, with those of `columns` that it has. Its checksums and its place are checked."""
-    location = folder / part_name(number)
+def read_file(location: Location, columns: Sequence[str] | None = None) -> tuple[pa.Table, Json]:
+    """Read those of some columns that a part has, and its footer. Its checksums are checked."""
     try:
         with location.open() as file:
             part = pq.ParquetFile(file, page_checksum_verification=True)
-            footer = footer_of(part)
             names = None if columns is None else [name for name in columns if name in part.schema_arrow.names]
-            table = part.read(names, use_threads=False)
+            return part.read(names, use_threads=False), footer_of(part)
     except (pa.ArrowException, OSError, ValueError) as error:
         raise InputError(f"{location!r} is damaged: {error}") from error
+
+
+def read_part(folder: Location, number: int, count: int, columns: Sequence[str] | None = None) -> pa.Table:
+    """Read a part as `read_file` does, and check its place too."""
+    table, footer = read_file(location := folder / part_name(number), columns)
     place = {"last": number == count - 1} if "last" in footer else {"part": number, "parts": count}
     if any(footer.get(key) != value for key, value in place.items()):
         raise InputError(f"{location!r} is not part {number} of {count}: it belongs to another run.")

@@ -11,7 +11,7 @@ from distclass.store.location import Location
 
 MAX_CLASSES = 1000
 COLUMNS_VIEW = "columns"  # of --with
-_SEQUENCES = ("missing", "order", "categorical")
+_SEQUENCES = ("missing", "exclude", "order", "categorical")
 _TRUTHS = {"true": 1, "false": 0}
 Description = dict[str, Any]  # all that decides an extractor's features, as JSON
 # What a key is: a stated identity, another column that is no feature, a file's path, or the words of a code
@@ -59,6 +59,7 @@ class Schema:
     id_pattern: str | None = None
     group_pattern: str | None = None
     missing: Sequence[str] = ()  # the codes of --missing
+    exclude: Sequence[str] = ()  # for images: the globs of --exclude
     for_processing: bool | None = None  # for images: whether they are raw, or for display. None if unknown
     # These three are for training alone, and a model's definition has none of them.
     keys: dict[str, KeyKind] = field(default_factory=dict)  # the columns that may link rows, by name

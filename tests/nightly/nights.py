@@ -15,7 +15,7 @@ import pyarrow.parquet as pq
 from PIL import Image
 
 import distclass
-from distclass.pipeline.run import run
+from distclass.nightly.run import run
 
 CLASSES = {"dark": 70, "light": 170}
 _ticks = count(1_700_000_000)

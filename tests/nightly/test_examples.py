@@ -9,7 +9,7 @@ import pandas as pd
 import pytest
 
 from distclass.nightly.job_file import read_job_file
-from distclass.pipeline.run import run
+from distclass.nightly.run import run
 
 JOBS = Path(__file__).resolve().parents[2] / "jobs"
 pytestmark = pytest.mark.filterwarnings("ignore::distclass.DistclassWarning")

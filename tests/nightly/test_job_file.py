@@ -10,7 +10,7 @@ from hypothesis import strategies as st
 
 from distclass import InputError
 from distclass.nightly.job_file import read_job_file
-from distclass.pipeline.run import run
+from distclass.nightly.run import run
 
 JOB = """\
 [ingest]

@@ -14,7 +14,7 @@ from itertools import count
 import pytest
 
 from distclass import DistclassError
-from distclass.pipeline.run import run
+from distclass.nightly.run import run
 from tests.nightly.nights import Site, assert_same, read
 
 pytestmark = [pytest.mark.slow, pytest.mark.filterwarnings("ignore::distclass.DistclassWarning")]
@@ -27,7 +27,7 @@ def forks():
     """Processes that start with everything imported, so that kills land in the work."""
     context = multiprocessing.get_context("forkserver")
     context.set_forkserver_preload(
-        ["distclass.pipeline.run", "distclass.images.extractors", "pandas", "pytest"]
+        ["distclass.nightly.run", "distclass.images.extractors", "pandas", "pytest"]
     )
     return context
 

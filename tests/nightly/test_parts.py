@@ -12,7 +12,7 @@ from hypothesis import strategies as st
 
 import distclass
 from distclass import DistclassError, DistclassWarning, InputError
-from distclass.nightly.index import parts_at
+from distclass.nightly.snapshot import parts_at
 from tests.nightly.nights import assert_same, put, work
 
 
@@ -22,10 +22,10 @@ def files_of(result):
 
 @given(st.integers(0, 200), st.sets(st.integers(0, 200)), st.integers(1, 40))
 def test_parts_cover_the_rows_and_stay_as_they_are(rows, marks, most):
-    parts = parts_at([mark for mark in marks if mark < rows], rows, most)
+    parts = parts_at(np.array(sorted(marks), int), 0, rows, most)
     assert [row for part in parts for row in part] == list(range(rows))
-    assert max(map(len, parts)) <= most
-    assert parts_at([part.start for part in parts], rows, most) == parts
+    assert max(map(len, parts), default=0) <= most
+    assert parts_at(np.array([part.start for part in parts], int), 0, rows, most) == parts
 
 
 @pytest.mark.parametrize("kind", ["desk", pytest.param("site", marks=pytest.mark.slow)])

@@ -5,7 +5,7 @@ import pytest
 from distclass import InputError
 from distclass.cli.summaries import diff as diff_summary
 from distclass.nightly.output import JobOutput, attempting
-from distclass.pipeline.diff import diff
+from distclass.results.diff import diff
 from distclass.store import predictions
 from distclass.store.location import Location
 

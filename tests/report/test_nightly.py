@@ -11,7 +11,7 @@ import pandas as pd
 import pytest
 
 import distclass
-from distclass.pipeline.run import run
+from distclass.nightly.run import run
 from distclass.report.nightly import nightly_pages
 
 MARKUP = "<b>x</b>"

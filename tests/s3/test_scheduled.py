@@ -13,8 +13,8 @@ from distclass import DistclassError, InputError
 from distclass.nightly.lease import JobBusy, Lease
 from distclass.nightly.monitoring import describe_output
 from distclass.nightly.output import JobOutput, attempting
-from distclass.pipeline.diff import diff
-from distclass.pipeline.run import run
+from distclass.nightly.run import run
+from distclass.results.diff import diff
 from distclass.store.location import Location
 from tests.nightly.nights import CLASSES, png, toml, work
 

@@ -6,7 +6,6 @@ import distclass
 from distclass.errors import DistclassWarning, InputError
 from distclass.model.decision import Decision
 from distclass.model.group_rule import GroupRule, mixed_groups
-from distclass.scoring import per_group
 from tests.samples import blobs, read
 
 CLASSES = ("low", "mid", "high")
@@ -64,7 +63,9 @@ def expected_verdicts(table, rule):
 
 @pytest.mark.parametrize(("rule", "named"), [("mean", "P{}".format), ("max", int)])
 def test_groups_that_span_parts_and_buckets(model, client, tmp_path, monkeypatch, rule, named):
-    monkeypatch.setattr(per_group, "_BUCKET_COPIES", 400_000)  # a few buckets, even for these 60 rows
+    monkeypatch.setattr(
+        "distclass.compute.shuffle.PARTITION_BYTES", 2000
+    )  # a few buckets, even for these 60 rows
     X, y = blobs(60, seed=1)
     groups = [named(row % 13) for row in range(57)] + [None, None, named(99)]
     X[[4, 59], 0] = np.inf

@@ -1,28 +1,37 @@
-"""What is known of an archive before any image is decoded: a row for each, in scratch."""
+"""An archive as a manifest: a row for each image, in scratch, and how its labels and groups are found."""
 
 import hashlib
-from collections.abc import Sequence
+from collections import Counter
+from collections.abc import Callable, Iterator, Sequence
 from dataclasses import dataclass, field, replace
-from functools import cached_property
-from typing import Any
+from functools import partial
+from typing import Any, TypeVar
 
 import numpy as np
 import pyarrow as pa
 
+from distclass.compute.matrix import spans
+from distclass.compute.pieces import Piece, Pieces
+from distclass.compute.plan import SECONDS_A_ROW
+from distclass.compute.workspace import Workspace
 from distclass.images.children import ImageView
+from distclass.inputs.archives.members import Shard
 from distclass.inputs.reader import Block, Reader
-from distclass.inputs.tables.role_types import Labelling, groups_by_pattern
+from distclass.inputs.tables.role_types import Labelling, TextOf, groups_by_pattern
+from distclass.messages import note
+from distclass.store.caches import Cache
 from distclass.store.location import Location
-from distclass.store.schema import PATIENT_TAG, Feature, Schema
-from distclass.store.spool import BATCH_ROWS, SECONDS_A_ROW, Piece, Spool
+from distclass.store.schema import Feature, Schema
 
+R = TypeVar("R")
+PIECE_ROWS = 2**14
 KEPT = "kept:"  # before the name of a column that --keep asks for
 WITH = "with:"  # and before that of a column of --with
 WANTED = "wanted"  # where not every view is to be measured: a list of the places of those that are
 
 
 def as_columns(rows: Block, features: Sequence[Feature]) -> dict[str, pa.Array]:
-    """Name what a table says of some images as a listing does. Too large a number for their precision is infinite."""
+    """Name what a table says of some images as a manifest does. Too large a number for their precision is infinite."""
     numbers = (pa.array(values, from_pandas=True).cast(pa.float32(), safe=False) for values in rows.X.T)
     clinical = dict(zip((WITH + each.name for each in features), numbers, strict=True))
     return rows.columns | {KEPT + name: values for name, values in rows.kept.items()} | clinical
@@ -33,67 +42,77 @@ def groups_of_paths(pattern: str, paths: pa.Array) -> pa.Array:
     return groups_by_pattern(pattern, pa.array(texts, pa.string()), "", required=False)
 
 
-@dataclass(frozen=True, eq=False)
-class Stretch:
-    """Successive files: `path` (bytes), `size`, `source_version`, `id`, and any label, group or kept column."""
-
-    piece: Piece
-    batches: np.ndarray  # for each of the piece's: its rows, and the mean size of its files
-    digest: bytes
-
-    @classmethod
-    def write(cls, scratch: Location, files: pa.Table, sorted_by: str | None = None) -> "Stretch":
-        sizes, digest = files["size"].to_numpy(), hashlib.sha256()
-        parts = [sizes[start : start + BATCH_ROWS] for start in range(0, len(sizes), BATCH_ROWS)]
-        for name in ("path", "source_version"):
-            digest.update(b"\0".join(files[name].cast(pa.large_binary()).to_pylist()))
-        batches = np.array([(len(part), part.mean()) for part in parts]).reshape(-1, 2)
-        return cls(Piece.write(scratch, files, sorted_by), batches, digest.digest())
+def in_pieces(scratch: Location, files: pa.Table) -> list[Piece]:
+    return [Piece.write(scratch, files[rows.start : rows.stop]) for rows in spans(len(files), PIECE_ROWS)]
 
 
 @dataclass(frozen=True, eq=False)
 class Archive:
     name: str  # for messages: what the user gave
     root: Location  # what relative paths start from
-    stretches: Sequence[Stretch]  # at least one
+    # The manifest: `path` (bytes), `size`, `source_version`, `changed`, `id`, and any label, group or kept column.
+    # A shard's member also has its `container`, by its place in `shards`.
+    files: Pieces
     # Where ids, labels and groups came from. Only decoding reveals the groups that a `group_tag` gives.
     schema: Schema = field(default_factory=lambda: Schema(()))
-    labelling: Labelling | None = None  # from ids to labels, where the paths give them
+    labelling: Labelling | None = None  # from the column `labelled_by` to labels, where no table gives them
+    labelled_by: str = "id"
     labels: Sequence[Any] = ()  # the distinct ones
-    skipped: int = 0  # files that are not images, or are excluded
+    skipped: Counter[str] = field(default_factory=Counter)  # the files that are no cases, by kind
+    shards: Sequence[Shard] = ()
     views: tuple[ImageView, ...] = ()
+    caches: Sequence[Cache] = ()  # of each view, once the manifest says where in them each row's features lie
     origin: str | None = None  # from where another process could list it again
-
-    @cached_property
-    def files(self) -> Spool:
-        return Spool([stretch.piece for stretch in self.stretches])
 
     def __len__(self) -> int:
         return len(self.files)
 
     @property
-    def seconds(self) -> float:
-        """The projected CPU time of a pass over the listing."""
-        return len(self) * SECONDS_A_ROW
-
-    @property
     def scratch(self) -> Location:
-        return self.stretches[0].piece.file.parent
+        return self.files.pieces[0].file.parent
 
-    @property
-    def digest(self) -> str:
-        return hashlib.sha256(b"".join(stretch.digest for stretch in self.stretches)).hexdigest()
+    def each(self, workspace: Workspace, name: str, function: Callable[[int, pa.Table], R]) -> list[R]:
+        """Have tasks call a light function on the number and the rows of each piece of the manifest."""
+        task, seconds = partial(_on_piece, function), len(self) * SECONDS_A_ROW
+        pieces = list(enumerate(self.files.pieces))
+        return list(workspace.map(name, task, pieces, seconds=seconds, writes=[self.scratch]))
+
+    def distinct(self, workspace: Workspace, column: str, derive: TextOf) -> pa.Array:
+        """Have tasks derive a text from a column, and gather those that occur."""
+        found = self.each(
+            workspace, "survey", lambda _, files: derive(files[column].combine_chunks()).unique()
+        )
+        return pa.chunked_array(found, pa.string()).unique().drop_null()
+
+    def rewritten(
+        self, workspace: Workspace, name: str, function: Callable[[int, pa.Table], pa.Table]
+    ) -> "Archive":
+        """Have tasks put each piece through a function, as for `each`."""
+        scratch = self.scratch
+        pieces = self.each(workspace, name, lambda *piece: Piece.write(scratch, function(*piece)))
+        return replace(self, files=Pieces(pieces))
+
+    def without(self, workspace: Workspace, kinds_of: Callable[[int, pa.Table], pa.Array]) -> "Archive":
+        """Skip and count the files to which a function gives a kind."""
+        task = partial(_without, self.scratch, kinds_of)
+        pieces, counts = zip(*self.each(workspace, "skip", task), strict=True)
+        return replace(self, files=Pieces(pieces), skipped=sum(counts, self.skipped))
+
+    def count_skipped(self) -> dict[str, Any]:
+        """Give the keys of a verb's result that count the skipped files."""
+        return {"skipped": self.skipped.total(), "skipped_kinds": dict(self.skipped)}
+
+    def note_skipped(self) -> None:
+        if self.skipped:
+            kinds = ", ".join(f"{count:,} {kind}" for kind, count in self.skipped.most_common())
+            note(f"{self.name}: {len(self):,} images. Skipped: {kinds}.")
 
     def with_schema(self, **changes: Any) -> "Archive":
         return replace(self, schema=replace(self.schema, **changes))
 
-    def with_patient_tag(self) -> "Archive":
-        """Add the key that only decoding reveals."""
-        return self.with_schema(keys={PATIENT_TAG: "identity", **self.schema.keys})
-
     def holding(self, files: pa.Table) -> "Archive":
-        """The archive of these files, which the client has joined with a table."""
-        archive = replace(self, stretches=[Stretch.write(self.scratch, files)])
+        """Give the archive of these files, which the client has joined with a table."""
+        archive = replace(self, files=Pieces(in_pieces(self.scratch, files)))
         if "label" not in files.column_names:
             return archive
         return replace(archive, labelling=None, labels=files["label"].unique().drop_null().to_pylist())
@@ -101,26 +120,24 @@ class Archive:
     def with_columns(self, columns: dict[str, pa.Array | None]) -> "Archive":
         """Add or replace these columns. None takes one away."""
         files = self.files.read()
-        if all(values is None and name not in files.column_names for name, values in columns.items()):
-            return self
         merged = dict(zip(files.column_names, files.columns, strict=True)) | columns
         return self.holding(pa.table({name: values for name, values in merged.items() if values is not None}))
 
     def block(self, rows: range) -> Block:
-        """Read the listing of some rows. Its only features are those of --with."""
+        """Read some rows of the manifest. Their only features are those of --with."""
         files = self.files.read(rows)
         columns = {name: files[name].combine_chunks() for name in files.column_names}
         kept = {name.removeprefix(KEPT): columns.pop(name) for name in list(columns) if name.startswith(KEPT)}
         clinical = [columns.pop(WITH + feature.name) for feature in self.schema.with_features]
         X = np.ascontiguousarray(np.array(clinical, np.float32).reshape(len(clinical), len(rows)).T)
         if self.labelling is not None:
-            columns["label"] = self.labelling(columns["id"])
+            columns["label"] = self.labelling(columns[self.labelled_by])
         if self.schema.group_pattern is not None:
             columns["group"] = groups_of_paths(self.schema.group_pattern, columns["path"])
         return Block(X, columns, kept)
 
     def reader(self) -> Reader:
-        """Read the listing alone."""
+        """Read the manifest alone."""
         return Reader(
             name=self.name,
             schema=self.schema,
@@ -128,9 +145,29 @@ class Archive:
             labels=list(self.labels),
             edges=np.array([0, len(self)]),
             places=[self.scratch],
-            read=self._blocks,
+            read=replace(self, shards=())._blocks,
             images=self.origin,
         )
 
-    def _blocks(self, rows: range) -> Any:
+    def _blocks(self, rows: range) -> Iterator[Block]:
         yield self.block(rows)
+
+    def digest(self, workspace: Workspace) -> str:
+        """Hash the paths and the versions of the files."""
+        return hashlib.sha256(b"".join(self.each(workspace, "version", _digest))).hexdigest()
+
+
+def _on_piece(function: Callable[[int, pa.Table], R], numbered: tuple[int, Piece]) -> R:
+    return function(numbered[0], numbered[1]())
+
+
+def _without(
+    scratch: Location, kinds_of: Callable[..., pa.Array], number: int, files: pa.Table
+) -> tuple[Piece, Counter[str]]:
+    kinds = kinds_of(number, files)
+    return Piece.write(scratch, files.filter(kinds.is_null())), Counter(kinds.drop_null().to_pylist())
+
+
+def _digest(_number: int, files: pa.Table) -> bytes:
+    columns = (files[name].cast(pa.large_binary()).to_pylist() for name in ("path", "source_version"))
+    return hashlib.sha256(b"\n".join(map(b"\0".join, columns))).digest()

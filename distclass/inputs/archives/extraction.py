@@ -1,4 +1,4 @@
-"""Reads a listed archive as rows of features, and draws a preview of what is measured."""
+"""Reads a listed archive as rows of features."""
 
 import os
 from collections.abc import Callable, Iterator, Sequence
@@ -14,26 +14,22 @@ from distclass.compute.graph import Graph, Node, each, inline
 from distclass.compute.matrix import Rows
 from distclass.compute.plan import Cost, Step
 from distclass.compute.workspace import Workspace
-from distclass.images.children import Measured
 from distclass.inputs.archives.archive import WANTED, Archive
-from distclass.inputs.archives.measuring import Answers, File, Measurer, require_room, warn_of_slivers
+from distclass.inputs.archives.measuring import Answers, File, Measurer, warn_of_slivers
 from distclass.inputs.archives.pacing import FileCost, Pace, trial_rows
-from distclass.inputs.archives.views import joined_views, view_block
+from distclass.inputs.archives.views import joined_views, view_table
 from distclass.inputs.fetching import locate
 from distclass.inputs.listing import MISSING
 from distclass.inputs.reader import Block, Reader
-from distclass.inputs.tables.keys import key_columns
 from distclass.options.settings import Settings
 from distclass.store.location import Location
-from distclass.store.schema import PATIENT_TAG
-from distclass.store.spool import BATCH_ROWS
 from distclass.store.urls import unsigned
 
-_SAMPLED_BATCHES = 4
+_BATCH_ROWS, _SAMPLED_BATCHES = 2048, 4
 
 
-# Runs on the workers. It gets the listed rows and a block for each view, and gives the blocks to use.
-Sequel = Callable[[Block, list[Block]], list[Block]]
+# Runs on the workers, and gets each block's rows of the manifest, and its `view_table` of each view
+Keep = Callable[[Block, list[pa.Table]], None]
 
 
 @dataclass(frozen=True, eq=False)
@@ -44,7 +40,7 @@ class _Extraction:
     measurer: Any = None  # a Measurer, unless there are no files
     cost: FileCost = FileCost.of([])  # noqa: RUF009
     tried: Answers | None = None
-    sequel: Sequel | None = None
+    keep: Keep | None = None
 
     def __call__(self, rows: range) -> Iterator[Block]:
         yield self.block(rows, [self.measure(rows, 0, 1)])
@@ -60,16 +56,10 @@ class _Extraction:
         listed, views = self.archive.block(rows), self.archive.views
         by_row = {row: answer for share in (self.tried or {}, *shares) for row, answer in share.items()}
         answers = [by_row[row] for row in rows]
-        if self.archive.schema.group_tag:
-            listed.columns["group"] = pa.array([answer.tag for answer in answers], pa.string())
-        if PATIENT_TAG in self.archive.schema.keys:
-            patients = pa.array([answer.patient for answer in answers], pa.string())
-            listed.columns.update(key_columns({PATIENT_TAG: "identity"}, {PATIENT_TAG: patients}))
-        parts = [
-            view_block(view, [answer.views.get(place, Measured(error=answer.error)) for answer in answers])
-            for place, view in enumerate(views)
-        ]
-        return joined_views(views, self.sequel(listed, parts) if self.sequel else parts, listed)
+        tables = [view_table(view, place, answers) for place, view in enumerate(views)]
+        if self.keep:
+            self.keep(listed, tables)
+        return joined_views(self.archive, tables, listed)
 
 
 @dataclass(frozen=True, eq=False, kw_only=True)
@@ -117,7 +107,7 @@ def image_reader(
     workspace: Workspace,
     archive: Archive,
     settings: Settings,
-    sequel: Sequel | None = None,
+    keep: Keep | None = None,
     is_new: bool = False,
 ) -> Reader:
     """Measure a few files, to learn what one costs and, if no model has settled how to decode them, how they look.
@@ -130,8 +120,6 @@ def image_reader(
     sample, rows = sample_of(archive)
     budget, measurer = workspace.runner.budget, Measurer.of(workspace, archive, settings["images"])
     networks = [archive.schema.networks] if archive.schema.networks and measurer.order.networks else []
-    if networks:
-        require_room(workspace, "An image with its networks", sum(measurer.order.networks.values()))
     places = [archive.scratch, archive.root, *networks, *_a_file(archive.root, sample)]
     trials = [
         listed_files(archive, sample.take(at), rows[at])
@@ -147,17 +135,24 @@ def image_reader(
         )
     measured = [file for trial in trials for file in trial if tried[file.row].is_measured or not file.views]
     cost = FileCost.of([(file.size, tried[file.row].seconds) for file in measured])
-    counts, sizes = np.concatenate([stretch.batches for stretch in archive.stretches]).T
+    counts, sizes = np.concatenate(archive.each(workspace, "sizes", _batches)).T
     pace = Pace.of(counts, cost(sizes), reader.empty.X.shape[1] * reader.empty.X.itemsize, budget)
-    read = _Extraction(archive, measurer, cost, tried, sequel)
+    read = _Extraction(archive, measurer, cost, tried, keep)
     reader = replace(reader, read=read, most_rows=pace.chunk_rows, doing=f"Measuring {len(archive):,} images")
     return ImageReader(**vars(reader), pace=pace)
 
 
+def _batches(_number: int, files: pa.Table) -> np.ndarray:
+    """Give the rows, and the mean size of the files, of each run of a piece."""
+    sizes = files["size"].to_numpy()
+    runs = (sizes[start : start + _BATCH_ROWS] for start in range(0, len(sizes), _BATCH_ROWS))
+    return np.array([(len(run), run.mean()) for run in runs]).reshape(-1, 2)
+
+
 def sample_of(archive: Archive) -> tuple[pa.Table, np.ndarray]:
     """Read a few runs of the listing, from all over it, and give their row numbers too."""
-    step = max(BATCH_ROWS, -(-len(archive) // _SAMPLED_BATCHES))
-    runs = [range(start, min(len(archive), start + BATCH_ROWS)) for start in range(0, len(archive), step)]
+    step = max(_BATCH_ROWS, -(-len(archive) // _SAMPLED_BATCHES))
+    runs = [range(start, min(len(archive), start + _BATCH_ROWS)) for start in range(0, len(archive), step)]
     return pa.concat_tables(map(archive.files.read, runs)), np.concatenate(runs)
 
 

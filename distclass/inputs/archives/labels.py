@@ -12,9 +12,9 @@ import pyarrow.compute as pc
 
 from distclass.compute.workspace import Workspace
 from distclass.errors import InputError, missing_extra
-from distclass.images.settings import DICOM_ENDINGS, IMAGE_ENDINGS
 from distclass.inputs.archives.archive import Archive, as_columns, groups_of_paths
-from distclass.inputs.archives.layout import distinct, folders_of, warn_of_unlikely_classes
+from distclass.inputs.archives.headers import maybe_dicom
+from distclass.inputs.archives.layout import folders_of, unlabelled_splits, without_shards
 from distclass.inputs.tables.columns import ReadOptions, folded
 from distclass.inputs.tables.label_sheet import LabelSheet
 from distclass.inputs.tables.missing import Codes
@@ -31,7 +31,6 @@ from distclass.store.schema import MAX_CLASSES, PATIENT_TAG, class_position
 _FOLDER_START = "(?:^|/)("
 _FILE_NAME = "/[^/]*$"
 _NO_CLASS = r"^((un|not?.?)label|unsorted|unclassified|inbox|(19|20)\d\d)"  # an inbox, or a date
-_NEVER_DICOM = rf"(?i)\.({'|'.join(each for each in IMAGE_ENDINGS if each not in DICOM_ENDINGS)})$"
 
 
 def labelled(
@@ -45,7 +44,8 @@ def labelled(
     """Give the images their labels and groups. Without a model's `classes`, only its training folders are labels."""
     if sheet is not None:
         archive = _with_sheet(archive, sheet, options)
-    if archive.schema.image_column is None and (sheet is None or "label" not in sheet.roles.columns):
+    is_by_path = archive.schema.label is None if archive.shards else archive.schema.image_column is None
+    if is_by_path and (sheet is None or "label" not in sheet.roles.columns):
         archive = _labelled_by_path(workspace, archive, options, classes)
     archive = _with_patient_tag(workspace, archive, options)
     if group_pattern and (options["group_pattern"] or archive.schema.group is None):
@@ -59,6 +59,12 @@ def _labelled_by_path(
     model = options["model_schema"]
     if options["label_pattern"] is not None:
         return _with_pattern_labels(workspace, archive, options["label_pattern"], options)
+    stated = archive.distinct(workspace, "cls", lambda texts: texts) if archive.shards else pa.nulls(0)
+    if len(stated) and (
+        classes is None or any(class_position(each, classes) >= 0 for each in stated.to_pylist())
+    ):
+        labels = labels_of_text(Codes(options["missing"]).from_column(stated))
+        return replace(_with_labels(archive, lambda texts: texts, stated, labels), labelled_by="cls")
     if model is None:
         return _with_folder_labels(workspace, archive, Codes(options["missing"]))
     pattern = model.label_pattern if model.label is None else None  # else it was for a column's text
@@ -76,8 +82,9 @@ def _with_labels(archive: Archive, text_of: TextOf, texts: pa.Array, labels: pa.
 
 def _with_folder_labels(workspace: Workspace, archive: Archive, codes: Codes) -> Archive:
     """Take every folder's name as a label, for training. The pattern tells a model which were its classes."""
-    warn_of_unlikely_classes(workspace, archive)
-    names = codes.from_column(distinct(workspace, archive, "id", _folder_names)).drop_null()
+    splits = pa.array(unlabelled_splits(workspace, archive), pa.string())
+    names = codes.from_column(archive.distinct(workspace, "id", _folder_names)).drop_null()
+    names = names.filter(pc.invert(pc.is_in(names, splits)))
     if 1 < len(names) <= MAX_CLASSES:
         choices = "|".join(map(re.escape, sorted(names.to_pylist())))
         archive = archive.with_schema(label_pattern=f"{_FOLDER_START}{choices}){_FILE_NAME}")
@@ -99,8 +106,8 @@ def _with_class_folders(workspace: Workspace, archive: Archive, classes: Sequenc
 
     Where no folder is a class, as with dates or sites, there are no labels.
     """
-    named = distinct(workspace, archive, "id", partial(_class_folders, classes))
-    folders = distinct(workspace, archive, "id", partial(_folders_beside, named)) if len(named) else named
+    named = archive.distinct(workspace, "id", partial(_class_folders, classes))
+    folders = archive.distinct(workspace, "id", partial(_folders_beside, named)) if len(named) else named
     names, known = _last_names(folders).to_pylist(), _last_names(named).unique()
     if not isinstance(classes[0], str) and len(set(names)) > 2 * len(known):  # numbers of days or patients
         folders, names = named, _last_names(named).to_pylist()
@@ -146,7 +153,7 @@ def _with_pattern_labels(
 ) -> Archive:
     """Take as a label what the pattern finds in each relative path."""
     text_of = partial(_matches_in_folders if _is_of_folders(pattern) else pattern_matches, pattern)
-    matches = distinct(workspace, archive, "id", text_of)
+    matches = archive.distinct(workspace, "id", text_of)
     example = archive.files.read(range(min(1, len(archive))))["id"].combine_chunks()
     found, where = Codes(options["missing"]).from_column(matches), f"the paths in {archive.name}"
     labels = labels_of_matches(found, pattern, where, example if options["label_pattern"] else None)
@@ -155,12 +162,12 @@ def _with_pattern_labels(
 
 def _matches_in_folders(pattern: str, ids: pa.Array) -> pa.Array:
     """One match for each folder will do."""
-    return pattern_matches(pattern, pc.replace_substring_regex(ids, "[^/]+$", ""))
+    return pattern_matches(pattern, pc.replace_substring_regex(without_shards(ids), "[^/]+$", ""))
 
 
 def _folder_names(ids: pa.Array) -> pa.Array:
     """Name the folder that each image lies in. One at the top has none."""
-    return pc.struct_field(pc.extract_regex(ids, "(?P<folder>[^/]+)/[^/]*$"), "folder")
+    return pc.struct_field(pc.extract_regex(without_shards(ids), "(?P<folder>[^/]+)/[^/]*$"), "folder")
 
 
 def _with_sheet(archive: Archive, sheet: LabelSheet, options: ReadOptions) -> Archive:
@@ -179,11 +186,7 @@ def _with_sheet(archive: Archive, sheet: LabelSheet, options: ReadOptions) -> Ar
 
 
 def _with_group_pattern(workspace: Workspace, archive: Archive, pattern: str, required: bool) -> Archive:
-    if (
-        required
-        and len(archive)
-        and not len(distinct(workspace, archive, "path", partial(_a_group, pattern)))
-    ):
+    if required and len(archive) and not len(archive.distinct(workspace, "path", partial(_a_group, pattern))):
         raise no_match(
             "--group-pattern", pattern, f"the paths in {archive.name}", archive.files.read(range(1))["id"][0]
         )
@@ -194,19 +197,22 @@ def _a_group(pattern: str, paths: pa.Array) -> pa.Array:
     return groups_of_paths(pattern, paths).drop_null()[:1]
 
 
+def group_tag(options: ReadOptions) -> str | None:
+    """Give the DICOM tag that --group names, or else the model's. A column of that name may have held pseudonyms."""
+    wanted = options["group"] or getattr(options["model_schema"], "group_tag", None)
+    return _dicom_keywords().get(wanted.strip().casefold()) if wanted else None
+
+
 def _with_group_tag(workspace: Workspace, archive: Archive, options: ReadOptions) -> Archive:
     """--group, or else the model's tag, names a DICOM tag if no column has answered to it."""
     asked, found = options["group"], archive.schema.group
     if found is not None and (asked is None or folded(found) == folded(asked)):
         return archive
-    # A column named like a tag may have held pseudonyms, and the tag holds the real thing.
-    wanted = asked or (options["model_schema"].group_tag if options["model_schema"] else None)
-    tag = _dicom_keywords().get(wanted.strip().casefold()) if wanted else None
-    if tag is None:
+    if (tag := group_tag(options)) is None:
         if asked is not None:
             raise _unknown_group(asked, archive.name)
         return archive
-    if asked is not None and len(archive) and not len(distinct(workspace, archive, "path", _maybe_dicom)):
+    if asked is not None and len(archive) and not len(archive.distinct(workspace, "path", maybe_dicom)):
         raise InputError(
             f"--group {asked!r} is a DICOM tag, and {archive.name!r} has no DICOM files. "
             "Give the groups as a column of --label-file."
@@ -218,13 +224,9 @@ def _with_group_tag(workspace: Workspace, archive: Archive, options: ReadOptions
 def _with_patient_tag(workspace: Workspace, archive: Archive, options: ReadOptions) -> Archive:
     """Have the decoders report DICOM's PatientID, if a model knows patients by it or rows may be linked by it."""
     is_wanted = PATIENT_TAG in getattr(options["model_schema"], "keys", ())
-    if is_wanted or (options["finds_keys"] and len(distinct(workspace, archive, "path", _maybe_dicom))):
-        return archive.with_patient_tag()
+    if is_wanted or (options["finds_keys"] and len(archive.distinct(workspace, "path", maybe_dicom))):
+        return archive.with_schema(keys={PATIENT_TAG: "identity", **archive.schema.keys})
     return archive
-
-
-def _maybe_dicom(paths: pa.Array) -> pa.Array:
-    return pc.if_else(pc.match_substring_regex(paths, _NEVER_DICOM), None, "maybe")
 
 
 def _dicom_keywords() -> dict[str, str]:

@@ -6,6 +6,7 @@ from collections import Counter
 from collections.abc import Iterator, Mapping, Sequence
 from contextlib import suppress
 from dataclasses import dataclass, replace
+from functools import partial
 from typing import NamedTuple
 from weakref import WeakKeyDictionary
 
@@ -16,6 +17,7 @@ from distributed.system import MEMORY_LIMIT
 from distclass.compute.workspace import Workspace
 from distclass.errors import InputError
 from distclass.images.children import Answer, Order, Purpose, Request
+from distclass.images.failures import coded
 from distclass.images.picture import Intent
 from distclass.images.pool import LEAST_ALLOWANCE, PROCESS_BYTES, Room, borrowed_decoder, dismiss_decoders
 from distclass.images.settings import Images
@@ -38,6 +40,7 @@ class File(NamedTuple):
     path: bytes
     size: int
     views: Sequence[int]  # to measure, by their place
+    content: bytes | None = None  # of a shard's member, which has been read already
 
 
 Answers = dict[int, Answer]  # by row of the archive
@@ -60,12 +63,16 @@ class Measurer:
         is_raw = schema.for_processing
         intent = None if is_raw is None else Intent(is_raw, archive.views[0].kind_decided_by)
         order = Order(archive.views, *limits, schema.group_tag, schema.networks, intent)
+        if order.networks and order.folder:
+            require_room(workspace, "An image with its networks", sum(order.networks.values()))
         return cls(_token(workspace), archive.root, order)
 
     def measure(self, files: Sequence[File], purpose: Purpose = "features") -> Answers:
         """Answer for every file. Call it on a task's own thread, which knows its worker's memory."""
-        room = replace(_room(), process=PROCESS_BYTES + sum(self.order.networks.values()))
-        answers = {file.row: Answer(error=error) for file in files if (error := self._too_large(file, room))}
+        room = self.room()
+        answers = {
+            file.row: Answer(error=error) for file in files if (error := self.too_large(file.size, room))
+        }
         answers |= {file.row: Answer() for file in files if not file.views}
         for trip in _trips([file for file in files if file.row not in answers]):
             read: dict[int, bytes | Answer] = {}
@@ -79,15 +86,14 @@ class Measurer:
         self, trip: list[File], read: dict[int, bytes | Answer], room: Room, needs: int, purpose: Purpose
     ) -> Answers:
         """Try files with at least `needs` bytes to decode each. `read` keeps their contents for another try."""
-        copies = _copies(trip)
+        copies = 2 * sum(max(0, file.size) for file in trip)  # both the worker and its decoder hold them
         if needs and copies + needs > room.most:
-            return {file.row: Answer(error=room.refusal(copies + needs)) for file in trip}
+            return {file.row: Answer(error=coded("memory", room.refusal(copies + needs))) for file in trip}
         reserved = max(room.usual, copies + needs)
         with borrowed_decoder(self.job, self.order, room, reserved) as decoder:
             started, unread = time.perf_counter(), [file for file in trip if file.row not in read]
-            read |= zip(
-                (file.row for file in unread), side_by_side(self.root, self._content, unread), strict=True
-            )
+            each = partial(side_by_side, self.root) if trip[0].content is None else map
+            read |= zip((file.row for file in unread), each(self._content, unread), strict=True)
             seconds = (time.perf_counter() - started) / len(trip)
             found = {
                 file.row: read.pop(file.row) if file.size > _KEPT_BYTES else read[file.row] for file in trip
@@ -103,20 +109,21 @@ class Measurer:
             for row, answer in zip(contents, made, strict=True)
         }
 
-    def _too_large(self, file: File, room: Room) -> str | None:
-        """Checked unread, since a whole-slide scan of many gigabytes would exhaust the worker itself."""
-        if file.size > _BYTES_A_PIXEL * self.order.max_pixels + _HEADER_BYTES:
-            return (
-                f"The file has {file.size:,} bytes, too many for the limit of {self.order.max_pixels:,} "
-                "pixels. Raise images.max_pixels to read it."
-            )
-        return room.refusal(_copies([file])) if _copies([file]) > room.most else None
+    def room(self) -> Room:
+        return replace(_room(), process=PROCESS_BYTES + sum(self.order.networks.values()))
+
+    def too_large(self, size: int, room: Room) -> str | None:
+        """Refuse a file by its size. A whole-slide scan of many gigabytes would exhaust the worker that read it."""
+        if size > _BYTES_A_PIXEL * self.order.max_pixels + _HEADER_BYTES:
+            limit = f"the limit of {self.order.max_pixels:,} pixels. Raise images.max_pixels to read it."
+            return coded("limit", f"The file has {size:,} bytes, too many for {limit}")
+        return coded("memory", room.refusal(2 * size)) if 2 * size > room.most else None
 
     def _content(self, file: File) -> bytes | Answer:
         try:
-            return read_file(self.root, file.path)
+            return read_file(self.root, file.path) if file.content is None else file.content
         except UnreadableFileError as error:
-            return Answer(error=str(error))
+            return Answer(error=coded("unreadable", error))
 
 
 def require_room(workspace: Workspace, what: str, needed: int) -> None:
@@ -157,11 +164,6 @@ def _room(dask_worker: Worker | None = None) -> Room:
     except ValueError:
         return Room(MEMORY_LIMIT, cpu_count())
     return Room(worker.memory_manager.memory_limit or MEMORY_LIMIT, worker.state.nthreads)
-
-
-def _copies(files: Sequence[File]) -> int:
-    """Count the bytes of files that both the worker and its decoder hold."""
-    return 2 * sum(max(0, file.size) for file in files)
 
 
 def _trips(files: Sequence[File]) -> Iterator[list[File]]:

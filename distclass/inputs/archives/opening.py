@@ -1,52 +1,68 @@
 """Open an image archive: choose what measures it, list it with its labels, and tell its version."""
 
-import hashlib
 import os
 from collections import Counter
 from collections.abc import Sequence
-from contextlib import suppress
 from dataclasses import replace
 from functools import partial
-from importlib.metadata import PackageNotFoundError, version
 from typing import TYPE_CHECKING, Any
 
+import numpy as np
+import pyarrow as pa
+
 from distclass.compute.matrix import spans
+from distclass.compute.plan import Cost, Step
 from distclass.compute.workspace import Workspace
 from distclass.errors import InputError
+from distclass.images.failures import have_code
 from distclass.images.picture import DecidedBy
-from distclass.images.pool import is_refusal
 from distclass.inputs.archives.archive import Archive
-from distclass.inputs.archives.corrections import DECODERS
-from distclass.inputs.archives.earlier import without_known
 from distclass.inputs.archives.extraction import image_reader
-from distclass.inputs.archives.files import list_images, read_paths
-from distclass.inputs.archives.headers import is_for_processing
-from distclass.inputs.archives.labels import labelled
-from distclass.inputs.archives.layout import warn_of_masks, without_excluded
-from distclass.inputs.archives.measuring import require_room, warn_of_refusals
+from distclass.inputs.archives.features import DECODERS, cached_reader, view_caches, with_features
+from distclass.inputs.archives.headers import decoders, is_for_processing, maybe_dicom, with_kinds
+from distclass.inputs.archives.labels import group_tag, labelled
+from distclass.inputs.archives.measuring import (
+    File,
+    Measurer,
+    require_room,
+    warn_of_refusals,
+    warn_of_slivers,
+)
+from distclass.inputs.archives.members import first_pictures
+from distclass.inputs.archives.naming import OTHER_FILES, kinds_of_files, refuse_other_files
+from distclass.inputs.archives.path_tables import read_paths, read_pictures
+from distclass.inputs.archives.shards import resumable_caches, shared_out, unpack
+from distclass.inputs.archives.skipping import (
+    excluding,
+    warn_of_masks,
+    without_excluded,
+    without_excluded_shards,
+    without_masks,
+    without_other_kinds,
+)
 from distclass.inputs.archives.views import without_files
 from distclass.inputs.given_roles import given_roles, group_pattern
-from distclass.inputs.listing import row_keys
+from distclass.inputs.globs import is_glob
 from distclass.inputs.reader import Reader
 from distclass.inputs.storing import take_census
 from distclass.inputs.tables.clinical import asked_with, beside, refuse_with
 from distclass.inputs.tables.idle import warn_of_idle_options
 from distclass.inputs.tables.label_sheet import LabelSheet, open_sheet
-from distclass.messages import note, warn
+from distclass.inputs.tables.opening import named, open_table
+from distclass.inputs.tables.table import Table
+from distclass.messages import note, quietly, warn
+from distclass.store.caches import digest_of
+from distclass.store.columns import count_values
 from distclass.store.feature_store import CENSUS_ROWS, Dataset
 from distclass.store.location import Location
-from distclass.store.schema import described_views, identity_of
+from distclass.store.schema import Schema, described_views
 
 if TYPE_CHECKING:
     from distclass.images.views import Measuring
     from distclass.inputs.rows import Rows
 
 _MOST_SEARCHED_FOR_MASKS = 10_000  # images that a model is to score
-_DECODERS = (
-    "distclass imagecodecs pillow pydicom pyjpegls pylibjpeg pylibjpeg-libjpeg pylibjpeg-openjpeg pylibjpeg-rle "
-    "python-gdcm tifffile"
-)
-_HASHED_AT_ONCE = 2**16  # the digest depends on it
+_TRIED_MEMBERS, _SHARD_MEMORY = 16, 2**27
 _SMALL_NETWORK_BYTES = 2**28  # the client tries one that runs in so little before it starts a cluster
 
 
@@ -75,15 +91,16 @@ def measuring_of(rows: "Rows") -> "Measuring":
 
 
 def list_archive(
-    rows: "Rows",
-    paths: tuple[Any, str] | None,
-    measuring: "Measuring",
-    classes: Sequence[Any] | None,
-    cuts: Sequence[str],
+    rows: "Rows", in_table: tuple[Any, str] | None, measuring: "Measuring", classes: Sequence[Any] | None
 ) -> Archive:
-    """List a folder's images, or those that a table's column of `paths` names, with their roles and --with."""
+    """List the images of a folder, of shards, or of a column `in_table`, with their roles and --with."""
     workspace, data, options, name = rows.workspace, rows.data, rows.options, rows.name
-    model, table, sheet, clinical = options["model_schema"], paths and paths[0], None, asked_with(options)
+    model, (table, column), sheet, clinical = (
+        options["model_schema"],
+        in_table or (None, ""),
+        None,
+        asked_with(options),
+    )
     if options["label_file"]:
         opened = open_sheet(options, table and table.format)
         features = [each for each in clinical if not (table and table.columns.find(each))]
@@ -94,40 +111,126 @@ def list_archive(
         warn_of_idle_options(options, table, sheet.table if sheet else None)
     else:
         refuse_with(options, name)
-    if paths:
-        found = read_paths(workspace, data, *paths, options, sheet, clinical)
-    elif (column := rows.settings["images"].column) not in (None, getattr(model, "image_column", None)):
-        raise InputError(
-            f"images.column {column!r} is for a table of paths, which {name!r} is not. Leave it out."
+    if not table and (asked := rows.settings["images"].column) not in (
+        None,
+        getattr(model, "image_column", None),
+    ):
+        raise InputError(f"images.column {asked!r} is for a table, which {name!r} is not. Leave it out.")
+    found = (
+        rows.files() if rows.files else read_paths(workspace, data, named(table), column, options, sheet, clinical)
+    )
+    if found.shards:
+        is_grouped = any(
+            each and each.columns.first([options["group"]]) for each in (table, sheet and sheet.table)
         )
-    else:
-        found = list_images(workspace, data, cuts)
-    if model is None and not len(found):
-        from distclass.images.decode import FORMATS
-
-        raise InputError(f"{name!r} holds no images: no file of {FORMATS}.")
-    found = without_excluded(workspace, replace(found, name=name), options["exclude"])
-    if not options["exclude"] and (model is None or len(found) <= _MOST_SEARCHED_FOR_MASKS):
-        warn_of_masks(workspace, found)
+        tag = None if is_grouped else group_tag(options)
+        found = _to_measure(
+            rows, without_excluded_shards(found, options).with_schema(group_tag=tag), measuring
+        )
+        found, beside_pictures = _unpacked(rows, found)
+        measured, found = found.schema, replace(found, schema=Schema(()))
+        if table:
+            others = _table_beside(rows, found, beside_pictures)
+            found = read_pictures(found, others, column, options, sheet, clinical)
+    found = _cases(
+        rows,
+        replace(found, name=name),
+        is_named=bool(table) or not (found.shards or data.is_dir() or is_glob(data)),
+    )
     found = labelled(workspace, found, sheet, options, classes, group_pattern(options))
     if model is None and not len(found):
         raise InputError(f"{'--exclude' if options['exclude'] else '--where'} leaves no image of {name!r}.")
     given, schema = given_roles(workspace, options, len(found), found.schema)
-    for_processing, decided_by = _for_processing(rows, found)
-    schema = replace(
-        schema,
-        features=beside(measuring.schema.features, schema.features, options),
-        extractor=measuring.schema.extractor,
-        networks=measuring.schema.networks,
-        for_processing=for_processing,
-        missing=options["missing"],
-        categorical=tuple(options["categorical"]),
-    )
+    found = replace(found.with_columns(dict(given)) if given else found, schema=schema)
+    found = _to_measure(rows, found, measuring, measured.for_processing if found.shards else None)
     # Other URLs may hold a password.
     is_plain = isinstance(data, Location) and (data.is_local or data.is_s3)
-    views = tuple(replace(view, kind_decided_by=decided_by) for view in measuring.views)
-    found = found.with_columns(given) if given else found
-    return replace(found, schema=schema, views=views, origin=name if is_plain else None)
+    return replace(found, origin=name if is_plain else None).with_schema(
+        features=beside(measuring.schema.features, schema.features, options),
+        missing=options["missing"],
+        exclude=tuple(options["exclude"]),
+        categorical=tuple(options["categorical"]),
+    )
+
+
+def _cases(rows: "Rows", archive: Archive, is_named: bool) -> Archive:
+    """Skip the files that are no cases. Of those that the user has named one by one, only --exclude skips any."""
+    workspace, options, is_new = rows.workspace, rows.options, rows.options["model_schema"] is None
+    if not is_named:
+        if archive.shards or len(archive.distinct(workspace, "path", maybe_dicom)):
+            archive = without_other_kinds(
+                workspace, archive if archive.shards else with_kinds(workspace, archive, rows.caches)
+            )
+        if not len(archive):
+            _refuse_no_images(rows, archive)
+    elif is_new and not len(archive):
+        _refuse_no_images(rows, archive)
+    archive = without_excluded(workspace, archive, options)
+    archive = archive if is_named else without_masks(workspace, archive)
+    if not excluding(options) and (is_new or len(archive) <= _MOST_SEARCHED_FOR_MASKS):
+        warn_of_masks(workspace, archive)
+    archive.note_skipped()
+    return archive
+
+
+def _refuse_no_images(rows: "Rows", archive: Archive) -> None:
+    """Refuse an archive of other files. An empty one passes if there is a model, and is for a job's gates."""
+    from distclass.images.decode import FORMATS
+
+    if archive.skipped.keys() == {OTHER_FILES} and not archive.shards and rows.data.is_dir():
+        refuse_other_files(rows.data, kinds_of_files(rows.data))
+    elif archive.skipped or rows.options["model_schema"] is None:
+        held = "".join(f" It holds {count:,} {kind}." for kind, count in archive.skipped.items())
+        raise InputError(f"{rows.name!r} holds no images: no picture of {FORMATS}.{held}")
+    if rows.options["model_schema"] is None:
+        raise InputError(f"{rows.name!r} holds no images: no file of {FORMATS}.")
+
+
+def _to_measure(
+    rows: "Rows", archive: Archive, measuring: "Measuring", is_raw: bool | None = None
+) -> Archive:
+    """Say how the images are measured. It may be settled already whether they are the raw ones."""
+    if is_raw is None:
+        is_raw, decided_by = _for_processing(rows, archive)
+        archive = replace(
+            archive, views=tuple(replace(view, kind_decided_by=decided_by) for view in measuring.views)
+        )
+    own = measuring.schema
+    return archive.with_schema(extractor=own.extractor, networks=own.networks, for_processing=is_raw)
+
+
+def _unpacked(rows: "Rows", archive: Archive) -> tuple[Archive, list[Location | None]]:
+    """Read the shards into a job's caches, or else into some that a killed command can resume from."""
+    workspace, archive = rows.workspace, replace(archive, shards=shared_out(archive.shards))
+    measurer = Measurer.of(workspace, archive, rows.settings["images"])
+    if workspace.dry_run or rows.options["model_schema"] is None:
+        members = first_pictures(archive.shards[0], _TRIED_MEMBERS)
+        files = [
+            File(row, b"", each.size, range(len(archive.views)), each.content)
+            for row, each in enumerate(members)
+        ]
+        [tried] = workspace.map(
+            "extract-first", partial(measurer.measure, purpose="trial"), [files], "Starting the decoders"
+        )
+        warn_of_slivers({members[row].name: answer for row, answer in tried.items()})
+    caches = rows.caches or resumable_caches(workspace, rows.name)
+    archive, beside_pictures = unpack(
+        workspace, archive, measurer, caches, [] if workspace.dry_run else view_caches(caches, archive)
+    )
+    if workspace.dry_run:
+        seconds = len(archive) * float(np.median([answer.seconds for answer in tried.values()] or [0]))
+        workspace.planned.append(Step("extract", len(archive.shards), Cost(seconds, _SHARD_MEMORY)))
+    return archive, beside_pictures
+
+
+def _table_beside(rows: "Rows", archive: Archive, files: Sequence[Location | None]) -> Table:
+    """Open the other columns of Parquet shards as a table, with the shards' partitions."""
+    parts = {part.data.path: part for part in rows.lake().files}
+    pairs = zip(archive.shards, files, strict=True)
+    if not (found := [replace(parts[shard.file.path], data=file, size=1) for shard, file in pairs if file]):
+        raise InputError(f"{rows.name!r} holds no picture that can be read.")
+    with quietly():
+        return named(open_table(replace(rows.lake(), files=found), rows.options))
 
 
 def _for_processing(rows: "Rows", archive: Archive) -> tuple[bool | None, DecidedBy]:
@@ -150,8 +253,11 @@ def read_archive(rows: "Rows", archive: Archive) -> Reader:
     is_new, bare = options["model_schema"] is None, archive.reader().mapped(without_files)
     if is_new and options["extractor"] is None:
         note("The extractor is `texture`. `--extractor texture,dinov2` is slower, and usually more accurate.")
-    archive, sequel = (archive, None) if workspace.dry_run else without_known(archive, settings["images"])
-    return replace(image_reader(workspace, archive, settings, sequel, is_new), bare=bare)
+    if rows.caches:
+        archive = with_features(workspace, archive, settings, rows.caches, is_new)
+    if rows.caches or archive.shards:
+        return cached_reader(archive)
+    return replace(image_reader(workspace, archive, settings, None, is_new), bare=bare)
 
 
 def review_store(workspace: Workspace, dataset: Dataset, is_new: bool) -> None:
@@ -174,35 +280,19 @@ def review_store(workspace: Workspace, dataset: Dataset, is_new: bool) -> None:
 
 
 def _refusals_in(dataset: Dataset, rows: range) -> Counter[str]:
-    return Counter(filter(is_refusal, dataset.columns["error"].read(rows).drop_null().to_pylist()))
+    errors = dataset.columns["error"].read(rows)
+    return count_values(errors.filter(have_code(errors, ("memory",))))
 
 
-def version_of(workspace: Workspace, archive: Archive, table: str | None) -> list[Any]:
-    """Give JSON that changes when an image does. That of a `table` of paths stays the same when one is replaced."""
-    places = [archive.root, archive.scratch]
-    [(files, unreadable)] = workspace.map(
-        "version", _survey_files, [archive], seconds=archive.seconds, reads=places
-    )
-    # Other decoders or permissions can cure an image that failed, and leave its version as it was.
-    return [identity_of(archive.schema.extractor or {}), files, table, decoders(), unreadable, DECODERS]
+def version_of(workspace: Workspace, archive: Archive) -> list[Any]:
+    """Give JSON that changes when an image does, or what could cure one that failed: a decoder, or a permission."""
+    root = os.fsencode(archive.root.path)
 
+    def unreadable(_number: int, files: pa.Table) -> list[bytes]:
+        paths = files["path"].to_pylist()
+        return [path for path in paths if b"\0" in path or not os.access(os.path.join(root, path), os.R_OK)]
 
-def decoders() -> dict[str, str]:
-    """Give the versions of those that are installed. distclass is among them because it sets the default limits."""
-    found = {}
-    for name in _DECODERS.split():
-        with suppress(PackageNotFoundError):
-            found[name] = version(name)
-    return found
-
-
-def _survey_files(archive: Archive) -> tuple[str, list[int]]:
-    digest, unreadable, root = hashlib.sha256(), [], os.fsencode(archive.root.path)
-    for start in range(0, len(archive), _HASHED_AT_ONCE):
-        files = archive.files.read(range(start, min(len(archive), start + _HASHED_AT_ONCE)))
-        digest.update("\n".join(row_keys(files["id"], files["source_version"]).to_pylist()).encode())
-        # Elsewhere a refusal fails the step, and not the row.
-        for row, path in enumerate(files["path"].to_pylist() if archive.root.is_local else (), start):
-            if b"\0" in path or not os.access(os.path.join(root, path), os.R_OK):
-                unreadable.append(row)
-    return digest.hexdigest(), unreadable
+    # Elsewhere a refusal fails the step, and not the row.
+    locked = archive.each(workspace, "version", unreadable) if archive.root.is_local else []
+    shards = [(shard.name, shard.size, shard.version) for shard in archive.shards]
+    return [archive.digest(workspace), digest_of([shards, locked]), decoders(), DECODERS]

@@ -5,9 +5,9 @@ from dataclasses import dataclass
 
 import numpy as np
 
+from distclass.compute.matrix import edges_of
 from distclass.compute.plan import Budget
 from distclass.store.arrays import default_chunk_rows
-from distclass.store.spool import edges_of
 
 _MOST_TRIAL_TASKS = 16
 _LEAST_TRIAL_FILES = 16

@@ -15,20 +15,26 @@ from distclass.images.children import Answer, Measured
 from distclass.images.settings import image_sections, is_stretched
 from distclass.inputs.archives.archive import Archive
 from distclass.inputs.archives.extraction import listed_files
-from distclass.inputs.archives.files import list_images, read_paths
-from distclass.inputs.archives.measuring import Measurer
-from distclass.inputs.archives.twins import without_change_times
+from distclass.inputs.archives.files import list_images, shards_at
+from distclass.inputs.archives.measuring import Answers, File, Measurer
+from distclass.inputs.archives.members import Shard, members_of
+from distclass.inputs.archives.path_tables import holds_pictures, read_paths
+from distclass.inputs.archives.shards import id_of, unpack
+from distclass.inputs.globs import is_glob
+from distclass.inputs.listing import without_change_times
 from distclass.inputs.reader import Block
 from distclass.inputs.tables.columns import read_options
 from distclass.inputs.tables.opening import named, open_table
 from distclass.messages import note, unheard
 from distclass.options.settings import Settings, parse_sections
+from distclass.store.caches import Caches
 from distclass.store.hashes import file_hashes
 from distclass.store.location import Location
 from distclass.store.schema import Schema
 
 _MOST_PREVIEWED = 48
 _PICTURES_A_TASK = 4
+_MOST_SHARD_BYTES = 2**33  # that are read again to find a store's pictures
 _FAILED = np.full((48, 48, 3), (170, 30, 30), np.uint8)
 
 
@@ -65,10 +71,11 @@ class Gallery:
         from distclass.images.views import new_measuring
 
         try:
-            archive, wanted = self._archive(workspace), pa.array(list(ids), pa.string())
+            archive, wanted = self._archive(workspace, settings), pa.array(list(ids), pa.string())
             files = pa.concat_tables(
-                (piece := each.read(range(each.rows))).filter(pc.is_in(piece["id"], wanted))
-                for each in archive.files.pieces
+                archive.each(
+                    workspace, "preview", lambda _, files: files.filter(pc.is_in(files["id"], wanted))
+                )
             )
             # A file may have gained a twin since it was measured.
             versions = files["source_version"], without_change_times(files["source_version"])
@@ -85,24 +92,61 @@ class Gallery:
         found = zip(files["id"].to_pylist(), answers, strict=True)
         return {name: answer.views[0].value for name, answer in found if answer.is_measured}
 
-    def _archive(self, workspace: Workspace) -> Archive:
+    def _archive(self, workspace: Workspace, settings: Settings) -> Archive:
         if isinstance(self.images, Archive):
             return self.images
-        if not (place := Location.of(self.images)).exists():
+        if not ((place := Location.of(self.images)).exists() or is_glob(place)):
             raise DistclassError(f"The images are no longer at {place!r}.")
         with unheard():
             if (column := self.schema.image_column) is None:
-                return list_images(workspace, place)
-            options = read_options(replace(self.schema, features=()), unique_ids=False)
-            return read_paths(workspace, place, named(open_table(place, options)), column, options, None, ())
+                archive = list_images(workspace, place)
+            else:
+                options = read_options(replace(self.schema, features=()), unique_ids=False)
+                if not holds_pictures(table := named(open_table(place, options)), column):
+                    return read_paths(workspace, place, table, column, options, None, ())
+                archive = shards_at(workspace, place, [part.data for part in table.fragments], column)
+            if sum(shard.size for shard in archive.shards) > _MOST_SHARD_BYTES:
+                raise DistclassError(f"The shards at {place!r} are too large to read for them.")
+            measurer = Measurer.of(workspace, archive, settings["images"])
+            return (
+                unpack(workspace, archive, measurer, Caches(workspace.scratch()), [])[0]
+                if archive.shards
+                else archive
+            )
 
 
 def _draw(
     workspace: Workspace, archive: Archive, listed: pa.Table, settings: Settings, description: str
 ) -> list[Answer]:
     files = listed_files(archive, listed, np.arange(len(listed)))
-    measurer = Measurer.of(workspace, archive, settings["images"])
+    places = (
+        listed["container"].to_pylist()
+        if archive.shards
+        else [row // _PICTURES_A_TASK for row in range(len(files))]
+    )
+    shares = [
+        (
+            archive.shards[place] if archive.shards else None,
+            [file for file in files if places[file.row] == place],
+        )
+        for place in set(places)
+    ]
+    draw, answers = partial(_draw_some, Measurer.of(workspace, archive, settings["images"])), Answers()
+    for found in workspace.map("preview", draw, shares, description):
+        answers |= found
+    return [answers.get(file.row, Answer()) for file in files]
 
-    shares = [files[start : start + _PICTURES_A_TASK] for start in range(0, len(files), _PICTURES_A_TASK)]
-    parts = workspace.map("preview", partial(measurer.measure, purpose="thumbnails"), shares, description)
-    return [answer for part in parts for _, answer in sorted(part.items())]
+
+def _draw_some(measurer: Measurer, share: tuple[Shard | None, list[File]]) -> Answers:
+    (shard, files), answers = share, Answers()
+    if shard is None:
+        return measurer.measure(files, "thumbnails")
+    wanted, room = {file.path.decode(): file for file in files}, measurer.room()
+
+    def wants(name: str, size: int) -> bool:
+        return (not name or id_of(shard, name) in wanted) and not measurer.too_large(size, room)
+
+    for member in members_of(shard, wants):
+        if member.content is not None and (file := wanted.get(id_of(shard, member.name))):
+            answers |= measurer.measure([file._replace(content=member.content)], "thumbnails")
+    return answers

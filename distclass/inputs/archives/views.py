@@ -5,16 +5,25 @@ from collections.abc import Sequence
 
 import numpy as np
 import pyarrow as pa
+import pyarrow.compute as pc
 
-from distclass.images.children import ImageView, Measured
+from distclass.images.children import Answer, ImageView, Measured
+from distclass.inputs.archives.archive import Archive
 from distclass.inputs.reader import Block
+from distclass.inputs.tables.keys import key_columns
 from distclass.store.feature_store import ANY_COLUMN
+from distclass.store.schema import PATIENT_COLUMN, PATIENT_TAG
 
-LEFT_OUT = " failed, so it is left out: "
+_ENTRY_BYTES, _ENTRY_ROWS = 2**25, 2**15
+
+
+def entry_rows(view: ImageView) -> int:
+    """Give the most rows that an entry of a view's cache should have."""
+    return max(1, min(_ENTRY_ROWS, _ENTRY_BYTES // (view.width * view.dtype.itemsize)))
 
 
 def left_out(view: str, cause: str) -> str:
-    return f"The view {view!r}{LEFT_OUT}{cause}"
+    return f"The view {view!r} failed, so it is left out: {cause}"
 
 
 def without_files(listed: Block) -> Block:
@@ -23,33 +32,54 @@ def without_files(listed: Block) -> Block:
     return Block(listed.X[:, :0], columns, listed.kept)
 
 
-def view_block(view: ImageView, measured: Sequence[Measured]) -> Block:
-    """An image that cannot be measured gets an `error`, and NaN for features."""
-    X = np.full((len(measured), view.width), np.nan if view.dtype.kind == "f" else 0, view.dtype)
-    for row, each in enumerate(measured):
-        if each.value is not None:
-            X[row] = np.frombuffer(each.value, view.dtype)
-    names = ("error", "warning") if view.warns else ("error",)
-    return Block(
-        X, {name: pa.array([getattr(each, name) for each in measured], pa.string()) for name in names}
-    )
+def patient_keys(patients: Sequence[str | None]) -> pa.Array:
+    """Hash values of DICOM's PatientID."""
+    return key_columns({PATIENT_TAG: "identity"}, {PATIENT_TAG: pa.array(patients, pa.string())})[
+        PATIENT_COLUMN
+    ]
 
 
-def joined_views(views: Sequence[ImageView], parts: Sequence[Block], listed: Block) -> Block:
+def view_table(view: ImageView, place: int, answers: Sequence[Answer]) -> pa.Table:
+    """Lay out one view of some images as a cache holds it. `X` has the bytes of each one's features, or is null."""
+    measured = [answer.views.get(place) or Measured(error=answer.error) for answer in answers]
+    columns = {
+        name: pa.array([getattr(each, name) for each in measured], pa.string())
+        for name in ("error", "warning")
+    }
+    columns["group"] = pa.array([answer.tag for answer in answers], pa.string())
+    columns[PATIENT_COLUMN] = patient_keys([answer.patient for answer in answers])
+    features = pa.array([each.value for each in measured], pa.binary(view.width * view.dtype.itemsize))
+    return pa.table(columns | {"X": features})
+
+
+def _features(view: ImageView, cells: pa.Array) -> np.ndarray:
+    """Give an image that was not measured NaN."""
+    X = np.full((len(cells), view.width), np.nan if view.dtype.kind == "f" else 0, view.dtype)
+    if len(whole := cells.drop_null()):
+        values = np.frombuffer(whole.buffers()[1], view.dtype)[whole.offset * view.width :]
+        X[np.asarray(cells.is_valid())] = values[: len(whole) * view.width].reshape(-1, view.width)
+    return X
+
+
+def joined_views(archive: Archive, tables: Sequence[pa.Table], listed: Block) -> Block:
     """Give the listed rows their features, before those of --with. A row fails only if every view of its image did."""
-    columns = without_files(listed).columns
+    views, columns = archive.views, without_files(listed).columns
+    parts = [{name: table[name].combine_chunks() for name in table.column_names} for table in tables]
+    features = [_features(view, part["X"]) for view, part in zip(views, parts, strict=True)]
+    for name in ["group"] * bool(archive.schema.group_tag) + [PATIENT_COLUMN] * (
+        PATIENT_TAG in archive.schema.keys
+    ):
+        columns[name] = pc.coalesce(*(part[name] for part in parts))
     if len(parts) == 1 and not listed.X.shape[1]:
-        own = {name: column for name, column in parts[0].columns.items() if name in ("error", "warning")}
-        return Block(parts[0].X, columns | own, listed.kept)
-    failed = np.column_stack(
-        [part.columns["error"].is_valid().to_numpy(zero_copy_only=False) for part in parts]
-    )
-    features = [np.where(failed[:, [place]], np.float32("nan"), part.X) for place, part in enumerate(parts)]
+        own = {name: parts[0][name] for name in ("error", "warning")[: 1 + views[0].warns]}
+        return Block(features[0], columns | own, listed.kept)
+    failed = np.column_stack([np.asarray(part["error"].is_valid()) for part in parts])
+    features = [np.where(failed[:, [place]], np.float32("nan"), X) for place, X in enumerate(features)]
     is_lost, said = np.all(failed, axis=1).ravel(), defaultdict[int, dict[str, None]](dict)
     for view, part in zip(views, parts, strict=True):
-        for name in {"error", "warning"} & part.columns.keys():
-            for row in np.flatnonzero(part.columns[name].is_valid().to_numpy(zero_copy_only=False)).tolist():
-                text = part.columns[name][row].as_py()
+        for name in ("error", "warning")[: 1 + view.warns]:
+            for row in np.flatnonzero(np.asarray(part[name].is_valid())).tolist():
+                text = part[name][row].as_py()
                 said[row][text if name == "warning" or is_lost[row] else left_out(view.name, text)] = None
     texts = np.array([" ".join(said.get(row, ())) for row in range(len(failed))], object)
     columns["error"] = pa.array(texts, pa.string(), mask=~is_lost)

@@ -1,6 +1,7 @@
 """Choose a table's features: a model's, or else each column that has no role and no reason to be set aside."""
 
 from collections.abc import Collection, Mapping, Sequence
+from dataclasses import replace
 
 import pyarrow as pa
 import pyarrow.compute as pc
@@ -105,9 +106,10 @@ def _trained(table: Table, features: dict[str, Feature]) -> Encoding:
     numeric = [name for name, feature in features.items() if feature.categories is None]
     texts = [name for name in numeric if not cells.is_number(table.types.get(name, pa.float64()))]
     notations = _notations(table, _sample(table, texts)) if texts else {}
-    percents = {name for name, notation in notations.items() if notation.percent}
-    own = {
-        name: Feature(each.name, each.categories, percent=name in percents) for name, each in features.items()
+    own = {name: Feature(each.name, each.categories) for name, each in features.items()}
+    own |= {
+        name: replace(own[name], percent=each.percent, notation=each.example)
+        for name, each in notations.items()
     }
     return Encoding(own, notations, is_trained=True)
 

@@ -17,6 +17,7 @@ import pyarrow as pa
 import pyarrow.compute as pc
 
 from distclass import messages
+from distclass.compute.matrix import edges_of, overlaps
 from distclass.compute.workspace import Workspace
 from distclass.errors import DistclassError, quoted
 from distclass.inputs.reader import Block, Reader
@@ -41,7 +42,6 @@ from distclass.inputs.tables.roles import Roles, find_keys, find_roles
 from distclass.inputs.tables.table import Batch, Table
 from distclass.inputs.tables.where import no_row_meets
 from distclass.store.schema import Schema
-from distclass.store.spool import edges_of, overlaps
 
 _LEAST_ROWS = 2**14  # in a fragment that is read apart from the rest of its file
 _SECONDS_A_CELL, _SURVEY_SECONDS_A_BYTE = 1e-8, 2e-9
@@ -228,6 +228,7 @@ class _Encoder:
             empty=Block(np.empty((0, len(self.encoding.features))), columns | no_keys(self.roles.keys), kept),
             labels=self.labelling.labels.unique().drop_null().to_pylist() if self.labelling else [],
             edges=edges,
+            origins=[each.origin for each in fragments],
             places=_places(fragments),
             read=self,
             address=address,

@@ -26,7 +26,7 @@ def listed(*arguments, **options):
     block = archive.block(range(len(archive)))
     names = {"ids": "id", "versions": "source_version", "labels": "label", "groups": "group", "paths": "path"}
     columns = {plural: block.columns.get(name) for plural, name in names.items()}
-    return SimpleNamespace(**columns, kept=block.kept, schema=archive.schema, skipped=archive.skipped)
+    return SimpleNamespace(**columns, kept=block.kept, schema=archive.schema, skipped=archive.skipped.total())
 
 
 def recognised(*arguments, **options):

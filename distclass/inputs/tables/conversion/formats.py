@@ -58,7 +58,7 @@ _BY_MAGIC = {
 }
 _OTHER_KINDS = {
     ".nii": "it is a NIfTI volume. Save its slices as images.",
-    **dict.fromkeys((".tar", ".tgz"), "it is a tar file. Unpack it, or give tar://::{} for its images."),
+    **dict.fromkeys((".tar", ".tgz"), "it is a tar file. Unpack its table."),
     **dict.fromkeys((".sav", ".zsav", ".por"), "it is a file of SPSS. Save it from there as Stata or CSV."),
     **dict.fromkeys(
         (".rds", ".rda", ".rdata"), "it is a file of R. Save it with write.csv or arrow::write_parquet."
@@ -111,7 +111,7 @@ def _detect_format(location: Location, encoding: str | None = None) -> str:
     ):
         return str(named)
     if ending in _OTHER_KINDS:
-        raise InputError(f"{location} is not a table or an image: {_OTHER_KINDS[ending].format(location)}")
+        raise InputError(f"{location} is not a table or an image: {_OTHER_KINDS[ending]}")
     if is_text and _JSON.match(text):
         return "json"
     # Nearly any bytes pass for UTF-16, but no text begins with the padding of a binary header.

@@ -25,9 +25,9 @@ from distclass.store.location import Location
 COMPRESSED = (".gz", ".bz2", ".xz", ".zst", ".zip")
 MAX_LINE = 32 << 20  # characters
 _CHUNK_BYTES, _PIECE_CHARACTERS = 1 << 16, 8 << 20
-_DAMAGE = (OSError, EOFError, UnicodeError, zlib.error, lzma.LZMAError, zipfile.BadZipFile, pa.ArrowException)
+DAMAGE = (OSError, EOFError, UnicodeError, zlib.error, lzma.LZMAError, zipfile.BadZipFile, pa.ArrowException)
 _ENCODINGS = ["utf_8", "cp1252", "utf_16", "utf_32", "utf_16_le", "utf_16_be", "utf_32_le", "utf_32_be"]
-_DECOMPRESSORS: dict[bytes, Any] = {
+DECOMPRESSORS: dict[bytes, Any] = {
     rb"\x1f\x8b": gzip.open,
     rb"BZh\d1AY&SY": bz2.open,
     rb"\xfd7zXZ\0": lzma.open,
@@ -54,14 +54,14 @@ def refusing_damage(name: object, *also: type[Exception]) -> Iterator[None]:
     except PermissionError as error:
         why = "it is archived" if s3_code(error) == "InvalidObjectState" else "permission denied"
         raise InputError(f"{name} cannot be read: {why}.") from error
-    except (*_DAMAGE, *also) as error:
+    except (*DAMAGE, *also) as error:
         raise InputError(
             f"{name} cannot be read; it may be damaged or cut short ({one_line(error)}). "
             "Copy or save it again."
         ) from error
 
 
-class _Watched:
+class Watched:
     """Raises a fault of the storage again at the end, since Arrow may have passed on only its text."""
 
     def __init__(self, file: Any) -> None:
@@ -78,7 +78,7 @@ class _Watched:
             self._fault = error
             raise
 
-    def __enter__(self) -> "_Watched":
+    def __enter__(self) -> "Watched":
         return self
 
     def __exit__(self, _kind: object, error: BaseException | None, _traceback: object) -> None:
@@ -90,10 +90,10 @@ class _Watched:
 def open_bytes(location: Location, read_ahead: bool = True) -> Iterator[Any]:
     """Open a file, and decompress it if its first bytes say so."""
     with refusing_damage(location), ExitStack() as stack:
-        stream: Any = stack.enter_context(_Watched(stack.enter_context(location.open(read_ahead))))
+        stream: Any = stack.enter_context(Watched(stack.enter_context(location.open(read_ahead))))
         magic = stream.read(10)
         stream.seek(0)
-        for start, decompress in _DECOMPRESSORS.items():
+        for start, decompress in DECOMPRESSORS.items():
             if re.match(start, magic):
                 stream = stack.enter_context(decompress(stream))
         if magic.startswith(b"PK") and location.name.lower().endswith(".zip"):

@@ -1,10 +1,8 @@
 """`run`: a job from a file. It is the entry point for schedulers."""
 
 from collections.abc import Mapping
-from functools import partial
 from typing import Any, Unpack
 
-import distclass
 from distclass.compute.clusters import refuse_unguarded_script
 from distclass.errors import InputError
 from distclass.messages import note
@@ -66,10 +64,9 @@ def run(job_file: PathLike, **options: Unpack[RunOptions]) -> dict[str, Any]:
         elif options["unpin"]:
             note("This is a trial of the job's own model, and leaves any pin in place.")
         check_steps(effective, cluster)
-        verbs = partial(getattr, distclass)  # each is imported when a step needs it
         if options["dry_run"]:
-            return plan_job(effective, verbs, cluster) | {"pinned": pin.run_id if pin else None}
-        return run_job(job, verbs, cluster, publish=not options["no_publish"], unpinned=options["unpin"])
+            return plan_job(effective, cluster) | {"pinned": pin.run_id if pin else None}
+        return run_job(job, cluster, publish=not options["no_publish"], unpinned=options["unpin"])
 
 
 def _refuse_idle_options(job: JobFile, options: Mapping[str, Any]) -> None:

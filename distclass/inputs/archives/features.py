@@ -1,0 +1,170 @@
+"""The feature cache. An image is measured once for each view and decoder, and then found by its id and version."""
+
+from collections.abc import Iterator, Sequence
+from dataclasses import replace
+from functools import partial
+
+import numpy as np
+import pyarrow as pa
+import pyarrow.compute as pc
+
+from distclass.compute.matrix import edges_of
+from distclass.compute.pieces import Piece
+from distclass.compute.workspace import Workspace
+from distclass.inputs.archives.archive import WANTED, Archive
+from distclass.inputs.archives.extraction import image_reader, no_images
+from distclass.inputs.archives.importing import import_features
+from distclass.inputs.archives.views import entry_rows, joined_views, without_files
+from distclass.inputs.lookup import KEYS, Found, compact, look_in
+from distclass.inputs.reader import Block, Reader
+from distclass.inputs.tables.role_types import unsigned_ids
+from distclass.options.settings import Settings
+from distclass.store.caches import Cache, Caches, DamagedEntry
+from distclass.store.columns import with_columns
+from distclass.store.formats import Json
+from distclass.store.schema import Schema, identity_of
+
+DECODERS = 3  # raised with each correction of a decoder
+
+
+def made_by(schema: Schema, extractor: Json) -> Json:
+    """Give all that decides an image's features, besides the image."""
+    decoding = {"decoders": DECODERS, "for_processing": schema.for_processing, "group_tag": schema.group_tag}
+    return {"extractor": identity_of(extractor), **decoding}
+
+
+def view_caches(caches: Caches, archive: Archive) -> list[Cache]:
+    """Open a cache for each view, so that a model with one more view has only that extracted."""
+    kind = "shards" if archive.shards else "images"
+    return [caches.open(kind, made_by(archive.schema, view.description)) for view in archive.views]
+
+
+def keys_of(files: pa.Table, has_paths: bool) -> pa.Table:
+    """Give the keys of a manifest's rows. A table can point an id to another file, so its path counts."""
+    if not has_paths:
+        return files.select(KEYS)
+    paths = unsigned_ids(files["path"].cast(pa.large_string()).cast(pa.string()).combine_chunks())
+    other = pc.if_else(pc.equal(files["id"], paths), None, paths)
+    versions = pc.binary_join_element_wise(files["source_version"], other, " ", null_handling="skip")
+    return with_columns(files.select(KEYS), {"source_version": versions})
+
+
+def has_paths(archive: Archive) -> bool:
+    return archive.schema.image_column is not None and not archive.shards
+
+
+def _keyed(workspace: Workspace, archive: Archive) -> Sequence[Piece]:
+    """Give pieces with the keys of the manifest's, and the paths by which their files are opened."""
+    if not (paths := has_paths(archive)):
+        return archive.files.pieces
+    keyed = archive.rewritten(
+        workspace, "keys", lambda _, files: keys_of(files, paths).append_column("path", files["path"])
+    )
+    return keyed.files.pieces
+
+
+def with_features(
+    workspace: Workspace, archive: Archive, settings: Settings, caches: Caches, is_new: bool = False
+) -> Archive:
+    """Measure what the caches lack, and add to the manifest where each row's features lie. Shards have that already."""
+    if archive.shards:
+        return archive
+    own, keys = view_caches(caches, archive), _keyed(workspace, archive)
+    found = [look_in(workspace, keys, cache) for cache in own]
+    for place, cache in enumerate(own):
+        if _lacking(archive, found[place]) and import_features(
+            workspace, archive, settings["images"], place, cache, keys
+        ):
+            found[place] = look_in(workspace, keys, cache)
+    if any(_lacking(archive, each) for each in found):
+        due = archive.rewritten(workspace, "find-new", partial(_unmeasured, found))
+        due = replace(due, schema=replace(due.schema, features=()), labelling=None)
+        reader = image_reader(workspace, due, settings, partial(_keep, own, has_paths(archive)), is_new)
+        blocks, folders = (
+            reader.every(settings[""].chunk_rows or reader.most_rows),
+            [each.folder for each in own],
+        )
+        for measured in reader.each(
+            workspace, "cache-features", _count_measured, blocks, reader.doing, folders
+        ):
+            caches.extracted += measured
+        found = [look_in(workspace, keys, cache) for cache in own]
+    for cache, each in zip(own, found, strict=True):
+        if _lacking(archive, each):
+            raise DamagedEntry(cache.folder / "*")
+    return replace(archive.rewritten(workspace, "locate", partial(_located, found)), caches=own)
+
+
+def _lacking(archive: Archive, found: Found) -> int:
+    return len(archive) - sum(piece.rows for piece in found.pieces.values())
+
+
+def _unmeasured(found: list[Found], number: int, files: pa.Table) -> pa.Table:
+    lacks = np.column_stack([np.asarray(each.of(number, len(files), "at").is_null(), bool) for each in found])
+    due = lacks.any(axis=1)
+    wanted = pa.LargeListArray.from_arrays(edges_of(lacks[due].sum(axis=1)), np.nonzero(lacks[due])[1])
+    return files.filter(due).append_column(WANTED, wanted)
+
+
+def _located(found: list[Found], number: int, files: pa.Table) -> pa.Table:
+    for place, each in enumerate(found):
+        entries = pa.array(each.names, pa.string()).take(each.of(number, len(files), "entry"))
+        files = with_columns(
+            files, {f"entry {place}": entries, f"at {place}": each.of(number, len(files), "at")}
+        )
+    return files
+
+
+def _keep(caches: list[Cache], has_paths: bool, listed: Block, tables: list[pa.Table]) -> None:
+    """Cache a block as it ends, so that a kill undoes little."""
+    wanted, keys = listed.columns[WANTED], keys_of(pa.table(listed.columns), has_paths)
+    rows, places = wanted.value_parent_indices().to_numpy(), wanted.flatten().to_numpy()
+    for place in np.unique(places):
+        entry = with_columns(tables[place], {name: keys[name] for name in KEYS})
+        caches[place].add(entry.take(rows[places == place]))
+
+
+def _count_measured(_rows: range, block: Block) -> int:
+    return int(block.columns["error"].null_count)
+
+
+def cached_reader(archive: Archive, as_cached: bool = False) -> Reader:
+    """Read the features that `with_features` has located, perhaps with the versions that they were cached under."""
+    read, listed = (
+        partial(_read, replace(archive, shards=()), as_cached and not archive.shards),
+        archive.reader(),
+    )
+    places = [archive.scratch, *(cache.folder for cache in archive.caches)]
+    return replace(
+        listed, empty=no_images(archive), places=places, read=read, bare=listed.mapped(without_files)
+    )
+
+
+def _read(archive: Archive, as_cached: bool, rows: range) -> Iterator[Block]:
+    listed = archive.block(rows)
+    tables = [
+        _taken(cache, listed.columns[f"entry {place}"], listed.columns[f"at {place}"].to_numpy())
+        for place, cache in enumerate(archive.caches)
+    ]
+    if as_cached:
+        listed.columns["source_version"] = tables[0]["source_version"].combine_chunks()
+    yield joined_views(archive, tables, listed)
+
+
+def _taken(cache: Cache, entries: pa.Array, at: np.ndarray) -> pa.Table:
+    encoded = entries.dictionary_encode()
+    codes = encoded.indices.to_numpy()
+    tables = [
+        cache.read(name).take(at[codes == code]) for code, name in enumerate(encoded.dictionary.to_pylist())
+    ]
+    return pa.concat_tables(tables).take(np.argsort(np.argsort(codes, kind="stable")))
+
+
+def tidy(workspace: Workspace, archive: Archive, caches: Caches) -> None:
+    """Drop what is cached of files that are no longer listed."""
+    for cache, names in caches.in_use.items():
+        cache.keep_only(names)
+    for cache, view in zip(
+        () if archive.shards else view_caches(caches, archive), archive.views, strict=False
+    ):
+        compact(workspace, cache, partial(_keyed, workspace, archive), len(archive), entry_rows(view))

@@ -1,0 +1,1 @@
+"""The verbs that look at what is stored, the output of a job among it."""
