@@ -6,13 +6,19 @@ Each client is a new process, whose CPU time includes its start. It writes about
 The exit status is 1 if a target is missed.
 """
 
+import io
 import os
 import shutil
+import tarfile
 from collections.abc import Iterator
+from functools import partial
 from pathlib import Path
+from timeit import timeit
 from typing import Any
 
 import numpy as np
+import pandas as pd
+from dask.bag import from_sequence
 from distributed import Client, get_task_stream
 
 import distclass
@@ -23,30 +29,42 @@ from benchmarks.processes import cluster
 from benchmarks.scale import WIDTH, synthetic, task_times
 
 ROWS, FILES, FILES_A_FOLDER = 4_000_000, 100_000, 500
+PART_ROWS, SHARDS = 100_000, 16
 FEATURES = [f"f{column}" for column in range(WIDTH)]
 MOST_GROWTH_MB, MOST_CPU_RATIO, MOST_BYTES_A_FILE = 60, 2, 100
 
 
-def write_lake(folder: Path, rows: int, files: int) -> Path:
+def uuids(count: int, seed: int) -> np.ndarray:
+    digits = np.frombuffer(b"0123456789abcdef", np.uint8)[
+        np.random.default_rng(seed).integers(0, 16, (count, 36))
+    ]
+    digits[:, [8, 13, 18, 23]] = ord("-")
+    return digits.view("S36").ravel()
+
+
+def write_lake(folder: Path, rows: int, files: int, first: int = 0) -> Path:
     """As pyarrow writes by default: Snappy, and row groups of up to 2^20 rows."""
     import pyarrow as pa
     import pyarrow.parquet as pq
 
-    folder.mkdir()
-    for number in range(files):
+    folder.mkdir(exist_ok=True)
+    for number in range(first, first + files):
         X, _ = synthetic(rows // files, seed=number + 1)
         columns = dict(zip(FEATURES, np.asfortranarray(X).T, strict=True))
-        ids = np.arange(len(X)) + number * len(X)
+        ids = pa.array(uuids(len(X), number), pa.binary()).cast(pa.string())
         pq.write_table(pa.table({"id": ids, **columns}), folder / f"part-{number}.parquet")
     return folder
 
 
-def train(folder: Path, address: str) -> None:
-    import pandas as pd
-
+def train(folder: Path, address: str | None, members: str = "nb") -> None:
     X, y = synthetic(20_000, seed=0)
     distclass.train(
-        pd.DataFrame(X, columns=FEATURES), folder / "model", y=y, members="nb", scheduler=address, quiet=True
+        pd.DataFrame(X, columns=FEATURES),
+        folder / "model",
+        y=y,
+        members=members,
+        scheduler=address,
+        quiet=True,
     )
 
 
@@ -80,6 +98,8 @@ def rows(folder: Path) -> Iterator[Check]:
             for name, job in jobs.items():
                 calls.setdefault(name, []).append(traced(address, *job))
                 assert calls[name][-1][0].result["rows"] == size
+    (small, _), (large, _) = calls["run, first"]
+    yield large.seconds <= 12 * small.seconds, f"a first run grows {large.seconds / small.seconds:.1f} times"
     for name, ((small, _), (large, tasks)) in calls.items():
         growth, ratio = (large.peak - small.peak) / 1e6, large.cpu / small.cpu
         yield (
@@ -87,6 +107,26 @@ def rows(folder: Path) -> Iterator[Check]:
             f"{name}: {small.result['rows']:,} rows {small}; ten times as many {large}, {tasks}: "
             f"{growth:+.0f} MB, {ratio:.2f}x the CPU",
         )
+
+
+def stored_bytes(folder: Path) -> int:
+    """Count a file that has several names once."""
+    return sum(
+        {path.stat().st_ino: path.stat().st_size for path in folder.rglob("*") if path.is_file()}.values()
+    )
+
+
+def lake(folder: Path) -> Iterator[Check]:
+    """Each night is one process, with its workers in it, so its CPU time is the whole job's."""
+    train(folder, None, "gbm")
+    job, output = job_for(write_lake(folder / "lake", 100 * PART_ROWS, 100)), folder / "lake-scores"
+    first, idle, before = call("run", job), call("run", job), stored_bytes(output)
+    write_lake(folder / "lake", PART_ROWS, 1, first=100)
+    grown, part = call("run", job), stored_bytes(Path(first.result["predictions"])) / 100
+    added = stored_bytes(output) - before
+    yield idle.result["scored"] == 0, f"the first night {first}; an idle one {idle}"
+    yield grown.cpu < first.cpu / 10, f"one new part {grown}: {grown.cpu / first.cpu:.1%} of the first's CPU"
+    yield added <= 2 * part, f"it adds {added / 1e6:.1f} MB, {added / part:.2f} times the part's predictions"
 
 
 def link_archive(archive: Path, files: int, images: list[Path]) -> None:
@@ -139,5 +179,56 @@ def files(folder: Path) -> Iterator[Check]:
         )
 
 
+def score_tar(model: Path, out: Path, path: Path) -> int:
+    """What a user could write instead, with the same decoder, extractor and model."""
+    from distclass.images.decode import decode
+    from distclass.images.extractors import get_extractor
+
+    loaded = distclass.load_model(model)
+    extractor, names, rows = get_extractor(path.parent.name), [], []
+    with tarfile.open(path, "r|*") as tar:
+        for member in tar:
+            names.append(member.name)
+            rows.append(extractor.measure(decode(tar.extractfile(member).read()).pixels))
+    frame = pd.DataFrame(loaded.predict_proba(np.stack(rows)), columns=["a", "b"]).assign(id=names)
+    frame.to_parquet(out / f"{path.stem}.parquet")
+    return len(frame)
+
+
+def shards(folder: Path) -> Iterator[Check]:
+    random = np.random.default_rng(0)
+    with cluster(workers=2, threads=1) as (address, _), Client(address) as client:
+        for extractor, side, count in (("pixels", 28, 100_000), ("texture", 256, 4_000)):
+            known, data, model = (
+                folder / f"known-{extractor}",
+                folder / extractor,
+                folder / f"{extractor}-model",
+            )
+            for number in range(200):
+                pixels = random.normal(80 + 80 * (number % 2), 40, (side, side)).clip(0, 255).astype(np.uint8)
+                save(known / f"class-{number % 2}" / f"{number}.png", pixels)
+            distclass.train(known, model, extractor=extractor, members="nb", client=client, quiet=True)
+            contents = [path.read_bytes() for path in known.rglob("*.png")]
+            data.mkdir()
+            for shard in range(SHARDS):
+                with tarfile.open(data / f"{shard}.tar", "w") as tar:
+                    for number in range(count // SHARDS):
+                        member, content = tarfile.TarInfo(f"{number}.png"), contents[random.integers(200)]
+                        member.size = len(content)
+                        tar.addfile(member, io.BytesIO(content))
+            bag = from_sequence(sorted(data.iterdir()), partition_size=1).map(
+                partial(score_tar, model, known)
+            )
+            ours = partial(
+                distclass.predict, model, data, folder / "out", overwrite=True, client=client, quiet=True
+            )
+            rounds = [(timeit(ours, number=1), timeit(bag.compute, number=1)) for _ in range(3)]
+            own, peer = np.min(rounds, axis=0)
+            yield (
+                own <= peer,
+                f"{count:,} pictures of {side} x {side}, {extractor}: {own:.1f} s; dask.bag {peer:.1f} s",
+            )
+
+
 if __name__ == "__main__":
-    run_parts(__doc__, [rows, files])
+    run_parts(__doc__, [rows, lake, files, shards])

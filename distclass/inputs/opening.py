@@ -16,7 +16,7 @@ from distclass.inputs import foreign_zarr, stores, tabular
 from distclass.inputs.archives import naming
 from distclass.inputs.archives import opening as archives
 from distclass.inputs.archives.files import list_images, shards_at
-from distclass.inputs.archives.path_tables import holds_pictures, path_column
+from distclass.inputs.archives.path_tables import first_readable, holds_pictures, path_column
 from distclass.inputs.arrays import open_array
 from distclass.inputs.fingerprint import fingerprint
 from distclass.inputs.globs import match_glob
@@ -78,8 +78,9 @@ def open_rows(
     if rows.kind == "images":
         return _archived(replace(rows, files=cache(lambda: list_images(workspace, data))), None, classes)
     rows = replace(rows, lake=found if is_file else None)
-    if rows.kind == "table" and (column := path_column(opened, data, settings["images"].column, chosen)):
-        if holds_pictures(table := named(opened()), column):
+    sample = cache(lambda: first_readable(opened, found, chosen)) if is_file else opened
+    if rows.kind == "table" and (column := path_column(sample, data, settings["images"].column, chosen)):
+        if holds_pictures(table := named(sample()), column):
             parts = [part.data for part in found().files]
             rows = replace(rows, files=cache(lambda: shards_at(workspace, data, parts, column)))
         return _archived(replace(rows, kind="paths"), (table, column), classes)
@@ -140,11 +141,11 @@ def _kind_of(data: Any, options: ReadOptions) -> str:
     if not data.exists():
         if not is_pattern(data.path):
             raise InputError(f"There is no such file or folder: {data!r}.")
-        matches = () if suffix(data.name) in BY_SUFFIX else match_glob(data)[1]
-        is_of_images = any(
-            naming.is_named_shard(path) or naming.has_image_ending(path) for path, _, _ in matches
-        )
-        return "images" if is_of_images else "table"
+        root, matches = (data, []) if suffix(data.name) in BY_SUFFIX else match_glob(data)
+        shards = [root / os.fsdecode(path) for path, _, _ in matches if naming.is_named_shard(path)]
+        if shards and (getattr(model, "extractor", None) or naming.is_shard(shards[0])):
+            return "images"
+        return "images" if any(naming.has_image_ending(path) for path, _, _ in matches) else "table"
     if not data.is_dir():
         return (
             "images"

@@ -21,7 +21,7 @@ from distclass.store.model_files import ModelFiles
 from distclass.store.predictions import looks_like_predictions
 
 FORMAT, LATEST_FORMAT, PIN_FORMAT = Format("job output", 1), Format("latest run", 1), Format("pin", 1)
-MARKER, LATEST, PIN = "distclass.json", "latest.json", "pin.json"
+MARKER, LATEST, LINK, PIN = "distclass.json", "latest.json", "latest", "pin.json"
 _RUN_TIME = "%Y%m%dT%H%M%S.%f"
 _RUN_FILES = re.compile(rf"{RECORD}|{CHANGES}|{REPORT}|{CASES}|{PREDICTIONS}/(part-\d+\.parquet|_SUCCESS)")
 _MODEL_ID, _MODEL_FILES = re.compile(r"[0-9a-f]{16}"), re.compile(model_files.OWN_FILES)
@@ -163,6 +163,10 @@ def _read_pointer(file: Location, kind: Format) -> Json | None:
 
 def find_predictions(location: Location) -> Location:
     """Find the predictions that a path stands for: itself, a run's, or those of a job's published run."""
+    if location.name == LINK and JobOutput.find(
+        location.parent
+    ):  # which an object store has too, in this way
+        location = location.parent
     if not location.exists():
         raise InputError(f"There is no such file or folder: {location!r}.")
     folder = location.parent if location.name == LATEST else location
@@ -229,6 +233,20 @@ class Attempt:
                 publish.replace_version(target, content, self.latest_etag) or target.read_bytes() == content
             ):
                 raise JobBusy(f"Another run published to {root!r} meanwhile, so this one does not.")
+        self.link_latest(run_id)
+
+    def link_latest(self, run_id: str) -> None:
+        """On a file system, point the link `latest` to a run's predictions. It passes through `work` too."""
+        link, target = (self.output.root / LINK).path, f"runs/{run_id}/{PREDICTIONS}"
+        if not self.output.root.is_local or (os.path.islink(link) and os.readlink(link) == target):
+            return
+        try:
+            if os.path.lexists(link) and not os.path.islink(link):
+                raise FileExistsError(f"{link!r} is in its place")
+            os.symlink(target, new := (self.work / LINK).path)
+            os.replace(new, link)
+        except OSError as error:
+            warn(f"The link to the published predictions cannot be made, so follow {LATEST}: {error}")
 
     def pin(self, run_id: str, model_id: str) -> None:
         content = PIN_FORMAT.stamped(run_id=run_id, model_id=model_id, pinned=now())

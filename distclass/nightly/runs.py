@@ -105,6 +105,8 @@ def _rescore(
     note(f"Run {attempt.run_id}, with model {model.model_id}")
     PredictionTable.refuse_as_kept(options["keep"], model, options["memberships"])
     latest = output.latest()
+    if latest:  # a kill may have come between the two
+        attempt.link_latest(latest.run_id)
     previous = Previous.read(output, latest) if latest else None
     settings = parse_settings(options)
     more = ReadOptions(finds_keys=bool(fitted_per_group(model.decision)))

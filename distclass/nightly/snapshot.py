@@ -5,6 +5,7 @@ versions and labels are unchanged is kept too. In the parts that are left, a row
 """
 
 from collections.abc import Collection, Iterable, Sequence
+from contextlib import suppress
 from dataclasses import replace
 from functools import partial
 from itertools import pairwise, takewhile
@@ -105,10 +106,12 @@ class Snapshot:
         first, keys = self._workspace.scratch() if self._per_group else folder, self._file_keys(source)
         found = [(ledger, _unchanged(ledger, keys, source)) for ledger in self._earlier]
         base, kept = max(found, key=lambda each: len(each[1]), default=(None, {}))
-        try:
-            self.ledger = self._beside(source, keys, base, kept, first)
-        except _ReadAll:
-            self.ledger = self._make(source, tonight(source, self._model, self._caches), keys, {}, first)
+        ledger = None
+        with suppress(_ReadAll):
+            ledger = self._beside(source, keys, base, kept, first)
+        self.ledger = ledger or self._make(
+            source, tonight(source, self._model, self._caches), keys, {}, first
+        )
         if self._per_group:
             self._add_verdicts(GroupRule(self._per_group, self._model.decision), folder)
         places = [

@@ -57,7 +57,7 @@ def ingest_cached(
     data: Any, store: PathLike, cache: Location, **options: Unpack[IngestOptions]
 ) -> dict[str, Any]:
     """Ingest as a job does, which measures only the images that its `cache` lacks."""
-    caches = Caches(cache)
+    caches = Caches(cache, Location.of(store))
     with Workspace(store, options) as workspace:
         return repairing(workspace, caches, lambda: _ingest(data, store, options, caches))
 
@@ -89,7 +89,7 @@ def _ingest(data: Any, store: PathLike, options: IngestOptions, caches: Caches |
                 f"column says why. The first is {census.first_failure[0]!r}: {census.first_failure[1]}"
             )
         if (archive := source.archive) is not None:
-            result |= archive.count_skipped()
+            result |= archive.counts()
             if caches:
                 tidy(workspace, archive, caches)
                 caches.keep_only(caches.opened)

@@ -86,7 +86,7 @@ def predict(model: PathLike, data: Any, out: PathLike, **options: Unpack[Predict
             key = source.identity and [source.identity, fitted.model_id, *asked]
             tally, resumed = write_parts(workspace, scoring, scored, chunk_rows, key)
         counts = {**tally.to_json(fitted.classes), "resumed": resumed}
-        counts |= source.archive.count_skipped() if source.archive is not None else {}
+        counts |= source.archive.counts() if source.archive is not None else {}
         result = {"predictions": str(workspace.output), "model_id": fitted.model_id, **counts}
         _require_familiar(tally, fitted, options["max_unfamiliar"], result)
         if rule is not None:

@@ -91,6 +91,7 @@ class Caches:
     """The caches in one folder, and the use that a job has made of them."""
 
     root: Location
+    replaced: Location | None = None  # the store that a job's [ingest] is about to replace
     writer: str = field(default_factory=lambda: datetime.now(UTC).strftime("%Y%m%d%H%M%S%f"))
     opened: dict[str, Cache] = field(default_factory=dict)  # by their paths within `root`
     in_use: dict[Cache, set[str]] = field(default_factory=dict)  # the entries that are needed, where known

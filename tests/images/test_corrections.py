@@ -21,7 +21,7 @@ from onnx.helper import make_node
 import distclass
 from tests.images.networks import onnx_model, save_onnx, tiny_dinov2
 from tests.images.samples import dicom, overlaid, saved, stored_values, tiff
-from tests.nightly.nights import Site, put
+from tests.nightly.nights import Site, cache_as_0_1_did, put
 from tests.samples import read
 
 pytestmark = [pytest.mark.slow, pytest.mark.filterwarnings("ignore::distclass.DistclassWarning")]
@@ -137,7 +137,7 @@ def test_a_lone_raw_file_is_scored_with_a_warning_by_such_a_model(old):
 
 @pytest.mark.parametrize(("max_pixels", "extracted"), [(64, 3), (63, 0)])
 def test_the_pixels_tell_what_a_header_cannot(old, max_pixels, extracted):
-    """The caches lose the mark of today's decoders. Over the limit, a file in doubt is tried again, and fails."""
+    """Over the limit, a file in doubt is tried again, and fails."""
     grey, deep = stored_values(8, (8, 8)), stored_values(12, (8, 8))
     files = {
         "opaque.png": saved(np.dstack([grey, np.full_like(grey, 255)]), "PNG"),
@@ -153,10 +153,7 @@ def test_the_pixels_tell_what_a_header_cannot(old, max_pixels, extracted):
     for name, content in files.items():
         put(Path("doubtful") / name, content)
     job = "[gates]\nmax_failed = 1\nmax_failed_new = 1\n[predict]\nmodel = 'model'\ndata = 'doubtful'\noutput = 'out'\n"
-    Path("doubt.toml").write_text(job)
-    assert distclass.run("doubt.toml")["extracted"] == 7
-    for mark in Path("out").glob("cache/*/*/decoders-*"):
-        mark.rename(mark.with_name("decoders-2"))
+    cache_as_0_1_did(Path("doubtful"), Path("out"), **SMALL)
     Path("doubt.toml").write_text(f"{job}images.max_pixels = {max_pixels}\n")
     result = distclass.run("doubt.toml", no_publish=True)
     assert (result["extracted"], result["failed"]) == (extracted, 0 if extracted else 7)

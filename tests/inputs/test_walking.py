@@ -1,24 +1,19 @@
-"""A listing that is handed from task to task is the listing in order."""
+"""A listing that tasks share is the listing in order."""
 
 import os
 import random
 
 import pytest
+from distributed import get_task_stream
 
-from distclass.inputs import walking
+from distclass.compute.workspace import Workspace
+from distclass.inputs.archives.files import list_images
 from distclass.store.location import Location
 
 
-def listed_in_rounds(root, scratch, cuts=()):
-    """The paths, and how many rounds of jobs it took."""
-    order, rounds = list(walking.first_jobs(root, cuts)), 0
-    while not all(isinstance(entry, bytes) for entry in order):
-        done, rounds = [], rounds + 1
-        for entry in order:
-            found, rest = ([(entry,)], []) if isinstance(entry, bytes) else entry.run(root, scratch)
-            done += [*(each[0] for each in found), *rest]
-        order = done
-    return order, rounds
+def paths_in(root, client, folder):
+    with Workspace(folder / "out", {"client": client}) as workspace:
+        return list_images(workspace, root).files.read()["path"].to_pylist()
 
 
 def random_paths(seed, count):
@@ -38,11 +33,17 @@ LAYOUTS = {
 
 
 @pytest.mark.parametrize("layout", LAYOUTS)
-def test_any_layout_is_listed_in_order_and_spread_over_tasks(layout, tmp_path, monkeypatch):
-    monkeypatch.setattr(walking, "STRETCH", 8)
+def test_any_layout_is_listed_in_order_and_spread_over_tasks(layout, tmp_path, client, monkeypatch):
+    for name, value in {
+        "walking._FEW_NAMES": 0,
+        "walking._ENOUGH_FOLDERS": 4,
+        "archives.archive.PIECE_ROWS": 50,
+        "archives.files._MOST_TASKS": 4,
+    }.items():
+        monkeypatch.setattr(f"distclass.inputs.{name}", value)
     for path in LAYOUTS[layout]:
         (file := tmp_path / "root" / os.fsdecode(path)).parent.mkdir(parents=True, exist_ok=True)
         file.touch()
-    paths, rounds = listed_in_rounds(Location.of(tmp_path / "root"), Location.of(tmp_path))
-    assert paths == LAYOUTS[layout]
-    assert 2 <= rounds <= 8  # one task after another would take 25 or more
+    with get_task_stream(client) as tasks:
+        assert paths_in(Location.of(tmp_path / "root"), client, tmp_path) == LAYOUTS[layout]
+    assert 5 <= sum(task["key"][0].startswith("list-") for task in tasks.data) <= 8

@@ -4,14 +4,17 @@ import hashlib
 import io
 import json
 import os
+import time
 import warnings
 from dataclasses import dataclass
+from datetime import UTC, datetime
 from itertools import count
 from pathlib import Path
 
 import numpy as np
 import pandas as pd
 import pyarrow.parquet as pq
+import zarr
 from PIL import Image
 
 import distclass
@@ -105,7 +108,7 @@ class Site:
         tables = {
             **self.tables,
             "predict": {**self.tables["predict"], "output": name},
-            "gates": {"max_failed": 1},
+            "gates": {"max_failed": 1, "max_unfamiliar": False},
         }
         (self.folder / f"{name}.toml").write_text(toml(tables))
         with warnings.catch_warnings():
@@ -114,6 +117,21 @@ class Site:
 
     def run_ids(self):
         return sorted(path.name for path in (self.output / "runs").iterdir())
+
+
+def cache_as_0_1_did(images, output, **options):
+    """Gives a job's output the features of some images as release 0.1.0 cached them: a store, without change times."""
+    distclass.ingest(images, store := output.parent / f"old-{next(_ticks)}", **options)
+    versions = zarr.open_array(store / "source_version", mode="r+")
+    versions[:] = [each.partition("~")[0] for each in versions[:]]
+    extractor = zarr.open_group(store, mode="r").attrs["distclass"]["schema"]["extractor"]
+    key = hashlib.sha256(json.dumps({"extractor": extractor, "group_tag": None}, sort_keys=True).encode())
+    (folder := output / "cache/features" / key.hexdigest()[:16]).mkdir(parents=True)
+    (folder / "decoders-2").touch()
+    (output / "distclass.json").write_text('{"kind": "job output", "format": 1}')
+    time.sleep(0.02)  # a tick of the file system's clock
+    store.rename(folder / (f"{datetime.now(UTC):%Y%m%dT%H%M%S.%f}"[:-3] + "Z-0000-00000000.zarr"))
+    time.sleep(0.02)
 
 
 def read(predictions):

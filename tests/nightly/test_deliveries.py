@@ -3,6 +3,7 @@
 import hashlib
 import json
 import os
+import re
 import shutil
 import threading
 import time
@@ -18,7 +19,7 @@ import distclass
 from distclass import DistclassError, InputError
 from tests.inputs.archives.pictures import SMALL, stored
 from tests.inputs.test_containers import bmp, write_tar
-from tests.nightly.nights import Site, files_under, png, put, read, work
+from tests.nightly.nights import Site, cache_as_0_1_did, files_under, png, put, read, work
 
 pytestmark = pytest.mark.slow
 DARK, LIGHT = bmp(70, 4), bmp(170, 4)
@@ -72,12 +73,10 @@ def test_a_file_without_a_twin_may_change_its_mode_and_a_twin_may_replace_its_ow
     assert (work(bare.run()), labels(bare)) == ((1, 1), "light dark")
 
 
-def test_twins_that_were_cached_without_change_times(bare):
-    """As an earlier release left them, and then a backup touched them."""
+def test_a_file_that_gains_a_twin_is_not_replaced_under_another_model(bare):
     unpack(bare.archive, a=DARK)
     bare.run()
-    (bare.output / "cache/change-times-since").unlink()
-    unpack(bare.archive, a=DARK, b=LIGHT)
+    unpack(bare.archive, b=LIGHT)
     assert work(bare.run()) == (1, 1)
     bare.use("strict")
     result = bare.run()
@@ -104,20 +103,10 @@ def test_a_jobs_ingest_notices_twins_that_swap_names(bare):
 
 @pytest.mark.parametrize("change", ["swap", "chmod", "copy"])
 def test_twins_that_changed_since_the_last_run_that_read_no_change_times(bare, change):
-    """Each twin is first listed without the other, and so is cached as that release would have."""
-
-    def night(names, output):
-        (bare.folder / "paths.csv").write_text(
-            "".join(["path\n", *(f"archive/{each}.bmp\n" for each in names)])
-        )
-        bare.configure(data="paths.csv", output=output)
-        return bare.run()["extracted"]
-
     unpack(bare.archive, a=DARK, b=LIGHT, c=bmp(70, 8), d=bmp(70, 12))
-    bare.configure("gates", max_changed=1)
-    night("acd", "scores"), night("b", "other")
-    shutil.copytree(bare.folder / "other/cache", bare.output / "cache", dirs_exist_ok=True)
-    (bare.output / "cache/change-times-since").unlink()
+    cache_as_0_1_did(
+        bare.archive, bare.output, extractor="pixels", settings={"pixels.size": 4}, client=bare.client
+    )
     if change == "swap":
         swap(bare.archive)
     elif change == "copy":
@@ -127,8 +116,8 @@ def test_twins_that_changed_since_the_last_run_that_read_no_change_times(bare, c
             file.chmod(0o600)
     time.sleep(0.02)
     expected = (2, "light dark dark dark") if change == "swap" else (0, "dark light dark dark")
-    assert (night("abcd", "scores"), labels(bare)) == expected
-    assert night("abcd", "scores") == 0
+    assert (bare.run()["extracted"], labels(bare)) == expected
+    assert bare.run()["extracted"] == 0 and not (bare.output / "cache/features").exists()
 
 
 def test_twins_that_swapped_since_a_store_was_written_without_change_times(bare):
@@ -137,13 +126,14 @@ def test_twins_that_swapped_since_a_store_was_written_without_change_times(bare)
     distclass.ingest(bare.archive, bare.folder / "store", extractor="pixels", client=bare.client)
     versions = zarr.open_array(bare.folder / "store/source_version", mode="r+")
     versions[:] = [each.partition("~")[0] for each in versions[:]]
+    manifest = bare.folder / "store/zarr.json"
+    manifest.write_text(re.sub(r'"format": \d', '"format": 2', manifest.read_text()))
     swap(bare.archive)
     distclass.run(bare.job, client=bare.client)
     assert [round(255 * row["X"][0]) for row in stored(bare.folder / "store").values()] == [170, 70, 70, 70]
 
 
-def test_twins_far_apart_in_a_long_listing(client, tmp_path, monkeypatch):
-    monkeypatch.setattr("distclass.inputs.walking.STRETCH", 3)
+def test_twins_far_apart_in_a_long_listing(client, tmp_path, at_scale):
     for number in range(9):
         put(tmp_path / "data" / f"a{number}.png", png(70, number))
     unpack(tmp_path / "data", a=DARK, b=LIGHT)
@@ -168,14 +158,6 @@ def test_a_tars_member_has_not_the_version_under_which_a_wrong_answer_may_be_cac
     bare.configure(data=f"tar://::{write_tar(bare.folder / 'shard.tar', {'a.bmp': DARK})}")
     bare.run()
     assert bare.published()["source_version"][0] != f"{len(DARK)}-{1_700_000_000 * 10**9}"
-
-
-def test_a_folder_of_tars_is_refused_by_predict_and_run(bare):
-    write_tar(bare.archive / "shard.tar", {"a.bmp": DARK})
-    predict = partial(distclass.predict, bare.models / "usual", bare.archive, bare.folder / "out")
-    for verb in (predict, bare.run):
-        with pytest.raises(InputError, match=r"1 \.tar"):
-            verb()
 
 
 @pytest.mark.parametrize("verb", ["predict", "validate", "train", "evaluate", "ingest"])
@@ -239,11 +221,12 @@ def test_a_table_of_signed_urls(bare, served):
 @pytest.mark.parametrize("is_signed", [False, True])
 def test_a_cache_of_urls_from_earlier_decoders_is_reviewed(bare, served, is_signed):
     url = f"{served}/b.bmp?sig=secret" if is_signed else served.replace("me:secret@", "") + "/b.bmp"
-    (bare.folder / "urls.csv").write_text(f"id,path\ncase,{url}\n")
-    bare.configure(data="urls.csv")
-    bare.run()
-    for mark in bare.output.glob("cache/*/*/decoders-*"):
-        mark.unlink()
+    settings = {"pixels.size": 4, "images.column": "path"}
+    (bare.folder / "plain.csv").write_text(f"path\n{url}\n")
+    bare.configure(data="plain.csv")
+    cache_as_0_1_did(
+        bare.folder / "plain.csv", bare.output, extractor="pixels", settings=settings, client=bare.client
+    )
     assert (bare.run()["extracted"], labels(bare)) == (0, "light")
 
 
@@ -269,7 +252,7 @@ def test_published_ids_that_are_still_signed_are_compared_without_their_secrets(
     desk.save(cases)
     desk.run()
     old = desk.output / desk.latest()["predictions"]
-    [part], record = old.glob("*.parquet"), old.parent / "run.json"
+    part, record = old / "part-00000000.parquet", old.parent / "run.json"
     before, table = hashlib.sha256(part.read_bytes()).hexdigest(), pq.read_table(part)
     footer = {key: value for key, value in pq.read_metadata(part).metadata.items() if key != b"ARROW:schema"}
     table = table.set_column(0, table.field("id"), [list(cases["id"])])

@@ -3,6 +3,7 @@
 import multiprocessing
 import os
 import random
+import re
 import resource
 import shutil
 import signal
@@ -115,9 +116,10 @@ def test_after_sigkill_at_any_moment_the_published_run_is_whole_and_the_next_is_
 
     last = sum(thread != "distclass-lease" for thread, _ in steps) - 1
     publishing = next(number for number, (_, path) in enumerate(steps) if path.endswith("latest.json"))
+    batches = [number for number, (_, path) in enumerate(steps) if re.search("/images/.*parquet", path)]
     spread = [int((share + chance.random()) * last / (KILLS - 2)) for share in range(KILLS - 2)]
     outcomes, work_left = set(), set()
-    for trial, fatal_step in enumerate([*spread, publishing, publishing + 1]):
+    for trial, fatal_step in enumerate([*spread, batches[1], publishing, publishing + 1]):
         copy = copy_of(site, trials / str(trial))
         assert (
             exit_status(started(forks, run_until, copy.job, fatal_step, trials / "unused")) == -signal.SIGKILL

@@ -19,7 +19,7 @@ from tests.store.moments import at_every_moment
 def test_pruning_spares_the_latest_and_every_foreign_file(desk):
     desk.configure(keep_runs=1)
     first = desk.run()
-    (cache,) = desk.output.glob("cache/scores/*")
+    (cache,) = desk.output.glob("cache/parts/*")
     folders = (
         "",
         "runs",

@@ -35,7 +35,7 @@ def test_only_a_part_with_a_change_is_written(kind, cases, request):
         job.save(cases[:10])
     job.configure(chunk_rows=4)
     first, idle = files_of(job.run()), job.run()
-    assert files_of(idle) == first and len(first) == 3
+    assert files_of(idle) == first and len(first) == 4  # the last has no rows
     assert (idle["unchanged"], pq.read_table(idle["changes"]).num_rows) == (10, 0)
     if kind == "desk":
         job.save(cases.iloc[[0, 18, 19, *range(1, 10)]])
@@ -43,13 +43,13 @@ def test_only_a_part_with_a_change_is_written(kind, cases, request):
         job.add("dark/0a.png", 70)
         job.add("dark/0b.png", 70)
     grown = job.run()
-    assert len(files_of(grown)) == 4 and files_of(grown)[2:] == first[1:]
+    assert len(files_of(grown)) == 5 and files_of(grown)[2:] == first[1:]
     assert (grown["added"], grown["unchanged"], grown["removed"]) == (2, 10, 0)
     assert_same(job.published(), job.from_nothing())
     assert distclass.inspect(job.output, verify=True)["rows"] == 12
 
 
-@pytest.mark.parametrize("lost", [1, 3])
+@pytest.mark.parametrize("lost", [1, 3, 4])
 def test_a_lost_part_is_noticed_though_parts_do_not_say_their_place(desk, lost):
     desk.configure(chunk_rows=5)
     folder = Path(desk.run()["predictions"])

@@ -144,4 +144,4 @@ def test_a_run_that_stops_resumes_from_its_finished_batches(site, monkeypatch):
         site.run()
     assert not (site.output / "latest.json").exists()
     assert work(site.run()) == (4, 10)
-    assert len(list(site.output.glob("cache/features/*/*.zarr"))) == 4
+    assert len(list(site.output.glob("cache/images/*/*"))) == 4

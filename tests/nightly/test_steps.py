@@ -6,7 +6,6 @@ import pytest
 import distclass
 from distclass import InputError
 from distclass.compute.workspace import Workspace
-from distclass.inputs.archives import opening
 from distclass.nightly.job_file import Step
 from distclass.nightly.steps import digest_of_inputs
 from tests.nightly.nights import files_under, png, put, work
@@ -69,12 +68,12 @@ def test_the_images_of_a_test_table_are_among_a_steps_inputs(site, data):
     assert digest(step) != before
 
 
-@pytest.mark.parametrize("cure", ["version", "os.access"])
+@pytest.mark.parametrize("cure", ["headers.version", "opening.os.access"])
 def test_what_could_cure_a_failed_image_is_among_a_steps_inputs(tmp_path, monkeypatch, cure):
     put(tmp_path / "images/a.png", png(70, 0))
     step = Step("ingest", {"data": str(tmp_path / "images"), "store": str(tmp_path / "store")})
     cured = digest(step)
-    monkeypatch.setattr(f"{opening.__name__}.{cure}", lambda *_: False)
+    monkeypatch.setattr(f"distclass.inputs.archives.{cure}", lambda *_: False)
     assert digest(step) != cured
 
 

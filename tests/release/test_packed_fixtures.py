@@ -12,7 +12,7 @@ from tests.samples import cases, read
 
 FIXTURES = Path(__file__).resolve().parents[1] / "fixtures"
 DATA = {"table": "cases.csv", "slices": "images"}
-every_format = pytest.mark.parametrize("version", [2, 3, 4, 5])
+every_format = pytest.mark.parametrize("version", [2, 3, 4, 5, 6])
 every_job = pytest.mark.parametrize("name", DATA)
 pytestmark = pytest.mark.slow
 
@@ -102,6 +102,7 @@ def test_an_old_model_that_learnt_from_the_patients_numbers_reads_a_new_store_th
 def test_cached_dicom_files_get_their_patients_once_a_model_knows_any(job):
     Path("job.toml").write_text(
         Path("job.toml").read_text().replace("[ingest]", "[ingest]\nexclude = '00.dcm'")
+        + "exclude = 'other'\n"
     )
     first, second = (distclass.run("job.toml") for _ in range(2))
     assert first["steps"]["train"]["rows"] == 23

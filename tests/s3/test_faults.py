@@ -186,9 +186,9 @@ def test_nights_at_a_buckets_root_with_bad_objects_and_a_failing_cache(s3, bucke
     assert "archived" in found.pop("dark/IM1")
     assert "empty" in found.pop("dark/empty.png")
     assert found == {
-        "dark/0.png": "The file cannot be read: it is archived, and must be restored first.",
-        "dark/1.png": "The file cannot be read: permission denied.",
-        "light/0.png": "The file cannot be read: no such file or directory.",
+        "dark/0.png": "The file cannot be read: it is archived, and must be restored first. [unreadable]",
+        "dark/1.png": "The file cannot be read: permission denied. [unreadable]",
+        "light/0.png": "The file cannot be read: no such file or directory. [unreadable]",
     }
 
     proxy.heal()

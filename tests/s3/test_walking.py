@@ -4,28 +4,17 @@ import os
 
 import pytest
 
-from distclass.compute.workspace import Workspace
-from distclass.inputs.archives.files import list_images
-from tests.inputs.test_walking import listed_in_rounds, random_paths
+from tests.inputs.test_walking import paths_in, random_paths
 
-pytestmark = [pytest.mark.slow, pytest.mark.usefixtures("at_scale")]
+pytestmark = pytest.mark.slow
 
 
-def put(root, paths):
-    root.fs.pipe({f"{root.path}/{os.fsdecode(path)}": b"x" for path in paths})
-
-
-def test_a_bucket_is_listed_by_ranges_of_keys(s3, client, tmp_path):
-    expected = random_paths(0, 60)
-    put(s3 / "root", [*expected, b".hidden/1.png"])
-    put(s3, [b"root-beside.png"])
-    with Workspace(tmp_path / "out", {"client": client}) as workspace:
-        for cuts in ([], [os.fsdecode(path) for path in expected[::4]]):
-            assert list_images(workspace, s3 / "root", cuts).files.read()["path"].to_pylist() == expected
-
-
-def test_a_flat_bucket_is_spread_over_tasks_and_at_once_with_the_last_cuts(s3):
-    put(s3, expected := [b"%03d.png" % number for number in range(60)])
-    paths, rounds = listed_in_rounds(s3, s3)
-    assert paths == expected and rounds <= 6  # one task after another would take 12
-    assert listed_in_rounds(s3, s3, [os.fsdecode(path) for path in expected[4::5]]) == (expected, 1)
+@pytest.mark.parametrize("page", [1000, 20, 3])
+def test_a_bucket_is_listed_whole_whatever_a_page_holds(s3, client, tmp_path, monkeypatch, page):
+    first_keys, expected = type(s3).first_keys, random_paths(0, 60)
+    monkeypatch.setattr(
+        type(s3), "first_keys", lambda *given, **more: first_keys(*given, **{"MaxKeys": page} | more)
+    )
+    s3.fs.pipe({f"{s3.path}/root/all/{os.fsdecode(path)}": b"x" for path in [*expected, b".hidden/1.png"]})
+    s3.fs.pipe(f"{s3.path}/root-beside.png", b"x")
+    assert paths_in(s3 / "root", client, tmp_path) == [b"all/" + path for path in expected]

@@ -138,7 +138,7 @@ def test_objects_are_given_again_and_a_crash_costs_one_view(scans, client, tmp_p
     assert (
         found["warning"].notna().tolist() == [True, False, False] and "SIGSEGV" in found["warning"]["a.png"]
     )
-    assert found["error"]["c.png"] == "The file is empty."
+    assert found["error"]["c.png"] == "The file is empty. [image]"
     assert b"tests.views" not in (scans / "model" / "model.json").read_bytes()
     for extractor, message in (
         (None, "No extractor named 'upper' is installed.*pass its object"),

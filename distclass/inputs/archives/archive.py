@@ -60,6 +60,7 @@ class Archive:
     labels: Sequence[Any] = ()  # the distinct ones
     skipped: Counter[str] = field(default_factory=Counter)  # the files that are no cases, by kind
     shards: Sequence[Shard] = ()
+    resumed: int = 0  # their members that the caches held already
     views: tuple[ImageView, ...] = ()
     caches: Sequence[Cache] = ()  # of each view, once the manifest says where in them each row's features lie
     origin: str | None = None  # from where another process could list it again
@@ -98,9 +99,10 @@ class Archive:
         pieces, counts = zip(*self.each(workspace, "skip", task), strict=True)
         return replace(self, files=Pieces(pieces), skipped=sum(counts, self.skipped))
 
-    def count_skipped(self) -> dict[str, Any]:
-        """Give the keys of a verb's result that count the skipped files."""
-        return {"skipped": self.skipped.total(), "skipped_kinds": dict(self.skipped)}
+    def counts(self) -> dict[str, Any]:
+        """Give the keys of a verb's result that count the skipped files, and the resumed members of shards."""
+        resumed = {"resumed": min(self.resumed, len(self))} if self.shards else {}
+        return {"skipped": self.skipped.total(), "skipped_kinds": dict(self.skipped), **resumed}
 
     def note_skipped(self) -> None:
         if self.skipped:

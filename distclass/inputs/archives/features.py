@@ -73,13 +73,15 @@ def with_features(
     found = [look_in(workspace, keys, cache) for cache in own]
     for place, cache in enumerate(own):
         if _lacking(archive, found[place]) and import_features(
-            workspace, archive, settings["images"], place, cache, keys
+            workspace, archive, settings["images"], caches, place, cache, keys
         ):
             found[place] = look_in(workspace, keys, cache)
     if any(_lacking(archive, each) for each in found):
         due = archive.rewritten(workspace, "find-new", partial(_unmeasured, found))
         due = replace(due, schema=replace(due.schema, features=()), labelling=None)
-        reader = image_reader(workspace, due, settings, partial(_keep, own, has_paths(archive)), is_new)
+        reader = image_reader(
+            workspace, due, settings, partial(_keep, own, has_paths(archive), settings[""].chunk_rows), is_new
+        )
         blocks, folders = (
             reader.every(settings[""].chunk_rows or reader.most_rows),
             [each.folder for each in own],
@@ -115,13 +117,16 @@ def _located(found: list[Found], number: int, files: pa.Table) -> pa.Table:
     return files
 
 
-def _keep(caches: list[Cache], has_paths: bool, listed: Block, tables: list[pa.Table]) -> None:
+def _keep(
+    caches: list[Cache], has_paths: bool, most: int | None, listed: Block, tables: list[pa.Table]
+) -> None:
     """Cache a block as it ends, so that a kill undoes little."""
     wanted, keys = listed.columns[WANTED], keys_of(pa.table(listed.columns), has_paths)
     rows, places = wanted.value_parent_indices().to_numpy(), wanted.flatten().to_numpy()
     for place in np.unique(places):
         entry = with_columns(tables[place], {name: keys[name] for name in KEYS})
-        caches[place].add(entry.take(rows[places == place]))
+        for batch in entry.take(rows[places == place]).combine_chunks().to_batches(most):
+            caches[place].add(pa.table(batch))
 
 
 def _count_measured(_rows: range, block: Block) -> int:

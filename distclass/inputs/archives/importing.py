@@ -1,10 +1,11 @@
-"""Imports the features that a job of release 0.1.0 cached, as zarr stores in cache/features, without decoding."""
+"""Imports the features that a job of release 0.1.0 cached, as zarr stores, without decoding."""
 
 import re
-from collections.abc import Collection, Sequence
+from collections.abc import Collection, Iterator, Sequence
 from contextlib import suppress
 from datetime import datetime
 from functools import partial
+from typing import NamedTuple
 
 import numpy as np
 import pyarrow as pa
@@ -19,14 +20,14 @@ from distclass.images.settings import Images
 from distclass.inputs.archives.archive import Archive
 from distclass.inputs.archives.headers import read_headers
 from distclass.inputs.archives.views import entry_rows, patient_keys
-from distclass.inputs.listing import row_keys, without_change_times
+from distclass.inputs.listing import modified, row_keys, without_change_times
 from distclass.inputs.lookup import BYTES_A_ROW, KEYS, look_up
 from distclass.inputs.reader import stored_block
 from distclass.store import feature_store, publish
-from distclass.store.caches import Cache, digest_of
+from distclass.store.caches import Cache, Caches, digest_of
 from distclass.store.feature_store import Dataset, open_store
 from distclass.store.location import Location
-from distclass.store.schema import PATIENT_COLUMN, identity_of
+from distclass.store.schema import PATIENT_COLUMN, described_views, identity_of
 
 _RUN = r"\d{8}T\d{6}\.\d{3}Z-[0-9a-f]{4}-[0-9a-f]{8}"
 _STORE = re.compile(rf"{_RUN}\.zarr")
@@ -44,22 +45,55 @@ def _folder(root: Location, archive: Archive, place: int) -> Location:
     return root / "features" / digest_of(made_by)[:16]
 
 
-def import_features(
-    workspace: Workspace, archive: Archive, limits: Images, place: int, cache: Cache, keys: Sequence[Piece]
-) -> bool:
-    """Copy into a view's cache what the old one has of these files, and tell whether there was an old one."""
-    folder, stores = _folder(cache.folder.parent.parent, archive, place), list[Dataset]()
-    names = publish.names_in(folder)
+class _Old(NamedTuple):
+    """A store that has the features of a view."""
+
+    store: Dataset
+    columns: slice
+    written: int  # the time, in nanoseconds
+    is_oldest: bool  # its decoders misread more TIFF and DICOM files than a header can tell
+
+
+def _old_stores(caches: Caches, archive: Archive, place: int) -> Iterator[_Old]:
+    """Yield the stores of the old cache, newest first, and the one that [ingest] is about to replace."""
+    names = publish.names_in(folder := _folder(caches.root, archive, place))
     for name in sorted(filter(_STORE.fullmatch, names), reverse=True):
         with suppress(InputError):  # a kill left it unfinished
-            stores.append(open_store(folder / name))
-    size = BYTES_A_ROW * sum(store.rows for store in stores)
-    found = look_up(workspace, keys, [partial(_keys, store) for store in stores], size, True, _unchanged)
-    is_oldest = not any(name.startswith("decoders-") for name in names)
-    copy, used = (
-        partial(_copy, archive, place, limits, is_oldest, cache),
-        [(stores[at], found[at]) for at in found],
-    )
+            written = int(1e9 * datetime.fromisoformat(name.partition("-")[0]).timestamp())
+            yield _Old(
+                open_store(folder / name),
+                slice(None),
+                written,
+                not any(each.startswith("decoders-") for each in names),
+            )
+    with suppress(InputError):
+        if caches.replaced and (store := open_store(caches.replaced)).format < 5:
+            own, view = store.schema, archive.views[place]
+            for described, columns in zip(described_views(own.extractor).values(), own.views, strict=False):
+                is_alike = (
+                    identity_of(described) == identity_of(view.description)
+                    and own.group_tag == archive.schema.group_tag
+                )
+                if is_alike and len(own.features[columns.columns]) == view.width:
+                    yield _Old(
+                        store, columns.columns, modified(store.X.location / "zarr.json"), store.format < 2
+                    )
+
+
+def import_features(
+    workspace: Workspace,
+    archive: Archive,
+    limits: Images,
+    caches: Caches,
+    place: int,
+    cache: Cache,
+    keys: Sequence[Piece],
+) -> bool:
+    """Copy into a view's cache what old stores have of these files, and tell whether they had any."""
+    stores = list(_old_stores(caches, archive, place))
+    size = BYTES_A_ROW * sum(each.store.rows for each in stores)
+    found = look_up(workspace, keys, [partial(_keys, each) for each in stores], size, True, _unchanged)
+    copy, used = partial(_copy, archive, place, limits, cache), [(stores[at], found[at]) for at in found]
     list(
         workspace.map(
             "import", copy, used, "Importing the cache", reads=[archive.root], writes=[cache.folder]
@@ -80,16 +114,23 @@ def remove_imported(root: Location, archive: Archive | None, named: Collection[s
         publish.remove_ours(root / kind, re.compile("(?!)"))  # the folder itself, if it is empty
 
 
-def _keys(store: Dataset) -> pa.Table:
-    """List a store's rows that have features, each with the time at which it was cached."""
-    cached = datetime.fromisoformat(store.X.location.parent.name.partition("-")[0]).timestamp()
+def _keys(old: _Old) -> pa.Table:
+    """List a store's rows that have features. One of several views may have failed in a row with a warning."""
+    names = ["id", "source_version", "error", *["warning"] * (len(old.store.schema.views) > 1)]
     try:
-        columns = {name: store.columns[name].read() for name in ("id", "source_version", "error")}
+        ids, versions, *faults = (old.store.columns[name].read() for name in names)
     except InputError:
-        columns = dict.fromkeys(("id", "source_version", "error"), pa.array([], pa.string()))
-    rows = len(columns["id"])
-    table = pa.table(columns | {"at": np.arange(rows), "cached": np.full(rows, int(cached * 1e9))})
-    return table.filter(table["error"].is_null())
+        ids = versions = pa.array([], pa.string())
+        faults = [ids]
+    table = pa.table(
+        {
+            "id": ids,
+            "source_version": versions,
+            "at": np.arange(len(ids)),
+            "cached": np.full(len(ids), old.written),
+        }
+    )
+    return table.filter(pc.coalesce(*faults).is_null())
 
 
 def _unchanged(wanted: pa.Table, known: pa.Table) -> pa.ChunkedArray:
@@ -106,9 +147,7 @@ def _unchanged(wanted: pa.Table, known: pa.Table) -> pa.ChunkedArray:
     return pc.if_else(pc.and_kleene(pc.not_equal(plain, wanted["source_version"]), is_later), None, at)
 
 
-def _copy(
-    archive: Archive, place: int, limits: Images, is_oldest: bool, cache: Cache, used: tuple[Dataset, Piece]
-) -> None:
+def _copy(archive: Archive, place: int, limits: Images, cache: Cache, used: tuple[_Old, Piece]) -> None:
     """Leave out the files that get other pixels today, or are of the wrong kind, as their headers tell."""
 
     def is_sound(header: Header | None) -> bool:
@@ -119,7 +158,7 @@ def _copy(
             and archive.schema.for_processing in (None, header.for_processing)
         )
 
-    (store, piece), view = used, archive.views[place]
+    ((store, columns, _, is_oldest), piece), view = used, archive.views[place]
     found = piece().sort_by("at")
     for rows in spans(len(found), entry_rows(view)):
         files = found[rows.start : rows.stop]
@@ -133,7 +172,7 @@ def _copy(
             for name in ("error", "warning", "group")
         }
         X = pa.array(
-            list(map(np.ndarray.tobytes, block.X.astype(view.dtype))),
+            list(map(np.ndarray.tobytes, block.X[:, columns].astype(view.dtype))),
             pa.binary(view.width * view.dtype.itemsize),
         )
         patients = patient_keys([header and header.patient for header in headers])

@@ -91,9 +91,9 @@ def measuring_of(rows: "Rows") -> "Measuring":
 
 
 def list_archive(
-    rows: "Rows", in_table: tuple[Any, str] | None, measuring: "Measuring", classes: Sequence[Any] | None
+    rows: "Rows", in_table: Any, measuring: "Measuring", classes: Sequence[Any] | None
 ) -> Archive:
-    """List the images of a folder, of shards, or of a column `in_table`, with their roles and --with."""
+    """List the images of a folder, of shards, or `in_table` (a table and its column), with their roles."""
     workspace, data, options, name = rows.workspace, rows.data, rows.options, rows.name
     model, (table, column), sheet, clinical = (
         options["model_schema"],
@@ -117,7 +117,9 @@ def list_archive(
     ):
         raise InputError(f"images.column {asked!r} is for a table, which {name!r} is not. Leave it out.")
     found = (
-        rows.files() if rows.files else read_paths(workspace, data, named(table), column, options, sheet, clinical)
+        rows.files()
+        if rows.files
+        else read_paths(workspace, data, in_table[0], column, options, sheet, clinical)
     )
     if found.shards:
         is_grouped = any(

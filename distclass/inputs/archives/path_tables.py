@@ -5,6 +5,7 @@ import posixpath
 import re
 import unicodedata
 from collections.abc import Callable, Sequence
+from contextlib import suppress
 from dataclasses import replace
 from functools import partial
 from itertools import pairwise, takewhile
@@ -26,9 +27,11 @@ from distclass.inputs.listing import MISSING, stat_files
 from distclass.inputs.tables.cells import as_text, is_text, tidy
 from distclass.inputs.tables.clinical import choose_with
 from distclass.inputs.tables.columns import ReadOptions
+from distclass.inputs.tables.conversion.streams import suffix
 from distclass.inputs.tables.joining import name_of, other_folder, parts_of, renaming
 from distclass.inputs.tables.label_sheet import LabelSheet
-from distclass.inputs.tables.opening import named
+from distclass.inputs.tables.lakes import Lake
+from distclass.inputs.tables.opening import named, open_table
 from distclass.inputs.tables.reading import read_columns
 from distclass.inputs.tables.roles import find_keys, find_roles
 from distclass.inputs.tables.table import Table
@@ -59,6 +62,22 @@ def path_column(opened: Callable[[], Any], data: Any, given: str | None, options
         return None
     trained_on = table.columns.first([model.image_column])
     return _picture_column(table, options) or _column_for_model(table, _root_of(data), trained_on)
+
+
+def first_readable(opened: Callable[[], Any], found: Callable[[], Lake], options: ReadOptions) -> Any:
+    """Open a table. If its first files are damaged shards of pictures, another tells the columns."""
+    try:
+        return opened()
+    except InputError:
+        for part in (
+            part for part in found().files[1:_ROWS_LOOKED_AT] if suffix(part.data.name) == ".parquet"
+        ):
+            with suppress(InputError):
+                if _picture_column(
+                    table := named(open_table(replace(found(), files=[part]), options)), options
+                ):
+                    return table
+        raise
 
 
 def holds_pictures(table: Table, column: str) -> bool:

@@ -58,6 +58,7 @@ class _Read(NamedTuple):
     listing: set[str]  # its entries in the cache of listings
     batches: set[str]  # and in that of each view
     extracted: int
+    resumed: int
     columns: Location | None  # what a Parquet file has beside its pictures
 
 
@@ -116,7 +117,8 @@ def unpack(
     caches.in_use[listings] = set().union(*(each.listing for each in found))
     caches.in_use |= dict.fromkeys(own, set().union(*(each.batches for each in found)))
     files = Pieces([piece for each in found for piece in each.pieces])
-    return replace(archive, files=files, caches=own), [each.columns for each in found]
+    resumed = sum(each.resumed for each in found)
+    return replace(archive, files=files, caches=own, resumed=resumed), [each.columns for each in found]
 
 
 @dataclass(frozen=True)
@@ -151,6 +153,8 @@ class _Unpacking:
             name = f"{self._key(shard)}{f'-{self.conditions}' * bool(counts['failed'])}.parquet"
             if not counts["passing"]:
                 self.listings.write(name, files)
+        elif shard.column and (damage := self.listings.damage(columns)):
+            raise damage
         if damaged := pc.sum(pc.equal(files["source_version"], DAMAGED), min_count=0).as_py():
             warn(
                 f"{shard.file!r} is cut short or damaged. One error row stands for the members that are lost."
@@ -167,6 +171,7 @@ class _Unpacking:
             {str(name), columns},
             _entries(files),
             counts["extracted"],
+            len(files) - files["entry"].null_count - counts["measured"],
             beside,
         )
 
@@ -246,6 +251,7 @@ class _Unpacking:
             if not each.error
         ]
         found = self.measurer.measure(files)
+        counts["measured"] += int(lacks.any(axis=1).sum())
         counts["extracted"] += sum(answer.is_measured for answer in found.values())
         answers = [found.get(row) or Answer(error=each.error) for row, each in enumerate(members)]
         for place in np.flatnonzero(lacks.any(axis=0)).tolist():

@@ -154,7 +154,8 @@ class _Judge:
         if not _NO_ENDING.fullmatch(ending) and ending != self.ending:
             return None
         is_meant = bool(_BY_AN_ENGINE.fullmatch(name)) or self.globbed
-        if not entry[1] or (is_meant and "=" in path):  # --where may rule out its partition, unopened
+        # --where may rule out its partition, unopened; and a zip may be a large shard of images.
+        if not entry[1] or ("=" in path if is_meant else name.lower().endswith(".zip")):
             return "any" if is_meant else None
         if not self._sniffed:
             self._sniffed.append(sniffed(self.root / path))

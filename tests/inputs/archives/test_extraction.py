@@ -94,8 +94,8 @@ def test_a_crash_costs_exactly_its_file(tmp_path, client, moody):
         )
     rows = stored(tmp_path / "store")
     assert {name: row["error"] for name, row in rows.items() if row["error"]} == {
-        "020.png": "The file crashed its decoder (SIGSEGV).",
-        "041.png": "The moody extractor failed: ZeroDivisionError: no tissue.",
+        "020.png": "The file crashed its decoder (SIGSEGV). [crash]",
+        "041.png": "The moody extractor failed: ZeroDivisionError: no tissue. [extractor]",
     }
     good = np.array([row["X"] for row in rows.values() if not row["error"]])
     assert good[:, 0].tolist() == list(range(60)) and set(good[:, 2]) == {1}

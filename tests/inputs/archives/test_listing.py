@@ -9,7 +9,7 @@ import pytest
 from distclass.errors import DistclassWarning, InputError
 from distclass.images.extractors import describe, extractor_names, get_extractor
 from distclass.images.settings import IMAGE_SECTIONS
-from distclass.inputs.archives import files
+from distclass.inputs.archives import headers
 from distclass.store.schema import Feature, Schema
 from tests.inputs.archives.listings import listed, recognised
 from tests.inputs.archives.pictures import write_classes, write_dicom, write_png
@@ -57,9 +57,9 @@ def test_order_versions_and_skipped_files(tmp_path, monkeypatch):
     (tmp_path / "notes.txt").write_text("notes")
     (tmp_path / "CHANGES").write_text("changes")
     os.mkfifo(tmp_path / "pipe")
-    opened, read_file = [], files.read_file
-    monkeypatch.setattr(files, "read_file", lambda *given: opened.append(given[1]) or read_file(*given))
-    archive = listed(tmp_path)
+    opened, read_file = [], headers.read_file
+    monkeypatch.setattr(headers, "read_file", lambda *given: opened.append(given[1]) or read_file(*given))
+    archive = listed(tmp_path, settings={"images.for_processing": False})  # which spares a sample of headers
     assert archive.ids.to_pylist() == ["a/1.png", "a/z.jpeg", "b/1.2.840.5", "b/2.PNG"]
     assert archive.skipped == 4
     assert sorted(set(opened)) == [b"CHANGES", b"b/1.2.840.5", b"pipe"]
