@@ -9,6 +9,8 @@ The exit status is 1 if a target is missed.
 import io
 import os
 import shutil
+import subprocess
+import sys
 import tarfile
 from collections.abc import Iterator
 from functools import partial
@@ -18,7 +20,6 @@ from typing import Any
 
 import numpy as np
 import pandas as pd
-from dask.bag import from_sequence
 from distributed import Client, get_task_stream
 
 import distclass
@@ -179,55 +180,35 @@ def files(folder: Path) -> Iterator[Check]:
         )
 
 
-def score_tar(model: Path, out: Path, path: Path) -> int:
-    """What a user could write instead, with the same decoder, extractor and model."""
-    from distclass.images.decode import decode
-    from distclass.images.extractors import get_extractor
-
-    loaded = distclass.load_model(model)
-    extractor, names, rows = get_extractor(path.parent.name), [], []
-    with tarfile.open(path, "r|*") as tar:
-        for member in tar:
-            names.append(member.name)
-            rows.append(extractor.measure(decode(tar.extractfile(member).read()).pixels))
-    frame = pd.DataFrame(loaded.predict_proba(np.stack(rows)), columns=["a", "b"]).assign(id=names)
-    frame.to_parquet(out / f"{path.stem}.parquet")
-    return len(frame)
-
-
 def shards(folder: Path) -> Iterator[Check]:
+    """Race whole jobs, each in a new process, against `benchmarks.bag`."""
     random = np.random.default_rng(0)
-    with cluster(workers=2, threads=1) as (address, _), Client(address) as client:
-        for extractor, side, count in (("pixels", 28, 100_000), ("texture", 256, 4_000)):
-            known, data, model = (
-                folder / f"known-{extractor}",
-                folder / extractor,
-                folder / f"{extractor}-model",
-            )
-            for number in range(200):
-                pixels = random.normal(80 + 80 * (number % 2), 40, (side, side)).clip(0, 255).astype(np.uint8)
-                save(known / f"class-{number % 2}" / f"{number}.png", pixels)
-            distclass.train(known, model, extractor=extractor, members="nb", client=client, quiet=True)
-            contents = [path.read_bytes() for path in known.rglob("*.png")]
-            data.mkdir()
-            for shard in range(SHARDS):
-                with tarfile.open(data / f"{shard}.tar", "w") as tar:
-                    for number in range(count // SHARDS):
-                        member, content = tarfile.TarInfo(f"{number}.png"), contents[random.integers(200)]
-                        member.size = len(content)
-                        tar.addfile(member, io.BytesIO(content))
-            bag = from_sequence(sorted(data.iterdir()), partition_size=1).map(
-                partial(score_tar, model, known)
-            )
-            ours = partial(
-                distclass.predict, model, data, folder / "out", overwrite=True, client=client, quiet=True
-            )
-            rounds = [(timeit(ours, number=1), timeit(bag.compute, number=1)) for _ in range(3)]
-            own, peer = np.min(rounds, axis=0)
-            yield (
-                own <= peer,
-                f"{count:,} pictures of {side} x {side}, {extractor}: {own:.1f} s; dask.bag {peer:.1f} s",
-            )
+    for extractor, side, count in (("pixels", 28, 100_000), ("texture", 256, 8_000)):
+        known, data, model = folder / f"known-{extractor}", folder / extractor, folder / f"{extractor}-model"
+        for number in range(200):
+            pixels = random.normal(120 + number % 2, 40, (side, side)).clip(0, 255).astype(np.uint8)
+            save(known / f"class-{number % 2}" / f"{number}.png", pixels)
+        distclass.train(known, model, extractor=extractor, members="nb", quiet=True)
+        contents = [path.read_bytes() for path in known.rglob("*.png")]
+        data.mkdir()
+        for shard in range(SHARDS):
+            with tarfile.open(data / f"{shard}.tar", "w") as tar:
+                for number in range(count // SHARDS):
+                    member, content = tarfile.TarInfo(f"{number}.png"), contents[random.integers(200)]
+                    member.size = len(content)
+                    tar.addfile(member, io.BytesIO(content))
+        commands = [
+            ["distclass", "predict", model, data, folder / "out", "--overwrite", "--quiet"],
+            ["benchmarks.bag", model, extractor, data, known],
+        ]
+        jobs = [
+            partial(subprocess.check_output, [sys.executable, "-m", *map(str, each)]) for each in commands
+        ]
+        own, peer = np.min([[timeit(job, number=1) for job in jobs] for _ in range(3)], axis=0)
+        yield (
+            own <= peer,
+            f"{count:,} pictures of {side} x {side}, {extractor}: {own:.1f} s; dask.bag {peer:.1f} s",
+        )
 
 
 if __name__ == "__main__":

@@ -10,6 +10,7 @@ from distclass.store.formats import Format, Json, as_json, read_json
 from distclass.store.location import Location
 from distclass.store.publish import Output
 
+CLEAR_MARGIN = 0.02  # of accuracy or AUC. Models that differ by less are alike, however many cases show it
 FORMAT = Format("evaluation", 2)
 METRICS, PAGE, CASES, PREDICTIONS = "metrics.json", "report.html", "cases.html", "predictions"
 _PART_CELLS = 2**23

@@ -10,7 +10,7 @@ from scipy.special import stdtrit
 from distclass.errors import InputError
 from distclass.evaluation.bootstrap import Estimates, Resamples
 from distclass.evaluation.decisions import rule_rates
-from distclass.evaluation.folder import FORMAT, METRICS
+from distclass.evaluation.folder import CLEAR_MARGIN, FORMAT, METRICS
 from distclass.evaluation.labelled import FUSED, LabelledPredictions
 from distclass.evaluation.scores import estimate
 from distclass.evaluation.subgroups import subgroups_of, within_auc
@@ -21,7 +21,6 @@ from distclass.model.rules import Goal
 from distclass.store.formats import Json
 from distclass.store.predictions import Predictions, own_columns
 
-CLEAR_MARGIN = 0.02  # of accuracy or AUC. Models that differ by less are alike, however many cases show it
 _CLEAR_CONFIDENCE = 0.995
 _FEWEST_CASES = 10
 

@@ -52,6 +52,11 @@ class _Views:
             if "region" in view.description:
                 self.finders[place] = restore(view.description["region"]["of"])
         networks.clear()
+        self.tags, self.stretch = (
+            [_PATIENT, *filter(None, [order.tag])],
+            is_stretched(order.views[0].description),
+        )
+        self.others = {place for place, each in enumerate(self.extractors) if not is_ours(each)}
 
     def admit(self, request: Request, wanted: Sequence[int], shape: Shape, decoding: int) -> None:
         used = [self.extractors[place] for place in wanted] + list(self.finders.values())
@@ -100,7 +105,7 @@ def main() -> None:
     try:
         if (first := receive(requests)) is not None:
             views = _Views(*first)
-            send(answers, Answer())
+            send(answers, Answer().as_message(0))
             while select.select([requests], [], [], _IDLE_SECONDS)[0] and (request := receive(requests)):
                 _serve(views, request, answers)
     except DistclassError as error:
@@ -147,18 +152,19 @@ def _serve(views: _Views, request: Request, answers: IO[bytes]) -> None:
         signal.setitimer(signal.ITIMER_REAL, views.order.timeout)
         answer = _answer(views, request)
         signal.setitimer(signal.ITIMER_REAL, 0)
-        send(answers, answer._replace(seconds=time.perf_counter() - started))
+        send(answers, answer.as_message(time.perf_counter() - started))
 
 
 def _answer(views: _Views, request: Request) -> Answer:
     """Takes the last file off the request, so that its bytes can be freed before it is measured."""
     order, wanted = views.order, request.contents[-1][1]
     try:
-        tags, admit = [_PATIENT, *filter(None, [order.tag])], partial(views.admit, request, wanted)
-        stretch = is_stretched(order.views[0].description)
-        picture = decode(request.contents.pop()[0], order.max_pixels, tags, admit, stretch, order.intent)
+        admit = partial(views.admit, request, wanted)
+        picture = decode(
+            request.contents.pop()[0], order.max_pixels, views.tags, admit, views.stretch, order.intent
+        )
         values, ends = picture.tags, picture.ends if request.purpose == "trial" else None
-        pixels = picture.held if all(is_ours(views.extractors[place]) for place in wanted) else picture.pixels
+        pixels = picture.held if views.others.isdisjoint(wanted) else picture.pixels
         del picture
     except _Unplanned as unplanned:
         return Answer(needs=unplanned.args[0])

@@ -95,6 +95,10 @@ class Answer(NamedTuple):
     needs: int = 0  # if not 0, the file was left alone, and needs this allowance
     ends: tuple[float, float] | None = None  # the darkest and the brightest pixel
 
+    def as_message(self, seconds: float) -> tuple[Any, ...]:
+        """Make plain tuples of it. To pickle their classes takes longer than to measure a small picture."""
+        return {place: tuple(each) for place, each in self.views.items()}, *self[1:4], seconds, *self[5:]
+
     @property
     def is_measured(self) -> bool:
         return any(view.error is None for view in self.views.values())
@@ -236,7 +240,9 @@ class Decoder:
         message = receive(self._process.stdout)
         if isinstance(message, Refusal):
             raise DistclassError(message.reason)
-        return message
+        return message and Answer(
+            {place: Measured(*each) for place, each in message[0].items()}, *message[1:]
+        )
 
 
 def _cause(status: int, order: Order) -> str:

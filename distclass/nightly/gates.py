@@ -3,7 +3,7 @@
 from collections.abc import Collection
 
 from distclass.errors import DistclassError, quoted
-from distclass.evaluation.paired import CLEAR_MARGIN
+from distclass.evaluation.folder import CLEAR_MARGIN
 from distclass.model.domain import describe_causes
 from distclass.nightly.changes import Compared
 from distclass.nightly.job_file import JobFile

@@ -25,7 +25,6 @@ from distclass.nightly.changes import Previous, compare
 from distclass.nightly.gates import GateTripped, judge
 from distclass.nightly.job_file import JobFile, Step
 from distclass.nightly.lease import holding
-from distclass.nightly.models import compare_models
 from distclass.nightly.monitoring import write_metrics
 from distclass.nightly.output import RUN_OUTPUT, Attempt, JobOutput, Pin, attempting
 from distclass.nightly.record import (
@@ -124,6 +123,8 @@ def _rescore(
     is_new_model, models = bool(latest and latest.model_id != model.model_id), None
     train, validate = job.all_steps.get("train"), job.all_steps.get("validate")
     if latest and is_new_model and validate and job.gates["worse_model"] and not pin:
+        from distclass.nightly.models import compare_models  # with scikit-learn, which takes a second
+
         models = compare_models(workspace, validate, output.models / latest.model_id, model)
     with publishing(output.run(attempt.run_id), RUN_OUTPUT, work=attempt.work) as folder:
         snapshot, first = Snapshot(attempt, caches, model, options, previous), [source]

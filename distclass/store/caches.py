@@ -56,7 +56,12 @@ class Cache:
         return name
 
     def write(self, name: str, table: pa.Table) -> None:
-        options = {"use_dictionary": False, "write_statistics": False, "write_page_checksum": True}
+        options = {
+            "use_dictionary": False,
+            "compression": "lz4",
+            "write_statistics": False,
+            "write_page_checksum": True,
+        }
         publish.publish_file(self.folder / name, FORMAT.parquet(table, {"rows": len(table)}, **options))
 
     def read(self, name: str, columns: Sequence[str] | None = None) -> pa.Table:

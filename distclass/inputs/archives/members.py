@@ -144,7 +144,11 @@ def _tar(shard: Shard, wants: Wants) -> Iterator[Member]:
         while info := tar.next():
             name = _plain(info.name)
             if info.isfile():
-                content = tar.extractfile(info).read(info.size) if wants(name, info.size) else None
+                # The stream stands at the member's start, and `extractfile` takes as long as a small picture.
+                file = tar.extractfile(info) if info.issparse() else source
+                content = file.read(info.size) if wants(name, info.size) else None
+                if content is not None and len(content) < info.size:
+                    raise tarfile.ReadError("unexpected end of data")
                 yield Member(name, info.size, content)
             elif info.islnk() or info.issym():
                 start = posixpath.dirname(name) if info.issym() else ""
