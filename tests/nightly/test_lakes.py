@@ -2,6 +2,7 @@
 
 import os
 import random
+import re
 import shutil
 from pathlib import Path
 
@@ -167,3 +168,12 @@ def test_the_link_follows_the_published_run_and_spares_what_is_not_a_link(lake):
     with pytest.warns(distclass.DistclassWarning, match="latest"):
         assert lake.run()["published"]
     assert (lake.output / "latest").read_text() == "mine"
+
+
+def test_duckdb_reads_the_latest_scores_as_the_manual_shows(desk):
+    desk.run()
+    manual = (Path(__file__).parents[2] / "docs/scheduled-jobs.md").read_text()
+    by_link, by_pointer = re.findall(r"```sql\n(.*?)```", manual, re.S)
+    for query in (by_link, by_pointer):
+        query = query.replace("s3://bucket/", "").replace("'scores/", f"'{desk.output}/")
+        assert sorted(duckdb.connect().execute(query).fetchall()) == [("large", 10), ("small", 10)]

@@ -1,5 +1,6 @@
 """Keys are opaque, and a directory bucket lists only folders. The proxy does what the test server cannot."""
 
+# ruff: noqa: F811
 import re
 import uuid
 
@@ -10,7 +11,8 @@ from distclass.inputs.fetching import read_file
 from distclass.store import temporary
 from distclass.store.location import Location
 from tests.inputs.archives.pictures import SMALL, stored
-from tests.nightly.nights import CLASSES, png, toml
+from tests.nightly.conftest import image_models  # noqa: F401
+from tests.nightly.nights import CLASSES, Site, cache_as_0_1_did, png, toml
 
 pytestmark = pytest.mark.slow
 
@@ -66,3 +68,12 @@ def test_a_job_in_a_directory_bucket(directory_bucket, client):
     left = temporary.new_folder(site, "partial")
     (left / "part").write_bytes(b"x")
     assert left in temporary.folders_in(site)
+
+
+def test_features_that_were_cached_for_such_a_key_are_not_imported(s3, proxy, image_models, client, tmp_path):
+    site = Site(tmp_path, image_models, client)
+    serve(proxy, s3, {"a//x.png": png(170, 0), "a/x.png": png(70, 0)})
+    site.configure(data=str(s3))
+    cache_as_0_1_did(str(s3), site.output, extractor="pixels", settings={"pixels.size": 4}, client=client)
+    result = site.run()
+    assert (result["rows"], result["extracted"]) == (2, 1)

@@ -160,7 +160,9 @@ def _copy(archive: Archive, place: int, limits: Images, cache: Cache, used: tupl
 
     ((store, columns, _, is_oldest), piece), view = used, archive.views[place]
     found = piece().sort_by("at")
-    for rows in spans(len(found), entry_rows(view)):
+    if archive.root.has_keys:  # such a key got the pixels of another
+        found = found.filter(pc.invert(pc.match_substring_regex(found["path"], r"(^|[^:]/)\.{0,2}/")))
+    for rows in filter(None, spans(len(found), entry_rows(view))):
         files = found[rows.start : rows.stop]
         headers = read_headers(archive.root, files["path"].to_pylist(), limits)
         try:

@@ -1,4 +1,4 @@
-"""The one rule by which the keys of a label sheet find their ids. docs/archives.md prints it."""
+"""The one rule by which the keys of a label sheet find their ids. docs/inputs.md prints it."""
 
 import os
 import posixpath
