@@ -1,7 +1,7 @@
 """Decide what DATA is, and open it as `Rows`. No other module does."""
 
 import os
-from collections.abc import Sequence
+from collections.abc import Iterable, Sequence
 from contextlib import suppress
 from dataclasses import replace
 from functools import cache
@@ -16,10 +16,12 @@ from distclass.inputs import foreign_zarr, stores, tabular
 from distclass.inputs.archives import naming
 from distclass.inputs.archives import opening as archives
 from distclass.inputs.archives.files import list_images, shards_at
+from distclass.inputs.archives.members import has_pictures
 from distclass.inputs.archives.path_tables import first_readable, holds_pictures, path_column
 from distclass.inputs.arrays import open_array
 from distclass.inputs.fingerprint import fingerprint
 from distclass.inputs.globs import match_glob
+from distclass.inputs.listing import Entry
 from distclass.inputs.rows import Rows
 from distclass.inputs.tables.clinical import asked_with
 from distclass.inputs.tables.columns import ReadOptions, ranking_options, read_options
@@ -28,6 +30,7 @@ from distclass.inputs.tables.conversion.streams import suffix
 from distclass.inputs.tables.lakes import is_lake
 from distclass.inputs.tables.opening import named, open_table
 from distclass.inputs.tables.table import Table
+from distclass.inputs.walking import is_hidden, walk
 from distclass.options.declared import Keeping, Reading
 from distclass.options.parsing import given_as, pick, warn_unused
 from distclass.options.settings import Settings
@@ -138,19 +141,17 @@ def _kind_of(data: Any, options: ReadOptions) -> str:
         if not hasattr(data, "columns"):
             return "table" if hasattr(data, "nnz") else "array"
         return "nothing" if model and not len(data.columns) and not len(data) else "table"
+    measures = bool(model.extractor if model else options["extractor"])
     if not data.exists():
         if not is_pattern(data.path):
             raise InputError(f"There is no such file or folder: {data!r}.")
         root, matches = (data, []) if suffix(data.name) in BY_SUFFIX else match_glob(data)
-        shards = [root / os.fsdecode(path) for path, _, _ in matches if naming.is_named_shard(path)]
-        if shards and (getattr(model, "extractor", None) or naming.is_shard(shards[0])):
-            return "images"
-        return "images" if any(naming.has_image_ending(path) for path, _, _ in matches) else "table"
+        return "images" if _holds_images(root, matches, measures) else "table"
     if not data.is_dir():
+        # A zip may as well be a table of paths.
+        is_meant = measures and not data.name.lower().endswith(".zip")
         return (
-            "images"
-            if naming.is_shard(data) or naming.is_image_file(data.parent, os.fsencode(data.name))
-            else "table"
+            "images" if _holds_images(data.parent, [(os.fsencode(data.name), 0, "")], is_meant) else "table"
         )
     if feature_store.read_manifest(data) is not None:
         return "store"
@@ -163,11 +164,24 @@ def _kind_of(data: Any, options: ReadOptions) -> str:
         raise InputError(
             f"{data!r} is empty: it holds no images and no table. Check the path, and its mount."
         )
-    if (model.extractor if model else options["extractor"]) or naming.holds_images(data):
+    if _holds_images(data, (each for each in walk(data) if not is_hidden(each[0])), measures):
+        return "images"
+    if measures and ".parquet" not in naming.kinds_of_files(data):
         return "images"
     if (kinds := naming.kinds_of_files(data)).keys().isdisjoint(["", ".part", *BY_SUFFIX]):
         naming.refuse_other_files(data, kinds)
     return "table" if kinds or not model else "nothing"
+
+
+def _holds_images(root: Location, files: Iterable[Entry], measures: bool) -> bool:
+    """Tell whether some files are images or shards. Unless an extractor `measures` them, one shard is looked into."""
+    shard = None
+    for path, _, _ in files:
+        if naming.is_named_shard(path):
+            shard = shard or root / os.fsdecode(path)
+        if (shard and measures) or naming.is_image_file(root, path):
+            return True
+    return shard is not None and has_pictures(shard)
 
 
 def _check_options(rows: Rows, settled: Sequence[str] = ()) -> None:

@@ -65,6 +65,7 @@ class Ledger:
     parts: Sequence[Part | None]  # None where one is damaged. The last has no rows
     # The first part of each file of a table, and the one after its last, by the hash of the file's version
     files: Mapping[str, Sequence[int]] = field(default_factory=dict)
+    warnings: Mapping[str, Sequence[str]] = field(default_factory=dict)  # each with the files that gave it
     name: str = ""  # of its entry
 
     @property
@@ -75,8 +76,8 @@ class Ledger:
     def entries(self) -> set[str]:
         return {self.name, *(part.notes for part in self.intact)}
 
-    def parts_of(self, file: str | None) -> list[Part] | None:
-        parts = self.parts[slice(*self.files[file])] if file and file in self.files else [None]
+    def parts_of(self, file: str) -> list[Part] | None:
+        parts = self.parts[slice(*self.files[file])] if file in self.files else [None]
         return list(filter(None, parts)) if all(parts) else None
 
     def write(self, cache: Cache) -> "Ledger":

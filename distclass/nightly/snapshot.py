@@ -4,38 +4,34 @@ A file of a table whose version is unchanged keeps its parts, and is not opened.
 versions and labels are unchanged is kept too. In the parts that are left, a row keeps the answer that it had.
 """
 
-from collections.abc import Collection, Iterable, Sequence
-from contextlib import suppress
+from collections.abc import Iterable, Sequence
 from dataclasses import replace
 from functools import partial
-from itertools import pairwise, takewhile
-from typing import Any
+from itertools import pairwise
+from typing import Any, NamedTuple
 
 import numpy as np
 import pyarrow as pa
 import pyarrow.compute as pc
 
-from distclass._version import __version__
 from distclass.compute.matrix import edges_of, spans
 from distclass.compute.plan import SECONDS_A_ROW
-from distclass.compute.shuffle import hashes_of
 from distclass.errors import InputError
-from distclass.inputs.fingerprint import fingerprint
-from distclass.inputs.listing import content_version
 from distclass.inputs.lookup import BYTES_A_ROW, look_up
 from distclass.inputs.reader import Reader
 from distclass.inputs.rows import Rows
 from distclass.kernels.moments import Moments, merge_moments
-from distclass.messages import unheard, warn
+from distclass.messages import gathering, note, unheard, warn
 from distclass.model.fused import Model
 from distclass.model.group_rule import GroupRule, fitted_per_group
-from distclass.nightly.assembly import HASH, Assembly, Listed, Writer, list_part
+from distclass.nightly.assembly import Assembly, Listed, Writer, list_part
 from distclass.nightly.changes import Previous
 from distclass.nightly.ledger import Ledger, Part, read_ledgers
 from distclass.nightly.monitoring import measure_drift
 from distclass.nightly.output import Attempt
 from distclass.nightly.record import PREDICTIONS, Drift
 from distclass.nightly.rows import Tonight, Unanswered, tonight
+from distclass.nightly.unchanged import Files
 from distclass.options.declared import Rescoring
 from distclass.scoring.loop import Scoring
 from distclass.scoring.per_group import MARKS, PATIENT, GroupTally, judge_groups
@@ -47,13 +43,13 @@ from distclass.store.location import Location, side_by_side
 from distclass.store.schema import PATIENT_TAG
 
 _FAILURES_LISTED = 100
-_HASHES_AT_ONCE, _PARTS_A_TASK = 2**22, 64
-
-Kept = dict[str, list[Part]]  # the parts of the unchanged files of a table, by each one's name
 
 
-class _ReadAll(Exception):
-    """The new files of a table cannot be read without the others."""
+class _Settled(NamedTuple):
+    rows: Tonight
+    assembly: Assembly
+    answered_by: str  # these two as in `Ledger`
+    reading: str
 
 
 class Snapshot:
@@ -66,10 +62,8 @@ class Snapshot:
         self, attempt: Attempt, caches: Caches, model: Model, options: Rescoring, previous: Previous | None
     ) -> None:
         self._attempt, self._caches, self._model, self._options = attempt, caches, model, options
-        self._notes, self._published = (
-            caches.open("parts", model.model_id),
-            previous and previous.record.run_id,
-        )
+        self._notes = caches.open("parts", model.model_id)
+        self._published = previous.record.run_id if previous else None
         self._writer = Writer(self._notes, attempt.work, model.model_id, previous.parts() if previous else {})
         self._per_group = fitted_per_group(model.decision)
         self._unfinished: list[Cache] = []
@@ -96,28 +90,30 @@ class Snapshot:
 
     def write(self, source: Rows, folder: Location) -> None:
         """Fill the folder of the predictions. A part that is kept names the earlier run's file."""
-        self._workspace, self._earlier = (
-            source.workspace,
-            read_ledgers(self._notes, self._folder_of, self._published or None),
-        )
-        self._chunk_rows = source.settings[""].chunk_rows
+        self._workspace, self._chunk_rows = source.workspace, source.settings[""].chunk_rows
+        self._earlier = read_ledgers(self._notes, self._folder_of, self._published)
         folder.make_dir()
         # Any other row of a group can change its verdict, so that is added last, to every part.
-        first, keys = self._workspace.scratch() if self._per_group else folder, self._file_keys(source)
-        found = [(ledger, _unchanged(ledger, keys, source)) for ledger in self._earlier]
-        base, kept = max(found, key=lambda each: len(each[1]), default=(None, {}))
-        ledger = None
-        with suppress(_ReadAll):
-            ledger = self._beside(source, keys, base, kept, first)
-        self.ledger = ledger or self._make(
-            source, tonight(source, self._model, self._caches), keys, {}, first
-        )
+        first = self._workspace.scratch() if self._per_group else folder
+        files, ledger = Files.of(source, self._options, self._earlier), None
+        if files.base and files.kept:
+            ledger = self._beside(source, files, files.base, first)
+            if ledger is None:
+                note("The new files of the table cannot be read without the others, so all are read.")
+        if ledger is None:
+            with gathering() as journal:
+                settled = self._settle(source, 0)
+            ledger = self._make(source, settled, replace(files, kept={}), journal.warnings, first)
+        assert ledger
+        self.ledger = ledger
+        for text in ledger.warnings:
+            warn(text)
         if self._per_group:
             self._add_verdicts(GroupRule(self._per_group, self._model.decision), folder)
         places = [
             (part.file, folder / predictions.part_name(at)) for at, part in enumerate(self.ledger.intact)
         ]
-        list(side_by_side(folder, lambda files: files[0].link_to(files[1]), places))
+        list(side_by_side(folder, lambda pair: pair[0].link_to(pair[1]), places))
         predictions.mark_complete(folder, len(places))
 
     def finish(self, is_published: bool) -> None:
@@ -137,73 +133,40 @@ class Snapshot:
     def _folder_of(self, run_id: str) -> Location:
         return self._attempt.output.run(run_id) / PREDICTIONS
 
-    def _file_keys(self, source: Rows) -> dict[str, str | None]:
-        """Hash each file of a table with all that decides its parts. A file without a sure version has no key."""
-        if source.listing or not source.lake or not (lake := source.lake()).files:
-            return {}
-        sheet = source.options["label_file"] and fingerprint(Location.of(source.options["label_file"]))
-        asked = [
-            self._options["memberships"],
-            self._options["other_patients"],
-            source.options | {"model_schema": None},
-        ]
-        shared = digest_of([__version__, asked, sheet, lake.where, lake.keys, list(lake.declared.items())])
-        versions = side_by_side(lake.files[0].data, content_version, [part.data for part in lake.files])
-        return {
-            part.origin: version and digest_of([shared, part.origin, part.keys, version])[:32]
-            for part, version in zip(lake.files, versions, strict=True)
-        }
-
-    def _beside(
-        self, source: Rows, keys: dict[str, str | None], base: Ledger | None, kept: Kept, folder: Location
-    ) -> Ledger:
-        """Read only the files of a table that are not kept."""
-        if not (base and kept and base.parts[-1]):
-            raise _ReadAll
-        if len(kept) == len(keys):
-            parts = [*(part for name in keys for part in kept[name]), base.parts[-1]]
-            files = _bounds(keys, [len(kept[name]) for name in keys])
-            return replace(base, run_id=self._attempt.run_id, parts=parts, files=files)
-        rest = source.only([part for part in source.lake().files if part.origin not in kept])
-        before = sum(part.tally.rows for parts in kept.values() for part in parts) * base.is_numbered
+    def _beside(self, source: Rows, files: Files, base: Ledger, folder: Location) -> Ledger | None:
+        """Read only the files of a table that are not kept. Give None if they do not go with the others."""
+        if len(files.kept) == len(files.keys):
+            ledger = replace(base, run_id=self._attempt.run_id, parts=[*files.parts, base.parts[-1]])
+            return files.noted(ledger, list(map(len, files.kept.values())), ())
+        rest = source.only([part for part in source.lake().files if part.origin not in files.kept])
         try:
             with unheard() as journal:
-                rows = tonight(rest, self._model, self._caches, before)
-        except InputError as error:  # the whole table may settle it, or else tell it better
-            raise _ReadAll from error
-        ledger = self._make(rest, rows, keys, kept, folder, base)
-        for text in journal.warnings:
-            warn(text)
-        return ledger
+                settled = self._settle(rest, sum(part.tally.rows for part in files.parts) * base.is_numbered)
+        except InputError:  # the whole table may settle it, or else tell it better
+            return None
+        said = journal.warnings if settled.rows.listed.rows else []  # no row need meet --where
+        return self._make(rest, settled, files, said, folder) if settled.reading == base.reading else None
 
     def _make(
-        self,
-        source: Rows,
-        rows: Tonight,
-        keys: dict[str, str | None],
-        kept: Kept,
-        folder: Location,
-        base: Ledger | None = None,
-    ) -> Ledger:
-        """Make the parts of some rows, and put them among those that are `kept` of the `base` run."""
+        self, source: Rows, settled: _Settled, files: Files, said: list[str], folder: Location
+    ) -> Ledger | None:
+        """Make the parts of some rows, and put them among those that are kept. Give None if the two share an id."""
+        (rows, assembly, answered_by, reading), kept = settled, files.kept
         workspace, listed = self._workspace, rows.listed
-        assembly, answered_by, reading = self._assembly(rows, source.listing is not None)
-        if base and reading != base.reading:
-            raise _ReadAll
         others = {
             part.checksum["sha256"]: part
             for ledger in self._earlier[::-1]
             if ledger.answered_by == answered_by
             for part in ledger.intact
         }
-        for part in (part for parts in kept.values() for part in parts):
+        for part in files.parts:
             others.pop(part.checksum["sha256"], None)
         marks = self._marks(listed, [part.first_id for part in others.values() if part.tally.rows])
-        sizes = source.rows_by_file() if keys else {"": listed.rows}
+        sizes = source.rows_by_file() if files.keys else {"": listed.rows}
         own = dict(zip(sizes, pairwise(edges_of(list(sizes.values())).tolist()), strict=True))
         by_file = [
             kept[name] if name in kept else parts_at(marks, *own[name], rows.part_rows)
-            for name in keys or sizes
+            for name in files.keys or sizes
         ]
         slots: list[Any] = [slot for each in by_file for slot in each]
         ranges, by_digest = (
@@ -213,12 +176,10 @@ class Snapshot:
         task = partial(list_part, rows.survey, reading, set(by_digest), scratch := workspace.scratch())
         found = listed.each(workspace, "index", task, ranges, "Reading the rows' versions", [scratch])
         fresh = {each.rows: by_digest.get(each.digest, each) for each in found}
-        if (
-            base
-            and not base.is_numbered
-            and self._share_an_id(fresh.values(), [part for each in kept.values() for part in each])
-        ):
-            raise _ReadAll
+        # Those of an array file have no column to name, but seldom begin at 0.
+        is_unnamed = not listed.schema.id and listed.empty.columns["id"].type == pa.int64()
+        if kept and not is_unnamed and files.share_an_id(workspace, self._notes, fresh.values()):
+            return None
         slots = [fresh[each] if isinstance(each, range) else each for each in slots]
         due = {
             folder / predictions.part_name(at): each
@@ -232,15 +193,14 @@ class Snapshot:
         made = iter(self._answer(rows, assembly, due, stale))
         parts = [next(made) if isinstance(each, Listed) else each for each in slots]
         parts.append(assembly.closing(folder / predictions.part_name(len(parts))))
-        # Those of an array file have no column to name, but seldom begin at 0.
-        is_unnamed = not listed.schema.id and listed.empty.columns["id"].type == pa.int64()
         has_row_numbers = is_unnamed and (bool(self._options["where"]) or not parts[0].first_id)
-        files = _bounds(keys, list(map(len, by_file))) if keys else {}
-        return Ledger(self._attempt.run_id, answered_by, reading, is_unnamed, has_row_numbers, parts, files)
+        ledger = Ledger(self._attempt.run_id, answered_by, reading, is_unnamed, has_row_numbers, parts)
+        return files.noted(ledger, list(map(len, by_file)), said)
 
-    def _assembly(self, rows: Tonight, retries: bool) -> tuple[Assembly, str, str]:
-        """Settle the columns. Also hash what decides an answer, and what decides a part."""
-        listed, model, options = rows.listed, self._model, self._options
+    def _settle(self, source: Rows, first_row: int) -> _Settled:
+        """Open the rows, and settle the columns of their predictions."""
+        model, options, retries = self._model, self._options, source.listing is not None
+        listed = (rows := tonight(source, model, self._caches, first_row)).listed
         form = Scoring.of(model, listed, options["memberships"]).per_group(self._per_group)[0].form
         kept, own = listed.empty.kept, listed.schema
         schema = form.table.schema.insert(
@@ -252,7 +212,7 @@ class Snapshot:
         ]
         types = [(name, str(schema.field(name).type)) for name in answers]
         answered_by = digest_of([model.model_id, rows.made_by, types, PATIENT_TAG in own.keys])
-        notations = [(each.percent, each.notation) for each in own.features]
+        notations = [(each.percent, each.notation, each.dtype) for each in own.features]
         roles = [own.id, own.label, own.group, own.label_pattern, own.keys, options["other_patients"]]
         reading = digest_of([answered_by, [(each.name, str(each.type)) for each in schema], notations, roles])
         self._unfinished.append(unfinished := self._caches.open("unfinished", answered_by))
@@ -260,7 +220,7 @@ class Snapshot:
         assembly = Assembly(
             self._writer, unfinished, form.table, schema, answers, recogniser, form.patient_key, retries
         )
-        return assembly, answered_by, reading
+        return _Settled(rows, assembly, answered_by, reading)
 
     def _marks(self, listed: Reader, ids: Sequence[Any]) -> np.ndarray:
         """Find the rows that have these ids, with which earlier parts began."""
@@ -274,26 +234,6 @@ class Snapshot:
             reader.blocks(2**17),
         )
         return np.concatenate(list(found))
-
-    def _share_an_id(self, new: Collection[Part | Listed], kept: Sequence[Part]) -> bool:
-        """Tell whether any new row may have the id of a kept one, by their hashes."""
-        rows = [len(each.rows) if isinstance(each, Listed) else each.tally.rows for each in new]
-        shares = np.cumsum(rows) // _HASHES_AT_ONCE
-        tasks = [
-            (
-                [each for each, own in zip(new, shares, strict=True) if own == share],
-                kept[some.start : some.stop],
-            )
-            for share in np.unique(shares)
-            for some in spans(len(kept), _PARTS_A_TASK)
-        ]
-        return any(
-            list(
-                self._workspace.map(
-                    "check-ids", partial(_overlap, self._notes), tasks, writes=[self._notes.folder]
-                )
-            )
-        )
 
     def _answer(
         self, rows: Tonight, assembly: Assembly, due: dict[Location, Listed], stale: Sequence[Part]
@@ -343,28 +283,6 @@ class Snapshot:
         self.ledger = replace(self.ledger, parts=list(judged))
 
 
-def _unchanged(ledger: Ledger, keys: dict[str, str | None], source: Rows) -> Kept:
-    """Find the files that keep their parts. Row numbers hold only up to the first change, and a sheet needs all ids."""
-    if ledger.is_numbered:
-        keys = dict(
-            item
-            for item, _ in takewhile(
-                lambda pair: pair[0][1] == pair[1], zip(keys.items(), ledger.files, strict=False)
-            )
-        )
-        keys = dict(takewhile(lambda item: ledger.parts_of(item[1]) is not None, keys.items()))
-    kept = {name: parts for name, key in keys.items() if (parts := ledger.parts_of(key)) is not None}
-    is_whole = source.lake and len(kept) == len(source.lake().files) == len(ledger.files)
-    return kept if is_whole or not source.options["label_file"] else {}
-
-
-def _bounds(keys: dict[str, str | None], counts: Sequence[int]) -> dict[str, Sequence[int]]:
-    return {
-        key or digest_of(name): bounds
-        for (name, key), bounds in zip(keys.items(), pairwise(edges_of(counts).tolist()), strict=True)
-    }
-
-
 def parts_at(marks: np.ndarray, start: int, stop: int, most: int) -> list[range]:
     """Cut some rows at the marks, so that a change stays within its part; join short parts, and cut long ones."""
     parts: list[range] = []
@@ -376,13 +294,3 @@ def parts_at(marks: np.ndarray, start: int, stop: int, most: int) -> list[range]
         else:
             parts += [range(first + span.start, first + span.stop) for span in spans(end - first, most)]
     return parts
-
-
-def _overlap(notes: Cache, task: tuple[list[Part | Listed], Sequence[Part]]) -> bool:
-    def hashes(each: Part | Listed) -> Any:
-        if isinstance(each, Part):
-            return notes.read(each.notes, [HASH])[HASH].to_numpy()
-        return each.piece and hashes_of(each.piece()["id"])
-
-    new, old = (np.concatenate([np.empty(0, np.uint64), *map(hashes, side)]) for side in task)
-    return bool(pc.any(pc.is_in(old, pa.array(new))).as_py())

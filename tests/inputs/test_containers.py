@@ -66,9 +66,9 @@ def test_a_volume_that_would_pass_for_utf_16_is_no_table(name, said, tmp_path):
 @pytest.mark.parametrize("options", [{}, {"extractor": "pixels"}])
 def test_a_folder_of_other_files_is_refused_by_their_kinds(options, tmp_path):
     (folder := tmp_path / "data/site").mkdir(parents=True)
-    for name in ("0.tar", "1.tar.gz", "scan.nii.gz", "README.md"):
+    for name in ("0.h5", "1.h5.gz", "scan.nii.gz", "README.md"):
         (folder / name).write_bytes(bytes(99))
-    with pytest.raises(InputError, match=r"\.tar.*\.nii"):
+    with pytest.raises(InputError, match=r"\.h5.*\.nii"):
         distclass.ingest(folder.parent, tmp_path / "store", **options)
 
 

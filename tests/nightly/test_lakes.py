@@ -177,3 +177,29 @@ def test_duckdb_reads_the_latest_scores_as_the_manual_shows(desk):
     for query in (by_link, by_pointer):
         query = query.replace("s3://bucket/", "").replace("'scores/", f"'{desk.output}/")
         assert sorted(duckdb.connect().execute(query).fetchall()) == [("large", 10), ("small", 10)]
+
+
+@pytest.mark.slow
+def test_a_new_part_is_refused_for_what_the_whole_lake_is(lake):
+    lake.put(1, lake.day(1), "csv")
+    lake.run()
+    lake.put(2, lake.day(2).assign(size=True), "csv")
+    with pytest.raises(InputError, match="'True' is not a number"):
+        lake.run()
+
+
+@pytest.mark.slow
+@pytest.mark.filterwarnings("ignore::distclass.DistclassWarning")
+def test_a_warning_lasts_as_long_as_its_part_and_a_part_without_chosen_rows_gives_none(lake):
+    def said():
+        return [text for text in lake.run()["warnings"] if "not classes" in text or "meets" in text]
+
+    lake.configure(where=["shape=oval"])
+    lake.put(1, lake.day(1).assign(label="small"))
+    assert not said()
+    lake.put(2, lake.day(2).assign(label="huge"))
+    [warning] = said()
+    lake.put(3, lake.day(3).assign(label="small", shape="round"))
+    assert said() == said() == [warning]
+    (lake.archive / "2.parquet").unlink()
+    assert not said()

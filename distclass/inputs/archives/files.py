@@ -20,17 +20,23 @@ from distclass.errors import quoted
 from distclass.inputs.archives import archive as manifests
 from distclass.inputs.archives.archive import Archive
 from distclass.inputs.archives.members import Shard
-from distclass.inputs.archives.naming import OTHER_FILES, has_image_ending, is_named_shard, may_be_image
+from distclass.inputs.archives.naming import (
+    OTHER_FILES,
+    has_image_ending,
+    is_image_file,
+    is_named_shard,
+    may_be_image,
+)
 from distclass.inputs.archives.twins import with_twins_marked
 from distclass.inputs.globs import is_glob, match_glob, root_of
 from distclass.inputs.listing import FILES, Listed, as_table, modified, stat_files
 from distclass.inputs.walking import files_in, is_folder, top_level, walk
 from distclass.messages import warn
-from distclass.store.location import Location
+from distclass.store.location import Location, side_by_side
 from distclass.store.urls import unsigned
 
 _DICOM_NAME = re.compile(rb"(?i)(\.(dcm|dicom|ima|\d+)|(^|/)[^/.]+)$")
-_FILES_LOOKED_AT = 20
+_FILES_LOOKED_AT, _MOST_OPENED = 20, 256
 _MOST_TASKS = 128  # for the top folders, whose sizes are unknown
 _SECONDS_A_TASK = 0.05
 
@@ -51,18 +57,12 @@ def list_images(workspace: Workspace, location: Location) -> Archive:
         return _lone(workspace, location, scratch)
     pieces, shards = [each for own in walked for each in own[0]], [each for own in walked for each in own[1]]
     images, others = sum(own[2] for own in walked), sum(own[3] for own in walked)
-    unsure = sum(piece.rows for piece in pieces) - images
-    if len(shards) > (images or unsure):
+    if shards and _are_shards_meant(root, shards, pieces, images):
         if images:
-            warn(
-                f"{location!r} holds more shards than loose images, so its {images:,} loose ones are skipped."
-            )
+            warn(f"{location!r} holds mostly shards, so the loose images beside them are skipped.")
+        skipped = _others(others + sum(piece.rows for piece in pieces))
         return Archive(
-            str(location),
-            root,
-            _none(root, scratch),
-            shards=shards_of(root, shards),
-            skipped=_others(others + images + unsure),
+            str(location), root, _none(root, scratch), shards=shards_of(root, shards), skipped=skipped
         )
     if shards:
         names = [os.fsdecode(each[0]) for each in shards]
@@ -72,6 +72,15 @@ def list_images(workspace: Workspace, location: Location) -> Archive:
         )
     files = Pieces(pieces) if pieces else _none(root, scratch)
     return checked(workspace, Archive(str(location), root, files, skipped=_others(others + len(shards))))
+
+
+def _are_shards_meant(root: Location, shards: list[Listed], pieces: list[Piece], sure: int) -> bool:
+    """Tell whether the shards outnumber the loose images, or are as many and larger."""
+    if sure > len(shards) or not pieces:
+        return not pieces
+    files = Pieces(pieces).read(range(min(sum(piece.rows for piece in pieces), len(shards) + _MOST_OPENED)))
+    files = files.filter(list(side_by_side(root, partial(is_image_file, root), files["path"].to_pylist())))
+    return (len(shards), sum(each[1] for each in shards)) > (len(files), sum(files["size"].to_pylist()))
 
 
 def _others(count: int) -> Counter[str]:

@@ -8,6 +8,7 @@ from collections.abc import Sequence
 from contextlib import suppress
 from functools import partial
 from importlib.metadata import PackageNotFoundError, version
+from itertools import cycle, islice
 from typing import Any
 
 import numpy as np
@@ -34,7 +35,7 @@ _DECODERS = (
 _KIND, _ENTRY_ROWS, _SECONDS_A_HEADER = ["kind", "study"], 2**15, 5e-4
 _FIRST_BYTES = 2**16  # these hold nearly every header
 _MOST_BYTES = 2**27  # of a file whose pixels are looked at
-_SAMPLED_FILES = 100
+_SAMPLED_FILES, _SAMPLED_SHARDS = 100, 8
 _RAW_SHARE = 2 / 3  # an export often has each mammogram in both forms, and then those for display count
 _one_whole_file = threading.Lock()  # in memory at a time
 
@@ -151,8 +152,14 @@ def _with_kinds(root: Location, cache: Cache | None, found: Found, number: int, 
 
 def is_for_processing(archive: Archive) -> bool | None:
     """Tell whether clearly most images are raw, by a sample that only the listing decides. None if it has none."""
-    if archive.shards:
-        headers = [_header(each.content or b"") for each in first_pictures(archive.shards[0], _SAMPLED_FILES)]
+    if shards := archive.shards:
+        ends, headers = np.cumsum([each.size for each in shards]), list[Header | None]()
+        chosen = np.searchsorted(ends, ends[-1] * (np.arange(_SAMPLED_SHARDS) + 0.5) / _SAMPLED_SHARDS)
+        for at, times in zip(*np.unique_counts(chosen), strict=True):
+            members = first_pictures(shards[at], _SAMPLED_FILES)
+            headers += islice(cycle(_header(each.content or b"") for each in members), times * _SAMPLED_FILES)
+            if not has_headers(pa.array([each.name for each in members], pa.string())):
+                break
         return _are_mostly_raw(headers) or False
     if not len(archive):
         return None

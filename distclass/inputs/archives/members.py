@@ -8,7 +8,7 @@ import struct
 import tarfile
 import zipfile
 import zlib
-from collections.abc import Callable, Iterable, Iterator
+from collections.abc import Callable, Container, Iterable, Iterator
 from contextlib import suppress
 from itertools import islice
 from typing import Any, NamedTuple
@@ -18,7 +18,8 @@ import pyarrow.compute as pc
 import pyarrow.parquet as pq
 
 from distclass.errors import InputError
-from distclass.inputs.archives.naming import may_be_image
+from distclass.inputs.archives.naming import has_image_ending, may_be_image
+from distclass.inputs.listing import size_and_version
 from distclass.inputs.tables.columns import one_line
 from distclass.inputs.tables.conversion.streams import (
     DAMAGE,
@@ -27,11 +28,12 @@ from distclass.inputs.tables.conversion.streams import (
     open_bytes,
     refusing_damage,
 )
-from distclass.inputs.walking import is_entered
+from distclass.inputs.walking import is_entered, is_hidden
 from distclass.store.location import Location
 from distclass.store.streaming import open_stream
 
 Wants = Callable[[str, int], bool]  # whether to read a member, given its name and size
+LABEL = ".cls"
 _BATCH_ROWS, _BATCH_BYTES = 2**10, 2**25
 _SKIPPED_AT_ONCE, _PICTURES_AT_ONCE = 2**20, 16
 _LOCAL_HEADER = struct.Struct("<4s2xHH4xIIIHH")  # which comes before each member of a zip
@@ -61,10 +63,11 @@ class Member(NamedTuple):
     error: str | None = None  # of the shard itself, if it has no name
 
 
-def sample_of(name: str) -> str:
-    """Name the sample that a member belongs to, as WebDataset does: by its path up to the first dot of its name."""
+def label_of(name: str, labels: Container[str]) -> str | None:
+    """Find a member's `.cls` among some names: by its own less its ending, or else up to its first dot."""
     folder, slash, last = name.rpartition("/")
-    return folder + slash + last.partition(".")[0]
+    stems = (last.rpartition(".")[0] or last, last.partition(".")[0])
+    return next((own for stem in stems if (own := folder + slash + stem + LABEL) in labels), None)
 
 
 def members_of(shard: Shard, wants: Wants) -> Iterator[Member]:
@@ -95,6 +98,16 @@ def batches_of(members: Iterable[Member]) -> Iterator[list[Member]]:
             batch, size = [], 0
     if batch:
         yield batch
+
+
+def has_pictures(file: Location) -> bool:
+    """Tell whether any of the first members of a tar or a zip may be a picture."""
+    with refusing_damage(file):
+        shard = Shard(file, "", *size_and_version(file))
+    members = islice(members_of(shard, lambda _name, _size: False), _BATCH_ROWS)
+    names = [member.name for member in members if not is_hidden(os.fsencode(member.name))]
+    is_lone = len(names) == 1 and names[0] and file.name.lower().endswith(".zip")  # as a compressed table is
+    return has_image_ending(os.fsencode(names[0])) if is_lone else any(map(is_wanted, names))
 
 
 def first_pictures(shard: Shard, count: int) -> list[Member]:
@@ -183,7 +196,7 @@ def _zip(shard: Shard, wants: Wants) -> Iterator[Member]:
         # In the order in which they lie, but with each picture's label beside it
         samples: dict[str, list[str]] = {}
         for name in files:
-            samples.setdefault(sample_of(name), []).append(name)
+            samples.setdefault(label_of(name, files) or name, []).append(name)
         share = shard.share(len(samples))
         for name in (name for own in list(samples.values())[share.start : share.stop] for name in own):
             size = files[name].file_size

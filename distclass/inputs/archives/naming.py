@@ -3,7 +3,6 @@
 import os
 import posixpath
 import re
-import zipfile
 from collections import Counter
 from collections.abc import Iterator
 from contextlib import suppress
@@ -12,7 +11,7 @@ from distclass.errors import InputError
 from distclass.images.settings import DICOM_ENDINGS, IMAGE_ENDINGS
 from distclass.inputs.fetching import UnreadableFileError, read_file
 from distclass.inputs.tables.conversion.formats import BY_SUFFIX
-from distclass.inputs.tables.conversion.streams import refusing_damage, suffix
+from distclass.inputs.tables.conversion.streams import suffix
 from distclass.inputs.walking import is_hidden, walk
 from distclass.store.location import Location
 
@@ -61,22 +60,6 @@ def is_named_shard(path: bytes) -> bool:
         and suffix(name) not in BY_SUFFIX
         and not is_hidden(path)
     )
-
-
-def is_shard(file: Location) -> bool:
-    """Tell whether DATA is a shard. A zip of one file that is no image is a compressed table."""
-    if not is_named_shard(name := os.fsencode(file.name)) or not name.lower().endswith(b".zip"):
-        return is_named_shard(name)
-    with refusing_damage(file), file.open(read_ahead=False) as stream, suppress(zipfile.BadZipFile):
-        members = [os.fsencode(each) for each in zipfile.ZipFile(stream).namelist()]
-        members = [each for each in members if not (each.endswith(b"/") or is_hidden(each))]
-        return len(members) != 1 or has_image_ending(members[0])
-    return True
-
-
-def holds_images(folder: Location) -> bool:
-    paths = (path for path, _, _ in walk(folder) if not is_hidden(path))
-    return any(is_named_shard(path) or is_image_file(folder, path) for path in paths)
 
 
 def kinds_of_files(folder: Location) -> Counter[str]:

@@ -158,14 +158,11 @@ def list_archive(
 def _cases(rows: "Rows", archive: Archive, is_named: bool) -> Archive:
     """Skip the files that are no cases. Of those that the user has named one by one, only --exclude skips any."""
     workspace, options, is_new = rows.workspace, rows.options, rows.options["model_schema"] is None
-    if not is_named:
-        if archive.shards or len(archive.distinct(workspace, "path", maybe_dicom)):
-            archive = without_other_kinds(
-                workspace, archive if archive.shards else with_kinds(workspace, archive, rows.caches)
-            )
-        if not len(archive):
-            _refuse_no_images(rows, archive)
-    elif is_new and not len(archive):
+    if not is_named and (archive.shards or len(archive.distinct(workspace, "path", maybe_dicom))):
+        archive = without_other_kinds(
+            workspace, archive if archive.shards else with_kinds(workspace, archive, rows.caches)
+        )
+    if not len(archive):
         _refuse_no_images(rows, archive)
     archive = without_excluded(workspace, archive, options)
     archive = archive if is_named else without_masks(workspace, archive)
@@ -179,13 +176,12 @@ def _refuse_no_images(rows: "Rows", archive: Archive) -> None:
     """Refuse an archive of other files. An empty one passes if there is a model, and is for a job's gates."""
     from distclass.images.decode import FORMATS
 
-    if archive.skipped.keys() == {OTHER_FILES} and not archive.shards and rows.data.is_dir():
+    is_of_others = archive.skipped.keys() == {OTHER_FILES} and not archive.shards and rows.data.is_dir()
+    if is_of_others:
         refuse_other_files(rows.data, kinds_of_files(rows.data))
-    elif archive.skipped or rows.options["model_schema"] is None:
+    if rows.options["model_schema"] is None or (archive.skipped and not is_of_others):
         held = "".join(f" It holds {count:,} {kind}." for kind, count in archive.skipped.items())
-        raise InputError(f"{rows.name!r} holds no images: no picture of {FORMATS}.{held}")
-    if rows.options["model_schema"] is None:
-        raise InputError(f"{rows.name!r} holds no images: no file of {FORMATS}.")
+        raise InputError(f"{rows.name!r} holds no images: no file of {FORMATS}.{held}")
 
 
 def _to_measure(

@@ -90,7 +90,7 @@ def _picture_column(table: Table, options: ReadOptions) -> str | None:
     found = [name for name in table.types if holds_pictures(table, name) and name not in dropped]
     if model and model.image_column in found:
         return model.image_column
-    found = [name for name in found if _starts_with_pictures(table.fragments[0].data, name)]
+    found = [name for name in found if _starts_with_pictures(table, name)]
     if len(found) > 1 and "image" not in found:
         raise InputError(
             f"{table.name} has several columns of pictures ({quoted(found)}). Name one with --set images.column=NAME."
@@ -98,12 +98,12 @@ def _picture_column(table: Table, options: ReadOptions) -> str | None:
     return "image" if "image" in found else next(iter(found), None)
 
 
-def _starts_with_pictures(file: Location, column: str) -> bool:
+def _starts_with_pictures(table: Table, column: str) -> bool:
     from distclass.images.decode import HEAD_BYTES, format_of
 
-    cells = [
-        each.content or b"" for each in first_pictures(Shard(file, "", 0, None, column), _ROWS_LOOKED_AT)
-    ]
+    shards = (Shard(each.data, "", 0, None, column) for each in table.fragments)
+    first = next(filter(None, (first_pictures(each, _ROWS_LOOKED_AT) for each in shards)), [])
+    cells = [each.content or b"" for each in first]
     # An id or a text may begin as a picture does, but not many of them, nor a long one of bytes.
     return 2 * sum(
         bool(format_of(cell)) and (len(cell) > HEAD_BYTES or not cell.isascii()) for cell in cells

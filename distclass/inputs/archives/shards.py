@@ -26,15 +26,16 @@ from distclass.inputs.archives.archive import Archive, in_pieces
 from distclass.inputs.archives.headers import decoders, kind_of
 from distclass.inputs.archives.measuring import File, Measurer
 from distclass.inputs.archives.members import (
+    LABEL,
     Member,
     Shard,
     batches_of,
     is_wanted,
+    label_of,
     members_of,
     other_columns,
-    sample_of,
 )
-from distclass.inputs.archives.naming import OTHER_FILES
+from distclass.inputs.archives.naming import OTHER_FILES, has_image_ending
 from distclass.inputs.archives.views import view_table
 from distclass.inputs.listing import FILES
 from distclass.messages import warn
@@ -45,7 +46,7 @@ from distclass.store.location import Location
 DAMAGED = "damaged"  # the version of the row that stands for what a shard has lost
 _NO_TARGET = coded("image", "The member is a link to no image in its shard.")
 _SHARE_BYTES, _MOST_SHARES = 2**23, 64  # of a zip or a Parquet file
-_LABEL, _MOST_LABEL_BYTES = ".cls", 1024
+_MOST_LABEL_BYTES = 1024
 _SECONDS_A_BYTE = 2e-8
 _TEXTS = ("id", "cls", "kind", "study", "entry", "link")
 _LISTING = pa.schema([*FILES, *((name, pa.string()) for name in _TEXTS), ("at", pa.int64())])
@@ -142,30 +143,32 @@ class _Unpacking:
     def __call__(self, numbered: tuple[int, Shard]) -> _Read:
         (number, shard), counts = numbered, Counter[str]()
         name, columns = self.listing_of(shard), f"{self._key(shard)}-columns.parquet"
-        files = self.listings.read(name) if name and (columns in self.held[0] or not shard.column) else None
-        if files is None or not all(_entries(files) <= held for held in self.held[1:]):
+        files = self.listings.read(name) if name else None
+        if is_new := files is None or not all(_entries(files) <= held for held in self.held[1:]):
             files = self._list(shard, counts)
-            if shard.column and len(
-                ids := files["id"].filter(pc.not_equal(files["source_version"], DAMAGED))
-            ):
-                others = other_columns(shard)[: len(ids)]
-                self.listings.write(columns, with_columns(others, {shard.column: ids}))
             name = f"{self._key(shard)}{f'-{self.conditions}' * bool(counts['failed'])}.parquet"
             if not counts["passing"]:
                 self.listings.write(name, files)
-        elif shard.column and (damage := self.listings.damage(columns)):
-            raise damage
-        if damaged := pc.sum(pc.equal(files["source_version"], DAMAGED), min_count=0).as_py():
+        assert files is not None
+        ids, beside = files["id"].filter(pc.not_equal(files["source_version"], DAMAGED)), None
+        if len(ids) < len(files):
             warn(
                 f"{shard.file!r} is cut short or damaged. One error row stands for the members that are lost."
             )
+        if shard.column and len(ids):
+            beside = self.listings.folder / columns
+            if is_new or columns not in self.held[0]:
+                self.listings.write(
+                    columns, with_columns(other_columns(shard)[: len(ids)], {shard.column: ids})
+                )
+            elif damage := self.listings.damage(columns):
+                raise damage
         located = {
             f"{kind} {place}": files[kind] for place in range(len(self.caches)) for kind in ("entry", "at")
         }
         manifest = with_columns(
             files.drop_columns(["entry", "at", "link"]), {"container": np.full(len(files), number)} | located
         )
-        beside = self.listings.folder / columns if shard.column and damaged < len(files) else None
         return _Read(
             in_pieces(self.scratch, manifest),
             {str(name), columns},
@@ -180,7 +183,7 @@ class _Unpacking:
         room, labels = self.measurer.room(), dict[str, str]()
 
         def wants(name: str, size: int) -> bool:
-            if name.endswith(_LABEL):
+            if name.endswith(LABEL):
                 return size <= _MOST_LABEL_BYTES
             return is_wanted(name) and not self.measurer.too_large(size, room)
 
@@ -188,12 +191,12 @@ class _Unpacking:
             for member in members_of(shard, wants):
                 if member.error:
                     yield member._replace(error=coded("image", member.error))
+                elif member.link and not has_image_ending(os.fsencode(member.name)):  # it may be to a folder
+                    yield member
                 elif member.content is None and (shard.column or is_wanted(member.name)):
                     yield member._replace(error=self.measurer.too_large(member.size, room) or _NO_TARGET)
-                elif member.content is not None and member.name.endswith(_LABEL):
-                    labels[id_of(shard, sample_of(member.name))] = member.content.decode(
-                        errors="replace"
-                    ).strip()
+                elif member.content is not None and member.name.endswith(LABEL):
+                    labels[id_of(shard, member.name)] = member.content.decode(errors="replace").strip()
                 else:
                     yield member
 
@@ -202,7 +205,9 @@ class _Unpacking:
         own = files.take(np.unique(len(files) - 1 - pc.index_in(files["id"], files["id"][::-1]).to_numpy()))
         at = pc.coalesce(pc.index_in(own["link"], own["id"]), np.arange(len(own), dtype=np.int32))
         classes = (
-            [labels.get(sample_of(each)) for each in own["id"].to_pylist()] if labels else [None] * len(own)
+            [labels.get(label_of(each, labels) or "") for each in own["id"].to_pylist()]
+            if labels
+            else [None] * len(own)
         )
         return with_columns(
             own.take(at), {"path": own["path"], "id": own["id"], "cls": pa.array(classes, pa.string())}

@@ -108,7 +108,9 @@ def _trained(table: Table, features: dict[str, Feature]) -> Encoding:
     notations = _notations(table, _sample(table, texts)) if texts else {}
     own = {name: Feature(each.name, each.categories) for name, each in features.items()}
     own |= {
-        name: replace(own[name], percent=each.percent, notation=each.example)
+        name: replace(
+            own[name], percent=each.percent, notation=each.example, dtype="bool" if each.truth else None
+        )
         for name, each in notations.items()
     }
     return Encoding(own, notations, is_trained=True)

@@ -17,6 +17,7 @@ import distclass
 from distclass import DistclassWarning, InputError
 from distclass.inputs.archives.members import Shard, members_of
 from distclass.store.location import Location
+from tests.images.samples import dicom
 from tests.inputs.archives.pictures import SMALL, stored
 from tests.inputs.archives.shards import KINDS, by_member, packed, pictures, write_shard
 from tests.nightly.conftest import image_models  # noqa: F401
@@ -184,6 +185,7 @@ def test_links_and_members_that_were_added_again(ingest, tmp_path):
     os.link(tmp_path / "in/a.png", tmp_path / "in/hard.png")
     (tmp_path / "in/soft.png").symlink_to("a.png")
     put(tmp_path / "in/b.png", png(70, 1))
+    (tmp_path / "in/here").symlink_to(".")
     with tarfile.open(tmp_path / "a.tar", "w") as tar:
         tar.add(tmp_path / "in", ".")
         put(tmp_path / "in/b.png", png(170, 1))
@@ -246,16 +248,18 @@ def test_a_sheet_a_preview_and_a_dry_run(ingest, client, tmp_path):
 @slow
 def test_the_fewer_of_loose_images_and_shards_are_skipped_by_name(ingest, tmp_path):
     write_shard(tmp_path / "data/0.zip", pictures(0))
+    put(tmp_path / "data/SHA256SUMS", b"0f 0.zip")
+    assert ingest(tmp_path / "data")[0]["rows"] == 6
     put(tmp_path / "data/cover.png", png(70, 0))
+    with pytest.warns(DistclassWarning, match="loose images beside them are skipped"):
+        assert ingest(tmp_path / "data")[0]["rows"] == 6
+    put(tmp_path / "data/IM1", png(70, 1))
     with pytest.warns(DistclassWarning, match=r"'0.zip'.*\*\*/\*.zip"):
-        assert ingest(tmp_path / "data")[0]["rows"] == 1
-    write_shard(tmp_path / "data/1.zip", pictures(1))
-    with pytest.warns(DistclassWarning, match="1 loose ones are skipped"):
-        assert ingest(tmp_path / "data")[0]["rows"] == 12
+        assert ingest(tmp_path / "data")[0]["rows"] == 2
 
 
 def test_a_zip_of_one_table_is_a_table_and_a_shard_without_pictures_is_refused(tmp_path, client):
-    table = {"cases.csv": b"size,label\n1.5,a\n0.5,b\n"}
+    table = {"cases.dat": b"size,label\n1.5,a\n0.5,b\n"}
     assert distclass.ingest(write_shard(tmp_path / "a.zip", table), tmp_path / "store")["columns"] == ["size"]
     with pytest.raises(InputError, match=r"a\.tar' holds no images.* 1 other files"):
         distclass.ingest(write_shard(tmp_path / "a.tar", table), tmp_path / "other", client=client, **SMALL)
@@ -277,3 +281,49 @@ def test_a_command_that_stops_resumes_from_the_shards_that_it_finished(
     result = distclass.predict(*arguments, client=client)
     assert (result["rows"], result["resumed"]) == (12, 6)
     assert sorted(os.listdir(tmp_path)) == ["data", "out"] and "features" not in os.listdir(tmp_path / "out")
+
+
+@pytest.mark.parametrize("name", ["a.tar.gz", "a.zip"])
+def test_tables_in_a_shard_are_not_taken_for_images(name, tmp_path):
+    shard = write_shard(tmp_path / "data" / name, {"cases.csv": b"size,label\n1.5,a\n", "README.md": b""})
+    for data in (shard, shard.parent):
+        with pytest.raises(InputError, match=r"Unpack|no CSV"):
+            distclass.ingest(data, tmp_path / "store", label="label")
+
+
+@slow
+@pytest.mark.parametrize("kind", ["tar", "zip"])
+def test_names_with_dots_have_their_own_labels(kind, ingest, tmp_path, monkeypatch):
+    monkeypatch.setattr("distclass.inputs.archives.shards._SHARE_BYTES", 300)
+    given = {f"1.2.840.{number}.png": png(70, 0) for number in range(4)} | {
+        f"1.2.840.{number}.cls": b"%d" % number for number in range(3)
+    }
+    assert [row["label"] for row in ingest(write_shard(tmp_path / f"a.{kind}", given))[1].values()] == [
+        0,
+        1,
+        2,
+        None,
+    ]
+
+
+@slow
+def test_a_few_raw_images_in_the_first_shard_do_not_decide_for_all(ingest, tmp_path):
+    for shard, (count, intent) in enumerate([(2, "FOR PROCESSING"), (9, "FOR PRESENTATION")]):
+        content = dicom(np.arange(64, dtype=np.uint16).reshape(8, 8) * 60, 12, PresentationIntentType=intent)
+        write_shard(tmp_path / f"data/{shard}.tar", {f"{number}.dcm": content for number in range(count)})
+    with pytest.warns(DistclassWarning, match="2 of the 11"):
+        ingest(tmp_path / "data")
+
+
+@slow
+def test_an_empty_first_part_or_share_of_parquet_is_passed_over_and_not_read_again(
+    image_models, client, tmp_path, monkeypatch
+):
+    monkeypatch.setattr("distclass.inputs.archives.shards._SHARE_BYTES", 300)
+    site = Site(tmp_path, image_models, client)
+    pq.write_table(
+        pq.read_table(write_shard(site.archive / "1.parquet", pictures(0)))[:0], site.archive / "0.parquet"
+    )
+    assert work(site.run()) == (6, 6)
+    monkeypatch.setattr("distclass.inputs.archives.shards.members_of", None)
+    assert work(site.run()) == (0, 0)
