@@ -42,7 +42,7 @@ def check(client, folder, function, size):
     assert sum(found.results) == sum(map(len, counts.values()))
 
 
-@pytest.mark.parametrize("size", [400, 401, 20_000])
+@pytest.mark.parametrize("size", [400, 401, pytest.param(20_000, marks=pytest.mark.slow)])
 def test_each_key_is_in_one_call(client, tmp_path, at_scale, size):
     check(client, tmp_path, count_others, size)
 

@@ -20,6 +20,7 @@ def _cut_short(path):
     path.write_bytes(path.read_bytes()[:-9])
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("which", ["*-ledger.parquet", "*-20.parquet"])
 def test_damaged_notes_of_the_last_run_cost_only_its_scoring(desk, cases, which):
     desk.run()

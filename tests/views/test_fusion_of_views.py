@@ -44,7 +44,8 @@ def test_views_lie_side_by_side_and_a_row_says_which_failed(scans):
     ]
     assert np.isnan(rows["04.png"]["X"]).tolist() == [False, False, True, True]
     assert (
-        rows["04.png"]["warning"] == "The view 'lower' failed, so it is left out: The lower half is spoilt."
+        rows["04.png"]["warning"]
+        == "The view 'lower' failed, so it is left out: The lower half is spoilt. [image]"
     )
     assert sum(row["warning"] is not None for row in rows.values()) == 3
     assert all(row["error"] is None for row in rows.values())

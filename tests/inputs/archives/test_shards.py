@@ -72,9 +72,8 @@ def test_tars_that_were_joined_end_to_end_do_not_lose_members_unnoticed(tmp_path
     assert "after its end" in members(path)[-1].error
 
 
-@pytest.mark.parametrize(
-    "kind", [each if each == "tar" else pytest.param(each, marks=slow) for each in KINDS]
-)
+@slow
+@pytest.mark.parametrize("kind", KINDS)
 def test_shards_get_the_answers_of_loose_files(kind, image_models, client, tmp_path):
     for shard in range(2):
         write_shard(tmp_path / f"archive/2026/{shard}.{kind}", pictures(shard))

@@ -228,10 +228,10 @@ def test_a_real_path_wins_over_a_pattern():
 
 @pytest.mark.parametrize(
     ("pattern", "need"),
-    [("*.csv", r"\*\.csv"), ("absent/*", "absent"), ("**.parquet", r"\*\*"), ("*.png", "a.png")],
+    [("*.csv", r"\*\.csv"), ("absent/*", "absent"), ("**.parquet", r"\*\*"), ("*.pdf", "a.pdf")],
 )
 def test_globs_that_give_no_table(pattern, need):
-    write(b"\x89PNG" + bytes(50), LAKE / "a.png")
+    write(b"%PDF-" + bytes(50), LAKE / "a.pdf")
     with refused(need):
         read(lake("a.parquet") / pattern)
 
