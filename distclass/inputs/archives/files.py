@@ -37,8 +37,9 @@ from distclass.store.urls import unsigned
 
 _DICOM_NAME = re.compile(rb"(?i)(\.(dcm|dicom|ima|\d+)|(^|/)[^/.]+)$")
 _FILES_LOOKED_AT, _MOST_OPENED = 20, 256
-_MOST_TASKS = 128  # for the top folders, whose sizes are unknown
-_SECONDS_A_TASK = 0.05
+# For the top folders, whose sizes are unknown. Each task leaves a piece, which costs a task in every later step.
+_TASKS_A_THREAD, _MOST_TASKS = 8, 128
+_SECONDS_A_FOLDER, _SECONDS_A_FILE = 0.01, 5e-6
 
 Walked = tuple[list[Piece], list[Listed], int, int]  # possible images, shards, the sure images and the others
 
@@ -130,18 +131,19 @@ def _walked(workspace: Workspace, root: Location, scratch: Location) -> list[Wal
     # With a file, since a mount point that is empty on a worker would look like an empty archive.
     seen = islice(filter(Location.exists, (root / os.fsdecode(path) for path, _, _ in first)), 1)
     each = partial(workspace.map, "list", reads=[root, *seen], writes=[scratch])
-    [tasks] = each(partial(_shared_out, scratch), [root])
-    seconds = _SECONDS_A_TASK * len(tasks)
+    most = min(_MOST_TASKS, _TASKS_A_THREAD * workspace.runner.budget.threads)
+    [(tasks, seconds)] = each(partial(_shared_out, scratch, most), [root])
     return list(each(partial(_walk, root, scratch), tasks, "Listing the archive", seconds=seconds))
 
 
-def _shared_out(scratch: Location, root: Location) -> list[Piece]:
-    """Cut the top level into runs of a piece's files, or of a share of the folders."""
+def _shared_out(scratch: Location, most: int, root: Location) -> tuple[list[Piece], float]:
+    """Cut the top level into runs of a piece's files, or of a share of the folders, and guess the walk's seconds."""
     names = as_table(top_level(root))
     folders = np.array(list(map(is_folder, names["path"].to_pylist())), bool)
-    weights = np.where(folders, min(1, _MOST_TASKS / max(1, folders.sum())), 1 / manifests.PIECE_ROWS)
+    weights = np.where(folders, min(1, most / max(1, folders.sum())), 1 / manifests.PIECE_ROWS)
     starts = np.flatnonzero(np.diff((np.cumsum(weights) - weights) // 1, prepend=-1)).tolist()
-    return [Piece.write(scratch, names[start:stop]) for start, stop in pairwise([*starts, len(names)])]
+    runs = [Piece.write(scratch, names[start:stop]) for start, stop in pairwise([*starts, len(names)])]
+    return runs, float(np.where(folders, _SECONDS_A_FOLDER, _SECONDS_A_FILE).sum())
 
 
 def _walk(root: Location, scratch: Location, names: Piece) -> Walked:
