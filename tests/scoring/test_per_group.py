@@ -121,8 +121,11 @@ def test_it_is_refused_without_groups(model, client, tmp_path):
 
 @pytest.mark.slow
 def test_the_client_reads_no_row(model, two_workers, tmp_path, monkeypatch):
+    def refuse(*_):  # Dask's client would wait forever for the BaseException of pytest.fail
+        raise AssertionError("the client read rows")
+
     for reader in ("distclass.store.predictions.read_part", "distclass.compute.pieces.as_table"):
-        monkeypatch.setattr(reader, lambda *_: pytest.fail("the client read rows"))
+        monkeypatch.setattr(reader, refuse)
     options = {"groups": np.arange(120) % 7, "client": two_workers, "settings": {"chunk_rows": 25}}
     distclass.predict(model, blobs()[0], tmp_path / "out", per_group="mean", **options)
     table = read(tmp_path / "out")
