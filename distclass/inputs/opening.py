@@ -1,6 +1,7 @@
 """Decide what DATA is, and open it as `Rows`. No other module does."""
 
 import os
+import re
 from collections.abc import Iterable, Sequence
 from contextlib import suppress
 from dataclasses import replace
@@ -146,7 +147,9 @@ def _kind_of(data: Any, options: ReadOptions) -> str:
         if not is_pattern(data.path):
             raise InputError(f"There is no such file or folder: {data!r}.")
         root, matches = (data, []) if suffix(data.name) in BY_SUFFIX else match_glob(data)
-        return "images" if _holds_images(root, matches, measures) else "table"
+        # Hive's parts have no ending, and those that `where` rules out must stay unopened.
+        files = (each for each in matches if measures or not re.search(rb"=[^/]*/[^/.]+$", each[0]))
+        return "images" if _holds_images(root, files, measures) else "table"
     if not data.is_dir():
         # A zip may as well be a table of paths.
         is_meant = measures and not data.name.lower().endswith(".zip")
