@@ -169,9 +169,10 @@ def _kind_of(data: Any, options: ReadOptions) -> str:
         )
     if _holds_images(data, (each for each in walk(data) if not is_hidden(each[0])), measures):
         return "images"
-    if measures and ".parquet" not in naming.kinds_of_files(data):
+    kinds = naming.kinds_of_files(data)
+    if measures and ".parquet" not in kinds:
         return "images"
-    if (kinds := naming.kinds_of_files(data)).keys().isdisjoint(["", ".part", *BY_SUFFIX]):
+    if kinds.keys().isdisjoint(["", ".part", *BY_SUFFIX]):
         naming.refuse_other_files(data, kinds)
     return "table" if kinds or not model else "nothing"
 
