@@ -33,7 +33,8 @@ def repeating(store: Dataset, options: Any) -> list[str]:
     """Name the options that only say what a store says already."""
     schema = store.schema
     said = {
-        role: {getattr(schema, role), role * (role in store.columns)} for role in (*ROLES, "label_pattern")
+        role: {getattr(schema, role), role * (role in store.columns)}
+        for role in (*ROLES, "label_pattern", "case", "case_pattern")
     }
     said["categorical"] = {each.name for each in schema.features if each.categories is not None}
     said["with_"], said["missing"] = {each.name for each in schema.with_features}, set(schema.missing)

@@ -34,6 +34,7 @@ class Reading(TypedDict, total=False):
         Label | None,
         Option("COL", "The column of classes, or A,B,C for one a class. Default: one named label."),
     ]
+    targets: A[Names, Option("A,B", "Several columns of classes, in place of --label: a model for each.", ())]
     id: A[Name | None, Option("COL", "The column that names each row. Default: one named id.")]
     group: A[Name | None, Option("COL", "The column of patients or other groups, which folds never part.")]
     drop: A[Globs, Option("GLOB", "Columns that are no features. May be repeated.", (), repeats=True)]
@@ -47,6 +48,13 @@ class Reading(TypedDict, total=False):
         Pattern | None, Option("REGEX", "Join --label-file on this part of each path: the first group.")
     ]
     group_pattern: A[Pattern | None, Option("REGEX", "Take the group from each path or id: the first group.")]
+    case: A[
+        Name | None,
+        Option("NAME", "Pool the pictures with one value of this column or DICOM tag, or of one `series`."),
+    ]
+    case_pattern: A[
+        Pattern | None, Option("REGEX", "Pool the pictures whose paths share this part: the first group.")
+    ]
     exclude: A[
         Globs,
         Option(

@@ -29,6 +29,8 @@ sheet           yes     yes     no      sheet   sheet   sheet   yes
 format          yes     yes     idle    text    text    sheet   yes
 encoding        yes     yes     idle    text    text    sheet   yes
 exclude         no      no      no      no      no      yes     yes
+case            no      no      no      no      no      yes     yes
+case_pattern    no      no      no      no      no      yes     yes
 extractor       no      no      yes     yes     yes     yes     yes
 """
 _HEADER, *_ROWS = map(str.split, _TABLE.strip().splitlines())

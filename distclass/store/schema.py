@@ -11,7 +11,8 @@ from distclass.store.location import Location
 
 MAX_CLASSES = 1000
 COLUMNS_VIEW = "columns"  # of --with
-_SEQUENCES = ("missing", "exclude", "order", "categorical")
+_SEQUENCES = ("missing", "exclude", "order", "categorical", "targets", "window")
+_OF_CASES = ("case", "case_pattern", "slices", "of_volumes", "is_ct")
 _TRUTHS = {"true": 1, "false": 0}
 Description = dict[str, Any]  # all that decides an extractor's features, as JSON
 # What a key is: a stated identity, another column that is no feature, a file's path, or the words of a code
@@ -61,6 +62,13 @@ class Schema:
     missing: Sequence[str] = ()  # the codes of --missing
     exclude: Sequence[str] = ()  # for images: the globs of --exclude
     for_processing: bool | None = None  # for images: whether they are raw, or for display. None if unknown
+    targets: Sequence[str] = ()  # the columns of --targets
+    case: str | None = None  # for images: these two as the options, whose pictures are pooled into one row
+    case_pattern: str | None = None
+    slices: int | None = None  # the most that are measured of a volume. None unless the features are pooled
+    of_volumes: bool = False  # most rows were whole volumes, so the slices of a series are one too
+    window: Sequence[float] = ()  # the centre and the width of each window for CT. With none, the header's
+    is_ct: bool = False  # so are the volumes that do not say what they are
     # These three are for training alone, and a model's definition has none of them.
     keys: dict[str, KeyKind] = field(default_factory=dict)  # the columns that may link rows, by name
     order: Sequence[str] = ()  # of the classes, where the label's type declares one
@@ -97,7 +105,7 @@ class Schema:
         stored["features"] = tuple(
             dict(vars(each)) for each in self.features
         )  # `asdict` is slow on thousands
-        for key in ("networks", "ranking", "id_pattern", "group_pattern", "keys", *_SEQUENCES):
+        for key in ("networks", "ranking", "id_pattern", "group_pattern", "keys", *_SEQUENCES, *_OF_CASES):
             if not stored[key]:
                 del stored[key]
         if self.for_processing is None:

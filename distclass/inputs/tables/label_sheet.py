@@ -64,13 +64,8 @@ class LabelSheet:
         roles = find_keys(table, roles, options, encoding.features)
         reader = read_columns(table, options | {"unique_ids": False}, roles, encoding, table.name)
         self._schema, self._rows = reader.schema, reader.whole()
-        self._keys = texts_of(self._rows.columns["id"])
-        self._rankings = [
-            model.ranking if model else (),
-            options["classes"],
-            (model or reader.schema).order,
-            options["positive"],
-        ]
+        self.keys = texts_of(self._rows.columns["id"])
+        self.rankings = rankings_of(options, reader.schema)
 
     def join(
         self, ids: pa.Array, schema: Schema, folder: Folder = None
@@ -80,7 +75,7 @@ class LabelSheet:
         The block's features are those of --with. Also give each id's rows. `folder` is where ids that are paths start.
         """
         names, own, rows = texts_of(ids), self._schema, self._rows
-        found = match(names, self._keys, folder, self._pattern)
+        found = match(names, self.keys, folder, self._pattern)
         self._report(found, names, folder)
 
         def settled(values: pa.Array, what: str | None = None) -> pa.Array:
@@ -99,7 +94,7 @@ class LabelSheet:
         first = pa.array([each[0] if each else None for each in found.rows], pa.int64())
         is_shared = len(first.unique().drop_null()) < len(first.drop_null())
         shared: dict[str, KeyKind] = {self.roles.columns["id"]: "identity"} if is_shared else {}
-        keys = rows.columns | key_columns(shared, dict.fromkeys(shared, pa.array(self._keys, pa.string())))
+        keys = rows.columns | key_columns(shared, dict.fromkeys(shared, pa.array(self.keys, pa.string())))
         columns |= {name: values.take(first) for name, values in keys.items() if name.startswith("key_")}
         added = tuple(replace(each, view=COLUMNS_VIEW) for each in own.features)
         schema = replace(
@@ -152,7 +147,7 @@ class LabelSheet:
         row would make the subgroups depend on the label.
         """
         found = _distinct(values, matches)
-        chosen = [_only(rows) if what or len(rows) < 2 else self._highest(rows) for rows in found]
+        chosen = [_only(rows) if what or len(rows) < 2 else highest(rows, self.rankings) for rows in found]
         if lost := [
             name for name, rows, row in zip(names, found, chosen, strict=True) if rows and row is None
         ]:
@@ -164,19 +159,9 @@ class LabelSheet:
             )
         return values.take(pa.array(chosen, pa.int64()))
 
-    def _highest(self, rows: dict[Any, int]) -> int | None:
-        """Choose the row of the highest label, by the first ranking that has them all, or has one of them on top."""
-        labels = list(rows)
-        for ranking in filter(None, self._rankings):
-            places = [class_position(name, labels) for name in ranking]
-            ranked = [labels[place] for place in places if place >= 0]
-            if places[-1] >= 0 or set(ranked) == rows.keys():
-                return rows[ranked[-1]]
-        return None
-
     def _report(self, found: Matches, ids: list[str], folder: Folder) -> None:
         """Warn of what is left unmatched, and refuse a sheet that matches nothing."""
-        sheet, keys, used = self.table.name, self._keys, {row for rows in found.rows for row in rows}
+        sheet, keys, used = self.table.name, self.keys, {row for rows in found.rows for row in rows}
         causes = [
             f"{keys[row]!r} is about the folder {other!r}, which is not the data's."
             for row, other in found.elsewhere.items()
@@ -209,6 +194,23 @@ class LabelSheet:
             warn(" ".join([f"{counted}: {quoted(unused, most=3)}.", *causes[:1]]))
         if found.renamed and folder is not None:
             warn(renaming(sheet, found.renamed.values(), folder))
+
+
+def rankings_of(options: ReadOptions, schema: Schema) -> list[Sequence[Any]]:
+    """List the orders of the classes that are known, the most binding first."""
+    model = options["model_schema"]
+    return [model.ranking if model else (), options["classes"], (model or schema).order, options["positive"]]
+
+
+def highest(rows: dict[Any, int], rankings: Sequence[Sequence[Any]]) -> int | None:
+    """Choose the row of the highest label, by the first ranking that has them all, or has one of them on top."""
+    labels = list(rows)
+    for ranking in filter(None, rankings):
+        places = [class_position(name, labels) for name in ranking]
+        ranked = [labels[place] for place in places if place >= 0]
+        if places[-1] >= 0 or set(ranked) == rows.keys():
+            return rows[ranked[-1]]
+    return None
 
 
 def _distinct(values: pa.Array, matches: list[list[int]]) -> list[dict[Any, int]]:
