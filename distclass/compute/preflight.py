@@ -31,6 +31,7 @@ _FOR_IMAGES = [
     "pylibjpeg-libjpeg",
     "pylibjpeg-rle",
     "imagecodecs",
+    "nibabel",
     "onnxruntime",
     "pillow",
     "scikit-image",

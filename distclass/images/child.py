@@ -1,8 +1,10 @@
 """The process in which files are decoded and measured, so that a crash or a hang costs one file.
 
 `python -m distclass.images.child` reads an Order with its networks, then Requests, from stdin and answers on stdout.
+Its clock starts anew with each file, and with each slice of a volume.
 """
 
+import io
 import math
 import os
 import pickle
@@ -11,25 +13,41 @@ import select
 import signal
 import threading
 import time
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
+from dataclasses import replace
 from functools import partial
 from typing import IO, Any
 
 import numpy as np
 
 from distclass.errors import DistclassError, InputError
-from distclass.images.children import Answer, ImageView, Measured, Order, Refusal, Request, receive, send
-from distclass.images.decode import ImageError, decode
+from distclass.images.children import (
+    Answer,
+    Fetch,
+    ImageView,
+    Measured,
+    Opened,
+    Order,
+    Refusal,
+    Request,
+    receive,
+    send,
+)
+from distclass.images.decode import ImageError, as_picture, decode, decoding, open_stack
 from distclass.images.extractors import Extractor, is_ours, restore
 from distclass.images.extractors.network import NetworkExtractor
 from distclass.images.failures import coded
-from distclass.images.picture import Shape, pixels_bytes
+from distclass.images.picture import Picture, Shape, pixels_bytes
+from distclass.images.pooling import pooled_slices
+from distclass.images.ranged import ranged
 from distclass.images.settings import is_stretched
+from distclass.images.volume import STRIP_PICTURES, Stack, slices_of
 from distclass.messages import unheard
 
 _IDLE_SECONDS = 120  # a client that was killed cannot tell the workers that its job is over
 _ORPHAN_POLL_SECONDS = 0.5
 _PATIENT = "PatientID"
+_FETCHED_BYTES = 2**21
 _MASK_BYTES = 4  # a pixel, with the copies that resizing a mask makes
 
 
@@ -52,15 +70,15 @@ class _Views:
             if "region" in view.description:
                 self.finders[place] = restore(view.description["region"]["of"])
         networks.clear()
-        self.tags, self.stretch = (
-            [_PATIENT, *filter(None, [order.tag])],
-            is_stretched(order.views[0].description),
-        )
+        self.tags = [_PATIENT, "ViewPosition", *filter(None, [order.tag])]
+        self.stretch = is_stretched(order.views[0].description)
         self.others = {place for place, each in enumerate(self.extractors) if not is_ours(each)}
 
-    def admit(self, request: Request, wanted: Sequence[int], shape: Shape, decoding: int) -> None:
+    def admit(
+        self, request: Request, wanted: Sequence[int], shape: Shape, held: int, beside: int = 0
+    ) -> None:
         used = [self.extractors[place] for place in wanted] + list(self.finders.values())
-        needs = decoding + pixels_bytes(shape) + max(each._working_bytes(shape) for each in used)
+        needs = held + beside + pixels_bytes(shape) + max(each._working_bytes(shape) for each in used)
         if not all(map(is_ours, used)):
             needs += 4 * math.prod(shape) * min(2, len(wanted))
         if request.purpose == "thumbnails":
@@ -68,17 +86,24 @@ class _Views:
         if needs > request.allowance:
             raise _Unplanned(needs)
 
-    def measure(self, place: int, held: Any, is_last: bool, thumbnails: bool) -> Measured:
+    def measure(
+        self, pictures: list[Picture], wanted: Sequence[int], thumbnails: bool
+    ) -> dict[int, Measured]:
+        """Take a picture off a list, so that it can be freed once it is converted, and measure some views of it."""
+        picture = pictures.pop()
+        for extractor in filter(is_ours, (*self.extractors, *self.finders.values())):
+            extractor._tags = picture.tags
+        held = picture.held if self.others.isdisjoint(wanted) else picture.pixels
+        del picture
+        return {place: self._measure(place, held, place == wanted[-1], thumbnails) for place in wanted}
+
+    def _measure(self, place: int, held: Any, is_last: bool, thumbnails: bool) -> Measured:
         extractor, view = self.extractors[place], self.order.views[place]
         try:
             # Another package's extractor may write into its pixels.
             pixels = held if is_ours(extractor) or is_last else held.copy()
             with unheard() as journal:
-                value = (
-                    self._thumbnail(extractor, pixels)
-                    if thumbnails
-                    else self._features(place, pixels).tobytes()
-                )
+                value = self._thumbnail(extractor, pixels) if thumbnails else self._features(place, pixels)
             return Measured(value, warning=" ".join(journal.warnings) or None)
         except Exception as error:
             return Measured(error=_reason(error, f"The {view.name} extractor"))
@@ -107,7 +132,7 @@ def main() -> None:
             views = _Views(*first)
             send(answers, Answer().as_message(0))
             while select.select([requests], [], [], _IDLE_SECONDS)[0] and (request := receive(requests)):
-                _serve(views, request, answers)
+                _serve(views, request, requests, answers)
     except DistclassError as error:
         send(answers, Refusal(str(error)))
 
@@ -145,34 +170,80 @@ def _exit_when_orphaned(parent: int) -> None:
     os._exit(0)
 
 
-def _serve(views: _Views, request: Request, answers: IO[bytes]) -> None:
+def _serve(views: _Views, request: Request, requests: IO[bytes], answers: IO[bytes]) -> None:
+    def fetch(file: int, start: int, stop: int) -> bytes:
+        signal.setitimer(signal.ITIMER_REAL, 0)
+        send(answers, Fetch(file, start, stop))
+        content: bytes = receive(requests)
+        signal.setitimer(signal.ITIMER_REAL, views.order.timeout)
+        return content
+
     request.contents.reverse()
     while request.contents:
         started = time.perf_counter()
         signal.setitimer(signal.ITIMER_REAL, views.order.timeout)
-        answer = _answer(views, request)
+        try:
+            answer = _answer(views, request, fetch)
+        except _Unplanned as unplanned:
+            answer = Answer(needs=unplanned.args[0])
+        except Exception as error:
+            answer = Answer(error=_reason(error, "The decoder"))
         signal.setitimer(signal.ITIMER_REAL, 0)
         send(answers, answer.as_message(time.perf_counter() - started))
 
 
-def _answer(views: _Views, request: Request) -> Answer:
+def _answer(views: _Views, request: Request, fetch: Callable[[int, int, int], bytes]) -> Answer:
     """Takes the last file off the request, so that its bytes can be freed before it is measured."""
-    order, wanted = views.order, request.contents[-1][1]
-    try:
-        admit = partial(views.admit, request, wanted)
-        picture = decode(
-            request.contents.pop()[0], order.max_pixels, views.tags, admit, views.stretch, order.intent
+    (content, wanted), order = request.contents.pop(), views.order
+    admit, thumbnails = partial(views.admit, request, wanted), request.purpose == "thumbnails"
+    stack, ends = None, None
+    if isinstance(content, Opened):
+        files = [
+            partial(ranged, first, partial(int, size), partial(fetch, number), _FETCHED_BYTES)
+            for number, (first, size) in enumerate(content.files)
+        ]
+        format, stack = open_stack(
+            files, content.is_series, order.max_pixels, views.tags, admit, order.intent
         )
-        values, ends = picture.tags, picture.ends if request.purpose == "trial" else None
-        pixels = picture.held if views.others.isdisjoint(wanted) else picture.pixels
-        del picture
-    except _Unplanned as unplanned:
-        return Answer(needs=unplanned.args[0])
-    except Exception as error:
-        return Answer(error=_reason(error, "The decoder"))
-    thumbnails = request.purpose == "thumbnails"
-    found = {place: views.measure(place, pixels, place == wanted[-1], thumbnails) for place in wanted}
-    return Answer(found, tag=values.get(order.tag or ""), patient=values.get(_PATIENT), ends=ends)
+        if stack is None:
+            admit((1, 1), 2 * (size := content.files[0][1]))
+            content, admit = fetch(0, 0, size), partial(admit, beside=size)
+    elif order.slices:
+        given = order.max_pixels, views.tags, admit, order.intent
+        format, stack = open_stack([partial(io.BytesIO, content)], False, *given)
+    if stack:
+        tags, slices = stack.tags, _measure_slices(views, format, stack, wanted, admit, thumbnails)
+    else:
+        assert isinstance(content, bytes)
+        pictures = [
+            decode(content, order.max_pixels, views.tags, admit, views.stretch, order.intent, order.window)
+        ]
+        del content
+        tags, ends = pictures[0].tags, pictures[0].ends if request.purpose == "trial" else None
+        slices = [views.measure(pictures, wanted, thumbnails)]
+    found = slices[0]
+    if order.slices:
+        said = stack.warning if stack else None
+        found = {place: pooled_slices([each[place] for each in slices], said, thumbnails) for place in wanted}
+    for place, each in () if thumbnails else found.items():
+        found[place] = each if each.error else Measured(each.value.tobytes(), None, each.warning)
+    return Answer(found, tag=tags.get(order.tag or ""), patient=tags.get(_PATIENT), ends=ends)
+
+
+def _measure_slices(
+    views: _Views, format: str, stack: Stack, wanted: Sequence[int], admit: Any, thumbnails: bool
+) -> list[dict[int, Measured]]:
+    order, measured = views.order, dict[int, dict[int, Measured]]()
+    most = min(order.slices or 1, STRIP_PICTURES) if thumbnails else order.slices or 1
+    slices = slices_of(stack, most, order.window, order.is_ct, (order.max_pixels, order.max_voxels), admit)
+    while True:
+        with decoding(format):
+            place, found = next(slices, (0, None))
+            if found is None:
+                return [measured[place] for place in sorted(measured)]
+            picture = replace(as_picture(found, views.stretch), tags=stack.tags)
+        signal.setitimer(signal.ITIMER_REAL, order.timeout)
+        measured[place] = views.measure([picture], wanted, thumbnails)
 
 
 def _reason(error: Exception, culprit: str) -> str:

@@ -59,6 +59,10 @@ class Order:
     tag: str | None = None  # the one DICOM field to report
     folder: Location | None = None  # of the networks
     intent: Intent | None = None
+    max_voxels: int = 0  # in the measured slices of a volume
+    slices: int | None = None  # these three as in a `Schema`
+    window: Sequence[float] = ()
+    is_ct: bool = False
 
     @property
     def networks(self) -> dict[str, int]:
@@ -70,10 +74,25 @@ class Order:
 Purpose = Literal["features", "trial", "thumbnails"]  # a trial gives features, and the `ends` too
 
 
+class Opened(NamedTuple):
+    """A large file, or the files of a series. The decoder fetches those parts of them that it reads."""
+
+    files: Sequence[tuple[bytes, int]]  # the first bytes and the size of each
+    is_series: bool
+
+
+class Fetch(NamedTuple):
+    """The decoder asks for some bytes of a file that was `Opened`."""
+
+    file: int
+    start: int
+    stop: int
+
+
 class Request(NamedTuple):
     """Many files at once. Each is answered as soon as it is done, so silence names the one at fault."""
 
-    contents: list[tuple[bytes, Sequence[int]]]  # each with the views to measure, by their place
+    contents: list[tuple[bytes | Opened, Sequence[int]]]  # each with the views to measure, by their place
     allowance: int  # the bytes that decoding and measuring one file may take
     purpose: Purpose = "features"
 
@@ -131,6 +150,7 @@ class Decoder:
         self.busy = False
         self._process: Any = None
         self._dismissed = False
+        self.fetch: Any = None  # answers a `Fetch`, for the request at hand
 
     def answers(self, request: Request) -> list[Answer]:
         """One for each file, whatever the file does to the process."""
@@ -237,7 +257,8 @@ class Decoder:
             send(self._process.stdin, message)
 
     def _receive(self) -> Answer | None:
-        message = receive(self._process.stdout)
+        while isinstance(message := receive(self._process.stdout), Fetch):
+            self._send(self.fetch(*message))
         if isinstance(message, Refusal):
             raise DistclassError(message.reason)
         return message and Answer(

@@ -1,10 +1,13 @@
 """Recognise an image file by its content, and decode it under the one policy that every model records."""
 
+import io
+import os
 import re
 import threading
 import warnings
-from collections.abc import Sequence
-from contextlib import suppress
+import zlib
+from collections.abc import Callable, Iterator, Sequence
+from contextlib import contextmanager, suppress
 from importlib import import_module
 from pathlib import PurePosixPath
 from typing import IO, Any
@@ -20,18 +23,21 @@ from distclass.images.picture import (
     Picture,
     Shape,
     check_intent,
+    stack_error,
     stretched,
     to_pixels,
 )
 from distclass.images.raster import has_alpha, read_raster
-from distclass.images.settings import IMAGE_ENDINGS
+from distclass.images.settings import has_image_ending
+from distclass.images.volume import Stack
 
 __all__ = ["DEFAULT_MAX_PIXELS", "HEAD_BYTES", "POLICY", "ImageError", "decode", "is_image", "read_header"]
 
 DEFAULT_MAX_PIXELS = 80_000_000
 HEAD_BYTES = 132  # how much of a file `format_of` looks at
+_OPENING_BYTES = 2**12  # and of a packed one
 _REVIEWED_BYTES = 2**28  # the most that is decoded outside a decoding process
-FORMATS = "PNG, JPEG, JPEG 2000, TIFF, WebP, AVIF, GIF, PGM/PPM, BMP or DICOM"
+FORMATS = "PNG, JPEG, JPEG 2000, TIFF, WebP, AVIF, GIF, PGM/PPM, BMP, DICOM or NIfTI"
 
 # Models record this, word for word. A new rule needs a new version, which locks older models out;
 # a decoder that failed to follow a rule is corrected without one. docs/images.md has the exceptions.
@@ -61,6 +67,7 @@ _SIGNATURES = {
     "JPEG2000": rb"\0\0\0\x0cjP  |\xff\x4f\xff\x51",
     "PPM": rb"P[1-6]",
     "BMP": rb"BM",
+    "NIfTI": rb"\x5c\x01\0\0|\0\0\x01\x5c|(\x1c\x02\0\0|\0\0\x02\x1c)n\+2",
 }
 # Pictures that are not read. They are known so that they fail by name, and do not vanish from a listing.
 _UNREAD = {
@@ -75,13 +82,20 @@ _UNREAD = {
 }
 # Old DICOM files have no preamble. They open with an early element of group 2 or 8, then its type or length.
 _BARE_DICOM = re.compile(rb"[\x02\x08]\0[\0-\x16]\0((UL|CS|UI|OB)..|[^\0]\0\0\0)", re.DOTALL)
-_UNSURE = ("PPM", "BMP", "PCX", "TGA")  # their signatures prove nothing without a name to match
+_UNSURE = ("NIfTI", "PPM", "BMP", "PCX", "TGA")  # their signatures prove nothing without a name to match
 
 # Warning filters and Pillow's limits belong to the whole process, so its threads take turns.
 _one_at_a_time = threading.Lock()
 
 
 def format_of(head: bytes) -> str | None:
+    if head.startswith(b"\x1f\x8b"):  # gzip, in which only NIfTI is read
+        with suppress(zlib.error):
+            if (
+                _first_match(_SIGNATURES, zlib.decompressobj(31).decompress(head[:_OPENING_BYTES], 8))
+                == "NIfTI"
+            ):
+                return "NIfTI"
     return _first_match(_SIGNATURES, head) or ("DICOM" if _BARE_DICOM.match(head) else None)
 
 
@@ -94,7 +108,7 @@ def _first_match(signatures: dict[str, bytes], head: bytes) -> str | None:
 def is_image(name: str, head: bytes) -> bool:
     """Whether a file claims to be an image, by its extension or by its first HEAD_BYTES bytes."""
     path = PurePosixPath(name.lower())
-    return path.suffix[1:] in IMAGE_ENDINGS or (
+    return has_image_ending(os.fsencode(name)) or (
         (format_of(head) or _first_match(_UNREAD, head)) not in (None, *_UNSURE) and path.name != "dicomdir"
     )
 
@@ -106,10 +120,11 @@ def decode(
     admit: Admit = lambda _shape, _size: None,
     stretch: bool = False,
     intent: Intent | None = None,
+    window: Sequence[float] = (),
 ) -> Picture:
     """The picture in a file, whatever its name. `tags` are DICOM keywords, such as PatientID.
 
-    `intent` says whether it must be a raw image, or one for display.
+    `intent` says whether it must be a raw image, or one for display. CT is shown through any `window`.
     """
     if not content:
         raise ImageError("The file is empty.")
@@ -119,13 +134,44 @@ def decode(
         raise ImageError(f"The file is not a {FORMATS} image.")
     if format != "DICOM":
         check_intent(False, intent)
-    with _one_at_a_time, warnings.catch_warnings():
-        warnings.simplefilter("ignore")  # about odd headers, and they may quote a patient's details
+    with decoding(format):
+        return as_picture(_read(content, format, max_pixels, tags, admit, stretch, intent, window), stretch)
+
+
+def open_stack(
+    files: Sequence[Callable[[], IO[bytes]]],
+    is_series: bool,
+    max_pixels: int,
+    tags: Sequence[str],
+    admit: Admit,
+    intent: Intent | None,
+) -> tuple[str, Stack | None]:
+    """Give the format of a file or a series, and its stack; or None for a single picture. A call opens a file."""
+    format = "DICOM" if is_series else format_of(files[0]().read(_OPENING_BYTES)) or ""
+    with decoding(format):
+        if format == "DICOM":
+            return format, _dicom("_stack").read_dicom_stack(
+                files, is_series, max_pixels, tags, admit, intent
+            )
+        if format == "TIFF":
+            from distclass.images.tiff import read_tiff_stack
+
+            return format, read_tiff_stack(files[0](), max_pixels, admit)
+        return format, _nifti().read_nifti(files[0]()) if format == "NIfTI" else None
+
+
+def as_picture(found: Decoded, stretch: bool) -> Picture:
+    tone = stretched(found.stored, found.tone) if stretch else found.tone
+    return Picture(to_pixels(found.stored, tone), found.tags)
+
+
+@contextmanager
+def decoding(format: str) -> Iterator[None]:
+    """Make an ImageError of whatever a decoder raises. Its warnings may quote a patient's details, and are dropped."""
+    with _one_at_a_time, warnings.catch_warnings(action="ignore"):
         try:
-            found = _read(content, format, max_pixels, tags, admit, stretch, intent)
-            tone = stretched(found.stored, found.tone) if stretch else found.tone
-            return Picture(to_pixels(found.stored, tone), found.tags)
-        except (ImageError, MemoryError):
+            yield
+        except (ImageError, MemoryError, StorageError):
             raise
         except Exception as error:  # decoders raise nearly every type on damaged input, in their own terms
             raise ImageError(f"The {format} file is cut short or damaged.") from error
@@ -139,10 +185,13 @@ def _read(
     admit: Admit,
     stretch: bool = False,
     intent: Intent | None = None,
+    window: Sequence[float] = (),
 ) -> Decoded:
     if format == "DICOM":
-        found: Decoded = _dicom().read_dicom(content, max_pixels, tags, admit, intent)
+        found: Decoded = _dicom().read_dicom(content, max_pixels, tags, admit, intent, window)
         return found
+    if format == "NIfTI":
+        raise stack_error(_nifti().read_nifti(io.BytesIO(content)).shape[0])
     if format == "TIFF":
         from distclass.images.tiff import read_tiff
 
@@ -162,26 +211,32 @@ def pixels_were_misread(content: bytes, format: str, max_pixels: int) -> bool:
     return True
 
 
-def read_header(stream: IO[bytes], format: str) -> Header | None:
-    """Read what a file says of itself, and none of its pixels. One that cannot be understood gives None."""
-    with _one_at_a_time, warnings.catch_warnings():
-        warnings.simplefilter("ignore")
-        try:
-            if format == "DICOM":
-                return _dicom().read_dicom_header(stream)
-            if format == "TIFF":
-                from distclass.images.tiff import was_misread
+def read_header(stream: IO[bytes], format: str, tag: str | None = None, looks: bool = False) -> Header | None:
+    """Read what a file says of itself, and any DICOM `tag`. One that cannot be understood gives None.
 
-                return Header(format, was_misread=was_misread(stream))
-            return Header(format, was_misread=None if has_alpha(stream, format) else False)
-        except StorageError:
-            raise
-        except Exception:
-            return None
+    No pixel is read, unless it `looks` at a plane of NIfTI to tell whether that is CT.
+    """
+    with suppress(ImageError, MemoryError), decoding(format):
+        if format == "DICOM":
+            return _dicom().read_dicom_header(stream, tag)
+        if format == "TIFF":
+            from distclass.images.tiff import read_tiff_header
+
+            return read_tiff_header(stream)
+        if format == "NIfTI":
+            stack = _nifti().read_nifti(stream)
+            is_ct = looks and _nifti().is_in_hounsfield_units(stack)
+            return Header(format, slices=stack.shape[stack.axes()[0][0]], is_ct=is_ct)
+        return Header(format, was_misread=None if has_alpha(stream, format) else False)
+    return None
 
 
-def _dicom() -> Any:
+def _nifti() -> Any:
+    return import_module("distclass.images.nifti")
+
+
+def _dicom(part: str = "") -> Any:
     try:
-        return import_module("distclass.images.dicom")
+        return import_module(f"distclass.images.dicom{part}")
     except ImportError as error:
         raise MissingDecoderError(missing_extra("DICOM", "dicom")) from error

@@ -13,12 +13,16 @@ from pydicom import Dataset, dcmread, uid
 from pydicom.datadict import keyword_dict
 from pydicom.pixels import get_decoder, pixel_array
 
-from distclass.images.dicom_display import displayed, has_threshold, is_thresholded
+from distclass.images.dicom_display import displayed, has_threshold, is_thresholded, physical_values
 from distclass.images.dicom_header import (
     Turn,
+    frame_count,
     has_measuring_table,
+    is_ct,
+    is_for_display,
     is_for_processing,
     other_kind,
+    plane_of,
     upright_turn,
 )
 from distclass.images.picture import (
@@ -36,11 +40,13 @@ from distclass.images.picture import (
     check_size,
     stack_error,
     value_range,
+    windowed,
 )
 
 _KEYWORDS = {keyword.casefold(): keyword for keyword in keyword_dict if keyword}
 _PIXEL_ELEMENTS = ("PixelData", "FloatPixelData", "DoubleFloatPixelData")
 _META_START = 144  # after the preamble, and the element that gives the length of the file's meta information
+_META_BYTES = 2**12
 _INFLATED_AT_ONCE = 2**14  # bytes, which can grow a thousandfold
 _REQUIRED = ("Rows", "Columns", "SamplesPerPixel", "PhotometricInterpretation", "BitsAllocated")
 _REQUIRED_OF_INTEGERS = ("BitsStored", "PixelRepresentation")
@@ -65,10 +71,25 @@ _HEADER_BYTES = 2**22  # of a deflated file
 
 
 def read_dicom(
-    content: bytes, max_pixels: int, tags: Sequence[str], admit: Admit, intent: Intent | None
+    content: bytes,
+    max_pixels: int,
+    tags: Sequence[str],
+    admit: Admit,
+    intent: Intent | None,
+    window: Sequence[float],
 ) -> Decoded:
+    dataset = whole_dataset(content, max_pixels, admit, intent)
+    return picture_of(dataset, len(content), admit, window)._replace(tags=tag_values(dataset, tags))
+
+
+def whole_dataset(content: bytes, max_pixels: int, admit: Admit, intent: Intent | None) -> Dataset:
+    """Parse and check a file of one frame."""
     admit((1, 1), len(content) + 3 * _inflated_bytes(content))  # the header cannot be had for less
-    dataset = dcmread(io.BytesIO(content), force=True)
+    check_header(dataset := dcmread(io.BytesIO(content), force=True), max_pixels, intent)
+    return dataset
+
+
+def check_header(dataset: Dataset, max_pixels: int, intent: Intent | None) -> None:
     if not any(element in dataset for element in _PIXEL_ELEMENTS):
         raise ImageError("The DICOM file has no pixel data: it is cut short, or not an image.")
     required = _REQUIRED + _REQUIRED_OF_INTEGERS * ("PixelData" in dataset)
@@ -79,25 +100,42 @@ def read_dicom(
     if (colours := dataset.PhotometricInterpretation) not in _COLOURS:
         raise ImageError(f"The DICOM file has {colours} samples, which are not read. Save it as grey or RGB.")
     check_size(dataset.Columns, dataset.Rows, max_pixels)
-    if (frames := int(dataset.get("NumberOfFrames") or 1)) > 1:
+    if (frames := frame_count(dataset)) > 1:
         raise stack_error(frames)
     check_intent(is_for_processing(dataset), intent)
-    turn, (shape, held) = upright_turn(dataset), _needs(dataset, len(content))
+
+
+def picture_of(dataset: Dataset, file_bytes: int, admit: Admit, window: Sequence[float] = ()) -> Decoded:
+    """Decode one frame, and show it as its header says. CT is shown through the `window`, if there is one."""
+    turn, (shape, held) = upright_turn(dataset), _needs(dataset, file_bytes)
+    if window and is_ct(dataset):
+        admit((*shape, 3), held + 24 * dataset.Rows * dataset.Columns)
+        return windowed(physical_values(stored_values(dataset)[0], dataset), window)
     admit((shape[1], shape[0], *shape[2:]) if turn.is_transposed else shape, held)
-    stored, had_overlays = _stored_values(dataset)
+    stored, had_overlays = stored_values(dataset)
     stored = (stored.swapaxes(0, 1) if turn.is_transposed else stored)[:: turn.down, :: turn.right]
-    was_misread = had_overlays or is_thresholded(stored, dataset)
-    return Decoded(*displayed(stored, dataset), _tag_values(dataset, tags), was_misread)
+    return Decoded(*displayed(stored, dataset), was_misread=had_overlays or is_thresholded(stored, dataset))
 
 
-def read_dicom_header(stream: IO[bytes]) -> Header | None:
-    """Read a file up to its pixels. One that lacks a picture's size, and should have it, gives None."""
-    start = _deflated_from(stream.read(_INFLATED_AT_ONCE))
-    stream.seek(start)
-    if start:  # pydicom would unpack all of it
+def header_of(stream: IO[bytes], admit: Admit | None = None) -> tuple[Dataset, IO[bytes]]:
+    """Read a file up to its pixels, and give a stream that stands there.
+
+    pydicom would unpack all of a deflated file. That is done only if there is someone to `admit` it.
+    """
+    start = _deflated_from(stream.read(_META_BYTES))
+    stream.seek(0 if admit else start)
+    if start and admit:
+        admit((1, 1), len(content := stream.read()) + 2 * _inflated_bytes(content))
+        stream = io.BytesIO(zlib.decompress(content[start:], -zlib.MAX_WBITS))
+    elif start:
         inflate = zlib.decompressobj(-zlib.MAX_WBITS)
         stream = io.BytesIO(inflate.decompress(stream.read(_HEADER_BYTES), _HEADER_BYTES))
-    dataset = dcmread(stream, force=True, stop_before_pixels=True)
+    return dcmread(stream, force=True, stop_before_pixels=True), stream
+
+
+def read_dicom_header(stream: IO[bytes], tag: str | None = None) -> Header | None:
+    """Read a file up to its pixels. One that lacks a picture's size, and should have it, gives None."""
+    dataset, stream = header_of(stream)
     kind, study = other_kind(dataset), str(dataset.get("StudyInstanceUID") or "") or None
     if "Rows" not in dataset:
         return Header("DICOM", kind=kind) if kind and kind not in (LOCALIZERS, CAPTURES) else None
@@ -106,8 +144,17 @@ def read_dicom_header(stream: IO[bytes]) -> Header | None:
     )
     is_corrected = upright_turn(dataset) != Turn() or has_measuring_table(dataset)
     was_misread = is_corrected or (None if is_in_doubt else False)
-    patient = _tag_values(dataset, ["PatientID"]).get("PatientID")
-    return Header("DICOM", is_for_processing(dataset), patient, was_misread, kind, study)
+    found, frames = tag_values(dataset, ["PatientID", "SeriesInstanceUID", tag or ""]), frame_count(dataset)
+    return Header(
+        *("DICOM", is_for_processing(dataset), found.get("PatientID"), was_misread, kind, study),
+        series=found.get("SeriesInstanceUID"),
+        slices=frames if frames > 1 else None,
+        is_slice=frames == 1
+        and not is_for_display(dataset)
+        and all(each is not None for each in plane_of(dataset)),
+        is_ct=is_ct(dataset),
+        tag=found.get(tag or ""),
+    )
 
 
 def _has_spare_bits(dataset: Dataset, pixel_data: IO[bytes]) -> bool:
@@ -152,13 +199,13 @@ def _needs(dataset: Dataset, file_bytes: int) -> tuple[Shape, int]:
     return (dataset.Rows, dataset.Columns, 3)[: 2 + is_colour], held
 
 
-def _tag_values(dataset: Dataset, tags: Sequence[str]) -> dict[str, str]:
+def tag_values(dataset: Dataset, tags: Sequence[str]) -> dict[str, str]:
     values = {tag: dataset.get(_KEYWORDS[tag.casefold()]) for tag in tags if tag.casefold() in _KEYWORDS}
     texts = {tag: str(value).strip() for tag, value in values.items() if value is not None}
     return {tag: text for tag, text in texts.items() if text}
 
 
-def _stored_values(dataset: Dataset) -> tuple[NDArray[Any], bool]:
+def stored_values(dataset: Dataset) -> tuple[NDArray[Any], bool]:
     """Decode the values, and tell whether overlays had to be cleared from them."""
     if "TransferSyntaxUID" not in dataset.file_meta:
         implicit, little = dataset.original_encoding

@@ -9,7 +9,7 @@ from pydicom.multival import MultiValue
 from pydicom.pixels import apply_color_lut
 from scipy.special import expit
 
-from distclass.images.dicom_header import has_measuring_table
+from distclass.images.dicom_header import frame_group, has_measuring_table, is_ct
 from distclass.images.picture import Converted, Stored, Tone, across, linear, table_bits, value_range
 
 Range = tuple[float, float]
@@ -32,9 +32,21 @@ def displayed(stored: NDArray[Any], dataset: Dataset) -> tuple[Stored, Tone]:
     return stored, lambda values: np.where(is_padding(values), np.nan, shown(values))
 
 
+def physical_values(stored: NDArray[Any], dataset: Dataset) -> NDArray[np.float32]:
+    """Rescale a grey picture, as CT to Hounsfield units. Padding becomes NaN, and the greater value is the brighter."""
+    is_padding = _padding(dataset, stored.dtype)
+    stated = (
+        value_range(stored, min(16, dataset.get("BitsStored") or 16)) if stored.dtype.kind != "f" else (0, 1)
+    )
+    values = _rescale(frame_group(dataset, "PixelValueTransformationSequence"), stated)[0](stored)
+    values = np.where(is_padding(stored), np.nan, values) if is_padding else values
+    is_inverted = dataset.PhotometricInterpretation == "MONOCHROME1" and not is_ct(dataset)
+    return (-values if is_inverted else values).astype(np.float32)
+
+
 def has_threshold(dataset: Dataset) -> bool:
     """Tell whether a grey picture has only a window without greys to be shown through."""
-    display = _frame_group(dataset, "FrameVOILUTSequence")
+    display = frame_group(dataset, "FrameVOILUTSequence")
     is_grey = str(dataset.get("PhotometricInterpretation")).startswith("MONOCHROME")
     return is_grey and _is_threshold(_best_window(display)) and not display.get("VOILUTSequence")
 
@@ -62,21 +74,13 @@ def _padding(dataset: Dataset, kind: np.dtype[Any]) -> Tone | None:
 
 
 def _grey_tone(dataset: Dataset, stated: Range, may_threshold: bool) -> Tone:
-    rescale, rescaled = _rescale(_frame_group(dataset, "PixelValueTransformationSequence"), stated)
-    display = _frame_group(dataset, "FrameVOILUTSequence")
+    rescale, rescaled = _rescale(frame_group(dataset, "PixelValueTransformationSequence"), stated)
+    display = frame_group(dataset, "FrameVOILUTSequence")
     window = _voi_table(display, rescaled) or _window(display, may_threshold) or linear(*rescaled)
     # INVERSE beside MONOCHROME1 says the same thing again; it is not a second inversion.
     if dataset.PhotometricInterpretation == "MONOCHROME1" or dataset.get("PresentationLUTShape") == "INVERSE":
         return lambda values: 1 - window(rescale(values))
     return lambda values: window(rescale(values))
-
-
-def _frame_group(dataset: Dataset, keyword: str) -> Dataset:
-    """Enhanced images keep their rescale and window in functional groups, and others at the top level."""
-    for groups in ("PerFrameFunctionalGroupsSequence", "SharedFunctionalGroupsSequence"):
-        if dataset.get(groups) and (items := dataset[groups][0].get(keyword)):
-            return items[0]
-    return dataset
 
 
 def _rescale(source: Dataset, stated: Range) -> tuple[Tone, Range]:

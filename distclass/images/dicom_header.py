@@ -1,14 +1,18 @@
 """DICOM: what a header says about the kind of picture, and about how it lies."""
 
 import re
-from typing import NamedTuple
+from contextlib import suppress
+from typing import Any, NamedTuple
 
+import numpy as np
+from numpy.typing import NDArray
 from pydicom import Dataset, uid
 
 from distclass.images.picture import CAPTURES, LOCALIZERS
 
 _FLUOROSCOPY = (uid.XRayAngiographicImageStorage, uid.XRayRadiofluoroscopicImageStorage)
 _RADIOGRAPHY = ("CR", "DX", "RG")
+_SHOWN = ("US", "IVUS", "XA", "RF", *_RADIOGRAPHY)
 _LATERALITY = ("ImageLaterality", "Laterality")
 # The kinds of file that are no ordinary image, by what the name of their SOP class matches
 _KINDS = {
@@ -39,6 +43,42 @@ def other_kind(dataset: Dataset) -> str | None:
     name = _kind(dataset)
     kinds = (kind for pattern, kind in _KINDS.items() if re.search(pattern, name))
     return next(kinds, LOCALIZERS if "LOCALIZER" in _text(dataset, "ImageType") else None)
+
+
+def frame_count(dataset: Dataset) -> int:
+    return int(dataset.get("NumberOfFrames") or 1)
+
+
+def frame_group(dataset: Dataset, keyword: str) -> Dataset:
+    """Find where some elements lie: in an enhanced image's functional groups, or else at the top level."""
+    for groups in ("PerFrameFunctionalGroupsSequence", "SharedFunctionalGroupsSequence"):
+        if dataset.get(groups) and (items := dataset[groups][0].get(keyword)):
+            return items[0]
+    return dataset
+
+
+def plane_of(dataset: Dataset) -> tuple[NDArray[Any] | None, NDArray[Any] | None]:
+    """Give the orientation and the position of a slice in the patient, where each is stated in full."""
+
+    def numbers(name: str, count: int) -> NDArray[Any] | None:
+        with suppress(TypeError, ValueError):
+            found = np.array(frame_group(dataset, f"Plane{name}Sequence").get(f"Image{name}Patient"), float)
+            return found if found.shape == (count,) and np.isfinite(found).all() else None
+        return None
+
+    return numbers("Orientation", 6), numbers("Position", 3)
+
+
+def is_ct(dataset: Dataset) -> bool:
+    """Tell whether the values are in Hounsfield units once rescaled. Those of a screen's capture are not."""
+    is_deep = (dataset.get("BitsStored") or 32) > 8
+    return _text(dataset, "Modality") == "CT" and is_deep and not is_for_display(dataset)
+
+
+def is_for_display(dataset: Dataset) -> bool:
+    """Tell whether frames are pictures to be shown as their header says, and no cuts through a volume."""
+    is_grey = _text(dataset, "PhotometricInterpretation").startswith("MONOCHROME")
+    return not is_grey or _text(dataset, "Modality") in _SHOWN or _is_mammogram(dataset)
 
 
 def has_measuring_table(dataset: Dataset) -> bool:

@@ -107,5 +107,6 @@ def term_of(feature: Feature, schema: Schema) -> Term | None:
     view = feature.view or (schema.extractor or {}).get("name", "")
     extractor = described_views(schema.extractor).get(view, {}).get("name", "")
     name = feature.name.removeprefix(f"{feature.view}.")
+    name = name.partition(".")[2] if schema.slices else name  # after mean or max
     terms = (Term(*term) for pattern, *term in _TERMS.get(extractor, ()) if re.fullmatch(pattern, name))
     return next(terms, None)

@@ -1,7 +1,7 @@
 """What every decoder returns or raises, and the last steps that they all share."""
 
 import math
-from collections.abc import Callable, Iterator, Mapping
+from collections.abc import Callable, Iterator, Mapping, Sequence
 from dataclasses import dataclass, field
 from typing import Any, Literal, NamedTuple, Protocol
 
@@ -90,6 +90,11 @@ class Header(NamedTuple):
     was_misread: bool | None = False  # by the decoders of distclass 0.1; None if only the pixels can tell
     kind: str | None = None  # of DICOM file, in the plural, unless it is an ordinary image
     study: str | None = None  # its UID
+    series: str | None = None  # likewise
+    slices: int | None = None  # of a volume or a loop
+    is_slice: bool = False  # of a series, in which it has a position
+    is_ct: bool = False
+    tag: str | None = None  # the value of the one that was asked for
 
 
 class Intent(NamedTuple):
@@ -171,7 +176,10 @@ def check_size(width: int, height: int, max_pixels: int) -> None:
 
 
 def stack_error(frames: int) -> ImageError:
-    return ImageError(f"The file is a stack of {frames} frames. Save each as a file of its own.")
+    return ImageError(
+        f"The file is a stack of {frames} frames, and single pictures are being measured. "
+        "Train with --set images.slices=64 to measure stacks too."
+    )
 
 
 def check_intent(is_raw: bool, intent: Intent | None) -> None:
@@ -191,6 +199,14 @@ def check_intent(is_raw: bool, intent: Intent | None) -> None:
 
 def linear(black: float, white: float) -> Tone:
     return lambda stored: (stored - np.float64(black)) / ((white - black) or 1.0)
+
+
+def windowed(hounsfield: NDArray[Any], window: Sequence[float]) -> Decoded:
+    """Show CT through a centre and a width, or through three of them as red, green and blue."""
+    centres, widths = np.resize(window, (3, 2)).T
+    return Decoded(
+        Converted(hounsfield, lambda part: (part[..., None] - centres) / widths + 0.5), linear(0, 1)
+    )
 
 
 def value_range(stored: NDArray[Any], bits: int, is_padding: Tone | None = None) -> tuple[float, float]:

@@ -13,6 +13,7 @@ from scipy import ndimage
 
 from distclass.images.geometry import as_colour, resized, resized_mask, scaled_shape
 from distclass.images.picture import AnyPixels, Mask
+from distclass.images.volume import STRIP_PICTURES, spread
 
 Thumbnail = NDArray[np.uint8]  # height x width x 3
 
@@ -44,36 +45,50 @@ def thumbnail(pixels: AnyPixels, mask: Mask | None = None) -> Thumbnail:
     return np.rint(shown * 255).astype(np.uint8)
 
 
+def strip(pictures: Sequence[Thumbnail]) -> Thumbnail:
+    """Put a few thumbnails side by side, evenly chosen. One that is a strip itself counts as its squares."""
+    parts = [part for each in pictures for part in np.hsplit(each, -(-each.shape[1] // SIDE))]
+    chosen = [parts[at] for at in spread(len(parts), STRIP_PICTURES)]
+    return np.hstack([_centred(part, SIDE) for part in chosen]) if len(chosen) > 1 else chosen[0]
+
+
+def _centred(picture: Thumbnail, width: int) -> Thumbnail:
+    above, left = (SIDE - picture.shape[0]) // 2, (width - picture.shape[1]) // 2
+    margins = (above, SIDE - picture.shape[0] - above), (left, width - picture.shape[1] - left), (0, 0)
+    return np.pad(picture, margins)
+
+
 def contact_sheet(entries: Sequence[Entry]) -> bytes:
     """A PNG of the thumbnails in rows, each above its caption."""
-    columns = min(_MOST_COLUMNS, max(1, math.ceil(math.sqrt(len(entries)))))
+    widest = max([SIDE, *(entry.picture.shape[1] for entry in entries)])
+    columns = min(_MOST_COLUMNS * SIDE // widest, max(1, math.ceil(math.sqrt(len(entries) * SIDE / widest))))
     rows = max(1, math.ceil(len(entries) / columns))
-    width, height = SIDE + _GAP, SIDE + _CAPTION_HEIGHT + _GAP
+    width, height = widest + _GAP, SIDE + _CAPTION_HEIGHT + _GAP
     sheet = Image.new("RGB", (columns * width + _GAP, rows * height + _GAP), (32, 32, 32))
     for place, entry in enumerate(entries):
         row, column = divmod(place, columns)
-        sheet.paste(_tile(entry), (_GAP + column * width, _GAP + row * height))
+        sheet.paste(_tile(entry, widest), (_GAP + column * width, _GAP + row * height))
     encoded = io.BytesIO()
     sheet.save(encoded, "PNG")
     return encoded.getvalue()
 
 
-def _tile(entry: Entry) -> Image.Image:
-    picture, tile = entry.picture, Image.new("RGB", (SIDE, SIDE + _CAPTION_HEIGHT))
-    tile.paste(Image.fromarray(picture), ((SIDE - picture.shape[1]) // 2, (SIDE - picture.shape[0]) // 2))
+def _tile(entry: Entry, width: int) -> Image.Image:
+    tile = Image.new("RGB", (width, SIDE + _CAPTION_HEIGHT))
+    tile.paste(Image.fromarray(_centred(entry.picture, width)))
     draw, font = ImageDraw.Draw(tile), ImageFont.load_default(11)
-    draw.text((2, SIDE + 1), _fitted(entry.name, font), fill="white", font=font)
-    draw.text((2, SIDE + 1 + _LINE), _fitted(entry.label, font), fill=_LABEL, font=font)
+    draw.text((2, SIDE + 1), _fitted(entry.name, font, width), fill="white", font=font)
+    draw.text((2, SIDE + 1 + _LINE), _fitted(entry.label, font, width), fill=_LABEL, font=font)
     if entry.warning:
-        draw.rectangle((0, 0, SIDE - 1, SIDE - 1), outline=_WARNING, width=3)
+        draw.rectangle((0, 0, width - 1, SIDE - 1), outline=_WARNING, width=3)
         text = textwrap.fill(entry.warning, 36, max_lines=3)
         draw.text((5, 4), text, fill=_WARNING, font=font, spacing=1, stroke_width=2, stroke_fill="black")
     return tile
 
 
-def _fitted(caption: str, font: ImageFont.FreeTypeFont | ImageFont.ImageFont) -> str:
+def _fitted(caption: str, font: ImageFont.FreeTypeFont | ImageFont.ImageFont, width: int) -> str:
     """One line that keeps the end of the caption, where paths differ."""
     text = " ".join(caption.encode(errors="replace").decode().split())[-100:]
-    while font.getlength(text) > SIDE - 4:
+    while font.getlength(text) > width - 4:
         text = "..." + text[4:]
     return text

@@ -3,20 +3,43 @@
 Jobs on tables import this module too, so it imports the extractors only when it meets one.
 """
 
+import math
+from contextlib import suppress
 from importlib.metadata import entry_points
 from typing import Annotated, Any
 
-from pydantic import Field, create_model
+from pydantic import BeforeValidator, Field, create_model
 
 from distclass.options.settings import Section, Settings, Single, given_keys, listed
-from distclass.store.schema import Description, described_views
+from distclass.store.schema import Description, Schema, described_views
 
 DICOM_ENDINGS = ("dcm", "dicom")
-_RASTER_ENDINGS = "png jpg jpeg jpe jfif tif tiff pgm ppm pnm bmp gif webp avif jp2 j2k"
+_RASTER_ENDINGS = "png jpg jpeg jpe jfif tif tiff pgm ppm pnm bmp gif webp avif jp2 j2k nii"
 _UNREAD_ENDINGS = (
     "heic heics heif heifs hif jxl jxr wdp hdp psd psb exr qoi pcx tga"  # listed, to fail as rows
 )
 IMAGE_ENDINGS = (*_RASTER_ENDINGS.split(), *_UNREAD_ENDINGS.split(), *DICOM_ENDINGS)
+_SUFFIXES = tuple(f".{ending}".encode() for ending in (*IMAGE_ENDINGS, "nii.gz"))
+DEFAULT_SLICES = 64
+# In Hounsfield units: from lung to bone, soft tissue, and brain. They become red, green and blue.
+CT_WINDOWS = (0.0, 2000.0, 40.0, 400.0, 40.0, 80.0)
+
+
+def has_image_ending(path: bytes) -> bool:
+    return path[-8:].lower().endswith(_SUFFIXES)
+
+
+def _window(value: Any) -> tuple[float, ...]:
+    """Read a centre and a width, or three of each. The header's window is none."""
+    if str(value).strip().lower() == "header":
+        return ()
+    with suppress(TypeError, ValueError):
+        numbers = tuple(map(float, listed(value)))
+        if len(numbers) in (2, 6) and min(numbers[1::2]) > 0 and all(map(math.isfinite, numbers)):
+            return numbers
+    raise ValueError(
+        "it should be a centre and a width above 0, such as 40,400; or three such pairs; or header"
+    )
 
 
 class Images(Section):
@@ -25,6 +48,8 @@ class Images(Section):
     timeout: Single[Annotated[float, Field(gt=0, le=1e6)]] = 120.0  # seconds for one file
     stretch: bool | None = None
     for_processing: bool | None = None
+    slices: Single[Annotated[int, Field(ge=0, lt=2**31)]] | None = None  # with 0, no features are pooled
+    window: Annotated[tuple[float, ...], BeforeValidator(_window)] | None = None
 
 
 def _keys(*names: str) -> type[Section]:
@@ -68,6 +93,12 @@ def recorded_keys(extractor: Description | None) -> dict[str, Any]:
         if "version" in IMAGE_SECTIONS.get(name, Section).model_fields
     }
     return versions | ({"images.stretch": "true"} if is_stretched(extractor) else {})
+
+
+def volume_keys(schema: Schema) -> dict[str, Any]:
+    """Give the keys with which volumes and CT are measured as a model's or a store's were."""
+    window = ",".join(f"{each:g}" for each in schema.window)
+    return {"images.slices": schema.slices or 0, "images.window": window or "header"}
 
 
 def image_keys(settings: Settings, extractors: Any) -> list[str]:

@@ -2,6 +2,7 @@
 
 import io
 import math
+from collections.abc import Sequence
 from functools import partial
 from typing import IO, Any
 
@@ -13,9 +14,11 @@ from tifffile import COMPRESSION, EXTRASAMPLE, PHOTOMETRIC, PLANARCONFIG, SAMPLE
 
 from distclass.images.alpha import over_ground
 from distclass.images.picture import (
+    WHOLE,
     Admit,
     Converted,
     Decoded,
+    Header,
     ImageError,
     check_size,
     linear,
@@ -24,6 +27,7 @@ from distclass.images.picture import (
     value_range,
 )
 from distclass.images.raster import eight_bit
+from distclass.images.volume import Planes, Stack, four_dimensional
 
 # By what the samples show and their number, in the terms of Pillow
 _MODES = {
@@ -50,45 +54,78 @@ _JPEG = (COMPRESSION.JPEG, COMPRESSION.OJPEG, *_RARE_JPEG)  # their decoder turn
 def read_tiff(content: bytes, max_pixels: int, admit: Admit, whole_depth: bool) -> Decoded:
     """Colour of 16 bits keeps its top 8, as a PNG's does, unless `whole_depth`."""
     with io.BytesIO(content) as stream, tifffile.TiffFile(stream) as file:
-        pages = _main_pages(file)
-        page, channels = pages[0], len(pages) * pages[0].samplesperpixel
-        check_size(page.imagewidth, page.imagelength, max_pixels)
-        mode, orientation = _mode(page, channels), page.tags.valueof("Orientation", 1)
-        if any(
-            max(map(sum, zip(p.dataoffsets, p.databytecounts, strict=True))) > len(content) for p in pages
-        ):
-            raise ImageError("The TIFF file is cut short.")
-        shape = (page.imagelength, page.imagewidth)[:: -1 if orientation in range(5, 9) else 1]
-        admit((*shape, 3)[: 2 + (mode != "L")], _needs(pages, len(content)))
-        samples = _upright(_samples(pages), orientation)
-        if mode not in ("L", "RGB"):
-            palette = page.colormap if mode[0] == "P" else None
-            colours = Converted(samples, partial(_as_rgb, mode, palette))
-            return over_ground(colours) if _has_alpha(mode) else Decoded(colours, linear(0, 255))
-        stored = samples[..., 0] if mode == "L" else samples[..., :3]
-        if mode == "RGB" and stored.dtype == np.uint16 and _bits(page) == 16 and not whole_depth:
-            return Decoded(stored, lambda values: (values >> 8) / 255)
-        black, white = value_range(stored, _bits(page))
-        is_inverted = page.tags.valueof("PhotometricInterpretation") == PHOTOMETRIC.MINISWHITE
-        return Decoded(stored, linear(white, black) if is_inverted else linear(black, white))
+        pages, frames = _main_pages(file)
+        if frames > 1:
+            raise stack_error(frames)
+        return _picture(pages, len(content), max_pixels, admit, whole_depth)
 
 
-def was_misread(stream: IO[bytes]) -> bool | None:
-    """Tell from its tags whether distclass 0.1 converted a picture's colours twice. None if it may have hidden ink."""
-    with tifffile.TiffFile(stream) as file:
-        pages = _main_pages(file)
+def read_tiff_stack(stream: IO[bytes], max_pixels: int, admit: Admit) -> Stack | None:
+    """Open a file of several frames; give None for any other. Greys of over 8 bits are values without a unit."""
+    pages, frames = _main_pages(file := tifffile.TiffFile(stream, name="stack.tif"))
+    if frames == 1:
+        return None
+    first, series = pages[0], file.series[0]
+    if sum(size > 1 for axis, size in zip(series.axes, series.shape, strict=True) if axis not in "YXS") > 1:
+        raise four_dimensional(f"The file has the axes {series.axes}")
+    is_relative = _mode(first, first.samplesperpixel) == "L" and _bits(first) > 8
+    sign = -1.0 if first.photometric == PHOTOMETRIC.MINISWHITE else 1.0
+
+    def planes(numbers: Sequence[int]) -> Planes:
+        if frames > len(pages):  # they lie in one block
+            admit((1, 1), 2 * series.nbytes)
+            whole = series.asarray(maxworkers=1).reshape(frames, first.imagelength, first.imagewidth, -1)
+        for number in numbers:
+            if frames > len(pages):
+                found = _shown(first, whole[number], False)
+            else:
+                found = _picture([pages[number]], file.filehandle.size, max_pixels, admit, False)
+            yield number, sign * found.stored[WHOLE] if is_relative else found
+
+    shape = (frames, first.imagelength, first.imagewidth)
+    return Stack(shape, planes, "relative" if is_relative else "for display")
+
+
+def read_tiff_header(stream: IO[bytes]) -> Header:
+    """distclass 0.1 converted some pictures' colours twice, and may have hidden ink on alpha."""
+    with tifffile.TiffFile(stream, name="header.tif") as file:
+        pages, frames = _main_pages(file)
+        if frames > 1:
+            return Header("TIFF", slices=frames)
         page, mode = pages[0], _mode(pages[0], len(pages) * pages[0].samplesperpixel)
-        if page.compression in _RARE_JPEG and page.photometric == PHOTOMETRIC.YCBCR:
-            return True
-        return None if _has_alpha(mode) else False
+        is_twice = page.compression in _RARE_JPEG and page.photometric == PHOTOMETRIC.YCBCR
+        return Header("TIFF", was_misread=is_twice or (None if _has_alpha(mode) else False))
+
+
+def _picture(pages: list[Any], file_bytes: int, max_pixels: int, admit: Admit, whole_depth: bool) -> Decoded:
+    page = pages[0]
+    check_size(page.imagewidth, page.imagelength, max_pixels)
+    mode, orientation = _mode(page, len(pages) * page.samplesperpixel), page.tags.valueof("Orientation", 1)
+    if any(max(map(sum, zip(p.dataoffsets, p.databytecounts, strict=True))) > file_bytes for p in pages):
+        raise ImageError("The TIFF file is cut short.")
+    shape = (page.imagelength, page.imagewidth)[:: -1 if orientation in range(5, 9) else 1]
+    admit((*shape, 3)[: 2 + (mode != "L")], _needs(pages, sum(sum(each.databytecounts) for each in pages)))
+    return _shown(page, _upright(_samples(pages), orientation), whole_depth)
+
+
+def _shown(page: Any, samples: NDArray[Any], whole_depth: bool) -> Decoded:
+    if (mode := _mode(page, samples.shape[2])) not in ("L", "RGB"):
+        colours = Converted(samples, partial(_as_rgb, mode, page.colormap if mode[0] == "P" else None))
+        return over_ground(colours) if _has_alpha(mode) else Decoded(colours, linear(0, 255))
+    stored = samples[..., 0] if mode == "L" else samples[..., :3]
+    if mode == "RGB" and stored.dtype == np.uint16 and _bits(page) == 16 and not whole_depth:
+        return Decoded(stored, lambda values: (values >> 8) / 255)
+    black, white = value_range(stored, _bits(page))
+    is_inverted = page.tags.valueof("PhotometricInterpretation") == PHOTOMETRIC.MINISWHITE
+    return Decoded(stored, linear(white, black) if is_inverted else linear(black, white))
 
 
 def _has_alpha(mode: str) -> bool:
     return mode.endswith(tuple(_WITH_ALPHA.values()))
 
 
-def _main_pages(file: tifffile.TiffFile) -> list[Any]:
-    """Pages smaller than the first are previews. Of several others, only ImageJ's three channels make one picture."""
+def _main_pages(file: tifffile.TiffFile) -> tuple[list[Any], int]:
+    """List the pages but for previews, which are smaller, and count the frames. ImageJ's three channels are one."""
     pages: list[Any] = [page.aspage() for page in file.pages]
     whole = [page for page in [*pages, *(pages[0].pages or ())] if not (page.is_reduced or page.is_mask)]
     pages = whole or pages[:1]
@@ -102,9 +139,7 @@ def _main_pages(file: tifffile.TiffFile) -> list[Any]:
         imagej.get("images", 0) * pages[0].nbytes <= file.filehandle.size
     ):  # it may list only a stack's first page
         frames = max(frames, imagej.get("images", 0))
-    if frames > 1 and not frames == len(pages) == imagej.get("channels") == 3:
-        raise stack_error(frames)
-    return pages
+    return pages, 1 if frames == len(pages) == imagej.get("channels") == 3 else frames
 
 
 def _bits(page: Any) -> int:

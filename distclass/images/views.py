@@ -3,7 +3,8 @@
 import site
 import sys
 from collections.abc import Callable, Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
+from itertools import groupby
 from typing import Any
 
 import cloudpickle
@@ -20,6 +21,7 @@ from distclass.images.extractors import (
     restore,
 )
 from distclass.images.extractors.network import Fits, NetworkExtractor
+from distclass.images.pooling import POOLED_TYPE
 from distclass.images.settings import IMAGE_SECTIONS, is_stretched
 from distclass.options.settings import Settings, given_keys, listed
 from distclass.store.location import Location
@@ -111,6 +113,21 @@ def recorded_measuring(model: Schema, asked: Any, settings: Settings) -> Measuri
                     f"{name}.{key} is {value!r}, and the model's is {known.get(key)!r}. {advice}"
                 )
     return _measuring(model.extractor, model.networks, objects)
+
+
+def pooled(measuring: Measuring) -> Measuring:
+    """Give each view two features for each that it has: the mean, and the maximum."""
+    features = [
+        Feature(f"{prefix}{how}.{each.name.removeprefix(prefix)}", view=view)
+        for view, own in (
+            (view, list(own)) for view, own in groupby(measuring.schema.features, lambda f: f.view)
+        )
+        for prefix in [f"{view}." if view else ""]
+        for how in ("mean", "max")
+        for each in own
+    ]
+    views = (replace(each, width=2 * each.width, dtype=POOLED_TYPE, warns=True) for each in measuring.views)
+    return Measuring(replace(measuring.schema, features=tuple(features)), tuple(views))
 
 
 def _measuring(

@@ -88,7 +88,9 @@ class Rows:
             return None
         content = self._first_stamp
         if self.listing:
-            if self.listing().shards:  # their features are resumed instead
+            if (
+                self.listing().shards or self.listing().pictures is not None
+            ):  # their features are resumed instead
                 return None
             content = [
                 self.listing().digest(self.workspace),

@@ -9,7 +9,7 @@ import numpy as np
 import pyarrow as pa
 
 from distclass.errors import InputError, quoted
-from distclass.images.settings import recorded_keys
+from distclass.images.settings import recorded_keys, volume_keys
 from distclass.inputs.tables.cells import MISSING, without
 from distclass.inputs.tables.columns import Names, folded
 from distclass.inputs.tables.encoding import value_of
@@ -48,6 +48,11 @@ class Alignment:
             and identity_of(source.extractor) != identity_of(model.extractor)
         ):
             raise _measured_otherwise(source.extractor, model.extractor, source_name)
+        if source.extractor and model.extractor and volume_keys(source) != (keys := volume_keys(model)):
+            raise InputError(
+                f"{source_name!r} differs from the model in how volumes are pooled or CT is shown. Give the images "
+                f"themselves, or ingest them with{''.join(f' --set {key}={each}' for key, each in keys.items())}."
+            )
         if {source.for_processing, model.for_processing} == {True, False}:
             raise InputError(
                 f"Only one of {source_name!r} and the model is of raw (FOR PROCESSING) images. Give the images "

@@ -11,12 +11,10 @@ import pyarrow.compute as pc
 
 from distclass.compute.pieces import Piece, Pieces
 from distclass.compute.shuffle import ROW
-from distclass.inputs.archives.archive import Archive
+from distclass.inputs.archives.archive import Archive, keys_of
 from distclass.inputs.archives.extraction import no_images
 from distclass.inputs.archives.features import (
     cached_reader,
-    has_paths,
-    keys_of,
     made_by,
     view_caches,
     with_features,
@@ -136,7 +134,7 @@ def _row_to_score(schema: Schema, alignment: Alignment, block: Block) -> Block:
 
 
 def _of_images(archive: Archive, block: Block) -> tuple[Block, Tally]:
-    versions = keys_of(pa.table(block.columns), has_paths(archive))["source_version"].combine_chunks()
+    versions = keys_of(pa.table(block.columns), archive.has_paths)["source_version"].combine_chunks()
     return _with_cells(archive.schema, replace(block, columns=block.columns | {"source_version": versions}))
 
 
@@ -159,7 +157,8 @@ def _image_features(source: Rows, archive: Archive, caches: Caches, left: Unansw
         pieces = source.workspace.map(
             "find-new", lambda at: Piece.write(scratch, files.read(left.parts[at]).take(left.within(at))), due
         )
-        archive = replace(archive, files=Pieces(list(pieces)))
+        share = archive.pictures and max(1, archive.pictures * sum(left.counts) // len(archive))
+        archive = replace(archive, files=Pieces(list(pieces)), pictures=share)
     # With the versions as cached, so that a file that only gained or lost a twin does not count as replaced
     reader = cached_reader(with_features(source.workspace, archive, source.settings, caches), as_cached=True)
     return reader.mapped(partial(_image_to_score, archive.schema), labels=[])

@@ -8,7 +8,7 @@ from distclass.compute.plan import totals
 from distclass.compute.workspace import Workspace
 from distclass.errors import InputError
 from distclass.images.failures import coded
-from distclass.images.settings import NETWORK_KEYS, recorded_keys
+from distclass.images.settings import NETWORK_KEYS, recorded_keys, volume_keys
 from distclass.inputs.fingerprint import fingerprint
 from distclass.inputs.globs import glob_reaches, is_glob, match_glob
 from distclass.inputs.opening import open_rows
@@ -98,15 +98,15 @@ def run_steps(job_file: JobFile, workspace: Workspace, lease: Lease) -> dict[str
 
 
 def _for_the_model(step: Step, job_file: JobFile) -> Step:
-    """A store for a model that the job does not train needs the extractors' versions and the stretch that it had."""
+    """A store for a model that the job does not train must be measured as that model's images were."""
     made, readers = (
         [each.target for each in job_file.steps],
         (each.inputs for each in job_file.all_steps.values()),
     )
     models = [each["model"] for each in readers if "model" in each and each["data"] == step.target]
-    if not step.given.get("extractor") or not models or models[-1] in made:
+    if not models or models[-1] in made or not (schema := open_model(models[-1]).schema).extractor:
         return step
-    versions = recorded_keys(open_model(models[-1]).schema.extractor)
+    versions = volume_keys(schema) | (recorded_keys(schema.extractor) if step.given.get("extractor") else {})
     return Step(step.name, step.given | {"settings": versions | step.given["settings"]})
 
 
@@ -152,7 +152,7 @@ def digest_of_inputs(step: Step, workspace: Workspace) -> str:
         if "test" in inputs:  # only the training data can tell that a test table names images
             own = sources["data"]
             schema = own.measured or (own.reader.schema if own.extractor else None)
-            if schema and own.listing and not own.files:
+            if schema and own.listing and (not own.files or options["case"] or options["case_pattern"]):
                 schema = own.listing().schema
             sources["test"] = open_rows(workspace, inputs["test"], options, settings, schema)
         content = {

@@ -2,6 +2,7 @@
 
 import math
 from abc import ABC, abstractmethod
+from collections.abc import Mapping
 from typing import Any, ClassVar
 
 import numpy as np
@@ -69,6 +70,8 @@ class Extractor(ABC):
     settings_type: ClassVar[type[Settings]] = Settings
     _regions: ClassVar[dict[str, int]] = {}  # what it finds for a network to see, and its width once posed
     _warns: ClassVar[bool] = False  # `compute` and `_region` may `messages.warn` of a doubtful picture
+
+    _tags: Mapping[str, str] = {}  # some DICOM tags of the picture at hand
 
     def __init__(self, /, **settings: Any) -> None:
         known = self.settings_type.model_fields

@@ -9,7 +9,7 @@ from distclass import messages
 from distclass.images import measures
 from distclass.images.extractors.base import Extractor, Settings
 from distclass.images.extractors.breast import Breast, find_outline, posed_breast
-from distclass.images.extractors.muscle import find_muscle, find_muscle_v1
+from distclass.images.extractors.muscle import NO_MUSCLE, Muscle, find_muscle, find_muscle_v1, is_oblique
 from distclass.images.geometry import (
     bounding_box,
     eroded,
@@ -47,7 +47,6 @@ class MammogramExtractor(Extractor):
     settings_type = MammogramSettings
     _regions: ClassVar[dict[str, int]] = {"gland": 480}
     _warns = True
-    _find_muscle = staticmethod(find_muscle)
 
     @cached_property
     def feature_names(self) -> list[str]:
@@ -71,6 +70,13 @@ class MammogramExtractor(Extractor):
     def _working_bytes(self, shape: Shape) -> int:
         return resizing_bytes(shape, _TALLEST) + _POSED_BYTES
 
+    def _find_muscle(self, small: Pixels, breast: Mask) -> Muscle:
+        found = find_muscle(small, breast)
+        is_missed = not (found.mask.any() or found.doubts) and is_oblique(
+            breast, self._tags.get("ViewPosition")
+        )
+        return Muscle(found.mask, (NO_MUSCLE,)) if is_missed else found
+
     def _posed(self, pixels: AnyPixels) -> Breast:
         breast = posed_breast(pixels, self._find_muscle)
         for doubt in breast.doubts:
@@ -84,7 +90,9 @@ class MammogramExtractorV1(MammogramExtractor):
     version = 1
     _regions: ClassVar[dict[str, int]] = {}
     _warns = False
-    _find_muscle = staticmethod(find_muscle_v1)
+
+    def _find_muscle(self, small: Pixels, breast: Mask) -> Muscle:
+        return find_muscle_v1(small, breast)
 
 
 def _default_names() -> list[str]:

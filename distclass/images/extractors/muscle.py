@@ -13,11 +13,14 @@ from distclass.images.picture import Mask, Pixels
 from distclass.kernels.filters import blurred
 
 DOUBTFUL_MUSCLE = "The pectoral muscle is doubtful: a bright corner with no clear edge was left in."
+NO_MUSCLE = "The view is oblique, and no pectoral muscle was found: any that it shows was left in."
 
 BODY_LEVEL = 0.3  # brighter than the breast's faint rim
 _LEAST_FALL = 0.008  # a pixel, on average over the muscle's edge
 _LEAST_STEP = 0.15  # by which the muscle outshines what lies beside it
 _POINTS = 24  # along a line
+_OBLIQUE = ("MLO", "LMO", "SIO", "ISO", "OBL")  # in DICOM's ViewPosition
+_LOW_NIPPLE, _WIDER_TOP = 0.56, 0.2  # shares of the breast's height, and of its depth
 
 
 @dataclass(frozen=True)
@@ -49,6 +52,15 @@ def find_muscle(small: Pixels, breast: Mask) -> Muscle:
     if falling[: _POINTS // 2].mean() > 0.9 and falling.mean() > 0.7:  # the gland may hide its lower end
         return Muscle(edge.corner(breast))
     return Muscle(np.zeros_like(breast), (DOUBTFUL_MUSCLE,))
+
+
+def is_oblique(breast: Mask, view_position: str | None) -> bool:
+    """Tell the view by its name, or else by its shape: from above, the upper and the lower half are much alike."""
+    if view_position:
+        return any(name in view_position.upper() for name in _OBLIQUE)
+    widths, end = breast.sum(axis=1) / breast.sum(axis=1).max(), max(1, len(breast) // 10)
+    nipple = np.flatnonzero(widths >= 0.9).mean() / len(breast)
+    return bool(nipple > _LOW_NIPPLE or widths[:end].mean() - widths[-end:].mean() > _WIDER_TOP)
 
 
 def find_muscle_v1(small: Pixels, breast: Mask) -> Muscle:

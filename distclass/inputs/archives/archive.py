@@ -9,17 +9,20 @@ from typing import Any, TypeVar
 
 import numpy as np
 import pyarrow as pa
+import pyarrow.compute as pc
 
-from distclass.compute.matrix import spans
+from distclass.compute.matrix import edges_of, spans
 from distclass.compute.pieces import Piece, Pieces
 from distclass.compute.plan import SECONDS_A_ROW
 from distclass.compute.workspace import Workspace
 from distclass.images.children import ImageView
 from distclass.inputs.archives.members import Shard
+from distclass.inputs.lookup import KEYS
 from distclass.inputs.reader import Block, Reader
-from distclass.inputs.tables.role_types import Labelling, TextOf, groups_by_pattern
+from distclass.inputs.tables.role_types import Labelling, TextOf, groups_by_pattern, unsigned_ids
 from distclass.messages import note
 from distclass.store.caches import Cache
+from distclass.store.columns import with_columns
 from distclass.store.location import Location
 from distclass.store.schema import Feature, Schema
 
@@ -28,6 +31,34 @@ PIECE_ROWS = 2**14
 KEPT = "kept:"  # before the name of a column that --keep asks for
 WITH = "with:"  # and before that of a column of --with
 WANTED = "wanted"  # where not every view is to be measured: a list of the places of those that are
+CASE = "case"  # of each file, until they are `grouped`
+PICTURES, PARTS = (
+    "pictures",
+    "parts",
+)  # lists: of a case's rows as a manifest would have them, and of a series' files
+
+
+def as_lists(rows: pa.Table, edges: np.ndarray, is_null: pa.Array | None = None) -> pa.Array:
+    """Make a list of the rows between each two edges."""
+    structs = pa.StructArray.from_arrays([each.combine_chunks() for each in rows.columns], rows.column_names)
+    return pa.LargeListArray.from_arrays(edges, structs, mask=is_null)
+
+
+def pictures_of(cases: pa.Array | pa.ChunkedArray) -> tuple[pa.Table, np.ndarray]:
+    """Undo `as_lists`."""
+    return pa.Table.from_struct_array(pc.list_flatten(cases)), edges_of(
+        pc.list_value_length(cases).to_numpy()
+    )
+
+
+def keys_of(files: pa.Table, has_paths: bool) -> pa.Table:
+    """Give the keys of a manifest's rows. A table can point an id to another file, so its path counts."""
+    if not has_paths:
+        return files.select(KEYS)
+    paths = unsigned_ids(files["path"].cast(pa.large_string()).cast(pa.string()).combine_chunks())
+    other = pc.if_else(pc.equal(files["id"], paths), None, paths)
+    versions = pc.binary_join_element_wise(files["source_version"], other, " ", null_handling="skip")
+    return with_columns(files.select(KEYS), {"source_version": versions})
 
 
 def as_columns(rows: Block, features: Sequence[Feature]) -> dict[str, pa.Array]:
@@ -60,7 +91,8 @@ class Archive:
     labels: Sequence[Any] = ()  # the distinct ones
     skipped: Counter[str] = field(default_factory=Counter)  # the files that are no cases, by kind
     shards: Sequence[Shard] = ()
-    resumed: int = 0  # their members that the caches held already
+    pictures: int | None = None  # if the rows are cases: how many they have in all
+    resumed: int = 0  # the shards' members that the caches held already
     views: tuple[ImageView, ...] = ()
     caches: Sequence[Cache] = ()  # of each view, once the manifest says where in them each row's features lie
     origin: str | None = None  # from where another process could list it again
@@ -71,6 +103,30 @@ class Archive:
     @property
     def scratch(self) -> Location:
         return self.files.pieces[0].file.parent
+
+    @property
+    def has_paths(self) -> bool:
+        """Tell whether a table gives each row's path, beside its id."""
+        return self.schema.image_column is not None and not self.shards and self.pictures is None
+
+    def has(self, column: str) -> bool:
+        return column in self.files.pieces[0]().column_names
+
+    def keyed(self, workspace: Workspace) -> Sequence[Piece]:
+        """Give pieces with the keys of the pictures, and the paths by which their files are opened."""
+        if not (own := self.of_pictures(workspace)).has_paths:
+            return own.files.pieces
+        keyed = own.rewritten(
+            workspace, "keys", lambda _, files: keys_of(files, True).append_column("path", files["path"])
+        )
+        return keyed.files.pieces
+
+    def of_pictures(self, workspace: Workspace) -> "Archive":
+        """Give the archive of the cases' pictures, piece for piece, without their roles."""
+        if self.pictures is None:
+            return self
+        listed = self.rewritten(workspace, "pictures", lambda _, cases: pictures_of(cases[PICTURES])[0])
+        return replace(listed, pictures=None).with_schema(features=(), group_pattern=None)
 
     def each(self, workspace: Workspace, name: str, function: Callable[[int, pa.Table], R]) -> list[R]:
         """Have tasks call a light function on the number and the rows of each piece of the manifest."""
@@ -127,16 +183,21 @@ class Archive:
 
     def block(self, rows: range) -> Block:
         """Read some rows of the manifest. Their only features are those of --with."""
-        files = self.files.read(rows)
+        files = self.with_roles(partial(self.files.read, rows))
         columns = {name: files[name].combine_chunks() for name in files.column_names}
         kept = {name.removeprefix(KEPT): columns.pop(name) for name in list(columns) if name.startswith(KEPT)}
         clinical = [columns.pop(WITH + feature.name) for feature in self.schema.with_features]
         X = np.ascontiguousarray(np.array(clinical, np.float32).reshape(len(clinical), len(rows)).T)
-        if self.labelling is not None:
-            columns["label"] = self.labelling(columns[self.labelled_by])
-        if self.schema.group_pattern is not None:
-            columns["group"] = groups_of_paths(self.schema.group_pattern, columns["path"])
         return Block(X, columns, kept)
+
+    def with_roles(self, read: Callable[[], pa.Table]) -> pa.Table:
+        """Read some rows of the manifest, and add the labels and groups that follow from their paths."""
+        files, roles = read(), {}
+        if self.labelling is not None:
+            roles["label"] = self.labelling(files[self.labelled_by].combine_chunks())
+        if self.schema.group_pattern is not None:
+            roles["group"] = groups_of_paths(self.schema.group_pattern, files["path"])
+        return with_columns(files, roles)
 
     def reader(self) -> Reader:
         """Read the manifest alone."""

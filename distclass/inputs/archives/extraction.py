@@ -14,7 +14,7 @@ from distclass.compute.graph import Graph, Node, each, inline
 from distclass.compute.matrix import Rows
 from distclass.compute.plan import Cost, Step
 from distclass.compute.workspace import Workspace
-from distclass.inputs.archives.archive import WANTED, Archive
+from distclass.inputs.archives.archive import PARTS, WANTED, Archive
 from distclass.inputs.archives.measuring import Answers, File, Measurer, warn_of_slivers
 from distclass.inputs.archives.pacing import FileCost, Pace, trial_rows
 from distclass.inputs.archives.views import joined_views, view_table
@@ -121,9 +121,12 @@ def image_reader(
     budget, measurer = workspace.runner.budget, Measurer.of(workspace, archive, settings["images"])
     networks = [archive.schema.networks] if archive.schema.networks and measurer.order.networks else []
     places = [archive.scratch, archive.root, *networks, *_a_file(archive.root, sample)]
+    are_volumes = archive.schema.of_volumes or (
+        PARTS in sample.column_names and sample[PARTS].null_count < len(rows)
+    )
     trials = [
         listed_files(archive, sample.take(at), rows[at])
-        for at in trial_rows(sample["size"].to_numpy(), budget)
+        for at in trial_rows(sample["size"].to_numpy(), budget, are_volumes)
     ]
     tried: Answers = {}
     trial_of = partial(measurer.measure, purpose="trial")
@@ -158,7 +161,9 @@ def sample_of(archive: Archive) -> tuple[pa.Table, np.ndarray]:
 
 def listed_files(archive: Archive, listed: pa.Table, rows: np.ndarray) -> list[File]:
     views = listed[WANTED].to_pylist() if WANTED in listed.column_names else repeat(range(len(archive.views)))
-    return list(map(File, rows.tolist(), listed["path"].to_pylist(), listed["size"].to_pylist(), views))
+    parts = listed[PARTS].to_pylist() if PARTS in listed.column_names else repeat(None)
+    paths, sizes = listed["path"].to_pylist(), listed["size"].to_pylist()
+    return list(map(File, rows.tolist(), paths, sizes, views, repeat(None), parts))
 
 
 def _a_file(root: Location, listed: pa.Table) -> list[Location]:

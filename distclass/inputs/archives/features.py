@@ -6,18 +6,16 @@ from functools import partial
 
 import numpy as np
 import pyarrow as pa
-import pyarrow.compute as pc
 
 from distclass.compute.matrix import edges_of
 from distclass.compute.pieces import Piece
 from distclass.compute.workspace import Workspace
-from distclass.inputs.archives.archive import WANTED, Archive
+from distclass.inputs.archives.archive import PICTURES, WANTED, Archive, as_lists, keys_of, pictures_of
 from distclass.inputs.archives.extraction import image_reader, no_images
 from distclass.inputs.archives.importing import import_features
-from distclass.inputs.archives.views import entry_rows, joined_views, without_files
+from distclass.inputs.archives.views import entry_rows, joined_views, pooled_table, without_files
 from distclass.inputs.lookup import KEYS, Found, compact, look_in
 from distclass.inputs.reader import Block, Reader
-from distclass.inputs.tables.role_types import unsigned_ids
 from distclass.options.settings import Settings
 from distclass.store.caches import Cache, Caches, DamagedEntry
 from distclass.store.columns import with_columns
@@ -30,7 +28,8 @@ DECODERS = 3  # raised with each correction of a decoder
 def made_by(schema: Schema, extractor: Json) -> Json:
     """Give all that decides an image's features, besides the image."""
     decoding = {"decoders": DECODERS, "for_processing": schema.for_processing, "group_tag": schema.group_tag}
-    return {"extractor": identity_of(extractor), **decoding}
+    of_volumes = {key: value for key in ("slices", "window", "is_ct") if (value := getattr(schema, key))}
+    return {"extractor": identity_of(extractor), **decoding, **of_volumes}
 
 
 def view_caches(caches: Caches, archive: Archive) -> list[Cache]:
@@ -39,48 +38,31 @@ def view_caches(caches: Caches, archive: Archive) -> list[Cache]:
     return [caches.open(kind, made_by(archive.schema, view.description)) for view in archive.views]
 
 
-def keys_of(files: pa.Table, has_paths: bool) -> pa.Table:
-    """Give the keys of a manifest's rows. A table can point an id to another file, so its path counts."""
-    if not has_paths:
-        return files.select(KEYS)
-    paths = unsigned_ids(files["path"].cast(pa.large_string()).cast(pa.string()).combine_chunks())
-    other = pc.if_else(pc.equal(files["id"], paths), None, paths)
-    versions = pc.binary_join_element_wise(files["source_version"], other, " ", null_handling="skip")
-    return with_columns(files.select(KEYS), {"source_version": versions})
-
-
-def has_paths(archive: Archive) -> bool:
-    return archive.schema.image_column is not None and not archive.shards
-
-
-def _keyed(workspace: Workspace, archive: Archive) -> Sequence[Piece]:
-    """Give pieces with the keys of the manifest's, and the paths by which their files are opened."""
-    if not (paths := has_paths(archive)):
-        return archive.files.pieces
-    keyed = archive.rewritten(
-        workspace, "keys", lambda _, files: keys_of(files, paths).append_column("path", files["path"])
-    )
-    return keyed.files.pieces
-
-
 def with_features(
     workspace: Workspace, archive: Archive, settings: Settings, caches: Caches, is_new: bool = False
 ) -> Archive:
     """Measure what the caches lack, and add to the manifest where each row's features lie. Shards have that already."""
     if archive.shards:
         return archive
-    own, keys = view_caches(caches, archive), _keyed(workspace, archive)
+    if archive.pictures is not None:
+        pictures = with_features(workspace, archive.of_pictures(workspace), settings, caches, is_new)
+        located = archive.rewritten(workspace, "locate", partial(_with_pictures, pictures.files.pieces))
+        return replace(located, caches=pictures.caches)
+    own, keys = view_caches(caches, archive), archive.keyed(workspace)
+    is_as_before = not (archive.schema.slices or archive.schema.window)
     found = [look_in(workspace, keys, cache) for cache in own]
     for place, cache in enumerate(own):
-        if _lacking(archive, found[place]) and import_features(
-            workspace, archive, settings["images"], caches, place, cache, keys
+        if (
+            is_as_before
+            and _lacking(archive, found[place])
+            and import_features(workspace, archive, settings["images"], caches, place, cache, keys)
         ):
             found[place] = look_in(workspace, keys, cache)
     if any(_lacking(archive, each) for each in found):
         due = archive.rewritten(workspace, "find-new", partial(_unmeasured, found))
         due = replace(due, schema=replace(due.schema, features=()), labelling=None)
         reader = image_reader(
-            workspace, due, settings, partial(_keep, own, has_paths(archive), settings[""].chunk_rows), is_new
+            workspace, due, settings, partial(_keep, own, archive.has_paths, settings[""].chunk_rows), is_new
         )
         blocks, folders = (
             reader.every(settings[""].chunk_rows or reader.most_rows),
@@ -95,6 +77,10 @@ def with_features(
         if _lacking(archive, each):
             raise DamagedEntry(cache.folder / "*")
     return replace(archive.rewritten(workspace, "locate", partial(_located, found)), caches=own)
+
+
+def _with_pictures(pictures: Sequence[Piece], number: int, cases: pa.Table) -> pa.Table:
+    return with_columns(cases, {PICTURES: as_lists(pictures[number](), pictures_of(cases[PICTURES])[1])})
 
 
 def _lacking(archive: Archive, found: Found) -> int:
@@ -140,24 +126,39 @@ def cached_reader(archive: Archive, as_cached: bool = False) -> Reader:
         archive.reader(),
     )
     places = [archive.scratch, *(cache.folder for cache in archive.caches)]
+    # A block is read with the features of all its pictures.
+    most = (
+        max(1, min(map(entry_rows, archive.views)) * len(archive) // archive.pictures)
+        if archive.pictures
+        else None
+    )
     return replace(
-        listed, empty=no_images(archive), places=places, read=read, bare=listed.mapped(without_files)
+        listed,
+        most_rows=most or listed.most_rows,
+        empty=no_images(archive),
+        places=places,
+        read=read,
+        bare=listed.mapped(without_files),
     )
 
 
 def _read(archive: Archive, as_cached: bool, rows: range) -> Iterator[Block]:
     listed = archive.block(rows)
+    is_pooled = archive.pictures is not None
+    files, edges = pictures_of(listed.columns[PICTURES]) if is_pooled else (pa.table(listed.columns), None)
     tables = [
-        _taken(cache, listed.columns[f"entry {place}"], listed.columns[f"at {place}"].to_numpy())
+        _taken(cache, files[f"entry {place}"], files[f"at {place}"].to_numpy())
         for place, cache in enumerate(archive.caches)
     ]
-    if as_cached:
+    if edges is not None:
+        tables = [pooled_table(view, table, edges) for view, table in zip(archive.views, tables, strict=True)]
+    elif as_cached:
         listed.columns["source_version"] = tables[0]["source_version"].combine_chunks()
     yield joined_views(archive, tables, listed)
 
 
-def _taken(cache: Cache, entries: pa.Array, at: np.ndarray) -> pa.Table:
-    encoded = entries.dictionary_encode()
+def _taken(cache: Cache, entries: pa.ChunkedArray, at: np.ndarray) -> pa.Table:
+    encoded = entries.combine_chunks().dictionary_encode()
     codes = encoded.indices.to_numpy()
     tables = [
         cache.read(name).take(at[codes == code]) for code, name in enumerate(encoded.dictionary.to_pylist())
@@ -172,4 +173,10 @@ def tidy(workspace: Workspace, archive: Archive, caches: Caches) -> None:
     for cache, view in zip(
         () if archive.shards else view_caches(caches, archive), archive.views, strict=False
     ):
-        compact(workspace, cache, partial(_keyed, workspace, archive), len(archive), entry_rows(view))
+        compact(
+            workspace,
+            cache,
+            partial(archive.keyed, workspace),
+            archive.pictures or len(archive),
+            entry_rows(view),
+        )

@@ -17,12 +17,12 @@ from distclass.compute.pieces import Piece, Pieces
 from distclass.compute.preflight import DICOM_PACKAGES
 from distclass.compute.workspace import Workspace
 from distclass.errors import quoted
+from distclass.images.settings import has_image_ending
 from distclass.inputs.archives import archive as manifests
 from distclass.inputs.archives.archive import Archive
 from distclass.inputs.archives.members import Shard
 from distclass.inputs.archives.naming import (
     OTHER_FILES,
-    has_image_ending,
     is_image_file,
     is_named_shard,
     may_be_image,

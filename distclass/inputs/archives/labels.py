@@ -3,19 +3,20 @@
 import re
 from collections.abc import Sequence
 from dataclasses import replace
-from difflib import get_close_matches
 from functools import partial
 from typing import Any
 
+import numpy as np
 import pyarrow as pa
 import pyarrow.compute as pc
 
 from distclass.compute.workspace import Workspace
-from distclass.errors import InputError, missing_extra
-from distclass.inputs.archives.archive import Archive, as_columns, groups_of_paths
-from distclass.inputs.archives.headers import maybe_dicom
-from distclass.inputs.archives.layout import folders_of, unlabelled_splits, without_shards
+from distclass.errors import InputError
+from distclass.inputs.archives.archive import CASE, Archive, as_columns, groups_of_paths
+from distclass.inputs.archives.headers import dicom_keyword, maybe_dicom, unknown_name
+from distclass.inputs.archives.layout import TOP_FOLDER, folders_of, unlabelled_splits, without_shards
 from distclass.inputs.tables.columns import ReadOptions, folded
+from distclass.inputs.tables.joining import match
 from distclass.inputs.tables.label_sheet import LabelSheet
 from distclass.inputs.tables.missing import Codes
 from distclass.inputs.tables.role_types import (
@@ -26,6 +27,7 @@ from distclass.inputs.tables.role_types import (
     no_match,
     pattern_matches,
 )
+from distclass.store.location import Location
 from distclass.store.schema import MAX_CLASSES, PATIENT_TAG, class_position
 
 _FOLDER_START = "(?:^|/)("
@@ -44,8 +46,9 @@ def labelled(
     """Give the images their labels and groups. Without a model's `classes`, only its training folders are labels."""
     if sheet is not None:
         archive = _with_sheet(archive, sheet, options)
+    has_targets = options["targets"] or getattr(options["model_schema"], "targets", ())
     is_by_path = archive.schema.label is None if archive.shards else archive.schema.image_column is None
-    if is_by_path and (sheet is None or "label" not in sheet.roles.columns):
+    if is_by_path and not has_targets and (sheet is None or "label" not in sheet.roles.columns):
         archive = _labelled_by_path(workspace, archive, options, classes)
     archive = _with_patient_tag(workspace, archive, options)
     if group_pattern and (options["group_pattern"] or archive.schema.group is None):
@@ -65,6 +68,8 @@ def _labelled_by_path(
     ):
         labels = labels_of_text(Codes(options["missing"]).from_column(stated))
         return replace(_with_labels(archive, lambda texts: texts, stated, labels), labelled_by="cls")
+    if model is None and archive.has(CASE) and all(archive.each(workspace, "survey", _has_a_case_a_folder)):
+        return _with_top_folder_labels(workspace, archive, options)
     if model is None:
         return _with_folder_labels(workspace, archive, Codes(options["missing"]))
     pattern = model.label_pattern if model.label is None else None  # else it was for a column's text
@@ -89,6 +94,24 @@ def _with_folder_labels(workspace: Workspace, archive: Archive, codes: Codes) ->
         choices = "|".join(map(re.escape, sorted(names.to_pylist())))
         archive = archive.with_schema(label_pattern=f"{_FOLDER_START}{choices}){_FILE_NAME}")
     return _with_labels(archive, _folder_names, names, labels_of_text(names))
+
+
+def _has_a_case_a_folder(_number: int, files: pa.Table) -> bool:
+    pairs = (
+        pa.table({"folder": folders_of(files["id"]), CASE: files[CASE]})
+        .group_by(["folder", CASE])
+        .aggregate([])
+    )
+    return len(pairs) == len(pairs["folder"].unique())
+
+
+def _with_top_folder_labels(workspace: Workspace, archive: Archive, options: ReadOptions) -> Archive:
+    """Where each folder holds one case it is no class, and the classes are the outermost ones above."""
+    found = archive.distinct(workspace, "id", lambda ids: pattern_matches(TOP_FOLDER, without_shards(ids)))
+    if not 1 < len(names := found.to_pylist()) <= MAX_CLASSES:
+        return archive
+    pattern = f"{_FOLDER_START}{'|'.join(map(re.escape, sorted(names)))})/"
+    return _with_pattern_labels(workspace, archive, pattern, options)
 
 
 def _is_of_folders(pattern: str) -> bool:
@@ -171,18 +194,33 @@ def _folder_names(ids: pa.Array) -> pa.Array:
 
 
 def _with_sheet(archive: Archive, sheet: LabelSheet, options: ReadOptions) -> Archive:
-    ids, own, group = archive.files.read()["id"].combine_chunks(), archive.schema, options["group"]
-    schema, added, rows = sheet.join(ids, own, archive.root)
+    files, own, group = archive.files.read(), archive.schema, options["group"]
+    ids, folder, places = files["id"].combine_chunks(), archive.root, np.arange(len(files))
+    if CASE in files.column_names and _is_of_cases(sheet, files, folder, options):
+        cases = files[CASE].combine_chunks().dictionary_encode()
+        ids, places = cases.dictionary, cases.indices.to_numpy()
+    schema, added, rows = sheet.join(ids, own, folder)
     if group and folded(schema.group or "") != folded(
         group
     ):  # it names a column of the paths' table, or a tag
         schema = replace(schema, group=own.group)
         added.columns.pop("group", None)
     archive = replace(archive, schema=replace(schema, id=own.id or sheet.roles.columns["id"]))
-    archive = archive.with_columns(as_columns(added, schema.features[len(own.features) :]))
+    archive = archive.with_columns(as_columns(added[places], schema.features[len(own.features) :]))
     if own.image_column or not options["where"]:
         return archive
-    return archive.holding(archive.files.read().filter(sheet.meeting(options["where"], ids, rows)))
+    return archive.holding(archive.files.read().filter(sheet.meeting(options["where"], ids, rows)[places]))
+
+
+def _is_of_cases(sheet: LabelSheet, files: pa.Table, folder: Location, options: ReadOptions) -> bool:
+    """Tell whether more rows of a sheet name cases than files."""
+    if options["id_pattern"] or getattr(options["model_schema"], "id_pattern", None):
+        return False
+    cases, paths = (
+        {row for rows in match(files[name].unique().to_pylist(), sheet.keys, folder).rows for row in rows}
+        for name in (CASE, "id")
+    )
+    return len(cases) > len(paths) or not paths
 
 
 def _with_group_pattern(workspace: Workspace, archive: Archive, pattern: str, required: bool) -> Archive:
@@ -200,7 +238,7 @@ def _a_group(pattern: str, paths: pa.Array) -> pa.Array:
 def group_tag(options: ReadOptions) -> str | None:
     """Give the DICOM tag that --group names, or else the model's. A column of that name may have held pseudonyms."""
     wanted = options["group"] or getattr(options["model_schema"], "group_tag", None)
-    return _dicom_keywords().get(wanted.strip().casefold()) if wanted else None
+    return dicom_keyword(wanted) if wanted else None
 
 
 def _with_group_tag(workspace: Workspace, archive: Archive, options: ReadOptions) -> Archive:
@@ -210,7 +248,7 @@ def _with_group_tag(workspace: Workspace, archive: Archive, options: ReadOptions
         return archive
     if (tag := group_tag(options)) is None:
         if asked is not None:
-            raise _unknown_group(asked, archive.name)
+            raise unknown_name("--group", asked, archive.name)
         return archive
     if asked is not None and len(archive) and not len(archive.distinct(workspace, "path", maybe_dicom)):
         raise InputError(
@@ -227,28 +265,3 @@ def _with_patient_tag(workspace: Workspace, archive: Archive, options: ReadOptio
     if is_wanted or (options["finds_keys"] and len(archive.distinct(workspace, "path", maybe_dicom))):
         return archive.with_schema(keys={PATIENT_TAG: "identity", **archive.schema.keys})
     return archive
-
-
-def _dicom_keywords() -> dict[str, str]:
-    """Map the folded names of the DICOM fields that hold a short value to their standard spelling."""
-    try:
-        from pydicom.datadict import dictionary_VR, keyword_dict
-    except ImportError:
-        return {}
-    return {
-        keyword.casefold(): keyword
-        for keyword, tag in keyword_dict.items()
-        if keyword and not dictionary_VR(tag).startswith(("SQ", "O", "UN"))
-    }
-
-
-def _unknown_group(name: str, archive: str) -> InputError:
-    keywords = _dicom_keywords()
-    nearest = get_close_matches(name.casefold(), keywords, n=1, cutoff=0.85)
-    if nearest:
-        cure = f"Did you mean {keywords[nearest[0]]!r}?"
-    elif keywords:
-        cure = "Name a column of the table or of --label-file, or a tag such as PatientID."
-    else:
-        cure = missing_extra("Reading DICOM tags", "dicom")
-    return InputError(f"--group {name!r} is neither a column nor a DICOM tag of {archive!r}. {cure}")

@@ -11,9 +11,9 @@ from distclass.inputs.archives.archive import Archive
 from distclass.inputs.archives.naming import SHARD_ENDING
 from distclass.messages import warn
 
-_SPLIT = re.compile(
-    r"(?i)(train(ing)?|test(ing)?|val|valid|validation|dev|holdout)([_ -]?(set|data|images|\d+))?"
-)
+_SPLITS = r"(?:train(?:ing)?|test(?:ing)?|val|valid|validation|dev|holdout)(?:[_ -]?(?:set|data|images|\d+))?"
+_SPLIT = re.compile(f"(?i){_SPLITS}")
+TOP_FOLDER = rf"(?i)^(?:{_SPLITS}/)?+([^/]+)/[^/]+/"  # within any split, and above another folder
 _MOST_FOLDERS = 1000  # of each piece, to judge the layout by
 
 

@@ -7,7 +7,7 @@ from collections.abc import Iterator, Mapping, Sequence
 from contextlib import suppress
 from dataclasses import dataclass, replace
 from functools import partial
-from typing import NamedTuple
+from typing import Any, NamedTuple
 from weakref import WeakKeyDictionary
 
 from dask.system import cpu_count
@@ -16,13 +16,13 @@ from distributed.system import MEMORY_LIMIT
 
 from distclass.compute.workspace import Workspace
 from distclass.errors import InputError
-from distclass.images.children import Answer, Order, Purpose, Request
+from distclass.images.children import Answer, Opened, Order, Purpose, Request
 from distclass.images.failures import coded
 from distclass.images.picture import Intent
 from distclass.images.pool import LEAST_ALLOWANCE, PROCESS_BYTES, Room, borrowed_decoder, dismiss_decoders
 from distclass.images.settings import Images
 from distclass.inputs.archives.archive import Archive
-from distclass.inputs.fetching import UnreadableFileError, read_file, side_by_side
+from distclass.inputs.fetching import UnreadableFileError, of_file, read_file, side_by_side
 from distclass.messages import warn
 from distclass.store.location import Location
 
@@ -31,6 +31,8 @@ _TRIP_BYTES = 4 * 2**20
 _KEPT_BYTES = 32 * 2**20  # a larger file is not held while it waits for room, but read again
 _BYTES_A_PIXEL = 8  # four channels of 16 bits, uncompressed
 _HEADER_BYTES = 16 * 2**20
+_MOST_VOXELS = 10**9  # in the measured slices of a volume, by default
+_OPENING_BYTES = 2**13  # of each file that is `Opened`. Most slices' headers are shorter
 _SLIVER = 0.1  # 12-bit values in a file of 16 bits span 0.06
 _tokens: WeakKeyDictionary[Workspace, str] = WeakKeyDictionary()
 
@@ -41,6 +43,7 @@ class File(NamedTuple):
     size: int
     views: Sequence[int]  # to measure, by their place
     content: bytes | None = None  # of a shard's member, which has been read already
+    parts: Sequence[dict[str, Any]] | None = None  # the `path` and `size` of each file of a series
 
 
 Answers = dict[int, Answer]  # by row of the archive
@@ -63,6 +66,8 @@ class Measurer:
         is_raw = schema.for_processing
         intent = None if is_raw is None else Intent(is_raw, archive.views[0].kind_decided_by)
         order = Order(archive.views, *limits, schema.group_tag, schema.networks, intent)
+        voxels, window = images.max_pixels or _MOST_VOXELS, tuple(schema.window)
+        order = replace(order, max_voxels=voxels, slices=schema.slices, window=window, is_ct=schema.is_ct)
         if order.networks and order.folder:
             require_room(workspace, "An image with its networks", sum(order.networks.values()))
         return cls(_token(workspace), archive.root, order)
@@ -70,10 +75,15 @@ class Measurer:
     def measure(self, files: Sequence[File], purpose: Purpose = "features") -> Answers:
         """Answer for every file. Call it on a task's own thread, which knows its worker's memory."""
         room = self.room()
-        answers = {
-            file.row: Answer(error=error) for file in files if (error := self.too_large(file.size, room))
+        answers = {file.row: Answer() for file in files if not file.views}
+        answers |= {
+            file.row: self._measure_in_parts(file, room, purpose)
+            for file in files
+            if file.views
+            and (file.parts or (self.order.slices and file.content is None and file.size > _TRIP_BYTES))
         }
-        answers |= {file.row: Answer() for file in files if not file.views}
+        errors = ((file.row, self.too_large(file.size, room)) for file in files)
+        answers = {row: Answer(error=error) for row, error in errors if error} | answers
         for trip in _trips([file for file in files if file.row not in answers]):
             read: dict[int, bytes | Answer] = {}
             answers |= self._measure(trip, read, room, 0, purpose)
@@ -98,7 +108,7 @@ class Measurer:
             found = {
                 file.row: read.pop(file.row) if file.size > _KEPT_BYTES else read[file.row] for file in trip
             }
-            contents = {
+            contents: dict[int, Any] = {
                 file.row: (content, file.views)
                 for file in trip
                 if isinstance(content := found[file.row], bytes)
@@ -108,6 +118,34 @@ class Measurer:
             row: answer._replace(seconds=answer.seconds + seconds)
             for row, answer in zip(contents, made, strict=True)
         }
+
+    def _measure_in_parts(self, file: File, room: Room, purpose: Purpose) -> Answer:
+        """Measure a series, or a file that may be a large volume. The decoder asks for the bytes that it reads."""
+        parts = file.parts or [{"path": file.path, "size": file.size}]
+
+        def fetch(number: int, start: int, stop: int) -> bytes:
+            stop = min(stop, parts[number]["size"])
+            return of_file(self.root, parts[number]["path"], lambda own: own.read_range(start, stop))
+
+        started, answer = time.perf_counter(), Answer(needs=1)
+        try:
+            firsts = side_by_side(
+                self.root, lambda part: read_file(self.root, part["path"], _OPENING_BYTES), parts
+            )
+            opened = Opened(
+                list(zip(firsts, (part["size"] for part in parts), strict=True)), bool(file.parts)
+            )
+            copies, reading = 2 * (_OPENING_BYTES * len(parts) + _TRIP_BYTES), time.perf_counter() - started
+            while answer.needs:
+                if copies + answer.needs > room.most:
+                    return Answer(error=coded("memory", room.refusal(copies + answer.needs)))
+                reserved = max(room.usual, copies + answer.needs)
+                with borrowed_decoder(self.job, self.order, room, reserved) as decoder:
+                    decoder.fetch = fetch
+                    [answer] = decoder.answers(Request([(opened, file.views)], reserved - copies, purpose))
+        except UnreadableFileError as error:
+            return Answer(error=coded("unreadable", error))
+        return answer._replace(seconds=answer.seconds + reading)
 
     def room(self) -> Room:
         return replace(_room(), process=PROCESS_BYTES + sum(self.order.networks.values()))

@@ -18,7 +18,8 @@ import pyarrow.compute as pc
 import pyarrow.parquet as pq
 
 from distclass.errors import InputError
-from distclass.inputs.archives.naming import has_image_ending, may_be_image
+from distclass.images.settings import has_image_ending
+from distclass.inputs.archives.naming import may_be_image
 from distclass.inputs.listing import size_and_version
 from distclass.inputs.tables.columns import one_line
 from distclass.inputs.tables.conversion.streams import (
@@ -35,6 +36,7 @@ from distclass.store.streaming import open_stream
 Wants = Callable[[str, int], bool]  # whether to read a member, given its name and size
 LABEL = ".cls"
 _BATCH_ROWS, _BATCH_BYTES = 2**10, 2**25
+_MOST_SAMPLED_BYTES = 2**28  # of a member, which may be a volume
 _SKIPPED_AT_ONCE, _PICTURES_AT_ONCE = 2**20, 16
 _LOCAL_HEADER = struct.Struct("<4s2xHH4xIIIHH")  # which comes before each member of a zip
 _HAS_SIZE_AFTER, _IS_UTF8 = 0x8, 0x800
@@ -112,7 +114,7 @@ def has_pictures(file: Location) -> bool:
 
 def first_pictures(shard: Shard, count: int) -> list[Member]:
     """Read a few members that may be pictures, and no more than one batch."""
-    found = members_of(shard, lambda name, size: size <= _BATCH_BYTES and is_wanted(name))
+    found = members_of(shard, lambda name, size: size <= _MOST_SAMPLED_BYTES and is_wanted(name))
     return next(batches_of(islice((member for member in found if member.content), count)), [])
 
 

@@ -8,7 +8,7 @@ from collections.abc import Iterator
 from contextlib import suppress
 
 from distclass.errors import InputError
-from distclass.images.settings import DICOM_ENDINGS, IMAGE_ENDINGS
+from distclass.images.settings import DICOM_ENDINGS, IMAGE_ENDINGS, has_image_ending
 from distclass.inputs.fetching import UnreadableFileError, read_file
 from distclass.inputs.tables.conversion.formats import BY_SUFFIX
 from distclass.inputs.tables.conversion.streams import suffix
@@ -17,28 +17,24 @@ from distclass.store.location import Location
 
 OTHER_FILES = "other files"  # the kind of those that are no images
 SHARD_ENDING = r"\.(zip|tgz|tbz2|txz|tar(\.(gz|bz2|xz|zst))?)"
-NEVER_DICOM = rf"(?i)\.({'|'.join(each for each in IMAGE_ENDINGS if each not in DICOM_ENDINGS)})$"
+NEVER_DICOM = rf"(?i)\.({'|'.join(each for each in IMAGE_ENDINGS if each not in DICOM_ENDINGS)}|nii\.gz)$"
 # Images bear any ending or none, so all but these are opened to see what they are. The last line's would pass
 # for TIFF or JPEG: the raw files of cameras, thumbnails and overviews.
 _OTHER_ENDINGS = frozenset(
     b".arff .arrow .avi .bak .bz2 .cls .crc .csv .data .db .doc .docx .feather .gz .h5 .htm .html .ini .ipynb "
-    b".json .jsonl .libsvm .log .mat .md .md5 .mov .mp4 .nii .npy .npz .ods .parq .parquet .part .pdf .pq .py "
+    b".json .jsonl .libsvm .log .mat .md .md5 .mov .mp4 .npy .npz .ods .parq .parquet .part .pdf .pq .py "
     b".rst .sh .sha256 .svg .tab .tar .tgz .tmp .toml .tsv .txt .xls .xlsb .xlsm .xlsx .xml .xmp .xz "
     b".yaml .yml .zip .zst "
     b".arw .cr2 .dng .nef .pef .ovr .thm".split()
 )
-_IMAGE_ENDINGS = frozenset(f".{ending}".encode() for ending in IMAGE_ENDINGS)
 _OTHER_NAMES = frozenset({b"_success", b"_metadata", b"_common_metadata", b"dicomdir", b"readme", b"license"})
 _NO_DATA = re.compile(r"(?i)\.|(_success|readme|license|thumbs\.db|desktop\.ini)\b")
 
 
 def may_be_image(path: bytes) -> bool:
     name = path[path.rfind(b"/") + 1 :].lower()
-    return name[name.rfind(b".") :] not in _OTHER_ENDINGS and name not in _OTHER_NAMES and name[:1] != b"."
-
-
-def has_image_ending(path: bytes) -> bool:
-    return path[path.rfind(b".") :].lower() in _IMAGE_ENDINGS
+    is_other = name[name.rfind(b".") :] in _OTHER_ENDINGS and not has_image_ending(name)
+    return not is_other and name not in _OTHER_NAMES and name[:1] != b"."
 
 
 def is_image_file(root: Location, path: bytes) -> bool:

@@ -4,7 +4,7 @@ import os
 from collections import Counter
 from collections.abc import Sequence
 from dataclasses import replace
-from functools import partial
+from functools import cache, partial
 from typing import TYPE_CHECKING, Any
 
 import numpy as np
@@ -17,9 +17,11 @@ from distclass.errors import InputError
 from distclass.images.failures import have_code
 from distclass.images.picture import DecidedBy
 from distclass.inputs.archives.archive import Archive
+from distclass.inputs.archives.cases import CaseRule, has_slices, sheet_key, with_cases
 from distclass.inputs.archives.extraction import image_reader
 from distclass.inputs.archives.features import DECODERS, cached_reader, view_caches, with_features
-from distclass.inputs.archives.headers import decoders, is_for_processing, maybe_dicom, with_kinds
+from distclass.inputs.archives.grouping import grouped
+from distclass.inputs.archives.headers import decoders, is_for_processing, sample_of_shards, with_headers
 from distclass.inputs.archives.labels import group_tag, labelled
 from distclass.inputs.archives.measuring import (
     File,
@@ -38,16 +40,18 @@ from distclass.inputs.archives.skipping import (
     without_excluded,
     without_excluded_shards,
     without_masks,
+    without_nifti,
     without_other_kinds,
 )
 from distclass.inputs.archives.views import without_files
+from distclass.inputs.archives.volumes import with_pooling
 from distclass.inputs.given_roles import given_roles, group_pattern
 from distclass.inputs.globs import is_glob
 from distclass.inputs.reader import Reader
 from distclass.inputs.storing import take_census
 from distclass.inputs.tables.clinical import asked_with, beside, refuse_with
 from distclass.inputs.tables.idle import warn_of_idle_options
-from distclass.inputs.tables.label_sheet import LabelSheet, open_sheet
+from distclass.inputs.tables.label_sheet import LabelSheet, open_sheet, rankings_of
 from distclass.inputs.tables.opening import named, open_table
 from distclass.inputs.tables.table import Table
 from distclass.messages import note, quietly, warn
@@ -62,6 +66,7 @@ if TYPE_CHECKING:
     from distclass.inputs.rows import Rows
 
 _MOST_SEARCHED_FOR_MASKS = 10_000  # images that a model is to score
+_HOW_MEASURED = ("extractor", "networks", "for_processing", "slices", "window", "is_ct", "of_volumes")
 _TRIED_MEMBERS, _SHARD_MEMORY = 16, 2**27
 _SMALL_NETWORK_BYTES = 2**28  # the client tries one that runs in so little before it starts a cluster
 
@@ -94,6 +99,8 @@ def list_archive(
     rows: "Rows", in_table: Any, measuring: "Measuring", classes: Sequence[Any] | None
 ) -> Archive:
     """List the images of a folder, of shards, or `in_table` (a table and its column), with their roles."""
+    from distclass.images.views import pooled
+
     workspace, data, options, name = rows.workspace, rows.data, rows.options, rows.name
     model, (table, column), sheet, clinical = (
         options["model_schema"],
@@ -101,10 +108,14 @@ def list_archive(
         None,
         asked_with(options),
     )
-    if options["label_file"]:
-        opened = open_sheet(options, table and table.format)
+    opened = open_sheet(options, table and table.format) if options["label_file"] else None
+    asked_for, rule = options, CaseRule.of(options, name, table, opened)
+    if rule and rule.source == "column":  # it is read as a kept one is
+        options = options | {"keep": [*options["keep"], rule.name]}
+    if opened:
         features = [each for each in clinical if not (table and table.columns.find(each))]
         own = options | {"group": opened.columns.first([options["group"]])}
+        own["id"] = sheet_key(opened, options, rule.name) if rule else options["id"]
         sheet = LabelSheet(opened, own, features, table and table.keepable, needs_label=not clinical)
         clinical = [each for each in clinical if each not in features]
     if table or sheet:
@@ -126,42 +137,63 @@ def list_archive(
             each and each.columns.first([options["group"]]) for each in (table, sheet and sheet.table)
         )
         tag = None if is_grouped else group_tag(options)
-        found = _to_measure(
-            rows, without_excluded_shards(found, options).with_schema(group_tag=tag), measuring
-        )
+        if rule and rule.source in ("tag", "series"):
+            raise InputError(
+                f"--case {rule.name!r} needs the headers before any picture is measured, and {name!r} holds shards, "
+                "which are read once. Unpack them, or use --case-pattern or a column."
+            )
+        found = without_excluded_shards(found, options).with_schema(group_tag=tag)
+        found = _to_measure(rows, found, measuring, bool(rule))
         found, beside_pictures = _unpacked(rows, found)
         measured, found = found.schema, replace(found, schema=Schema(()))
         if table:
             others = _table_beside(rows, found, beside_pictures)
             found = read_pictures(found, others, column, options, sheet, clinical)
-    found = _cases(
+    found = _without_others(
         rows,
         replace(found, name=name),
         is_named=bool(table) or not (found.shards or data.is_dir() or is_glob(data)),
+        tag=rule.tag if rule else None,
     )
+    has_cases = bool(rule) or bool(model and model.of_volumes and has_slices(workspace, found))
+    is_by_column = rule is not None and rule.source == "column"
+    if has_cases and not is_by_column:
+        found = with_cases(workspace, found, rule, asked_for)
     found = labelled(workspace, found, sheet, options, classes, group_pattern(options))
+    if is_by_column:
+        found = with_cases(workspace, found, rule, asked_for)
     if model is None and not len(found):
         raise InputError(f"{'--exclude' if options['exclude'] else '--where'} leaves no image of {name!r}.")
     given, schema = given_roles(workspace, options, len(found), found.schema)
     found = replace(found.with_columns(dict(given)) if given else found, schema=schema)
-    found = _to_measure(rows, found, measuring, measured.for_processing if found.shards else None)
+    if found.shards:
+        found = found.with_schema(**{key: getattr(measured, key) for key in _HOW_MEASURED})
+    else:
+        found = _to_measure(rows, found, measuring, has_cases)
+    if has_cases:
+        found = grouped(workspace, found, rankings_of(options, schema))
+    measures = (pooled(measuring) if found.schema.slices else measuring).schema.features
     # Other URLs may hold a password.
     is_plain = isinstance(data, Location) and (data.is_local or data.is_s3)
     return replace(found, origin=name if is_plain else None).with_schema(
-        features=beside(measuring.schema.features, schema.features, options),
+        features=beside(measures, schema.features, options),
         missing=options["missing"],
         exclude=tuple(options["exclude"]),
         categorical=tuple(options["categorical"]),
     )
 
 
-def _cases(rows: "Rows", archive: Archive, is_named: bool) -> Archive:
+def _without_others(rows: "Rows", archive: Archive, is_named: bool, tag: str | None) -> Archive:
     """Skip the files that are no cases. Of those that the user has named one by one, only --exclude skips any."""
-    workspace, options, is_new = rows.workspace, rows.options, rows.options["model_schema"] is None
-    if not is_named and (archive.shards or len(archive.distinct(workspace, "path", maybe_dicom))):
-        archive = without_other_kinds(
-            workspace, archive if archive.shards else with_kinds(workspace, archive, rows.caches)
-        )
+    workspace, options, model = rows.workspace, rows.options, rows.options["model_schema"]
+    is_new = model is None
+    may_pool = model is None or bool(model.slices)
+    if not archive.shards and (may_pool or not is_named):
+        archive = with_headers(workspace, archive, rows.caches, may_pool, tag)
+    if not is_named and archive.has("kind"):
+        archive = without_other_kinds(workspace, archive)
+    if not is_named and not may_pool:
+        archive = without_nifti(workspace, archive)
     if not len(archive):
         _refuse_no_images(rows, archive)
     archive = without_excluded(workspace, archive, options)
@@ -184,17 +216,19 @@ def _refuse_no_images(rows: "Rows", archive: Archive) -> None:
         raise InputError(f"{rows.name!r} holds no images: no file of {FORMATS}.{held}")
 
 
-def _to_measure(
-    rows: "Rows", archive: Archive, measuring: "Measuring", is_raw: bool | None = None
-) -> Archive:
-    """Say how the images are measured. It may be settled already whether they are the raw ones."""
-    if is_raw is None:
-        is_raw, decided_by = _for_processing(rows, archive)
-        archive = replace(
-            archive, views=tuple(replace(view, kind_decided_by=decided_by) for view in measuring.views)
-        )
-    own = measuring.schema
-    return archive.with_schema(extractor=own.extractor, networks=own.networks, for_processing=is_raw)
+def _to_measure(rows: "Rows", archive: Archive, measuring: "Measuring", has_cases: bool) -> Archive:
+    """Say how the images are measured: whether the raw ones are, and whether their features are pooled."""
+    from distclass.images.views import pooled
+
+    of_shards = cache(partial(sample_of_shards, archive))
+    is_raw, decided_by = _for_processing(rows, archive, of_shards)
+    model, asked = rows.options["model_schema"], rows.settings["images"]
+    archive = with_pooling(rows.workspace, archive, model, asked, has_cases, of_shards)
+    own = pooled(measuring) if archive.schema.slices else measuring
+    archive = replace(archive, views=tuple(replace(view, kind_decided_by=decided_by) for view in own.views))
+    return archive.with_schema(
+        extractor=own.schema.extractor, networks=own.schema.networks, for_processing=is_raw
+    )
 
 
 def _unpacked(rows: "Rows", archive: Archive) -> tuple[Archive, list[Location | None]]:
@@ -231,14 +265,14 @@ def _table_beside(rows: "Rows", archive: Archive, files: Sequence[Location | Non
         return named(open_table(replace(rows.lake(), files=found), rows.options))
 
 
-def _for_processing(rows: "Rows", archive: Archive) -> tuple[bool | None, DecidedBy]:
+def _for_processing(rows: "Rows", archive: Archive, of_shards: Any) -> tuple[bool | None, DecidedBy]:
     """Decide whether raw images are measured or those for display: by the key, the model, or else the archive."""
     model = rows.options["model_schema"]
     if (stated := rows.settings["images"].for_processing) is not None:
         return stated, "setting"
     if model and model.for_processing is not None:
         return model.for_processing, "model"
-    if (found := is_for_processing(archive)) and model:
+    if (found := is_for_processing(archive, of_shards)) and model:
         warn(
             f"Most or all images of {archive.name!r} are raw (FOR PROCESSING), and the model does not record "
             "whether its own were. Set images.for_processing to say so, or train it again."
@@ -251,9 +285,14 @@ def read_archive(rows: "Rows", archive: Archive) -> Reader:
     is_new, bare = options["model_schema"] is None, archive.reader().mapped(without_files)
     if is_new and options["extractor"] is None:
         note("The extractor is `texture`. `--extractor texture,dinov2` is slower, and usually more accurate.")
-    if rows.caches:
-        archive = with_features(workspace, archive, settings, rows.caches, is_new)
-    if rows.caches or archive.shards:
+    has_cases = archive.pictures is not None and not archive.shards
+    if has_cases and workspace.dry_run:
+        reader = image_reader(workspace, archive.of_pictures(workspace), settings, None, is_new)
+        workspace.planned += reader.planned(reader.every(reader.most_rows))
+    elif has_cases or rows.caches:
+        caches = rows.caches or resumable_caches(workspace, rows.name)
+        archive = with_features(workspace, archive, settings, caches, is_new)
+    if has_cases or rows.caches or archive.shards:
         return cached_reader(archive)
     return replace(image_reader(workspace, archive, settings, None, is_new), bare=bare)
 

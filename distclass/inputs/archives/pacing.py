@@ -20,10 +20,10 @@ _TASKS_A_CHUNK = (16, 256)
 _MOST_CHUNK_ROWS = 2**13
 
 
-def trial_rows(sizes: np.ndarray, budget: Budget) -> list[np.ndarray]:
+def trial_rows(sizes: np.ndarray, budget: Budget, are_volumes: bool = False) -> list[np.ndarray]:
     """The rows to time, by task: files of all sizes. Small ones come first, and bear a process's warming up."""
     tasks = min(budget.threads, _MOST_TRIAL_TASKS)
-    count = min(len(sizes), max(_LEAST_TRIAL_FILES, 2 * tasks))
+    count = min(len(sizes), max(0 if are_volumes else _LEAST_TRIAL_FILES, 2 * tasks))
     rows = np.argsort(sizes, kind="stable")[np.linspace(0, len(sizes) - 1, count).round().astype(int)]
     return [rows[task::tasks] for task in range(min(tasks, count))]
 

@@ -3,6 +3,7 @@
 from collections.abc import Collection
 from dataclasses import dataclass, replace
 from functools import partial
+from itertools import islice, pairwise
 from typing import Any
 
 import numpy as np
@@ -12,20 +13,26 @@ import pyarrow.compute as pc
 from distclass.compute.workspace import Workspace
 from distclass.errors import DistclassError
 from distclass.images.children import Answer, Measured
+from distclass.images.pooling import pooled_slices
 from distclass.images.settings import image_sections, is_stretched
-from distclass.inputs.archives.archive import Archive
+from distclass.images.volume import STRIP_PICTURES, spread
+from distclass.inputs.archives.archive import PICTURES, Archive, pictures_of
+from distclass.inputs.archives.cases import CaseRule, with_cases
 from distclass.inputs.archives.extraction import listed_files
 from distclass.inputs.archives.files import list_images, shards_at
+from distclass.inputs.archives.grouping import grouped
+from distclass.inputs.archives.headers import with_headers
 from distclass.inputs.archives.measuring import Answers, File, Measurer
 from distclass.inputs.archives.members import Shard, members_of
 from distclass.inputs.archives.path_tables import holds_pictures, read_paths
 from distclass.inputs.archives.shards import id_of, unpack
+from distclass.inputs.archives.skipping import without_excluded, without_masks, without_other_kinds
 from distclass.inputs.globs import is_glob
 from distclass.inputs.listing import without_change_times
 from distclass.inputs.reader import Block
 from distclass.inputs.tables.columns import read_options
 from distclass.inputs.tables.opening import named, open_table
-from distclass.messages import note, unheard
+from distclass.messages import note, quietly, unheard
 from distclass.options.settings import Settings, parse_sections
 from distclass.store.caches import Caches
 from distclass.store.hashes import file_hashes
@@ -84,7 +91,7 @@ class Gallery:
             )
             keys = {"images.stretch": is_stretched(self.schema.extractor)}
             plain = new_measuring("pixels", parse_sections(keys, image_sections(None)), workspace.scratch)
-            shown = replace(archive, views=plain.views, schema=Schema(()))
+            shown = replace(archive, views=plain.views, schema=self._viewing)
             answers = _draw(workspace, shown, files, settings, "Drawing thumbnails")
         except (DistclassError, OSError) as error:
             note(f"The report lacks thumbnails. {error}")
@@ -92,10 +99,28 @@ class Gallery:
         found = zip(files["id"].to_pylist(), answers, strict=True)
         return {name: answer.views[0].value for name, answer in found if answer.is_measured}
 
+    @property
+    def _viewing(self) -> Schema:
+        return Schema((), slices=self.schema.slices, window=self.schema.window, is_ct=self.schema.is_ct)
+
     def _archive(self, workspace: Workspace, settings: Settings) -> Archive:
+        """List the images again, and find their cases, unless a sheet gave those."""
         if isinstance(self.images, Archive):
             return self.images
-        if not ((place := Location.of(self.images)).exists() or is_glob(place)):
+        archive, options = (
+            self._files(workspace, Location.of(self.images), settings),
+            read_options(self.schema),
+        )
+        if not (rule := CaseRule.of(options, archive.name, None, None)):
+            return archive
+        with unheard(), quietly():
+            archive = archive if archive.shards else with_headers(workspace, archive, None, True, rule.tag)
+            archive = without_other_kinds(workspace, archive) if archive.has("kind") else archive
+            archive = without_masks(workspace, without_excluded(workspace, archive, options))
+            return grouped(workspace, with_cases(workspace, archive, rule, options), ())
+
+    def _files(self, workspace: Workspace, place: Location, settings: Settings) -> Archive:
+        if not (place.exists() or is_glob(place)):
             raise DistclassError(f"The images are no longer at {place!r}.")
         with unheard():
             if (column := self.schema.image_column) is None:
@@ -118,6 +143,17 @@ class Gallery:
 def _draw(
     workspace: Workspace, archive: Archive, listed: pa.Table, settings: Settings, description: str
 ) -> list[Answer]:
+    """Draw each row. A case is a strip of a few of its pictures."""
+    if archive.pictures is not None:
+        pictures, edges = pictures_of(listed[PICTURES])
+        shown = [start + spread(stop - start, STRIP_PICTURES) for start, stop in pairwise(edges)]
+        some = pictures.take(np.concatenate([np.arange(0), *shown]))
+        drawn = iter(_draw(workspace, replace(archive, pictures=None), some, settings, description))
+        parts = (
+            [each.views.get(0) or Measured(error=each.error) for each in islice(drawn, len(own))]
+            for own in shown
+        )
+        return [Answer({0: pooled_slices(each, None, True, "pictures")}) for each in parts]
     files = listed_files(archive, listed, np.arange(len(listed)))
     places = (
         listed["container"].to_pylist()

@@ -6,6 +6,7 @@ is read again, but its unchanged batches are not decoded again.
 
 import os
 import posixpath
+import re
 import zlib
 from collections import Counter
 from collections.abc import Iterable, Iterator, Sequence
@@ -22,8 +23,9 @@ from distclass.compute.workspace import Workspace
 from distclass.images.children import Answer
 from distclass.images.failures import PASSING, coded, have_code
 from distclass.images.picture import CAPTURES, LOCALIZERS
+from distclass.images.settings import has_image_ending
 from distclass.inputs.archives.archive import Archive, in_pieces
-from distclass.inputs.archives.headers import decoders, kind_of
+from distclass.inputs.archives.headers import decoders, described
 from distclass.inputs.archives.measuring import File, Measurer
 from distclass.inputs.archives.members import (
     LABEL,
@@ -35,7 +37,7 @@ from distclass.inputs.archives.members import (
     members_of,
     other_columns,
 )
-from distclass.inputs.archives.naming import OTHER_FILES, has_image_ending
+from distclass.inputs.archives.naming import NEVER_DICOM, OTHER_FILES
 from distclass.inputs.archives.views import view_table
 from distclass.inputs.listing import FILES
 from distclass.messages import warn
@@ -271,10 +273,11 @@ class _Unpacking:
 
 
 def _kind(shard: Shard, member: Member) -> tuple[str | None, str | None]:
-    """Give a member's kind and study, as `kind_of` does. Every row of Parquet is a case."""
-    if shard.column or member.error:
+    """Give a member's kind and study, as they are `described`. Every row of Parquet is a case."""
+    if shard.column or member.error or (member.content is not None and re.search(NEVER_DICOM, member.name)):
         return None, None
-    return (OTHER_FILES, None) if member.content is None else kind_of(member.name, member.content)
+    found = {"kind": OTHER_FILES} if member.content is None else described(member.name, member.content)
+    return found["kind"], found.get("study")
 
 
 def _entries(files: pa.Table) -> set[str]:

@@ -7,6 +7,7 @@ from collections.abc import Callable, Sequence
 from dataclasses import replace
 from functools import partial
 from itertools import compress
+from typing import Any
 
 import numpy as np
 import pyarrow as pa
@@ -19,6 +20,7 @@ from distclass.compute.workspace import Workspace
 from distclass.errors import InputError
 from distclass.images.picture import CAPTURES, LOCALIZERS
 from distclass.inputs.archives.archive import Archive
+from distclass.inputs.archives.headers import NIFTI
 from distclass.inputs.tables.columns import ReadOptions
 from distclass.inputs.tables.joining import parts_of
 from distclass.messages import warn
@@ -27,7 +29,7 @@ _WORDS = "(masks?|seg|segmentations?|gt|ground_?truth|superpixels)"
 _LIKE_A_MASK = (
     rf"(?i)(^|/){_WORDS}/|(^|[/_ .-]){_WORDS}([_ .\d-][^/]*)?$"  # a folder, or a word of a file's name
 )
-_MASK_ENDING, _ENDING = rf"(?i)[_ .-]({_WORDS}|segm|annotation)([_ .-]?\d+)?$", r"\.[^./]*$"
+_MASK_ENDING, _ENDING = rf"(?i)[_ .-]({_WORDS}|segm|annotation)([_ .-]?\d+)?$", r"(?i)(\.nii)?\.[^./]*$"
 _BYTES_A_KEY = 80
 _EXCLUDED = "excluded files"
 
@@ -91,7 +93,7 @@ def without_excluded(workspace: Workspace, archive: Archive, options: ReadOption
 
 def without_masks(workspace: Workspace, archive: Archive) -> Archive:
     """Skip each file whose name is that of another in its folder, plus `_mask` or the like."""
-    named = _MASK_ENDING.replace("$", r"(\.[^./]*)?$")
+    named = _MASK_ENDING.replace("$", r"((\.nii)?\.[^./]*)?$")
     found = archive.distinct(
         workspace, "id", lambda ids: ids.filter(pc.match_substring_regex(ids, named))[:1]
     )
@@ -102,6 +104,17 @@ def _mask_keys(files: pa.Table) -> tuple[pa.Array, pa.Array]:
     stems = pc.replace_substring_regex(files["id"], _ENDING, "")
     keys = pc.replace_substring_regex(stems, _MASK_ENDING, "")
     return keys, pc.if_else(pc.equal(keys, stems), None, "masks")
+
+
+def without_nifti(workspace: Workspace, archive: Archive) -> Archive:
+    """Skip NIfTI, for a model of single pictures. Beside those it is most often a mask."""
+
+    def kinds(paths: Any) -> pa.Array:
+        return pc.if_else(pc.match_substring_regex(paths, NIFTI), "NIfTI volumes", None)
+
+    if not len(archive.distinct(workspace, "path", kinds)):
+        return archive
+    return archive.without(workspace, lambda _, files: kinds(files["path"]))
 
 
 def without_other_kinds(workspace: Workspace, archive: Archive) -> Archive:

@@ -2,15 +2,18 @@
 
 from collections import defaultdict
 from collections.abc import Sequence
+from itertools import repeat
 
 import numpy as np
 import pyarrow as pa
 import pyarrow.compute as pc
 
 from distclass.images.children import Answer, ImageView, Measured
+from distclass.images.pooling import outcome, pooled
 from distclass.inputs.archives.archive import Archive
 from distclass.inputs.reader import Block
 from distclass.inputs.tables.keys import key_columns
+from distclass.store.columns import with_columns
 from distclass.store.feature_store import ANY_COLUMN
 from distclass.store.schema import PATIENT_COLUMN, PATIENT_TAG
 
@@ -50,6 +53,22 @@ def view_table(view: ImageView, place: int, answers: Sequence[Answer]) -> pa.Tab
     columns[PATIENT_COLUMN] = patient_keys([answer.patient for answer in answers])
     features = pa.array([each.value for each in measured], pa.binary(view.width * view.dtype.itemsize))
     return pa.table(columns | {"X": features})
+
+
+def pooled_table(view: ImageView, table: pa.Table, edges: np.ndarray) -> pa.Table:
+    """Pool the rows of a `view_table` between each two edges: the pictures of a case."""
+    X = np.split(_features(view, table["X"].combine_chunks()), 2, axis=1)
+    parts = list(map(Measured, repeat(None), table["error"].to_pylist(), table["warning"].to_pylist()))
+    is_measured, answers = np.asarray(table["error"].is_null()), []
+    for rows in map(slice, edges[:-1], edges[1:]):
+        found = outcome(parts[rows], "pictures")
+        value = None if found.error else pooled(*(each[rows][is_measured[rows]] for each in X)).tobytes()
+        answers.append(Answer({0: found._replace(value=value)}))
+    cases = pa.table({"case": np.repeat(np.arange(len(answers)), np.diff(edges))})
+    names = ("group", PATIENT_COLUMN)
+    firsts = with_columns(cases, {name: table[name] for name in names}).group_by("case", use_threads=False)
+    firsts = firsts.aggregate([(name, "first") for name in names]).sort_by("case")
+    return with_columns(view_table(view, 0, answers), {name: firsts[f"{name}_first"] for name in names})
 
 
 def _features(view: ImageView, cells: pa.Array) -> np.ndarray:

@@ -1,0 +1,128 @@
+"""Says which case each picture of an archive belongs to: by its path, a column, a DICOM tag or its series."""
+
+from dataclasses import dataclass
+from functools import partial
+from typing import Literal
+
+import pyarrow as pa
+import pyarrow.compute as pc
+
+from distclass.compute.workspace import Workspace
+from distclass.errors import InputError, quoted
+from distclass.inputs.archives.archive import CASE, KEPT, Archive
+from distclass.inputs.archives.headers import dicom_keyword, unknown_name, with_blank_headers
+from distclass.inputs.tables.cells import tidy
+from distclass.inputs.tables.columns import USUAL_KEYS, ReadOptions, folded
+from distclass.inputs.tables.role_types import no_match, pattern_matches
+from distclass.inputs.tables.table import Table
+from distclass.messages import warn
+from distclass.store.columns import with_columns
+
+_SERIES = "series"
+
+
+@dataclass(frozen=True)
+class CaseRule:
+    source: Literal["pattern", "column", "tag", "series"]
+    name: str
+
+    @classmethod
+    def of(
+        cls, options: ReadOptions, data: str, table: Table | None, sheet: Table | None
+    ) -> "CaseRule | None":
+        """Take the rule from the options, or else from the model. A sheet's key names cases, and does not make them."""
+        model, name, pattern = options["model_schema"], options["case"], options["case_pattern"]
+        if name and pattern:
+            raise InputError("--case and --case-pattern both give the cases. Leave one out.")
+        if model and not (name or pattern):
+            name, pattern = model.case, model.case_pattern
+        elif model and not model.slices:
+            raise InputError(
+                f"{'--case' if name else '--case-pattern'} pools pictures, and the model was trained on single ones. "
+                "Train with it too, or give a verdict for each --group with --per-group."
+            )
+        if not name:
+            return cls("pattern", pattern) if pattern else None
+        column = next(filter(None, (each.keepable.find(name) for each in (table, sheet) if each)), None)
+        tag = _SERIES if folded(name) == _SERIES else dicom_keyword(name)
+        if column and not (tag and sheet and not table and column == sheet_key(sheet, options, name)):
+            return cls("column", column)
+        if tag:
+            return cls("series" if tag == _SERIES else "tag", tag)
+        if options["case"]:
+            raise unknown_name("--case", name, data)
+        raise InputError(
+            f"The model was trained with --case {name!r}, a column that {data!r} lacks. "
+            "Give a sheet that has it with --label-file, or say what a case is with --case-pattern or --case."
+        )
+
+    @property
+    def tag(self) -> str | None:
+        return self.name if self.source == "tag" else None
+
+    @property
+    def option(self) -> str:
+        return "--case-pattern" if self.source == "pattern" else "--case"
+
+    def values(self, files: pa.Table) -> pa.Array:
+        if self.source == "pattern":
+            paths = [path.decode(errors="backslashreplace") for path in files["path"].to_pylist()]
+            return tidy(pattern_matches(self.name, pa.array(paths, pa.string())), ("",))
+        column = KEPT + self.name if self.source == "column" else self.source
+        return tidy(files[column].combine_chunks(), ("",))
+
+
+def sheet_key(sheet: Table, options: ReadOptions, case: str | None) -> str:
+    """Find the column on which a sheet is joined. With none of the usual names, it is the case's, or else the first."""
+    trained = getattr(options["model_schema"], "id", None)
+    return options["id"] or sheet.columns.first([trained, "id", *USUAL_KEYS, case]) or sheet.names[0]
+
+
+def has_slices(workspace: Workspace, archive: Archive) -> bool:
+    """Tell whether any file is a slice of a series."""
+    return archive.has("is_slice") and any(
+        archive.each(workspace, "survey", lambda _, files: pc.any(files["is_slice"]).as_py())
+    )
+
+
+def with_cases(
+    workspace: Workspace, archive: Archive, rule: CaseRule | None, options: ReadOptions
+) -> Archive:
+    """Add the column `CASE`. A file that the rule gives no value is a case of its own, or of its series."""
+    is_kept = rule is not None and folded(rule.name) in map(folded, options["keep"])
+    archive = archive.rewritten(workspace, "cases", with_blank_headers)
+    if rule:
+        found = archive.each(workspace, "cases", partial(_without_value, rule))
+        lacking, examples = sum(count for count, _ in found), [name for _, names in found for name in names]
+        is_given = options["case"] or options["case_pattern"]
+        if is_given and lacking == len(archive) > 0:
+            if rule.source == "pattern":
+                raise no_match(rule.option, rule.name, f"the paths in {archive.name}", examples[0])
+            raise InputError(f"No image of {archive.name!r} has a value for --case {rule.name!r}.")
+        if lacking:
+            warn(
+                f"{lacking:,} of the {len(archive):,} images get no value from {rule.option} {rule.name!r}, "
+                f"so each is a case of its own, or of its series: {quoted(examples, most=3)}."
+            )
+        is_pattern = rule.source == "pattern"
+        archive = archive.with_schema(
+            case=None if is_pattern else rule.name, case_pattern=rule.name if is_pattern else None
+        )
+    return archive.rewritten(workspace, "cases", partial(_with_values, rule, is_kept))
+
+
+def _without_value(rule: CaseRule, _number: int, files: pa.Table) -> tuple[int, list[str]]:
+    """Count and name such files. One that is no DICOM is in no series, as is to be expected."""
+    is_lacking = rule.values(files).is_null()
+    if rule.source == "series":
+        is_lacking = pc.and_(is_lacking, files["slices"].is_null())
+    ids = files["id"].filter(is_lacking)
+    return len(ids), ids[:3].to_pylist()
+
+
+def _with_values(rule: CaseRule | None, is_kept: bool, _number: int, files: pa.Table) -> pa.Table:
+    values = [rule.values(files)] if rule else []
+    if rule and rule.source == "column" and not is_kept:
+        files = files.drop_columns(KEPT + rule.name)
+    series = pc.if_else(files["is_slice"], files["series"], None)
+    return with_columns(files, {CASE: pc.coalesce(*values, series, files["id"])})
