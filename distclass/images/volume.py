@@ -1,7 +1,7 @@
 """Turns a stack of planes, from any format, into the same slices: in one orientation, and on one scale of greys."""
 
 import math
-from collections.abc import Callable, Iterator, Mapping, Sequence
+from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
 from dataclasses import dataclass, field
 from typing import Any, Literal
 
@@ -17,6 +17,7 @@ _AXIAL = 2
 _THICKER, _FEWER = 1.9, 4  # times, by which an axis differs from both others if the scan was made across it
 _PERCENTILES = (0.5, 99.9)
 _SAMPLED_SIDE = 128
+_HELD_PIXELS = 6 * 2**20
 STRIP_PICTURES = 4  # that stand for a volume or a case in a preview
 
 Planes = Iterator[tuple[int, Any]]  # each after its number
@@ -81,30 +82,39 @@ def slices_of(
     if stack.values == "for display":
         yield from ((places[number], plane) for number, plane in stack.planes(sorted(numbers)))
         return
-    is_windowed = window and (stack.values == "hounsfield" or (stack.values == "unstated" and is_ct))
-    held = pixels if across or not is_windowed else 0
-    admit((height, width, 3), 4 * held + 32 * math.prod(stack.shape[1:]))
-    planes = _resliced(stack, across, numbers) if across else stack.planes(sorted(numbers))
-    if not is_windowed:
-        planes = iter(kept := [(number, values.astype(np.float32, copy=False)) for number, values in planes])
-    turned = lambda values: (values.T if down > right else values)[::row_sign, ::column_sign]  # noqa: E731
-    tone = None if is_windowed else linear(*_range_of([turned(values) for _, values in kept]))
-    for number, values in planes:
-        yield places[number], Decoded(turned(values), tone) if tone else windowed(turned(values), window)
+    admit(
+        (height, width, 3),
+        4 * min(pixels, max(_HELD_PIXELS, height * width)) + 32 * math.prod(stack.shape[1:]),
+    )
+
+    def read() -> Planes:
+        for number, values in _resliced(stack, across, numbers) if across else stack.planes(sorted(numbers)):
+            turned = (values.T if down > right else values)[::row_sign, ::column_sign]
+            yield places[number], turned.astype(np.float32, copy=False)
+
+    if window and (stack.values == "hounsfield" or (stack.values == "unstated" and is_ct)):
+        yield from ((place, windowed(values, window)) for place, values in read())
+        return
+    held = list(read()) if pixels <= _HELD_PIXELS else None  # a larger volume is read twice
+    tone = linear(*_range_of(held or read()))
+    yield from ((place, Decoded(values, tone)) for place, values in held or read())
 
 
 def _resliced(stack: Stack, across: int, numbers: Sequence[int]) -> Planes:
-    """Cut slices through the stored planes, of which only one is held at a time."""
-    slices = np.empty((len(numbers), stack.shape[0], stack.shape[3 - across]), np.float32)
-    for at, plane in stack.planes(range(stack.shape[0])):
-        slices[:, at] = np.moveaxis(plane, across - 1, 0)[numbers]
-    return zip(numbers, slices, strict=True)
+    """Cut slices through the stored planes, of which one is held at a time. Many large slices take several passes."""
+    shape = stack.shape[0], stack.shape[3 - across]
+    slices = np.empty((min(len(numbers), max(1, _HELD_PIXELS // math.prod(shape))), *shape), np.float32)
+    for start in range(0, len(numbers), len(slices)):
+        some = numbers[start : start + len(slices)]
+        for at, plane in stack.planes(range(stack.shape[0])):
+            slices[: len(some), at] = np.moveaxis(plane, across - 1, 0)[some]
+        yield from zip(some, slices, strict=False)
 
 
-def _range_of(slices: Sequence[NDArray[Any]]) -> tuple[float, float]:
+def _range_of(slices: Iterable[tuple[int, NDArray[Any]]]) -> tuple[float, float]:
     """Give the black and the white of a volume whose values have no unit: its own percentiles."""
-    step = -(-max(slices[0].shape) // _SAMPLED_SIDE)
-    sample = np.concatenate([each[::step, ::step].ravel() for each in slices])
+    steps = ((values, -(-max(values.shape) // _SAMPLED_SIDE)) for _, values in slices)
+    sample = np.concatenate([values[::step, ::step].flatten() for values, step in steps])
     if not len(sample := sample[np.isfinite(sample)]):
         raise ImageError("All pixels of the volume are NaN or infinite.")
     low, high = np.percentile(sample, _PERCENTILES)

@@ -1,3 +1,4 @@
+import itertools
 import runpy
 import subprocess
 import sys
@@ -7,12 +8,13 @@ import numpy as np
 import pytest
 from numpy.testing import assert_allclose
 
+import distclass
 from distclass.images.decode import ImageError
 from distclass.images.extractors import get_extractor
 from distclass.images.extractors.breast import posed_breast
 from distclass.images.extractors.mammogram import fuzzy_centres
-from distclass.images.extractors.muscle import DOUBTFUL_MUSCLE, find_muscle
-from tests.images.samples import craniocaudal, mammogram
+from distclass.images.extractors.muscle import DOUBTFUL_MUSCLE, NO_MUSCLE, find_muscle
+from tests.images.samples import craniocaudal, dicom, mammogram
 
 DEFAULT = get_extractor("mammogram")
 OLIVER = get_extractor("mammogram", {"features": "oliver"})
@@ -118,3 +120,14 @@ def test_a_full_size_mammogram_needs_under_500_mb(shared_data):
     pytest.importorskip("pydicom")
     command = [sys.executable, "-c", PEAK_MEMORY, str(shared_data / "dicom" / "MG1_J2KI")]
     assert int(subprocess.check_output(command)) * 1024 < 500e6
+
+
+@pytest.mark.slow
+def test_an_oblique_view_in_which_no_muscle_is_found_is_flagged(tmp_path):
+    pictures = {"muscle": mammogram(), "lopsided": mammogram(muscle=False), "even": craniocaudal(0)}
+    (data := tmp_path / "data").mkdir()
+    for (name, pixels), view in itertools.product(pictures.items(), ["MLO", "CC", ""]):
+        (data / f"{name} {view}").write_bytes(dicom((pixels * 255).astype(np.uint8), 8, ViewPosition=view))
+    distclass.ingest(data, tmp_path / "store", extractor="mammogram")
+    warnings = distclass.read(tmp_path / "store").set_index("id")["warning"].dropna()
+    assert warnings.to_dict() == dict.fromkeys(["even MLO", "lopsided ", "lopsided MLO"], NO_MUSCLE)

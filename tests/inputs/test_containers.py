@@ -50,29 +50,32 @@ def test_zarr_in_a_tar(client, tmp_path):
     np.testing.assert_array_equal(distclass.read(tmp_path / "store").drop(columns="id"), X)
 
 
-@pytest.mark.parametrize(
-    ("name", "said"), [("scan.nii", "NIfTI"), ("scan.nii.gz", "NIfTI"), ("scan.vol", "scan.vol")]
-)
-def test_a_volume_that_would_pass_for_utf_16_is_no_table(name, said, tmp_path):
+@pytest.mark.parametrize("name", ["scan.nii", "scan.nii.gz", "scan.vol"])
+def test_a_volume_that_would_pass_for_utf_16_is_no_table(name, tmp_path):
     content = (
         struct.pack("<i", 348).ljust(200, b"\0")
         + "".join(map(chr, range(0x5040, 0x5080))).encode("utf-16-le") * 999
     )
     (tmp_path / name).write_bytes(gzip.compress(content) if name.endswith("gz") else content)
-    with pytest.raises(InputError, match=said):
-        distclass.ingest(tmp_path / name, tmp_path / "store")
+    if name == "scan.vol":
+        with pytest.raises(InputError, match=name):
+            distclass.ingest(tmp_path / name, tmp_path / "store")
+    else:
+        assert "The NIfTI file is cut short or damaged" in str(
+            distclass.ingest(tmp_path / name, tmp_path / "store")
+        )
 
 
 @pytest.mark.parametrize("options", [{}, {"extractor": "pixels"}])
 def test_a_folder_of_other_files_is_refused_by_their_kinds(options, tmp_path):
     (folder := tmp_path / "data/site").mkdir(parents=True)
-    for name in ("0.h5", "1.h5.gz", "scan.nii.gz", "README.md"):
+    for name in ("0.h5", "1.h5.gz", "scan.mov", "README.md"):
         (folder / name).write_bytes(bytes(99))
-    with pytest.raises(InputError, match=r"\.h5.*\.nii"):
+    with pytest.raises(InputError, match=r"\.h5.*\.mov"):
         distclass.ingest(folder.parent, tmp_path / "store", **options)
 
 
 def test_the_refusal_of_a_tar_names_its_file(tmp_path):
-    tar = write_tar(tmp_path / "volumes.tar", {"scan.nii": bytes(99)})
+    tar = write_tar(tmp_path / "volumes.tar", {"scan.mov": bytes(99)})
     with pytest.raises(InputError, match=r"volumes\.tar"):
         distclass.ingest(f"tar://::{tar}", tmp_path / "store")

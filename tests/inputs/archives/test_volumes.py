@@ -63,6 +63,7 @@ def test_every_form_of_a_volume_gives_the_same_features(modality, low, slices, t
 
 
 def test_the_features_are_the_mean_and_the_maximum_of_evenly_spread_slices(tmp_path, caplog):
+    caplog.set_level("INFO", "distclass")
     values = volume(shape=(12, 16, 16), low=-1000)
     write_series(tmp_path / "data/a", values, modality="CT")
     keys = whole_pictures(16, **{"images.slices": 4, "images.window": "-100,800"})
@@ -197,7 +198,7 @@ def test_a_model_of_volumes_takes_them_in_any_form_and_no_other_model_does(lesio
 
 
 def test_a_large_file_is_read_in_parts_and_a_large_picture_whole(tmp_path):
-    values, data = np.tile(volume(shape=(20, 40, 40)), (1, 10, 10)), tmp_path / "data"
+    values, data = np.tile(volume(shape=(41, 40, 40)), (1, 10, 10)), tmp_path / "data"
     write_nifti(data / "large.nii", values, "ASR")
     write_nifti(data / "small.nii.gz", values)
     (data / "large.dcm").write_bytes(multi_frame(values))
