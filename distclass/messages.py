@@ -2,12 +2,12 @@
 
 import logging
 import warnings
-from collections.abc import Callable, Iterator
+from collections.abc import Callable, Iterable, Iterator
 from contextlib import AbstractContextManager, contextmanager, nullcontext
 from contextvars import ContextVar
 from dataclasses import dataclass, field
 
-from distclass.errors import DistclassWarning
+from distclass.errors import DistclassWarning, InputError
 
 Advance = Callable[[int], None]
 ProgressDisplay = Callable[[str, int | None], AbstractContextManager[Advance]]
@@ -15,6 +15,7 @@ ProgressDisplay = Callable[[str, int | None], AbstractContextManager[Advance]]
 log = logging.getLogger("distclass")
 _displays: list[ProgressDisplay] = []
 _quiet = ContextVar("quiet", default=False)
+_subject = ContextVar("subject", default="")
 
 
 @dataclass
@@ -52,9 +53,27 @@ def unheard() -> Iterator[Journal]:
         _journals.reset(before)
 
 
-def gathered_warnings() -> list[str]:
-    """List the warnings of the verb that is running, so far."""
-    return [text for journal in _journals.get()[-1:] for text in journal.warnings]
+def gathered_warnings(without: Iterable[str] = ()) -> list[str]:
+    """List the warnings of the verb that is running, so far, less those that are about some targets."""
+    others = tuple(map(_opening, without))
+    return [text for each in _journals.get()[-1:] for text in each.warnings if not text.startswith(others)]
+
+
+def _opening(target: str) -> str:
+    return f"Target {target!r}: " * bool(target)
+
+
+@contextmanager
+def about(target: str) -> Iterator[None]:
+    """Name one of --targets in the warnings, refusals and progress of this thread. A lone label's name is ""."""
+    before = _subject.set(_opening(target) or _subject.get())
+    try:
+        yield
+    except InputError as error:
+        error.args = (_opening(target) + str(error),) if target else error.args
+        raise
+    finally:
+        _subject.reset(before)
 
 
 @contextmanager
@@ -79,6 +98,8 @@ def note(text: str) -> None:
 def warn(text: str) -> None:
     """Say a warning once in a call, and write it into the open journals."""
     journals = _journals.get()
+    if not any(text in journal.warnings for journal in journals):  # or it was said of all targets
+        text = _subject.get() + text
     is_due = not any(journal.is_silent or text in journal.warnings for journal in journals)
     for journal in journals:
         if text not in journal.warnings:
@@ -91,7 +112,7 @@ def progress(description: str | None, total: int | None) -> AbstractContextManag
     """A step of `total` units (None: not known). Call the yielded function with the units just done."""
     if description is None or not _displays or _quiet.get():
         return nullcontext(lambda _units: None)
-    return _displays[-1](description, total)
+    return _displays[-1](_subject.get() + description, total)
 
 
 @contextmanager

@@ -1,6 +1,6 @@
 """Results as text for people."""
 
-from collections.abc import Iterator, Sequence
+from collections.abc import Callable, Iterator, Sequence
 from typing import Any
 
 from distclass.messages import counted
@@ -16,6 +16,19 @@ _CAUSES = {
 }
 
 
+def _each_target(result: Result, lines: Callable[[Result], Iterator[str]]) -> Iterator[str]:
+    """Give the lines of the only label, or those of each target under its name."""
+    if "targets" not in result:
+        yield from lines(result)
+    for name, own in result.get("targets", {}).items():
+        yield from ("", f"Target {name}:", *(line and f"  {line}" for line in lines(own)))
+
+
+def _first(result: Result) -> Result:
+    """Give a result that has the keys of a single label, for what all targets share."""
+    return next(iter(result["targets"].values())) if "targets" in result else result
+
+
 def store(result: Result) -> Iterator[str]:
     failed = f", {result['failed']:,} failed" if result["failed"] else ""
     yield f"Feature store {result.get('store', result.get('path'))}: {result['rows']:,} rows{failed}"
@@ -27,9 +40,14 @@ def store(result: Result) -> Iterator[str]:
 
 
 def model(result: Result) -> Iterator[str]:
-    yield f"Model {result['model_id']} in {result.get('model', result.get('path'))}: {result['rows']:,} rows"
+    size = counted(len(result["targets"]), "target") if "targets" in result else f"{result['rows']:,} rows"
+    yield f"Model {result['model_id']} in {result.get('model', result.get('path'))}: {size}"
     yield from _data(result)
-    yield ""
+    yield from [""] * ("targets" not in result)
+    yield from _each_target(result, _members)
+
+
+def _members(result: Result) -> Iterator[str]:
     rows = [
         (name, _params(member["params"]), f"{member['cv_accuracy']:.1%}", f"{member['weight']:.2f}")
         for name, member in result["members"].items()
@@ -72,6 +90,10 @@ def _rule(rule: Result) -> Iterator[str]:
 def predictions(result: Result) -> Iterator[str]:
     where = result.get("predictions", result.get("path"))
     yield f"Predictions in {where}: {result['rows']:,} rows, {result['failed']:,} failed, by model {result['model_id']}"
+    yield from _each_target(result, _answers)
+
+
+def _answers(result: Result) -> Iterator[str]:
     yield f"Predicted: {_counts(result['predicted'])}"
     if result.get("unfamiliar"):
         yield f"Unlike the training rows: {counted(result['unfamiliar'], 'row')}"
@@ -132,12 +154,14 @@ def table(rows: Sequence[Sequence[str]], text_columns: int = 1) -> Iterator[str]
 def _data(result: Result) -> Iterator[str]:
     from distclass.report.wording import grouping
 
+    targets, result = result.get("targets", {"": result}), _first(result)
     yield f"Features ({result['features']:,}): {_some(result['columns'])}"
     if "views" in result:
         yield f"Views: {_counts({name: view['features'] for name, view in result['views'].items()})}"
     if result["set_aside"]:
         yield f"Set aside: {_some([f'{name} ({why})' for name, why in result['set_aside'].items()])}"
-    yield f"Classes: {_counts(result['classes']) or 'none'}"
+    for name, own in targets.items():
+        yield f"Classes{name and f' of {name}'}: {_counts(own['classes']) or 'none'}"
     said = grouping({"linked_by": {}} | result)
     yield said[0].upper() + said[1:]
 
@@ -160,8 +184,32 @@ def _some(items: Sequence[str]) -> str:
 def evaluation(result: Result) -> Iterator[str]:
     from distclass.report import wording  # here, so that --help does not wait for Jinja
 
-    yield f"Evaluated {counted(result['rows'], 'row')} by {wording.design(result)}, {wording.grouping(result)}"
+    first = _first(result)
+    yield f"Evaluated {counted(result['rows'], 'row')} by {wording.design(first)}, {wording.grouping(first)}"
     yield ""
+    yield from _overview(result) if "targets" in result else _figures(result)
+    yield f"Its cases, which identify patients: {result['report']}/cases.html"
+    yield f"Report: {result['report']}/report.html"
+
+
+def _overview(result: Result) -> Iterator[str]:
+    from distclass.report import wording
+
+    columns, lines = wording.overview(result), []
+    for name, own in (*result["targets"].items(), (None, result)):
+        cells = (
+            (wording.estimate(entries[name], key) if key == "auc" else wording.value(key, entries[name][key]))
+            if name in entries
+            else ""
+            for (_, key), entries in columns.items()
+        )
+        lines.append((name or "mean", f"{own['rows']:,}" if name else "", *cells))
+    yield from (*table([("target", "Rows", *(title for title, _ in columns)), *lines]), "")
+
+
+def _figures(result: Result) -> Iterator[str]:
+    from distclass.report import wording
+
     metrics = [name for name in wording.COMPARED if name in result["fused"]]
     entries = {**result["members"], "fused": result["fused"], "majority": result["baseline"]}
     rows = [(name, *(wording.value(key, entry[key]) for key in metrics)) for name, entry in entries.items()]
@@ -191,8 +239,6 @@ def evaluation(result: Result) -> Iterator[str]:
         yield from (*table([("shuffled", "Log loss rises by", "Points of accuracy lost"), *lines]), "")
     yield from wording.verdict(result)
     yield from wording.at_prevalence(result)
-    yield f"Its cases, which identify patients: {result['report']}/cases.html"
-    yield f"Report: {result['report']}/report.html"
 
 
 def _subgroups(result: Result) -> Iterator[str]:
@@ -224,6 +270,8 @@ def run(result: Result) -> Iterator[str]:
     yield f"Work: {result['extracted']:,} images decoded, {result['scored']:,} rows scored"
     if result["previous"]:
         yield from _changes(result)
+        if "targets" in result:
+            yield f"Changed labels: {_counts({name: own['changed'] for name, own in result['targets'].items()})}"
     if shares := result["new_shares"]:
         estimated = _some([f"{name} {share:.1%}" for name, share in shares["estimated"].items()])
         yield f"Estimated class shares of the {shares['rows']:,} new rows, if only the shares have shifted: {estimated}"
@@ -242,6 +290,11 @@ def diff(result: Result) -> Iterator[str]:
         side = result[name]
         model = f", by model {side['model_id']}" if side["model_id"] else ""
         yield f"{name.title()}: {side['predictions']}, {side['rows']:,} rows{model}"
+    yield from _changes(result) if "targets" in result else ()
+    yield from _each_target(result, _differences)
+
+
+def _differences(result: Result) -> Iterator[str]:
     yield from _changes(result)
     if result["changed"]:
         moves = [(_label(t["from"]), _label(t["to"]), f"{t['rows']:,}") for t in result["transitions"]]
@@ -256,7 +309,11 @@ def diff(result: Result) -> Iterator[str]:
     elif result["changed"] > len(result["examples"]):
         yield f"and {result['changed'] - len(result['examples']):,} more; --out FILE writes them all"
     if paired := result["paired"]:
-        about = f", with {paired['positive']} as the positive class" * (paired["positive"] is not None)
+        from distclass.report import wording
+
+        about = f", with {wording.positive_of(paired)} as the positive class" * (
+            paired["positive"] is not None
+        )
         yield from ("", f"On the {paired['rows']:,} cases of both evaluations{about}:", *_paired(paired))
 
 
@@ -294,7 +351,8 @@ def _job_output(result: Result) -> Iterator[str]:
 
 def _step_outcome(name: str, step: Result) -> str:
     if name in ("evaluate", "validate"):
-        return f"accuracy {step['fused']['accuracy']:.1%}, in {step['report']}"
+        what, figures = ("mean accuracy", step["mean"]) if "mean" in step else ("accuracy", step["fused"])
+        return f"{what} {figures['accuracy']:.1%}, in {step['report']}"
     if name == "train":
         return f"model {step['model_id']} in {step['model']}"
     return f"{step['rows']:,} rows in {step['store']}"
@@ -322,7 +380,8 @@ def _label(label: Any) -> str:
 def inspected(result: Result) -> Iterator[str]:
     kinds = {"feature store": store, "model": model, "predictions": predictions, "job output": _job_output}
     yield from kinds[result["kind"]](result)
-    for name, lines in result.get("explained", {}).items():
-        yield from ("", f"{name}:", *lines)
+    for target, own in result.get("targets", {"": result}).items():
+        for name, lines in own.get("explained", {}).items():
+            yield from ("", f"{name}{target and f', for {target}'}:", *lines)
     if result["verified"]:
         yield "Verified: every byte was read, and all checksums match."

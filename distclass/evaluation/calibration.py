@@ -15,9 +15,10 @@ _NEAREST_TO_SURE = 1e-12
 
 def claims(pooled: LabelledPredictions) -> tuple[np.ndarray, np.ndarray]:
     """Give each stated probability, and whether it came true: of the class in focus, or else of the label."""
+    if pooled.focus is not None:
+        return pooled.ranked(pooled.focus)[::-1]
     [answer] = pooled.answers[FUSED]
-    about = answer.labels if pooled.focus is None else np.full(len(pooled.truth), pooled.focus)
-    return answer.posteriors[np.arange(len(about)), about], pooled.truth == about
+    return answer.posteriors[np.arange(len(answer.labels)), answer.labels], pooled.truth == answer.labels
 
 
 def calibration_line(labelled: LabelledPredictions) -> dict[str, Estimate]:

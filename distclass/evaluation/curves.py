@@ -7,7 +7,8 @@ from sklearn import metrics
 
 from distclass.evaluation.bootstrap import Estimates, Measures, Resamples, counter
 from distclass.evaluation.calibration import claims
-from distclass.evaluation.labelled import FUSED, LabelledPredictions
+from distclass.evaluation.labelled import LabelledPredictions
+from distclass.model.rules import Positive
 
 _POINTS = 400
 _BAND_POINTS, _BAND_STEPS = 101, 1000
@@ -20,19 +21,19 @@ class Curve(NamedTuple):
     band: np.ndarray | None = None  # points × (low, high)
 
 
-def roc(pooled: LabelledPredictions, label: int) -> Curve:
-    x, y, _ = metrics.roc_curve(*_scores(pooled, label))
+def roc(pooled: LabelledPredictions, label: Positive) -> Curve:
+    x, y, _ = metrics.roc_curve(*pooled.ranked(label))
     return _thinned(x, y)
 
 
-def precision_recall(pooled: LabelledPredictions, label: int) -> Curve:
-    precision, recall, _ = metrics.precision_recall_curve(*_scores(pooled, label))
+def precision_recall(pooled: LabelledPredictions, label: Positive) -> Curve:
+    precision, recall, _ = metrics.precision_recall_curve(*pooled.ranked(label))
     return _thinned(recall[-2::-1], precision[-2::-1])  # the last point is of no case
 
 
-def roc_band(pooled: LabelledPredictions, label: int, resamples: Resamples) -> Curve:
+def roc_band(pooled: LabelledPredictions, label: Positive, resamples: Resamples) -> Curve:
     """Give the sensitivity at each hundredth of 1 − specificity, with the interval at that point."""
-    hits, scores = _scores(pooled, label)
+    hits, scores = pooled.ranked(label)
     is_few = len(scores) <= _BAND_STEPS
     steps = np.unique(
         -scores if is_few else np.quantile(-scores, np.linspace(0, 1, _BAND_STEPS), method="lower")
@@ -74,10 +75,6 @@ def calibration_bins(stated: np.ndarray, least: int) -> np.ndarray:
             current, held = current + 1, 0
         bin_of_tenth[tenth], held = current, held + size
     return bin_of_tenth[tenths]
-
-
-def _scores(pooled: LabelledPredictions, label: int) -> tuple[np.ndarray, np.ndarray]:
-    return pooled.truth == label, pooled.answers[FUSED][0].posteriors[:, label]
 
 
 def _thinned(x: np.ndarray, y: np.ndarray) -> Curve:

@@ -7,7 +7,7 @@ import numpy as np
 from distclass.evaluation.bootstrap import Estimates, Measures, Resamples
 from distclass.evaluation.labelled import FUSED, LabelledPredictions
 from distclass.model.fused import TrainingRecord
-from distclass.model.rules import NEGATIVE, POSITIVE, rates_of
+from distclass.model.rules import NEGATIVE, POSITIVE, rates_of, score_of
 from distclass.store.formats import Json
 
 
@@ -60,7 +60,7 @@ def at_prevalence(rates: Estimates, prevalence: float) -> Json:
 
 def at_share(labelled: LabelledPredictions, resamples: Resamples, share: float) -> Json:
     """Give the rates of calling a case positive once its posterior reaches the class's share of the training cases."""
-    scores = [answer.posteriors[:, labelled.positive] for answer in labelled.answers[FUSED]]
+    scores = [score_of(answer.posteriors, labelled.positive) for answer in labelled.answers[FUSED]]
     calls = [np.where(each >= share, POSITIVE, NEGATIVE) for each in scores]
     rates = [rates_of(labelled.truth, labelled.positive, each, None) for each in calls]
     plain = [{name: each[name] for name in ("sensitivity", "specificity", "ppv", "npv")} for each in rates]
@@ -72,7 +72,7 @@ def decision_curve(pooled: LabelledPredictions, prevalence: float, prior: float)
 
     The posteriors assume the `prior` share of positives, and are first moved to the prevalence.
     """
-    is_case, scores = pooled.truth == pooled.positive, pooled.answers[FUSED][0].posteriors[:, pooled.positive]
+    is_case, scores = pooled.ranked(pooled.positive)
     if is_case.all() or not is_case.any():
         return []
     raised = scores * prevalence / prior

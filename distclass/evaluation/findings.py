@@ -22,6 +22,7 @@ from distclass.inputs.tables.columns import folded
 from distclass.messages import counted, gathered_warnings, progress, warn
 from distclass.model.fitting import warn_of_ignored
 from distclass.model.group_rule import GroupRule, mixed_groups
+from distclass.model.rules import Positive, is_among
 from distclass.scoring.per_group import positions_of
 from distclass.store.columns import with_columns
 from distclass.store.formats import Json
@@ -34,6 +35,7 @@ _MISLEADING_POOL = 0.05  # of AUC
 class Findings:
     result: Json
     table: pa.Table  # the held-out predictions, repeat after repeat
+    rows: np.ndarray  # those of a repeat that are judged
     scores: Scorecard  # that the report leads with: of the groups if they have verdicts, else of the rows
     rivals: (
         LabelledPredictions  # whose curves stand beside the fusion's: its members, or else each view alone
@@ -94,6 +96,7 @@ def examine(workspace: Workspace, study: Study) -> Findings:
     return Findings(
         result=FORMAT.stamped(report=str(workspace.output), **result),
         table=_predictions(study, trials),
+        rows=labelled.rows,
         scores=leading,
         rivals=rivals,
         groups=groups,
@@ -108,7 +111,12 @@ def examine(workspace: Workspace, study: Study) -> Findings:
 
 def _heading(study: Study, trials: Trials, labelled: LabelledPredictions) -> Json:
     schema, decision, trainings = study.learnt.schema, study.learnt.decision, trials.trainings
-    tested = study.tested
+    tested, positives = study.tested, list(map(str, decision.positives))
+    pooling = {
+        "case": schema.case or schema.case_pattern,
+        "slices": schema.slices,
+        "window": list(schema.window),
+    }
     return study.described | {
         "rows": len(labelled.truth),
         "skipped": tested.dataset.rows - len(labelled.truth) - (tested.known or 0),
@@ -118,7 +126,8 @@ def _heading(study: Study, trials: Trials, labelled: LabelledPredictions) -> Jso
         "features": len(schema.features),
         "set_aside": trainings[0].set_aside,
         "extractor": schema.extractor,
-        "positive": None if decision.positive is None else labelled.names[decision.positive],
+        **{key: value for key, value in pooling.items() if value},
+        "positive": positives if len(positives) > 1 else next(iter(positives), None),
         "ordinal": decision.ordinal,
         "method": study.design.method,
         "outer_folds": study.design.outer_folds,
@@ -181,16 +190,18 @@ def _group_table(trials: Trials, judged: LabelledPredictions) -> pa.Table:
     return pa.concat_tables(tables)
 
 
-def _prior(trials: Trials, counts: np.ndarray, positive: int | None) -> float:
+def _prior(trials: Trials, counts: np.ndarray, positive: Positive | None) -> float:
     """Give the share of the positive class that the posteriors assume."""
     weights = counts if trials.trainings[0].class_weight == "none" else np.ones(len(counts))
-    return float(weights[positive] / weights.sum())
+    return float(weights[is_among(np.arange(len(weights)), positive)].sum() / weights.sum())
 
 
 def _decisions(study: Study, trials: Trials, scores: Scorecard, decided: Scorecard) -> Json:
     """Give the rates of the rule, on the rows or groups that are `decided`, and all that --prevalence asks for."""
     learnt, prevalence, found = study.learnt, study.options["prevalence"], {}
-    if prevalence:
+    if prevalence and learnt.decision.positive is None:
+        warn("It has no class that --positive names, so --prevalence has no effect on it.")
+    elif prevalence:
         prior = _prior(trials, learnt.counts, learnt.decision.positive)
         curve = decision_curve(scores.labelled.pooled(), prevalence, prior)
         of_label = at_prevalence(scores.estimates[FUSED], prevalence)
@@ -199,8 +210,8 @@ def _decisions(study: Study, trials: Trials, scores: Scorecard, decided: Scoreca
         rates = rule_rates(decided.labelled, decided.resamples)
         about = {"of": "rows" if decided is scores else "groups", "cases": len(decided.labelled.truth)}
         found["decision"] = fitted_rule(trials.trainings) | about | rates.to_json()
-        if prevalence and "sensitivity" in rates.point:
-            found["prevalence"]["decision"] = at_prevalence(rates, prevalence)
+        if "prevalence" in found and "sensitivity" in rates.point:
+            found["prevalence"]["decision"] = at_prevalence(rates, found["prevalence"]["prevalence"])
     return found
 
 
@@ -252,7 +263,9 @@ def _warn_of_weak_figures(result: Json, labelled: LabelledPredictions, classes: 
     rare_below = _RARE_SHARE * len(labelled.truth) / len(counts)
     rare = {name: rate for name, rate in recall if rate is not None and counts[name] < rare_below}
     missed = min(rare, key=rare.__getitem__, default=None)
-    has_threshold = missed == result["positive"] and "sensitivity" in result.get("decision", ())
+    has_threshold = missed in np.atleast_1d(result["positive"]) and "sensitivity" in result.get(
+        "decision", ()
+    )
     if missed is not None and rare[missed] < _POOR_RECALL and not has_threshold:
         cure = " --set class_weight=balanced trades accuracy for the recall of rare classes."
         warn(

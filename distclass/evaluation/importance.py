@@ -3,7 +3,7 @@
 import re
 from collections import defaultdict
 from collections.abc import Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from typing import NamedTuple
 
 import numpy as np
@@ -26,7 +26,7 @@ from distclass.scoring.per_group import positions_of
 from distclass.store.arrays import StoredArray
 from distclass.store.feature_store import Dataset
 from distclass.store.formats import Json
-from distclass.store.schema import Schema, View
+from distclass.store.schema import Feature, Schema, View
 
 _KINDS = ("views", "families", "columns")
 _MOST_PARTS = 100  # of one kind in a view
@@ -141,12 +141,13 @@ def _parts(schema: Schema, view: View) -> list[Part]:
     """List a view, its families, and its columns where they are few and are not of images."""
     places = list(range(view.columns.start, view.columns.stop))
     names, prefix = [schema.features[at].name for at in places], f"{view.name}: " if view.name else ""
-    terms = [term_of(schema.features[at], schema) for at in places]
+    features = [_unpooled(schema.features[at], schema) for at in places]
+    terms = [term_of(each, schema) for each in features]
     meanings = {prefix + term.family: term.meaning for term in terms if term}
     if meanings:
         families = _grouped([prefix + (term.family if term else "other") for term in terms], places)
     else:
-        families = _families(names, places)
+        families = _families([each.name for each in features], places)
     is_short, found = not meanings and len(places) <= _MOST_PARTS, []
     if len(families) > 1:
         listed = {name: own for name, own in families.items() if len(own) > 1 or not is_short}
@@ -159,6 +160,14 @@ def _parts(schema: Schema, view: View) -> list[Part]:
     return found
 
 
+def _unpooled(feature: Feature, schema: Schema) -> Feature:
+    """Name a mean or a maximum after the feature that was pooled, so that the two are of one family."""
+    if not schema.slices or schema.is_column(feature):
+        return feature
+    view = re.escape(f"{feature.view}.")
+    return replace(feature, name=re.sub(rf"^({view})?(?:mean|max)\.", r"\1", feature.name))
+
+
 def _families(names: list[str], places: list[int]) -> dict[str, list[int]]:
     """Gather columns by the stem of their names. Many that have none in common go in runs."""
     for cut in _STEMS:
@@ -168,10 +177,9 @@ def _families(names: list[str], places: list[int]) -> dict[str, list[int]]:
                 f"{stem}*" if len(own) > 1 else names[own[0] - places[0]]: own for stem, own in found.items()
             }
     runs = spans(len(names), len(names) if len(names) <= _MOST_PARTS else -(-len(names) // _MOST_PARTS))
-    return {
-        " to ".join(dict.fromkeys((names[run[0]], names[run[-1]]))): places[run.start : run.stop]
-        for run in runs
-    }
+    return _grouped(
+        [" to ".join(dict.fromkeys((names[run[0]], names[run[-1]]))) for run in runs for _ in run], places
+    )
 
 
 def _grouped(keys: list[str], places: list[int]) -> dict[str, list[int]]:

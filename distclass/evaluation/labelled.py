@@ -11,7 +11,7 @@ from distclass.errors import InputError
 from distclass.evaluation.tested import KNOWN, UNIT
 from distclass.model.decision import Decision
 from distclass.model.group_rule import GroupRule
-from distclass.model.rules import Goal
+from distclass.model.rules import Goal, Positive, either, is_among, score_of
 from distclass.scoring.per_group import groups_of, positions_of, posteriors_of
 
 FUSED, BASELINE = "fused", "baseline"
@@ -58,7 +58,7 @@ class LabelledPredictions:
 
     names: list[str]  # the classes, then any labels of a test set that are no class
     n_classes: int
-    positive: int | None
+    positive: Positive | None
     ordinal: bool
     rows: np.ndarray  # where each case is in the tables of predictions
     truth: np.ndarray
@@ -88,9 +88,16 @@ class LabelledPredictions:
         return int(self.units.max()) + 1
 
     @property
-    def focus(self) -> int | None:
-        """The one class that curves are about, if there is one."""
+    def focus(self) -> Positive | None:
+        """The class that curves are about, or the positive ones together, if there is any."""
         return 1 if self.positive is None and len(self.names) == 2 else self.positive
+
+    def name_of(self, classes: Positive) -> str:
+        return either([self.names[at] for at in np.atleast_1d(classes)])
+
+    def ranked(self, classes: Positive | None) -> tuple[np.ndarray, np.ndarray]:
+        """Mark the cases of some classes, and give the fusion's score for those, in the first repeat."""
+        return is_among(self.truth, classes), score_of(self.answers[FUSED][0].posteriors, classes)
 
     @property
     def counts(self) -> dict[str, int]:

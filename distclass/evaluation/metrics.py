@@ -12,6 +12,7 @@ from sklearn import metrics
 
 from distclass.evaluation.bootstrap import Measures, counter
 from distclass.evaluation.labelled import Answer, LabelledPredictions
+from distclass.model.rules import Positive, is_among, score_of
 
 KAPPA_WEIGHTS = {"weighted_kappa": "quadratic", "linear_kappa": "linear"}
 _POWERS = {"linear": 1, "quadratic": 2}
@@ -20,7 +21,9 @@ _LEAST_POSTERIOR = np.finfo(np.float64).eps  # where scikit-learn's log loss cli
 
 def measure(labelled: LabelledPredictions, answer: Answer) -> Measures:
     truth, labels = labelled.truth, answer.labels
-    ranked = {at: _ranked(truth == at, answer.posteriors[:, at]) for at in ranked_classes(labelled)}
+    ranked = {
+        at: _ranked(is_among(truth, at), score_of(answer.posteriors, at)) for at in ranked_classes(labelled)
+    }
     with warnings.catch_warnings():
         warnings.simplefilter("ignore")  # of classes that a test set lacks, which show as NaN
         recall = _recall(truth, labels, len(labelled.names))
@@ -34,7 +37,7 @@ def measure(labelled: LabelledPredictions, answer: Answer) -> Measures:
             "recall": recall,
         }
         if labelled.positive is not None:
-            is_case, is_called = truth == labelled.positive, labels == labelled.positive
+            is_case, is_called = is_among(truth, labelled.positive), is_among(labels, labelled.positive)
             found["specificity"], found["sensitivity"] = _recall(is_case, is_called, 2)
             found["npv"], found["ppv"] = _recall(is_called, is_case, 2)
         if labelled.ordinal:
@@ -51,12 +54,17 @@ def confusion(labelled: LabelledPredictions, answer: Answer) -> np.ndarray:
     )
 
 
-def ranked_classes(labelled: LabelledPredictions) -> list[int]:
-    """List the classes whose curves against the rest make up the AUC. Two classes have one curve between them."""
+def ranked_classes(labelled: LabelledPredictions) -> list[Positive]:
+    """List the classes whose curves against the rest make up the AUC, and then several positive ones together.
+
+    Two classes have one curve between them.
+    """
     if len(labelled.names) == 2:
         return [labelled.focus or 0] if len(np.unique(labelled.truth)) == 2 else []
     counts = np.bincount(labelled.truth, minlength=labelled.n_classes)
-    return [label for label in range(labelled.n_classes) if 0 < counts[label] < len(labelled.truth)]
+    every: list[Positive] = [*range(labelled.n_classes)]
+    every += [labelled.positive] if isinstance(labelled.positive, tuple) else []
+    return [at for at in every if 0 < counts.take(at).sum() < len(labelled.truth)]
 
 
 def _recall(truth: np.ndarray, labels: np.ndarray, count: int) -> np.ndarray:
@@ -74,9 +82,10 @@ def _ranked(is_hit: np.ndarray, scores: np.ndarray) -> np.ndarray:
     return np.array([[area], [np.mean(found / (found + len(others) - below))]])
 
 
-def _of_rankings(labelled: LabelledPredictions, ranked: dict[int, np.ndarray], count: int) -> Measures:
+def _of_rankings(labelled: LabelledPredictions, ranked: dict[Positive, np.ndarray], count: int) -> Measures:
     """Combine the classes' AUC and average precision, each 2 × `count` resamples."""
-    mean = _mean_of_defined(np.reshape(list(ranked.values()), (len(ranked), 2, count)))
+    single = [areas for at, areas in ranked.items() if not isinstance(at, tuple)]
+    mean = _mean_of_defined(np.reshape(single, (len(single), 2, count)))
     own = mean if labelled.focus is None else ranked.get(labelled.focus, np.full((2, count), np.nan))
     is_one_of_many = labelled.positive is not None and len(labelled.names) > 2
     return {
@@ -132,8 +141,11 @@ class WeightedMeasure:
         if labelled.ordinal:
             self._counters["said of known"] = self._counter(labels, labelled.n_classes, known)
             self._counters["off by"] = self._counter(np.abs(truth - labels) * known, labelled.n_classes)
+        if (at := labelled.positive) is not None:
+            self._counters["calls"] = self._counter(2 * is_among(truth, at) + is_among(labels, at), 4)
         self._rankings = {
-            at: self._ranking(truth == at, answer.posteriors[:, at]) for at in ranked_classes(labelled)
+            at: self._ranking(is_among(truth, at), score_of(answer.posteriors, at))
+            for at in ranked_classes(labelled)
         }
 
     def __call__(self, weights: np.ndarray) -> Measures:
@@ -156,11 +168,12 @@ class WeightedMeasure:
                 "brier": counts["brier"].sum(axis=0) / known,
                 "recall": (right / true).T,
             }
-            if (at := labelled.positive) is not None:
-                found["sensitivity"] = right[at] / true[at]
-                found["specificity"] = 1 - (said[at] - right[at]) / (total - true[at])
-                found["ppv"] = right[at] / said[at]
-                found["npv"] = 1 - (true[at] - right[at]) / (total - said[at])
+            if labelled.positive is not None:
+                cleared, alarms, missed, hits = counts["calls"]
+                found["sensitivity"] = hits / (hits + missed)
+                found["specificity"] = 1 - alarms / (alarms + cleared)
+                found["ppv"] = hits / (hits + alarms)
+                found["npv"] = 1 - missed / (missed + cleared)
             if labelled.ordinal:
                 found |= {
                     name: _kappa_of_counts(counts, _POWERS[kind]) for name, kind in KAPPA_WEIGHTS.items()

@@ -20,6 +20,7 @@ from distclass.model.group_rule import GroupRule
 from distclass.model.rules import Goal
 from distclass.store.formats import Json
 from distclass.store.predictions import Predictions, own_columns
+from distclass.store.targets import of_target
 
 _CLEAR_CONFIDENCE = 0.995
 _FEWEST_CASES = 10
@@ -36,14 +37,18 @@ class StoredEvaluation:
         if (result := FORMAT.read(predictions.location.parent / METRICS)) is None:
             return None
         table = pa.concat_tables(predictions.tables())
-        if (
-            "repeat" not in table.column_names
-            or not {"classes", "repeats", "positive", "ordinal"} <= result.keys()
-        ):
+        keys = {"repeats"} if "targets" in result else {"classes", "repeats", "positive", "ordinal"}
+        if "repeat" not in table.column_names or not keys <= result.keys():
             return None
         return cls(
             result, [table.filter(pc.equal(table["repeat"], repeat)) for repeat in range(result["repeats"])]
         )
+
+    def of_target(self, name: str) -> "StoredEvaluation | None":
+        results = self.result.get("targets", {"": self.result})
+        if name not in results:
+            return None
+        return StoredEvaluation(results[name], [of_target(table, name, results) for table in self.tables])
 
     @property
     def classes(self) -> tuple[str, ...]:

@@ -2,13 +2,14 @@
 
 from collections.abc import Sequence
 from dataclasses import replace
+from functools import partial
 from typing import Any
 
 import numpy as np
 
 from distclass.compute.runner import Runner
 from distclass.compute.workspace import Workspace
-from distclass.errors import InputError
+from distclass.errors import InputError, quoted
 from distclass.evaluation import splits
 from distclass.evaluation.factors import MISSING, Asked, Factor
 from distclass.evaluation.study import Learnt, Study
@@ -16,19 +17,21 @@ from distclass.evaluation.tested import Tested, separate_rows, warn_of_shared_id
 from distclass.inputs.archives.pictures import Gallery
 from distclass.inputs.opening import open_rows
 from distclass.inputs.rows import Rows
+from distclass.inputs.tables.columns import Names
 from distclass.linking.linked import LINKING_SECONDS_A_ROW, Purpose, linked, planned
-from distclass.members.folds import check_folds
-from distclass.messages import unheard
+from distclass.messages import about, unheard, warn
 from distclass.model.alignment import Alignment
-from distclass.model.cases import Cases, find_class
+from distclass.model.cases import Cases, find_positives
 from distclass.model.domain_fitting import with_limits
 from distclass.model.fitting import fit_model
 from distclass.model.fused import Model, nearest_member
-from distclass.model.group_rule import GroupRule
+from distclass.model.group_rule import GroupRule, check_groups
 from distclass.model.preprocess import working_dtype
 from distclass.model.recipe import Recipe
 from distclass.model.rule_fitting import check_goal
+from distclass.model.rules import either
 from distclass.model.seen import Recogniser, Seen
+from distclass.model.targets import recipe_for
 from distclass.options.declared import EvaluateOptions, Reading, Reporting, ValidateOptions
 from distclass.options.parsing import flag, holding_unused, warn_unused
 from distclass.options.settings import Settings
@@ -58,8 +61,8 @@ def refuse_mixed_designs(options: EvaluateOptions) -> None:
 
 def plan_evaluation(
     workspace: Workspace, data: Any, options: EvaluateOptions, settings: Settings, recipe: Recipe
-) -> tuple[Study, Cases, Dataset]:
-    """Also give the cases to learn from, and the data set that they are of."""
+) -> tuple[dict[str, Study], Cases, Dataset]:
+    """Plan the study of each target. Also give the cases to learn from, and the data set that they are of."""
     asked, test = Asked.of(options["by"], options["hold_out"]), options["test"]
     with holding_unused() as unused:
         source = test_source = open_rows(
@@ -68,7 +71,7 @@ def plan_evaluation(
         dataset = source.dataset
     cases, per_group = Cases.of(dataset, options["classes"], options["positive"]), options["per_group"]
     with unheard():  # its warnings are for the linked cases, and its refusals need not wait for a cluster
-        check_folds(cases.labels, cases.groups, cases.classes, 2 if test is None else recipe.folds)
+        cases.check_folds(2 if test is None else recipe.folds)
     runner = workspace.runner_for(dataset.rows * LINKING_SECONDS_A_ROW, reads=[dataset.X.location])
     folds = min(recipe.folds, options["outer_folds"] or recipe.folds)
     purpose: Purpose = "cross-validation" if test is None else "training"
@@ -78,7 +81,7 @@ def plan_evaluation(
     if test is None:
         tested = Tested.of(dataset, cases.rows, cases, bool(per_group))
     else:
-        check_folds(cases.labels, cases.groups, cases.classes, recipe.folds)
+        cases.check_folds(recipe.folds)
         of_test = options | {"y": options["test_y"], "groups": options["test_groups"]}
         with holding_unused() as unused_in_test:
             test_source = _open_test(workspace, test, of_test, settings, cases.schema, cases.classes, asked)
@@ -96,90 +99,116 @@ def plan_evaluation(
         if not workspace.dry_run:
             warn_of_shared_ids(cases, tested)
     factors = asked.factors(tested.dataset, tested.rows)
-    design, sites = _design(cases, options, factors, recipe)
-    if recipe.goal and test is None:
-        for split in design.splits:
-            check_goal(recipe.goal, split.training(cases), "the training side of an outer fold has")
+    designs, sites = _designs(cases, options, factors, recipe)
+    if per_group:
+        check_groups(per_group, None, tested.dataset, tested.links.patient_key)
     for option, where in unused.items():
         warn_unused([option], where)
-
-    def model_of(runner: Runner, split: splits.Split) -> Model:
-        own = split.training(cases)
-        # The predictions of folds list every training id anyway.
-        chosen = replace(recipe, seed=split.seed, nearest=recipe.nearest or test is None)
-        return with_limits(runner, fit_model(runner, own, chosen, is_tested=True), own)
-
-    known = cases.counts, _group_counts(per_group, cases, tested), cases.ids, cases.labels, _gallery(source)
-    training = {"data": tested.dataset.name, "training_rows": len(cases.labels), **cases.links.to_json()}
-    described = {
-        "data": dataset.name,
-        "grouped_by": cases.grouped_by,
-        "test": None if test is None else training,
-        "lean": recipe.lean,
-        "scale": recipe.general.scale,
-        "rows_without_group": _without_group(dataset)
-        + (0 if test is None else _without_group(tested.dataset)),
-    }
     if sites and sites.name not in (each.name for each in factors):
         factors = [sites, *factors]
-    study = Study(
-        tested=replace(tested, dataset=replace(tested.dataset, kept=None)),
-        gallery=_gallery(test_source),
-        learnt=Learnt(cases.schema, cases.decision, recipe.goal, list(recipe.members(cases.schema)), *known),
-        design=design,
-        model_of=model_of,
-        factors=factors,
-        sites=sites,
-        per_group=per_group,
-        options=options,
-        settings=settings,
-        described=described,
-    )
-    return study, cases, dataset
+    studies, by_target, galleries = {}, cases.by_target(), (_gallery(source), _gallery(test_source))
+    for name, own_tested in _by_target(tested, list(by_target)).items():
+        own = by_target[name]
+        with about(name):
+            chosen = recipe_for(recipe, own)
+            for split in designs[name].splits if test is None else ():
+                if chosen.goal:
+                    check_goal(chosen.goal, split.training(own), "the training side of an outer fold has")
+        known = own.counts, _group_counts(per_group, own), own.ids, own.labels, galleries[0]
+        training = {"data": tested.dataset.name, "training_rows": len(own.labels), **own.links.to_json()}
+        described = {
+            "data": dataset.name,
+            "grouped_by": own.grouped_by,
+            "test": None if test is None else training,
+            "lean": recipe.lean,
+            "scale": recipe.general.scale,
+            "rows_without_group": _without_group(dataset.of_target(name))
+            + (0 if test is None else _without_group(own_tested.dataset)),
+        }
+        studies[name] = Study(
+            tested=own_tested,
+            gallery=galleries[1],
+            learnt=Learnt(own.schema, own.decision, chosen.goal, list(recipe.members(own.schema)), *known),
+            design=designs[name],
+            # The predictions of folds list every training id anyway.
+            model_of=partial(_fitted, own, replace(chosen, nearest=recipe.nearest or test is None)),
+            factors=factors,
+            sites=sites,
+            per_group=per_group,
+            options=options,
+            settings=settings,
+            described=described,
+        )
+    return studies, cases, dataset
+
+
+def _fitted(cases: Cases, recipe: Recipe, runner: Runner, split: splits.Split) -> Model:
+    own = split.training(cases)
+    return with_limits(runner, fit_model(runner, own, replace(recipe, seed=split.seed), is_tested=True), own)
+
+
+def _stored(model: Model, _runner: Runner, _split: splits.Split) -> Model:
+    return model
 
 
 def plan_validation(
     workspace: Workspace, model: Model, data: Any, options: ValidateOptions, settings: Settings
-) -> Study:
-    model, asked = _with_positive(model, options["positive"]), Asked.of(options["by"])
-    _require_positive(options["prevalence"], model.positive)
+) -> dict[str, Study]:
+    """Plan the study of each target that the data has labels for."""
+    models, asked = _with_positives(model, options["positive"]), Asked.of(options["by"])
+    positives = (own.positive for own in models.values() if own.positive is not None)
+    _require_positive(options["prevalence"], next(positives, None))
     source = _open_test(workspace, data, options, settings, model.schema, model.classes, asked)
-    training, per_group = (
-        model.training,
-        options["per_group"] or (model.rule.goal.per_group if model.rule else None),
-    )
+    per_group = options["per_group"] or model.per_group
     tested = _test_rows(workspace, source, model.schema, model.dtype, model.seen, options, per_group, "y")
     if options["per_group"]:
-        GroupRule.of(options["per_group"], model.decision, tested.dataset, tested.links.patient_key)
+        check_groups(options["per_group"], model.per_group, tested.dataset, tested.links.patient_key)
     elif not (tested.dataset.grouped_by or tested.links.patient_key):
         per_group = None
     factors = asked.factors(tested.dataset, tested.rows)
-    warn_of_other_units(model.decision, per_group)
+    warn_of_other_units(model, per_group)
     workspace.runner_for(tested.dataset.rows * model.seconds_per_row, reads=filter(None, [model.location]))
-    links = {"linked": training.linked, "linked_by": training.linked_by}
-    described = {
-        "data": source.dataset.name,
-        "model": str(model.location),
-        "model_id": model.model_id,
-        "grouped_by": tested.dataset.grouped_by,
-        "test": {"data": tested.dataset.name, "training_rows": training.rows, **links},
-        "lean": bool(training.left_out),
-        "scale": training.scale,
-        "rows_without_group": _without_group(tested.dataset),
-    }
-    return Study(
-        tested=replace(tested, dataset=replace(tested.dataset, kept=None)),
-        gallery=_gallery(source),
-        learnt=_learnt_by(model),
-        design=splits.separate_test(1, options["seed"], "validation"),
-        model_of=lambda *_: model,
-        factors=factors,
-        sites=None,
-        per_group=per_group,
-        options=options,
-        settings=settings,
-        described=described,
-    )
+    studies, wanted = {}, Names("the model", models).one_each(options["targets"]).values() or models
+    for name, own in _by_target(tested, list(wanted)).items():
+        training = models[name].training
+        links = {"linked": training.linked, "linked_by": training.linked_by}
+        described = {
+            "data": source.dataset.name,
+            "model": str(model.location),
+            "model_id": model.model_id,
+            "grouped_by": tested.dataset.grouped_by,
+            "test": {"data": tested.dataset.name, "training_rows": training.rows, **links},
+            "lean": bool(training.left_out),
+            "scale": training.scale,
+            "rows_without_group": _without_group(own.dataset),
+        }
+        studies[name] = Study(
+            tested=own,
+            gallery=_gallery(source),
+            learnt=_learnt_by(models[name]),
+            design=splits.separate_test(1, options["seed"], "validation"),
+            model_of=partial(_stored, models[name]),
+            factors=factors,
+            sites=None,
+            per_group=per_group,
+            options=options,
+            settings=settings,
+            described=described,
+        )
+    return studies
+
+
+def _by_target(tested: Tested, targets: list[str]) -> dict[str, Tested]:
+    """Give the tested rows of each target, and warn of those that have no label there."""
+    if targets == [""]:
+        return {"": tested.of_target("")}
+    labelled = {name for name, _ in tested.dataset.census().of_targets}
+    found = Names(tested.dataset.name, labelled).one_each(targets)
+    if lacking := [name for name in targets if name not in found]:
+        warn(
+            f"{tested.dataset.name!r} has no labels of {quoted(lacking, most=12)}, so no figures are given for that."
+        )
+    return {name: tested.of_target(found[name]) for name in targets if name in found}
 
 
 def _open_test(
@@ -208,7 +237,7 @@ def _test_rows(
     """Read and check a test set now, so that a wrong file does not cost the training."""
     dataset = source.dataset
     alignment = Alignment.between(dataset.schema, schema, working_dtype(dtype), dataset.name)
-    if not dataset.census().labels:
+    if not ((census := dataset.census()).labels or census.of_targets):
         raise InputError(
             f"The test set {dataset.name!r} has no labelled rows. Give it the label column of the training data "
             f"(from Python, or pass {keyword}=); to score it without labels, use `predict`."
@@ -238,12 +267,13 @@ def _learnt_by(model: Model) -> Learnt:
     )
 
 
-def _design(
+def _designs(
     cases: Cases, options: EvaluateOptions, factors: list[Factor], recipe: Recipe
-) -> tuple[splits.Design, Factor | None]:
-    """Choose the splits, and name the sites if each is an outer fold."""
+) -> tuple[dict[str, splits.Design], Factor | None]:
+    """Choose each target's splits, and name the sites if each is an outer fold."""
+    designs, repeats = {}, options["repeats"]
     if options["test"] is not None:
-        return splits.separate_test(options["repeats"], recipe.seed), None
+        return dict.fromkeys(cases.schema.label_columns, splits.separate_test(repeats, recipe.seed)), None
     if options["hold_out"]:
         if MISSING in (sites := factors[0]).levels:
             lacking = np.count_nonzero(sites.codes == sites.levels.index(MISSING))
@@ -251,25 +281,30 @@ def _design(
                 f"--hold-out {sites.name!r} is empty in {lacking:,} labelled rows, which might be of any site. "
                 "Fill it in, or leave them out with --where."
             )
-        return splits.by_site(
-            cases, sites.name, sites.codes, sites.levels, options["repeats"], recipe.seed
-        ), sites
-    design = splits.cross_validation(cases, options["outer_folds"], options["repeats"], recipe.seed)
+        for name, own in cases.by_target().items():
+            with about(name):
+                places = cases.places_of(name)
+                designs[name] = splits.by_site(
+                    own, sites.name, sites.codes, sites.levels, repeats, recipe.seed, places
+                )
+        return designs, sites
+    designs = splits.cross_validation(cases, options["outer_folds"], repeats, recipe.seed)
+    design = next(iter(designs.values()))
     are_sites = (design.outer_folds or 0) <= min(_MOST_SITES, len(cases.labels) / _FEWEST_ROWS_A_SITE)
     are_sites &= design.method == "leave-one-group-out" and not cases.links.by_name
     if are_sites and cases.group_names is not None:
         firsts = np.unique(cases.groups, return_index=True)[1]  # type: ignore[call-overload]
-        return design, Factor.of(
+        return designs, Factor.of(
             str(cases.grouped_by), cases.group_names.take(firsts[cases.groups]), "--group"
         )
-    return design, None
+    return designs, None
 
 
-def _group_counts(per_group: str | None, cases: Cases, tested: Tested) -> np.ndarray:
-    rule = per_group and GroupRule.of(per_group, cases.decision, tested.dataset, tested.links.patient_key)
-    if not rule or cases.patients is None:
+def _group_counts(per_group: str | None, cases: Cases) -> np.ndarray:
+    if not per_group or cases.patients is None:
         return cases.counts
-    return np.bincount(rule.truth(cases.patients, cases.labels), minlength=len(cases.classes))
+    truth = GroupRule(per_group, cases.decision).truth(cases.patients, cases.labels)
+    return np.bincount(truth, minlength=len(cases.classes))
 
 
 def _gallery(source: Rows) -> Gallery | None:
@@ -277,14 +312,20 @@ def _gallery(source: Rows) -> Gallery | None:
     return None if images is None else Gallery(images, source.dataset.schema, source.dataset.file_hashes())
 
 
-def _with_positive(model: Model, given: Any) -> Model:
-    positive = model.positive if given is None else find_class(given, model.classes, "--positive")
-    is_bound = model.rule and (model.rule.positive_from is not None or model.rule.goal.per_group)
-    if is_bound and model.positive not in (None, positive):
-        raise InputError(
-            f"--positive {given!r}: the model's decision rule is about {model.positive!r}. Leave it out."
-        )
-    return replace(model, positive=positive)
+def _with_positives(model: Model, given: Any) -> dict[str, Model]:
+    """Give the model of each target, with the positive classes that are given in place of its own."""
+    models = model.by_target()
+    for name, positive in find_positives(given, model.class_names).items():
+        own = models[name]
+        is_bound = own.rule and (own.rule.positive_from is not None or own.rule.goal.per_group)
+        if positive is not None and is_bound and own.positive not in (None, positive):
+            with about(name):
+                bound = either(list(map(repr, own.decision.positives)))
+                raise InputError(
+                    f"--positive {given!r}: the model's decision rule is about {bound}. Leave it out."
+                )
+        models[name] = own if positive is None else replace(own, positive=positive)
+    return models
 
 
 def _require_positive(prevalence: float | None, positive: Any) -> None:

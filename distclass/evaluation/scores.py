@@ -15,7 +15,7 @@ from distclass.evaluation.labelled import BASELINE, FUSED, LabelledPredictions
 from distclass.members.protocol import Params
 from distclass.messages import progress
 from distclass.model.fused import MemberRecord
-from distclass.model.rules import as_plain
+from distclass.model.rules import as_plain, is_among
 from distclass.store.formats import Json
 
 
@@ -24,7 +24,7 @@ def estimate(labelled: LabelledPredictions, name: str, resamples: Resamples) -> 
     answers, truth = labelled.answers[name], labelled.truth
     of_rates = {"accuracy": truth >= 0, "recall": truth[:, None] == np.arange(len(labelled.names))}
     if labelled.positive is not None:
-        is_case, is_called = truth == labelled.positive, answers[0].labels == labelled.positive
+        is_case, is_called = (is_among(each, labelled.positive) for each in (truth, answers[0].labels))
         of_rates |= {"sensitivity": is_case, "specificity": ~is_case, "ppv": is_called, "npv": ~is_called}
     return Estimates.of(
         labelled.names,

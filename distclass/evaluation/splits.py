@@ -1,17 +1,18 @@
 """Choose what each fit learns from and what it is tested on. Whatever cannot be done honestly is refused."""
 
 from collections.abc import Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 
 import numpy as np
 
 from distclass.errors import InputError, quoted
-from distclass.members.folds import assign_folds, check_folds, units_per_class
-from distclass.messages import note, warn
+from distclass.members.folds import assign_folds, units_per_class
+from distclass.messages import about, note, warn
 from distclass.model.cases import Cases
 
 DEFAULT_FOLDS = 10
 _MOST_POOLING_BIAS = 0.05  # of AUC
+_DRAWS = 8
 
 
 @dataclass(frozen=True, eq=False)
@@ -21,13 +22,14 @@ class Split:
     seed: int
     folds: np.ndarray | None  # of every case in this repeat; None where a separate set is the test
     surplus: np.ndarray | None = None  # the training rows of each class to leave out; see `_surplus`
+    places: np.ndarray | slice = field(default_factory=lambda: slice(None))  # of a target's cases among all
 
     def training(self, cases: Cases) -> Cases:
         """Leave out the fold, and all other rows of its groups: a patient may have been to two sites."""
         if self.folds is None:
             return cases
         units = _units(cases)
-        rows = np.flatnonzero(~np.isin(units, units[self.folds == self.fold]))
+        rows = np.flatnonzero(~np.isin(units, units[self.folds[self.places] == self.fold]))
         if self.surplus is not None:
             turns = np.random.default_rng([self.seed, self.fold]).permutation(units.max() + 1)
             order = rows[np.argsort(turns[units[rows]], kind="stable")]  # so that whole units go
@@ -57,20 +59,38 @@ class Design:
         return max(0 if split.surplus is None else int(split.surplus.sum()) for split in self.splits)
 
 
-def cross_validation(cases: Cases, asked: int | None, repeats: int, seed: int) -> Design:
-    units = _units(cases)
+def cross_validation(cases: Cases, asked: int | None, repeats: int, seed: int) -> dict[str, Design]:
+    """Make each target's design. All have the same folds."""
+    units, designs = _units(cases), {}
     count = _checked_count(cases, asked, units)
-    one_out = count == units.max() + 1
-    splits = []
-    for repeat, repeat_seed in enumerate(_seeds(seed, repeats)):
-        folds = units if one_out else assign_folds(cases.labels, cases.groups, count, repeat_seed)
-        _refuse_unlearnable(cases, units, folds)
-        surplus = _surplus(cases, units, folds)
-        splits += [Split(repeat, fold, repeat_seed, folds, surplus.get(fold)) for fold in range(count)]
+    one_out, seeds = count == units.max() + 1, _seeds(seed, repeats)
+    drawn = [units if one_out else _folds(cases, count, each) for each in seeds]
+    method = "leave-one-out" if cases.groups is None else "leave-one-group-out"
+    for name, own in cases.by_target().items():
+        places, splits = cases.places_of(name), list[Split]()
+        for repeat, (folds, repeat_seed) in enumerate(zip(drawn, seeds, strict=True)):
+            with about(name):
+                _refuse_unlearnable(own, _units(own), folds[places])
+            surplus = _surplus(own, _units(own), folds[places])
+            splits += [
+                Split(repeat, fold, repeat_seed, folds, surplus.get(fold), places) for fold in range(count)
+            ]
+        designs[name] = Design(method if one_out else "cross-validation", count, repeats, splits)
     if one_out and repeats > 1:
         note("Leaving one out gives the same outer folds in every repeat, so only the inner folds differ.")
-    method = "leave-one-out" if cases.groups is None else "leave-one-group-out"
-    return Design(method if one_out else "cross-validation", count, repeats, splits)
+    return designs
+
+
+def _folds(cases: Cases, count: int, seed: int) -> np.ndarray:
+    """Assign the folds. Strata do not show every class of every target, so draw again while one is in a single fold."""
+    for each in _seeds(seed, _DRAWS):
+        folds = assign_folds(cases.labels, cases.groups, count, each)
+        spreads = (
+            units_per_class(own.labels + 1, folds, len(own.classes) + 1)[1:] for own in cases.targets.values()
+        )
+        if all(spread.min() > 1 for spread in spreads):
+            break
+    return folds
 
 
 def _surplus(cases: Cases, units: np.ndarray, folds: np.ndarray) -> dict[int, np.ndarray]:
@@ -80,7 +100,8 @@ def _surplus(cases: Cases, units: np.ndarray, folds: np.ndarray) -> dict[int, np
     where there are few units. To leave these rows out cures that.
     It is done only where the bias is large, and never to large groups of several classes, which are sites.
     """
-    held = np.zeros((folds.max() + 1, len(cases.classes)), np.int64)
+    used, folds = np.unique_inverse(folds)  # a fold may have no case of a target
+    held = np.zeros((len(used), len(cases.classes)), np.int64)
     np.add.at(held, (folds, cases.labels), 1)
     shares = (cases.counts - held) / (len(folds) - held.sum(axis=1, keepdims=True))
     areas = [_area(share, own, held.sum(axis=1) - own) for share, own in zip(shares.T, held.T, strict=True)]
@@ -88,7 +109,7 @@ def _surplus(cases: Cases, units: np.ndarray, folds: np.ndarray) -> dict[int, np
     if np.mean(areas) > 0.5 - _MOST_POOLING_BIAS or (len(held) == units.max() + 1 and is_mixed.mean() > 0.5):
         return {}
     a_unit = -(-cases.counts // units_per_class(cases.labels, units, len(cases.classes)))
-    return dict(enumerate(np.minimum(held.max(axis=0) - held, a_unit)))
+    return dict(zip(used.tolist(), np.minimum(held.max(axis=0) - held, a_unit), strict=True))
 
 
 def _area(scores: np.ndarray, hits: np.ndarray, others: np.ndarray) -> float:
@@ -99,15 +120,23 @@ def _area(scores: np.ndarray, hits: np.ndarray, others: np.ndarray) -> float:
 
 
 def by_site(
-    cases: Cases, column: str, sites: np.ndarray, names: Sequence[str], repeats: int, seed: int
+    cases: Cases,
+    column: str,
+    sites: np.ndarray,
+    names: Sequence[str],
+    repeats: int,
+    seed: int,
+    places: np.ndarray,
 ) -> Design:
-    """Hold out each site in turn. `sites` has each case's, as a position among `names`."""
+    """Hold out each site in turn. `sites` has each row's, as a position among `names`. The cases are at `places`."""
     if len(names) < 2:
         raise InputError(
             f"--hold-out {column!r} has only the value {names[0]!r}, so nothing is left to learn from."
         )
     seeds = enumerate(_seeds(seed, repeats))
-    splits = [Split(repeat, site, each, sites) for repeat, each in seeds for site in range(len(names))]
+    splits = [
+        Split(repeat, site, each, sites, None, places) for repeat, each in seeds for site in range(len(names))
+    ]
     for split, name in zip(splits, names, strict=False):
         rest = split.training(cases)
         if (
@@ -117,7 +146,7 @@ def by_site(
                 f"Without the {column} {name!r}, too little of class {quoted(cases.classes[at] for at in lacking)} "
                 "is left to learn it. Merge that class with another, or hold out by another column."
             )
-    if shared := np.count_nonzero(units_per_class(_units(cases), sites, len(sites)) > 1):
+    if shared := np.count_nonzero(units_per_class(_units(cases), sites[places], len(sites)) > 1):
         warn(
             f"{shared:,} of the groups have rows under several values of {column!r}. "
             "No model that is tested on such a group learns from any of its rows."
@@ -151,11 +180,14 @@ def _checked_count(cases: Cases, asked: int | None, units: np.ndarray) -> int:
     if asked and n_units < asked <= as_given:
         note(f"Using {n_units:,} outer folds, not {asked:,}: the linked rows make only so many groups.")
         asked = n_units
-    fillable = int(cases.counts.max()) if cases.groups is None else n_units
+    fillable = min(
+        int(own.counts.max() if own.groups is None else _units(own).max() + 1)
+        for own in cases.by_target().values()
+    )
     default = max(2, min(DEFAULT_FOLDS, fillable))
     # Folds of one unit each need no stratifying, and a class is not rare for being absent from most of them.
     checked = default if asked in (None, n_units) else asked
-    check_folds(cases.labels, cases.groups, cases.classes, checked or default, "--outer-folds")
+    cases.check_folds(checked or default, "--outer-folds")
     if asked is None and default < DEFAULT_FOLDS:
         what = "rows in the largest class" if cases.groups is None else "groups"
         note(f"Using {default} outer folds, not {DEFAULT_FOLDS}: there are only {fillable} {what}.")

@@ -47,6 +47,14 @@ class Tested:
             columns[PATIENT] = group_codes(dataset.columns[key_column(key)].read(rows))
         return cls(dataset, rows, cases.links, cases.groups is not None, columns)
 
+    def of_target(self, name: str) -> "Tested":
+        """Give the same rows with one target as their label, and without their kept columns."""
+        dataset, known = replace(self.dataset.of_target(name), kept=None), self.known
+        if name and known:
+            is_usable = np.isin(self.rows, Cases.of_test_set(dataset).rows)
+            known = int(np.count_nonzero(self.columns[KNOWN] & is_usable))
+        return replace(self, dataset=dataset, known=known)
+
 
 def separate_rows(
     runner: Runner,

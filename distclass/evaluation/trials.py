@@ -19,10 +19,9 @@ from distclass.evaluation.study import Study
 from distclass.inputs.reader import stored_reader
 from distclass.messages import gathering, progress, quietly, warn
 from distclass.model.fused import Model, TrainingRecord
-from distclass.model.group_rule import GroupRule
 from distclass.model.views import Views, view_of
 from distclass.scoring.loop import Scoring
-from distclass.scoring.per_group import posteriors_of, with_verdicts
+from distclass.scoring.per_group import posteriors_of, rules_of, with_verdicts
 from distclass.store.columns import with_columns
 
 _MOST_AT_ONCE = 16
@@ -86,7 +85,7 @@ def _trial(runner: Runner, split: Split, study: Study, shuffling: Shuffling | No
     place = {"fold": split.fold, "repeat": split.repeat}
     table = with_columns(table, {name: np.full(len(rows), value, np.int32) for name, value in place.items()})
     table = with_columns(table, {name: split.tested(values) for name, values in study.tested.columns.items()})
-    table = with_verdicts(table, GroupRule(study.per_group, model.decision) if study.per_group else None)
+    table = with_verdicts(table, rules_of(model, study.per_group))
     shuffled = shuffling and shuffling.losses(runner, scoring, study.tested.dataset, rows)
     return _Trial(rows, table, model.training, _by_views(model, table), shuffled)
 

@@ -57,7 +57,7 @@ def read_numbers(workspace: Workspace, numbers: Numbers, options: ReadOptions, n
         if (own := options[role]) and folded(own) != folded(vectors.get(role, [""])[0])
     }
     if (names := _names_for(numbers, options)) is None:
-        asked: Any = {**unmet, "keep": options["keep"]}
+        asked: Any = {**unmet, "keep": options["keep"], "targets": options["targets"]}
         asked |= {} if model else {"drop": options["drop"], "categorical": options["categorical"]}
         for option in filter(asked.get, asked):
             given = given_as(option, asked[option]).replace("--keep", options["keep_flag"])
@@ -110,7 +110,11 @@ def _names_for(numbers: Numbers, options: ReadOptions) -> list[str] | None:
     if given:
         return header_names(given)
     if model is None:
-        return numbers.names if options["keep"] or options["drop"] or options["categorical"] else None
+        return (
+            numbers.names
+            if any((options["keep"], options["drop"], options["categorical"], options["targets"]))
+            else None
+        )
     if numbers.names and (
         options["keep"] or (model.named and (any(model.levels) or numbers.names != model.names))
     ):

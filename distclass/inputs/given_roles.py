@@ -58,7 +58,11 @@ def given_roles(
         is_ordered = getattr(getattr(y, "dtype", getattr(y, "type", None)), "ordered", False)
         pattern = None if options["label_pattern"] else schema.label_pattern
         schema = replace(
-            schema, label_pattern=pattern, order=order_of(python_vector(y, "y")) if is_ordered else ()
+            schema,
+            targets=(),
+            orders={},
+            label_pattern=pattern,
+            order=order_of(python_vector(y, "y")) if is_ordered else (),
         )
     if groups is not None:
         given["group"] = one_a_row(groups, "group", rows, "groups=")

@@ -16,7 +16,7 @@ from distclass.inputs.given_roles import group_pattern, outside_roles
 from distclass.inputs.reader import Block, Reader, stored_reader
 from distclass.inputs.storing import take_census
 from distclass.inputs.tables.clinical import asked_with, beside, refuse_roles, refuse_with
-from distclass.inputs.tables.columns import ROLES, CellError, Names, ReadOptions, folded
+from distclass.inputs.tables.columns import ROLES, CellError, Names, ReadOptions, folded, target_names
 from distclass.inputs.tables.conversion.spelling import Spelling
 from distclass.inputs.tables.idle import warn_of_idle_options
 from distclass.inputs.tables.joining import folder_of
@@ -28,6 +28,8 @@ from distclass.messages import warn
 from distclass.store.feature_store import Dataset
 from distclass.store.schema import COLUMNS_VIEW, KeyKind, Schema, described_views
 
+_SPARE = "target:"
+
 
 def repeating(store: Dataset, options: Any) -> list[str]:
     """Name the options that only say what a store says already."""
@@ -36,6 +38,8 @@ def repeating(store: Dataset, options: Any) -> list[str]:
         role: {getattr(schema, role), role * (role in store.columns)}
         for role in (*ROLES, "label_pattern", "case", "case_pattern")
     }
+    said["label"] |= set(schema.targets)
+    said["targets"] = {*schema.targets, schema.label if "label" in store.columns else None}
     said["categorical"] = {each.name for each in schema.features if each.categories is not None}
     said["with_"], said["missing"] = {each.name for each in schema.with_features}, set(schema.missing)
     given = {name: [value] if isinstance(value := options[name] or (), str) else value for name in said}
@@ -84,6 +88,10 @@ def read_stored(workspace: Workspace, store: Dataset, options: ReadOptions) -> t
         )
     elif model and not own.with_features:
         refuse_with(options, store.name)
+    # The targets that are not chosen are there for --where and --keep.
+    spare = {_SPARE + name: store.columns[own.label_columns[name]] for name in own.targets}
+    chosen = _with_chosen_labels(store, options, sheet)
+    store = replace(chosen, columns=chosen.columns | spare)
     pattern = group_pattern(options) if options["group_pattern"] or "group" not in store.columns else None
     folder = folder_of(store.images, bool(own.image_column))
     added, whole = outside_roles(
@@ -107,7 +115,7 @@ def read_stored(workspace: Workspace, store: Dataset, options: ReadOptions) -> t
     view = _View(whole, schema, origins, conditions, keep, places, codes, keys, store.format < 4)
     is_whole = not (conditions or asked or added.X.shape[1] or codes) and schema == whole
     lying = (
-        replace(store, schema=whole, kept=None).with_columns(workspace.scratch, added.columns)
+        replace(chosen, schema=whole, kept=None).with_columns(workspace.scratch, added.columns)
         if is_whole
         else None
     )
@@ -118,7 +126,7 @@ def read_stored(workspace: Workspace, store: Dataset, options: ReadOptions) -> t
         added, whole
     )
     if not conditions:
-        bare = None if asked else replace(reader.without_features(), schema=schema)
+        bare = None if asked else reader.without_features().mapped(_without_spare, schema=schema)
         return replace(reader.mapped(view, schema=schema), bare=None if keys else bare), lying
     view.choose(0, reader.empty)  # a value of the wrong type is refused before any row is read
     chunks = reader.every(store.X.chunk_rows)
@@ -129,18 +137,43 @@ def read_stored(workspace: Workspace, store: Dataset, options: ReadOptions) -> t
     return reader.chosen(chunks, counts, view.choose).mapped(view, schema=schema, labels=distinct), None
 
 
+def _with_chosen_labels(store: Dataset, options: ReadOptions, sheet: LabelSheet | None) -> Dataset:
+    """Keep the targets that the options or a model name. --label, or a model's, may name one of them too."""
+    own, model, wanted = store.schema, options["model_schema"], target_names(options)
+    if not (own.targets or wanted):
+        return store
+    if options["y"] is not None or (sheet and sheet.roles.labels):
+        return store.without_labels()
+    names = Names(store.name, own.targets or [own.label or "label"] * ("label" in store.columns))
+    if wanted:
+        return store.with_targets(list(names.one_each(wanted).values()))
+    if not (options["label"] or model):
+        return store
+    found = names.first([options["label"] or getattr(model, "label", None)])
+    return store.of_target(found) if found else store.without_labels()
+
+
+def _without_spare(block: Block) -> Block:
+    return replace(
+        block, columns={key: own for key, own in block.columns.items() if not key.startswith(_SPARE)}
+    )
+
+
 def _origins(schema: Schema, columns: Mapping[str, Any]) -> dict[str, str | int]:
     """Say where each name is found: under a role, or at a feature's place. Any other is a kept column."""
-    roles = {
+    roles: dict[str, str] = {
         name: role for role in ROLES if role in columns for name in (role, getattr(schema, role) or role)
     }
+    roles |= {name.removeprefix(_SPARE): name for name in columns if name.startswith(_SPARE)}
+    roles |= schema.label_columns if schema.targets else {}
     return roles | {name: place for place, name in enumerate(schema.names)}
 
 
 def _places(schema: Schema, own: int, options: ReadOptions, name: str) -> list[int]:
     """Find the features that stay: of the store's `own` and a sheet's, those that --drop and a model's views leave."""
     features, clinical = schema.features, schema.features[own:]
-    refuse_roles({"label": schema.label, "group": schema.group}, [each.name for each in clinical], name)
+    roles = {column: target or schema.label for target, column in schema.label_columns.items()}
+    refuse_roles(roles | {"group": schema.group}, [each.name for each in clinical], name)
     anew = {folded(each.name) for each in clinical}
     places = [
         at
@@ -236,9 +269,8 @@ class _View:
     def __call__(self, block: Block) -> Block:
         X = self.codes.from_block(block.X, coded_columns(self.whole)) if self.codes else block.X
         X = X if len(self.places) == X.shape[1] else np.take(X, self.places, axis=1)
-        columns = block.columns | key_columns(
-            self.keys, {name: self.column(name, block) for name in self.keys}
-        )
+        columns = _without_spare(block).columns
+        columns |= key_columns(self.keys, {name: self.column(name, block) for name in self.keys})
         if self.schema.extractor != self.whole.extractor:  # an image fails if all of the remaining views did
             is_lost = pa.array(np.isnan(X[:, : X.shape[1] - len(self.schema.with_features)]).all(axis=1))
             error = pc.coalesce(columns["error"], pc.if_else(is_lost, columns["warning"], None))

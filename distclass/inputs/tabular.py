@@ -59,6 +59,7 @@ def read_tabular(workspace: Workspace, opened: Table | Numbers, options: ReadOpt
         sheet_group = table.columns.first([options["group"]]) if group else options["group"]
         sheet = LabelSheet(table, options | {"group": sheet_group}, (), names)
         own = options | {"label": label, "group": group, "label_pattern": None, "keep": sheet.left}
+        own["targets"] = list(names.one_each(options["targets"]).values())
         if isinstance(opened, Numbers) and not (options["columns"] or "id" in opened.vectors):
             own["id"] = None  # the sheet's ids are row numbers
         if group and folded(used := sheet.roles.columns.get("group", group)) != folded(group):

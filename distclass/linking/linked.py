@@ -1,5 +1,7 @@
 """The one function that decides which rows belong together."""
 
+from collections.abc import Iterator
+from copy import copy
 from dataclasses import replace
 from typing import Literal
 
@@ -13,7 +15,7 @@ from distclass.linking.leaks import patient_codes, useless_columns, warn_of_give
 from distclass.linking.patients import COMMON_SHARE, hidden_keys, stated_identities
 from distclass.linking.sample import Sample
 from distclass.linking.units import Evidence, Units, is_shared
-from distclass.messages import counted
+from distclass.messages import about, counted, unheard
 from distclass.model.cases import Cases, Links, group_codes
 from distclass.model.seen import Seen
 
@@ -36,28 +38,34 @@ def linked(
         units.add(Evidence("group", str(cases.grouped_by), cases.groups))
     for number, identity in enumerate(identities):
         if purpose in ("cross-validation", "test") and not number and cases.groups is None:
-            _require_enough(cases, units, identity)
+            _require_enough(units, identity)
             units.add(identity)
         else:
             units.add_as_far_as_possible(identity)
     keys = [each.key for each in identities if each.key]
     if is_ours := purpose in ("cross-validation", "training"):
         named = {key.column: guards.IDENTITY for key in keys if key.column in cases.schema.names}
-        cases, sample = _without(cases, sample, useless_columns(runner, cases, sample) | named)
+        cases, sample = _without(cases, sample, _useless(runner, cases, sample) | named)
     equal = EqualRows.of(runner, cases, sample)
     if not ungrouped:
         are_stated = cases.groups is not None or any(_names_patients(each) for each in identities)
         near = near_copies(runner, cases, sample)
         units.add_as_far_as_possible(equal.copies)
-        for hidden in () if are_stated else hidden_keys(runner, cases, sample, units):
+        for hidden in () if are_stated else _hidden_keys(runner, cases, sample, units):
             units.add_as_far_as_possible(hidden)
         units.add_as_far_as_possible(near)
-        warn_of_conflicts(cases, equal.copies, near)
+        for name, own in cases.by_target().items():
+            with about(name):
+                rows = cases.places_of(name)
+                warn_of_conflicts(
+                    own, *(replace(each, codes=each.codes[rows]) for each in (equal.copies, near))
+                )
     if is_ours and units.used and (codes := patient_codes(cases, sample, units.codes)):
         cases, sample = _without(cases, sample, codes)
         equal = EqualRows.of(runner, cases, sample)
-    if is_ours:
-        warn_of_giveaways(cases, sample)
+    for name, own, drawn in _by_target(runner, cases, sample) if is_ours else ():
+        with about(name):
+            warn_of_giveaways(own, drawn)
     first = next((key for key in keys if key.column in cases.schema.keys and cases.groups is None), None)
     keys += [each.key for each in units.used if each.key and each.kind == "hidden_key"]
     return replace(
@@ -68,6 +76,38 @@ def linked(
         links=units.links(first.column if first else None),
         seen=Seen.of(cases, equal.hashes, equal.by_chance(units.codes), keys),
     )
+
+
+def _by_target(runner: Runner, cases: Cases, sample: Sample) -> Iterator[tuple[str, Cases, Sample]]:
+    for name, own in cases.by_target().items():
+        yield name, own, Sample.of(runner, own) if name else sample
+
+
+def _useless(runner: Runner, cases: Cases, sample: Sample) -> dict[str, str]:
+    """Name the columns that are any target's label again, or are empty in the rows of every target."""
+    found = [useless_columns(runner, own, drawn) for _, own, drawn in _by_target(runner, cases, sample)]
+    return {
+        column: why
+        for each in found
+        for column, why in each.items()
+        if why == guards.LABEL_AGAIN or all(other.get(column) == why for other in found)
+    }
+
+
+def _hidden_keys(runner: Runner, cases: Cases, sample: Sample, units: Units) -> Iterator[Evidence]:
+    """Yield the keys that any target gives away. Each target is searched as if it were the only label."""
+    if not cases.targets:
+        yield from hidden_keys(runner, cases, sample, units)
+        return
+    start = copy(units)
+    for name, own, drawn in _by_target(runner, cases, sample):
+        places = cases.places_of(name)
+        for hidden in hidden_keys(runner, own, drawn, alone := start.of_cases(own, places)):
+            with unheard():
+                alone.add_as_far_as_possible(hidden)
+            codes = np.full(len(cases.labels), -1)
+            codes[places] = hidden.codes
+            yield replace(hidden, codes=codes)
 
 
 def planned(cases: Cases) -> Cases:
@@ -89,9 +129,9 @@ def _names_patients(identity: Evidence) -> bool:
     )
 
 
-def _require_enough(cases: Cases, units: Units, identity: Evidence) -> None:
+def _require_enough(units: Units, identity: Evidence) -> None:
     joined = units.joined(identity.codes)
-    starved = [cases.classes[at] for at in np.flatnonzero(units.starved(joined))]
+    starved = list(units.starved(joined))
     if units.too_few(joined) or starved:
         found = f"only {counted(int(joined.max()) + 1, 'patient')}"
         found = found if units.too_few(joined) else f"only one patient of the class {quoted(starved)}"

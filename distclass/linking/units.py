@@ -2,7 +2,7 @@
 
 from collections import defaultdict
 from dataclasses import dataclass, replace
-from typing import Literal
+from typing import Any, Literal
 
 import numpy as np
 import pyarrow as pa
@@ -11,7 +11,7 @@ from scipy.sparse.csgraph import connected_components
 
 from distclass.members.folds import units_per_class
 from distclass.messages import warn
-from distclass.model.cases import Cases, Links
+from distclass.model.cases import Cases, Links, Target
 from distclass.model.seen import Key
 
 Kind = Literal["group", "identity", "hidden_key", "copies"]
@@ -47,11 +47,18 @@ class Units:
         """Rows that are only tested have no `folds`, and any units will do for their intervals."""
         self.codes = np.arange(len(cases.labels), dtype=np.int32)
         self.used: list[Evidence] = []
-        self._cases, self._folds = cases, folds
+        self._labelled: list[Target | Cases] = [*cases.targets.values()] or [cases]
+        self._folds = folds
 
     @property
     def count(self) -> int:
         return int(self.codes.max()) + 1
+
+    def of_cases(self, cases: Cases, places: np.ndarray) -> "Units":
+        """Start anew from the units of some of the cases."""
+        own = Units(cases, self._folds)
+        own.codes = np.unique_inverse(self.codes[places])[1].astype(np.int32)
+        return own
 
     def joined(self, codes: np.ndarray) -> np.ndarray:
         """Number the units that there would be if rows with equal codes were linked too."""
@@ -63,11 +70,15 @@ class Units:
     def too_few(self, joined: np.ndarray) -> bool:
         return int(joined.max()) + 1 < min(self._folds or 0, self.count)
 
-    def starved(self, joined: np.ndarray) -> np.ndarray:
-        """Mark the classes that these units would leave in one, which no fold could both learn and test."""
-        labels, count = self._cases.labels, len(self._cases.classes)
-        before, after = (units_per_class(labels, each, count) for each in (self.codes, joined))
-        return np.asarray((after < 2) & (before > after) & bool(self._folds))
+    def starved(self, joined: np.ndarray) -> dict[Any, np.ndarray]:
+        """Mark the rows of each class that these units would leave in one, so that no fold could learn and test it."""
+        found: dict[Any, np.ndarray] = {}
+        for target in self._labelled if self._folds else ():
+            labels, count = target.labels + 1, len(target.classes) + 1  # the first is no label
+            before, after = (units_per_class(labels, each, count)[1:] for each in (self.codes, joined))
+            for at in np.flatnonzero((after < 2) & (before > after)):
+                found[target.classes[at]] = (target.labels == at) | found.get(target.classes[at], False)
+        return found
 
     def add(self, evidence: Evidence) -> None:
         """Link whatever follows from it."""
@@ -93,7 +104,9 @@ class Units:
     def _spoilt(self, joined: np.ndarray) -> np.ndarray:
         """Mark the rows of units that folds cannot work with: too few, a class's only one, or most of the data."""
         is_giant = np.bincount(joined) > max(len(joined) / 2, np.bincount(self.codes).max())
-        return np.asarray(is_giant[joined] | self.starved(joined)[self._cases.labels] | self.too_few(joined))
+        return np.asarray(
+            np.any([is_giant[joined], *self.starved(joined).values()], axis=0) | self.too_few(joined)
+        )
 
     def links(self, patient_key: str | None) -> Links:
         by_kind: dict[str, np.ndarray] = defaultdict(lambda: np.zeros(len(self.codes), bool))

@@ -8,20 +8,22 @@ import numpy as np
 import pyarrow as pa
 
 from distclass.kernels.classes import likeliest
-from distclass.model.rules import REVIEW, Rule, as_plain
+from distclass.model.rules import REVIEW, Positive, Rule, as_plain, either
 
 
 @dataclass(frozen=True)
 class Decision:
     classes: tuple[Any, ...]
     ordinal: bool = False  # the classes were given in an order that means something
-    positive: int | None = None  # a position among the classes
+    positive: Positive | None = None
     rule: Rule | None = None  # it adds columns, and leaves `label` alone
 
     @classmethod
     def of(
         cls, classes: tuple[Any, ...], ordinal: bool, positive: Any | None, rule: Rule | None = None
     ) -> "Decision":
+        if isinstance(positive, list | tuple):
+            return cls(classes, ordinal, tuple(sorted(map(classes.index, positive))), rule)
         return cls(classes, ordinal, None if positive is None else classes.index(positive), rule)
 
     @cached_property
@@ -34,12 +36,16 @@ class Decision:
         return {name: column.type for name, column in self.columns(np.empty((0, len(self.classes)))).items()}
 
     @property
+    def positives(self) -> list[Any]:
+        """List the positive classes."""
+        return [] if self.positive is None else [self.classes[at] for at in np.atleast_1d(self.positive)]
+
+    @property
     def call_names(self) -> list[str]:
         """Spell a rule's calls as the column `decision` does."""
         assert self.positive is not None
-        found = str(self.classes[self.positive])
-        other = str(self.classes[1 - self.positive]) if len(self.classes) == 2 else f"not {found}"
-        return [other, found, "review"]
+        found, others = either(self.positives), [name for name in self.classes if name not in self.positives]
+        return [str(others[0]) if len(others) == 1 else f"not {found}", found, "review"]
 
     def decide(self, posteriors: np.ndarray) -> np.ndarray:
         """Choose each row's class, as its position: the likeliest, and the first of equals."""

@@ -1,8 +1,10 @@
 """A model's applicability domain: tells which rows are unlike its training rows, and why."""
 
 from collections import Counter
-from collections.abc import Iterator, Mapping
+from collections.abc import Iterator, Mapping, Sequence
 from dataclasses import dataclass, fields
+from functools import reduce
+from operator import or_
 
 import numpy as np
 import pyarrow as pa
@@ -189,6 +191,41 @@ class Domain:
                 if betainc(having, groups - having + 1, share) < _SIGNIFICANCE:  # the binomial's upper tail
                     found[name] = excess
         return found
+
+
+@dataclass(frozen=True, eq=False)
+class Domains(Domain):
+    """The domains of several targets' models, in place of the first's own. A row is unfamiliar if it is so to any."""
+
+    each: Sequence[Domain]
+
+    def judge(self, aligned: Aligned) -> tuple[pa.Array, Counter[str]]:
+        return any_unfamiliar([domain.judge(aligned) for domain in self.each])
+
+    @property
+    def usual_shares(self) -> dict[str, float]:
+        return {name: share for domain in self.each for name, share in domain.usual_shares.items()}
+
+    def excess(self, shifts: Mapping[str, int], rows: int) -> Counter[str]:
+        return reduce(or_, (domain.excess(shifts, rows) for domain in self.each))
+
+
+def any_unfamiliar(judged: Sequence[tuple[pa.Array, Counter[str]]]) -> tuple[pa.Array, Counter[str]]:
+    """Join what several domains say of the same rows: every reason, and the highest count of each shift."""
+    reasons, shifts = zip(*judged, strict=True)
+    return any_reason(reasons), reduce(or_, shifts)
+
+
+def any_reason(columns: Sequence[pa.Array]) -> pa.Array:
+    """Make one column `unfamiliar` of several."""
+    if len(columns) == 1:
+        return columns[0]
+    found: list[_Finding] = []
+    for split in (pc.split_pattern(reasons, SEPARATOR) for reasons in columns):
+        rows, texts = pc.list_parent_indices(split).to_numpy(), pc.list_flatten(split)
+        turns = np.arange(len(rows)) - np.searchsorted(rows, rows)
+        found += [(rows[turns == turn], texts.filter(turns == turn)) for turn in np.unique(turns)]
+    return _joined(found, len(columns[0]))
 
 
 def shift_of(column: str, kind: int = 0) -> str:

@@ -1,7 +1,7 @@
 """A model to and from its folder."""
 
 import re
-from collections.abc import Iterable
+from collections.abc import Iterable, Sequence
 from dataclasses import asdict, replace
 from pathlib import Path
 from typing import Any
@@ -14,53 +14,72 @@ from distclass.compute.runner import Runner
 from distclass.errors import DistclassError, InputError, quoted
 from distclass.kernels.fusion import Fusion
 from distclass.members.foreign import Foreign
-from distclass.members.protocol import Fitted
+from distclass.members.protocol import Fitted, Params
+from distclass.model.decision import Decision
 from distclass.model.domain import Limits
 from distclass.model.fused import Model, TrainingRecord
 from distclass.model.preprocess import Preprocessor
 from distclass.model.rules import Rule
 from distclass.model.seen import Seen
+from distclass.model.targets import together
 from distclass.model.views import Fusions, kind_of, member_name, subsets, view_of
 from distclass.store.arrays import default_chunk_rows
 from distclass.store.location import Location
-from distclass.store.model_files import ModelFiles, ModelWriter, write_chunk
+from distclass.store.model_files import ArraySet, ModelFiles, ModelWriter, write_chunk
 from distclass.store.networks import copy_networks
 from distclass.store.schema import Description, Schema
+from distclass.store.targets import by_target
 
 
 def save_model(model: Model, folder: Location, runner: Runner) -> str:
     """Write into an empty folder, and return the model's id. Workers copy the rows that members keep."""
-    refuse_to_store(model.members)
-    writer = ModelWriter(folder)
-    for view, preprocessor in model.preprocessors.items():
-        writer.save(_array_name(model.schema, member_name(view, "preprocessing")), preprocessor.arrays)
-    for number, fusion in enumerate(model.fusions.by_views.values()):
-        writer.save(f"fusion{number or ''}", asdict(fusion))
-    assert model.limits is not None
-    writer.save("limits", model.limits.arrays)
+    writer, models = ModelWriter(folder), model.by_target()
+    own = [_save_target(writer, _prefix(model.schema, name), each, runner) for name, each in models.items()]
     copy_networks(model.schema, folder)
-    if model.case_ids is not None:
-        writer.save("cases", {"id": model.case_ids})
-    for name, fitted in model.members.items():
-        writer.save(_array_name(model.schema, name), fitted.arrays)
-        if fitted.kept is not None:
-            _save_rows(writer, _array_name(model.schema, name), fitted.kept, runner)
     schema = replace(
         model.schema, extractor=model.schema.extractor and _without_paths(model.schema.extractor)
     )
     definition = {
-        "schema": replace(schema, set_aside={}, keys={}, order=(), categorical=()).to_json(),
+        "schema": replace(schema, set_aside={}, keys={}, order=(), orders={}, categorical=()).to_json(),
         "dtype": model.dtype.name,
+        **({"targets": own} if schema.targets else own[0]),
+    }
+    training = by_target({}, {name: each.training.to_json() for name, each in models.items()})
+    assert model.seen is not None
+    seen = model.seen.shortened()
+    return writer.finish(definition, training, seen.arrays(), seen.to_json())
+
+
+def _prefix(schema: Schema, target: str) -> str:
+    """Begin the names of a target's arrays with its number, since its name may be any text."""
+    return f"target{schema.targets.index(target)}_" if target else ""
+
+
+def _save_target(writer: ModelWriter, prefix: str, model: Model, runner: Runner) -> dict[str, Any]:
+    """Write the arrays of one label's model, and give its part of the definition."""
+    refuse_to_store(model.members)
+    for view, preprocessor in model.preprocessors.items():
+        writer.save(
+            prefix + _array_name(model.schema, member_name(view, "preprocessing")), preprocessor.arrays
+        )
+    for number, fusion in enumerate(model.fusions.by_views.values()):
+        writer.save(f"{prefix}fusion{number or ''}", asdict(fusion))
+    assert model.limits is not None
+    writer.save(f"{prefix}limits", model.limits.arrays)
+    if model.case_ids is not None:
+        writer.save(f"{prefix}cases", {"id": model.case_ids})
+    for name, fitted in model.members.items():
+        writer.save(prefix + _array_name(model.schema, name), fitted.arrays)
+        if fitted.kept is not None:
+            _save_rows(writer, prefix + _array_name(model.schema, name), fitted.kept, runner)
+    definition = {
         "classes": model.classes,
         "ordinal": model.ordinal,
         "positive": model.positive,
         "members": [{"name": name, "params": fitted.params} for name, fitted in model.members.items()],
     }
-    if model.rule:  # or a model without one would get another id than it had in format 1
-        definition["rule"] = model.rule.to_json()
-    assert model.seen is not None
-    seen = model.seen.shortened()
-    return writer.finish(definition, model.training.to_json(), seen.arrays(), seen.to_json())
+    # A model without a rule must keep the id that it had in format 1.
+    return definition | ({"rule": model.rule.to_json()} if model.rule else {})
 
 
 def _without_paths(extractor: Description) -> Description:
@@ -92,7 +111,7 @@ def refuse_to_store(members: Iterable[str]) -> None:
 def open_model(location: Location) -> Model:
     files = ModelFiles.open(location)
     try:
-        return replace(_assembled(files), location=location)
+        return _assembled(files)
     except (KeyError, TypeError, AttributeError) as error:
         raise InputError(f"{location!r} is not a model that this distclass can read ({error!r}).") from error
 
@@ -119,44 +138,74 @@ def _save_rows(writer: ModelWriter, member: str, kept: Matrix, runner: Runner) -
 
 
 def _assembled(files: ModelFiles) -> Model:
-    definition, schema, cases = files.definition, files.schema, files.arrays("cases")
-    members = {entry["name"]: _member(files, schema, entry) for entry in definition["members"]}
-    if unknown := [name for name in members if kind_of(name) is Foreign]:
-        raise KeyError(unknown[0])
-    views = list(dict.fromkeys(map(view_of, members)))
-    fusions = {
-        chosen: Fusion(**files.arrays(f"fusion{number or ''}").read())
-        for number, chosen in enumerate(subsets(views))
-    }
+    schema = files.schema
+    definitions = dict(
+        zip(schema.label_columns, files.definition.get("targets", [files.definition]), strict=True)
+    )
+    trainings = files.training.get("targets", {"": files.training})
     facts = {key: value for key, value in (files.seen or {}).items() if key != "digests"}
     seen = Seen(files.arrays("seen"), **facts) if facts else None
-    ranking = [
-        name for name in definition["classes"] if definition["ordinal"] or name == definition["positive"]
-    ]
+    schema = replace(
+        schema,
+        keys=dict(seen.keys or {}) if seen else {},
+        set_aside=next(iter(trainings.values()))["set_aside"],
+        rankings={name: _rankings(each) for name, each in definitions.items()},
+    )
+    models = {
+        name: _target(files, schema, name, each, trainings[name], seen) for name, each in definitions.items()
+    }
+    return together(schema, models)
+
+
+def _rankings(definition: dict[str, Any]) -> list[Sequence[Any]]:
+    decision = Decision.of(tuple(definition["classes"]), definition["ordinal"], definition["positive"])
+    return [decision.classes] if decision.ordinal else [[name] for name in decision.positives[::-1]]
+
+
+def _target(
+    files: ModelFiles,
+    schema: Schema,
+    target: str,
+    definition: dict[str, Any],
+    training: dict[str, Any],
+    seen: Seen | None,
+) -> Model:
+    prefix, positive = _prefix(schema, target), definition["positive"]
+
+    def arrays(name: str) -> ArraySet:
+        return files.arrays(prefix + _array_name(schema, name))
+
+    members = {
+        entry["name"]: _member(files, prefix + _array_name(schema, entry["name"]), entry["params"])
+        for entry in definition["members"]
+    }
+    if unknown := [name for name in members if kind_of(name) is Foreign]:
+        raise KeyError(unknown[0])
+    views, cases = list(dict.fromkeys(map(view_of, members))), arrays("cases")
+    fusions = {
+        chosen: Fusion(**arrays(f"fusion{number or ''}").read())
+        for number, chosen in enumerate(subsets(views))
+    }
     return Model(
-        schema=replace(
-            schema,
-            keys=dict(seen.keys or {}) if seen else {},
-            set_aside=files.training["set_aside"],
-            ranking=ranking,
-        ),
-        dtype=np.dtype(definition["dtype"]),
+        schema=schema.of_target(target),
+        dtype=np.dtype(files.definition["dtype"]),
         classes=tuple(definition["classes"]),
         ordinal=definition["ordinal"],
-        positive=definition["positive"],
+        positive=tuple(positive) if isinstance(positive, list) else positive,
         preprocessors={
-            view: Preprocessor(**files.arrays(_array_name(schema, member_name(view, "preprocessing"))).read())
-            for view in views
+            view: Preprocessor(**arrays(member_name(view, "preprocessing")).read()) for view in views
         },
         members=members,
         fusions=Fusions(list(members), fusions),
         case_ids=cases.read().get("id"),
-        training=TrainingRecord.from_json(files.training),
+        training=TrainingRecord.from_json(training),
         rule=Rule.from_json(definition["rule"]) if "rule" in definition else None,
-        limits=Limits(**limits) if (limits := files.arrays("limits").read()) else None,
+        limits=Limits(**limits) if (limits := arrays("limits").read()) else None,
         seen=seen,
         model_id=files.model_id,
         read_case_ids=cases,
+        location=files.location,
+        target=target,
     )
 
 
@@ -166,8 +215,7 @@ def _array_name(schema: Schema, name: str) -> str:
     return f"view{[each.name for each in schema.views].index(view)}_{own}" if view else own
 
 
-def _member(files: ModelFiles, schema: Schema, entry: dict[str, Any]) -> Fitted:
-    name = _array_name(schema, entry["name"])
+def _member(files: ModelFiles, name: str, params: Params) -> Fitted:
     arrays, rows = files.arrays(name), f"{name}_rows"
     kept = Stored(files.array(rows), cached=True) if rows in files.digests else None
-    return Fitted(entry["params"], arrays.read(), kept, read_arrays=arrays)
+    return Fitted(params, arrays.read(), kept, read_arrays=arrays)

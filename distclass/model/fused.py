@@ -91,10 +91,25 @@ class Model:
     model_id: str | None = None  # once it is stored
     read_case_ids: Callable[[], Arrays] | None = None  # for a stored model: lets tasks read them by path
     location: Location | None = None
+    target: str = ""  # its name, if it is one of the `Targets` of a stored model
+
+    def by_target(self) -> dict[str, "Model"]:
+        """Give the model of each target. A lone label's name is ""."""
+        return {"": self}
 
     @cached_property
     def decision(self) -> Decision:
         return Decision.of(self.classes, self.ordinal, self.positive, self.rule)
+
+    @property
+    def per_group(self) -> str | None:
+        """The --per-group that its rule was fitted with, which applies unless another is asked for."""
+        return next((each.rule.goal.per_group for each in self.by_target().values() if each.rule), None)
+
+    @property
+    def class_names(self) -> dict[str, tuple[Any, ...]]:
+        """The classes of each target."""
+        return {name: each.classes for name, each in self.by_target().items()}
 
     @cached_property
     def views(self) -> list[View]:
@@ -175,7 +190,8 @@ class Model:
         return self.location is not None and self.bytes_in_memory <= budget.cache_memory
 
     def blocks(self, rows: int, budget: Budget) -> list[range]:
-        least = max(kind_of(name).least_block_rows(fitted, budget) for name, fitted in self.members.items())
+        members = (each for model in self.by_target().values() for each in model.members.items())
+        least = max(kind_of(name).least_block_rows(fitted, budget) for name, fitted in members)
         return budget.row_blocks(rows, self.seconds_per_row, self.bytes_per_row, least)
 
 

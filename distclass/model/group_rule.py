@@ -8,6 +8,7 @@ from distclass.errors import InputError
 from distclass.inputs.reader import Reader
 from distclass.messages import warn
 from distclass.model.decision import Decision
+from distclass.model.rules import is_among, score_of
 from distclass.store.feature_store import Dataset
 
 
@@ -17,19 +18,6 @@ class GroupRule:
 
     name: str
     decision: Decision
-
-    @classmethod
-    def of(cls, name: str, decision: Decision, dataset: Dataset | Reader, key: str | None) -> "GroupRule":
-        """Check that the data has groups, or a `key` that states its patients. A model's own rule needs neither."""
-        if dataset.grouped_by is None and key is None:
-            cure = "Name their column with --group (from Python, or pass groups=)."
-            if name != fitted_per_group(decision):
-                raise InputError(f"--per-group {name} needs groups, and {dataset.name!r} has none. {cure}")
-            warn(
-                f"The model's decision rule was fitted for groups (--per-group {name}), and {dataset.name!r} has "
-                f"none, so each row counts as a group of its own. {cure}"
-            )
-        return cls(name, decision)
 
     def posteriors(self, groups: np.ndarray, rows: np.ndarray) -> np.ndarray:
         """Rows that have no prediction are NaN, and take no part. A group with only such rows is NaN."""
@@ -50,7 +38,7 @@ class GroupRule:
         found = np.full(groups.max(initial=-1) + 1, -1)
         group, label, count = _labels_by_group(groups, labels)
         order = np.lexsort(
-            (-label if self.decision.ordinal else -count, label != self.decision.positive, group)
+            (-label if self.decision.ordinal else -count, ~is_among(label, self.decision.positive), group)
         )
         present, firsts = np.unique(group[order], return_index=True)
         found[present] = label[order[firsts]]
@@ -58,13 +46,20 @@ class GroupRule:
 
     def _urgency(self, rows: np.ndarray) -> np.ndarray:
         if self.decision.positive is not None:
-            return rows[:, self.decision.positive]
+            return score_of(rows, self.decision.positive)
         return rows[:, -1] if self.decision.ordinal else rows.max(axis=1)
 
 
-def fitted_per_group(decision: Decision) -> str | None:
-    """Give the --per-group that a decision's rule was fitted with, which applies unless another is asked for."""
-    return decision.rule.goal.per_group if decision.rule else None
+def check_groups(name: str, fitted: str | None, dataset: Dataset | Reader, key: str | None) -> None:
+    """Check that the data has groups, or a `key` that states its patients. A rule so `fitted` needs neither."""
+    if dataset.grouped_by is None and key is None:
+        cure = "Name their column with --group (from Python, or pass groups=)."
+        if name != fitted:
+            raise InputError(f"--per-group {name} needs groups, and {dataset.name!r} has none. {cure}")
+        warn(
+            f"The model's decision rule was fitted for groups (--per-group {name}), and {dataset.name!r} has "
+            f"none, so each row counts as a group of its own. {cure}"
+        )
 
 
 def mixed_groups(groups: np.ndarray, labels: np.ndarray) -> int:

@@ -1,8 +1,9 @@
 """What training and scoring would cost. Tasks are counted in the real graphs; each member projects its own."""
 
 from collections import Counter, defaultdict
-from collections.abc import Container
+from collections.abc import Container, Sequence
 from dataclasses import replace
+from itertools import chain
 
 import numpy as np
 
@@ -11,13 +12,14 @@ from distclass.compute.plan import MB, Budget, Cost, Step
 from distclass.compute.runner import ClusterRunner, Runner
 from distclass.compute.workspace import Workspace
 from distclass.members import MEMBERS
-from distclass.messages import unheard
+from distclass.messages import about, unheard
 from distclass.model.cases import Cases
 from distclass.model.fitting import Prepared, cases_by_view, training_graph
 from distclass.model.fused import Model
 from distclass.model.fusing import fusion_cost
 from distclass.model.preprocess import Preprocessor
 from distclass.model.recipe import Recipe
+from distclass.model.targets import recipe_for
 from distclass.model.views import kind_of, view_of
 
 SHARED = "read and fuse"
@@ -32,6 +34,24 @@ def step_of(key: tuple[str, int], kinds: Container[str] = MEMBERS) -> str:
 
 
 def training_steps(cases: Cases, recipe: Recipe, budget: Budget, times: int = 1) -> list[Step]:
+    plans = []
+    for name, own in cases.by_target().items():
+        with about(name):
+            plans.append(_training_steps(own, recipe_for(recipe, own), budget, times))
+    return _in_turn(plans)
+
+
+def _in_turn(plans: Sequence[list[Step]]) -> list[Step]:
+    """Add up the plans of several targets."""
+    steps: dict[str, Step] = {}
+    for step in chain.from_iterable(plans):
+        before = steps.get(step.name, Step(step.name, 0, Cost(0, 0)))
+        cost = Cost(before.cost.seconds + step.cost.seconds, max(before.cost.memory, step.cost.memory))
+        steps[step.name] = Step(step.name, before.tasks + step.tasks, cost)
+    return sorted(steps.values(), key=lambda step: step.name == SHARED)
+
+
+def _training_steps(cases: Cases, recipe: Recipe, budget: Budget, times: int) -> list[Step]:
     prepared = {
         name: Prepared(own, Preprocessor.assumed(own.schema), "standard", np.ones(own.matrix.rows, bool))
         for name, own in cases_by_view(cases).items()
@@ -68,6 +88,14 @@ def runner_for_training(workspace: Workspace, cases: Cases, recipe: Recipe, time
 
 
 def scoring_steps(model: Model, blocks: list[range], budget: Budget) -> list[Step]:
+    is_one_task = model.stays_on_workers(budget)
+    *members, whole = _in_turn(
+        [_scoring_steps(each, blocks, budget, is_one_task) for each in model.by_target().values()]
+    )
+    return [*members, replace(whole, tasks=len(blocks)) if is_one_task else whole]
+
+
+def _scoring_steps(model: Model, blocks: list[range], budget: Budget, is_one_task: bool) -> list[Step]:
     graph, rows = Graph(), blocks[-1].stop
     graph.key_of(model.score(graph, graph.constant("block", None), budget))
     block = max(map(len, blocks))
@@ -82,12 +110,11 @@ def scoring_steps(model: Model, blocks: list[range], budget: Budget) -> list[Ste
     ids = 0 if model.case_ids is None else 8 * model.case_ids.nbytes
     reading = rows * model.seconds_per_row - sum(cost.seconds for cost in costs.values())
     shared = block * model.shared_bytes_per_row + ids + chunk
-    if not model.stays_on_workers(budget):
+    if not is_one_task:
         return _steps(graph, costs | {SHARED: Cost(reading, shared)}, len(blocks), 1)
-    *members, whole = _steps(
+    return _steps(
         graph, costs | {SHARED: Cost(reading, shared + max(c.memory for c in costs.values()))}, 0, 1
     )
-    return [*members, replace(whole, tasks=len(blocks))]
 
 
 def _steps(graph: Graph, costs: dict[str, Cost], copies: int, times: int) -> list[Step]:

@@ -10,7 +10,7 @@ from distclass.errors import InputError
 from distclass.messages import warn
 from distclass.model.cases import Cases
 from distclass.model.group_rule import GroupRule
-from distclass.model.rules import Goal, Rule, as_plain, rates_of
+from distclass.model.rules import Goal, Rule, as_plain, either, is_among, rates_of, score_of
 
 _ROUNDING = 1e-12  # equal posteriors, as kNN gives, may differ by so much from block to block
 
@@ -86,7 +86,7 @@ def fit_rule(goal: Goal, cases: Cases, posteriors: np.ndarray) -> tuple[Rule, di
             floors.append(0.0 if is_short else quota.floor(posteriors[:, len(floors)], goal.confidence))
         else:
             sign = 1 if quota.option == "--sensitivity" else -1
-            cuts.append(sign * quota.floor(sign * posteriors[:, positive], goal.confidence))
+            cuts.append(sign * quota.floor(sign * score_of(posteriors, positive), goal.confidence))
     if cuts and cuts[0] > cuts[-1]:  # one threshold meets both rates, so nothing needs a review
         cuts = [sum(cuts) / 2]
     rule = Rule(goal, min(cuts, default=None), max(cuts, default=None), floors or None)
@@ -107,7 +107,8 @@ def _truth(goal: Goal, cases: Cases) -> np.ndarray:
 
 
 def _quotas(goal: Goal, cases: Cases) -> Iterator[_Quota]:
-    truth, positive = _truth(goal, cases), cases.decision.positive
+    truth, named = _truth(goal, cases), either(list(map(repr, cases.decision.positives)))
+    is_case = is_among(truth, cases.decision.positive)
     groups = np.arange(len(truth)) if goal.per_group else _numbered(cases.groups, cases)
 
     def quota(option: str, rate: float, what: str, chosen: np.ndarray) -> _Quota:
@@ -115,9 +116,9 @@ def _quotas(goal: Goal, cases: Cases) -> Iterator[_Quota]:
         return _Quota(option, rate, f"{unit} {what}", np.flatnonzero(chosen), 1 / np.bincount(own)[own])
 
     if goal.sensitivity:
-        yield quota("--sensitivity", goal.sensitivity, f"of {cases.positive!r}", truth == positive)
+        yield quota("--sensitivity", goal.sensitivity, f"of {named}", is_case)
     if goal.specificity:
-        yield quota("--specificity", goal.specificity, f"other than {cases.positive!r}", truth != positive)
+        yield quota("--specificity", goal.specificity, f"other than {named}", ~is_case)
     if goal.coverage:
         for at, name in enumerate(cases.classes):
             yield quota("--coverage", goal.coverage, f"of {name!r}", truth == at)

@@ -12,6 +12,23 @@ from distclass.options.parsing import warn_unused
 from distclass.options.settings import Section, Single
 
 NEGATIVE, POSITIVE, REVIEW = range(3)  # the calls
+Positive = int | tuple[int, ...]  # the position of a class, or of several that count as one
+
+
+def score_of(posteriors: np.ndarray, positive: Positive | None) -> np.ndarray:
+    """Give the posterior of the positive class, or the sum of those of several."""
+    if isinstance(positive, tuple):
+        return np.asarray(np.minimum(posteriors[:, list(positive)].sum(axis=1), 1))
+    return posteriors[:, positive]
+
+
+def is_among(labels: np.ndarray, positive: Positive | None) -> np.ndarray:
+    return np.isin(labels, () if positive is None else positive)
+
+
+def either(names: Any) -> str:
+    """Spell a class, or several that count as one."""
+    return " or ".join(map(str, names)) if isinstance(names, list | tuple) else str(names)
 
 
 class DecisionSettings(Section):
@@ -65,10 +82,10 @@ class Rule:
     def to_json(self) -> dict[str, Any]:
         return asdict(self)
 
-    def calls(self, posteriors: np.ndarray, positive: int | None) -> np.ndarray | None:
+    def calls(self, posteriors: np.ndarray, positive: Positive | None) -> np.ndarray | None:
         if self.positive_from is None:
             return None
-        scores = posteriors[:, positive]
+        scores = score_of(posteriors, positive)
         is_in, is_out = scores >= self.positive_from, scores < self.negative_below
         return np.select([is_in, is_out], [POSITIVE, NEGATIVE], REVIEW)
 
@@ -89,12 +106,12 @@ class Ratio(NamedTuple):
 
 
 def rates_of(
-    truth: np.ndarray, positive: int | None, calls: np.ndarray | None, plausible: np.ndarray | None
+    truth: np.ndarray, positive: Positive | None, calls: np.ndarray | None, plausible: np.ndarray | None
 ) -> dict[str, Ratio]:
     """Define the rates that a rule reaches. A case that is sent to review is neither missed nor a false alarm."""
     every, rates = np.ones(len(truth), bool), dict[str, Ratio]()
     if calls is not None:
-        is_case, is_in, is_out = truth == positive, calls == POSITIVE, calls == NEGATIVE
+        is_case, is_in, is_out = is_among(truth, positive), calls == POSITIVE, calls == NEGATIVE
         rates |= {
             "sensitivity": Ratio(is_case & ~is_out, is_case),
             "specificity": Ratio(~is_case & ~is_in, ~is_case),

@@ -32,13 +32,13 @@ from distclass.store.columns import with_columns
 from distclass.store.feature_store import ANY_COLUMN
 from distclass.store.location import Location
 from distclass.store.publish import publish_file
-from distclass.store.schema import KEY_COLUMN, PATIENT_COLUMN, key_column
+from distclass.store.schema import KEY_COLUMN, LABEL_COLUMN, PATIENT_COLUMN, key_column
 
 HASH, _SEEN = "id_hash", "is_training_row"  # the latter is noted, since a label may come later
 # What is noted of an answer beside its columns, and what of a row besides that
 _OF_ANSWERS = pa.schema({"changed": pa.int64(), _SEEN: pa.bool_(), PATIENT_COLUMN: pa.int64()})
 _NOTES = pa.schema([*_OF_ANSWERS, (HASH, pa.uint64()), (MARKS, pa.uint8())])
-_LISTED = re.compile(f"id|source_version|label|group|{KEY_COLUMN}")
+_LISTED = re.compile(f"id|source_version|group|{LABEL_COLUMN.pattern}|{KEY_COLUMN}")
 
 
 @dataclass(frozen=True)
@@ -92,7 +92,7 @@ class Writer:
     published: dict[str, Location]  # its parts, by their SHA-256
 
     def write(self, part: Part, table: pa.Table) -> Part:
-        content = predictions.movable_part(table, self.model_id, not len(table), part.tally.seen)
+        content = predictions.movable_part(table, self.model_id, not len(table), part.tally.all_seen)
         part = replace(part, checksum=checksum_of(content))
         with suppress(KeyError, FileNotFoundError):
             if (
@@ -172,18 +172,22 @@ class Assembly:
         columns: dict[str, Any] = {"group": pa.nulls(len(own), pa.string())} | {
             name: answers[name] for name in answers.column_names
         }
-        columns |= {name: own[name] for name in own.column_names if name not in ("label", "source_version")}
-        labels = own["label"].combine_chunks() if "label" in own.column_names else None
-        columns["truth"] = self.table.truth_column(labels, len(own))
+        labels = {
+            name: own[name].combine_chunks() for name in filter(LABEL_COLUMN.fullmatch, own.column_names)
+        }
+        columns |= {name: own[name] for name in own.column_names if name not in (*labels, "source_version")}
+        columns |= self.table.truth_columns(labels, len(own))
         table = pa.table(
             [columns.get(KEPT + name, columns.get(name)) for name in self.schema.names], schema=self.schema
         )
         notes = {name: columns[name] for name in _OF_ANSWERS.names}
         notes |= {HASH: hashes_of(own["id"]), MARKS: np.zeros(len(own), np.uint8)}
         notes |= {PATIENT: columns[key_column(self.patient_key)]} if self.patient_key else {}
-        if (tally := Tally.of(table)).labelled and self.recogniser:
+        if (tally := Tally.of(table)).has_labels and self.recogniser:
             names = [
-                name for name in (*answers.column_names, *own.column_names) if ANY_COLUMN.fullmatch(name)
+                name
+                for name in (*answers.column_names, *own.column_names)
+                if ANY_COLUMN.fullmatch(name) and name not in labels
             ]
             keys = {name: columns[name].combine_chunks() for name in names}
             marks = self.recogniser.marks(keys, answers[_SEEN].to_numpy())

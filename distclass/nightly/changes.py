@@ -4,7 +4,7 @@ import hashlib
 import os
 import tempfile
 from collections import Counter
-from collections.abc import Collection, Iterable, Sequence
+from collections.abc import Iterable, Sequence
 from dataclasses import dataclass
 from functools import partial
 from itertools import chain
@@ -28,7 +28,7 @@ from distclass.store.columns import with_columns
 from distclass.store.faults import retried
 from distclass.store.formats import Json
 from distclass.store.location import Location
-from distclass.store.predictions import CHANGES_FORMAT, Predictions, own_columns, part_name, read_part
+from distclass.store.predictions import CHANGES_FORMAT, Predictions, part_name, read_part
 
 _BYTES_A_ROW = 120
 
@@ -108,10 +108,7 @@ def compare(
     def side(
         predictions: Predictions, numbers: list[int], more: list[str], fault: type[InputError]
     ) -> list[Source]:
-        posteriors = [
-            name for name in own_columns(predictions.schema()) if is_retrained and name.startswith("p_")
-        ]
-        names = ["id", *compared_columns(predictions), *posteriors, *more]
+        names = ["id", *compared_columns(predictions, is_retrained), *more]
         return [
             partial(_read, predictions, names, as_text, fault, at) for at in numbers or [predictions.parts]
         ]
@@ -192,7 +189,7 @@ def _compare(
     )
 
 
-def _total(counts: Collection[Changes], unchanged: int) -> Changes:
+def _total(counts: Sequence[Changes], unchanged: int) -> Changes:
     causes, redecided = Counter[str](), [each.changed_decisions for each in counts]
     for each in counts:
         causes.update(each.causes)
@@ -206,6 +203,9 @@ def _total(counts: Collection[Changes], unchanged: int) -> Changes:
         transitions=_merged(each.transitions for each in counts),
         changed_decisions=None if None in redecided else sum(filter(None, redecided)),
         decision_transitions=_merged(each.decision_transitions for each in counts),
+        targets={
+            name: _total([each.targets[name] for each in counts], unchanged) for name in counts[0].targets
+        },
     )
 
 

@@ -1,19 +1,22 @@
 """Finds what changed between two sets of predictions and why."""
 
 from collections import Counter
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
+from itertools import chain, pairwise
 from typing import Any
 
 import numpy as np
 import pyarrow as pa
 import pyarrow.compute as pc
 
+from distclass.compute.matrix import edges_of
 from distclass.errors import InputError, quoted
 from distclass.inputs.tables.role_types import unsigned_ids
 from distclass.nightly.record import Changes
-from distclass.store.columns import count_values
+from distclass.store.columns import count_values, with_columns
 from distclass.store.formats import Json
 from distclass.store.predictions import Predictions, own_columns
+from distclass.store.targets import column_of, of_target, split_column, targets_in
 
 _CAUSES = ("data", "model", "both", "retry", "unknown")
 COMPARED = ("label", "confidence", "source_version")
@@ -23,8 +26,16 @@ _BORDERLINE = 0.25
 _FEW = 0.05  # of the rows
 
 
-def compared_columns(predictions: Predictions) -> list[str]:
-    return [*COMPARED, *["decision"] * ("decision" in own_columns(predictions.schema()))]
+def compared_columns(predictions: Predictions, with_posteriors: bool = False) -> list[str]:
+    schema = predictions.schema()
+    targets = targets_in(schema)
+    own = [
+        column
+        for column in own_columns(schema)
+        if (name := split_column(column, targets)[1]) in ("label", "confidence", "decision")
+        or (with_posteriors and name.startswith("p_"))
+    ]
+    return [*own, "source_version"]
 
 
 @dataclass(frozen=True)
@@ -41,6 +52,18 @@ class Side:
         if "source_version" not in table.column_names:
             table = table.append_column("source_version", pa.nulls(len(table), pa.string()))
         return cls(table, predictions.model_id)
+
+    @property
+    def targets(self) -> list[str]:
+        return targets_in(self.table.schema)
+
+    def of_target(self, name: str, other: "Side") -> "Side":
+        """Take one target's columns. If only the `other` side has it, no row here has a label."""
+        if name in self.targets:
+            return replace(self, table=of_target(self.table, name, self.targets))
+        like = of_target(other.table, name, other.targets)
+        absent = {key: pa.nulls(len(self.table), like[key].type) for key in ("label", "confidence")}
+        return replace(self, table=with_columns(self.table.select(["id", "source_version"]), absent))
 
     @classmethod
     def with_unique_ids(cls, predictions: Predictions, rows: int | None = None) -> "Side":
@@ -62,13 +85,45 @@ class Comparison:
     )  # changed labels, changed decisions and added rows, each in the new order; then removed, in the old
     counts: Changes
     rows: tuple[np.ndarray, ...]  # for each of those four, where they are on their side
-    marked: Counter[str]  # the rows of each kind that a gate is about
+    marked: Counter[str]  # the rows of each kind that a gate is about. A target's begin with its name
     reasons: Counter[str]  # the added and replaced rows that are unfamiliar, by that column
     scored_new: np.ndarray  # where the added and replaced rows are that have a prediction
+    new: np.ndarray  # where all of those are
+    redecided: np.ndarray  # and the rows with another decision
 
     @classmethod
     def between(cls, old: Side, new: Side, key: str = "id") -> "Comparison":
-        """Compare the rows that have the same `id`, or else the same `source_version`."""
+        """Compare the rows that have the same `id`, or else the same `source_version`, target by target."""
+        if (names := list(dict.fromkeys([*new.targets, *old.targets]))) == [""]:
+            return cls._of_one(old, new, key)
+        found = {name: cls._of_one(old.of_target(name, new), new.of_target(name, old), key) for name in names}
+        first, each = found[names[0]], found.values()
+        rows = tuple(np.concatenate(places) for places in zip(*(own.rows for own in each), strict=True))
+        table = _stacked(found)
+        changed, firsts = np.unique(rows[0], return_index=True)
+        causes = count_values(table["cause"].take(firsts))
+        redecided = [own.redecided for own in each if own.counts.changed_decisions is not None]
+        counts = replace(
+            first.counts,
+            changed=len(changed),
+            unchanged=first.counts.changed + first.counts.unchanged - len(changed),
+            causes={cause: causes[cause] for cause in _CAUSES},
+            transitions=[],
+            changed_decisions=len(np.unique(np.concatenate(redecided))) if redecided else None,
+            decision_transitions=[],
+            targets={name: own.counts for name, own in found.items()},
+        )
+        marked = Counter({kind: first.marked[kind] for kind in ("new and failed", "shifted")})
+        for name, own in found.items():
+            marked.update(
+                {column_of(name, kind): own.marked[kind] for kind in ("changed", "changed and replaced")}
+            )
+        return replace(
+            first, table=table, counts=counts, rows=rows, marked=marked, reasons=_reasons(new, first.new)
+        )
+
+    @classmethod
+    def _of_one(cls, old: Side, new: Side, key: str) -> "Comparison":
         before, after = _in_common_types(old.table, new.table)
         keys = [_joinable(side[key]) if key == "id" else _numbered(side[key]) for side in (after, before)]
         in_old = pc.index_in(*keys)
@@ -116,16 +171,33 @@ class Comparison:
             marks["shifted"] = is_known & _differs(before["id"].take(in_old), after["id"])
         marked = Counter({kind: int(is_marked.sum()) for kind, is_marked in marks.items()})
         table = pa.concat_tables([changed, redecided, added, removed])
-        reasons = (
-            count_values(new.table["unfamiliar"].filter(is_new))
-            if "unfamiliar" in new.table.column_names
-            else Counter()
-        )
-        return cls(table, counts, rows, marked, reasons, np.flatnonzero(is_new & ~is_failed))
+        places = map(np.flatnonzero, (is_new & ~is_failed, is_new, is_redecided))
+        return cls(table, counts, rows, marked, _reasons(new, np.flatnonzero(is_new)), *places)
 
-    @property
-    def examples(self) -> list[Json]:
-        return list(self.table[: min(_EXAMPLES, self.counts.changed)].to_pylist())
+    def examples(self, target: str = "") -> list[Json]:
+        """List the first changed labels: of all targets, or of one."""
+        table = self.table[: len(self.rows[0])]
+        return list(
+            (table.filter(pc.equal(table["target"], target)) if target else table)[:_EXAMPLES].to_pylist()
+        )
+
+
+def _reasons(side: Side, rows: np.ndarray) -> Counter[str]:
+    has_column = "unfamiliar" in side.table.column_names
+    return count_values(side.table["unfamiliar"].take(rows)) if has_column else Counter()
+
+
+def _stacked(found: dict[str, Comparison]) -> pa.Table:
+    """Put the targets' changes in one table, kind by kind. Labels become text, unless all have one type."""
+    are_alike, pieces = len({own.table["new_label"].type for own in found.values()}) == 1, []
+    for name, own in found.items():
+        table = own.table.add_column(
+            1, "target", pa.repeat(pa.scalar(name or None, pa.string()), len(own.table))
+        )
+        texts = {key: table[key].cast(pa.string()) for key in ("old_label", "new_label") if not are_alike}
+        edges = edges_of(list(map(len, own.rows))).tolist()
+        pieces.append([with_columns(table, texts)[start:stop] for start, stop in pairwise(edges)])
+    return pa.concat_tables(chain.from_iterable(zip(*pieces, strict=True)), promote_options="default")
 
 
 def suit_row_numbers(by_content: Changes, shifted: int, old: str | None, new: str | None) -> bool:

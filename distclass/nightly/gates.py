@@ -10,6 +10,7 @@ from distclass.nightly.job_file import JobFile
 from distclass.nightly.record import Counts, Gate
 from distclass.scoring.tally import FEWEST_OFFENDING
 from distclass.store.formats import Json
+from distclass.store.targets import column_of
 
 _MOST_SHRINKAGE = 0.1
 _LOST_RUN = "last_run_unreadable"
@@ -33,12 +34,14 @@ def judge(
     is_rolling: bool,
     is_pinned: bool,
     is_last_run_lost: bool,
+    target: str = "",
 ) -> dict[str, Gate]:
-    """Hold a run to its limits. One that the job file gives is strict; a default makes allowances.
+    """Hold a run to its limits, for one target. One that the job file gives is strict; a default makes allowances.
 
-    `models` is as `compare_models` gives it.
+    `models` is as `compare_models` gives it for that target.
     """
-    limits, changes, marked, previous = job.gates, counts.changes, compared.marked, compared.previous
+    limits, marked, previous = job.gates, compared.marked, compared.previous
+    changes = counts.changes.targets.get(target, counts.changes)
     new, in_both = changes.added + changes.replaced, changes.changed + changes.unchanged
     before, verdict = changes.removed + in_both, models and models["verdict"]
 
@@ -58,7 +61,7 @@ def judge(
     # A model that is better, or pinned, may change its mind. That excuses no change in the data.
     is_trusted = verdict == "better" or is_pinned
     if "max_changed" not in job.own_gates:
-        changed = min(changed, marked["changed and replaced" if is_trusted else "changed"])
+        changed = min(changed, marked[column_of(target, "changed and replaced" if is_trusted else "changed")])
     newly_empty = len(set(empty_parts) - set(previous.record.empty_parts if previous else ()))
     lost, validated, fall = (models["lost"], models["rows"], models["fall"]) if models else (0, 0, 0.0)
     gates = {
@@ -76,6 +79,15 @@ def judge(
     if is_last_run_lost and (limits["max_removed"] is not None or limits["max_changed"] is not None):
         gates[_LOST_RUN] = Gate(None, 0, 0, 0.0, tripped=True)
     return gates
+
+
+def worst(judged: Collection[dict[str, Gate]]) -> dict[str, Gate]:
+    """Take each gate from the target that fares worst at it, so that a run must pass for all."""
+    names = next(iter(judged))
+    return {
+        name: max((each[name] for each in judged), key=lambda gate: (gate.tripped, gate.share))
+        for name in names
+    }
 
 
 def _gate(limit: float | None, rows: int, of: int, may_trip: bool = True) -> Gate:
@@ -105,12 +117,17 @@ class GateTripped(DistclassError):
             return "the last run cannot be read, so what was removed or changed is unknown"
         if name == "empty_parts":
             return f"a part of 0 bytes may have lost its rows ({name}): {quoted(self.result[name], most=3)}"
+        own, where = self.result, ""
+        for target, each in self.result.get("targets", {}).items():
+            if name in ("worse_model", "max_changed") and Gate(**each["gates"][name]) == gate and not where:
+                own, where = each, f" for {target!r}"
         if name == "worse_model":
-            old, new = (self.result["models"][side] for side in ("old", "new"))
+            old, new = (own["models"][side] for side in ("old", "new"))
+            rows = f"{gate.of:,} validation rows{where}"
             figures = " and ".join(f"{key} {new[key]:.1%} against {old[key]:.1%}" for key in new)
-            return f"the model is worse than the published one on {gate.of:,} validation rows ({name}): {figures}"
+            return f"the model is worse than the published one on {rows} ({name}): {figures}"
         is_net = name == "max_removed" and gate.rows < self.result["removed"]
-        rows = f"{gate.rows:,} of {gate.of:,} {_WORDING[name]}{', net of those added' * is_net}"
+        rows = f"{gate.rows:,} of {gate.of:,} {_WORDING[name]}{where}{', net of those added' * is_net}"
         causes = (
             f": {describe_causes(self.result['new_unfamiliar']['causes'])}"
             if name == "max_unfamiliar"

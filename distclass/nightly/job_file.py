@@ -41,7 +41,7 @@ _STEPS: dict[str, tuple[tuple[str, ...], type]] = {
     "predict": (("model", "data", "output"), declared.Rescoring),
 }
 _TABLES = _STEPS | {"gates": ((), declared.Gates), "cluster": ((), declared.Cluster)}
-_GROUPS = {"group", "group_pattern"}  # two ways to say one thing
+_GROUPS, _LABELS = {"group", "group_pattern"}, {"label", "targets"}  # each two ways to say one thing
 _MOST_CHARACTERS = 2**20
 _SETTING_HEADS = {*General.model_fields, *SECTIONS, *IMAGE_SECTIONS} - {""}
 _SCHEME = re.compile(r"(\w[\w+.-]*)://")
@@ -227,6 +227,7 @@ def _chain(tables: dict[str, dict[str, Any]]) -> None:
     """Give [evaluate] what [train] sets and it does not, and a step that names no input what an earlier one makes."""
     if (own := tables.get("evaluate")) and (train := tables.get("train")):
         overruled = {"model", *(_GROUPS if own.keys() & _GROUPS else ())}
+        overruled |= _LABELS if own.keys() & _LABELS else set()
         keys = {key.lower() for key in own["settings"]}
         idle = tuple(f"{name}." for name in MEMBERS if name not in str(own.get("members", name)).lower())
         settings = {

@@ -1,7 +1,6 @@
 """What a run notes of its parts, so that a later run can keep those whose rows have not changed, unread."""
 
 import json
-from collections import Counter
 from collections.abc import Callable, Mapping, Sequence
 from contextlib import suppress
 from dataclasses import dataclass, field, replace
@@ -83,7 +82,7 @@ class Ledger:
     def write(self, cache: Cache) -> "Ledger":
         """Write it for a run that is whole."""
         parts = side_by_side(cache.folder, Part.with_version, self.intact)
-        stored = [vars(part) | {"file": None, "tally": vars(part.tally)} for part in parts]
+        stored = [vars(part) | {"file": None, "tally": part.tally.stored()} for part in parts]
         name = f"{cache.writer}{_ENDING}"
         cache.write(name, pa.table({"json": list(map(json.dumps, [vars(self) | {"parts": None}, *stored]))}))
         return replace(self, name=name)
@@ -103,14 +102,10 @@ def read_ledgers(cache: Cache, folder_of: Callable[[str], Location], published: 
             folder = folder_of(own["run_id"])
             parts = [
                 Part(
-                    **each | {"file": folder / predictions.part_name(number), "tally": _tally(each["tally"])}
+                    **each
+                    | {"file": folder / predictions.part_name(number), "tally": Tally.restored(each["tally"])}
                 )
                 for number, each in enumerate(stored)
             ]
             found.append(Ledger(**own | {"parts": list(side_by_side(folder, checked, parts)), "name": name}))
     return sorted(found, key=lambda ledger: ledger.run_id != published)
-
-
-def _tally(stored: Json) -> Tally:
-    counts: Any = {name: Counter(each) if isinstance(each, dict) else each for name, each in stored.items()}
-    return Tally(**counts)

@@ -35,6 +35,11 @@ class Changes:
     transitions: list[Json]
     changed_decisions: int | None = None  # if both sides have the column `decision`
     decision_transitions: list[Json] = field(default_factory=list)
+    # With targets, the counts above are of the ids that changed for any, and only these have transitions.
+    targets: dict[str, "Changes"] = field(default_factory=dict)
+
+    def to_json(self) -> Json:
+        return {key: value for key, value in asdict(self).items() if key != "targets"}
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -44,7 +49,7 @@ class Counts:
     rows: int
     failed: int
     unfamiliar: int | None = None  # earlier releases did not count them
-    predicted: dict[str, int]
+    predicted: dict[str, int] | None = None  # with targets, only their own counts have this and the next five
     decided: dict[str, int] | None = None  # by a rule's call
     accuracy: float | None = None  # these three are absent unless some rows have labels
     labelled: int | None = None
@@ -57,7 +62,7 @@ class Counts:
     def to_json(self) -> Json:
         own = {key: value for key, value in vars(self).items() if key != "changes" and value is not None}
         judged = {} if self.labelled is None else {"accuracy": self.accuracy, "known": self.known}
-        return own | judged | asdict(self.changes)
+        return own | judged | self.changes.to_json()
 
 
 @dataclass(frozen=True)
@@ -108,6 +113,9 @@ class Record:
     warnings: list[str] = field(default_factory=list)
     caches: list[str] = field(default_factory=list)
     files: dict[str, Json] = field(default_factory=dict)
+    targets: dict[str, Json] = field(
+        default_factory=dict
+    )  # each one's `counts`, `gates`, `models` and `new_shares`
 
     @classmethod
     def read(cls, run: Location) -> "Record | None":
@@ -127,7 +135,12 @@ class Record:
     def to_json(self) -> Json:
         """Give the content of run.json, which has no secrets."""
         counts = self.counts.to_json() if self.counts else {}
-        return FORMAT.stamped(**without_secrets(asdict(self) | {"counts": counts}))
+        own = {key: value for key, value in asdict(self).items() if value or key != "targets"}
+        return FORMAT.stamped(**without_secrets(own | {"counts": counts}))
+
+    def of_target(self, name: str) -> Json:
+        """Give the `counts` of a target, or of the only label. There are none if the run's model lacked it."""
+        return dict(self.targets.get(name, {}).get("counts", {})) if name else self.to_json()["counts"]
 
     def verify(self, run: Location) -> None:
         """Check the run's tables against the recorded checksums."""

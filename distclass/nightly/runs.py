@@ -3,6 +3,7 @@
 import platform
 import socket
 from contextlib import suppress
+from dataclasses import replace
 from functools import partial
 from importlib.metadata import version
 
@@ -17,12 +18,11 @@ from distclass.inputs.rows import Rows
 from distclass.inputs.tables.columns import ReadOptions
 from distclass.inputs.tables.lakes import part_sizes
 from distclass.inputs.tables.where import parse_where
-from distclass.messages import gathered_warnings, note, warn
+from distclass.messages import about, gathered_warnings, note, warn
 from distclass.model.files import open_model
-from distclass.model.group_rule import fitted_per_group
 from distclass.model.recipe import parse_settings
 from distclass.nightly.changes import Previous, compare
-from distclass.nightly.gates import GateTripped, judge
+from distclass.nightly.gates import GateTripped, judge, worst
 from distclass.nightly.job_file import JobFile, Step
 from distclass.nightly.lease import holding
 from distclass.nightly.monitoring import write_metrics
@@ -32,6 +32,7 @@ from distclass.nightly.record import (
     PREDICTIONS,
     RECORD,
     REPORT,
+    Changes,
     Counts,
     Record,
     harmless_option,
@@ -48,6 +49,7 @@ from distclass.scoring.table import PredictionTable
 from distclass.store.caches import Caches
 from distclass.store.formats import Json, as_json, read_json
 from distclass.store.publish import publishing
+from distclass.store.targets import by_target, column_of
 
 _LIBRARIES = ("dask", "distributed", "numba", "numpy", "pillow", "pyarrow", "scikit-image", "scipy", "zarr")
 
@@ -108,7 +110,7 @@ def _rescore(
         attempt.link_latest(latest.run_id)
     previous = Previous.read(output, latest) if latest else None
     settings = parse_settings(options)
-    more = ReadOptions(finds_keys=bool(fitted_per_group(model.decision)))
+    more = ReadOptions(finds_keys=bool(model.per_group))
     caches = Caches(output.cache)
     opening = partial(
         open_rows, workspace, data, options, settings, model.schema, model.classes, more=more, caches=caches
@@ -120,7 +122,7 @@ def _rescore(
         else {}
     )
     empty, deliveries = [part for part, size in sizes.items() if not size], deliveries_in(sizes)
-    is_new_model, models = bool(latest and latest.model_id != model.model_id), None
+    is_new_model, models = bool(latest and latest.model_id != model.model_id), dict[str, Json]()
     train, validate = job.all_steps.get("train"), job.all_steps.get("validate")
     if latest and is_new_model and validate and job.gates["worse_model"] and not pin:
         from distclass.nightly.models import compare_models  # with scikit-learn, which takes a second
@@ -139,36 +141,43 @@ def _rescore(
         by_content = ledger.has_row_numbers or bool(previous and previous.record.has_row_numbers)
         is_retrained = is_new_model and train is not None and train.target == predict.inputs["model"]
         compared = compare(workspace, previous, folder, ledger.intact, attempt.work, by_content, is_retrained)
-        previous, tallied = compared.previous, tally.to_json(model.classes)
-        tallied["per_group"] = snapshot.groups and snapshot.groups.to_json()
-        counts = Counts(
-            **tallied, extracted=caches.extracted, scored=snapshot.scored, changes=compared.changes
+        previous, changes = compared.previous, compared.changes
+        last = previous.record if previous else None
+        work: Json = {"extracted": caches.extracted, "scored": snapshot.scored}
+        of_targets = {
+            name: Counts(
+                **tallied | work,
+                per_group=snapshot.groups[name].to_json() if snapshot.groups else None,
+                changes=changes.targets.get(name, changes),
+            )
+            for name, tallied in tally.by_target(model.class_names).items()
+        }
+        counts = replace(
+            of_targets.get("") or Counts(**tally.totals() | work, changes=changes), changes=changes
         )
         tally.warn()
-        if (
-            previous
-            and previous.record.counts
-            and previous.record.counts.decided
-            and counts.rows > counts.failed
-            and not counts.decided
-        ):
-            warn("The last run had the column `decision`, and this run's model has no rule that gives it.")
+        _warn_of_lost_columns(last, of_targets, changes)
         if previous is None and not counts.rows:  # no gate has a last run to miss them from
             warn(f"{data!r} has no rows. Check that it is mounted, and the right path.")
         unfamiliar = new_unfamiliar(model, compared, tally.shifts, counts.rows)
-        gates = judge(
+        judging = partial(
+            judge,
             job,
             counts,
             compared,
             unfamiliar=unfamiliar["rows"],
-            models=models,
             empty_parts=empty,
             is_rolling=is_rolling(output, compared, deliveries),
             is_pinned=is_new_model and pin is not None,
             is_last_run_lost=bool(latest and not previous),
         )
+        judged = {name: judging(models=models.get(name), target=name) for name in changes.targets or [""]}
+        gates = worst(judged.values())
         is_gated = any(gate.tripped for gate in gates.values())
-        last = previous.record if previous else None
+        shares = {
+            name: estimate_shares(workspace, own, folder / PREDICTIONS, compared.new_rows)
+            for name, own in model.by_target().items()
+        }
         last_drift = (
             previous.record.drift if previous and previous.predictions.model_id == model.model_id else None
         )
@@ -189,19 +198,29 @@ def _rescore(
             counts=counts,
             gates=gates,
             new_unfamiliar=unfamiliar,
-            models=models,
+            models=models.get(""),
             empty_parts=empty,
             deliveries=deliveries,
             has_row_numbers=ledger.has_row_numbers,
             drift=snapshot.drift() or last_drift,
-            new_shares=estimate_shares(workspace, model, folder / PREDICTIONS, compared.new_rows),
+            new_shares=shares.get(""),
             failures=failures,
             warnings=gathered_warnings(),
             caches=list(caches.opened),
             files=compared.files,
+            targets={
+                name: {
+                    "counts": of_targets[name].to_json(),
+                    "gates": judged[name],
+                    "models": models.get(name),
+                    "new_shares": shares[name],
+                }
+                for name in model.schema.targets
+            },
         )
-        content, earlier = record.to_json(), last.counts if last else None
-        pages = nightly_pages(content, earlier.predicted if earlier else None, model.schema.names)
+        content = record.to_json()
+        earlier = {name: last.of_target(name).get("predicted") if last else None for name in of_targets}
+        pages = nightly_pages(content, earlier, [*model.schema.names, *changes.targets])
         for name, page in pages.items():
             (folder / name).write_bytes(page)
         attempt.lease.require()
@@ -218,6 +237,24 @@ def _rescore(
             if source.archive is not None:
                 repairing(workspace, caches, partial(tidy, workspace, source.archive, caches))
     return record
+
+
+def _warn_of_lost_columns(last: Record | None, now: dict[str, Counts], changes: Changes) -> None:
+    for name in (name for name in changes.targets if name not in now):
+        warn(
+            f"The last run had the column {column_of(name, 'label')!r}, and this run's model does not give it."
+        )
+    for name, counts in now.items():
+        if (
+            last
+            and last.of_target(name).get("decided")
+            and counts.rows > counts.failed
+            and not counts.decided
+        ):
+            with about(name):
+                warn(
+                    "The last run had the column `decision`, and this run's model has no rule that gives it."
+                )
 
 
 def accept(predict: Step, run_id: str, pinning: bool, unpinning: bool) -> Json:
@@ -269,7 +306,7 @@ def _warn_of_no_pin() -> None:
 
 def _result(output: JobOutput, record: Record, published: bool, steps: Json) -> Json:
     folder, recorded = output.run(record.run_id), record.to_json()
-    return {
+    result = {
         "run_id": record.run_id,
         "model_id": record.model_id,
         "published": published,
@@ -283,5 +320,9 @@ def _result(output: JobOutput, record: Record, published: bool, steps: Json) -> 
         "new_shares": record.new_shares,
         **{key: recorded[key] for key in ("gates", "new_unfamiliar", "models", "empty_parts")},
         "seconds": record.seconds,
-        "steps": steps,
     }
+    targets = {
+        name: own["counts"] | {key: own[key] for key in ("gates", "models", "new_shares")}
+        for name, own in recorded.get("targets", {}).items()
+    }
+    return by_target(result, targets or {"": {}}) | {"steps": steps}

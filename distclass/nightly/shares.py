@@ -13,6 +13,7 @@ from distclass.scoring.per_group import posteriors_of
 from distclass.store.formats import Json
 from distclass.store.location import Location
 from distclass.store.predictions import Predictions, read_part
+from distclass.store.targets import column_of
 
 _MOST_ROWS, _MOST_CELLS, _FEWEST_A_RANGE = 2**16, 2**21, 100
 _MOST_STEPS, _SETTLED = 2000, 1e-7
@@ -45,7 +46,7 @@ def estimate_shares(
     wanted = list(
         zip(numbers, np.split(rows[order], np.searchsorted(parts[order], numbers[1:])), strict=True)
     )
-    read = partial(_posteriors, Predictions.open(folder), model.classes)
+    read = partial(_posteriors, Predictions.open(folder), model.classes, column_of(model.target, ""))
     posteriors = np.vstack(list(workspace.map("read-posteriors", read, wanted)))
     weights, prior = weights[order] / weights.sum(), model.fusions.whole.prior
     shares = {
@@ -67,6 +68,8 @@ def likeliest_shares(posteriors: np.ndarray, prior: np.ndarray, weights: np.ndar
     return shares
 
 
-def _posteriors(stored: Predictions, classes: Sequence[Any], wanted: tuple[int, np.ndarray]) -> np.ndarray:
-    table = read_part(stored.location, wanted[0], stored.parts, [f"p_{name}" for name in classes])
-    return posteriors_of(table.take(wanted[1]), classes)
+def _posteriors(
+    stored: Predictions, classes: Sequence[Any], prefix: str, wanted: tuple[int, np.ndarray]
+) -> np.ndarray:
+    table = read_part(stored.location, wanted[0], stored.parts, [f"{prefix}p_{name}" for name in classes])
+    return posteriors_of(table.take(wanted[1]), classes, prefix)

@@ -23,7 +23,6 @@ from distclass.inputs.rows import Rows
 from distclass.kernels.moments import Moments, merge_moments
 from distclass.messages import gathering, note, unheard, warn
 from distclass.model.fused import Model
-from distclass.model.group_rule import GroupRule, fitted_per_group
 from distclass.nightly.assembly import Assembly, Listed, Writer, list_part
 from distclass.nightly.changes import Previous
 from distclass.nightly.ledger import Ledger, Part, read_ledgers
@@ -34,7 +33,7 @@ from distclass.nightly.rows import Tonight, Unanswered, tonight
 from distclass.nightly.unchanged import Files
 from distclass.options.declared import Rescoring
 from distclass.scoring.loop import Scoring
-from distclass.scoring.per_group import MARKS, PATIENT, GroupTally, judge_groups
+from distclass.scoring.per_group import MARKS, PATIENT, GroupTally, Rules, judge_groups, rules_of
 from distclass.scoring.tally import Tally
 from distclass.store import predictions
 from distclass.store.caches import Cache, Caches, digest_of, rows_in
@@ -56,7 +55,6 @@ class Snapshot:
     """`write` sets the attributes that are declared here."""
 
     ledger: Ledger
-    groups: GroupTally | None = None
 
     def __init__(
         self, attempt: Attempt, caches: Caches, model: Model, options: Rescoring, previous: Previous | None
@@ -65,7 +63,8 @@ class Snapshot:
         self._notes = caches.open("parts", model.model_id)
         self._published = previous.record.run_id if previous else None
         self._writer = Writer(self._notes, attempt.work, model.model_id, previous.parts() if previous else {})
-        self._per_group = fitted_per_group(model.decision)
+        self._per_group = model.per_group
+        self.groups: dict[str, GroupTally] = {}  # by target
         self._unfinished: list[Cache] = []
         self.scored = 0
         self._moments: list[Moments] = []  # of the scored rows' features
@@ -109,7 +108,7 @@ class Snapshot:
         for text in ledger.warnings:
             warn(text)
         if self._per_group:
-            self._add_verdicts(GroupRule(self._per_group, self._model.decision), folder)
+            self._add_verdicts(rules_of(self._model, self._per_group), folder)
         places = [
             (part.file, folder / predictions.part_name(at)) for at, part in enumerate(self.ledger.intact)
         ]
@@ -207,13 +206,15 @@ class Snapshot:
             len(form.table.schema) - len(kept), pa.field("source_version", pa.string())
         )
         is_tagged = retries and own.group_tag
+        truths = form.table.truth_columns({}, 0)
         answers = [
-            name for name in schema.names if name not in ("truth", *kept) and (name != "group" or is_tagged)
+            name for name in schema.names if name not in (*truths, *kept) and (name != "group" or is_tagged)
         ]
         types = [(name, str(schema.field(name).type)) for name in answers]
         answered_by = digest_of([model.model_id, rows.made_by, types, PATIENT_TAG in own.keys])
         notations = [(each.percent, each.notation, each.dtype) for each in own.features]
         roles = [own.id, own.label, own.group, own.label_pattern, own.keys, options["other_patients"]]
+        roles += own.targets
         reading = digest_of([answered_by, [(each.name, str(each.type)) for each in schema], notations, roles])
         self._unfinished.append(unfinished := self._caches.open("unfinished", answered_by))
         recogniser = model.recogniser(own, options["other_patients"])
@@ -272,10 +273,10 @@ class Snapshot:
             self._moments = [merge_moments([*self._moments, moments])]
         return names
 
-    def _add_verdicts(self, rule: GroupRule, folder: Location) -> None:
+    def _add_verdicts(self, rules: Rules, folder: Location) -> None:
         parts = self.ledger.intact
         sources = [partial(part.read, self._notes, notes=[MARKS, PATIENT]) for part in parts]
-        verdicts, self.groups = judge_groups(self._workspace, rule, sources, self.tally)
+        verdicts, self.groups = judge_groups(self._workspace, rules, sources, self.tally)
         write = partial(self._writer.with_verdicts, verdicts, folder)
         judged = self._workspace.map(
             "per-group", write, list(enumerate(parts)), "Adding the verdicts", writes=[self._attempt.work]

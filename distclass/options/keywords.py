@@ -6,7 +6,7 @@ from collections.abc import Callable
 from functools import wraps
 from typing import Any, TypeVar, cast, get_args, get_type_hints
 
-from distclass.messages import gathering, quietly
+from distclass.messages import gathered_warnings, gathering, quietly
 from distclass.options.parsing import options_of, parse
 
 F = TypeVar("F", bound=Callable[..., Any])
@@ -52,6 +52,9 @@ def verb(function: F) -> F:
     @wraps(function)
     def call(*positional: Any, **given: Any) -> Any:
         with gathering() as journal:
-            return function(*positional, **given) | {"warnings": journal.warnings}
+            result = function(*positional, **given)
+            for name, own in result.get("targets", {}).items():
+                own["warnings"] = gathered_warnings(result["targets"].keys() - {name})
+            return result | {"warnings": journal.warnings}
 
     return with_keywords(cast(F, call))

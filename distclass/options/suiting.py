@@ -3,14 +3,15 @@
 from collections.abc import Collection, Mapping
 from typing import Any
 
-from distclass.errors import InputError
-from distclass.options.parsing import given_as, warn_unused
+from distclass.errors import InputError, quoted
+from distclass.options.parsing import flag, given_as, warn_unused
 
 # yes: honoured. no: refused. idle: it has no effect. sheet: honoured beside --label-file, and else refused.
 # with: the same, beside --with. text: honoured beside --label-file, and else idle.
 _TABLE = """
 option          table   matrix  array   zarr    store   images  paths
 label           yes     yes     no      yes     sheet   sheet   yes
+targets         yes     yes     no      sheet   sheet   sheet   yes
 id              yes     yes     no      yes     sheet   sheet   yes
 group           yes     yes     no      yes     sheet   yes     yes
 label_pattern   yes     yes     no      sheet   sheet   yes     yes
@@ -65,17 +66,35 @@ def is_given(value: Any) -> bool:
 
 def check_suited(kind: str, options: Mapping[str, Any], data: str, settled: Collection[str] = ()) -> None:
     """Refuse or warn of the options that do not suit this kind of data. The `settled` ones repeat what is recorded."""
+    _check_targets(options)
     for name, verdict in SUITS[kind].items():
-        needed, flag = _NEEDS.get(verdict, (None, ""))
+        needed, partner = _NEEDS.get(verdict, (None, ""))
         if verdict == "yes" or not is_given(options[name]) or name in settled or (needed and options[needed]):
             continue
         given = f"{name}=" if name in ("y", "groups") else given_as(name, options[name])
         given = given.replace("--keep", options["keep_flag"], 1)
         if verdict not in ("idle", "text"):
             what, cure = _KINDS[kind]
-            if flag:
-                cure = f"{cure}, or add {flag}" if kind == "store" else f"To use it, add {flag}"
+            if partner:
+                cure = f"{cure}, or add {partner}" if kind == "store" else f"To use it, add {partner}"
+            elif name == "targets":
+                cure = "Pass a table that has those columns"
             elif name in ("y", "groups"):
                 cure = "Pass label_file="
             raise InputError(f"{given} cannot be applied to {data!r}, which is {what}. {cure}.")
         warn_unused([given], f"on {data!r}")
+
+
+def _check_targets(options: Mapping[str, Any]) -> None:
+    """Refuse a single label beside several, and targets that a model lacks."""
+    asked, model = options["targets"], options["model_schema"]
+    known = model.targets if model else asked
+    for name in ("label", "label_pattern", "y") if known else ():
+        if options[name] is not None:
+            raise InputError(
+                f"{'y=' if name == 'y' else flag(name)} is for a single label, and "
+                f"{'the model has' if model else '--targets names'} the targets {quoted(known)}. Leave it out."
+            )
+    if other := [name for name in asked if name.casefold() not in map(str.casefold, known)]:
+        cure = f"It has {quoted(known, most=12)}." if known else "Name its one label with --label."
+        raise InputError(f"--targets {quoted(other)}: the model has no such target. {cure}")

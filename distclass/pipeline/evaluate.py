@@ -3,15 +3,15 @@
 from typing import Any, Unpack
 
 from distclass.compute.workspace import Workspace
-from distclass.evaluation.findings import examine
 from distclass.evaluation.folder import OUTPUT, write_evaluation
 from distclass.evaluation.planning import plan_evaluation, refuse_mixed_designs
+from distclass.evaluation.targets import examine_all
 from distclass.model.projection import runner_for_training, training_steps
 from distclass.model.recipe import Recipe, parse_settings
 from distclass.options.declared import EvaluateOptions
 from distclass.options.keywords import verb
 from distclass.options.parsing import PathLike
-from distclass.report.evaluation import report_files
+from distclass.report.targets import overview_files
 
 
 @verb
@@ -32,6 +32,7 @@ def evaluate(data: Any, report: PathLike, **options: Unpack[EvaluateOptions]) ->
     -------
     dict
         What `--json` prints: the metrics with their intervals under `fused`, `members` and `baseline`.
+        With `targets`, each has such a result under `targets`, and `mean` averages them.
 
     Examples
     --------
@@ -47,10 +48,11 @@ def evaluate(data: Any, report: PathLike, **options: Unpack[EvaluateOptions]) ->
         recipe = Recipe.of(options, settings)
         refuse_mixed_designs(options)
         folder = workspace.publishing(OUTPUT, options["overwrite"])
-        study, cases, dataset = plan_evaluation(workspace, data, options, settings, recipe)
+        studies, cases, dataset = plan_evaluation(workspace, data, options, settings, recipe)
+        fits = len(next(iter(studies.values())).design.splits)
         if workspace.dry_run:
-            steps = training_steps(cases, recipe, workspace.runner.budget, len(study.design.splits))
+            steps = training_steps(cases, recipe, workspace.runner.budget, fits)
             return workspace.plan(dataset.rows, cases.schema, steps).to_json()
-        runner_for_training(workspace, cases, recipe, len(study.design.splits))
-        findings = examine(workspace, study)
-        return write_evaluation(folder, findings.result, findings.table, report_files(findings))
+        runner_for_training(workspace, cases, recipe, fits)
+        found = examine_all(workspace, studies)
+        return write_evaluation(folder, found.result, found.table, overview_files(found))

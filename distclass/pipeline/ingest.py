@@ -77,12 +77,7 @@ def _ingest(data: Any, store: PathLike, options: IngestOptions, caches: Caches |
         if workspace.dry_run:
             return workspace.plan(dataset.rows, dataset.schema).to_json()
         census = take_census(workspace, dataset)
-        result = {
-            "store": str(workspace.output),
-            **dataset.summary(census),
-            "skipped": 0,
-            "resumed": source.resumed,
-        }
+        result: dict[str, Any] = {"store": str(workspace.output), "skipped": 0, "resumed": source.resumed}
         if census.first_failure:
             warn(
                 f"{census.failed:,} of the {dataset.rows:,} images could not be measured; the store's `error` "
@@ -98,7 +93,7 @@ def _ingest(data: Any, store: PathLike, options: IngestOptions, caches: Caches |
                 with announcing(preview):
                     publish_file(preview, picture)
                 result["preview"] = str(preview)
-        return result
+        return dataset.summary(census, **result)
 
 
 def _check_preview(file: Location, source: Rows, overwrite: bool) -> None:

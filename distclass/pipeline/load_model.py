@@ -19,18 +19,23 @@ from distclass.inputs.opening import open_rows
 from distclass.inputs.tables.columns import ReadOptions
 from distclass.messages import gathering
 from distclass.model.files import open_model
-from distclass.model.group_rule import fitted_per_group
 from distclass.model.recipe import parse_settings
 from distclass.options.declared import AnswerOptions, FrameOptions
 from distclass.options.keywords import with_keywords
 from distclass.options.parsing import PathLike, parse
 from distclass.scoring.loop import Scoring, compiled
-from distclass.scoring.per_group import warn_of_other_units, with_verdicts, without_working_columns
+from distclass.scoring.per_group import (
+    posteriors_of,
+    warn_of_other_units,
+    with_verdicts,
+    without_working_columns,
+)
 from distclass.scoring.table import PredictionTable
 from distclass.store.location import Location
 from distclass.store.model_files import ModelFiles
 from distclass.store.networks import read_networks, write_network
 from distclass.store.schema import Schema
+from distclass.store.targets import column_of
 
 _USUAL_SETTINGS = parse_settings({})
 
@@ -38,7 +43,8 @@ _USUAL_SETTINGS = parse_settings({})
 class StoredModel(os.PathLike[str]):
     """A model that has been checked and read into memory, if it fits. Threads can share it, and it can be pickled.
 
-    Given in place of a model's path, it stands for its folder.
+    Given in place of a model's path, it stands for its folder. For a model with `targets`, its `classes` and
+    `members`, and what `predict` and `predict_proba` give, are dicts by target.
     """
 
     def __init__(self, location: Location) -> None:
@@ -46,9 +52,12 @@ class StoredModel(os.PathLike[str]):
         self._location, self._model, self._networks = location, model, read_networks(model.schema)
         self._program = compiled(model, budget) if model.stays_on_workers(budget) else None
         self.model_id: str = str(model.model_id)
-        self.classes: list[Any] = list(model.classes)
+        self.targets: list[str] = list(model.schema.targets)
+        self.classes: Any = _one_or_each({name: list(own) for name, own in model.class_names.items()})
         self.features: list[str] = model.schema.names
-        self.members: dict[str, dict[str, Any]] = model.training.to_json()["members"]
+        self.members: dict[str, dict[str, Any]] = _one_or_each(
+            {name: own.training.to_json()["members"] for name, own in model.by_target().items()}
+        )
 
     def __fspath__(self) -> str:
         return str(self._location)
@@ -57,7 +66,7 @@ class StoredModel(os.PathLike[str]):
         return f"<distclass model {self.model_id} at {self._location!r}>"
 
     @with_keywords
-    def predict(self, data: Any, **options: Unpack[AnswerOptions]) -> np.ndarray:
+    def predict(self, data: Any, **options: Unpack[AnswerOptions]) -> Any:
         """Give the fused class of each row.
 
         Parameters
@@ -79,11 +88,12 @@ class StoredModel(os.PathLike[str]):
         >>> distclass.load_model("model").predict([[1], [10]]).tolist()
         ['low', 'high']
         """
-        labels = self._columns(data, ["label"], options)["label"]
-        return np.array(labels.to_pylist(), object) if labels.null_count else np.asarray(labels.to_numpy())
+        names = {target: column_of(target, "label") for target in self._model.class_names}
+        table = self._columns(data, list(names.values()), options)
+        return _one_or_each({target: _as_array(table[name]) for target, name in names.items()})
 
     @with_keywords
-    def predict_proba(self, data: Any, **options: Unpack[AnswerOptions]) -> np.ndarray:
+    def predict_proba(self, data: Any, **options: Unpack[AnswerOptions]) -> Any:
         """Give the posteriors of each row.
 
         Parameters
@@ -105,8 +115,12 @@ class StoredModel(os.PathLike[str]):
         >>> distclass.load_model("model").predict_proba([[10]]).round().tolist()
         [[0.0, 1.0]]
         """
-        table = self._columns(data, [f"p_{name}" for name in self.classes], options)
-        return np.column_stack([column.to_numpy() for column in table.columns])
+        classes = self._model.class_names
+        names = [column_of(target, f"p_{name}") for target, own in classes.items() for name in own]
+        table = self._columns(data, names, options)
+        return _one_or_each(
+            {target: posteriors_of(table, own, column_of(target, "")) for target, own in classes.items()}
+        )
 
     @with_keywords
     def predict_frame(self, data: Any, **options: Unpack[FrameOptions]) -> pd.DataFrame:
@@ -147,7 +161,7 @@ class StoredModel(os.PathLike[str]):
         options = parse(FrameOptions, {}) | given
         is_usual, model = not (options["settings"] or options["extractor"]), self._model
         settings = _USUAL_SETTINGS if is_usual else parse_settings(options, trains=False)
-        per_group = None if names else options["per_group"] or fitted_per_group(model.decision)
+        per_group = None if names else options["per_group"] or model.per_group
         more = ReadOptions(finds_keys=bool(per_group))
         PredictionTable.refuse_as_kept(options["keep"], model, options["memberships"])
         with Workspace(Location.of(tempfile.gettempdir()) / "predictions", options) as workspace:
@@ -155,7 +169,7 @@ class StoredModel(os.PathLike[str]):
                 workspace, data, options, settings, self._schema(workspace), model.classes, False, more
             )
             with source.watching():
-                scoring, rule = Scoring.of(model, source.reader, options["memberships"]).per_group(per_group)
+                scoring, rules = Scoring.of(model, source.reader, options["memberships"]).per_group(per_group)
                 # A few rows in memory are answered here even if there is a cluster, which would only delay them.
                 is_at_hand = self._program and is_small(scoring.seconds) and not source.reader.places
                 places = None if is_at_hand else source.reader.places
@@ -168,8 +182,8 @@ class StoredModel(os.PathLike[str]):
                 table, tally = scoring.collect(runner, settings[""].chunk_rows, names=names)
         tally.warn()
         if not names:
-            warn_of_other_units(model.decision, per_group)
-        return without_working_columns(with_verdicts(table, rule))
+            warn_of_other_units(model, per_group)
+        return without_working_columns(with_verdicts(table, rules))
 
     def _schema(self, workspace: Workspace) -> Schema:
         """Give the model's schema. Networks are read by path, so without the folder they are put in scratch."""
@@ -193,6 +207,14 @@ class StoredModel(os.PathLike[str]):
         )
 
 
+def _one_or_each(by_target: dict[str, Any]) -> Any:
+    return by_target.get("", by_target)
+
+
+def _as_array(labels: pa.ChunkedArray) -> np.ndarray:
+    return np.array(labels.to_pylist(), object) if labels.null_count else np.asarray(labels.to_numpy())
+
+
 def load_model(path: PathLike) -> StoredModel:
     """Check a model folder and read it into memory. No code in it is run.
 
@@ -206,7 +228,7 @@ def load_model(path: PathLike) -> StoredModel:
     Returns
     -------
     StoredModel
-        It has `model_id`, `classes`, `features`, `members`, `predict`, `predict_proba` and `predict_frame`.
+        It has `model_id`, `targets`, `classes`, `features`, `members`, `predict`, `predict_proba` and `predict_frame`.
 
     Examples
     --------

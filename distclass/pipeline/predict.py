@@ -10,7 +10,6 @@ from distclass.messages import warn
 from distclass.model.domain import describe_causes
 from distclass.model.files import open_model
 from distclass.model.fused import Model
-from distclass.model.group_rule import fitted_per_group
 from distclass.model.projection import scoring_steps
 from distclass.model.recipe import parse_settings
 from distclass.options.declared import PredictOptions
@@ -23,6 +22,7 @@ from distclass.scoring.table import PredictionTable
 from distclass.scoring.tally import FEWEST_OFFENDING, Tally
 from distclass.store import predictions
 from distclass.store.location import Location
+from distclass.store.targets import by_target
 
 
 @verb
@@ -44,7 +44,7 @@ def predict(model: PathLike, data: Any, out: PathLike, **options: Unpack[Predict
     -------
     dict
         What `--json` prints: `rows`, `failed`, `unfamiliar`, `predicted`, `resumed`, and with labels `accuracy`
-        and `known`.
+        and `known`. For a model with targets, each has such a result under `targets`.
 
     Raises
     ------
@@ -65,14 +65,14 @@ def predict(model: PathLike, data: Any, out: PathLike, **options: Unpack[Predict
         settings, fitted = parse_settings(options, trains=False), open_model(Location.of(model))
         PredictionTable.refuse_as_kept(options["keep"], fitted, options["memberships"])
         folder = workspace.publishing(predictions.OUTPUT, options["overwrite"])
-        per_group = options["per_group"] or fitted_per_group(fitted.decision)
+        per_group = options["per_group"] or fitted.per_group
         more = ReadOptions(finds_keys=bool(per_group))
         source = open_rows(workspace, data, options, settings, fitted.schema, fitted.classes, False, more)
         with source.watching():
             reader, chunk_rows = source.reader, settings[""].chunk_rows
-            scoring, rule = Scoring.of(fitted, reader, options["memberships"]).per_group(per_group)
+            scoring, rules = Scoring.of(fitted, reader, options["memberships"]).per_group(per_group)
             scoring = scoring.recognising(options["other_patients"])
-            warn_of_other_units(fitted.decision, per_group)
+            warn_of_other_units(fitted, per_group)
             budget = workspace.runner_for(
                 scoring.seconds, [Location.of(model), *(reader.places or ())], [folder]
             ).budget
@@ -80,22 +80,25 @@ def predict(model: PathLike, data: Any, out: PathLike, **options: Unpack[Predict
                 blocks = scoring.blocks(budget, chunk_rows)
                 steps = [*reader.planned(blocks), *scoring_steps(fitted, blocks, budget)]
                 return workspace.plan(reader.rows, reader.schema, steps).to_json()
-            scored = folder if rule is None else folder / "ungrouped"  # within the output, to be resumed
+            scored = folder / "ungrouped" if rules else folder  # within the output, to be resumed
             scored.make_dir()
             asked = [options["memberships"], per_group, options["other_patients"]]
             key = source.identity and [source.identity, fitted.model_id, *asked]
             tally, resumed = write_parts(workspace, scoring, scored, chunk_rows, key)
-        counts = {**tally.to_json(fitted.classes), "resumed": resumed}
-        counts |= source.archive.counts() if source.archive is not None else {}
-        result = {"predictions": str(workspace.output), "model_id": fitted.model_id, **counts}
-        _require_familiar(tally, fitted, options["max_unfamiliar"], result)
-        if rule is not None:
-            result["per_group"] = add_verdicts(workspace, rule, scored, tally, folder).to_json()
+        shared = {"predictions": str(workspace.output), "model_id": fitted.model_id, **tally.totals()}
+        shared |= {"resumed": resumed} | (source.archive.counts() if source.archive is not None else {})
+        counts = tally.by_target(fitted.class_names)
+        _require_familiar(
+            tally, fitted, options["max_unfamiliar"], by_target(shared | {"predictions": None}, counts)
+        )
+        if rules:
+            for name, groups in add_verdicts(workspace, rules, scored, tally, folder).items():
+                counts[name]["per_group"] = groups.to_json()
             scored.remove()
         tally.warn()
         if not tally.rows:
             warn(f"{reader.name!r} has no rows, so the predictions have none.")
-        return result
+        return by_target(shared, counts)
 
 
 class TooUnfamiliar(DistclassError):
@@ -115,5 +118,5 @@ def _require_familiar(tally: Tally, model: Model, limit: float | None, result: d
             f"({rows / tally.rows:.1%}, and --max-unfamiliar is {limit:g}): {describe_causes(tally.causes | excess)}. "
             "Check the data's source and units. To have these predictions anyway, add --max-unfamiliar false."
         )
-        error.result = result | {"predictions": None}
+        error.result = result
         raise error

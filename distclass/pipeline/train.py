@@ -5,18 +5,19 @@ from typing import Any, Unpack
 from distclass.compute.workspace import Workspace
 from distclass.inputs.opening import open_rows
 from distclass.linking.linked import LINKING_SECONDS_A_ROW, linked, planned
-from distclass.members.folds import check_folds
-from distclass.messages import unheard
+from distclass.messages import about, unheard
 from distclass.model.cases import Cases
 from distclass.model.domain_fitting import with_limits
 from distclass.model.files import refuse_to_store, save_model
 from distclass.model.fitting import fit_model
 from distclass.model.projection import runner_for_training, training_steps
 from distclass.model.recipe import Recipe, parse_settings
+from distclass.model.targets import recipe_for, together
 from distclass.options.declared import TrainOptions
 from distclass.options.keywords import verb
 from distclass.options.parsing import PathLike, warn_unused
 from distclass.store import model_files
+from distclass.store.targets import by_target
 
 
 @verb
@@ -35,7 +36,8 @@ def train(data: Any, model: PathLike, **options: Unpack[TrainOptions]) -> dict[s
     Returns
     -------
     dict
-        What `--json` prints: `model_id`, and under `members` the settings that won.
+        What `--json` prints: `model_id`, and under `members` the settings that won. With `targets`, each has
+        such a result under `targets`.
 
     Examples
     --------
@@ -54,7 +56,7 @@ def train(data: Any, model: PathLike, **options: Unpack[TrainOptions]) -> dict[s
         dataset = open_rows(workspace, data, options, settings).dataset
         cases = Cases.of(dataset, options["classes"], options["positive"])
         with unheard():  # its warnings are for the linked cases, and its refusals need not wait for a cluster
-            check_folds(cases.labels, cases.groups, cases.classes, recipe.folds)
+            cases.check_folds(recipe.folds)
         if not recipe.goal and options["per_group"]:
             warn_unused(["--per-group"], "on training without --sensitivity, --specificity or --coverage")
         runner = workspace.runner_for(dataset.rows * LINKING_SECONDS_A_ROW, reads=[dataset.X.location])
@@ -63,9 +65,18 @@ def train(data: Any, model: PathLike, **options: Unpack[TrainOptions]) -> dict[s
                 dataset.rows, dataset.schema, training_steps(planned(cases), recipe, runner.budget)
             ).to_json()
         cases = linked(runner, cases, recipe.folds, "training", options["ungrouped"])
-        check_folds(cases.labels, cases.groups, cases.classes, recipe.folds)
+        cases.check_folds(recipe.folds)
         runner = runner_for_training(workspace, cases, recipe)
-        fitted = with_limits(runner, fit_model(runner, cases, recipe).trimmed(), cases)
-        model_id = save_model(fitted, folder, runner)
-        trained = {key: value for key, value in fitted.training.to_json().items() if key != "versions"}
-        return {"model": str(workspace.output), "model_id": model_id, **trained, **cases.schema.count_views()}
+        models = {}
+        for name, own in cases.by_target().items():
+            with about(name):
+                models[name] = with_limits(
+                    runner, fit_model(runner, own, recipe_for(recipe, own)).trimmed(), own
+                )
+        model_id = save_model(together(cases.schema, models), folder, runner)
+        trained = {
+            name: {key: value for key, value in each.training.to_json().items() if key != "versions"}
+            for name, each in models.items()
+        }
+        shared = {"model": str(workspace.output), "model_id": model_id, "rows": len(cases.labels)}
+        return by_target(shared | cases.schema.count_views(), trained)

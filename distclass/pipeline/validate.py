@@ -3,16 +3,16 @@
 from typing import Any, Unpack
 
 from distclass.compute.workspace import Workspace
-from distclass.evaluation.findings import examine
 from distclass.evaluation.folder import OUTPUT, write_evaluation
 from distclass.evaluation.planning import plan_validation
+from distclass.evaluation.targets import examine_all
 from distclass.model.files import open_model
 from distclass.model.projection import scoring_steps
 from distclass.model.recipe import parse_settings
 from distclass.options.declared import ValidateOptions
 from distclass.options.keywords import verb
 from distclass.options.parsing import PathLike
-from distclass.report.evaluation import report_files
+from distclass.report.targets import overview_files
 from distclass.store.location import Location
 
 
@@ -51,10 +51,10 @@ def validate(
     with Workspace(report, options) as workspace:
         settings, fitted = parse_settings(options, trains=False), open_model(Location.of(model))
         folder = workspace.publishing(OUTPUT, options["overwrite"])
-        study = plan_validation(workspace, fitted, data, options, settings)
+        studies = plan_validation(workspace, fitted, data, options, settings)
         if workspace.dry_run:
-            budget, tested = workspace.runner.budget, study.tested.dataset
+            budget, tested = workspace.runner.budget, next(iter(studies.values())).tested.dataset
             steps = scoring_steps(fitted, fitted.blocks(tested.rows, budget), budget)
             return workspace.plan(tested.rows, tested.schema, steps).to_json()
-        findings = examine(workspace, study)
-        return write_evaluation(folder, findings.result, findings.table, report_files(findings))
+        found = examine_all(workspace, studies)
+        return write_evaluation(folder, found.result, found.table, overview_files(found))

@@ -42,7 +42,7 @@ def report_files(findings: Findings) -> dict[str, bytes]:
         method=method(result),
         headline=wording.headline_metric(result),
         metrics=[name for name in wording.COMPARED if name in result[FUSED]],
-        focus=None if labelled.focus is None else labelled.names[labelled.focus],
+        focus=None if labelled.focus is None else labelled.name_of(labelled.focus),
         figures=pictures,
         grids=heat_maps,
         settings_text=grids.settings_text,
@@ -106,14 +106,15 @@ def _curves(result: wording.Result, findings: Findings) -> Drawn:
     pooled, names, focus = rivals.pooled(), rivals.names, rivals.focus
     curve, about = (
         points.reliability(pooled, resamples, result["repeats"]),
-        "label" if focus is None else names[focus],
+        "label" if focus is None else rivals.name_of(focus),
     )
     rows = tables.of_curves(("of", "stated", "came_true", "low", "high"), {about: curve})
     yield "calibration", curves.calibration(curve, claims(pooled)[0], focus is not None), rows
-    if not (ranked := [at for at in ranked_classes(pooled) if focus in (None, at)]):
+    ranked: list[Any] = [at for at in ranked_classes(pooled) if focus in (None, at)]
+    if not ranked:
         return
     bands = {at: points.roc_band(pooled, at, resamples) for at in ranked if len(ranked) <= _CLASSES_DRAWN}
-    listed = {names[at]: bands.get(at) or points.roc(pooled, at) for at in ranked}
+    listed = {rivals.name_of(at): bands.get(at) or points.roc(pooled, at) for at in ranked}
     rows = tables.of_curves(
         ("class", "false_positive_rate", "sensitivity", *("low", "high") * bool(bands)), listed
     )
@@ -123,9 +124,9 @@ def _curves(result: wording.Result, findings: Findings) -> Drawn:
     else:
         each = {name: points.roc(rivals.pooled(name), focus) for name in rivals.answers if name != BASELINE}
         yield "roc", curves.roc(result, each, bands[focus]), rows
-    rarest = sorted(sorted(ranked, key=lambda at: result["classes"][names[at]])[:_CLASSES_DRAWN])
-    found = {names[at]: points.precision_recall(pooled, at) for at in rarest}
-    share = None if focus is None else float(np.mean(pooled.truth == focus))
+    rarest = sorted(sorted(ranked, key=lambda at: pooled.ranked(at)[0].sum())[:_CLASSES_DRAWN])
+    found = {rivals.name_of(at): points.precision_recall(pooled, at) for at in rarest}
+    share = None if focus is None else float(pooled.ranked(focus)[0].mean())
     yield (
         "precision_recall",
         curves.precision_recall(found, share),

@@ -37,6 +37,7 @@ def method(result: Result) -> str:
         _holding_out,
         _known,
         _without_group,
+        _pooling,
         _networks,
         _training,
         _fusing,
@@ -92,6 +93,20 @@ def _without_group(result: Result) -> str:
         f"The group of {counted(rows, 'case')} was unknown; each such case counted as a group of its own, "
         "and may share a patient with the other side of a split."
     )
+
+
+def _pooling(result: Result) -> str:
+    """The pattern that made the cases stays unsaid, since it may name a patient."""
+    pooled = (
+        "Each row is a case or a volume, whose pictures or slices (at most "
+        f"{result.get('slices')} of a volume) were measured one by one and pooled by their mean and maximum."
+    )
+    ends = result.get("window", [])
+    windows = [
+        f"centre {centre:g} and width {width:g}" for centre, width in zip(ends[::2], ends[1::2], strict=True)
+    ]
+    shown = f"CT was shown through fixed windows, in Hounsfield units: {'; '.join(windows)}."
+    return " ".join([pooled] * ("slices" in result) + [shown] * bool(windows))
 
 
 def _networks(result: Result) -> str:
@@ -197,6 +212,10 @@ def _measuring(result: Result) -> str:
     pooled = "" if result["test"] else "Predictions were pooled over the outer folds. "
     averaged = "Metrics were averaged over the repeats. " if result["repeats"] > 1 else ""
     macro = "AUC is the mean of each class against the rest. " if len(result["classes"]) > 2 else ""
+    if isinstance(result["positive"], list):
+        macro += (
+            f"The classes {listing(result['positive'])} were positive, and their posteriors were summed. "
+        )
     return (
         f"{pooled}{averaged}{macro}The 95% intervals are percentiles of {result['resamples']:,} bootstrap resamples "
         f"of the {'groups' if result['groups'] else 'cases'}, paired for differences; that of a rate is widened "

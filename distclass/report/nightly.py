@@ -1,6 +1,6 @@
 """A run's pages: report.html says what is new since the last run, and cases.html what may name a patient."""
 
-from collections.abc import Collection
+from collections.abc import Collection, Mapping
 from typing import Any
 
 from distclass.evaluation.folder import CASES, PAGE
@@ -12,25 +12,32 @@ _TRANSITIONS_LISTED = 30
 
 
 def nightly_pages(
-    record: dict[str, Any], earlier: dict[str, int] | None, columns: Collection[str]
+    record: dict[str, Any], earlier: Mapping[str, dict[str, int] | None] | None, columns: Collection[str]
 ) -> dict[str, bytes]:
     """Render a run's run.json as its pages, by file name.
 
-    `earlier` has the rows by class of the run that it is compared with. A warning in report.html may name the
-    model's `columns`.
+    `earlier` has, for each target, the rows by class of the run that it is compared with. A warning in report.html
+    may name the model's `columns`.
     """
     counts, warnings = record["counts"], record["warnings"]
     causes = record["new_unfamiliar"]["causes"]
+    targets = {
+        name: own
+        | {
+            "shares": _class_shares(own["counts"]["predicted"], (earlier or {}).get(name)),
+            "transitions": own["counts"]["transitions"][:_TRANSITIONS_LISTED],
+        }
+        for name, own in record.get("targets", {"": record}).items()
+    }
+    classes = [name for own in targets.values() for name in own["counts"]["predicted"]]
     return {
         PAGE: render(
             "nightly.html",
             run=record,
             counts=counts,
-            warnings=redacted(warnings, columns, counts["predicted"]),
+            warnings=redacted(warnings, columns, classes),
             causes=redacted([describe_causes(causes)] if causes else [], columns, ()),
-            shares=_class_shares(counts["predicted"], earlier),
-            new_shares=record["new_shares"],
-            transitions=counts["transitions"][:_TRANSITIONS_LISTED],
+            targets=targets,
         ),
         CASES: render(
             "nightly_cases.html",

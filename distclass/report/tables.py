@@ -78,6 +78,14 @@ def of_result(result: Result, cohort: list[Result]) -> Iterator[tuple[str, Rows]
         yield "importance", _long(("kind", "name", "features", "meaning"), parts)
 
 
+def of_targets(result: Result) -> Rows:
+    entries: dict[Any, Result] = {}
+    for name, own in result["targets"].items():
+        entries[name, own["rows"], "label"] = wording.leading_result(own)["fused"]
+        entries |= {(name, own["rows"], "decision"): own["decision"]} if "decision" in own else {}
+    return _long(("target", "rows", "of"), entries | {(None, result["rows"], "mean"): result["mean"]})
+
+
 def of_curves(header: Sequence[str], curves: Mapping[str, Curve]) -> Rows:
     yield header
     for name, curve in curves.items():

@@ -5,6 +5,7 @@ from collections.abc import Iterator
 from typing import Any, NamedTuple
 
 from distclass.messages import counted
+from distclass.model.rules import either
 from distclass.report.page import decimal, percent
 
 Result = dict[str, Any]
@@ -53,6 +54,11 @@ def headline_metric(result: Result) -> str:
     return "balanced_accuracy" if result["class_weight"] == "balanced" else "accuracy"
 
 
+def positive_of(result: Result) -> str | None:
+    """Spell the positive class, or the several."""
+    return None if result["positive"] is None else either(result["positive"])
+
+
 def auc_metric(result: Result) -> str:
     return "positive_auc" if "positive_auc" in result["fused"] else "auc"
 
@@ -97,6 +103,23 @@ def subgroups(result: Result) -> list[tuple[str, str, Result]]:
         ("", "All", whole),
         *((column, *level) for column, levels in by.items() for level in levels.items()),
     ]
+
+
+def overview(result: Result) -> dict[tuple[str, str], dict[str | None, Result]]:
+    """Choose the columns of the table of targets, by title and metric. Each has the entries that hold that metric.
+
+    They are by target, and None is the mean of all.
+    """
+    found: dict[tuple[str, str], dict[str | None, Result]] = {}
+    for name, own in result["targets"].items():
+        everyone = subgroups(leading_result(own))[0][2]
+        keys = ("auc", "within_auc", "accuracy", "balanced_accuracy", "weighted_kappa")
+        for metric, entry in (
+            dict.fromkeys(filter(everyone.__contains__, keys), everyone) | leading(own, everyone)
+        ).items():
+            found.setdefault((title(own, metric), metric), {})[name] = entry
+            found[title(own, metric), metric] |= {None: result["mean"]} if metric in result["mean"] else {}
+    return dict(sorted(found.items(), key=lambda item: not item[0][1].endswith("auc")))
 
 
 def value(metric: str, number: float | None) -> str:
@@ -164,7 +187,7 @@ def verdict(result: Result) -> Iterator[str]:
 
 def lead(result: Result) -> Iterator[str]:
     result = leading_result(result)
-    fused, positive = result["fused"], result["positive"]
+    fused, positive = result["fused"], positive_of(result)
     sites = result["sites"] if "within_auc" in fused else None
     if positive is None:
         yield _on_accuracy(result)
@@ -235,7 +258,7 @@ def _at_share(result: Result) -> Iterator[str]:
     found, plain = result["at_share"], result["fused"]["sensitivity"]
     if plain is not None and found["sensitivity"] - plain >= _CLEARLY_MORE:
         yield (
-            f"From a threshold of {posterior(found['threshold'])}, which suits the share of “{result['positive']}”, "
+            f"From a threshold of {posterior(found['threshold'])}, which suits the share of “{positive_of(result)}”, "
             f"its sensitivity is {estimate(found, 'sensitivity')}, and its specificity "
             f"{estimate(found, 'specificity')}. --sensitivity stores a threshold in the model."
         )
@@ -353,7 +376,7 @@ def view_gain(result: Result, view: str) -> str:
 
 
 def group_rule(result: Result) -> str:
-    positive = result["positive"]
+    positive = positive_of(result)
     if result["per_group"]["rule"] == "mean":
         verdict = "A group's posteriors are the mean of its rows'."
     elif positive is None and not result["ordinal"]:

@@ -1,11 +1,10 @@
 """`diff`: what changed between two sets of predictions."""
 
-from dataclasses import asdict
 from typing import Any, Unpack
 
 from distclass.errors import InputError
 from distclass.evaluation.paired import StoredEvaluation, paired_differences
-from distclass.messages import announcing, progress
+from distclass.messages import about, announcing, progress
 from distclass.nightly.comparison import Comparison, Side, suit_row_numbers
 from distclass.nightly.output import find_predictions
 from distclass.nightly.record import Record
@@ -15,6 +14,7 @@ from distclass.options.parsing import PathLike, warn_unused
 from distclass.store.location import Location
 from distclass.store.predictions import CHANGES_OUTPUT, Predictions, write_changes
 from distclass.store.publish import check_target
+from distclass.store.targets import by_target
 
 
 @verb
@@ -33,6 +33,7 @@ def diff(old: PathLike, new: PathLike, **options: Unpack[DiffOptions]) -> dict[s
     dict
         What `--json` prints: the rows `added`, `removed`, `changed` and `unchanged`, with `causes` and `examples`;
         `changed_decisions`; and for two evaluations of the same cases, the differences of their metrics under `paired`.
+        Each target has such a result under `targets`.
 
     Examples
     --------
@@ -52,13 +53,17 @@ def diff(old: PathLike, new: PathLike, **options: Unpack[DiffOptions]) -> dict[s
     elif options["overwrite"]:
         warn_unused(["--overwrite"], "without --out")
     with progress("Comparing", None):
-        before, after = evaluations = list(map(StoredEvaluation.around, found))
+        evaluations = list(map(StoredEvaluation.around, found))
         firsts = [
             len(each.tables[0]) if each else None for each in evaluations
         ]  # the rows of the first repeat
         sides = list(map(Side.with_unique_ids, found, firsts))
         comparison = _by_content(found, sides) or Comparison.between(sides[0], sides[1])
-        paired = paired_differences(before, after) if before and after else None
+        changes, paired = comparison.counts.targets, {}
+        for name in {"": None} | changes:
+            pair = [each and each.of_target(name) for each in evaluations]
+            with about(name):
+                paired[name] = paired_differences(pair[0], pair[1]) if pair[0] and pair[1] else None
     if target is not None:
         target.parent.make_dir()
         with announcing(target):
@@ -67,13 +72,19 @@ def diff(old: PathLike, new: PathLike, **options: Unpack[DiffOptions]) -> dict[s
         {"predictions": str(predictions.location), "model_id": side.model_id, "rows": len(side.table)}
         for predictions, side in zip(found, sides, strict=True)
     ]
-    return {
+    result = {
         **dict(zip(("old", "new"), described, strict=True)),
-        **asdict(comparison.counts),
-        "examples": comparison.examples,
-        "paired": paired,
+        **comparison.counts.to_json(),
+        "examples": comparison.examples(),
+        "paired": paired[""],
         "changes": target and str(target),
     }
+    own = {
+        name: each.to_json() | {"examples": comparison.examples(name), "paired": paired[name]}
+        for name, each in changes.items()
+        if name
+    }
+    return by_target(result, own or {"": {}})
 
 
 def _by_content(found: list[Predictions], sides: list[Side]) -> Comparison | None:

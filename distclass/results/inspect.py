@@ -1,8 +1,6 @@
 """`inspect`: describe a feature store, a model, predictions or a job's output, and check every byte on request."""
 
-from collections import Counter
 from collections.abc import Sequence
-from dataclasses import replace
 from typing import Any, Unpack
 
 import pyarrow as pa
@@ -12,6 +10,7 @@ from distclass.evaluation.labelled import known_rows
 from distclass.evaluation.tested import KNOWN, UNIT
 from distclass.messages import progress
 from distclass.model.files import open_model
+from distclass.model.fused import Model
 from distclass.model.seen import KNOWN_PATIENT, Marks
 from distclass.model.views import kind_of, view_of
 from distclass.nightly.monitoring import describe_output
@@ -24,6 +23,9 @@ from distclass.store.arrays import verify_arrays
 from distclass.store.formats import read_footer
 from distclass.store.location import Location
 from distclass.store.networks import verify_networks
+from distclass.store.targets import by_target, split_column, targets_in
+
+_COUNTED = ("label", "confidence", "truth", "error", "decision", "unfamiliar")
 
 
 @verb
@@ -84,38 +86,51 @@ def _store(location: Location, verify: bool) -> dict[str, Any]:
         "chunk_rows": dataset.X.chunk_rows,
         "extractor": dataset.schema.extractor,
     }
-    return {"kind": feature_store.FORMAT.kind, **dataset.summary(dataset.census()), **layout}
+    return dataset.summary(dataset.census(), kind=feature_store.FORMAT.kind, **layout)
 
 
 def _model(location: Location, verify: bool, members: Sequence[str]) -> dict[str, Any]:
     model = open_model(location)
     if verify:
         model_files.ModelFiles.open(location).verify()
+    shared = {
+        "kind": model_files.FORMAT.kind,
+        "model_id": model.model_id,
+        "extractor": model.schema.extractor,
+    }
+    own = {
+        name: each.training.to_json() | _explained(each, members) for name, each in model.by_target().items()
+    }
+    return by_target(shared | model.schema.count_views(), own)
+
+
+def _explained(model: Model, members: Sequence[str]) -> dict[str, Any]:
     explained, schemas = {}, {view.name: model.schema.of_view(view) for view in model.views}
     for asked in members:
-        if not (names := [name for name in model.members if asked in (name, kind_of(name).name)]):
+        names = [name for name in model.members if asked in (name, kind_of(name).name)]
+        if not names and asked not in model.training.left_out * bool(model.target):
             raise InputError(f"The model has no member {asked!r}. {suggestion(asked, model.members)}")
         for name in names:
             explained[name] = kind_of(name).explain(
                 model.members[name], schemas[view_of(name)], model.classes
             )
-    described = {"model_id": model.model_id, **model.training.to_json(), "extractor": model.schema.extractor}
-    described |= model.schema.count_views()
-    return {"kind": model_files.FORMAT.kind, **described, **({"explained": explained} if explained else {})}
+    return {"explained": explained} if explained else {}
 
 
 def _tally(table: pa.Table, footer: dict[str, Any]) -> Tally:
     """Count a part. An evaluation marks the rows that its model knew, and the other verbs count them in the footer."""
     if UNIT in table.column_names and (KNOWN in table.column_names or footer["model_id"] is None):
         return Tally.of(table).marked(table, Marks(KNOWN_PATIENT * known_rows(table)))
-    return replace(Tally.of(table), seen=Counter(footer.get("seen")))
+    return Tally.of(table).with_seen(footer.get("seen"))
 
 
 def _predictions(location: Location, verify: bool) -> dict[str, Any]:
     stored = predictions.Predictions.open(location)
     first = predictions.read_part(location, 0, stored.parts)
     own, tally = predictions.own_columns(first.schema), Tally()
-    counted = ["label", "truth", "error", UNIT, KNOWN, *{"decision", "unfamiliar"}.intersection(own)]
+    targets = targets_in(first.schema)
+    names = {column: split_column(column, targets) for column in own}
+    counted = [column for column, (_, name) in names.items() if name in _COUNTED] + [UNIT, KNOWN]
     with progress("Verifying" if verify else None, stored.parts) as advance:
         for number, table in enumerate(stored.tables(None if verify else counted)):
             if verify and not table.schema.equals(first.schema):
@@ -124,11 +139,13 @@ def _predictions(location: Location, verify: bool) -> dict[str, Any]:
                 )
             tally += _tally(table, read_footer(location / predictions.part_name(number)))
             advance(1)
-    classes = [name.removeprefix("p_") for name in first.column_names if name.startswith("p_")]
-    return {
-        "kind": predictions.FORMAT.kind,
-        "model_id": stored.model_id,
-        "parts": stored.parts,
-        "columns": first.column_names,
-        **tally.to_json(classes),
+    classes = {
+        target: [
+            name.removeprefix("p_")
+            for owner, name in names.values()
+            if owner == target and name.startswith("p_")
+        ]
+        for target in targets
     }
+    shared = {"kind": predictions.FORMAT.kind, "model_id": stored.model_id, "parts": stored.parts}
+    return by_target(shared | {"columns": first.column_names} | tally.totals(), tally.by_target(classes))

@@ -6,6 +6,7 @@ import pyarrow as pa
 
 from distclass.errors import InputError
 from distclass.inputs.reader import stored_block
+from distclass.inputs.tables.columns import ROLES
 from distclass.nightly.output import find_predictions
 from distclass.options.parsing import PathLike
 from distclass.store import feature_store, model_files
@@ -25,7 +26,7 @@ def read(path: PathLike) -> pd.DataFrame:
     Returns
     -------
     DataFrame
-        The columns of the predictions. Of a store: `id`, `label` and `group`, the features, and all else that it holds.
+        The columns of the predictions. Of a store: `id`, the labels and `group`, the features, and all else it holds.
 
     Examples
     --------
@@ -51,15 +52,19 @@ def _frame(dataset: Dataset) -> pd.DataFrame:
         if each.categories is not None:
             codes = np.nan_to_num(features[each.name].to_numpy(), nan=-1).astype(int)
             features[each.name] = pd.Categorical.from_codes(codes, each.categories)
-    kept = {name: column for name, column in block.kept.items() if name not in features.columns}
-    taken, own = {*schema.names, *kept}, {}
-    for name, column in block.columns.items():
-        if name not in feature_store.COLUMNS:  # the hashes of a key
+    kept = {
+        name: column for name, column in block.kept.items() if name not in (*schema.names, *schema.targets)
+    }
+    taken, roles, own = {*schema.names, *kept}, dict[str, pa.Array](), dict[str, pa.Array]()
+    targets = {column: name for name, column in schema.label_columns.items() if name}
+    for column, values in block.columns.items():
+        if column not in (*feature_store.COLUMNS, *targets):  # the hashes of a key
             continue
+        name = targets.get(column, column)
         while name in taken:  # the source's own column keeps its name
             name += "_"
-        own[name] = column
-    roles = {name: own.pop(name) for name in list(own) if name.rstrip("_") in ("id", "label", "group")}
+        taken.add(name)
+        (roles if column in (*ROLES, *targets) else own)[name] = values
     before, after = (
         pa.table(columns).to_pandas(integer_object_nulls=True) for columns in (roles, kept | own)
     )

@@ -11,7 +11,7 @@ from typing import Any, Generic, TypeVar
 import numpy as np
 import pyarrow as pa
 
-from distclass.compute.graph import Graph, Node, TaskRef, inline
+from distclass.compute.graph import Graph, Node, TaskRef, each, inline
 from distclass.compute.matrix import Rows
 from distclass.compute.plan import Budget
 from distclass.compute.runner import Runner
@@ -19,12 +19,12 @@ from distclass.inputs.reader import Block, Reader
 from distclass.inputs.tables.columns import Names
 from distclass.members.protocol import Arrays
 from distclass.model.alignment import Aligned, Alignment
-from distclass.model.domain import Domain
+from distclass.model.domain import Domain, any_unfamiliar
 from distclass.model.files import reopen_model
 from distclass.model.fused import Model, Scores
-from distclass.model.group_rule import GroupRule
+from distclass.model.group_rule import check_groups
 from distclass.model.seen import Marks, Recogniser
-from distclass.scoring.per_group import MARKS, PATIENT
+from distclass.scoring.per_group import MARKS, PATIENT, Rules, rules_of
 from distclass.scoring.program import Program
 from distclass.scoring.table import PredictionTable
 from distclass.scoring.tally import Tally
@@ -54,7 +54,7 @@ class _Form:
 
     alignment: Alignment
     table: PredictionTable
-    domain: Domain
+    domains: dict[str, Domain]  # by target
     recogniser: Recogniser | None = None
     is_per_group: bool = False  # the table then has the columns that the groups' verdicts need
     patient_key: str | None = None
@@ -62,11 +62,15 @@ class _Form:
     def align(self, block: Block) -> "_AlignedBlock":
         return _AlignedBlock(self.alignment(block.X), block.columns, block.kept)
 
-    def scored(self, scores: Scores, block: "_AlignedBlock", case_ids: Arrays) -> Scored:
+    def scored(self, scores: list[Scores], block: "_AlignedBlock", case_ids: list[Arrays]) -> Scored:
         aligned = block.aligned
         errors = dict.fromkeys(aligned.blank.tolist(), _BLANK) | aligned.errors
-        unfamiliar, shifts = self.domain.judge(aligned)
-        table = self.table.build(scores, unfamiliar, block.columns, block.kept, case_ids, errors)
+        judged = [domain.judge(aligned) for domain in self.domains.values()]
+        unfamiliar, shifts = any_unfamiliar(judged)
+        answered = zip(scores, (reasons for reasons, _ in judged), case_ids, strict=True)
+        table = self.table.build(
+            dict(zip(self.domains, answered, strict=True)), unfamiliar, block.columns, block.kept, errors
+        )
         tally = replace(
             Tally.of(table),
             empty=aligned.empty,
@@ -74,7 +78,7 @@ class _Form:
             shifts=shifts,
         )
         marks = Marks(np.zeros(len(table), np.uint8))
-        if self.recogniser and tally.labelled:
+        if self.recogniser and tally.has_labels:
             marks = self.recogniser.marks(block.columns, self.recogniser.has_rows(aligned.table))
             tally = tally.marked(table, marks)
         if self.is_per_group:
@@ -97,8 +101,13 @@ class _AlignedBlock:
 
 def _answer(graph: Graph, model: Model, budget: Budget, form: Node, block: Node, first_row: Any) -> Node:
     aligned = graph.add("align", _Form.align, form, block)
-    scores = model.score(graph, inline(attrgetter("aligned.table"), aligned), budget, first_row)
-    return inline(_Form.scored, form, scores, aligned, model.case_ids_node(graph))
+    models = model.by_target().values()
+    scores = [
+        own.score(graph, inline(attrgetter("aligned.table"), aligned), budget, first_row) for own in models
+    ]
+    return inline(
+        _Form.scored, form, each(scores), aligned, each([own.case_ids_node(graph) for own in models])
+    )
 
 
 def compiled(model: Model, budget: Budget) -> Program:
@@ -130,6 +139,7 @@ class _ByPath:
     model_id: str | None
     budget: Budget
     size: int
+    target: str  # if only one of its targets is scored
     token: str = field(default_factory=lambda: uuid.uuid4().hex)
 
     def __call__(self, inputs: Any) -> Any:
@@ -137,7 +147,8 @@ class _ByPath:
         return cache.get(self.token, self._compiled, lambda _: min(self.size, cache.limit) // 2)(inputs)
 
     def _compiled(self) -> Program:
-        return compiled(reopen_model(self.location, self.model_id), self.budget)
+        model = reopen_model(self.location, self.model_id)
+        return compiled(model.by_target()[self.target] if self.target else model, self.budget)
 
 
 def _first(rows: Rows) -> int:
@@ -157,23 +168,25 @@ class Scoring:
     def of(cls, model: Model, reader: Reader, memberships: bool = False) -> "Scoring":
         alignment = Alignment.between(reader.schema, model.schema, model.dtype, reader.name)
         table = PredictionTable.declare(model, reader, memberships)
-        return cls(model, reader, _Form(alignment, table, model.domain))
+        domains = {name: own.domain for name, own in model.by_target().items()}
+        return cls(model, reader, _Form(alignment, table, domains))
 
     def recognising(self, other_patients: bool) -> "Scoring":
         """Have the tallies count the rows that the model knows."""
         recogniser = self.model.recogniser(self.reader.schema, other_patients)
         return replace(self, form=replace(self.form, recogniser=recogniser))
 
-    def per_group(self, name: str | None) -> tuple["Scoring", GroupRule | None]:
+    def per_group(self, name: str | None) -> tuple["Scoring", Rules]:
         """Prepare for --per-group. Where the data has no groups, the model's stated identity takes their place."""
         if name is None:
-            return self, None
+            return self, {}
         stated = [key for key, kind in self.model.schema.keys.items() if kind == "identity"]
         key = (
             None if self.reader.grouped_by else Names(self.reader.name, self.reader.schema.keys).first(stated)
         )
         form = replace(self.form, is_per_group=True, patient_key=key)
-        return replace(self, form=form), GroupRule.of(name, self.model.decision, self.reader, key)
+        check_groups(name, self.model.per_group, self.reader, key)
+        return replace(self, form=form), rules_of(self.model, name)
 
     @property
     def seconds(self) -> float:
@@ -211,7 +224,9 @@ class Scoring:
             return inline(operator.call, shared, rows, self.answer(graph, rows, runner.budget))
 
         model, budget = self.model, replace(runner.budget, threads=1)
-        program = self.program or _ByPath(model.location, model.model_id, budget, model.bytes_in_memory)
+        program = self.program or _ByPath(
+            model.location, model.model_id, budget, model.bytes_in_memory, model.target
+        )
         within = _WithinTask(program, self.form, sink)
         doing = description or self.reader.doing or "Scoring"
         alone = None if self.program or model.stays_on_workers(budget) else spread

@@ -15,7 +15,7 @@ from distclass.store import predictions
 from distclass.store.formats import read_footer
 from distclass.store.location import Location
 
-_NOT_IN_THE_TABLE = ("empty", "unseen", "shifts", "seen")  # a part's footer has these counts
+_NOT_IN_THE_TABLE = ("empty", "unseen", "shifts")  # a part's footer has these counts, and `seen`
 
 
 @dataclass(frozen=True)
@@ -27,7 +27,9 @@ class _Parts:
     def write(self, rows: range, block: Scored) -> Tally:
         gaps = {name: getattr(block.tally, name) for name in _NOT_IN_THE_TABLE}
         number, count = self.numbers[rows.start], len(self.numbers)
-        predictions.write_part(self.folder, number, count, block.table, self.model_id, **gaps)
+        predictions.write_part(
+            self.folder, number, count, block.table, self.model_id, **gaps, seen=block.tally.all_seen
+        )
         return block.tally
 
     def take_over(self, earlier: Location, number: int) -> Tally | None:
@@ -41,7 +43,7 @@ class _Parts:
             return None
         footer = read_footer(self.folder / name)
         gaps: Any = {name: Counter(footer.get(name)) for name in _NOT_IN_THE_TABLE}
-        return replace(Tally.of(table), **gaps)
+        return replace(Tally.of(table), **gaps).with_seen(footer.get("seen"))
 
 
 def write_parts(

@@ -1,6 +1,6 @@
 """Adds the verdict of each row's group to predictions: in memory, or on the workers."""
 
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Mapping, Sequence
 from dataclasses import dataclass, replace
 from functools import partial
 from typing import Any
@@ -15,7 +15,7 @@ from distclass.compute.workspace import Workspace
 from distclass.inputs.tables.keys import key_hashes
 from distclass.messages import warn
 from distclass.model.cases import group_codes
-from distclass.model.decision import Decision
+from distclass.model.fused import Model
 from distclass.model.group_rule import GroupRule, mixed_groups
 from distclass.model.seen import KNOWN_PATIENT, Known, Marks
 from distclass.scoring.tally import Tally, counted_answers
@@ -25,10 +25,16 @@ from distclass.store.formats import read_footer
 from distclass.store.location import Location
 from distclass.store.predictions import Predictions
 from distclass.store.schema import class_position
+from distclass.store.targets import column_of, of_target
 
 PATIENT = "linked_patient"  # the column of a stated identity, which takes the place of `group`
 MARKS = "linked_marks"  # that of `Recogniser.marks`. The predictions of `predict` end up with neither
 _MOST_UNFAMILIAR = 0.1  # of the rows of a group that gets a firm verdict
+Rules = Mapping[str, GroupRule]  # by target. There are none without --per-group
+
+
+def rules_of(model: Model, per_group: str | None) -> Rules:
+    return {name: GroupRule(per_group, own.decision) for name, own in model.by_target().items() if per_group}
 
 
 def groups_of(table: pa.Table) -> np.ndarray:
@@ -57,12 +63,12 @@ def positions_of(column: pa.ChunkedArray, classes: Sequence[Any]) -> tuple[np.nd
     return np.array([*places.values(), -1])[encoded.indices.fill_null(-1).to_numpy()], unknown
 
 
-def with_verdicts(table: pa.Table, rule: GroupRule | None) -> pa.Table:
-    if rule is None:
-        return table
-    groups = groups_of(table)
-    posteriors, is_unfamiliar = _pooled(rule, groups, table)
-    return with_columns(table, rule.decision.columns(posteriors[groups], "group_", is_unfamiliar[groups]))
+def with_verdicts(table: pa.Table, rules: Rules) -> pa.Table:
+    for target, rule in rules.items():
+        groups, prefix = groups_of(table), column_of(target, "group_")
+        posteriors, is_unfamiliar = _pooled(rule, groups, of_target(table, target, rules))
+        table = with_columns(table, rule.decision.columns(posteriors[groups], prefix, is_unfamiliar[groups]))
+    return table
 
 
 def _pooled(rule: GroupRule, groups: np.ndarray, table: pa.Table) -> tuple[np.ndarray, np.ndarray]:
@@ -74,9 +80,9 @@ def _pooled(rule: GroupRule, groups: np.ndarray, table: pa.Table) -> tuple[np.nd
     return posteriors, is_unfamiliar
 
 
-def warn_of_other_units(decision: Decision, per_group: str | None) -> None:
+def warn_of_other_units(model: Model, per_group: str | None) -> None:
     """A rule keeps its rates only for what it was fitted on: rows, or groups that are scored in one way."""
-    if decision.rule and (fitted := decision.rule.goal.per_group) != per_group:
+    if any(own.rule for own in model.by_target().values()) and (fitted := model.per_group) != per_group:
         units = f"groups (--per-group {fitted})" if fitted else "single rows"
         used = f"--per-group {per_group}" if per_group else "single rows"
         warn(f"The model's decision rule was fitted for {units}, and reaches other rates for {used}.")
@@ -96,12 +102,12 @@ class GroupTally:
 
 
 def add_verdicts(
-    workspace: Workspace, rule: GroupRule, scored: Location, tally: Tally, out: Location
-) -> GroupTally:
+    workspace: Workspace, rules: Rules, scored: Location, tally: Tally, out: Location
+) -> dict[str, GroupTally]:
     """Copy the parts in `scored` to `out` with their groups' verdicts, and count those."""
     stored = Predictions.open(scored)
     parts = [partial(_read_part, stored, part) for part in range(stored.parts)]
-    verdicts, judged = judge_groups(workspace, rule, parts, tally)
+    verdicts, judged = judge_groups(workspace, rules, parts, tally)
     write = partial(_write_part, stored, verdicts, out)
     list(workspace.map("per-group", write, range(stored.parts), "Adding the verdicts"))
     predictions.mark_complete(out, stored.parts)
@@ -122,29 +128,33 @@ def _write_part(scored: Predictions, verdicts: "Verdicts", out: Location, part: 
 class Verdicts:
     """The verdict of each row's group, by part."""
 
-    rule: GroupRule
+    rules: Rules
     parts: dict[int, Piece]
 
     def join(self, part: int, table: pa.Table) -> pa.Table:
         if part not in self.parts:  # it has no rows
-            return without_working_columns(with_verdicts(table, self.rule))
+            return without_working_columns(with_verdicts(table, self.rules))
         own = self.parts[part]().sort_by(ROW).drop_columns([PART, ROW])
         return with_columns(without_working_columns(table), {name: own[name] for name in own.column_names})
 
 
 def judge_groups(
-    workspace: Workspace, rule: GroupRule, parts: Sequence[Callable[[list[str]], pa.Table]], of_rows: Tally
-) -> tuple[Verdicts, GroupTally]:
+    workspace: Workspace, rules: Rules, parts: Sequence[Callable[[list[str]], pa.Table]], of_rows: Tally
+) -> tuple[Verdicts, dict[str, GroupTally]]:
     """Judge groups whose rows may lie in any parts. Each part reads those of some columns that it has."""
-    classes = [f"p_{name}" for name in rule.decision.classes]
-    names = ["group", PATIENT, MARKS, "truth", "unfamiliar", *classes]
-    sources, judge = (
-        [partial(_keyed, read, names) for read in parts],
-        partial(_judge, rule, Known(of_rows.seen)),
-    )
-    found = by_key(workspace, "per-group", [sources], "key", judge, of_rows.rows * (16 * len(classes) + 64))
-    tallies, mixed = zip(*found.results, strict=True)
-    return Verdicts(rule, found.parts), GroupTally(rule, sum(tallies, Tally()), sum(mixed))
+    own = [
+        column_of(target, name)
+        for target, rule in rules.items()
+        for name in ("truth", "unfamiliar", *(f"p_{each}" for each in rule.decision.classes))
+    ]
+    sources = [partial(_keyed, read, ["group", PATIENT, MARKS, *own]) for read in parts]
+    judge = partial(_judge_all, rules, {target: Known(of_rows.of_target(target).seen) for target in rules})
+    found = by_key(workspace, "per-group", [sources], "key", judge, of_rows.rows * (16 * len(own) + 32))
+    judged = {}
+    for target, rule in rules.items():
+        tallies, mixed = zip(*(each[target] for each in found.results), strict=True)
+        judged[target] = GroupTally(rule, sum(tallies, Tally()), sum(mixed))
+    return Verdicts(rules, found.parts), judged
 
 
 def _keyed(read: Callable[[list[str]], pa.Table], names: list[str]) -> pa.Table:
@@ -153,11 +163,20 @@ def _keyed(read: Callable[[list[str]], pa.Table], names: list[str]) -> pa.Table:
     return table.append_column("key", pc.coalesce(key_hashes(_group_column(table)), np.arange(len(table))))
 
 
+def _judge_all(
+    rules: Rules, known: Mapping[str, Known], table: pa.Table
+) -> tuple[pa.Table, dict[str, tuple[Tally, int]]]:
+    columns, counts = dict[str, Any](), {}
+    for target, rule in rules.items():
+        verdicts, counts[target] = _judge(rule, known[target], of_target(table, target, rules))
+        columns |= {column_of(target, f"group_{name}"): verdicts[name] for name in verdicts.column_names}
+    return pa.table(columns | {PART: table[PART], ROW: table[ROW]}), counts
+
+
 def _judge(rule: GroupRule, known: Known, table: pa.Table) -> tuple[pa.Table, tuple[Tally, int]]:
     groups, (labels, _) = groups_of(table), positions_of(table["truth"], rule.decision.classes)
     posteriors, is_unfamiliar = _pooled(rule, groups, table)
     of_groups = pa.table(rule.decision.columns(posteriors, "", is_unfamiliar))
-    verdicts = of_groups.rename_columns([f"group_{name}" for name in of_groups.column_names]).take(groups)
     scored = ~np.isnan(posteriors[:, 0])
     answers, truth = rule.decision.decide(posteriors[scored]), rule.truth(groups, labels)[scored]
     labelled, right = int((truth >= 0).sum()), int((truth == answers).sum())
@@ -167,4 +186,4 @@ def _judge(rule: GroupRule, known: Known, table: pa.Table) -> tuple[pa.Table, tu
     if known.labelled:
         seen = Marks(KNOWN_PATIENT * is_known).count(truth >= 0, (truth == answers)[truth >= 0])
         tally = replace(tally, seen=seen)
-    return with_columns(verdicts, {PART: table[PART], ROW: table[ROW]}), (tally, mixed_groups(groups, labels))
+    return of_groups.take(groups), (tally, mixed_groups(groups, labels))

@@ -2,7 +2,7 @@
 
 import re
 from collections import Counter
-from collections.abc import Callable
+from collections.abc import Callable, Sequence
 from dataclasses import dataclass, field, replace
 from typing import TYPE_CHECKING, Any
 
@@ -19,14 +19,15 @@ from distclass.store.hashes import file_hashes
 from distclass.store.kept import KeptColumns
 from distclass.store.location import Location
 from distclass.store.publish import Output
-from distclass.store.schema import KEY_COLUMN, Schema
+from distclass.store.schema import KEY_COLUMN, LABEL_COLUMN, Schema, label_column
+from distclass.store.targets import by_target
 
 if TYPE_CHECKING:
     from distclass.inputs.reader import Block
 
-FORMAT = Format("feature store", 5)
+FORMAT = Format("feature store", 6)
 COLUMNS = ("id", "label", "group", "error", "warning", "source_version")
-ANY_COLUMN = re.compile("|".join([*COLUMNS, KEY_COLUMN]))
+ANY_COLUMN = re.compile("|".join([*COLUMNS, LABEL_COLUMN.pattern, KEY_COLUMN]))
 OWN_FILES = rf"zarr\.json|(X|{ANY_COLUMN.pattern})(_missing)?/{ARRAY_FILE}|{kept.FILES}|{networks.FILES}"
 CENSUS_ROWS = 2**20
 
@@ -41,12 +42,14 @@ class Census:
     first_failure: tuple[Any, str] | None = None  # its id and error
     warned: int = 0
     first_warning: tuple[Any, str] | None = None
+    of_targets: Counter[tuple[str, Any]] = field(default_factory=Counter)  # by target and label
 
     def __add__(self, other: "Census") -> "Census":
         self.labels.update(other.labels)  # in place, since there may be a label for every folder
+        self.of_targets.update(other.of_targets)
         failures = self.failed + other.failed, self.first_failure or other.first_failure
         warnings = self.warned + other.warned, self.first_warning or other.first_warning
-        return Census(self.labels, self.grouped + other.grouped, *failures, *warnings)
+        return Census(self.labels, self.grouped + other.grouped, *failures, *warnings, self.of_targets)
 
 
 @dataclass(frozen=True)
@@ -56,7 +59,7 @@ class Dataset:
     name: str  # for messages: what the user gave
     X: StoredArray
     schema: Schema
-    columns: dict[str, Column]  # those of COLUMNS, of which "id" is always there, and the keys
+    columns: dict[str, Column]  # those of COLUMNS, of which "id" is always there, the targets and the keys
     kept: KeptColumns | None = None
     images: str | None = (
         None  # the archive, or the table of paths, that was measured. Reports show pictures from it
@@ -74,6 +77,28 @@ class Dataset:
     def column(self, name: str, rows: range | None = None) -> pa.Array | None:
         return self.columns[name].read(rows) if name in self.columns else None
 
+    def with_targets(self, names: Sequence[str]) -> "Dataset":
+        """Keep some of the targets, in this order. The name of a lone label makes a target of it."""
+        own, others = self.schema.label_columns, self.without_labels()
+        chosen = {
+            label_column(place): self.columns[own.get(name, "label")] for place, name in enumerate(names)
+        }
+        orders = {name: order for name in names if (order := self.schema.orders.get(name, self.schema.order))}
+        schema = replace(others.schema, targets=tuple(names), orders=orders)
+        return replace(self, schema=schema, columns=others.columns | chosen)
+
+    def of_target(self, name: str) -> "Dataset":
+        """Make one target the only label."""
+        if not name:
+            return self
+        columns = self.without_labels().columns | {"label": self.columns[self.schema.label_columns[name]]}
+        return replace(self, schema=self.schema.of_target(name), columns=columns)
+
+    def without_labels(self) -> "Dataset":
+        columns = {name: each for name, each in self.columns.items() if not LABEL_COLUMN.fullmatch(name)}
+        schema = replace(self.schema, label=None, label_pattern=None, order=(), targets=(), orders={})
+        return replace(self, schema=schema, columns=columns)
+
     def file_hashes(self) -> np.ndarray | None:
         """Hash the versions of the images that were measured, if the rows are of any."""
         versions = self.column("source_version")
@@ -90,7 +115,11 @@ class Dataset:
         counted = labels.drop_null().value_counts().to_pylist()
         classes = Counter({entry["values"]: entry["counts"] for entry in counted})
         grouped = len(groups) - groups.null_count
-        return Census(classes, grouped, *self._count(errors, rows), *self._count(warnings, rows))
+        of_targets = Counter[tuple[str, Any]]()
+        for name in self.schema.targets:
+            counted = self.of_target(name).columns["label"].read(rows).drop_null().value_counts().to_pylist()
+            of_targets.update({(name, entry["values"]): entry["counts"] for entry in counted})
+        return Census(classes, grouped, *self._count(errors, rows), *self._count(warnings, rows), of_targets)
 
     def _count(self, texts: pa.Array, rows: range) -> tuple[int, tuple[Any, str] | None]:
         """Count the rows that have a text, and give the first with its id."""
@@ -99,21 +128,26 @@ class Dataset:
         first = self.columns["id"].read(rows[at : at + 1])[0].as_py(), texts[at].as_py()
         return len(texts) - texts.null_count, first
 
-    def summary(self, census: Census) -> dict[str, Any]:
-        """Describe the rows as `ingest` and `inspect` report them."""
-        classes = census.labels
-        return {
+    def summary(self, census: Census, **more: Any) -> dict[str, Any]:
+        """Describe the rows as `ingest` and `inspect` report them, with `more` keys."""
+
+        def labels(target: str) -> dict[str, Any]:
+            own = {label: count for (name, label), count in census.of_targets.items() if name == target}
+            classes = own if target else census.labels
+            counts = {str(name): classes[name] for name in sorted(classes)}
+            return {"classes": counts, "unlabelled": self.rows - sum(classes.values())}
+
+        shared = {
             "rows": self.rows,
             "features": len(self.schema.features),
             "failed": census.failed,
-            "classes": {str(name): classes[name] for name in sorted(classes)},
-            "unlabelled": self.rows - classes.total(),
             "grouped_by": self.grouped_by,
             "columns": self.schema.names,
             **self.schema.count_views(),
             "set_aside": self.schema.set_aside,
             "kept": self.kept.names if self.kept else [],
         }
+        return by_target(shared | more, {name: labels(name) for name in self.schema.label_columns})
 
     def moved_to(self, store: Location) -> "Dataset":
         """The same layout in another folder."""
@@ -210,6 +244,7 @@ def open_store(location: Location) -> Dataset:
         schema, rows = Schema.from_json(manifest["schema"], location / networks.FOLDER), manifest["rows"]
         listed = manifest["columns"]
         names = [name for name in COLUMNS if name in listed or name == "id"]
+        names += map(label_column, range(len(schema.targets)))
         names += filter(re.compile(KEY_COLUMN).fullmatch, listed)
         missing = {name: listed[name]["has_missing"] for name in names}
         stored = KeptColumns(location, **manifest["kept"]) if "kept" in manifest else None

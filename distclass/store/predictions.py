@@ -36,7 +36,7 @@ def write_part(
     (folder / part_name(number)).write_bytes(content)
 
 
-def movable_part(table: pa.Table, model_id: str | None, is_last: bool, seen: Mapping[str, int]) -> bytes:
+def movable_part(table: pa.Table, model_id: str | None, is_last: bool, seen: Mapping[str, Any]) -> bytes:
     """Encode a part that does not say where it stands, so that later runs can take it as it is."""
     counts = {"seen": seen} if seen else {}
     return _encoded(table.combine_chunks(), {"last": is_last, "model_id": model_id, **counts})

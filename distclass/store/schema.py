@@ -1,12 +1,14 @@
 """What the columns of a data set are."""
 
 import hashlib
-from collections.abc import Sequence
+import re
+from collections.abc import Iterable, Sequence
 from dataclasses import asdict, dataclass, field, replace
 from functools import cached_property
 from itertools import groupby
 from typing import Any, Literal
 
+from distclass.options.settings import listed
 from distclass.store.location import Location
 
 MAX_CLASSES = 1000
@@ -20,6 +22,7 @@ KeyKind = Literal["identity", "column", "path", "words"]
 NAME_KINDS = ("path", "words")  # these are text, to be taken apart. The others are hashes
 PATIENT_TAG = "DICOM's PatientID"  # the name of that key
 KEY_COLUMN = r"key_[0-9a-f]{12}"
+LABEL_COLUMN = re.compile(r"label(?:_\d+)?")  # of the only label, or of a target by its place
 
 
 @dataclass(frozen=True)
@@ -69,13 +72,14 @@ class Schema:
     of_volumes: bool = False  # most rows were whole volumes, so the slices of a series are one too
     window: Sequence[float] = ()  # the centre and the width of each window for CT. With none, the header's
     is_ct: bool = False  # so are the volumes that do not say what they are
-    # These three are for training alone, and a model's definition has none of them.
+    # These four are for training alone, and a model's definition has none of them.
     keys: dict[str, KeyKind] = field(default_factory=dict)  # the columns that may link rows, by name
     order: Sequence[str] = ()  # of the classes, where the label's type declares one
+    orders: dict[str, Sequence[str]] = field(default_factory=dict)  # the same, by target
     categorical: Sequence[str] = ()  # the features that --categorical named, which no guess overrules
     networks: Location | None = field(default=None, compare=False)  # the folder of the extractor's files
-    # Of a model that was opened: its ordinal classes, or else its positive one. The last outranks the others.
-    ranking: Sequence[Any] = field(default=(), compare=False)
+    # Of a model that was opened, by target: its ordinal classes, or else each positive one. See `rankings_of`.
+    rankings: dict[str, list[Sequence[Any]]] = field(default_factory=dict, compare=False)
 
     @classmethod
     def positional(cls, width: int) -> "Schema":
@@ -100,12 +104,21 @@ class Schema:
 
     def to_json(self) -> dict[str, Any]:
         """Leave out what format 1 lacks, unless it is used. The same training then gives the same id."""
-        stored = asdict(replace(self, features=(), networks=None, ranking=()))
+        stored = asdict(replace(self, features=(), networks=None, rankings={}))
         stored |= {key: list(stored[key]) for key in _SEQUENCES}
         stored["features"] = tuple(
             dict(vars(each)) for each in self.features
         )  # `asdict` is slow on thousands
-        for key in ("networks", "ranking", "id_pattern", "group_pattern", "keys", *_SEQUENCES, *_OF_CASES):
+        for key in (
+            "networks",
+            "rankings",
+            "orders",
+            "id_pattern",
+            "group_pattern",
+            "keys",
+            *_SEQUENCES,
+            *_OF_CASES,
+        ):
             if not stored[key]:
                 del stored[key]
         if self.for_processing is None:
@@ -126,6 +139,18 @@ class Schema:
             found.append(View(name if len(runs) > 1 else "", slice(start, start + width), is_network))
             start += width
         return found
+
+    @property
+    def label_columns(self) -> dict[str, str]:
+        """Name each target's column in a block and in a store. A lone label is the one target, named ""."""
+        return {name: label_column(place) for place, name in enumerate(self.targets)} or {"": "label"}
+
+    def of_target(self, name: str) -> "Schema":
+        """Describe the same rows with one target as their only label."""
+        if not name:
+            return self
+        order, rankings = tuple(self.orders.get(name, ())), {"": self.rankings.get(name, [])}
+        return replace(self, label=name, targets=(), order=order, orders={}, rankings=rankings)
 
     def of_view(self, view: View) -> "Schema":
         return Schema(self.features[view.columns], self.named)
@@ -168,6 +193,10 @@ class Schema:
         return [0 if f.categories is None else max(1, len(f.categories)) for f in self.features]
 
 
+def label_column(place: int) -> str:
+    return f"label_{place}"
+
+
 def key_column(name: str) -> str:
     """Name the column that holds a key, in a block and in a store. The key's own name may be any text."""
     return f"key_{hashlib.blake2b(name.encode(errors='surrogatepass'), digest_size=6).hexdigest()}"
@@ -203,6 +232,20 @@ def class_position(given: Any, classes: Sequence[Any]) -> int:
         if _number(given) is not None and numbers.count(_number(given)) == 1
         else -1
     )
+
+
+def positive_names(given: Any, classes: Sequence[Any]) -> list[Any]:
+    """List what --positive names. One text is parted at its commas, unless it is a class as it is."""
+    names = [given] if isinstance(given, str) or not isinstance(given, Iterable) else listed(given)
+    if len(names) == 1 and isinstance(names[0], str) and names[0] not in map(str, classes):
+        return listed(names[0]) or names
+    return names or [given]
+
+
+def for_target(names: Sequence[Any], target: str) -> list[str]:
+    """Pick the classes that are given as `TARGET=CLASS`. For that target they take the place of all others."""
+    start = f"{target}="
+    return [name.removeprefix(start) for name in map(str, names) if target and name.startswith(start)]
 
 
 def _number(value: Any) -> float | None:

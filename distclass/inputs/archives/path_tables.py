@@ -211,6 +211,7 @@ def _read_columns(
     }
     if sheet:
         own |= {"keep": sheet.left, "label": None, "label_pattern": None, "id": names.first([options["id"]])}
+        own["targets"] = list(names.one_each(options["targets"]).values())
     roles = find_roles(table, own)
     roles = replace(roles, columns={"id": column, **roles.columns}, row_names=None)
     encoding = choose_with(table, roles, clinical, options)

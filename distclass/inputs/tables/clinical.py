@@ -35,7 +35,9 @@ def refuse_with(options: ReadOptions, data: str) -> None:
 def refuse_roles(roles: Mapping[Any, str | None], wanted: Sequence[str], data: str) -> None:
     for role, name in roles.items():
         if name and folded(name) in map(folded, wanted):
-            raise InputError(f"--with {name!r} is the {role} of {data}, and cannot be a feature too.")
+            raise InputError(
+                f"--with {name!r} is the {role.partition('_')[0]} of {data}, and cannot be a feature too."
+            )
 
 
 def choose_with(table: Table, roles: Roles, wanted: Sequence[str], options: ReadOptions) -> Encoding:

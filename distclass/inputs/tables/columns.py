@@ -12,7 +12,7 @@ from distclass import messages
 from distclass.errors import InputError, quoted, suggestion
 from distclass.options.declared import Keeping, Reading
 from distclass.options.parsing import parse
-from distclass.store.schema import Schema
+from distclass.store.schema import Schema, positive_names
 
 MAX_COLUMNS = 1_000_000
 MAX_CATEGORIES = 10_000
@@ -37,7 +37,7 @@ class ReadOptions(_Chosen, total=False):
     held_out: str | None  # a column that is no feature, wherever the data has it
     finds_keys: bool  # read every column that may link rows, and not only the keys of the model
     classes: Sequence[str]  # these two choose among the labels that a sheet gives one id
-    positive: Sequence[str]  # one class, or none
+    positive: Sequence[str]  # as given
 
 
 def read_options(model_schema: Schema | None = None, unique_ids: bool = True, **given: Any) -> ReadOptions:
@@ -52,12 +52,17 @@ def read_options(model_schema: Schema | None = None, unique_ids: bool = True, **
     )
 
 
+def target_names(options: ReadOptions) -> Sequence[str]:
+    """Name the columns of --targets, or else the model's."""
+    return options["targets"] or getattr(options["model_schema"], "targets", ())
+
+
 def ranking_options(options: Mapping[str, Any]) -> ReadOptions:
     """Take --classes and --positive from a verb that has them. As text, they can be recorded for resuming."""
     positive = options.get("positive")
     return {
         "classes": list(map(str, options.get("classes") or ())),
-        "positive": [] if positive is None else [str(positive)],
+        "positive": [] if positive is None else list(map(str, positive_names(positive, [positive]))),
     }
 
 

@@ -45,7 +45,11 @@ def _overruled(columns: Names, options: ReadOptions) -> dict[str, list[str]]:
         return {"categorical": [name for name in names if columns.find(name) in no_features - {None}]}
     features = Names("the model", [*model.names, *(each[0] for each in map(element_of, model.names) if each)])
     categorical = {folded(each.name) for each in model.features if each.categories is not None}
-    categorical |= {folded(model.label or "label"), *(() if model.named else ROLES)}
+    categorical |= {
+        folded(model.label or "label"),
+        *map(folded, model.targets),
+        *(() if model.named else ROLES),
+    }
     return {
         # A model without names goes by position, so there --drop still takes columns away.
         "drop": [

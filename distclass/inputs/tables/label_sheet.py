@@ -20,9 +20,9 @@ from distclass.inputs.tables.role_types import no_match
 from distclass.inputs.tables.roles import Roles, find_keys, find_roles
 from distclass.inputs.tables.table import Table
 from distclass.inputs.tables.where import no_row_meets, parse_where, resolved
-from distclass.messages import warn
+from distclass.messages import about, warn
 from distclass.store.location import Location
-from distclass.store.schema import COLUMNS_VIEW, KeyKind, Schema, class_position
+from distclass.store.schema import COLUMNS_VIEW, KeyKind, Schema, class_position, for_target, positive_names
 
 
 def open_sheet(options: ReadOptions, beside: str | None = None) -> Table:
@@ -65,7 +65,8 @@ class LabelSheet:
         reader = read_columns(table, options | {"unique_ids": False}, roles, encoding, table.name)
         self._schema, self._rows = reader.schema, reader.whole()
         self.keys = texts_of(self._rows.columns["id"])
-        self.rankings = rankings_of(options, reader.schema)
+        self.rankings = rankings_of(options, reader.schema, "", reader.labels)
+        self._options = options
 
     def join(
         self, ids: pa.Array, schema: Schema, folder: Folder = None
@@ -78,14 +79,15 @@ class LabelSheet:
         found = match(names, self.keys, folder, self._pattern)
         self._report(found, names, folder)
 
-        def settled(values: pa.Array, what: str | None = None) -> pa.Array:
-            return self._settled(values, what, names, found.rows)
+        def settled(values: pa.Array, what: str | None = None, target: str = "") -> pa.Array:
+            with about(target):
+                return self._settled(values, what, names, found.rows, target)
 
         columns: dict[str, pa.Array] = {}
         if "group" in rows.columns:
             columns["group"] = self._agreed(rows.columns["group"], "group", names, found.rows)
-        if "label" in rows.columns:
-            columns["label"] = settled(rows.columns["label"])
+        for target, column in own.label_columns.items() if self.roles.labels else ():
+            columns[column] = settled(rows.columns[column], target=target)
         X = np.empty((len(names), len(own.features)), np.float32)
         for at, feature in enumerate(own.features):
             values = self._agreed(pa.array(rows.X[:, at], from_pandas=True), feature.name, names, found.rows)
@@ -103,8 +105,9 @@ class LabelSheet:
             id_pattern=self._pattern,
             keys=schema.keys | own.keys | shared,
         )
-        if "label" in columns:
+        if self.roles.labels:
             schema = replace(schema, label=own.label, label_pattern=own.label_pattern, order=own.order)
+            schema = replace(schema, targets=own.targets, orders=own.orders)
         if "group" in columns:
             schema = replace(schema, group=own.group, group_pattern=None)
         return (
@@ -139,15 +142,18 @@ class LabelSheet:
         return values.take(pa.array([_only(rows) for rows in found], pa.int64()))
 
     def _settled(
-        self, values: pa.Array, what: str | None, names: list[str], matches: list[list[int]]
+        self, values: pa.Array, what: str | None, names: list[str], matches: list[list[int]], target: str
     ) -> pa.Array:
-        """Take one value for each name from the kept column `what`, or else from the labels.
+        """Take one value for each name from the kept column `what`, or else from the labels of a `target`.
 
         Of labels that differ, the highest wins. Kept cells that differ give none: to take those of the winning
         row would make the subgroups depend on the label.
         """
         found = _distinct(values, matches)
-        chosen = [_only(rows) if what or len(rows) < 2 else highest(rows, self.rankings) for rows in found]
+        rankings = (
+            [] if what else rankings_of(self._options, self._schema, target, values.unique().to_pylist())
+        )
+        chosen = [_only(rows) if what or len(rows) < 2 else highest(rows, rankings) for rows in found]
         if lost := [
             name for name, rows, row in zip(names, found, chosen, strict=True) if rows and row is None
         ]:
@@ -184,7 +190,7 @@ class LabelSheet:
                 f"matches {side} ({quoted(wanted[:1])}). {causes[0]}"
             )
         if unmatched := [id for id, rows in zip(ids, found.rows, strict=True) if not rows]:
-            lost = "have no label" if "label" in self.roles.columns else "lack its columns"
+            lost = "have no label" if self.roles.labels else "lack its columns"
             warn(
                 f"{len(unmatched):,} of {len(ids):,} ids match no row of {sheet}, and so {lost}: "
                 f"{quoted(unmatched, most=3)}."
@@ -196,10 +202,23 @@ class LabelSheet:
             warn(renaming(sheet, found.renamed.values(), folder))
 
 
-def rankings_of(options: ReadOptions, schema: Schema) -> list[Sequence[Any]]:
-    """List the orders of the classes that are known, the most binding first."""
-    model = options["model_schema"]
-    return [model.ranking if model else (), options["classes"], (model or schema).order, options["positive"]]
+def rankings_of(
+    options: ReadOptions, schema: Schema, target: str = "", labels: Sequence[Any] = ()
+) -> list[Sequence[Any]]:
+    """List the known orders of a target's classes, the most binding first. Each positive class is one of its own.
+
+    The data's `labels` tell whether --positive is one class with a comma in its name.
+    """
+    model, given = options["model_schema"], options["positive"]
+    positive = positive_names(given, labels) if given else []
+    trained = model.of_target(Names("the model", model.targets).first([target]) or "") if model else None
+    return [
+        *(trained.rankings.get("", ()) if trained else ()),
+        options["classes"],
+        (trained or schema.of_target(target)).order,
+        given if len(given) == 1 else (),
+        *([name] for name in sorted(for_target(positive, target) or positive, reverse=True)),
+    ]
 
 
 def highest(rows: dict[Any, int], rankings: Sequence[Sequence[Any]]) -> int | None:
@@ -231,10 +250,13 @@ def _sheet_roles(table: Table, options: ReadOptions, needs_label: bool) -> Roles
     roles = find_roles(table, options | {"categorical": (), "model_schema": model})
     usual = next((name for name in table.names if name.casefold() in USUAL_KEYS), None)
     key = roles.columns.get("id") or usual or roles.row_names
-    if key is None or (needs_label and "label" not in roles.columns):
-        option, cure = (
-            ("--id", "") if key is None else ("--label", " If each class has its own, name them all: A,B,C.")
-        )
+    if key is None or (needs_label and not roles.labels):
+        if key and model and model.targets:
+            raise InputError(
+                f"{table.name} has none of the model's targets: {quoted(model.targets, most=12)}."
+            )
+        several = " If each class has its own, name them all: A,B,C. Several findings are --targets."
+        option, cure = ("--id", "") if key is None else ("--label", several)
         raise InputError(
             f"Say with {option} which column of {table.name} to use: {quoted(table.names, most=12)}.{cure}"
         )

@@ -11,7 +11,7 @@ import pyarrow as pa
 import pyarrow.compute as pc
 
 from distclass.inputs.tables import cells
-from distclass.inputs.tables.columns import ROLES, ROW_NAMES, USUAL_KEYS, ReadOptions, folded
+from distclass.inputs.tables.columns import ROLES, ROW_NAMES, USUAL_KEYS, ReadOptions, folded, target_names
 from distclass.inputs.tables.notation import EITHER_WAY, Notation
 from distclass.store.schema import COLUMNS_VIEW, Schema
 
@@ -66,7 +66,12 @@ def naming_columns(names: Iterable[str], options: ReadOptions, row_names: str | 
         return set()
     model = options["model_schema"]
     roles = [options[role] or getattr(model, role, None) or role for role in ROLES[1:]]
-    features = [*options["categorical"], *(model.names if model else ()), options["label"] or ""]
+    features = [
+        *options["categorical"],
+        *(model.names if model else ()),
+        options["label"] or "",
+        *target_names(options),
+    ]
     naming = set(map(folded, [*roles, *ROW_NAMES, *USUAL_KEYS, row_names or ""])) - set(map(folded, features))
     return {name for name in names if folded(name) in naming}
 

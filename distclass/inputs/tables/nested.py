@@ -9,7 +9,15 @@ import pyarrow as pa
 import pyarrow.compute as pc
 
 from distclass.inputs.tables import cells
-from distclass.inputs.tables.columns import ROLES, CellError, ReadOptions, check_width, element_of, folded
+from distclass.inputs.tables.columns import (
+    ROLES,
+    CellError,
+    ReadOptions,
+    check_width,
+    element_of,
+    folded,
+    target_names,
+)
 from distclass.inputs.tables.table import Batch, Table
 
 _SPARK_FIELDS = {"type", "size", "indices", "values"}
@@ -26,6 +34,7 @@ def spread(table: Table, options: ReadOptions) -> Table:
     )
     model = options["model_schema"]
     named = [options[role] or getattr(model, role, None) or "" for role in ROLES]
+    named += target_names(options)
     used = list(
         map(
             folded,

@@ -47,7 +47,7 @@ def _labels(classes: list[str], batch: Batch) -> pa.Array:
     for row in np.flatnonzero(marks.sum(axis=1) > 1)[:1].tolist():
         raise InputError(
             f"{batch.place(row)} has the classes {quoted(np.array(classes)[marks[row]].tolist())}, and can have only "
-            "one. Train a model for each of them, with that column as --label."
+            "one. For a model of each of them, give these columns as --targets."
         )
     names = typed_cells(pa.array(classes), "label")
     return names.take(pa.array(marks.argmax(axis=1), mask=~marks.any(axis=1)))

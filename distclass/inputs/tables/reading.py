@@ -23,7 +23,7 @@ from distclass.errors import DistclassError, quoted
 from distclass.inputs.reader import Block, Reader
 from distclass.inputs.repeats import first_repeat, missing_id, repeated_id
 from distclass.inputs.tables import cells, guards
-from distclass.inputs.tables.columns import Names, ReadOptions, header_names
+from distclass.inputs.tables.columns import ROLES, Names, ReadOptions, header_names
 from distclass.inputs.tables.encoding import Encoding
 from distclass.inputs.tables.features import choose_features, review_categories
 from distclass.inputs.tables.fragments import Fragment, rejoined, shared_out
@@ -56,7 +56,8 @@ class _Survey:
     fragments: list[Fragment] = field(default_factory=list)
     rows: list[int] = field(default_factory=list)  # of each
     types: defaultdict[_Use, set[pa.DataType]] = field(default_factory=lambda: defaultdict(set))
-    labels: list[pa.Array] = field(default_factory=list)  # the distinct ones, or matches of the pattern
+    # By role: the distinct labels, or matches of the pattern
+    labels: defaultdict[str, list[pa.Array]] = field(default_factory=lambda: defaultdict(list))
     categories: defaultdict[str, dict[str, None]] = field(default_factory=lambda: defaultdict(dict))
     without_id: str | None = None  # the place of the first such row
     ids: list[Any] = field(
@@ -69,10 +70,9 @@ class _Survey:
         self.ids += other.ids
         self.without_id = self.without_id or other.without_id
         # Parts may differ in the type of their labels, which is settled only at the end.
-        self.labels = [
-            cells.joined(list(same)).unique()
-            for _, same in groupby([*self.labels, *other.labels], attrgetter("type"))
-        ]
+        for role, labels in other.labels.items():
+            runs = groupby([*self.labels[role], *labels], attrgetter("type"))
+            self.labels[role] = [cells.joined(list(same)).unique() for _, same in runs]
         for use, kinds in other.types.items():
             self.types[use] |= kinds
         for column, texts in other.categories.items():
@@ -94,7 +94,7 @@ class _Encoder:
     roles: Roles
     encoding: Encoding
     types: dict[_Use, pa.DataType] = field(default_factory=dict)
-    labelling: Labelling | None = None
+    labellings: dict[str, Labelling] = field(default_factory=dict)
 
     @cached_property
     def uses(self) -> list[_Use]:
@@ -107,6 +107,7 @@ class _Encoder:
         with batch.placing(name):
             if use == "label" and self.roles.pattern:
                 return pattern_matches(self.roles.pattern, batch.get(name, "pattern"))
+            use = "label" if use in self.roles.labels else use
             values = cells.decoded(batch.get(name, use))
             return values if use == "kept" else typed_role(values, use)
 
@@ -127,8 +128,8 @@ class _Encoder:
             for use, name in self.uses:
                 if (values := self._values(batch, use, name)).null_count < len(values):
                     found.types[use, name].add(values.type)
-                if use == "label":
-                    found.labels.append(values.unique())
+                if use in self.roles.labels:
+                    found.labels[use].append(values.unique())
                 elif use == "id" and values.null_count:
                     found.without_id = found.without_id or batch.place(
                         cells.first_true(values.is_null()) or 0
@@ -152,7 +153,7 @@ class _Encoder:
             )
 
     def settled(self, found: _Survey) -> "_Encoder":
-        types, labelling, roles = {}, None, self.roles
+        types, labellings, roles = {}, {}, self.roles
         for use, name in self.uses:
             kinds, declared = (
                 found.types[use, name],
@@ -160,10 +161,10 @@ class _Encoder:
             )
             if use == "kept":
                 types[use, name] = kept_type(kinds or {declared.type}, self.where(name))
-            elif use != "label":
+            elif use not in roles.labels:
                 types[use, name] = cells.common_type(kinds or {typed_role(declared, use).type})
             else:
-                texts = cells.joined(found.labels)
+                texts = cells.joined(found.labels[use])
                 example = roles.pattern_required and self._example(found.fragments, name)
                 where = self.where(name)
                 labels = (
@@ -171,10 +172,10 @@ class _Encoder:
                     if roles.pattern
                     else checked_labels(texts)
                 )
-                spellings = cells.joined(list(map(cells.as_text, found.labels)), pa.string())
-                labelling = Labelling(cells.decoded, spellings, labels)
+                spellings = cells.joined(list(map(cells.as_text, found.labels[use])), pa.string())
+                labellings[use] = Labelling(cells.decoded, spellings, labels)
         return replace(
-            self, types=types, labelling=labelling, encoding=self.encoding.with_categories(found.categories)
+            self, types=types, labellings=labellings, encoding=self.encoding.with_categories(found.categories)
         )
 
     def _example(self, fragments: list[Fragment], name: str) -> pa.Array | None:
@@ -203,8 +204,8 @@ class _Encoder:
                     kept[name] = kept_as(values, self.types[use, name])
                 else:
                     columns[use] = (
-                        self.labelling(values)
-                        if self.labelling and use == "label"
+                        self.labellings[use](values)
+                        if use in self.labellings
                         else cells.converted(values, self.types[use, name])
                     )
         keys = {name: batch.get(name) for name in key_sources(self.roles.keys)}
@@ -220,13 +221,14 @@ class _Encoder:
         columns = {"id": pa.nulls(0, pa.int64())} | {
             use: pa.nulls(0, kind) for (use, _), kind in self.types.items() if use in self.roles.read
         }
-        columns |= {"label": self.labelling.labels[:0]} if self.labelling else {}
+        columns |= {use: each.labels[:0] for use, each in self.labellings.items()}
+        labelling = self.labellings.get("label")
         kept = {name: pa.nulls(0, self.types["kept", name]) for name in self.roles.kept}
         return Reader(
             name=name,
             schema=schema,
             empty=Block(np.empty((0, len(self.encoding.features))), columns | no_keys(self.roles.keys), kept),
-            labels=self.labelling.labels.unique().drop_null().to_pylist() if self.labelling else [],
+            labels=labelling.labels.unique().drop_null().to_pylist() if labelling else [],
             edges=edges,
             origins=[each.origin for each in fragments],
             places=_places(fragments),
@@ -279,7 +281,7 @@ def read_columns(
             raise missing_id(f"In column {roles.read['id']!r}, {found.without_id}")
         repeat = None
         if not (found.without_id or found.ids_ascend or (is_asked and not options["unique_ids"])):
-            ids = replace(encoder, encoding=Encoding(), roles=Roles({"id": roles.read["id"]}), labelling=None)
+            ids = replace(encoder, encoding=Encoding(), roles=Roles({"id": roles.read["id"]}), labellings={})
             repeat = first_repeat(workspace, ids.reader(found, schema, name))
         if repeat and is_asked:
             raise repeated_id(where, *repeat)
@@ -302,16 +304,19 @@ def _schema(table: Table, options: ReadOptions, encoder: _Encoder, row_names: st
     elif is_new and row_names:
         set_aside[row_names] = guards.ROW_NAMES
         guards.announce({row_names: guards.ROW_NAMES})
-    label = roles.columns.get("label", "")
-    first = table.head([label]) if is_new and getattr(table.types.get(label), "ordered", False) else None
-    named: Any = roles.read
+    ordered = [name for name in roles.labels.values() if getattr(table.types.get(name), "ordered", False)]
+    first = table.head(ordered) if is_new and ordered else None
+    orders: dict[str, Sequence[str]] = {name: order_of(first.get(name)) for name in ordered if first}
+    named: Any = {role: name for role, name in roles.read.items() if role in ROLES}
     return Schema(
         tuple(encoder.encoding.features.values()),
         label_pattern=roles.pattern,
         set_aside=set_aside,
         missing=options["missing"],
         keys=roles.keys,
-        order=order_of(first.get(label)) if first else (),
+        order=orders.pop(named.get("label"), ()),
+        orders=orders,
+        targets=tuple(name for role, name in roles.labels.items() if role != "label"),
         categorical=tuple(options["categorical"]),
         **named,
     )

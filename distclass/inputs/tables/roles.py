@@ -7,16 +7,16 @@ from typing import Any
 import pyarrow as pa
 
 from distclass.errors import InputError
-from distclass.inputs.tables.columns import ROLES, ROW_NAMES, ReadOptions, Role, element_of
+from distclass.inputs.tables.columns import ROLES, ROW_NAMES, ReadOptions, Role, element_of, target_names
 from distclass.inputs.tables.keys import MOST_KEYS, WORDS, keys_in, names_identity, source_of
 from distclass.inputs.tables.role_types import compiled_pattern
 from distclass.inputs.tables.table import Table
-from distclass.store.schema import KeyKind, Schema
+from distclass.store.schema import LABEL_COLUMN, KeyKind, Schema, label_column
 
 
 @dataclass(frozen=True)
 class Roles:
-    columns: dict[Role, str]
+    columns: dict[str, str]  # by their names in a block
     pattern: str | None = None
     pattern_required: bool = False
     row_names: str | None = None  # no feature; the id, if there is no other and they are unique
@@ -24,6 +24,11 @@ class Roles:
     dropped: Sequence[str] = ()  # the globs of --drop
     ids_required: bool = True  # a label sheet may have rows without one
     keys: dict[str, KeyKind] = field(default_factory=dict)
+
+    @property
+    def labels(self) -> dict[str, str]:
+        """The column of the label, or of each target."""
+        return {role: name for role, name in self.columns.items() if LABEL_COLUMN.fullmatch(role)}
 
     @property
     def read(self) -> dict[Any, str]:
@@ -34,16 +39,19 @@ class Roles:
 def find_roles(table: Table, options: ReadOptions) -> Roles:
     """Take each role's column from the options, else from the model, else by its usual name."""
     names = table.columns
-    columns: dict[Role, str] = {
+    columns: dict[str, str] = {
         role: names.require(wanted, f"--{role}") for role in ROLES if (wanted := options[role]) is not None
     }
     model_schema = options["model_schema"]
+    targets = [names.require(name, "--targets") for name in options["targets"]]
+    targets = targets or list(names.one_each(target_names(options)).values())
+    columns |= {label_column(place): name for place, name in enumerate(dict.fromkeys(targets))}
     known = model_schema.names if model_schema and model_schema.named else []
     taken = {*columns.values(), *map(names.find, known)}
     # --categorical is how to say that a column named "group" is a feature.
     features = taken | {names.find(name) for name in options["categorical"]}
     for role in ROLES:
-        if role not in columns:
+        if role not in columns and not (role == "label" and target_names(options)):
             name = _unasked(role, table, model_schema)
             if name is not None and name not in (taken if role == "label" else features):
                 columns[role] = name
@@ -79,14 +87,14 @@ def find_keys(table: Table, roles: Roles, options: ReadOptions, features: Collec
     and have no label are in no figure, and so need none.
     """
     names, model, finds_all = table.columns, options["model_schema"], options["finds_keys"]
-    if not (finds_all or "label" in roles.columns or options["y"] is not None or options["label_file"]):
+    if not (finds_all or roles.labels or options["y"] is not None or options["label_file"]):
         return roles
     found: dict[str, KeyKind] = {}
     for name, kind in model.keys.items() if model else ():
         if own := names.first([source_of(name, kind)]):
             found[own + WORDS * (kind == "words")] = kind
     unasked = {*map(names.find, options["categorical"]), *(features if model else ())}
-    unasked |= {roles.columns.get("label"), roles.columns.get("group"), names.first([options["held_out"]])}
+    unasked |= {*roles.labels.values(), roles.columns.get("group"), names.first([options["held_out"]])}
     free = [name for name in table.names if name not in unasked and name not in found]
     if finds_all or (model and (model.keys or model.group)):
         found |= dict.fromkeys(filter(names_identity, free), "identity")

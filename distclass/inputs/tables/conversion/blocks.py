@@ -23,6 +23,7 @@ from distclass.inputs.tables.columns import (
     ReadOptions,
     folded,
     shortened,
+    target_names,
 )
 from distclass.inputs.tables.conversion.spelling import feature_traits, role_traits
 from distclass.inputs.tables.fragments import Fragment
@@ -76,7 +77,9 @@ def text_table(names: Sequence[str], rows: Sequence[Sequence[str | None]]) -> pa
 def _role_names(options: ReadOptions) -> set[str]:
     """List, folded, the names of the columns that may get a role or be kept."""
     named = [options[role] or getattr(options["model_schema"], role, None) or role for role in ROLES]
-    return set(map(folded, [*named, *ROLES, *ROW_NAMES, *USUAL_KEYS, *options["keep"]]))
+    return set(
+        map(folded, [*named, *ROLES, *ROW_NAMES, *USUAL_KEYS, *options["keep"], *target_names(options)])
+    )
 
 
 def used_as_text(options: ReadOptions) -> Callable[[str], bool]:

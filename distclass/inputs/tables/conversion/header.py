@@ -15,6 +15,7 @@ from distclass.inputs.tables.columns import (
     header_names,
     refuse_twin_names,
     shortened,
+    target_names,
 )
 from distclass.inputs.tables.notation import looks_numeric
 from distclass.store.schema import Schema
@@ -185,7 +186,15 @@ def _counts_up(numbers: list[str]) -> bool:
 
 def expected_names(options: ReadOptions) -> set[str]:
     """Return the names, folded, that a header is likely to hold."""
-    names = [options["label"], options["id"], options["group"], "label", "id", "group"]
+    names = [
+        options["label"],
+        options["id"],
+        options["group"],
+        "label",
+        "id",
+        "group",
+        *target_names(options),
+    ]
     if trained := options["model_schema"]:
         names += [trained.label, trained.id, trained.group, *trained.names]
     return {folded(name) for name in names if name}
