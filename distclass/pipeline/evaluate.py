@@ -11,7 +11,7 @@ from distclass.model.recipe import Recipe, parse_settings
 from distclass.options.declared import EvaluateOptions
 from distclass.options.keywords import verb
 from distclass.options.parsing import PathLike
-from distclass.report.targets import overview_files
+from distclass.report.targets import report_files
 
 
 @verb
@@ -55,4 +55,4 @@ def evaluate(data: Any, report: PathLike, **options: Unpack[EvaluateOptions]) ->
             return workspace.plan(dataset.rows, cases.schema, steps).to_json()
         runner_for_training(workspace, cases, recipe, fits)
         found = examine_all(workspace, studies)
-        return write_evaluation(folder, found.result, found.table, overview_files(found))
+        return write_evaluation(folder, found.result, found.table, report_files(found))

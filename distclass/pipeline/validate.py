@@ -12,7 +12,7 @@ from distclass.model.recipe import parse_settings
 from distclass.options.declared import ValidateOptions
 from distclass.options.keywords import verb
 from distclass.options.parsing import PathLike
-from distclass.report.targets import overview_files
+from distclass.report.targets import report_files
 from distclass.store.location import Location
 
 
@@ -57,4 +57,4 @@ def validate(
             steps = scoring_steps(fitted, fitted.blocks(tested.rows, budget), budget)
             return workspace.plan(tested.rows, tested.schema, steps).to_json()
         found = examine_all(workspace, studies)
-        return write_evaluation(folder, found.result, found.table, overview_files(found))
+        return write_evaluation(folder, found.result, found.table, report_files(found))

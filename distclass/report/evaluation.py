@@ -22,7 +22,7 @@ Drawn = Iterator[
 ]  # by name: a figure, and any table of its points
 
 
-def report_files(findings: Findings) -> dict[str, bytes]:
+def target_files(findings: Findings) -> dict[str, bytes]:
     """Make every file, by its path in the folder. All take their figures from the result, so none can differ."""
     result, labelled = _without_names(findings), findings.scores.labelled
     drawn = [*_estimates(result), *_curves(result, findings)]

@@ -39,7 +39,7 @@ def cases_of(labels=(0, 1) * 30, groups=None):
 def test_every_fold_asked_for_is_filled_and_can_learn_every_class(count):
     groups = np.repeat(np.arange(20) * 3, np.random.default_rng(0).integers(1, 9, size=20))
     cases = cases_of((groups > 25).astype(int) + (groups > 52), groups)
-    design = splits.cross_validation(cases, count, 1, 0)
+    design = splits.cross_validation(cases, count, 1, 0)[""]
     held_out = [split.tested(cases.rows) for split in design.splits]
     assert len(held_out) == count and all(map(len, held_out))
     assert sorted(np.concatenate(held_out)) == list(range(len(groups)))
@@ -51,24 +51,24 @@ def test_every_fold_asked_for_is_filled_and_can_learn_every_class(count):
 @pytest.mark.filterwarnings("ignore:Class .* has fewer")
 def test_the_default_shrinks_with_a_note(caplog):
     with caplog.at_level(logging.INFO, "distclass"):
-        assert splits.cross_validation(cases_of(), None, 1, 0).outer_folds == 10
+        assert splits.cross_validation(cases_of(), None, 1, 0)[""].outer_folds == 10
         assert not caplog.messages
-        assert splits.cross_validation(cases_of([0] * 6 + [1] * 4), None, 1, 0).outer_folds == 6
+        assert splits.cross_validation(cases_of([0] * 6 + [1] * 4), None, 1, 0)[""].outer_folds == 6
     assert "Using 6 outer folds, not 10" in caplog.text
 
 
 def test_as_many_folds_as_rows_leaves_one_out():
-    design = splits.cross_validation(cases_of(), 60, 1, 0)
+    design = splits.cross_validation(cases_of(), 60, 1, 0)[""]
     assert (design.method, list(design.splits[0].folds)) == ("leave-one-out", list(range(60)))
 
 
 def test_two_groups_leave_nothing_to_tune_on():
     with pytest.raises(InputError, match="With 2 groups in 2 outer folds"):
-        splits.cross_validation(cases_of([0, 1, 0, 1], [0, 0, 1, 1]), None, 1, 0)
+        splits.cross_validation(cases_of([0, 1, 0, 1], [0, 0, 1, 1]), None, 1, 0)[""]
 
 
 def test_neighbouring_seeds_share_no_repeat():
-    designs = [splits.cross_validation(cases_of(), 2, 3, seed) for seed in (0, 1)]
+    designs = [splits.cross_validation(cases_of(), 2, 3, seed)[""] for seed in (0, 1)]
     assert len({split.folds.tobytes() for design in designs for split in design.splits}) == 6
 
 
