@@ -15,7 +15,7 @@ from tests.samples import cases
 def test_a_new_version_of_one_kind_leaves_the_others_alone(cases_model, monkeypatch, tmp_path):
     monkeypatch.setattr(model_files, "FORMAT", Format("model", 98))
     distclass.ingest(cases(), tmp_path / "store")
-    assert json.loads((tmp_path / "store/zarr.json").read_text())["attributes"]["distclass"]["format"] == 5
+    assert json.loads((tmp_path / "store/zarr.json").read_text())["attributes"]["distclass"]["format"] == 6
     assert distclass.inspect(cases_model)["kind"] == "model"
 
     description = shutil.copytree(cases_model, tmp_path / "model") / "model.json"
