@@ -11,6 +11,7 @@ import pytest
 from click.testing import CliRunner
 
 from distclass.cli.commands import cli
+from tests.images.volumes import volume, write_series
 from tests.samples import blobs, cases, read
 from tests.views.scans import write_scans
 
@@ -65,7 +66,11 @@ def test_the_guide_runs(client, tmp_path, monkeypatch):
     sheet = write_scans(tmp_path, rows=30).rename(columns={"label": "diagnosis"})
     sheet.assign(patient=sheet.index // 2).to_csv("sheet.csv", index=False)
     shutil.copytree(Path("images").rename("scans"), "new-scans")
+    for number in range(12):
+        values = volume(number, (2, 32, 32), -1000, 300 + 900 * (number % 2))
+        write_series(Path("ct", "ab"[number % 2], str(number)), values, f"1.{number}", modality="CT")
     names = follow(GUIDE.read_text(), client)
+    assert json.loads(Path("ct-report/metrics.json").read_text())["rows"] == 12
     assert Path("report/report.html").exists()
     assert list(json.loads(Path("scan-report/metrics.json").read_text())["views"]) == [
         "texture",
