@@ -113,7 +113,7 @@ class _Views:
         if isinstance(extractor, NetworkExtractor) and place in self.finders:
             region = self.order.views[place].description["region"]["name"]
             pixels = self.finders[place]._region(region, pixels, extractor.network.side)
-        return extractor.measure(pixels)
+        return extractor.measure(pixels).copy()  # an extractor may fill one array again and again
 
     @staticmethod
     def _thumbnail(extractor: Extractor, pixels: Any) -> np.ndarray:

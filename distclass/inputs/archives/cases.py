@@ -17,8 +17,10 @@ from distclass.inputs.tables.role_types import no_match, pattern_matches
 from distclass.inputs.tables.table import Table
 from distclass.messages import warn
 from distclass.store.columns import with_columns
+from distclass.store.schema import key_column
 
 _SERIES = "series"
+_FILE = "path of the first picture"  # a key, since it may name the patient where the id of a case does not
 
 
 @dataclass(frozen=True)
@@ -108,7 +110,11 @@ def with_cases(
         archive = archive.with_schema(
             case=None if is_pattern else rule.name, case_pattern=rule.name if is_pattern else None
         )
-    return archive.rewritten(workspace, "cases", partial(_with_values, rule, is_kept))
+    if options["finds_keys"] or _FILE in getattr(options["model_schema"], "keys", ()):
+        archive = archive.with_schema(keys=archive.schema.keys | {_FILE: "path"})
+    return archive.rewritten(
+        workspace, "cases", partial(_with_values, rule, is_kept, _FILE in archive.schema.keys)
+    )
 
 
 def _without_value(rule: CaseRule, _number: int, files: pa.Table) -> tuple[int, list[str]]:
@@ -120,9 +126,12 @@ def _without_value(rule: CaseRule, _number: int, files: pa.Table) -> tuple[int, 
     return len(ids), ids[:3].to_pylist()
 
 
-def _with_values(rule: CaseRule | None, is_kept: bool, _number: int, files: pa.Table) -> pa.Table:
+def _with_values(
+    rule: CaseRule | None, is_kept: bool, has_key: bool, _number: int, files: pa.Table
+) -> pa.Table:
     values = [rule.values(files)] if rule else []
     if rule and rule.source == "column" and not is_kept:
         files = files.drop_columns(KEPT + rule.name)
     series = pc.if_else(files["is_slice"], files["series"], None)
-    return with_columns(files, {CASE: pc.coalesce(*values, series, files["id"])})
+    key = {key_column(_FILE): files["id"]} if has_key else {}
+    return with_columns(files, {CASE: pc.coalesce(*values, series, files["id"]), **key})

@@ -213,14 +213,14 @@ def _with_sheet(archive: Archive, sheet: LabelSheet, options: ReadOptions) -> Ar
 
 
 def _is_of_cases(sheet: LabelSheet, files: pa.Table, folder: Location, options: ReadOptions) -> bool:
-    """Tell whether more rows of a sheet name cases than files."""
+    """Tell whether as many rows of a sheet name cases as name files."""
     if options["id_pattern"] or getattr(options["model_schema"], "id_pattern", None):
         return False
     cases, paths = (
         {row for rows in match(files[name].unique().to_pylist(), sheet.keys, folder).rows for row in rows}
         for name in (CASE, "id")
     )
-    return len(cases) > len(paths) or not paths
+    return len(cases) >= len(paths)
 
 
 def _with_group_pattern(workspace: Workspace, archive: Archive, pattern: str, required: bool) -> Archive:

@@ -33,11 +33,18 @@ def with_pooling(
 ) -> Archive:
     """Set what the schema says of volumes: as the model does, or else by the settings and the headers."""
     if archive.shards and (not model or model.slices):
-        found = [_survey(0, pa.Table.from_pylist(list(map(header_row, of_shards())), HEADER))]
+        found = [
+            _survey(
+                0,
+                pa.Table.from_pylist(
+                    [header_row(each) for each in of_shards() if each and not each.kind], HEADER
+                ),
+            )
+        ]
     else:
         found = archive.each(workspace, "survey", _survey) if archive.has("slices") else []
     counts, most = sum((each for each, _ in found), Counter[str]()), max([0, *(most for _, most in found)])
-    if has_cases and archive.shards and counts["slices"]:
+    if archive.shards and counts["slices"] and (has_cases or (model and model.of_volumes)):
         raise InputError(
             f"{archive.name!r} has DICOM series in shards, where slices cannot be put in order. Unpack them."
         )

@@ -171,3 +171,16 @@ def test_a_night_measures_only_the_series_or_the_picture_that_is_new(scans, tmp_
     columns = ["id", "p_ill", "truth"]
     pd.testing.assert_frame_equal(distclass.read(tmp_path / "out")[columns], fresh[columns])
     assert fresh["truth"].notna().all()
+
+
+def test_the_series_of_one_patient_share_a_fold_though_only_their_folder_names_the_patient(tmp_path):
+    """The labels are random, and the scans of one patient alike."""
+    random = np.random.default_rng(0)
+    for patient, scan in np.ndindex(30, 3):
+        values = volume(patient, (2, 8, 8)) + random.integers(0, 150, (2, 8, 8))
+        folder = tmp_path / "scans" / "ab"[patient % 2] / f"p{patient}" / f"visit{scan}"
+        write_series(folder, values, f"1.{random.integers(10**9)}")
+    keys = {"extractor": "pixels", "settings": {"pixels.size": 8}, "members": "knn", "outer_folds": 3}
+    result = distclass.evaluate(tmp_path / "scans", tmp_path / "report", case="series", **keys)
+    assert (result["rows"], result["groups"], result["linked"]["hidden_key"]) == (90, 30, 90)
+    assert result["fused"]["auc"] < 0.75
