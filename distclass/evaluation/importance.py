@@ -3,7 +3,7 @@
 import re
 from collections import defaultdict
 from collections.abc import Sequence
-from dataclasses import dataclass, replace
+from dataclasses import dataclass
 from typing import NamedTuple
 
 import numpy as np
@@ -141,13 +141,12 @@ def _parts(schema: Schema, view: View) -> list[Part]:
     """List a view, its families, and its columns where they are few and are not of images."""
     places = list(range(view.columns.start, view.columns.stop))
     names, prefix = [schema.features[at].name for at in places], f"{view.name}: " if view.name else ""
-    features = [_unpooled(schema.features[at], schema) for at in places]
-    terms = [term_of(each, schema) for each in features]
+    terms = [term_of(schema.features[at], schema) for at in places]
     meanings = {prefix + term.family: term.meaning for term in terms if term}
     if meanings:
         families = _grouped([prefix + (term.family if term else "other") for term in terms], places)
     else:
-        families = _families([each.name for each in features], places)
+        families = _families([_unpooled(schema.features[at], schema) for at in places], places)
     is_short, found = not meanings and len(places) <= _MOST_PARTS, []
     if len(families) > 1:
         listed = {name: own for name, own in families.items() if len(own) > 1 or not is_short}
@@ -160,12 +159,11 @@ def _parts(schema: Schema, view: View) -> list[Part]:
     return found
 
 
-def _unpooled(feature: Feature, schema: Schema) -> Feature:
+def _unpooled(feature: Feature, schema: Schema) -> str:
     """Name a mean or a maximum after the feature that was pooled, so that the two are of one family."""
     if not schema.slices or schema.is_column(feature):
-        return feature
-    view = re.escape(f"{feature.view}.")
-    return replace(feature, name=re.sub(rf"^({view})?(?:mean|max)\.", r"\1", feature.name))
+        return feature.name
+    return re.sub(rf"^({re.escape(f'{feature.view}.')})?(?:mean|max)\.", r"\1", feature.name)
 
 
 def _families(names: list[str], places: list[int]) -> dict[str, list[int]]:

@@ -213,6 +213,12 @@ def find_positives(given: Any, classes: Mapping[str, Sequence[Any]]) -> dict[str
             raise InputError(
                 f"--positive names {name!r}, which is a class of none of {quoted(classes, most=12)}."
             )
+    of_pairs = {
+        name
+        for target, own in classes.items()
+        if len(own) == 2 and not for_target(names, target)
+        for name in own
+    }
     for target, own in classes.items():
         asked = for_target(names, target) or [
             each for each in names if not target or class_position(each, own) >= 0
@@ -221,6 +227,11 @@ def find_positives(given: Any, classes: Mapping[str, Sequence[Any]]) -> dict[str
             named = {find_class(name, own, "--positive") for name in asked}
             if len(named) == len(own):
                 raise InputError(f"--positive names every class ({quoted(own, most=12)}). Leave one out.")
+            if len(own) > 2 and not for_target(names, target) and named & of_pairs:
+                warn(
+                    f"--positive makes {quoted(sorted(named))} positive among its {len(own)} classes too. "
+                    f"To choose others, add them as {f'{target}={own[-1]}'!r}."
+                )
         chosen = tuple(name for name in own if name in named)
         found[target] = chosen if len(chosen) > 1 else next(iter(chosen), None)
     return found

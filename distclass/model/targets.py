@@ -14,7 +14,7 @@ from distclass.store.schema import Schema
 
 @dataclass(frozen=True, eq=False)
 class Targets(Model):
-    """Its own fields are the first target's, and stand for what all share. Only those of `by_target` give answers."""
+    """Its own fields are those of the target with most rows, and stand for what all share. Only those of `by_target` give answers."""
 
     models: Mapping[str, Model] = field(default_factory=dict)
 
@@ -45,8 +45,8 @@ def together(schema: Schema, models: Mapping[str, Model]) -> Model:
     """Make one model of those of each target."""
     if "" in models:
         return models[""]
-    first = next(iter(models.values()))
-    shared = {each.name: getattr(first, each.name) for each in fields(Model)}
+    largest = max(models.values(), key=lambda each: each.training.rows)
+    shared = {each.name: getattr(largest, each.name) for each in fields(Model)}
     return replace(Targets(**shared, models=models), schema=schema, target="")
 
 

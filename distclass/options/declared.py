@@ -97,7 +97,7 @@ class PerGroup(TypedDict, total=False):
 class Judging(PerGroup, total=False):
     """What both the fitting of a model and its measuring depend on."""
 
-    positive: A[Any, Option("CLASS", "The class that sensitivity is about, or A,B for several together.")]
+    positive: A[Any, Option("A,B", "The class that sensitivity is about, or several that count as one.")]
     ungrouped: A[
         Switch, Option(None, "Link no rows but by --group: look for no patients and no copies.", False)
     ]

@@ -65,7 +65,8 @@ def _holding_out(result: Result) -> str:
             f"A classifier was trained{times} on {result['test']['training_rows']:,} cases with {features} "
             f"({grouping(result | result['test'])}), and tested on a separate set of {cases}."
         )
-    stratified = "stratified by class and " if result["method"] == "cross-validation" else ""
+    strata = "each case's rarest label, shared with the other targets," if "target" in result else "class"
+    stratified = f"stratified by {strata} and " if result["method"] == "cross-validation" else ""
     kept = ", so that no group was on both sides of a split" if result["groups"] else ""
     evened = (
         f" Up to {counted(result['rebalanced'], 'training case')} were left out of a fit, so that the classes had "

@@ -117,6 +117,7 @@ class PredictionTable:
                     raise InputError(
                         f"The column {name!r} could be of the target {other!r} too. Rename that one."
                     )
+        _warn_of_case_twins(model.schema.targets, "targets", "columns")
         has_warnings = "warning" in types or len(model.schema.views) > 1
         texts = [*["unfamiliar"] * ("" not in models), "error", *["warning"] * has_warnings, "model_id"]
         return cls(pa.schema([*fields, *((name, pa.string()) for name in texts)]), model.model_id, targets)
@@ -162,7 +163,7 @@ class PredictionTable:
 
 
 def _fields(model: Model, memberships: bool) -> list[tuple[str, pa.DataType]]:
-    _warn_of_case_twins(model.classes)
+    _warn_of_case_twins(model.classes, "classes", "p_ columns")
     label = model.decision.class_array.type
     per_class = [(f"p_{name}", pa.float64()) for name in model.classes]
     fields = [*model.decision.types.items(), *((f"{member}_label", label) for member in model.members)]
@@ -229,9 +230,9 @@ def _truth_of_type(model: Model, labels: pa.DataType | None) -> pa.DataType:
     return own if labels in (None, own) or (own, labels) == (pa.float64(), pa.int64()) else pa.string()
 
 
-def _warn_of_case_twins(classes: tuple[Any, ...]) -> None:
-    uses = Counter(str(name).casefold() for name in classes)
-    if twins := [name for name in classes if uses[str(name).casefold()] > 1]:
+def _warn_of_case_twins(names: Sequence[Any], what: str, columns: str) -> None:
+    uses = Counter(str(name).casefold() for name in names)
+    if twins := [name for name in names if uses[str(name).casefold()] > 1]:
         warn(
-            f"The classes {quoted(twins)} differ only by case, so DuckDB and Spark will confuse their p_ columns."
+            f"The {what} {quoted(twins)} differ only by case, so DuckDB and Spark will confuse their {columns}."
         )

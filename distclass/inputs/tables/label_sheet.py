@@ -151,7 +151,9 @@ class LabelSheet:
         """
         found = _distinct(values, matches)
         rankings = (
-            [] if what else rankings_of(self._options, self._schema, target, values.unique().to_pylist())
+            []
+            if what
+            else rankings_of(self._options, self._schema, target, values.unique().drop_null().to_pylist())
         )
         chosen = [_only(rows) if what or len(rows) < 2 else highest(rows, rankings) for rows in found]
         if lost := [
@@ -207,14 +209,17 @@ def rankings_of(
 ) -> list[Sequence[Any]]:
     """List the known orders of a target's classes, the most binding first. Each positive class is one of its own.
 
-    The data's `labels` tell whether --positive is one class with a comma in its name.
+    The data's `labels` tell whether --classes is about this target, and whether a comma parts --positive.
     """
     model, given = options["model_schema"], options["positive"]
     positive = positive_names(given, labels) if given else []
+    is_ordered = not (target and labels) or all(
+        class_position(name, labels) >= 0 for name in options["classes"]
+    )
     trained = model.of_target(Names("the model", model.targets).first([target]) or "") if model else None
     return [
         *(trained.rankings.get("", ()) if trained else ()),
-        options["classes"],
+        options["classes"] if is_ordered else (),
         (trained or schema.of_target(target)).order,
         given if len(given) == 1 else (),
         *([name] for name in sorted(for_target(positive, target) or positive, reverse=True)),
