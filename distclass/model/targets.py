@@ -14,7 +14,7 @@ from distclass.store.schema import Schema
 
 @dataclass(frozen=True, eq=False)
 class Targets(Model):
-    """Its own fields are those of the target with most rows, and stand for what all share. Only those of `by_target` give answers."""
+    """Only the models of `by_target` answer. Its own fields are the largest one's, and stand for what all share."""
 
     models: Mapping[str, Model] = field(default_factory=dict)
 

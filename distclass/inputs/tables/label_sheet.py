@@ -65,7 +65,6 @@ class LabelSheet:
         reader = read_columns(table, options | {"unique_ids": False}, roles, encoding, table.name)
         self._schema, self._rows = reader.schema, reader.whole()
         self.keys = texts_of(self._rows.columns["id"])
-        self.rankings = rankings_of(options, reader.schema, "", reader.labels)
         self._options = options
 
     def join(
