@@ -177,7 +177,9 @@ def test_the_series_of_one_patient_share_a_fold_though_only_their_folder_names_t
     """The labels are random, and the scans of one patient alike."""
     random = np.random.default_rng(0)
     for patient, scan in np.ndindex(30, 3):
-        values = volume(patient, (2, 8, 8)) + random.integers(0, 150, (2, 8, 8))
+        values = np.random.default_rng(patient).integers(0, 900, (2, 8, 8)) + random.integers(
+            0, 900, (2, 8, 8)
+        )
         folder = tmp_path / "scans" / "ab"[patient % 2] / f"p{patient}" / f"visit{scan}"
         write_series(folder, values, f"1.{random.integers(10**9)}")
     keys = {"extractor": "pixels", "settings": {"pixels.size": 8}, "members": "knn", "outer_folds": 3}
