@@ -15,7 +15,9 @@ from distclass.images.picture import Admit, Decoded, ImageError, check_size, lin
 _HANGING = (((2, -1), (1, 1)), ((2, -1), (0, 1)), ((1, 1), (0, 1)))
 _AXIAL = 2
 _THICKER, _FEWER = 1.9, 4  # times, by which an axis differs from both others if the scan was made across it
-_PERCENTILES = (0.5, 99.9)
+_TISSUE_GREY = (
+    0.8  # of the 99th percentile. A higher one would follow the few vessels that a scan happens to show
+)
 _SAMPLED_SIDE = 128
 _HELD_PIXELS = 6 * 2**20
 STRIP_PICTURES = 4  # that stand for a volume or a case in a preview
@@ -117,5 +119,7 @@ def _range_of(slices: Iterable[tuple[int, NDArray[Any]]]) -> tuple[float, float]
     sample = np.concatenate([values[::step, ::step].flatten() for values, step in steps])
     if not len(sample := sample[np.isfinite(sample)]):
         raise ImageError("All pixels of the volume are NaN or infinite.")
-    low, high = np.percentile(sample, _PERCENTILES)
-    return (low, high) if low < high else (sample.min(), sample.max())
+    low = np.percentile(sample, 1)
+    # A blank background may fill most of a volume. What is brighter than its tissue needs room too.
+    high = np.percentile(above, 99) if len(above := sample[sample > low]) else low
+    return low, low + (high - low) / _TISSUE_GREY

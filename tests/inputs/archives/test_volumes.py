@@ -81,8 +81,10 @@ def test_mri_is_scaled_by_its_own_percentiles_and_a_tiff_stack_alike(tmp_path):
     tifffile.imwrite(data / "pages.tif", values, compression="zlib")
     tifffile.imwrite(data / "block.tif", values.astype(np.uint16), imagej=True, truncate=True)
     X, _, _ = ingested(data, **whole_pictures(16))
-    low, high = np.percentile(values, (0.5, 99.9))
-    shown = np.clip((values - low) / (high - low), 0, 1).reshape(6, -1)
+    low = np.percentile(values, 1)
+    shown = np.clip(0.8 * (values - low) / (np.percentile(values[values > low], 99) - low), 0, 1).reshape(
+        6, -1
+    )
     np.testing.assert_allclose(X, [np.r_[shown.mean(axis=0), shown.max(axis=0)]] * 4, atol=1e-5)
 
 
