@@ -1,13 +1,17 @@
-"""Bayes' rule over the members: P(c|x) ∝ π(c) · e^{b_c} · Π (m_i(c)/π(c))^{w_i}."""
+"""Bayes' rule over the members: P(c|x) ∝ π(c) · e^{b_c} · Π (m_i(c)/π(c))^{w_i}.
+
+With ordered classes, that is mixed with a cumulative logit of the members' mean grade.
+"""
 
 from collections.abc import Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 from typing import NamedTuple
 
 import numpy as np
 
 from distclass.kernels.classes import log_softmax, softmax
 from distclass.kernels.jit import kernel, read_only, require_shape
+from distclass.kernels.ordinal import log_shares
 
 FLOOR = 0.01  # the share of the prior mixed into each membership, so that no member can veto a class
 _STRENGTH = 10.0
@@ -19,6 +23,7 @@ class Fusion:
     prior: np.ndarray
     weights: np.ndarray  # w, one a member
     offsets: np.ndarray  # b, one a class
+    order: np.ndarray = field(default_factory=lambda: np.empty(0))  # the cumulative logit's share and link
 
     @classmethod
     def bayes(cls, prior: np.ndarray, gives_posteriors: Sequence[bool]) -> "Fusion":
@@ -58,10 +63,24 @@ class Fusion:
         return cls(prior, best[:members], best[members:])
 
     def posteriors(self, memberships: Sequence[np.ndarray]) -> np.ndarray:
-        return softmax(self._logits(evidence_of(memberships, self.prior)))
+        evidence = evidence_of(memberships, self.prior)
+        return np.exp(self.log_posteriors(evidence)) if len(self.order) else softmax(self._logits(evidence))
 
     def log_posteriors(self, evidence: np.ndarray) -> np.ndarray:
-        return log_softmax(self._logits(evidence))
+        logs = log_softmax(self._logits(evidence))
+        if not len(self.order):
+            return logs
+        require_shape(self.order, 1 + len(self.prior))
+        share, graded = self.order[0], log_shares(self.order[1:], self.grades(evidence))
+        return np.asarray(np.logaddexp(np.log1p(-share) + logs, np.log(share) + graded))
+
+    def grades(self, evidence: np.ndarray) -> np.ndarray:
+        """Give the weighted mean of the members' expected grades, less the prior's."""
+        steps, found = np.arange(len(self.prior)), np.zeros(evidence.shape[1])
+        values = self.prior * (steps - self.prior @ steps) / (self.weights.sum() or 1)
+        for weight, own in zip(self.weights, evidence, strict=True):
+            found += weight * np.vecdot(np.exp(own), values)
+        return found
 
     def _logits(self, evidence: np.ndarray) -> np.ndarray:
         logits, bias = np.empty(evidence.shape[1:]), np.log(self.prior) + self.offsets

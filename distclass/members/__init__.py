@@ -6,9 +6,10 @@ from distclass.members.gbm import GBM
 from distclass.members.knn import KNN
 from distclass.members.logistic import Logistic
 from distclass.members.naive_bayes import NaiveBayes
+from distclass.members.ordinal import Ordinal
 from distclass.members.protocol import Member
 from distclass.members.svm import SVM
 
 MEMBERS: dict[str, type[Member]] = {
-    kind.name: kind for kind in (KNN, SVM, NaiveBayes, BayesNet, C45, Logistic, GBM)
+    kind.name: kind for kind in (KNN, SVM, NaiveBayes, BayesNet, C45, Logistic, GBM, Ordinal)
 }

@@ -8,11 +8,12 @@ from typing import NamedTuple
 
 import numpy as np
 
-from distclass.compute.graph import Graph, Node, each, inline
+from distclass.compute.graph import Graph, Node, each
 from distclass.compute.matrix import as_index
 from distclass.compute.plan import Cost, logical_blocks
 from distclass.compute.runner import Runner
 from distclass.kernels.fusion import Fusion, Penalty, evidence_of
+from distclass.kernels.fusion_calibration import Truth, calibrated
 from distclass.kernels.fusion_newton import Curve, Descent
 from distclass.members.protocol import Arrays, TrainingSet, accuracy
 from distclass.model.decision import Decision
@@ -53,24 +54,23 @@ class Fuser:
 
     def fit(self, graph: Graph, answers: Mapping[str, Node]) -> Node:
         fixed = Fusion.bayes(self.prior, [kind_of(name).gives_posteriors for name in answers])
-        given, (labels, weights) = (
-            each(list(answers.values())),
-            (self.judged.labels, self.judged.class_weights),
-        )
-        if not _is_large(self.judged, len(answers)):
+        given, judged = each(list(answers.values())), self.judged
+        truth = graph.add("fusion-truth", Truth.of, given, judged.labels, judged.class_weights, judged.groups)
+        views, is_graded = len(set(map(view_of, answers))), self.decision.ordinal and len(self.prior) > 2
+        if not _is_large(judged, len(answers)):
             return graph.add(
-                "fusion-fit", _fit_whole, given, fixed, self.rule, self.decision, labels, weights
+                "fusion-fit", _fit_whole, given, fixed, self.rule, self.decision, truth, views, is_graded
             )
         blocks = [
-            graph.add("fusion-block", _block, given, self.prior, rows, labels[as_index(rows)], weights)
-            for rows in _blocks(self.judged)
+            graph.add("fusion-block", _block, given, self.prior, rows, truth) for rows in _blocks(judged)
         ]
         fusion: Fusion | Node = fixed
         if self.rule != "bayes":
-            penalty = inline(Penalty.of, self.prior, given, labels, weights)
-            fusion = _learn(graph, blocks, graph.add("fusion-start", Descent.begin, self.prior, penalty))
+            fusion = _learn(graph, blocks, graph.add("fusion-start", _begin, self.prior, given, truth))
+            fits = [graph.add("fusion-own", _row_fits, fusion, block, is_graded) for block in blocks]
+            fusion = graph.add("fusion-calibrate", calibrated, fusion, each(fits), truth, views)
         found = [graph.add("fusion-answers", _answers, fusion, self.decision, block) for block in blocks]
-        return graph.add("fusion-fit", _scored, fusion, each(found), labels, weights)
+        return graph.add("fusion-fit", _scored, fusion, each(found), judged.labels, judged.class_weights)
 
     def lean(self, runner: Runner, answers: Arrays, costs: dict[str, float], tolerance: float) -> list[str]:
         """Drop members, the slowest first, while the log loss stays near that of all. Each view keeps one."""
@@ -118,21 +118,36 @@ def _learn(graph: Graph, blocks: Sequence[Node], descent: Node) -> Node:
 
 def _fit_whole(
     memberships: list[np.ndarray],
-    fixed: Fusion,
+    fusion: Fusion,
     rule: str,
     decision: Decision,
-    labels: np.ndarray,
-    weights: np.ndarray,
+    truth: Truth,
+    views: int,
+    is_graded: bool,
 ) -> FusionFit:
-    fusion = fixed if rule == "bayes" else Fusion.learn(fixed.prior, memberships, labels, weights)
-    block = _block(memberships, fixed.prior, range(len(labels)), labels, weights)
-    return _scored(fusion, [_answers(fusion, decision, block)], labels, weights)
+    block = _block(memberships, fusion.prior, range(len(truth.labels)), truth)
+    if rule != "bayes":
+        fusion = Fusion.learn(fusion.prior, memberships, truth.labels, truth.worth)
+        fusion = calibrated(fusion, [_row_fits(fusion, block, is_graded)], truth, views)
+    return _scored(fusion, [_answers(fusion, decision, block)], truth.labels, truth.class_weights)
 
 
-def _block(
-    memberships: list[np.ndarray], prior: np.ndarray, rows: range, labels: np.ndarray, weights: np.ndarray
-) -> _Block:
-    return _Block(evidence_of([each[as_index(rows)] for each in memberships], prior), labels, weights[labels])
+def _block(memberships: list[np.ndarray], prior: np.ndarray, rows: range, truth: Truth) -> _Block:
+    evidence, labels = (
+        evidence_of([each[as_index(rows)] for each in memberships], prior),
+        truth.labels[as_index(rows)],
+    )
+    return _Block(evidence, labels, truth.worth[labels])
+
+
+def _begin(prior: np.ndarray, memberships: list[np.ndarray], truth: Truth) -> Descent:
+    return Descent.begin(prior, Penalty.of(prior, memberships, truth.labels, truth.worth))
+
+
+def _row_fits(fusion: Fusion, block: _Block, is_graded: bool) -> np.ndarray:
+    """Give each row's log posterior of its own class, and with ordered classes its grade."""
+    own = fusion.log_posteriors(block.evidence)[np.arange(len(block.labels)), block.labels]
+    return np.array([own, fusion.grades(block.evidence)] if is_graded else [own])
 
 
 def _curve(descent: Descent, block: _Block) -> Curve | None:
@@ -147,19 +162,15 @@ def _step(descent: Descent, curve: Curve | None) -> Descent:
     return descent if curve is None else descent.after(curve)
 
 
-def _answers(fusion: Fusion, decision: Decision, block: _Block) -> tuple[np.ndarray, float]:
-    """Give the classes of a block, and its summed log loss."""
+def _answers(fusion: Fusion, decision: Decision, block: _Block) -> tuple[np.ndarray, np.ndarray]:
+    """Give the classes of a block, and each row's log loss."""
     logs = fusion.log_posteriors(block.evidence)
-    return decision.decide(np.exp(logs)), -block.row_weights @ logs[np.arange(len(logs)), block.labels]
+    return decision.decide(np.exp(logs)), -logs[np.arange(len(logs)), block.labels]
 
 
 def _scored(
-    fusion: Fusion, blocks: list[tuple[np.ndarray, float]], labels: np.ndarray, weights: np.ndarray
+    fusion: Fusion, blocks: list[tuple[np.ndarray, np.ndarray]], labels: np.ndarray, weights: np.ndarray
 ) -> FusionFit:
-    answers, loss = np.concatenate([found for found, _ in blocks]), sum(loss for _, loss in blocks)
-    return FusionFit(
-        fusion,
-        accuracy(labels, answers, weights),
-        loss / weights[labels].sum(),
-        np.setdiff1d(labels, answers),
-    )
+    answers, losses = (np.concatenate(parts) for parts in zip(*blocks, strict=True))
+    loss = float(np.average(losses, weights=weights[labels]))
+    return FusionFit(fusion, accuracy(labels, answers, weights), loss, np.setdiff1d(labels, answers))

@@ -19,7 +19,7 @@ from distclass.options.settings import General, Section, Settings, given_keys, p
 from distclass.store.schema import Schema
 
 FUSIONS = ("learned", "bayes")
-_FOR_NETWORKS = ("knn", "svm", "logistic")  # the others are slow on so many columns, and add nothing
+_FOR_NETWORKS = ("knn", "svm", "logistic", "ordinal")  # the others are slow there, and add nothing
 SECTIONS: dict[str, type[Section]] = {"": General, "decision": DecisionSettings}
 SECTIONS |= {name: kind.Settings for name, kind in MEMBERS.items()}
 
@@ -35,6 +35,7 @@ class Recipe:
     seed: int
     goal: Goal | None
     nearest: bool  # the model keeps the ids of its training rows, and where their images lay
+    order: Sequence[Any] = ()  # of --classes
 
     @classmethod
     def of(cls, options: Training, settings: Settings) -> "Recipe":
@@ -56,8 +57,9 @@ class Recipe:
         goal = Goal.of(options, settings["decision"])
         if options["nearest"] and "knn" not in kinds:
             warn_unused(["--nearest"], "without the member knn")
-        lean, nearest = options["lean"], options["nearest"]
-        return cls(asked, foreign, settings, rule, lean, options["folds"], options["seed"], goal, nearest)
+        lean, nearest, order = options["lean"], options["nearest"], options["classes"] or ()
+        folds, seed = options["folds"], options["seed"]
+        return cls(asked, foreign, settings, rule, lean, folds, seed, goal, nearest, order)
 
     @property
     def general(self) -> General:
@@ -70,8 +72,11 @@ class Recipe:
             if view_of(name) not in ("", *views):
                 known = suggestion(view_of(name), views) if any(views) else "The data has only one."
                 raise InputError(f"--members {name!r}: there is no view {view_of(name)!r}. {known}")
+        has_grades = len(self.order or schema.order) > 2
         for view in schema.views:
-            usual = _FOR_NETWORKS if view.is_network else MEMBERS
+            usual = set(_FOR_NETWORKS if view.is_network else MEMBERS) - (
+                set() if has_grades else {"ordinal"}
+            )
             wanted = usual if self.asked is None else self.asked
             for kind, member in MEMBERS.items():
                 if kind in wanted or member_name(view.name, kind).lower() in wanted:

@@ -82,7 +82,11 @@ def test_projected_memory_covers_the_measured_peak_and_is_near_it(
     distclass.ingest(X.astype(dtype), tmp_path / "store", y=y)
     dataset, folder = open_store(Location.of(tmp_path / "store")), Location.of(tmp_path / "model")
     settings = {"tune_rows": 2500, "svm.C": [1, 4], "c45.rounds": 2, "gbm.rounds": 2}
-    recipe, labelled = Recipe.of({}, parse_sections(settings, SECTIONS)), Cases.of(dataset)
+    order = list(range(classes))
+    recipe, labelled = (
+        Recipe.of({"classes": order}, parse_sections(settings, SECTIONS)),
+        Cases.of(dataset, order),
+    )
     labelled = linked(Runner(), labelled, recipe.folds, "training")
     warm = fit_model(Runner(), labelled.select(np.arange(400)), recipe)  # compiling takes memory too
     graph = Graph()

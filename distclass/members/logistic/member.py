@@ -116,7 +116,7 @@ class Logistic(Member):
     def explain(cls, fitted: Fitted, schema: Schema, classes: Sequence[Any]) -> list[str]:
         """The coefficients of the scaled columns, strongest first: all that the lasso kept, or the ridge's leaders."""
         coefficients = fitted.arrays["coefficients"]
-        names, classes = _dense_names(schema, coefficients.shape[1]), classes[-len(coefficients) :]
+        names, classes = dense_names(schema, coefficients.shape[1]), classes[-len(coefficients) :]
         effects = np.abs(coefficients).max(axis=0) * fitted.arrays["deviation"]
         shown = np.argsort(-effects, kind="stable")[: np.count_nonzero(effects)]
         if fitted.params["penalty"] == "lasso":
@@ -131,7 +131,7 @@ class Logistic(Member):
         ]
 
 
-def _dense_names(schema: Schema, width: int) -> list[str]:
+def dense_names(schema: Schema, width: int) -> list[str]:
     numeric = [feature.name for feature in schema.features if feature.categories is None]
     indicators = [f"{f.name}={category}" for f in schema.features for category in f.categories or ()]
     if (
