@@ -9,7 +9,7 @@ from distclass.kernels.fusion import Fusion
 from distclass.kernels.ordinal import fit_link, flat_link, log_shares
 
 _PULL_TO_HALF = 8.0
-_LEAST_SHARE = 1e-3
+_LEAST_SHARE = 0.1  # below it, the rows have spoken against the order
 
 
 class Truth(NamedTuple):
@@ -44,7 +44,7 @@ class Truth(NamedTuple):
 
 
 def calibrated(fusion: Fusion, blocks: Sequence[np.ndarray], truth: Truth, views: int) -> Fusion:
-    """Mix in the classes' order as far as it helps, and shrink all towards the prior (Copas, 1983).
+    """Mix in the classes' order as far as it helps, and shrink all towards the prior.
 
     `blocks` hold each row's log posterior of its own class and, if the classes are ordered, its grade. The members
     of each view chose their settings on these rows, which flatters them. The `Penalty` allows for one view of

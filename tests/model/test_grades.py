@@ -70,10 +70,8 @@ def test_a_true_order_helps_and_a_false_one_is_ignored():
     assert log_loss(with_order, *test) < log_loss(fused(members, labels), *test) - 0.01
     np.testing.assert_allclose(with_order.posteriors(test[0]).sum(axis=1), 1)
     order = np.array([1, 3, 0, 2])
-    shuffled = [own[:, order] for own in members], order.argsort()[labels]
-    np.testing.assert_array_equal(
-        fused(*shuffled, ordinal=True).posteriors(shuffled[0]), fused(*shuffled).posteriors(shuffled[0])
-    )
+    learnt, test = (([own[:, order] for own in m], order.argsort()[y]) for m, y in [(members, labels), test])
+    assert log_loss(fused(*learnt, ordinal=True), *test) == log_loss(fused(*learnt), *test)
 
 
 def test_blocks_give_the_ordered_and_grouped_fusion_of_one_task(monkeypatch):

@@ -82,9 +82,10 @@ def test_unlabelled_rows_are_counted_and_skipped(client, tmp_path):
 
 
 def test_classes_give_the_order_of_the_columns(client, tmp_path):
-    distclass.train(cases(), tmp_path / "model", members="nb", classes="c,a,b", client=client)
+    how = {"members": "nb", "fusion": "bayes", "client": client}  # the learned fusion would use the order
+    distclass.train(cases(), tmp_path / "model", classes="c,a,b", **how)
     distclass.predict(tmp_path / "model", cases(seed=1), tmp_path / "out", client=client)
-    distclass.train(cases(), tmp_path / "sorted", members="nb", client=client)
+    distclass.train(cases(), tmp_path / "sorted", **how)
     expected = distclass.load_model(tmp_path / "sorted").predict_proba(cases(seed=1), client=client)
     assert read(tmp_path / "out").filter(regex="^p_").columns.tolist() == ["p_c", "p_a", "p_b"]
     np.testing.assert_allclose(read(tmp_path / "out")[["p_a", "p_b", "p_c"]], expected, atol=1e-6)
