@@ -338,3 +338,18 @@ def test_one_ruined_target_holds_the_night_back_and_so_does_a_lost_one(tmp_path)
     distclass.run(tmp_path / "job.toml", accept=result["run_id"])
     result, said = night(pair, targets=["ill", ODD])
     assert (result["targets"]["ill"]["models"]["verdict"], "max_changed" in said) == ("alike", True)
+
+
+@pytest.mark.slow
+def test_a_case_takes_the_highest_label_of_each_target_also_from_a_model(eyes):
+    sheet = pd.read_csv(eyes / "sheet.csv")[:30].assign(case=np.arange(30) // 2)
+    sheet = sheet.assign(
+        bright=(sheet.index % 4 == 1) * 1, grade=(sheet["case"] % 3).mask(sheet.index == 0, 2)
+    )
+    sheet.to_csv(eyes / "sheet.csv", index=False)
+    how = {"targets": "bright,grade", "positive": "bright=1", "classes": "2,1,0", "case": "case", **FAST}
+    distclass.train(eyes / "images", eyes / "m", label_file=eyes / "sheet.csv", extractor="pixels", **how)
+    found = distclass.load_model(eyes / "m").predict_frame(eyes / "images", label_file=eyes / "sheet.csv")
+    found, cases = found.sort_values("id", key=lambda ids: ids.astype(int)), sheet.groupby("case")
+    assert found["bright.truth"].tolist() == cases["bright"].max().tolist()
+    assert found["grade.truth"].tolist() == cases["grade"].min().tolist()

@@ -27,6 +27,7 @@ from distclass.store.columns import with_columns
 _OF_A_PICTURE = re.compile(rf"id|path|size|source_version|changed|container|{PARTS}|(entry|at) \d+")
 _OF_A_CASE = re.compile(rf"(?s)(label|group|key_|{KEPT}|{WITH}).*")
 _BYTES_A_FILE = 400
+Rankings = dict[str, list[Sequence[Any]]]  # by the column of each label
 
 
 class _Grouped(NamedTuple):
@@ -38,7 +39,7 @@ class _Grouped(NamedTuple):
     examples: dict[tuple[str, bool], str]
 
 
-def grouped(workspace: Workspace, archive: Archive, rankings: Sequence[Sequence[Any]]) -> Archive:
+def grouped(workspace: Workspace, archive: Archive, rankings: Rankings) -> Archive:
     """Give the files of each `CASE` one row. Of labels that differ, the highest by the `rankings` counts."""
     sources = [partial(replace(archive, shards=()).with_roles, piece) for piece in archive.files.pieces]
     group = partial(_group, rankings)
@@ -73,7 +74,7 @@ def _in_order(_number: int, cases: pa.Table) -> pa.Table:
     return cases.sort_by(ROW).drop_columns([PART, ROW]) if len(cases) else cases
 
 
-def _group(rankings: Sequence[Sequence[Any]], files: pa.Table) -> tuple[pa.Table, _Grouped]:
+def _group(rankings: Rankings, files: pa.Table) -> tuple[pa.Table, _Grouped]:
     files, edges = _together(files, _codes(files[CASE]))
     series = pc.if_else(files["is_slice"], files["series"].fill_null(""), None)
     within = np.where(series.is_valid(), len(files) + _codes(series), np.arange(len(files)))
@@ -85,7 +86,9 @@ def _group(rankings: Sequence[Sequence[Any]], files: pa.Table) -> tuple[pa.Table
     columns |= {"id": firsts[CASE], PICTURES: as_lists(own, of_cases), **_versions(files, edges)}
     found = _Grouped(len(pictures), [], Counter(), {})
     for name in filter(_OF_A_CASE.fullmatch, files.column_names):
-        columns[name] = _agreed(name, files[name].combine_chunks(), edges, rankings, firsts[CASE], found)
+        columns[name] = _agreed(
+            name, files[name].combine_chunks(), edges, rankings.get(name, ()), firsts[CASE], found
+        )
     found.labels.extend(columns["label"].unique().drop_null().to_pylist() if "label" in columns else ())
     return pa.table(columns), found
 

@@ -49,6 +49,7 @@ from distclass.inputs.given_roles import given_roles, group_pattern
 from distclass.inputs.globs import is_glob
 from distclass.inputs.reader import Reader
 from distclass.inputs.storing import take_census
+from distclass.inputs.tables.cells import as_text
 from distclass.inputs.tables.clinical import asked_with, beside, refuse_with
 from distclass.inputs.tables.idle import warn_of_idle_options
 from distclass.inputs.tables.label_sheet import LabelSheet, open_sheet, rankings_of
@@ -171,7 +172,11 @@ def list_archive(
     else:
         found = _to_measure(rows, found, measuring, has_cases)
     if has_cases:
-        found = grouped(workspace, found, rankings_of(options, schema))
+        rankings = {}
+        for target, label in schema.label_columns.items():
+            labels = found.distinct(workspace, label, as_text).to_pylist() if target else found.labels
+            rankings[label] = rankings_of(options, schema, target, labels)
+        found = grouped(workspace, found, rankings)
     measures = (pooled(measuring) if found.schema.slices else measuring).schema.features
     # Other URLs may hold a password.
     is_plain = isinstance(data, Location) and (data.is_local or data.is_s3)

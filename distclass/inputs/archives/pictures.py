@@ -117,7 +117,7 @@ class Gallery:
             archive = archive if archive.shards else with_headers(workspace, archive, None, True, rule.tag)
             archive = without_other_kinds(workspace, archive) if archive.has("kind") else archive
             archive = without_masks(workspace, without_excluded(workspace, archive, options))
-            return grouped(workspace, with_cases(workspace, archive, rule, options), ())
+            return grouped(workspace, with_cases(workspace, archive, rule, options), {})
 
     def _files(self, workspace: Workspace, place: Location, settings: Settings) -> Archive:
         if not (place.exists() or is_glob(place)):
