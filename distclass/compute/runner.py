@@ -1,11 +1,11 @@
 """The two ways to run a graph: on threads of this process, and on a Dask cluster."""
 
-from collections import deque
+from collections import defaultdict, deque
 from collections.abc import Callable, Generator, Iterable, Iterator, Sequence
 from concurrent.futures import CancelledError, Future, wait
 from contextlib import AbstractContextManager, nullcontext
 from contextvars import Context
-from itertools import islice
+from itertools import count, islice
 from threading import Event
 from typing import Any, TypeVar
 
@@ -29,6 +29,13 @@ DEFAULT_TIMEOUT = 300.0
 # A batch of items is one graph, and one message to the scheduler. It is full at the first of these limits.
 _BATCH_ITEMS_A_THREAD, _BATCH_TASKS = 16, 5000
 _MOST_BATCHES = 8  # counting finished items, whose results wait for their turn behind a straggler
+
+
+Done = Callable[[int], None]
+
+
+def _unheeded(_number: int) -> None:
+    pass
 
 
 class Runner:
@@ -66,12 +73,18 @@ class Runner:
                 wait(running.copy(), None if isinstance(error, Exception) else 2)
                 raise
 
-    def stream(self, build: Build[T], items: Iterable[T]) -> Iterator[Any]:
-        """Yield the result of a small graph for each item, in order. Only a window of items exists at a time."""
-        remaining = iter(items)
+    def stream(self, build: Build[T], items: Iterable[T], done: Done = _unheeded) -> Iterator[Any]:
+        """Yield the result of a small graph for each item, in order. Only a window of items exists at a time.
+
+        `done` is called with the number of each item as it ends, which may be long before its turn.
+        """
+        remaining = enumerate(items)
         while batch := list(islice(remaining, 2 * _BATCH_ITEMS_A_THREAD * self.budget.threads)):
             graph = Graph()
-            yield from self.compute(graph, [build(graph, item) for item in batch])
+            results = self.compute(graph, [build(graph, item) for _, item in batch])
+            for (number, _), result in zip(batch, results, strict=True):
+                done(number)
+                yield result
 
     def map(self, build: Build[T], items: Sequence[T], description: str | None = None) -> list[Any]:
         return list(with_progress(self.stream(build, items), description, len(items)))
@@ -111,10 +124,10 @@ class ClusterRunner(Runner):
         batches = (self._submit(graph, keys) for _ in range(1))
         return list(with_progress(self._in_order(batches, graph.token), description, len(keys)))
 
-    def stream(self, build: Build[T], items: Iterable[T]) -> Iterator[Any]:
+    def stream(self, build: Build[T], items: Iterable[T], done: Done = _unheeded) -> Iterator[Any]:
         """Slide the window, so that a slow item holds back the results after it, and not their work."""
         graph = Graph()
-        return self._in_order(self._batches(graph, build, iter(items)), graph.token)
+        return self._in_order(self._batches(graph, build, iter(items)), graph.token, done)
 
     def collect(self, collection: Any, name: str) -> Any:
         """Compute a Dask collection, whose first tasks bear this name."""
@@ -158,11 +171,12 @@ class ClusterRunner(Runner):
         layered = HighLevelGraph.from_collections(graph.token, tasks)
         return list(self.client.get(layered, keys, sync=False, fifo_timeout=0))
 
-    def _in_order(self, batches: _Batches, token: str) -> Iterator[Any]:
+    def _in_order(self, batches: _Batches, token: str, done: Done = _unheeded) -> Iterator[Any]:
         """Yield the results of batches of futures, and take a new batch while little is left to do."""
         completed, size = as_completed(loop=self.client.loop), 1
         pending: dict[Any, list[Any]] = {}  # each with the slot for its result
         slots: deque[list[Any]] = deque()
+        numbers, counter = defaultdict[Any, list[int]](list), count()
 
         def fetch() -> Any:
             """Wait for a quarter of a batch, or a failure. To gather each result alone costs the client 2 ms."""
@@ -181,6 +195,8 @@ class ClusterRunner(Runner):
                     and (batch := next(batches, None))
                 ):
                     slots += [pending.setdefault(future, []) for future in batch]
+                    for future in batch:
+                        numbers[future].append(next(counter))
                     completed.update(set(batch))
                     size = max(size, len(batch))
                 if not pending:
@@ -188,6 +204,8 @@ class ClusterRunner(Runner):
                 for future, result in self.watchdog.watch(fetch, token, self._unless_cancelled):
                     pending.pop(future).append(result)
                     future.release()
+                    for number in numbers.pop(future):
+                        done(number)
                 while slots and slots[0]:
                     yield slots.popleft()[0]
         finally:

@@ -235,11 +235,8 @@ class Reader:
         runs = list(self.runs(blocks, seconds_per_row, runner.budget.threads))
         is_few = runner.budget.is_few(len(runs))
         with progress(description, sum(map(len, blocks))) as advance:
-            done = iter(blocks)
-            for results in runner.stream(task, runs):
-                for result in results:
-                    advance(len(next(done)))
-                    yield result
+            for results in runner.stream(task, runs, lambda number: advance(sum(map(len, runs[number])))):
+                yield from results
 
     def planned(self, blocks: Sequence[range]) -> list[Step]:
         """For a dry run: what reading these blocks costs, where that is a step of its own."""

@@ -57,7 +57,7 @@ _BY_MAGIC = {
     rb"HEADER RECORD\*{7}LIB": "sas",
 }
 _OTHER_KINDS = {
-    ".nii": "it is a NIfTI volume. Save its slices as images.",
+    ".nii": "it is a NIfTI volume.",
     **dict.fromkeys((".tar", ".tgz"), "it is a tar file. Unpack its table."),
     **dict.fromkeys((".sav", ".zsav", ".por"), "it is a file of SPSS. Save it from there as Stata or CSV."),
     **dict.fromkeys(
