@@ -18,6 +18,7 @@ from distclass.linking.units import Evidence, Units, is_shared
 from distclass.messages import about, counted, unheard
 from distclass.model.cases import Cases, Links, group_codes
 from distclass.model.seen import Seen
+from distclass.store.schema import Schema
 
 # What the cases are for. An estimator's columns are its caller's to choose, and so are those of a test set.
 Purpose = Literal["cross-validation", "training", "estimator", "test"]
@@ -48,7 +49,9 @@ def linked(
         cases, sample = _without(cases, sample, _useless(runner, cases, sample) | named)
     equal = EqualRows.of(runner, cases, sample)
     if not ungrouped:
-        are_stated = cases.groups is not None or any(_names_patients(each) for each in identities)
+        are_stated = cases.groups is not None or any(
+            _names_patients(each, cases.schema) for each in identities
+        )
         near = near_copies(runner, cases, sample)
         units.add_as_far_as_possible(equal.copies)
         for hidden in () if are_stated else _hidden_keys(runner, cases, sample, units):
@@ -118,13 +121,16 @@ def planned(cases: Cases) -> Cases:
     return replace(cases, patients=np.arange(len(cases.labels)), links=Links(patient_key=key))
 
 
-def _names_patients(identity: Evidence) -> bool:
-    """Tell whether an identity ends the search: not if it is a row's own, nor a count such as a patient's lesion 1."""
+def _names_patients(identity: Evidence, schema: Schema) -> bool:
+    """Tell whether an identity ends the search: not if it is a row's own, nor a count such as a patient's lesion 1.
+
+    That of a pooled case is not a row's own, since its pictures share it.
+    """
     codes = identity.codes
     is_mostly_known = 2 * np.count_nonzero(codes >= 0) > len(codes)
     return bool(
         is_mostly_known
-        and is_shared(codes).any()
+        and (schema.case or schema.case_pattern or is_shared(codes).any())
         and np.bincount(codes + 1)[1:].max() <= COMMON_SHARE * len(codes)
     )
 

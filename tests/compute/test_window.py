@@ -192,3 +192,18 @@ def test_the_window_grows_with_the_cluster(work):
             client.wait_for_workers(4)
             pulled = [items.pulled for _ in islice(results, 200)]
     assert max(after - before for before, after in pairwise(pulled)) >= 4 * 16
+
+
+def test_progress_counts_the_items_that_end_behind_a_straggler(client):
+    ended = []
+
+    def done(number):
+        ended.append(number)
+        if len(ended) == 2:
+            go_on.set()
+
+    results = ClusterRunner(client).stream(
+        lambda graph, at: graph.add("lag", abs if at else held, at), range(3), done
+    )
+    assert list(results) == [0, 1, 2]
+    assert ended[-1] == 0 and sorted(ended) == [0, 1, 2]

@@ -186,3 +186,19 @@ def test_the_series_of_one_patient_share_a_fold_though_only_their_folder_names_t
     result = distclass.evaluate(tmp_path / "scans", tmp_path / "report", case="series", **keys)
     assert (result["rows"], result["groups"], result["linked"]["hidden_key"]) == (90, 30, 90)
     assert result["fused"]["auc"] < 0.75
+
+
+def test_cases_that_are_patients_are_not_linked_by_the_words_of_their_diagnosis(tmp_path):
+    random, rows = np.random.default_rng(0), []
+    (data := tmp_path / "data").mkdir()
+    for number in range(96):
+        rows.append(
+            {"patient": f"p{number}", "label": number % 2, "words": f"finding{'abcdefghijkl'[number % 12]}"}
+        )
+        for side in "lr":
+            Image.fromarray(random.integers(0, 256, (2, 2), np.uint8)).save(data / f"p{number}{side}.png")
+    pd.DataFrame(rows).to_csv(sheet := tmp_path / "sheet.csv", index=False)
+    result = distclass.train(
+        data, tmp_path / "model", label_file=sheet, case_pattern=PATTERN, members="nb", **SMALL
+    )
+    assert result["linked"] == {}
