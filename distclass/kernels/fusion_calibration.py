@@ -25,8 +25,11 @@ class Truth(NamedTuple):
         class_weights: np.ndarray,
         groups: np.ndarray | None,
     ) -> "Truth":
-        """Compare the errors of the members' mean, summed by group, with those of single rows."""
-        if groups is None:
+        """Find how the errors of the members' mean correlate within groups.
+
+        A weight is learnt from errors times evidence, which correlate by about the square of that.
+        """
+        if groups is None or not (mates := np.bincount(groups)[groups].mean() - 1):
             return cls(labels, class_weights, 1.0)
         together = apart = 0.0
         for label in range(len(class_weights)):
@@ -35,7 +38,8 @@ class Truth(NamedTuple):
             )
             errors -= errors.mean()
             together, apart = together + np.sum(np.bincount(groups, errors) ** 2), apart + np.sum(errors**2)
-        return cls(labels, class_weights, float(together / apart) if together > 1.000001 * apart else 1.0)
+        correlation = np.clip((together - apart) / (mates * apart or 1), 0, 1)
+        return cls(labels, class_weights, float(1 + mates * correlation**2))
 
     @property
     def worth(self) -> np.ndarray:

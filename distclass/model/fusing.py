@@ -133,10 +133,8 @@ def _fit_whole(
 
 
 def _block(memberships: list[np.ndarray], prior: np.ndarray, rows: range, truth: Truth) -> _Block:
-    evidence, labels = (
-        evidence_of([each[as_index(rows)] for each in memberships], prior),
-        truth.labels[as_index(rows)],
-    )
+    evidence = evidence_of([each[as_index(rows)] for each in memberships], prior)
+    labels = truth.labels[as_index(rows)]
     return _Block(evidence, labels, truth.worth[labels])
 
 

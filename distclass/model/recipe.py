@@ -72,11 +72,9 @@ class Recipe:
             if view_of(name) not in ("", *views):
                 known = suggestion(view_of(name), views) if any(views) else "The data has only one."
                 raise InputError(f"--members {name!r}: there is no view {view_of(name)!r}. {known}")
-        has_grades = len(self.order or schema.order) > 2
+        unsuited = set() if len(self.order or schema.order) > 2 else {"ordinal"}
         for view in schema.views:
-            usual = set(_FOR_NETWORKS if view.is_network else MEMBERS) - (
-                set() if has_grades else {"ordinal"}
-            )
+            usual = set(_FOR_NETWORKS if view.is_network else MEMBERS) - unsuited
             wanted = usual if self.asked is None else self.asked
             for kind, member in MEMBERS.items():
                 if kind in wanted or member_name(view.name, kind).lower() in wanted:

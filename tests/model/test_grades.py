@@ -48,6 +48,12 @@ def test_copies_of_a_patient_count_once_and_unrelated_rows_in_full():
     assert Truth.of(members, labels, np.ones(4), groups).design_effect < 1.1
 
 
+def test_sites_that_differ_in_prevalence_count_by_the_square_of_their_correlation():
+    labels, sites = np.repeat([0, 1, 0, 1], [120, 280, 280, 120]), np.repeat([0, 1], 400)
+    found = Truth.of([np.full((800, 2), 0.5)], labels, np.ones(2), sites)
+    assert found.design_effect == pytest.approx(1 + 399 * (0.2**2 / 0.5**2) ** 2, rel=0.05)
+
+
 def test_one_view_of_independent_rows_is_not_shrunk():
     members, labels, _ = answers(60)
     found = fused(members, labels)
