@@ -203,12 +203,21 @@ def _by_target(tested: Tested, targets: list[str]) -> dict[str, Tested]:
     if targets == [""]:
         return {"": tested.of_target("")}
     labelled = {name for name, _ in tested.dataset.census().of_targets}
-    found = Names(tested.dataset.name, labelled).one_each(targets)
+    found = {
+        name: tested.of_target(own)
+        for name, own in Names(tested.dataset.name, labelled).one_each(targets).items()
+    }
+    found = {
+        name: own
+        for name, own in found.items()
+        if len(Cases.of_test_set(own.dataset).rows) > (own.known or 0)
+    }
     if lacking := [name for name in targets if name not in found]:
         warn(
-            f"{tested.dataset.name!r} has no labels of {quoted(lacking, most=12)}, so no figures are given for that."
+            f"{tested.dataset.name!r} has no labels of {quoted(lacking, most=12)} in rows that can be tested, "
+            "so no figures are given for that."
         )
-    return {name: tested.of_target(found[name]) for name in targets if name in found}
+    return {name: found[name] for name in targets if name in found}
 
 
 def _open_test(

@@ -47,7 +47,7 @@ from distclass.messages import unheard
 _IDLE_SECONDS = 120  # a client that was killed cannot tell the workers that its job is over
 _ORPHAN_POLL_SECONDS = 0.5
 _PATIENT = "PatientID"
-_FETCHED_BYTES = 2**21
+_FETCHED_BYTES, _FETCHED_OF_A_SLICE = 2**21, 2**15  # at a time. Of most slices only the header is read
 _MASK_BYTES = 4  # a pixel, with the copies that resizing a mask makes
 
 
@@ -196,20 +196,19 @@ def _answer(views: _Views, request: Request, fetch: Callable[[int, int, int], by
     """Takes the last file off the request, so that its bytes can be freed before it is measured."""
     (content, wanted), order = request.contents.pop(), views.order
     admit, thumbnails = partial(views.admit, request, wanted), request.purpose == "thumbnails"
-    stack, ends = None, None
+    is_ct = bool(order.window) and {"ct": True, "other": False}.get(order.nifti or "")
+    given, stack, ends = (order.max_pixels, views.tags, admit, order.intent, is_ct), None, None
     if isinstance(content, Opened):
+        step = _FETCHED_OF_A_SLICE if content.is_series else _FETCHED_BYTES
         files = [
-            partial(ranged, first, partial(int, size), partial(fetch, number), _FETCHED_BYTES)
-            for number, (first, size) in enumerate(content.files)
+            partial(ranged, first, partial(int, size), partial(fetch, number), step, name)
+            for number, (first, size, name) in enumerate(content.files)
         ]
-        format, stack = open_stack(
-            files, content.is_series, order.max_pixels, views.tags, admit, order.intent
-        )
+        format, stack = open_stack(files, content.is_series, *given)
         if stack is None:
             admit((1, 1), 2 * (size := content.files[0][1]))
             content, admit = fetch(0, 0, size), partial(admit, beside=size)
     elif order.slices:
-        given = order.max_pixels, views.tags, admit, order.intent
         format, stack = open_stack([partial(io.BytesIO, content)], False, *given)
     if stack:
         tags, slices = stack.tags, _measure_slices(views, format, stack, wanted, admit, thumbnails)
@@ -235,7 +234,7 @@ def _measure_slices(
 ) -> list[dict[int, Measured]]:
     order, measured = views.order, dict[int, dict[int, Measured]]()
     most = min(order.slices or 1, STRIP_PICTURES) if thumbnails else order.slices or 1
-    slices = slices_of(stack, most, order.window, order.is_ct, (order.max_pixels, order.max_voxels), admit)
+    slices = slices_of(stack, most, order.window, (order.max_pixels, order.max_voxels), admit)
     while True:
         with decoding(format):
             place, found = next(slices, (0, None))

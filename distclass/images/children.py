@@ -62,7 +62,7 @@ class Order:
     max_voxels: int = 0  # in the measured slices of a volume
     slices: int | None = None  # these three as in a `Schema`
     window: Sequence[float] = ()
-    is_ct: bool = False
+    nifti: str | None = None
 
     @property
     def networks(self) -> dict[str, int]:
@@ -77,7 +77,7 @@ Purpose = Literal["features", "trial", "thumbnails"]  # a trial gives features, 
 class Opened(NamedTuple):
     """A large file, or the files of a series. The decoder fetches those parts of them that it reads."""
 
-    files: Sequence[tuple[bytes, int]]  # the first bytes and the size of each
+    files: Sequence[tuple[bytes, int, str]]  # the first bytes, the size and the name of each
     is_series: bool
 
 

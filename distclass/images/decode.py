@@ -145,6 +145,7 @@ def open_stack(
     tags: Sequence[str],
     admit: Admit,
     intent: Intent | None,
+    nifti_is_ct: bool | None,
 ) -> tuple[str, Stack | None]:
     """Give the format of a file or a series, and its stack; or None for a single picture. A call opens a file."""
     format = "DICOM" if is_series else format_of(files[0]().read(_OPENING_BYTES)) or ""
@@ -157,7 +158,7 @@ def open_stack(
             from distclass.images.tiff import read_tiff_stack
 
             return format, read_tiff_stack(files[0](), max_pixels, admit)
-        return format, _nifti().read_nifti(files[0]()) if format == "NIfTI" else None
+        return format, _nifti().read_nifti(files[0](), nifti_is_ct) if format == "NIfTI" else None
 
 
 def as_picture(found: Decoded, stretch: bool) -> Picture:
@@ -224,9 +225,8 @@ def read_header(stream: IO[bytes], format: str, tag: str | None = None, looks: b
 
             return read_tiff_header(stream)
         if format == "NIfTI":
-            stack = _nifti().read_nifti(stream)
-            is_ct = looks and _nifti().is_in_hounsfield_units(stack)
-            return Header(format, slices=stack.shape[stack.axes()[0][0]], is_ct=is_ct)
+            stack = _nifti().read_nifti(stream, None if looks else False)
+            return Header(format, slices=stack.shape[stack.axes()[0][0]], is_ct=stack.values == "hounsfield")
         return Header(format, was_misread=None if has_alpha(stream, format) else False)
     return None
 

@@ -2,6 +2,7 @@
 
 import io
 from collections.abc import Callable, Iterator, Sequence
+from contextlib import contextmanager, nullcontext
 from typing import IO, Any, NamedTuple
 
 import numpy as np
@@ -58,14 +59,27 @@ def read_dicom_stack(
 
     def planes(numbers: Sequence[int]) -> Planes:
         numbers = sorted(numbers, key=order.__getitem__)
-        for number, own in zip(numbers, read([order[at] for at in numbers]), strict=True):
-            yield (
-                number,
-                picture_of(own, 0, admit) if is_shown else physical_values(stored_values(own)[0], own),
-            )
+        datasets = read([order[at] for at in numbers])
+        for number in numbers:
+            with _naming(files[order[number]]) if is_series else nullcontext():
+                own = next(datasets)
+                plane = picture_of(own, 0, admit) if is_shown else physical_values(stored_values(own)[0], own)
+            yield number, plane
 
     values: Any = "for display" if is_shown else "hounsfield" if is_ct(first) else "relative"
     return Stack((len(order), *frames[0].size), planes, values, steps, found, warning)
+
+
+@contextmanager
+def _naming(file: Callable[[], IO[bytes]]) -> Iterator[None]:
+    """Say in an error which slice of a series is at fault."""
+    try:
+        yield
+    except MemoryError:
+        raise
+    except Exception as error:
+        cause = error if isinstance(error, ImageError) else "It is cut short or damaged."
+        raise ImageError(f"The slice {file().name!r} cannot be read. {cause}") from error
 
 
 def _frame(dataset: Dataset, number: int | None = None) -> _Frame:

@@ -4,6 +4,7 @@ import gzip
 import io
 import math
 from collections.abc import Sequence
+from dataclasses import replace
 from typing import IO
 
 import nibabel
@@ -17,7 +18,8 @@ _FAT, _BONE = -50, 3100  # in Hounsfield units
 _MOST_JUDGED_PIXELS = 2**22
 
 
-def read_nifti(stream: IO[bytes]) -> Stack:
+def read_nifti(stream: IO[bytes], is_ct: bool | None = False) -> Stack:
+    """Open a file, which does not say whether it is CT. With None, its values decide."""
     is_packed = stream.read(2) == b"\x1f\x8b"
     stream.seek(0)
     file = gzip.GzipFile(fileobj=stream) if is_packed else stream
@@ -36,10 +38,13 @@ def read_nifti(stream: IO[bytes]) -> Stack:
         if file.seek(0, io.SEEK_END) < voxels.offset + math.prod(voxels.shape) * voxels.dtype.itemsize:
             raise ImageError("The NIfTI file is cut short.")
 
-    return Stack(voxels.shape[::-1], planes, "unstated", image.affine[:3, 2::-1].T * _TO_DICOM)
+    stack = Stack(voxels.shape[::-1], planes, "relative", image.affine[:3, 2::-1].T * _TO_DICOM)
+    return (
+        replace(stack, values="hounsfield") if is_ct or (is_ct is None and _looks_like_ct(stack)) else stack
+    )
 
 
-def is_in_hounsfield_units(stack: Stack) -> bool:
+def _looks_like_ct(stack: Stack) -> bool:
     """Tell CT from MRI by the middle plane: it has air or fat, which lie well below 0, and nothing far beyond bone."""
     if math.prod(stack.shape[1:]) > _MOST_JUDGED_PIXELS:
         return False

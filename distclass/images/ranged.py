@@ -6,7 +6,7 @@ from typing import IO, Any
 
 
 class _Ranges(io.RawIOBase):
-    name = ""  # which pydicom asks for
+    name: str
 
     def __init__(self, first: bytes, size: Callable[[], int], fetch: Callable[[int, int], bytes]) -> None:
         self._first, self._size, self._fetch, self._at = first, size, fetch, 0
@@ -33,6 +33,10 @@ class _Ranges(io.RawIOBase):
         return self._fetch(start, self.seek(0, io.SEEK_END))
 
 
-def ranged(first: bytes, size: Callable[[], int], fetch: Callable[[int, int], bytes], step: int) -> IO[bytes]:
+def ranged(
+    first: bytes, size: Callable[[], int], fetch: Callable[[int, int], bytes], step: int, name: str = ""
+) -> IO[bytes]:
     """Open a file whose `first` bytes are at hand. The others are fetched at least `step` at a time."""
-    return io.BufferedReader(_Ranges(first, size, fetch), step)
+    raw = _Ranges(first, size, fetch)
+    raw.name = name
+    return io.BufferedReader(raw, step)

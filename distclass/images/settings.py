@@ -6,7 +6,7 @@ Jobs on tables import this module too, so it imports the extractors only when it
 import math
 from contextlib import suppress
 from importlib.metadata import entry_points
-from typing import Annotated, Any
+from typing import Annotated, Any, Literal
 
 from pydantic import BeforeValidator, Field, create_model
 
@@ -50,6 +50,7 @@ class Images(Section):
     for_processing: bool | None = None
     slices: Single[Annotated[int, Field(ge=0, lt=2**31)]] | None = None  # with 0, no features are pooled
     window: Annotated[tuple[float, ...], BeforeValidator(_window)] | None = None
+    nifti: Single[Literal["ct", "other", "each"]] | None = None
 
 
 def _keys(*names: str) -> type[Section]:
@@ -98,7 +99,15 @@ def recorded_keys(extractor: Description | None) -> dict[str, Any]:
 def volume_keys(schema: Schema) -> dict[str, Any]:
     """Give the keys with which volumes and CT are measured as a model's or a store's were."""
     window = ",".join(f"{each:g}" for each in schema.window)
-    return {"images.slices": schema.slices or 0, "images.window": window or "header"}
+    nifti = {"images.nifti": schema.nifti or "each"} if window and schema.slices else {}
+    return {"images.slices": schema.slices or 0, "images.window": window or "header", **nifti}
+
+
+def case_options(schema: Schema) -> dict[str, str]:
+    """Give the option that makes rows like a model's or a store's, if those are cases or volumes."""
+    if schema.case_pattern:
+        return {"case_pattern": schema.case_pattern}
+    return {"case": schema.case or "series"} if schema.case or schema.of_volumes else {}
 
 
 def image_keys(settings: Settings, extractors: Any) -> list[str]:

@@ -32,7 +32,7 @@ class Stack:
     shape: tuple[int, ...]  # planes, rows and columns
     # Gives those of these numbers, in any order: as `Decoded` if they are for display, and else as their values
     planes: Callable[[Sequence[int]], Planes]
-    values: Literal["for display", "hounsfield", "relative", "unstated"]
+    values: Literal["for display", "hounsfield", "relative"]
     steps: NDArray[Any] | None = None  # for each axis, the move in the patient from one pixel to the next
     tags: Mapping[str, str] = field(default_factory=dict)
     warning: str | None = None
@@ -64,12 +64,9 @@ def spread(count: int, most: int) -> NDArray[np.int64]:
 
 
 def slices_of(
-    stack: Stack, most: int, window: Sequence[float], is_ct: bool, limits: tuple[int, int], admit: Admit
+    stack: Stack, most: int, window: Sequence[float], limits: tuple[int, int], admit: Admit
 ) -> Iterator[tuple[int, Decoded]]:
-    """Yield up to `most` slices, each after its place. `limits` are the pixels of one, and of all.
-
-    CT is seen through the `window`, and so is a volume that does not say what it is, if that `is_ct`.
-    """
+    """Yield up to `most` slices, each after its place. `limits` are the pixels of one, and of all."""
     (across, sign), (down, row_sign), (right, column_sign) = stack.axes()
     count, height, width = (stack.shape[axis] for axis in (across, down, right))
     for rows, columns in ((height, width), stack.shape[1:]):
@@ -94,7 +91,7 @@ def slices_of(
             turned = (values.T if down > right else values)[::row_sign, ::column_sign]
             yield places[number], turned.astype(np.float32, copy=False)
 
-    if window and (stack.values == "hounsfield" or (stack.values == "unstated" and is_ct)):
+    if window and stack.values == "hounsfield":
         yield from ((place, windowed(values, window)) for place, values in read())
         return
     held = list(read()) if pixels <= _HELD_PIXELS else None  # a larger volume is read twice

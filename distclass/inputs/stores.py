@@ -182,7 +182,9 @@ def _places(schema: Schema, own: int, options: ReadOptions, name: str) -> list[i
     ]
     beside([features[at] for at in places if at < own], clinical, options)
     names = Names(name, schema.names)
-    dropped = {names.first([options["held_out"]])}
+    # A sheet's label may be a column that the store has as a feature.
+    labels = () if options["model_schema"] else roles.values()
+    dropped = {names.first([each]) for each in (options["held_out"], *labels)}
     for glob in options["drop"]:
         matches = [each.name for each in features if glob == f"{each.view}.*"] or names.matching(glob)
         if not matches and not Names(name, schema.set_aside).matching(glob):

@@ -100,17 +100,15 @@ def _useless(runner: Runner, cases: Cases, sample: Sample) -> dict[str, str]:
 def _hidden_keys(runner: Runner, cases: Cases, sample: Sample, units: Units) -> Iterator[Evidence]:
     """Yield the keys that any target gives away. Each target is searched as if it were the only label."""
     if not cases.targets:
-        yield from hidden_keys(runner, cases, sample, units)
+        yield from hidden_keys(runner, cases, sample, units, cases)
         return
     start = copy(units)
     for name, own, drawn in _by_target(runner, cases, sample):
         places = cases.places_of(name)
-        for hidden in hidden_keys(runner, own, drawn, alone := start.of_cases(own, places)):
+        for hidden in hidden_keys(runner, own, drawn, alone := start.of_cases(own, places), cases):
             with unheard():
-                alone.add_as_far_as_possible(hidden)
-            codes = np.full(len(cases.labels), -1)
-            codes[places] = hidden.codes
-            yield replace(hidden, codes=codes)
+                alone.add_as_far_as_possible(replace(hidden, codes=hidden.codes[places]))
+            yield hidden
 
 
 def planned(cases: Cases) -> Cases:

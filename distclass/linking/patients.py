@@ -97,7 +97,7 @@ class _Candidate(NamedTuple):
     name: str
     rows: np.ndarray  # that it is judged on
     codes: np.ndarray  # of those
-    key: Callable[[], Key]  # reads it for all cases
+    key: Callable[[Cases], Key]  # reads it for any cases
     least_resemblance: float = 0  # where it may hold the label, so that to share that proves nothing
     least_agreement: float = _AGREEMENT
     column: int | None = None  # where it is among the features
@@ -115,11 +115,14 @@ class _Candidate(NamedTuple):
         )
 
 
-def hidden_keys(runner: Runner, cases: Cases, sample: Sample, units: Units) -> Iterator[Evidence]:
+def hidden_keys(
+    runner: Runner, cases: Cases, sample: Sample, units: Units, whole: Cases
+) -> Iterator[Evidence]:
     """Yield the keys whose rows share their label far more often than chance, the clearest first.
 
     Each is judged on the rows that `units` has not linked by then, so take one before asking for the next.
     Only one whose rows are much alike gets a `key`, since a wrong guess there would cost a whole test set.
+    The evidence is of the `whole`, which the cases are among.
     """
     candidates = [*map(_Candidate.without_placeholder, _spare_keys(cases)), *_features(runner, cases, sample)]
     spread = [each for each in candidates if _is_spread(each.codes, cases.labels[each.rows])]
@@ -128,7 +131,7 @@ def hidden_keys(runner: Runner, cases: Cases, sample: Sample, units: Units) -> I
             continue
         resemblance = _resemblance(runner, each, cases, sample, units)
         if resemblance >= each.least_resemblance:
-            key, is_category = each.key(), each.column is not None and each.least_resemblance > 0
+            key, is_category = each.key(whole), each.column is not None and each.least_resemblance > 0
             are_patients = resemblance >= _RESEMBLANCE_OF_PATIENTS and not is_category
             yield Evidence("hidden_key", each.name, codes_of(key.hashes), key if are_patients else None)
 
@@ -141,7 +144,7 @@ def _spare_keys(cases: Cases) -> Iterator[_Candidate]:
     rows, kinds = rows.astype(np.int64), cases.schema.keys
     for name in (name for name, kind in kinds.items() if kind == "column"):
         codes = codes_of(cases.keys[name].take(rows))
-        yield _Candidate(_described(name), rows, codes, partial(Key, name, None, cases.keys[name]))
+        yield _Candidate(_described(name), rows, codes, partial(_read_key, name, None))
     names = {"id": from_numpy(cases.ids)} if cases.ids.dtype.kind == "T" or cases.schema.id else {}
     names |= {name: cases.keys[name] for name, kind in kinds.items() if kind in NAME_KINDS}
     tried = np.random.default_rng(0).permutation(rows)[:_NAMES_TRIED]
@@ -151,8 +154,13 @@ def _spare_keys(cases: Cases) -> Iterator[_Candidate]:
         judged = values.take(rows)
         for part in parts_of_names(values.take(tried)):
             codes = codes_of(Key.of_names(name, part.pattern, judged).hashes)
-            key = partial(Key.of_names, name, part.pattern, values)
+            key = partial(_read_key, name, part.pattern)
             yield _Candidate(f"{part.name} {what}", rows, codes, key, _RESEMBLANCE * part.is_compound)
+
+
+def _read_key(name: str, pattern: str | None, cases: Cases) -> Key:
+    values = cases.keys[name] if name in cases.keys else from_numpy(cases.ids)
+    return Key.of_names(name, pattern, values) if pattern else Key(name, None, values)
 
 
 def _features(runner: Runner, cases: Cases, sample: Sample) -> Iterator[_Candidate]:
@@ -162,8 +170,8 @@ def _features(runner: Runner, cases: Cases, sample: Sample) -> Iterator[_Candida
     """
     columns, labels = _unasked_columns(cases), cases.labels[sample.rows]
 
-    def key(column: int) -> Key:
-        return Key(cases.schema.features[column].name, None, _feature_hashes(runner, cases, column))
+    def key(column: int, whole: Cases) -> Key:
+        return Key(cases.schema.features[column].name, None, _feature_hashes(runner, whole, column))
 
     for column in dict.fromkeys(columns[:_FEATURES_TRIED] + columns[-_FEATURES_TRIED:]):
         values, feature = sample.table[:, column], cases.schema.features[column]

@@ -9,13 +9,14 @@ import numpy as np
 import pyarrow as pa
 
 from distclass.errors import InputError, quoted
-from distclass.images.settings import recorded_keys, volume_keys
+from distclass.images.settings import case_options, recorded_keys, volume_keys
 from distclass.inputs.tables.cells import MISSING, without
 from distclass.inputs.tables.columns import Names, folded
 from distclass.inputs.tables.encoding import value_of
 from distclass.inputs.tables.missing import Codes, coded_columns
 from distclass.kernels.dense import unusable_cells
 from distclass.messages import warn
+from distclass.options.parsing import given_as
 from distclass.store.schema import Description, Feature, Schema, identity_of
 
 
@@ -48,11 +49,8 @@ class Alignment:
             and identity_of(source.extractor) != identity_of(model.extractor)
         ):
             raise _measured_otherwise(source.extractor, model.extractor, source_name)
-        if source.extractor and model.extractor and volume_keys(source) != (keys := volume_keys(model)):
-            raise InputError(
-                f"{source_name!r} differs from the model in how volumes are pooled or CT is shown. Give the images "
-                f"themselves, or ingest them with{''.join(f' --set {key}={each}' for key, each in keys.items())}."
-            )
+        if source.extractor and model.extractor:
+            _check_pooling(source, model, source_name)
         if {source.for_processing, model.for_processing} == {True, False}:
             raise InputError(
                 f"Only one of {source_name!r} and the model is of raw (FOR PROCESSING) images. Give the images "
@@ -126,6 +124,21 @@ class Alignment:
                 unseen[self.names[place]] = int(is_new.sum()) if categories is None else 0
         maybe = np.flatnonzero(np.isnan(source[:, 0]))
         return maybe[np.isnan(source[maybe]).all(axis=1)], Counter(empty), +unseen, new
+
+
+def _check_pooling(source: Schema, model: Schema, source_name: str) -> None:
+    """Refuse rows whose volumes or CT were measured otherwise, and warn of single pictures in place of cases."""
+    cure = "".join(f" {given_as(name, value)}" for name, value in case_options(model).items())
+    is_alike = (source.slices, source.window) == (model.slices, model.window)
+    if not is_alike or {source.nifti, model.nifti} == {"ct", "other"}:
+        raise InputError(
+            f"{source_name!r} differs from the model in how volumes are pooled or CT is shown. Give the images "
+            f"themselves, or ingest them with{cure}{''.join(f' --set {k}={v}' for k, v in volume_keys(model).items())}."
+        )
+    if (model.case or model.case_pattern) and not case_options(source):
+        warn(
+            f"The model's rows are cases, and those of {source_name!r} are single pictures. Ingest them with{cure}."
+        )
 
 
 def _measured_otherwise(source: Description, model: Description, source_name: str) -> InputError:

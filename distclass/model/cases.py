@@ -208,10 +208,15 @@ def find_positives(given: Any, classes: Mapping[str, Sequence[Any]]) -> dict[str
         return found
     names = positive_names(given, [name for own in classes.values() for name in own])
     for name in () if "" in classes else names:
-        is_known = any(class_position(name, own) >= 0 for own in classes.values())
-        if not (is_known or str(name).startswith(tuple(f"{target}=" for target in classes))):
+        having = [target for target, own in classes.items() if class_position(name, own) >= 0]
+        if not (having or str(name).startswith(tuple(f"{target}=" for target in classes))):
             raise InputError(
                 f"--positive names {name!r}, which is a class of none of {quoted(classes, most=12)}."
+            )
+        if having and all(for_target(names, target) for target in having):
+            raise InputError(
+                f"--positive {name!r} applies to no target. Name the target with each of its classes, "
+                f"as in {f'{having[0]}={name}'!r}."
             )
     of_pairs = {
         name

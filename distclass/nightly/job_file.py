@@ -19,6 +19,8 @@ from distclass.members import MEMBERS
 from distclass.model.recipe import SECTIONS
 from distclass.options import declared
 from distclass.options.parsing import (
+    Globs,
+    Names,
     Option,
     Path,
     PathLike,
@@ -228,6 +230,9 @@ def _chain(tables: dict[str, dict[str, Any]]) -> None:
     if (own := tables.get("evaluate")) and (train := tables.get("train")):
         overruled = {"model", *(_GROUPS if own.keys() & _GROUPS else ())}
         overruled |= _LABELS if own.keys() & _LABELS else set()
+        if "targets" in train and own.keys() & _LABELS:
+            overruled |= {"classes", "positive", "sensitivity", "specificity"}  # they may name the others
+            own |= _dropping_other_targets(train, own, "data" in train | own)
         keys = {key.lower() for key in own["settings"]}
         idle = tuple(f"{name}." for name in MEMBERS if name not in str(own.get("members", name)).lower())
         settings = {
@@ -245,6 +250,16 @@ def _chain(tables: dict[str, dict[str, Any]]) -> None:
     ):
         if name in tables and made in tables.get(earlier, {}):
             tables[name].setdefault(key, tables[earlier][made])
+
+
+def _dropping_other_targets(train: dict[str, Any], own: dict[str, Any], has_data: bool) -> dict[str, Any]:
+    """Keep the targets of [train] that [evaluate] leaves out from becoming features of a table."""
+    both = train | own
+    if not has_data or "label_file" in both or "images.column" in train["settings"] | own["settings"]:
+        return {}
+    chosen = converted(Names, own.get("targets", own.get("label")), "[evaluate] targets")
+    others = set(converted(Names, train["targets"], "[train] targets")).difference(chosen)
+    return {"drop": [*converted(Globs, both.get("drop", ()), "drop"), *sorted(others)]} if others else {}
 
 
 def _keys(table: str) -> dict[str, Option]:

@@ -325,4 +325,4 @@ def _result(output: JobOutput, record: Record, published: bool, steps: Json) -> 
         name: own["counts"] | {key: own[key] for key in ("gates", "models", "new_shares")}
         for name, own in recorded.get("targets", {}).items()
     }
-    return by_target(result, targets or {"": {}}) | {"steps": steps}
+    return by_target(result, targets) | {"steps": steps}

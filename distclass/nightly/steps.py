@@ -8,7 +8,7 @@ from distclass.compute.plan import totals
 from distclass.compute.workspace import Workspace
 from distclass.errors import InputError
 from distclass.images.failures import coded
-from distclass.images.settings import NETWORK_KEYS, recorded_keys, volume_keys
+from distclass.images.settings import NETWORK_KEYS, case_options, recorded_keys, volume_keys
 from distclass.inputs.fingerprint import fingerprint
 from distclass.inputs.globs import glob_reaches, is_glob, match_glob
 from distclass.inputs.opening import open_rows
@@ -107,7 +107,8 @@ def _for_the_model(step: Step, job_file: JobFile) -> Step:
     if not models or models[-1] in made or not (schema := open_model(models[-1]).schema).extractor:
         return step
     versions = volume_keys(schema) | (recorded_keys(schema.extractor) if step.given.get("extractor") else {})
-    return Step(step.name, step.given | {"settings": versions | step.given["settings"]})
+    cases = {} if step.given.keys() & {"case", "case_pattern"} else case_options(schema)
+    return Step(step.name, cases | step.given | {"settings": versions | step.given["settings"]})
 
 
 def _run_step(step: Step, workspace: Workspace) -> Json:

@@ -2,9 +2,9 @@
 
 from typing import Any, Unpack
 
-from distclass.errors import InputError
+from distclass.errors import InputError, quoted
 from distclass.evaluation.paired import StoredEvaluation, paired_differences
-from distclass.messages import about, announcing, progress
+from distclass.messages import about, announcing, progress, warn
 from distclass.nightly.comparison import Comparison, Side, suit_row_numbers
 from distclass.nightly.output import find_predictions
 from distclass.nightly.record import Record
@@ -14,7 +14,7 @@ from distclass.options.parsing import PathLike, warn_unused
 from distclass.store.location import Location
 from distclass.store.predictions import CHANGES_OUTPUT, Predictions, write_changes
 from distclass.store.publish import check_target
-from distclass.store.targets import by_target
+from distclass.store.targets import by_target, targets_in
 
 
 @verb
@@ -52,6 +52,7 @@ def diff(old: PathLike, new: PathLike, **options: Unpack[DiffOptions]) -> dict[s
         _check_target(target, found, options["overwrite"])
     elif options["overwrite"]:
         warn_unused(["--overwrite"], "without --out")
+    _warn_of_other_targets(found[0], found[1])
     with progress("Comparing", None):
         evaluations = list(map(StoredEvaluation.around, found))
         firsts = [
@@ -84,7 +85,15 @@ def diff(old: PathLike, new: PathLike, **options: Unpack[DiffOptions]) -> dict[s
         for name, each in changes.items()
         if name
     }
-    return by_target(result, own or {"": {}})
+    return by_target(result, own)
+
+
+def _warn_of_other_targets(old: Predictions, new: Predictions) -> None:
+    before, after = (set(targets_in(each.schema())) for each in (old, new))
+    for side, names in (("old", before - after), ("new", after - before)):
+        if names:
+            what = "a single label" if names == {""} else f"the target {quoted(sorted(names))}"
+            warn(f"Only the {side} predictions have {what}, so every row counts as changed.")
 
 
 def _by_content(found: list[Predictions], sides: list[Side]) -> Comparison | None:

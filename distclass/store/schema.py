@@ -14,7 +14,7 @@ from distclass.store.location import Location
 MAX_CLASSES = 1000
 COLUMNS_VIEW = "columns"  # of --with
 _SEQUENCES = ("missing", "exclude", "order", "categorical", "targets", "window")
-_OF_CASES = ("case", "case_pattern", "slices", "of_volumes", "is_ct")
+_OF_CASES = ("case", "case_pattern", "slices", "of_volumes", "nifti")
 _TRUTHS = {"true": 1, "false": 0}
 Description = dict[str, Any]  # all that decides an extractor's features, as JSON
 # What a key is: a stated identity, another column that is no feature, a file's path, or the words of a code
@@ -71,7 +71,7 @@ class Schema:
     slices: int | None = None  # the most that are measured of a volume. None unless the features are pooled
     of_volumes: bool = False  # most rows were whole volumes, so the slices of a series are one too
     window: Sequence[float] = ()  # the centre and the width of each window for CT. With none, the header's
-    is_ct: bool = False  # so are the volumes that do not say what they are
+    nifti: str | None = None  # with a window: whether such files are "ct" or "other". Else each is judged
     # These four are for training alone, and a model's definition has none of them.
     keys: dict[str, KeyKind] = field(default_factory=dict)  # the columns that may link rows, by name
     order: Sequence[str] = ()  # of the classes, where the label's type declares one

@@ -39,6 +39,6 @@ def of_target(table: pa.Table, target: str, targets: Collection[str]) -> pa.Tabl
 
 def by_target(shared: Json, own: Mapping[str, Json]) -> Json:
     """Shape a verb's result. Each of several targets gets all that a single label would, under `targets`."""
-    if "" in own:
-        return shared | own[""]
+    if "" in own or not own:
+        return shared | own.get("", {})
     return shared | {"targets": {name: shared | each for name, each in own.items()}}

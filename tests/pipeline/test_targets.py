@@ -74,6 +74,7 @@ def test_a_loaded_model_answers_for_each_target_as_its_own_model_does(model, tmp
         ({"positive": "7"}, "'7', which is a class of none"),
         ({"positive": "0,1"}, "Target 'ill': --positive names every class"),
         ({"positive": "grade=7"}, "Target 'grade': --positive names '7'"),
+        ({"positive": "grade=3,4"}, "'4' applies to no target.* 'grade=4'"),
         ({"classes": "1,2,3"}, "none of the targets has just these classes"),
         ({"where": "ill=1"}, "Target 'ill': All rows .* are of one class"),
     ],
@@ -159,10 +160,12 @@ def test_patients_that_one_target_gives_away_stay_in_one_fold(tmp_path):
     table = table.assign(
         id=[f"s{n:03d}_{at}" for at, n in enumerate(person)], noise=random.integers(2, size=240)
     )
-    table["ill"] = pd.Series(random.integers(2, size=60)[person]).where(person >= 10).astype("Int64")
+    table["ill"] = (
+        pd.Series(random.integers(2, size=60)[person]).where(np.arange(240) % 4 > 0).astype("Int64")
+    )
     result = distclass.evaluate(table, tmp_path / "r", targets="noise,ill", outer_folds=3, **FAST)
     assert "hidden_key" in result["targets"]["ill"]["linked"]
-    assert distclass.read(tmp_path / "r")["fold"].groupby(person).nunique()[10:].max() == 1
+    assert distclass.read(tmp_path / "r")["fold"].groupby(person).nunique().max() == 1
 
 
 @pytest.mark.slow
@@ -353,3 +356,29 @@ def test_a_case_takes_the_highest_label_of_each_target_also_from_a_model(eyes):
     found, cases = found.sort_values("id", key=lambda ids: ids.astype(int)), sheet.groupby("case")
     assert found["bright.truth"].tolist() == cases["bright"].max().tolist()
     assert found["grade.truth"].tolist() == cases["grade"].min().tolist()
+
+
+@pytest.mark.slow
+def test_a_target_is_no_feature_of_a_store_nor_of_a_jobs_evaluation(tmp_path):
+    table = findings().assign(rare=(np.arange(180) % 30 == 0) * 1).drop(columns=[ODD, "grade"])
+    table.to_csv(sheet := tmp_path / "cases.csv", index=False)
+    distclass.ingest(table, tmp_path / "store", label="ill")
+    result = distclass.train(tmp_path / "store", tmp_path / "m", label_file=sheet, targets="ill,rare", **FAST)
+    assert result["targets"]["rare"]["columns"] == list("wxyz")
+    (tmp_path / "job.toml").write_text(
+        "[train]\ndata='cases.csv'\nmodel='model'\nmembers='nb'\ntargets='ill,rare'\npositive='ill=1,rare=1'\n"
+        "[evaluate]\nreport='report'\ntargets='ill'\nouter_folds=2\n"
+    )
+    assert distclass.run(tmp_path / "job.toml")["steps"]["evaluate"]["targets"]["ill"]["features"] == 4
+
+
+@pytest.mark.slow
+def test_a_target_that_one_side_cannot_answer_for_is_named(model, tmp_path):
+    rows = pd.concat([findings()[:40], findings(1, 60).assign(grade=pd.NA).astype({"grade": "Int64"})])
+    result = distclass.validate(model, rows.reset_index(drop=True), tmp_path / "r")
+    assert list(result["targets"]) == ["ill", ODD]
+    distclass.train(findings().drop(columns=ODD), tmp_path / "two", targets="ill,grade", **FAST)
+    for name, own in (("old", model), ("new", tmp_path / "two")):
+        distclass.predict(own, findings(1, 20), tmp_path / name)
+    [said] = distclass.diff(tmp_path / "old", tmp_path / "new")["warnings"]
+    assert said.startswith(f"Only the old predictions have the target {ODD!r}")

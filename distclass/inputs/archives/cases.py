@@ -9,7 +9,7 @@ import pyarrow.compute as pc
 
 from distclass.compute.workspace import Workspace
 from distclass.errors import InputError, quoted
-from distclass.inputs.archives.archive import CASE, KEPT, Archive
+from distclass.inputs.archives.archive import CASE, Archive
 from distclass.inputs.archives.headers import dicom_keyword, unknown_name, with_blank_headers
 from distclass.inputs.tables.cells import tidy
 from distclass.inputs.tables.columns import USUAL_KEYS, ReadOptions, folded
@@ -25,7 +25,7 @@ _FILE = "path of the first picture"  # a key, since it may name the patient wher
 
 @dataclass(frozen=True)
 class CaseRule:
-    source: Literal["pattern", "column", "tag", "series"]
+    source: Literal["pattern", "table", "sheet", "tag", "series"]  # the second and third have a column
     name: str
 
     @classmethod
@@ -45,10 +45,12 @@ class CaseRule:
             )
         if not name:
             return cls("pattern", pattern) if pattern else None
-        column = next(filter(None, (each.keepable.find(name) for each in (table, sheet) if each)), None)
         tag = _SERIES if folded(name) == _SERIES else dicom_keyword(name)
-        if column and not (tag and sheet and not table and column == sheet_key(sheet, options, name)):
-            return cls("column", column)
+        column = sheet and sheet.keepable.find(name)
+        if sheet and column and not (tag and column == sheet_key(sheet, options, name)):
+            return cls("sheet", column)
+        if column := table and table.keepable.find(name):
+            return cls("table", column)
         if tag:
             return cls("series" if tag == _SERIES else "tag", tag)
         if options["case"]:
@@ -63,6 +65,10 @@ class CaseRule:
         return self.name if self.source == "tag" else None
 
     @property
+    def column(self) -> str | None:
+        return self.name if self.source in ("table", "sheet") else None
+
+    @property
     def option(self) -> str:
         return "--case-pattern" if self.source == "pattern" else "--case"
 
@@ -70,14 +76,15 @@ class CaseRule:
         if self.source == "pattern":
             paths = [path.decode(errors="backslashreplace") for path in files["path"].to_pylist()]
             return tidy(pattern_matches(self.name, pa.array(paths, pa.string())), ("",))
-        column = KEPT + self.name if self.source == "column" else self.source
+        column = CASE if self.column else self.source
         return tidy(files[column].combine_chunks(), ("",))
 
 
 def sheet_key(sheet: Table, options: ReadOptions, case: str | None) -> str:
     """Find the column on which a sheet is joined. With none of the usual names, it is the case's, or else the first."""
     trained = getattr(options["model_schema"], "id", None)
-    return options["id"] or sheet.columns.first([trained, "id", *USUAL_KEYS, case]) or sheet.names[0]
+    tag = "SeriesInstanceUID" if case and folded(case) == _SERIES else None
+    return options["id"] or sheet.columns.first([trained, "id", *USUAL_KEYS, case, tag]) or sheet.names[0]
 
 
 def has_slices(workspace: Workspace, archive: Archive) -> bool:
@@ -91,7 +98,6 @@ def with_cases(
     workspace: Workspace, archive: Archive, rule: CaseRule | None, options: ReadOptions
 ) -> Archive:
     """Add the column `CASE`. A file that the rule gives no value is a case of its own, or of its series."""
-    is_kept = rule is not None and folded(rule.name) in map(folded, options["keep"])
     archive = archive.rewritten(workspace, "cases", with_blank_headers)
     if rule:
         found = archive.each(workspace, "cases", partial(_without_value, rule))
@@ -112,9 +118,7 @@ def with_cases(
         )
     if options["finds_keys"] or _FILE in getattr(options["model_schema"], "keys", ()):
         archive = archive.with_schema(keys=archive.schema.keys | {_FILE: "path"})
-    return archive.rewritten(
-        workspace, "cases", partial(_with_values, rule, is_kept, _FILE in archive.schema.keys)
-    )
+    return archive.rewritten(workspace, "cases", partial(_with_values, rule, _FILE in archive.schema.keys))
 
 
 def _without_value(rule: CaseRule, _number: int, files: pa.Table) -> tuple[int, list[str]]:
@@ -126,12 +130,8 @@ def _without_value(rule: CaseRule, _number: int, files: pa.Table) -> tuple[int, 
     return len(ids), ids[:3].to_pylist()
 
 
-def _with_values(
-    rule: CaseRule | None, is_kept: bool, has_key: bool, _number: int, files: pa.Table
-) -> pa.Table:
+def _with_values(rule: CaseRule | None, has_key: bool, _number: int, files: pa.Table) -> pa.Table:
     values = [rule.values(files)] if rule else []
-    if rule and rule.source == "column" and not is_kept:
-        files = files.drop_columns(KEPT + rule.name)
     series = pc.if_else(files["is_slice"], files["series"], None)
     key = {key_column(_FILE): files["id"]} if has_key else {}
     return with_columns(files, {CASE: pc.coalesce(*values, series, files["id"]), **key})

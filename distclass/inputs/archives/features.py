@@ -28,7 +28,7 @@ DECODERS = 3  # raised with each correction of a decoder
 def made_by(schema: Schema, extractor: Json) -> Json:
     """Give all that decides an image's features, besides the image."""
     decoding = {"decoders": DECODERS, "for_processing": schema.for_processing, "group_tag": schema.group_tag}
-    of_volumes = {key: value for key in ("slices", "window", "is_ct") if (value := getattr(schema, key))}
+    of_volumes = {key: value for key in ("slices", "window", "nifti") if (value := getattr(schema, key))}
     return {"extractor": identity_of(extractor), **decoding, **of_volumes}
 
 

@@ -71,13 +71,15 @@ def header_row(header: Header | None) -> dict[str, Any]:
     }
 
 
-def read_headers(root: Location, paths: Sequence[bytes], limits: Images | None = None) -> list[Header | None]:
+def read_headers(
+    root: Location, paths: Sequence[bytes], limits: Images | None = None, looks: bool = False
+) -> list[Header | None]:
     """Give None for a file that cannot be read, or is no image. Within `limits`, pixels settle `was_misread`."""
     from distclass.images import decode
 
     def header(path: bytes) -> Header | None:
         with suppress(UnreadableFileError):
-            found = header_of(read_file(root, path, FIRST_BYTES), locate(root, path))
+            found = header_of(read_file(root, path, FIRST_BYTES), locate(root, path), looks=looks)
             if limits and found and found.was_misread is None:
                 with _one_whole_file:
                     if len(content := read_file(root, path, _MOST_BYTES)) < _MOST_BYTES:

@@ -14,7 +14,12 @@ from distclass.compute.workspace import Workspace
 from distclass.errors import InputError
 from distclass.inputs.archives.archive import CASE, Archive, as_columns, groups_of_paths
 from distclass.inputs.archives.headers import dicom_keyword, maybe_dicom, unknown_name
-from distclass.inputs.archives.layout import TOP_FOLDER, folders_of, unlabelled_splits, without_shards
+from distclass.inputs.archives.layout import (
+    class_folders_of_cases,
+    folders_of,
+    unlabelled_splits,
+    without_shards,
+)
 from distclass.inputs.tables.columns import ReadOptions, folded
 from distclass.inputs.tables.joining import match
 from distclass.inputs.tables.label_sheet import LabelSheet
@@ -68,8 +73,9 @@ def _labelled_by_path(
     ):
         labels = labels_of_text(Codes(options["missing"]).from_column(stated))
         return replace(_with_labels(archive, lambda texts: texts, stated, labels), labelled_by="cls")
-    if model is None and archive.has(CASE) and all(archive.each(workspace, "survey", _has_a_case_a_folder)):
-        return _with_top_folder_labels(workspace, archive, options)
+    if model is None and archive.has(CASE):
+        pattern = class_folders_of_cases(workspace, archive)
+        return archive if pattern is None else _with_pattern_labels(workspace, archive, pattern, options)
     if model is None:
         return _with_folder_labels(workspace, archive, Codes(options["missing"]))
     pattern = model.label_pattern if model.label is None else None  # else it was for a column's text
@@ -94,24 +100,6 @@ def _with_folder_labels(workspace: Workspace, archive: Archive, codes: Codes) ->
         choices = "|".join(map(re.escape, sorted(names.to_pylist())))
         archive = archive.with_schema(label_pattern=f"{_FOLDER_START}{choices}){_FILE_NAME}")
     return _with_labels(archive, _folder_names, names, labels_of_text(names))
-
-
-def _has_a_case_a_folder(_number: int, files: pa.Table) -> bool:
-    pairs = (
-        pa.table({"folder": folders_of(files["id"]), CASE: files[CASE]})
-        .group_by(["folder", CASE])
-        .aggregate([])
-    )
-    return len(pairs) == len(pairs["folder"].unique())
-
-
-def _with_top_folder_labels(workspace: Workspace, archive: Archive, options: ReadOptions) -> Archive:
-    """Where each folder holds one case it is no class, and the classes are the outermost ones above."""
-    found = archive.distinct(workspace, "id", lambda ids: pattern_matches(TOP_FOLDER, without_shards(ids)))
-    if not 1 < len(names := found.to_pylist()) <= MAX_CLASSES:
-        return archive
-    pattern = f"{_FOLDER_START}{'|'.join(map(re.escape, sorted(names)))})/"
-    return _with_pattern_labels(workspace, archive, pattern, options)
 
 
 def _is_of_folders(pattern: str) -> bool:

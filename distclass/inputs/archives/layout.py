@@ -1,20 +1,24 @@
 """What the folders of an archive say: which one an image lies in, and which are no classes."""
 
 import re
+from functools import partial
 
 import pyarrow as pa
 import pyarrow.compute as pc
 
 from distclass.compute.workspace import Workspace
 from distclass.errors import quoted
-from distclass.inputs.archives.archive import Archive
+from distclass.inputs.archives.archive import CASE, Archive
 from distclass.inputs.archives.naming import SHARD_ENDING
 from distclass.messages import warn
+from distclass.store.schema import MAX_CLASSES
 
-_SPLITS = r"(?:train(?:ing)?|test(?:ing)?|val|valid|validation|dev|holdout)(?:[_ -]?(?:set|data|images|\d+))?"
-_SPLIT = re.compile(f"(?i){_SPLITS}")
-TOP_FOLDER = rf"(?i)^(?:{_SPLITS}/)?+([^/]+)/[^/]+/"  # within any split, and above another folder
+_SPLIT = re.compile(
+    r"(?i)(train(ing)?|test(ing)?|val|valid|validation|dev|holdout)([_ -]?(set|data|images|\d+))?"
+)
+_NO_CLASS = re.compile(rf"{_SPLIT.pattern}|.*({SHARD_ENDING}|\.parquet)")
 _MOST_FOLDERS = 1000  # of each piece, to judge the layout by
+_OWN_FOLDERS = 0.75  # of the cases. With more folders than that, they are the cases' own
 
 
 def without_shards(ids: pa.Array) -> pa.Array:
@@ -55,6 +59,45 @@ def unlabelled_splits(workspace: Workspace, archive: Archive) -> list[str]:
             f"counts as one. Take the classes from the paths with --label-pattern{pattern}, or from --label-file."
         )
     return unlabelled
+
+
+def class_folders_of_cases(workspace: Workspace, archive: Archive) -> str | None:
+    """Make the pattern of the folders that are the classes of some cases, if any are.
+
+    Of the levels whose folders hold several cases, it is the one with the fewest names, and of equals the deepest.
+    """
+    found = archive.each(workspace, "survey", _first_files)
+    paths = [path.split("/")[:-1] for each in found for path in each]
+    levels = []
+    for level in range(max(map(len, paths), default=0)):
+        folders = {tuple(parts[: level + 1]) for parts in paths if level < len(parts)}
+        names = sorted({each[-1] for each in folders if not _NO_CLASS.fullmatch(each[-1])})
+        if 1 < len(names) <= MAX_CLASSES and len(folders) <= _OWN_FOLDERS * len(paths):
+            levels.append((names, level))
+    if not levels:
+        return None
+    (classes, level), *others = sorted(levels, key=lambda each: (len(each[0]), -each[1]))
+    for names, other in others[:1]:
+        warn(
+            f"The folders are nested, and the classes are taken to be {quoted(classes, most=4)}. For "
+            f"{quoted(names, most=4)}, give --label-pattern '^{'[^/]+/' * other}([^/]+)/'; "
+            f"--label-pattern '^{'[^/]+/' * level}([^/]+)/' confirms these."
+        )
+    # Elsewhere they may lie at another depth. A rare class may be missing from the sample.
+    named = archive.distinct(workspace, "id", partial(_folders_at, level)).to_pylist()
+    choices = "|".join(re.escape(name) for name in sorted(named) if not _NO_CLASS.fullmatch(name))
+    is_ambiguous = any(name in named for parts in paths for name in parts[:level])
+    return f"{'^' + '[^/]+/' * level if is_ambiguous else '(?:^|/)'}({choices})/"
+
+
+def _first_files(_number: int, files: pa.Table) -> list[str]:
+    """Name a file of some of the cases."""
+    firsts = files["id"].take(pc.index_in(files[CASE].unique(), files[CASE]))
+    return list(firsts[:: 1 + len(firsts) // _MOST_FOLDERS].to_pylist())
+
+
+def _folders_at(level: int, ids: pa.Array) -> pa.Array:
+    return pc.struct_field(pc.extract_regex(ids, f"^(?:[^/]+/){{{level}}}(?P<folder>[^/]+)/"), "folder")
 
 
 def _some_folders(ids: pa.Array) -> pa.Array:

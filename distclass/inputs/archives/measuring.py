@@ -25,6 +25,7 @@ from distclass.inputs.archives.archive import Archive
 from distclass.inputs.fetching import UnreadableFileError, of_file, read_file, side_by_side
 from distclass.messages import warn
 from distclass.store.location import Location
+from distclass.store.urls import unsigned
 
 _TRIP_FILES = 256
 _TRIP_BYTES = 4 * 2**20
@@ -67,7 +68,7 @@ class Measurer:
         intent = None if is_raw is None else Intent(is_raw, archive.views[0].kind_decided_by)
         order = Order(archive.views, *limits, schema.group_tag, schema.networks, intent)
         voxels, window = images.max_pixels or _MOST_VOXELS, tuple(schema.window)
-        order = replace(order, max_voxels=voxels, slices=schema.slices, window=window, is_ct=schema.is_ct)
+        order = replace(order, max_voxels=voxels, slices=schema.slices, window=window, nifti=schema.nifti)
         if order.networks and order.folder:
             require_room(workspace, "An image with its networks", sum(order.networks.values()))
         return cls(_token(workspace), archive.root, order)
@@ -133,7 +134,11 @@ class Measurer:
                 self.root, lambda part: read_file(self.root, part["path"], _OPENING_BYTES), parts
             )
             opened = Opened(
-                list(zip(firsts, (part["size"] for part in parts), strict=True)), bool(file.parts)
+                [
+                    (first, part["size"], _name(part["path"]))
+                    for first, part in zip(firsts, parts, strict=True)
+                ],
+                bool(file.parts),
             )
             copies, reading = 2 * (_OPENING_BYTES * len(parts) + _TRIP_BYTES), time.perf_counter() - started
             while answer.needs:
@@ -162,6 +167,10 @@ class Measurer:
             return read_file(self.root, file.path) if file.content is None else file.content
         except UnreadableFileError as error:
             return Answer(error=coded("unreadable", error))
+
+
+def _name(path: bytes) -> str:
+    return unsigned(path.decode(errors="backslashreplace"))
 
 
 def require_room(workspace: Workspace, what: str, needed: int) -> None:

@@ -67,7 +67,7 @@ if TYPE_CHECKING:
     from distclass.inputs.rows import Rows
 
 _MOST_SEARCHED_FOR_MASKS = 10_000  # images that a model is to score
-_HOW_MEASURED = ("extractor", "networks", "for_processing", "slices", "window", "is_ct", "of_volumes")
+_HOW_MEASURED = ("extractor", "networks", "for_processing", "slices", "window", "nifti", "of_volumes")
 _TRIED_MEMBERS, _SHARD_MEMORY = 16, 2**27
 _SMALL_NETWORK_BYTES = 2**28  # the client tries one that runs in so little before it starts a cluster
 
@@ -111,8 +111,7 @@ def list_archive(
     )
     opened = open_sheet(options, table and table.format) if options["label_file"] else None
     asked_for, rule = options, CaseRule.of(options, name, table, opened)
-    if rule and rule.source == "column":  # it is read as a kept one is
-        options = options | {"keep": [*options["keep"], rule.name]}
+    options = options | {"case": rule.column if rule else None}  # for the readers of tables
     if opened:
         features = [each for each in clinical if not (table and table.columns.find(each))]
         own = options | {"group": opened.columns.first([options["group"]])}
@@ -157,11 +156,11 @@ def list_archive(
         tag=rule.tag if rule else None,
     )
     has_cases = bool(rule) or bool(model and model.of_volumes and has_slices(workspace, found))
-    is_by_column = rule is not None and rule.source == "column"
-    if has_cases and not is_by_column:
+    is_in_sheet = rule is not None and rule.source == "sheet"
+    if has_cases and not is_in_sheet:
         found = with_cases(workspace, found, rule, asked_for)
     found = labelled(workspace, found, sheet, options, classes, group_pattern(options))
-    if is_by_column:
+    if is_in_sheet:
         found = with_cases(workspace, found, rule, asked_for)
     if model is None and not len(found):
         raise InputError(f"{'--exclude' if options['exclude'] else '--where'} leaves no image of {name!r}.")

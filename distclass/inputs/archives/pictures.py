@@ -11,7 +11,7 @@ import pyarrow as pa
 import pyarrow.compute as pc
 
 from distclass.compute.workspace import Workspace
-from distclass.errors import DistclassError
+from distclass.errors import DistclassError, InputError
 from distclass.images.children import Answer, Measured
 from distclass.images.pooling import pooled_slices
 from distclass.images.settings import image_sections, is_stretched
@@ -101,17 +101,21 @@ class Gallery:
 
     @property
     def _viewing(self) -> Schema:
-        return Schema((), slices=self.schema.slices, window=self.schema.window, is_ct=self.schema.is_ct)
+        return Schema((), slices=self.schema.slices, window=self.schema.window, nifti=self.schema.nifti)
 
     def _archive(self, workspace: Workspace, settings: Settings) -> Archive:
-        """List the images again, and find their cases, unless a sheet gave those."""
+        """List the images again, and find their cases, unless a column gave those."""
         if isinstance(self.images, Archive):
             return self.images
         archive, options = (
             self._files(workspace, Location.of(self.images), settings),
             read_options(self.schema),
         )
-        if not (rule := CaseRule.of(options, archive.name, None, None)):
+        try:
+            rule = CaseRule.of(options, archive.name, None, None)
+        except InputError:
+            raise DistclassError("A column gave the cases, and only their files are at hand.") from None
+        if rule is None:
             return archive
         with unheard(), quietly():
             archive = archive if archive.shards else with_headers(workspace, archive, None, True, rule.tag)

@@ -9,6 +9,7 @@ import pyarrow as pa
 import pyarrow.compute as pc
 
 from distclass.images.children import Answer, ImageView, Measured
+from distclass.images.failures import coded
 from distclass.images.pooling import outcome, pooled
 from distclass.inputs.archives.archive import Archive
 from distclass.inputs.reader import Block
@@ -18,6 +19,8 @@ from distclass.store.feature_store import ANY_COLUMN
 from distclass.store.schema import PATIENT_COLUMN, PATIENT_TAG
 
 _ENTRY_BYTES, _ENTRY_ROWS = 2**25, 2**15
+_OF_SEVERAL_PATIENTS = "Its pictures have different values of PatientID."
+_OF_SEVERAL_GROUPS = coded("image", "Its pictures are of different groups, and a case must lie within one.")
 
 
 def entry_rows(view: ImageView) -> int:
@@ -59,16 +62,16 @@ def pooled_table(view: ImageView, table: pa.Table, edges: np.ndarray) -> pa.Tabl
     """Pool the rows of a `view_table` between each two edges: the pictures of a case."""
     X = np.split(_features(view, table["X"].combine_chunks()), 2, axis=1)
     parts = list(map(Measured, repeat(None), table["error"].to_pylist(), table["warning"].to_pylist()))
-    is_measured, answers = np.asarray(table["error"].is_null()), []
+    tags, patients = table["group"].to_pylist(), table[PATIENT_COLUMN].to_pylist()
+    is_measured, answers, firsts = np.asarray(table["error"].is_null()), [], []
     for rows in map(slice, edges[:-1], edges[1:]):
-        found = outcome(parts[rows], "pictures")
+        groups, people = ([*dict.fromkeys(filter(None, each[rows]))] or [None] for each in (tags, patients))
+        found = outcome(parts[rows], "pictures", _OF_SEVERAL_PATIENTS if len(people) > 1 else None)
+        found = Measured(error=_OF_SEVERAL_GROUPS) if len(groups) > 1 else found
         value = None if found.error else pooled(*(each[rows][is_measured[rows]] for each in X)).tobytes()
-        answers.append(Answer({0: found._replace(value=value)}))
-    cases = pa.table({"case": np.repeat(np.arange(len(answers)), np.diff(edges))})
-    names = ("group", PATIENT_COLUMN)
-    firsts = with_columns(cases, {name: table[name] for name in names}).group_by("case", use_threads=False)
-    firsts = firsts.aggregate([(name, "first") for name in names]).sort_by("case")
-    return with_columns(view_table(view, 0, answers), {name: firsts[f"{name}_first"] for name in names})
+        answers.append(Answer({0: found._replace(value=value)}, tag=groups[0]))
+        firsts.append(people[0])
+    return with_columns(view_table(view, 0, answers), {PATIENT_COLUMN: pa.array(firsts, pa.int64())})
 
 
 def _features(view: ImageView, cells: pa.Array) -> np.ndarray:

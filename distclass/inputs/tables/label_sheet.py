@@ -83,8 +83,8 @@ class LabelSheet:
                 return self._settled(values, what, names, found.rows, target)
 
         columns: dict[str, pa.Array] = {}
-        if "group" in rows.columns:
-            columns["group"] = self._agreed(rows.columns["group"], "group", names, found.rows)
+        for role in filter(rows.columns.__contains__, ("group", "case")):
+            columns[role] = self._agreed(rows.columns[role], role, names, found.rows)
         for target, column in own.label_columns.items() if self.roles.labels else ():
             columns[column] = settled(rows.columns[column], target=target)
         X = np.empty((len(names), len(own.features)), np.float32)

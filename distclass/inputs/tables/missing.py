@@ -72,7 +72,9 @@ def naming_columns(names: Iterable[str], options: ReadOptions, row_names: str | 
         options["label"] or "",
         *target_names(options),
     ]
-    naming = set(map(folded, [*roles, *ROW_NAMES, *USUAL_KEYS, row_names or ""])) - set(map(folded, features))
+    naming = set(
+        map(folded, [*roles, *ROW_NAMES, *USUAL_KEYS, row_names or "", options["case"] or ""])
+    ) - set(map(folded, features))
     return {name for name in names if folded(name) in naming}
 
 

@@ -107,7 +107,7 @@ class _Encoder:
         with batch.placing(name):
             if use == "label" and self.roles.pattern:
                 return pattern_matches(self.roles.pattern, batch.get(name, "pattern"))
-            use = "label" if use in self.roles.labels else use
+            use = "label" if use in self.roles.labels else "group" if use == "case" else use
             values = cells.decoded(batch.get(name, use))
             return values if use == "kept" else typed_role(values, use)
 

@@ -46,6 +46,8 @@ def find_roles(table: Table, options: ReadOptions) -> Roles:
     targets = [names.require(name, "--targets") for name in options["targets"]]
     targets = targets or list(names.one_each(target_names(options)).values())
     columns |= {label_column(place): name for place, name in enumerate(dict.fromkeys(targets))}
+    if case := names.first([options["case"]]):
+        columns["case"] = case
     known = model_schema.names if model_schema and model_schema.named else []
     taken = {*columns.values(), *map(names.find, known)}
     # --categorical is how to say that a column named "group" is a feature.

@@ -14,7 +14,7 @@ from distclass.compute import shuffle
 from distclass.errors import InputError
 from distclass.inputs.archives import archive
 from tests.images.samples import dicom
-from tests.images.volumes import slice_file, volume, write_series
+from tests.images.volumes import slice_file, volume, write_nifti, write_series
 
 pytestmark = pytest.mark.slow
 SMALL = {"extractor": "pixels", "settings": {"pixels.size": 2}}
@@ -202,3 +202,66 @@ def test_cases_that_are_patients_are_not_linked_by_the_words_of_their_diagnosis(
         data, tmp_path / "model", label_file=sheet, case_pattern=PATTERN, members="nb", **SMALL
     )
     assert result["linked"] == {}
+
+
+def test_a_column_of_cases_is_text_as_it_was_typed(eyes, tmp_path):
+    names = {"p00": "1.1", "p02": "1.10", "p04": "01.1"}
+    eyes = eyes[eyes["patient"].isin(names)].replace({"patient": names})
+    eyes[["file", "patient", "label"]].to_csv(sheet := tmp_path / "data/sheet.csv", index=False)
+    assert_pooled(
+        ingested(sheet, tmp_path, case="patient", settings={"pixels.size": 2, "images.column": "file"})[0],
+        eyes,
+    )
+    assert_pooled(
+        ingested(tmp_path / "data", tmp_path, case="patient", label_file=sheet)[0].dropna(subset="label"),
+        eyes,
+    )
+
+
+def test_a_case_of_two_patients_says_so_and_a_damaged_slice_is_named(scans, tmp_path):
+    write_series(scans / "well/s00", volume(0, (2, 16, 16)), "1.99", modality="CT", PatientID="other")
+    cut = next((scans / "ill/s01").iterdir())
+    cut.write_bytes(cut.read_bytes()[:-9])
+    frame, _ = ingested(scans, tmp_path, case_pattern=r"s\d\d")
+    assert frame["warning"].dropna().to_dict() == {"s00": "Its pictures have different values of PatientID."}
+    assert f"The slice 'ill/s01/{cut.name}' cannot be read" in frame.loc["s01", "error"]
+    frame, _ = ingested(scans, tmp_path, case_pattern=r"s\d\d", group="PatientID")
+    assert "different groups" in frame.loc["s00", "error"]
+
+
+@pytest.mark.parametrize(
+    ("layout", "warnings"),
+    [
+        ("{label}/{case}", 0),
+        ("CT/{label}/{case}/study", 0),
+        ("train/{label}", 0),
+        ("{site}/{label}/{case}", 1),
+    ],
+)
+def test_the_classes_are_the_folders_that_hold_several_cases(layout, warnings, tmp_path):
+    for case in range(8):
+        folder = layout.format(label=case % 2, case=f"s{case % 7}", site=case // 4)
+        write_series(tmp_path / "data" / folder, volume(case, (2, 8, 8)), f"1.{case}")
+    frame, result = ingested(tmp_path / "data", tmp_path, case="series")
+    assert (frame["label"].tolist(), len(result["warnings"])) == ([0, 1] * 4, warnings)
+
+
+def test_a_jobs_store_has_the_cases_and_the_greys_of_the_model_that_reads_it(tmp_path):
+    """The one CT gives the model windows, through which its MRI must not be seen."""
+    for number, part in np.ndindex(8, 2):
+        write_nifti(tmp_path / f"data/{number % 2}/p{number}-{part}.nii", volume(number + part, (4, 8, 8)))
+    write_series(tmp_path / "data/0/p8", volume(0, (2, 8, 8), -1000), modality="CT")
+    distclass.train(tmp_path / "data", tmp_path / "model", case_pattern=PATTERN, members="nb", **SMALL)
+    (tmp_path / "job.toml").write_text(
+        "[ingest]\ndata='data'\nstore='store'\nextractor='pixels'\npixels.size=2\n"
+        "[predict]\nmodel='model'\ndata='store'\noutput='out'\n"
+    )
+    distclass.run(tmp_path / "job.toml")
+    direct = distclass.load_model(tmp_path / "model").predict_frame(tmp_path / "data")
+    columns = ["id", "p_1"]
+    pd.testing.assert_frame_equal(distclass.read(tmp_path / "out")[columns], direct[columns])
+    ingested(
+        tmp_path / "data", tmp_path, case_pattern=PATTERN, settings={"pixels.size": 2, "images.nifti": "ct"}
+    )
+    with pytest.raises(InputError, match=r"--case-pattern .* --set images\.nifti=other"):
+        distclass.predict(tmp_path / "model", tmp_path / "store", tmp_path / "loose")

@@ -209,3 +209,11 @@ def test_a_large_file_is_read_in_parts_and_a_large_picture_whole(tmp_path):
     assert [(data / name).stat().st_size > 2**22 for name in X.index] == [True, True, True, False]
     np.testing.assert_allclose(X.loc["picture.bmp"], 0.2, atol=1e-6)
     np.testing.assert_allclose(X.drop("picture.bmp"), X.loc[["small.nii.gz"] * 3], atol=1e-6)
+
+
+def test_where_nifti_is_partly_ct_each_file_is_measured_as_its_series_would_be(tmp_path):
+    for modality, low in (("CT", -1000), ("MR", 0)):
+        write_nifti(tmp_path / f"data/{modality}.nii", values := volume(low=low))
+        write_series(tmp_path / f"data/{modality}", values, modality=modality)
+    X, _, _ = ingested(tmp_path / "data", case_pattern="^[^/]+", **whole_pictures(4))
+    np.testing.assert_allclose(X.loc[["CT", "MR"]], X.loc[["CT.nii", "MR.nii"]], atol=1e-6)
