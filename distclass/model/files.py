@@ -63,7 +63,8 @@ def _save_target(writer: ModelWriter, prefix: str, model: Model, runner: Runner)
             prefix + _array_name(model.schema, member_name(view, "preprocessing")), preprocessor.arrays
         )
     for number, fusion in enumerate(model.fusions.by_views.values()):
-        writer.save(f"{prefix}fusion{number or ''}", asdict(fusion))
+        arrays = {name: values for name, values in asdict(fusion).items() if values.size}
+        writer.save(f"{prefix}fusion{number or ''}", arrays)
     assert model.limits is not None
     writer.save(f"{prefix}limits", model.limits.arrays)
     if model.case_ids is not None:

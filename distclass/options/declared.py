@@ -107,7 +107,10 @@ class Judging(PerGroup, total=False):
 class Training(Judging, total=False):
     """How a model is fitted."""
 
-    members: A[Members | None, Option("A,B", "Some of knn, svm, nb, bn, c45, logistic, gbm. Default: all.")]
+    members: A[
+        Members | None,
+        Option("A,B", "Some of knn, svm, nb, bn, c45, logistic, gbm, ordinal. Default: all that suit."),
+    ]
     lean: A[Switch, Option(None, "Leave out the members that are slowest to score and add little.", False)]
     nearest: A[
         Switch, Option(None, "Keep the training ids, so that predictions name their nearest cases.", False)

@@ -23,6 +23,7 @@ MEMBERS = {
     "bn": "a tree-augmented Bayesian network",
     "c45": "boosted C4.5 trees",
     "logistic": "logistic regression with a ridge or lasso penalty",
+    "ordinal": "ridge regression of the grade with a cumulative logit",
     "gbm": "gradient-boosted trees (LightGBM)",
 }
 _SCALES = {
@@ -186,9 +187,11 @@ def _fusing(result: Result) -> str:
     source = "the inner out-of-fold memberships"
     if rows := result["held_out_rows"]:
         source = f"the members' answers for up to {rows:,} training cases that were held out of their fit"
+    graded = " Where the order of the classes helped, a cumulative logit of the members' grades was mixed in."
+    graded *= result["ordinal"] and len(result["classes"]) > 2
     return (
         "Class memberships were fused by Bayes' rule, with a weight for each member and an offset for each class "
-        f"fitted to {source}."
+        f"fitted to {source}.{graded}"
     )
 
 

@@ -1,7 +1,8 @@
 """Packs what the installed release stores: `python -m tests.release.pack_fixture tests/fixtures/NAME.tar.gz`.
 
-Run it once for each new format version. It makes two jobs after their first night, each with a store, a model, a
-report and scores: `table` on `samples.cases`, and `slices` on DICOM files. Both have patients, and neither has groups.
+Run it once for each new format version. It makes three jobs after their first night, each with a store, a model, a
+report and scores: `table` on `samples.cases`, and `slices` on DICOM files, both with patients and no groups; and, from
+format 7, `series` on CT, with two targets, of which one is a grade.
 """
 
 import contextlib
@@ -11,9 +12,11 @@ import tempfile
 from pathlib import Path
 
 import numpy as np
+import pandas as pd
 
 import distclass
 from tests.images.samples import dicom
+from tests.images.volumes import volume, write_series
 from tests.samples import cases
 
 JOB = """
@@ -56,9 +59,20 @@ def write_slices(folder):
     (folder / "job.toml").write_text(JOB.format(data="images", ingest=ingest, train=train))
 
 
+def write_scans(folder):
+    rows = pd.DataFrame({"id": [f"1.{row}" for row in range(18)], "grade": np.arange(18) % 3})
+    rows.assign(ill=rows.index % 2).to_csv(folder / "sheet.csv", index=False)
+    for row, grade in rows["grade"].items():
+        values = volume(row, (2, 4, 4), -200 + 150 * grade, 100 + 150 * grade)
+        write_series(folder / "images", values, f"1.{row}", modality="CT")
+    ingest = 'extractor = "pixels"\npixels.size = 2\ncase = "series"\nlabel_file = "sheet.csv"\ntargets = "grade,ill"'
+    train = 'classes = "0,1,2"'
+    (folder / "job.toml").write_text(JOB.format(data="images", ingest=ingest, train=train))
+
+
 def pack(archive):
     with tempfile.TemporaryDirectory(prefix="fixture") as root:
-        for name, write in {"table": write_table, "slices": write_slices}.items():
+        for name, write in {"table": write_table, "slices": write_slices, "series": write_scans}.items():
             (folder := Path(root, name)).mkdir()
             write(folder)
             with contextlib.chdir(folder):
@@ -66,7 +80,7 @@ def pack(archive):
                 distclass.predict("model", "store", "predictions", memberships=True)
         # A file's version holds its time in nanoseconds, which this format keeps.
         how = ["--format=posix", "--numeric-owner", "--exclude=figures", "--exclude=*.html"]
-        subprocess.run(["tar", "-czf", archive, *how, "-C", root, "table", "slices"], check=True)
+        subprocess.run(["tar", "-czf", archive, *how, "-C", root, "table", "slices", "series"], check=True)
 
 
 if __name__ == "__main__":

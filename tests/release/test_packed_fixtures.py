@@ -12,7 +12,7 @@ from tests.samples import cases, read
 
 FIXTURES = Path(__file__).resolve().parents[1] / "fixtures"
 DATA = {"table": "cases.csv", "slices": "images"}
-every_format = pytest.mark.parametrize("version", [2, 3, 4, 5, 6])
+every_format = pytest.mark.parametrize("version", [2, 3, 4, 5, 6, 7])
 every_job = pytest.mark.parametrize("name", DATA)
 pytestmark = pytest.mark.slow
 
@@ -59,6 +59,21 @@ def test_a_job_goes_on_without_decoding_anew(job):
     then = read(f"scores/{last['predictions']}")
     pd.testing.assert_frame_equal(read(result["predictions"])[then.columns], then, atol=1e-9, rtol=0)
     assert distclass.run("job.toml")["scored"] == 0
+
+
+@pytest.mark.parametrize(("version", "name"), [(7, "series")])
+def test_a_model_of_series_and_targets_gives_the_answers_that_it_gave(job):
+    then = read("predictions").drop(columns=["grade.truth", "ill.truth"])
+    assert distclass.inspect("model", verify=True)["model_id"] == then["model_id"][0] == latest()["model_id"]
+    assert Path("model/arrays.zarr/target0_fusion.order").exists()
+    for data in ("store", "images"):
+        distclass.predict("model", data, "out", memberships=True, overwrite=True)
+        pd.testing.assert_frame_equal(read("out")[then.columns], then, atol=1e-5, rtol=0)
+    Path("job.toml").write_text(
+        "[predict]\nmodel = 'model'" + Path("job.toml").read_text().split("[predict]")[1]
+    )
+    result = distclass.run("job.toml")
+    assert [result[key] for key in ("published", "extracted", "changed", "added")] == [True, 0, 0, 0]
 
 
 @pytest.mark.parametrize(("version", "name"), [(2, "table")])
