@@ -66,7 +66,7 @@ def write_scans(folder):
         values = volume(row, (2, 4, 4), -200 + 150 * grade, 100 + 150 * grade)
         write_series(folder / "images", values, f"1.{row}", modality="CT")
     ingest = 'extractor = "pixels"\npixels.size = 2\ncase = "series"\nlabel_file = "sheet.csv"\ntargets = "grade,ill"'
-    train = 'classes = "0,1,2"'
+    train = 'members = "nb,ordinal"\nclasses = "0,1,2"'
     (folder / "job.toml").write_text(JOB.format(data="images", ingest=ingest, train=train))
 
 
