@@ -169,8 +169,8 @@ def _in_space(frames: list[_Frame], first: Dataset) -> tuple[list[int], NDArray[
     order, missing = [distinct[key] for key in sorted(distinct)], 0
     if len(places) > 1:
         _, firsts, counts = np.unique(at_place[order], return_index=True, return_counts=True)
-        if counts.min() > 1:
-            raise four_dimensional(f"The series has {counts.min()} or more slices at each of its positions")
+        if (usual := int(np.median(counts))) > 1:
+            raise four_dimensional(f"The series has {usual} slices at most of its positions")
         order, gaps = [order[at] for at in firsts], np.diff(places)
         step = np.percentile(gaps, 50, method="lower")
         missing = int(np.rint(gaps[gaps > _GAP * step] / step - 1).sum())

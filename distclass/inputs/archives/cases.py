@@ -122,7 +122,7 @@ def with_cases(
 
 
 def _without_value(rule: CaseRule, _number: int, files: pa.Table) -> tuple[int, list[str]]:
-    """Count and name such files. One that is no DICOM is in no series, as is to be expected."""
+    """Count the files without a value, and name a few. A whole volume needs no series."""
     is_lacking = rule.values(files).is_null()
     if rule.source == "series":
         is_lacking = pc.and_(is_lacking, files["slices"].is_null())

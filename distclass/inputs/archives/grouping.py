@@ -33,9 +33,8 @@ Rankings = dict[str, list[Sequence[Any]]]  # by the column of each label
 class _Grouped(NamedTuple):
     pictures: int
     labels: list[Any]  # the distinct ones
-    mixed: Counter[
-        tuple[str, bool]
-    ]  # the cases whose files differ in a column, and whether they still have a value
+    # The cases whose files differ, by the column and by whether they still have a value
+    mixed: Counter[tuple[str, bool]]
     examples: dict[tuple[str, bool], str]
 
 
@@ -108,7 +107,7 @@ def _with_series(files: pa.Table, codes: np.ndarray) -> pa.Table:
     """Make one row of the slices that share a code. It lists their files as its `PARTS`."""
     files, edges = _together(files, codes)
     firsts = files.take(edges[:-1])
-    merged = {PARTS: pa.nulls(len(firsts))}
+    merged = {}
     if pc.any(firsts["is_slice"]).as_py():
         merged = _versions(files, edges) | {"id": firsts["series"].fill_null("")}
         merged = {
