@@ -203,10 +203,10 @@ def linear(black: float, white: float) -> Tone:
 
 def windowed(hounsfield: NDArray[Any], window: Sequence[float]) -> Decoded:
     """Show CT through a centre and a width, or through three of them as red, green and blue."""
-    centres, widths = np.resize(window, (3, 2)).T
-    return Decoded(
-        Converted(hounsfield, lambda part: (part[..., None] - centres) / widths + 0.5), linear(0, 1)
-    )
+    shown = np.empty((*hounsfield.shape, len(window) // 2), np.float32)
+    for at, (centre, width) in enumerate(zip(window[::2], window[1::2], strict=True)):
+        shown[..., at] = (hounsfield - (centre - width / 2)) / width
+    return Decoded(shown if len(window) > 2 else shown[..., 0], np.asarray)
 
 
 def value_range(stored: NDArray[Any], bits: int, is_padding: Tone | None = None) -> tuple[float, float]:
