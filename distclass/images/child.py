@@ -196,6 +196,8 @@ def _answer(views: _Views, request: Request, fetch: Callable[[int, int, int], by
     """Takes the last file off the request, so that its bytes can be freed before it is measured."""
     (content, wanted), order = request.contents.pop(), views.order
     admit, thumbnails = partial(views.admit, request, wanted), request.purpose == "thumbnails"
+    if thumbnails:  # people read CT in grey
+        order = replace(order, window=order.window[:2])
     is_ct = bool(order.window) and {"ct": True, "other": False}.get(order.nifti or "")
     given, stack, ends = (order.max_pixels, views.tags, admit, order.intent, is_ct), None, None
     if isinstance(content, Opened):
@@ -211,7 +213,7 @@ def _answer(views: _Views, request: Request, fetch: Callable[[int, int, int], by
     elif order.slices:
         format, stack = open_stack([partial(io.BytesIO, content)], False, *given)
     if stack:
-        tags, slices = stack.tags, _measure_slices(views, format, stack, wanted, admit, thumbnails)
+        tags, slices = stack.tags, _measure_slices(views, order, format, stack, wanted, admit, thumbnails)
     else:
         assert isinstance(content, bytes)
         pictures = [
@@ -230,9 +232,15 @@ def _answer(views: _Views, request: Request, fetch: Callable[[int, int, int], by
 
 
 def _measure_slices(
-    views: _Views, format: str, stack: Stack, wanted: Sequence[int], admit: Any, thumbnails: bool
+    views: _Views,
+    order: Order,
+    format: str,
+    stack: Stack,
+    wanted: Sequence[int],
+    admit: Any,
+    thumbnails: bool,
 ) -> list[dict[int, Measured]]:
-    order, measured = views.order, dict[int, dict[int, Measured]]()
+    measured = dict[int, dict[int, Measured]]()
     most = min(order.slices or 1, STRIP_PICTURES) if thumbnails else order.slices or 1
     slices = slices_of(stack, most, order.window, (order.max_pixels, order.max_voxels), admit)
     while True:
