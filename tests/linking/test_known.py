@@ -10,6 +10,7 @@ from tests.inputs.archives.pictures import SMALL, write_classes, write_png
 from tests.samples import clinic, read
 
 pytestmark = [
+    pytest.mark.slow,
     pytest.mark.usefixtures("no_report"),
     pytest.mark.filterwarnings("ignore::distclass.DistclassWarning"),
 ]
@@ -98,7 +99,6 @@ def test_a_group_with_a_known_row_gets_a_verdict_that_does_not_count(verb, model
     assert found.get("labelled", found["groups"]) == 59
 
 
-@pytest.mark.slow
 @pytest.mark.parametrize("layout", [name for name in LAYOUTS if name != "copies"])
 def test_patients_are_known_again_however_they_were_found(layout, figures, client, tmp_path):
     (patients, labels, features), other = noise(0), noise(1)[2]
@@ -111,7 +111,6 @@ def test_patients_are_known_again_however_they_were_found(layout, figures, clien
     assert known in ({24}, {28})
 
 
-@pytest.mark.slow
 def test_a_folder_beside_the_classes_is_a_label_in_any_letter_case(figures, client, tmp_path):
     distclass.train(
         write_classes(tmp_path / "train"), tmp_path / "model", members="nb", client=client, **SMALL

@@ -10,13 +10,12 @@ from benchmarks.honesty import LAYOUTS, noise, write_pictures
 from distclass import InputError
 from tests.samples import blobs, cases, files_under
 
-pytestmark = pytest.mark.filterwarnings("ignore::distclass.DistclassWarning")
+pytestmark = [pytest.mark.slow, pytest.mark.filterwarnings("ignore::distclass.DistclassWarning")]
 PIXELS = {"extractor": "pixels", "settings": {"pixels.size": 4}}
 PATIENT, LABEL, FEATURES = noise(0)
 TABLE = pd.DataFrame(FEATURES).add_prefix("f").assign(label=LABEL)
 
 
-@pytest.mark.slow
 @pytest.mark.parametrize("layout", LAYOUTS)
 def test_a_store_keeps_what_names_the_patients_and_none_of_their_names(layout, evaluate, client, tmp_path):
     data, options = LAYOUTS[layout](tmp_path / "data", PATIENT, LABEL, FEATURES)
@@ -47,7 +46,6 @@ def test_a_store_keeps_what_names_the_patients_and_none_of_their_names(layout, e
         "{label}/{numbered}.png",
     ],
 )
-@pytest.mark.slow
 def test_a_part_of_the_path_is_found_wherever_it_stands(name, evaluate, held_together, tmp_path):
     within = pd.Series(PATIENT).groupby(LABEL).rank("dense").astype(int)
     paths = [
@@ -87,7 +85,6 @@ def test_a_column_named_like_an_identity_links_and_is_no_feature(name, evaluate)
         ({"x": PATIENT, "lesion_id": np.arange(96) % 3}, {"drop": "x"}),
     ],
 )
-@pytest.mark.slow
 def test_a_column_of_any_name_can_be_a_hidden_key(columns, options, evaluate, client, tmp_path):
     table = TABLE.assign(**columns)
     table.to_csv(tmp_path / "cases.csv", index=False)
@@ -117,7 +114,6 @@ def test_letter_case_and_padding_make_no_other_patient(options, evaluate):
     assert (result["groups"], result["per_group"]["groups"]) == (24, 24)
 
 
-@pytest.mark.slow
 def test_ungrouped_turns_off_all_but_the_given_groups(evaluate):
     table = pd.concat([TABLE.assign(patient=PATIENT, visit=np.arange(96) // 2)] * 2, ignore_index=True)
     assert evaluate(table, ungrouped=True)["linked"] == {}
@@ -125,7 +121,6 @@ def test_ungrouped_turns_off_all_but_the_given_groups(evaluate):
     assert evaluate(table.assign(visit=range(192)), group="visit")["groups"] == 24
 
 
-@pytest.mark.slow
 def test_a_few_values_that_mix_the_classes_are_a_feature_and_pure_ones_are_too_few_patients(
     evaluate, client, tmp_path
 ):
@@ -156,7 +151,6 @@ def test_the_number_of_a_patients_lesion_does_not_join_all_patients(evaluate):
 
 
 @pytest.mark.parametrize("column", ["name", "record_id", "id"])
-@pytest.mark.slow
 def test_a_word_of_a_code_is_found_and_the_code_is_not_stored(column, evaluate, client, tmp_path):
     table = TABLE.assign(**{column: [f"phon_{row}.S{each:02}" for row, each in enumerate(PATIENT)]})
     distclass.ingest(table, tmp_path / "store", client=client)
@@ -167,7 +161,6 @@ def test_a_word_of_a_code_is_found_and_the_code_is_not_stored(column, evaluate, 
     assert result["known"] == np.isin(PATIENT[60:], PATIENT[:60]).sum()
 
 
-@pytest.mark.slow
 def test_an_odd_cell_or_notation_hides_no_key(evaluate):
     codes = [f"S{each}_{row}" for row, each in enumerate(PATIENT)]
     assert evaluate(TABLE.assign(x=["not recorded", *codes[1:]]))["linked"] == {"hidden_key": 95}
@@ -199,7 +192,6 @@ def test_a_placeholder_hides_no_patients_and_is_nobody_that_a_model_knows(evalua
 
 
 @pytest.mark.parametrize("ending", ["npz", "zarr"])
-@pytest.mark.slow
 def test_an_array_that_is_named_like_the_patients_gives_the_groups(ending, evaluate, tmp_path):
     path, arrays = tmp_path / f"cases.{ending}", {"X": FEATURES, "y": (LABEL == "a") + 0}
     save = np.savez if ending == "npz" else zarr.save_group
@@ -229,7 +221,6 @@ def test_what_is_no_patient_links_nothing(evaluate):
     assert (result["linked"], result["groups"], result["features"]) == ({}, None, 8)
 
 
-@pytest.mark.slow
 def test_folders_of_dates_within_the_classes_link_nothing(evaluate, tmp_path):
     paths = [f"{label}/2026-03-0{row % 8}/{row}.png" for row, label in enumerate(LABEL)]
     pictures = np.random.default_rng(0).normal(size=(96, 16))
@@ -257,7 +248,6 @@ def test_training_and_its_rule_use_the_links_as_they_do_groups(client, tmp_path)
     pd.testing.assert_frame_equal(*tables)
 
 
-@pytest.mark.slow
 @pytest.mark.parametrize(
     ("name", "folder", "key", "label"),
     [
