@@ -2,6 +2,7 @@
 
 import json
 import os
+import signal
 import subprocess
 import sys
 import time
@@ -83,9 +84,12 @@ class Nodes(ExitStack):
     def start_command(self, *arguments, cwd=None, **environment):
         command = [sys.executable, "-m", "distclass", *map(str, arguments)]
         pipes = {"stdout": subprocess.PIPE, "stderr": subprocess.PIPE, "text": True}
+        # A shell starts its background jobs with SIGINT ignored, and a child would inherit that.
+        handler = signal.signal(signal.SIGINT, signal.default_int_handler)
         process = self.enter_context(
             subprocess.Popen(command, cwd=cwd, env=os.environ | environment, **pipes)
         )
+        signal.signal(signal.SIGINT, handler)
         self.callback(kill_tree, process)
         return process
 
