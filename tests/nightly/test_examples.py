@@ -56,7 +56,7 @@ def test_mias_as_oliver_did_it(mias, client):
 @pytest.mark.slow
 def test_mias_with_the_defaults_then_the_nightly_job_with_its_model(mias, client):
     steps = run(mias / "mias.toml", client=client)["steps"]
-    assert (steps["evaluate"]["rows"], len(steps["train"]["members"])) == (18, 7)
+    assert (steps["evaluate"]["rows"], len(steps["train"]["members"])) == (18, 8)
     assert all(step["skipped"] for step in run(mias / "mias.toml", client=client)["steps"].values())
     shutil.copytree(mias / "data/mini-mias/images", mias / "data/archive")
     result = run(mias / "nightly.toml", client=client)

@@ -165,7 +165,7 @@ def test_sites_that_differ_only_in_their_prevalence_get_their_own_figures(evalua
     own = [metrics.roc_auc_score(rows["truth"] == "ill", rows["p_ill"]) for _, rows in table.groupby(sites)]
     assert [each["auc"] for each in result["by"]["site"].values()] == pytest.approx(own)
     assert fused["auc"] < 0.35 and fused["within_auc"] == pytest.approx(np.mean(own))
-    true = norm.cdf(0.3 / 2**0.5) if "hold_out" in how else 0.5  # inner folds of whole sites find no signal
+    true = norm.cdf(0.3 / 2**0.5)
     assert fused["intervals"]["within_auc"][0] <= true <= fused["intervals"]["within_auc"][1]
     words = " ".join(wording.verdict(result))
     assert f"within each held-out site is {fused['within_auc']:.3f}" in words and "AUC runs, by site" in words
