@@ -13,6 +13,7 @@ from distclass.inputs.archives.archive import CASE, Archive
 from distclass.inputs.archives.headers import dicom_keyword, unknown_name, with_blank_headers
 from distclass.inputs.tables.cells import tidy
 from distclass.inputs.tables.columns import USUAL_KEYS, ReadOptions, folded
+from distclass.inputs.tables.keys import names_identity
 from distclass.inputs.tables.role_types import no_match, pattern_matches
 from distclass.inputs.tables.table import Table
 from distclass.messages import warn
@@ -81,10 +82,19 @@ class CaseRule:
 
 
 def sheet_key(sheet: Table, options: ReadOptions, case: str | None) -> str:
-    """Find the column on which a sheet is joined. With none of the usual names, it is the case's, or else the first."""
+    """Find the column on which a sheet is joined. Where no name tells, it is the first."""
     trained = getattr(options["model_schema"], "id", None)
     tag = "SeriesInstanceUID" if case and folded(case) == _SERIES else None
-    return options["id"] or sheet.columns.first([trained, "id", *USUAL_KEYS, case, tag]) or sheet.names[0]
+    named = [
+        name
+        for name in sheet.names
+        if names_identity(name) and folded(name) != folded(options["group"] or "")
+    ]
+    return (
+        options["id"]
+        or sheet.columns.first([trained, "id", *USUAL_KEYS, case, tag, *named])
+        or sheet.names[0]
+    )
 
 
 def has_slices(workspace: Workspace, archive: Archive) -> bool:

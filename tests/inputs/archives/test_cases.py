@@ -56,7 +56,7 @@ def assert_pooled(frame, files):
 @pytest.mark.parametrize("way", ["sheet of cases", "sheet of files", "column", "paths", "shard", "shuffled"])
 def test_each_way_to_name_the_cases_pools_alike(way, eyes, tmp_path, monkeypatch):
     data, sheet = tmp_path / "data", tmp_path / "data/sheet.csv"
-    rows = eyes[["file", "patient", "label", "age"]]
+    rows = eyes[["age", "file", "label", "patient"]]
     (rows.drop(columns="file").drop_duplicates() if way in ("sheet of cases", "shard") else rows).to_csv(
         sheet, index=False
     )
