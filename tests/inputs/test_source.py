@@ -11,6 +11,7 @@ import distclass
 from distclass import DistclassWarning, InputError
 from tests.samples import blobs, cases, posteriors, read
 
+pytestmark = pytest.mark.slow
 X, Y = blobs(60)
 X = X.round(3)
 NB = {"members": "nb"}

@@ -13,7 +13,7 @@ from distclass.report import wording
 from tests.samples import SCREENING, cases, clinic, read
 
 RULE = {"sensitivity": 0.9, "specificity": "90%", "coverage": 0.9}
-pytestmark = pytest.mark.usefixtures("no_report")
+pytestmark = [pytest.mark.slow, pytest.mark.usefixtures("no_report")]
 
 
 @pytest.fixture(scope="module")

@@ -15,6 +15,7 @@ from distclass.estimators import CombinedBayesClassifier
 from tests.samples import SCREENING, blobs, clinic, flip_a_bit, read
 
 pytestmark = [
+    pytest.mark.slow,
     pytest.mark.usefixtures("no_report"),
     pytest.mark.filterwarnings("ignore::distclass.DistclassWarning"),
 ]
