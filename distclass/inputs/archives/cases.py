@@ -108,7 +108,6 @@ def with_cases(
     workspace: Workspace, archive: Archive, rule: CaseRule | None, options: ReadOptions
 ) -> Archive:
     """Add the column `CASE`. A file that the rule gives no value is a case of its own, or of its series."""
-    archive = archive.rewritten(workspace, "cases", with_blank_headers)
     if rule:
         found = archive.each(workspace, "cases", partial(_without_value, rule))
         lacking, examples = sum(count for count, _ in found), [name for _, names in found for name in names]
@@ -133,6 +132,7 @@ def with_cases(
 
 def _without_value(rule: CaseRule, _number: int, files: pa.Table) -> tuple[int, list[str]]:
     """Count the files without a value, and name a few. A whole volume needs no series."""
+    files = with_blank_headers(files)
     is_lacking = rule.values(files).is_null()
     if rule.source == "series":
         is_lacking = pc.and_(is_lacking, files["slices"].is_null())
@@ -141,6 +141,7 @@ def _without_value(rule: CaseRule, _number: int, files: pa.Table) -> tuple[int, 
 
 
 def _with_values(rule: CaseRule | None, has_key: bool, _number: int, files: pa.Table) -> pa.Table:
+    files = with_blank_headers(files)
     values = [rule.values(files)] if rule else []
     series = pc.if_else(files["is_slice"], files["series"], None)
     key = {key_column(_FILE): files["id"]} if has_key else {}

@@ -126,20 +126,11 @@ def cached_reader(archive: Archive, as_cached: bool = False) -> Reader:
         archive.reader(),
     )
     places = [archive.scratch, *(cache.folder for cache in archive.caches)]
-    # A block is read with the features of all its pictures.
-    most = (
-        max(1, min(map(entry_rows, archive.views)) * len(archive) // archive.pictures)
-        if archive.pictures
-        else None
-    )
-    return replace(
-        listed,
-        most_rows=most or listed.most_rows,
-        empty=no_images(archive),
-        places=places,
-        read=read,
-        bare=listed.mapped(without_files),
-    )
+    bare = listed.mapped(without_files)
+    if archive.pictures:  # a block is read with the features of all its pictures
+        most = min(map(entry_rows, archive.views)) * len(archive) // archive.pictures
+        listed = replace(listed, most_rows=max(1, most))
+    return replace(listed, empty=no_images(archive), places=places, read=read, bare=bare)
 
 
 def _read(archive: Archive, as_cached: bool, rows: range) -> Iterator[Block]:

@@ -173,7 +173,7 @@ def _with_headers(
     )
 
 
-def with_blank_headers(_number: int, files: pa.Table) -> pa.Table:
+def with_blank_headers(files: pa.Table) -> pa.Table:
     """Add the columns of headers that the manifest lacks, as for pictures whose headers say nothing."""
     blank = {
         each.name: pa.nulls(len(files), each.type) for each in HEADER if each.name not in files.column_names

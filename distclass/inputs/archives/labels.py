@@ -20,7 +20,7 @@ from distclass.inputs.archives.layout import (
     unlabelled_splits,
     without_shards,
 )
-from distclass.inputs.tables.columns import ReadOptions, folded
+from distclass.inputs.tables.columns import ReadOptions, folded, target_names
 from distclass.inputs.tables.joining import match
 from distclass.inputs.tables.label_sheet import LabelSheet
 from distclass.inputs.tables.missing import Codes
@@ -51,9 +51,8 @@ def labelled(
     """Give the images their labels and groups. Without a model's `classes`, only its training folders are labels."""
     if sheet is not None:
         archive = _with_sheet(archive, sheet, options)
-    has_targets = options["targets"] or getattr(options["model_schema"], "targets", ())
     is_by_path = archive.schema.label is None if archive.shards else archive.schema.image_column is None
-    if is_by_path and not has_targets and (sheet is None or "label" not in sheet.roles.columns):
+    if is_by_path and not target_names(options) and (sheet is None or "label" not in sheet.roles.columns):
         archive = _labelled_by_path(workspace, archive, options, classes)
     archive = _with_patient_tag(workspace, archive, options)
     if group_pattern and (options["group_pattern"] or archive.schema.group is None):
