@@ -13,11 +13,13 @@ if TYPE_CHECKING:
     from distclass.nightly.run import run
     from distclass.pipeline.demo import demo
     from distclass.pipeline.evaluate import evaluate
+    from distclass.pipeline.explain import explain
     from distclass.pipeline.ingest import ingest
     from distclass.pipeline.load_model import load_model
     from distclass.pipeline.predict import predict
     from distclass.pipeline.train import train
     from distclass.pipeline.validate import validate
+    from distclass.pipeline.wrap import wrap
     from distclass.results.diff import diff
     from distclass.results.inspect import inspect
     from distclass.results.read import read
@@ -30,6 +32,7 @@ __all__ = [
     "demo",
     "diff",
     "evaluate",
+    "explain",
     "ingest",
     "inspect",
     "load_model",
@@ -38,6 +41,7 @@ __all__ = [
     "run",
     "train",
     "validate",
+    "wrap",
 ]
 
 

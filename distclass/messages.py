@@ -86,6 +86,12 @@ def announcing(output: object) -> Iterator[None]:
         journal.published[str(output)] = True
 
 
+WRAPPED = (
+    "A wrapped model knows no training rows. It cannot tell which rows are unfamiliar or have drifted, "
+    "nor whether it was trained on them."
+)
+
+
 def counted(count: int, noun: str) -> str:
     return f"{count:,} {noun}{'' if count == 1 else 's'}"
 

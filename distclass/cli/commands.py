@@ -133,6 +133,20 @@ _command(
     "Measure the stored MODEL on the labelled DATA, into REPORT.",
 )
 _command(
+    "explain",
+    ["model", "data", "out"],
+    declared.ExplainOptions,
+    summaries.explanations,
+    "Show what MODEL's answers for some cases of DATA rest on, in OUT.",
+)
+_command(
+    "wrap",
+    [click.Argument(["file"], metavar="FILE.onnx"), "model"],
+    declared.WrapOptions,
+    summaries.model,
+    "Make MODEL of your own classifier.",
+)
+_command(
     "inspect",
     ["path"],
     declared.InspectOptions,

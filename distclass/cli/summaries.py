@@ -3,7 +3,7 @@
 from collections.abc import Callable, Iterator, Sequence
 from typing import Any
 
-from distclass.messages import counted
+from distclass.messages import WRAPPED, counted
 
 Result = dict[str, Any]
 _MOST_LISTED = 12
@@ -39,7 +39,17 @@ def store(result: Result) -> Iterator[str]:
     yield from _data(result)
 
 
+def explanations(result: Result) -> Iterator[str]:
+    yield f"Explained the first {result['rows']:,} of {counted(result['of'], 'case')}, {result['failed']:,} failed"
+    yield f"Maps and bars, which identify patients: {result['page']}"
+
+
 def model(result: Result) -> Iterator[str]:
+    if result.get("fusion") == "none":
+        yield f"Wrapped model {result['model_id']} in {result.get('model', result.get('path'))}"
+        yield f"Classes: {_some(list(result['classes']))}; {_params(result['members']['onnx']['params'])}"
+        yield WRAPPED
+        return
     size = counted(len(result["targets"]), "target") if "targets" in result else f"{result['rows']:,} rows"
     yield f"Model {result['model_id']} in {result.get('model', result.get('path'))}: {size}"
     yield from _data(result)

@@ -13,7 +13,13 @@ from distclass.evaluation.decisions import at_prevalence, at_share, decision_cur
 from distclass.evaluation.folder import FORMAT
 from distclass.evaluation.importance import Shuffling
 from distclass.evaluation.labelled import FUSED, Answer, LabelledPredictions, verdict_groups
-from distclass.evaluation.mistakes import Mistake, doubtful_labels, failed_rows, worst_mistakes
+from distclass.evaluation.mistakes import (
+    Mistake,
+    doubtful_labels,
+    explained_mistakes,
+    failed_rows,
+    worst_mistakes,
+)
 from distclass.evaluation.scores import Scorecard, Tuning
 from distclass.evaluation.study import Study
 from distclass.evaluation.subgroups import Aliases, Verdicts, aliases_of, cohort, subgroups_of, within_auc
@@ -44,6 +50,7 @@ class Findings:
     cohort: list[Json]
     doubtful: pa.Table
     mistakes: list[Mistake]
+    explanations: list[Json]  # of those, with --explain
     failures: pa.Table
     aliases: Aliases
     columns: list[str]  # the names of those in the data
@@ -84,6 +91,7 @@ def examine(workspace: Workspace, study: Study) -> Findings:
         result["importance"] = shuffling.to_json(trials.shuffled, study, labelled)
     doubtful = doubtful_labels(labelled, trials.tables[0])
     mistakes = worst_mistakes(workspace, study, doubtful)
+    explanations = explained_mistakes(workspace, study, trials, doubtful) if study.options["explain"] else []
     shown = (case for each in mistakes for case in (each.case, *each.nearest))
     _warn_of_weak_figures(result, labelled, learnt.decision.classes)
     result |= {"thumbnails": sum(case.picture is not None for case in shown), "warnings": gathered_warnings()}
@@ -103,6 +111,7 @@ def examine(workspace: Workspace, study: Study) -> Findings:
         cohort=cohort(labelled, study.factors, study.tested.is_grouped, aliases),
         doubtful=doubtful,
         mistakes=mistakes,
+        explanations=explanations,
         failures=failed_rows(study, trials.tables[0]),
         aliases=aliases,
         columns=columns,

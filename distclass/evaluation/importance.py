@@ -65,7 +65,7 @@ class Shuffling:
         shuffles = np.clip(_SHUFFLED_ROWS // max(1, len(rows)), 1, _MOST_SHUFFLES)
         donors = np.array([random.permutation(len(rows)) for _ in range(shuffles)])
         return cls(
-            [part for view in schema.views for part in _parts(schema, view)], rows, truth[rows], donors
+            [part for view in schema.views for part in parts_of(schema, view)], rows, truth[rows], donors
         )
 
     def losses(
@@ -137,7 +137,7 @@ def _aligned(X: StoredArray, rows: np.ndarray, alignment: Alignment) -> np.ndarr
     return alignment(X.read(rows)).table
 
 
-def _parts(schema: Schema, view: View) -> list[Part]:
+def parts_of(schema: Schema, view: View) -> list[Part]:
     """List a view, its families, and its columns where they are few and are not of images."""
     places = list(range(view.columns.start, view.columns.stop))
     names, prefix = [schema.features[at].name for at in places], f"{view.name}: " if view.name else ""

@@ -8,9 +8,13 @@ import pyarrow as pa
 import pyarrow.compute as pc
 
 from distclass.compute.workspace import Workspace
+from distclass.evaluation.explanation import explain_rows
 from distclass.evaluation.labelled import FUSED, LabelledPredictions
 from distclass.evaluation.study import Study
+from distclass.evaluation.trials import Trials
+from distclass.inputs.reader import stored_reader
 from distclass.store.columns import from_numpy
+from distclass.store.formats import Json
 
 _SHOWN = 12
 
@@ -57,6 +61,20 @@ def failed_rows(study: Study, table: pa.Table) -> pa.Table:
     if len(table) < dataset.rows and "error" in dataset.columns:
         table = pa.table({name: dataset.column(name) for name in ("id", "error")})
     return table.select(["id", "error"]).drop_null()
+
+
+def explained_mistakes(workspace: Workspace, study: Study, trials: Trials, doubtful: pa.Table) -> list[Json]:
+    """Explain the worst mistakes, each by the model that it was held out of in the first repeat."""
+    table, reader = trials.tables[0], stored_reader(study.tested.dataset)
+    ids = doubtful["id"][:_SHOWN].to_pylist()
+    places = np.sort(pc.index_in(doubtful["id"][:_SHOWN], table["id"].combine_chunks()))
+    models = [trials.models[fold] for fold in table["fold"].take(places).to_pylist()]
+    images = study.gallery.images if study.gallery and not study.options["no_thumbnails"] else None
+    options: Any = study.options
+    found = explain_rows(
+        workspace, models, reader, study.tested.rows[places], images, options, study.settings, lambda: reader
+    )
+    return sorted((each for each in found if not each["error"]), key=lambda each: ids.index(each["id"]))
 
 
 def worst_mistakes(workspace: Workspace, study: Study, doubtful: pa.Table) -> list[Mistake]:

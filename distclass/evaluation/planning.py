@@ -6,6 +6,7 @@ from functools import partial
 from typing import Any
 
 import numpy as np
+import pyarrow as pa
 
 from distclass.compute.runner import Runner
 from distclass.compute.workspace import Workspace
@@ -35,7 +36,7 @@ from distclass.model.targets import recipe_for
 from distclass.options.declared import EvaluateOptions, Reading, Reporting, ValidateOptions
 from distclass.options.parsing import flag, holding_unused, warn_unused
 from distclass.options.settings import Settings
-from distclass.scoring.per_group import warn_of_other_units
+from distclass.scoring.per_group import positions_of, warn_of_other_units
 from distclass.store.feature_store import Dataset
 from distclass.store.schema import Schema
 
@@ -185,7 +186,7 @@ def plan_validation(
         studies[name] = Study(
             tested=own,
             gallery=_gallery(source),
-            learnt=_learnt_by(models[name]),
+            learnt=_learnt_by(models[name], own.dataset),
             design=splits.separate_test(1, options["seed"], "validation"),
             model_of=partial(_stored, models[name]),
             factors=factors,
@@ -264,8 +265,12 @@ def _without_group(dataset: Dataset) -> int:
     return 0 if groups is None or labels is None else int(groups.filter(labels.is_valid()).null_count)
 
 
-def _learnt_by(model: Model) -> Learnt:
+def _learnt_by(model: Model, tested: Dataset) -> Learnt:
+    """Describe a stored model. For a wrapped one, the shares of the tested classes stand for those of training."""
     counts, knn = np.array(list(model.training.classes.values())), nearest_member(model.schema, model.members)
+    if model.is_wrapped:
+        truth = positions_of(pa.chunked_array([tested.column("label")]), model.classes)[0]
+        counts = np.bincount(truth[truth >= 0], minlength=len(counts))[: len(counts)].clip(1)
     ids, labels = np.empty((2, 0), int)
     if knn and model.case_ids is not None:
         ids, labels = model.case_ids, model.members[knn].arrays["labels"]

@@ -38,6 +38,7 @@ class Trials:
     trainings: list[TrainingRecord]  # for each split: what `train` would have reported
     by_views: dict[Views, list[np.ndarray]]  # of several views: the posteriors of some together, as `tables`
     shuffled: np.ndarray | None  # as `Shuffling.losses` gives them, over all splits of the mean repeat
+    models: list[Any]  # with --explain, that of each split
 
 
 @dataclass(frozen=True)
@@ -47,6 +48,7 @@ class _Trial:
     training: TrainingRecord
     by_views: dict[Views, np.ndarray]
     shuffled: Any
+    model: Model | None
 
 
 def run_trials(runner: Runner, study: Study, shuffling: Shuffling | None) -> Trials:
@@ -66,6 +68,7 @@ def run_trials(runner: Runner, study: Study, shuffling: Shuffling | None) -> Tri
         [trial.training for trial in trials],
         {views: [each[views] for _, each in repeats] for views in trials[0].by_views},
         shuffling.together([trial.shuffled for trial in trials]) / design.repeats if shuffling else None,
+        [trial.model for trial in trials],
     )
 
 
@@ -87,7 +90,14 @@ def _trial(runner: Runner, split: Split, study: Study, shuffling: Shuffling | No
     table = with_columns(table, {name: split.tested(values) for name, values in study.tested.columns.items()})
     table = with_verdicts(table, rules_of(model, study.per_group))
     shuffled = shuffling and shuffling.losses(runner, scoring, study.tested.dataset, rows)
-    return _Trial(rows, table, model.training, _by_views(model, table), shuffled)
+    return _Trial(
+        rows,
+        table,
+        model.training,
+        _by_views(model, table),
+        shuffled,
+        model if study.options["explain"] else None,
+    )
 
 
 def _by_views(model: Model, table: pa.Table) -> dict[Views, np.ndarray]:

@@ -1,7 +1,7 @@
 """The process in which files are decoded and measured, so that a crash or a hang costs one file.
 
 `python -m distclass.images.child` reads an Order with its networks, then Requests, from stdin and answers on stdout.
-Its clock starts anew with each file, and with each slice of a volume.
+Its clock starts anew with each file, with each slice of a volume, and with each square that is covered.
 """
 
 import io
@@ -22,12 +22,14 @@ import numpy as np
 
 from distclass.errors import DistclassError, InputError
 from distclass.images.children import (
+    SHOWN,
     Answer,
     Fetch,
     ImageView,
     Measured,
     Opened,
     Order,
+    Purpose,
     Refusal,
     Request,
     receive,
@@ -37,6 +39,7 @@ from distclass.images.decode import ImageError, as_picture, decode, decoding, op
 from distclass.images.extractors import Extractor, is_ours, restore
 from distclass.images.extractors.network import NetworkExtractor
 from distclass.images.failures import coded
+from distclass.images.occlusion import covered
 from distclass.images.picture import Picture, Shape, pixels_bytes
 from distclass.images.pooling import pooled_slices
 from distclass.images.ranged import ranged
@@ -83,11 +86,13 @@ class _Views:
             needs += 4 * math.prod(shape) * min(2, len(wanted))
         if request.purpose == "thumbnails":
             needs += _MASK_BYTES * shape[0] * shape[1]
+        if request.purpose == "squares":  # the whole as floats, a covered copy, and the next
+            needs += 12 * math.prod(shape)
         if needs > request.allowance:
             raise _Unplanned(needs)
 
     def measure(
-        self, pictures: list[Picture], wanted: Sequence[int], thumbnails: bool
+        self, pictures: list[Picture], wanted: Sequence[int], purpose: Purpose
     ) -> dict[int, Measured]:
         """Take a picture off a list, so that it can be freed once it is converted, and measure some views of it."""
         picture = pictures.pop()
@@ -95,7 +100,24 @@ class _Views:
             extractor._tags = picture.tags
         held = picture.held if self.others.isdisjoint(wanted) else picture.pixels
         del picture
-        return {place: self._measure(place, held, place == wanted[-1], thumbnails) for place in wanted}
+        found, thumbnails = {}, purpose == "thumbnails"
+        if purpose in ("slices", "squares"):
+            from distclass.images.preview import as_jpeg
+
+            found[SHOWN] = Measured(as_jpeg(held))
+        return found | {
+            place: self._measure(place, held, place == wanted[-1], thumbnails) for place in wanted
+        }
+
+    def squares(self, picture: Picture, wanted: Sequence[int]) -> list[dict[int, Measured]]:
+        """Measure a picture, and then with each square covered."""
+        found: list[dict[int, Measured]] = []
+        for pixels in covered(picture.pixels):
+            signal.setitimer(signal.ITIMER_REAL, self.order.timeout)
+            found.append(
+                self.measure([replace(picture, held=pixels)], wanted, "features" if found else "squares")
+            )
+        return found
 
     def _measure(self, place: int, held: Any, is_last: bool, thumbnails: bool) -> Measured:
         extractor, view = self.extractors[place], self.order.views[place]
@@ -213,7 +235,10 @@ def _answer(views: _Views, request: Request, fetch: Callable[[int, int, int], by
     elif order.slices:
         format, stack = open_stack([partial(io.BytesIO, content)], False, *given)
     if stack:
-        tags, slices = stack.tags, _measure_slices(views, order, format, stack, wanted, admit, thumbnails)
+        tags, slices = (
+            stack.tags,
+            _measure_slices(views, order, format, stack, wanted, admit, request.purpose),
+        )
     else:
         assert isinstance(content, bytes)
         pictures = [
@@ -221,7 +246,11 @@ def _answer(views: _Views, request: Request, fetch: Callable[[int, int, int], by
         ]
         del content
         tags, ends = pictures[0].tags, pictures[0].ends if request.purpose == "trial" else None
-        slices = [views.measure(pictures, wanted, thumbnails)]
+        if request.purpose == "squares":
+            return Answer(slices=views.squares(pictures[0], wanted))
+        slices = [views.measure(pictures, wanted, request.purpose)]
+    if SHOWN in slices[0]:
+        return Answer(slices=slices)
     found = slices[0]
     if order.slices:
         said = stack.warning if stack else None
@@ -238,10 +267,10 @@ def _measure_slices(
     stack: Stack,
     wanted: Sequence[int],
     admit: Any,
-    thumbnails: bool,
+    purpose: Purpose,
 ) -> list[dict[int, Measured]]:
     measured = dict[int, dict[int, Measured]]()
-    most = min(order.slices or 1, STRIP_PICTURES) if thumbnails else order.slices or 1
+    most = min(order.slices or 1, STRIP_PICTURES) if purpose == "thumbnails" else order.slices or 1
     slices = slices_of(stack, most, order.window, (order.max_pixels, order.max_voxels), admit)
     while True:
         with decoding(format):
@@ -250,7 +279,7 @@ def _measure_slices(
                 return [measured[place] for place in sorted(measured)]
             picture = replace(as_picture(found, views.stretch), tags=stack.tags)
         signal.setitimer(signal.ITIMER_REAL, order.timeout)
-        measured[place] = views.measure([picture], wanted, thumbnails)
+        measured[place] = views.measure([picture], wanted, purpose)
 
 
 def _reason(error: Exception, culprit: str) -> str:

@@ -71,7 +71,9 @@ class Order:
         return {each["digest"]: each["memory"] for each in found}
 
 
-Purpose = Literal["features", "trial", "thumbnails"]  # a trial gives features, and the `ends` too
+# A trial gives features, and the `ends` too. The last two give `Answer.slices`, for explanations.
+Purpose = Literal["features", "trial", "thumbnails", "slices", "squares"]
+SHOWN = -1  # in the place of a view: the picture as a JPEG
 
 
 class Opened(NamedTuple):
@@ -113,6 +115,8 @@ class Answer(NamedTuple):
     seconds: float = 0.0
     needs: int = 0  # if not 0, the file was left alone, and needs this allowance
     ends: tuple[float, float] | None = None  # the darkest and the brightest pixel
+    # The views of each slice, not pooled. For "squares", those of a flat picture, and then with each one covered
+    slices: Any = ()
 
     def as_message(self, seconds: float) -> tuple[Any, ...]:
         """Make plain tuples of it. To pickle their classes takes longer than to measure a small picture."""

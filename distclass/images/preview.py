@@ -6,6 +6,7 @@ import textwrap
 from collections.abc import Sequence
 from typing import NamedTuple
 
+import imagecodecs
 import numpy as np
 from numpy.typing import NDArray
 from PIL import Image, ImageDraw, ImageFont
@@ -34,15 +35,20 @@ class Entry(NamedTuple):
     warning: str | None = None
 
 
-def thumbnail(pixels: AnyPixels, mask: Mask | None = None) -> Thumbnail:
-    """SIDE pixels along the longer side, with the mask outlined and all else tinted blue."""
-    shape = scaled_shape(pixels.shape, SIDE / max(pixels.shape[:2]))
+def thumbnail(pixels: AnyPixels, mask: Mask | None = None, side: int = SIDE) -> Thumbnail:
+    """Draw a picture with this longer side, the mask outlined, and all else tinted blue."""
+    shape = scaled_shape(pixels.shape, side / max(pixels.shape[:2]))
     shown = as_colour(resized(pixels, shape)).copy()
     if mask is not None:
         measured = resized_mask(mask, shape)
         shown[~measured] = 0.55 * shown[~measured] + 0.45 * _LEFT_OUT
         shown[measured & ~ndimage.binary_erosion(measured, border_value=1)] = _OUTLINE
     return np.rint(shown * 255).astype(np.uint8)
+
+
+def as_jpeg(pixels: AnyPixels) -> bytes:
+    """Draw a picture large enough to lie under a heat map."""
+    return bytes(imagecodecs.jpeg8_encode(thumbnail(pixels, side=2 * SIDE), 80))
 
 
 def strip(pictures: Sequence[Thumbnail]) -> Thumbnail:

@@ -4,12 +4,13 @@ import json
 import os
 import re
 from dataclasses import asdict, dataclass, field, replace
+from importlib.util import find_spec
 from typing import TYPE_CHECKING, Any
 
 import numpy as np
 from numpy.typing import NDArray
 
-from distclass.errors import InputError
+from distclass.errors import InputError, missing_extra
 from distclass.images.geometry import as_colour, as_grey, resized
 from distclass.images.picture import WHOLE, AnyPixels, Pixels
 
@@ -80,6 +81,38 @@ def open_session(content: bytes) -> Any:
     return onnxruntime.InferenceSession(content, options, ["CPUExecutionProvider"], enable_fallback=False)
 
 
+def tried_session(content: bytes, title: str) -> Any:
+    """Load a user's file for its trial."""
+    try:
+        return open_session(content)
+    except Exception as error:  # onnxruntime's errors share no other class
+        raise InputError(
+            f"{title} cannot be loaded: {reason(error)}. "
+            "Export it again with ONNX's standard operators, or upgrade onnxruntime."
+        ) from None
+
+
+def stored_session(content: bytes, title: str) -> Any:
+    """Load a file from a store or a model, which may come from anyone."""
+    require_modules(title, "onnx", "onnxruntime")
+    from distclass.images.onnx_reading import is_self_contained
+
+    if not is_self_contained(content):
+        raise InputError(f"{title} is damaged, or refers to other files. Make the model again.")
+    try:
+        return open_session(content)
+    except Exception as error:
+        raise InputError(
+            f"{title} cannot be loaded: {reason(error)}. "
+            "Install the onnxruntime that it was made with on every node, or make the model again."
+        ) from None
+
+
+def require_modules(user: str, *modules: str) -> None:
+    if not all(map(find_spec, modules)):
+        raise InputError(missing_extra(user, "network"))
+
+
 def reason(error: Exception) -> str:
     """Shorten onnxruntime's message, which begins with a code and may quote its own source."""
     text = re.sub(r"^\[ONNXRuntimeError\] : \d+ : \w+ : |\S+\.(cc|h):\d+ [^(]*\([^)]*\)", "", str(error))
@@ -89,7 +122,7 @@ def reason(error: Exception) -> str:
 def features(session: Any, feed: Feed, pixels: AnyPixels) -> dict[str, NDArray[Any]]:
     """Run the network on one picture, and pool its outputs into named vectors."""
     vectors: dict[str, NDArray[Any]] = {}
-    for name, values in _run(session, feed, pixels).items():
+    for name, values in outputs_of(session, feed, pixels).items():
         values = values.transpose(feed.axes[name]) if name in feed.axes else values
         values = values[0] if values.shape[:1] == (feed.batch,) else values
         vectors |= _pooled(name, values, feed)
@@ -100,7 +133,7 @@ def with_axes(session: Any, feed: Feed, noise: AnyPixels, title: str) -> Feed:
     """Find the outputs whose axes lie in another order, by running the network on noise."""
     probes: list[dict[str, NDArray[Any]]] = []
     axes = {}
-    for name, values in _run(session, feed, noise).items():
+    for name, values in outputs_of(session, feed, noise).items():
         order = list(range(values.ndim))
         batch = next((axis for axis in order if _is_batch(values, axis, feed.batch)), None)
         if batch is None or not values.size or (values.size == max(values.shape) and feed.batch == 1):
@@ -112,7 +145,7 @@ def with_axes(session: Any, feed: Feed, noise: AnyPixels, title: str) -> Feed:
             )
         order.insert(0, order.pop(batch))
         if values.ndim == 3:
-            probes = probes or [_run(session, feed, pixels) for pixels in _probes(noise[WHOLE])]
+            probes = probes or [outputs_of(session, feed, pixels) for pixels in _probes(noise[WHOLE])]
             is_last = _has_tokens_last([each[name].transpose(order)[0] for each in probes], feed)
             if is_last is None:
                 raise InputError(
@@ -126,7 +159,7 @@ def with_axes(session: Any, feed: Feed, noise: AnyPixels, title: str) -> Feed:
     return replace(feed, axes=axes)
 
 
-def _run(session: Any, feed: Feed, pixels: AnyPixels) -> dict[str, NDArray[Any]]:
+def outputs_of(session: Any, feed: Feed, pixels: AnyPixels) -> dict[str, NDArray[Any]]:
     names = (output.name for output in session.get_outputs())
     return dict(zip(names, session.run(None, {feed.name: feed.tensor(pixels)}), strict=True))
 

@@ -45,9 +45,8 @@ def save_model(model: Model, folder: Location, runner: Runner) -> str:
         **({"targets": own} if schema.targets else own[0]),
     }
     training = by_target({}, {name: each.training.to_json() for name, each in models.items()})
-    assert model.seen is not None
-    seen = model.seen.shortened()
-    return writer.finish(definition, training, seen.arrays(), seen.to_json())
+    seen = model.seen and model.seen.shortened()
+    return writer.finish(definition, training, seen.arrays() if seen else {}, seen.to_json() if seen else {})
 
 
 def _prefix(schema: Schema, target: str) -> str:

@@ -10,6 +10,7 @@ import numpy as np
 from distclass.compute.graph import Graph, Node, each, inline
 from distclass.compute.plan import Budget
 from distclass.members.protocol import Arrays, Fitted, Params, Verdict
+from distclass.members.wrapped import Wrapped
 from distclass.model.decision import Decision
 from distclass.model.domain import Domain, Limits
 from distclass.model.preprocess import Preprocessor
@@ -33,30 +34,30 @@ class Scores:
 @dataclass(frozen=True)
 class MemberRecord:
     params: Params
-    cv_accuracy: float
+    cv_accuracy: Any  # None if it is wrapped
     weight: float
     grid: list[Params]
 
 
-@dataclass(frozen=True)
+@dataclass(frozen=True, kw_only=True)
 class TrainingRecord:
-    """What `train` reports. It is for people: prediction never reads it."""
+    """What `train` reports. It is for people: prediction never reads it. The defaults are a wrapped model's."""
 
-    rows: int
+    rows: int = 0
     features: int
     classes: dict[str, int]
-    grouped_by: str | None
+    grouped_by: str | None = None
     columns: list[str]
-    set_aside: dict[str, str]
-    tune_rows: int
-    folds: int
-    seed: int
-    class_weight: str
-    fusion: str
+    set_aside: dict[str, str] = field(default_factory=dict)
+    tune_rows: int = 0
+    folds: int = 0
+    seed: int = 0
+    class_weight: str = "none"
+    fusion: str = "none"
     members: dict[str, MemberRecord]
-    scale: str
-    cv_accuracy: float
-    versions: dict[str, str]  # of the libraries
+    scale: str = "none"
+    cv_accuracy: Any = None
+    versions: dict[str, str] | None = None  # of the libraries
     held_out_rows: int = 0  # if any, every `cv_accuracy` is on these
     left_out: list[str] = field(default_factory=list)  # the members that `lean` dropped
     decision: dict[str, Any] | None = None  # the rule, and its rates on the cases that fitted it
@@ -87,7 +88,7 @@ class Model:
     training: TrainingRecord
     rule: Rule | None = None
     limits: Limits | None = None  # formats 1 to 3 have none
-    seen: Seen | None = None  # format 1 has none
+    seen: Seen | None = None  # format 1 has none, nor has a wrapped model
     model_id: str | None = None  # once it is stored
     read_case_ids: Callable[[], Arrays] | None = None  # for a stored model: lets tasks read them by path
     location: Location | None = None
@@ -105,6 +106,11 @@ class Model:
     def per_group(self) -> str | None:
         """The --per-group that its rule was fitted with, which applies unless another is asked for."""
         return next((each.rule.goal.per_group for each in self.by_target().values() if each.rule), None)
+
+    @property
+    def is_wrapped(self) -> bool:
+        """Tell whether it was trained elsewhere. It then knows no training rows, and its statistics are stand-ins."""
+        return Wrapped.name in self.members
 
     @property
     def class_names(self) -> dict[str, tuple[Any, ...]]:

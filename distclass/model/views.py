@@ -10,6 +10,7 @@ from distclass.kernels.fusion import Fusion
 from distclass.members import MEMBERS
 from distclass.members.foreign import Foreign
 from distclass.members.protocol import Member
+from distclass.members.wrapped import Wrapped
 
 Views = tuple[str, ...]  # some views, in the model's order
 
@@ -23,7 +24,7 @@ def view_of(member: str) -> str:
 
 
 def kind_of(member: str) -> type[Member]:
-    return MEMBERS.get(member.rpartition(".")[2], Foreign)
+    return Wrapped if member == Wrapped.name else MEMBERS.get(member.rpartition(".")[2], Foreign)
 
 
 def is_present(table: np.ndarray) -> np.ndarray:
@@ -52,6 +53,8 @@ class Fusions:
         self, memberships: Mapping[str, np.ndarray], present: Mapping[str, np.ndarray]
     ) -> np.ndarray:
         """`present` says which rows have each view. Without it all do."""
+        if Wrapped.name in memberships:
+            return memberships[Wrapped.name]
         if all(rows.all() for rows in present.values()):
             return self.whole.posteriors([memberships[name] for name in self.members])
         left = np.ones(len(memberships[self.members[0]]), bool)

@@ -18,7 +18,7 @@ from distclass.inputs.rows import Rows
 from distclass.inputs.tables.columns import ReadOptions
 from distclass.inputs.tables.lakes import part_sizes
 from distclass.inputs.tables.where import parse_where
-from distclass.messages import about, gathered_warnings, note, warn
+from distclass.messages import WRAPPED, about, gathered_warnings, note, warn
 from distclass.model.files import open_model
 from distclass.model.recipe import parse_settings
 from distclass.nightly.changes import Previous, compare
@@ -104,6 +104,9 @@ def _rescore(
     output, options, data = attempt.output, predict.options, predict.inputs["data"]
     model = open_model(output.pinned_model(pin) if pin else attempt.keep_model(predict.inputs["model"]))
     note(f"Run {attempt.run_id}, with model {model.model_id}")
+    if model.is_wrapped:
+        warn(WRAPPED)
+        job = replace(job, gates=job.gates | {"max_unfamiliar": None})
     PredictionTable.refuse_as_kept(options["keep"], model, options["memberships"])
     latest = output.latest()
     if latest:  # a kill may have come between the two

@@ -38,7 +38,7 @@ def sample_size(predictions: Predictions, tasks: int) -> int:
 def estimate_shares(
     workspace: Workspace, model: Model, folder: Location, samples: Sequence[Sample]
 ) -> Json | None:
-    if not (samples := [sample for sample in samples if sample.of]):
+    if model.is_wrapped or not (samples := [sample for sample in samples if sample.of]):
         return None
     parts, rows = (np.concatenate([sample[at] for sample in samples]) for at in (0, 1))
     weights = np.concatenate([np.full(len(each.rows), each.of / len(each.rows)) for each in samples])

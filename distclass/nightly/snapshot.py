@@ -83,7 +83,7 @@ class Snapshot:
         return found
 
     def drift(self) -> Drift | None:
-        if not self.scored:
+        if not self.scored or self._model.is_wrapped:
             return None
         return measure_drift(self._model, merge_moments(self._moments), self.scored, self._attempt.run_id)
 

@@ -192,6 +192,17 @@ class PredictOptions(PerGroup, Knowing, Memberships, Keeping, CommonOptions, tot
     max_unfamiliar: A[Share, Option("SHARE", "Stop if more of the rows are unlike the training rows.", 0.25)]
 
 
+class ExplainOptions(Reading, Cluster, Replacing, Talking, total=False):
+    limit: A[Count, Option("N", "How many cases are explained: the first.", 20)]
+
+
+class WrapOptions(Replacing, Talking, total=False):
+    classes: A[Values, Option("A,B,C", "The classes, in the order of the file's scores.", ())]
+    positive: A[Any, Option("A,B", "The class that sensitivity is about, or several that count as one.")]
+    columns: A[Names, Option("A,B", "The columns that the file takes, in its order.", ())]
+    settings: A[Mapping[Any, Any] | None, Option("KEY=VALUE", "How a picture is fed, such as onnx.mean=0.5.")]
+
+
 class AnswerOptions(Reading, Cluster, Talking):
     """What a loaded model takes to give an array."""
 
@@ -208,6 +219,7 @@ class Reporting(Judging, Knowing, Memberships, total=False):
     importance: A[
         Switch, Option(None, "Measure what is lost by shuffling each view, family or column.", False)
     ]
+    explain: A[Switch, Option(None, "Show in cases.html what the worst mistakes rest on.", False)]
     no_thumbnails: A[Switch, Option(None, "Keep the images of the worst mistakes out of cases.html.", False)]
 
 

@@ -6,7 +6,7 @@ from distclass.compute.workspace import Workspace
 from distclass.errors import DistclassError
 from distclass.inputs.opening import open_rows
 from distclass.inputs.tables.columns import ReadOptions
-from distclass.messages import warn
+from distclass.messages import WRAPPED, note, warn
 from distclass.model.domain import describe_causes
 from distclass.model.files import open_model
 from distclass.model.fused import Model
@@ -63,6 +63,8 @@ def predict(model: PathLike, data: Any, out: PathLike, **options: Unpack[Predict
     """
     with Workspace(out, options) as workspace:
         settings, fitted = parse_settings(options, trains=False), open_model(Location.of(model))
+        if fitted.is_wrapped:
+            note(WRAPPED)
         PredictionTable.refuse_as_kept(options["keep"], fitted, options["memberships"])
         folder = workspace.publishing(predictions.OUTPUT, options["overwrite"])
         per_group = options["per_group"] or fitted.per_group

@@ -62,6 +62,7 @@ def target_files(findings: Findings) -> dict[str, bytes]:
         failed=len(findings.failures),
         aliases=findings.aliases,
         mistakes=findings.mistakes,
+        explanations=findings.explanations,
         wrong_cases=len(findings.doubtful),
         shortened=figure_text,
         photograph=photograph,

@@ -40,8 +40,7 @@ def method(result: Result) -> str:
         _without_group,
         _pooling,
         _networks,
-        _training,
-        _fusing,
+        *(_training, _fusing) * (result["fusion"] != "none"),
         _deciding,
         _measuring,
         _extras,
@@ -55,6 +54,8 @@ def _holding_out(result: Result) -> str:
     cases = f"{counted(result['rows'], 'case')}{groups}"
     measured = f" from the {result['extractor']['name']} extractor" if result["extractor"] else ""
     features = counted(result["features"], "feature") + measured
+    if result["fusion"] == "none":
+        return f"The wrapped model {result['model_id']}, trained elsewhere, was applied unchanged to {cases}."
     if result["method"] == "validation":
         return (
             f"The stored model {result['model_id']}, trained on {result['test']['training_rows']:,} cases with "

@@ -45,7 +45,7 @@ _style_lock = threading.RLock()  # matplotlib's settings belong to the whole pro
 
 def render(template: str, **values: Any) -> bytes:
     """The page made from a file of templates/, which extends base.html."""
-    page = _environment().get_template(template).render(version=__version__, **values)
+    page = _environment().get_template(template).render(version=__version__, Picture=Picture, **values)
     return page.encode("utf-8", "backslashreplace")
 
 

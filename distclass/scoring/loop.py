@@ -36,6 +36,9 @@ from distclass.store.schema import key_column
 T = TypeVar("T")
 _INPUTS = ("form", "block", "first row")
 _BLANK = "The row has no value for any of the model's features."
+NO_SCORES = (
+    "The wrapped model cannot score the row: it may have a gap, or a value that the model does not know."
+)
 
 
 @dataclass(frozen=True)
@@ -64,7 +67,7 @@ class _Form:
 
     def scored(self, scores: list[Scores], block: "_AlignedBlock", case_ids: list[Arrays]) -> Scored:
         aligned = block.aligned
-        errors = dict.fromkeys(aligned.blank.tolist(), _BLANK) | aligned.errors
+        errors = errors_of(aligned, scores)
         judged = [domain.judge(aligned) for domain in self.domains.values()]
         unfamiliar, shifts = any_unfamiliar(judged)
         answered = zip(scores, (reasons for reasons, _ in judged), case_ids, strict=True)
@@ -85,6 +88,12 @@ class _Form:
             patients = {PATIENT: block.columns[key_column(self.patient_key)]} if self.patient_key else {}
             table = with_columns(table, {MARKS: marks.rows, **patients})
         return Scored(table, tally, aligned.table, block.columns)
+
+
+def errors_of(aligned: Aligned, scores: list[Scores]) -> dict[int, str]:
+    """Say for each row that gets no prediction why it does not."""
+    unscored = (row for own in scores for row in np.flatnonzero(np.isnan(own.posteriors[:, 0])).tolist())
+    return dict.fromkeys(unscored, NO_SCORES) | dict.fromkeys(aligned.blank.tolist(), _BLANK) | aligned.errors
 
 
 @dataclass(frozen=True)

@@ -17,7 +17,7 @@ from distclass.store.location import Location
 from distclass.store.publish import Output
 from distclass.store.schema import Schema, identity_of
 
-FORMAT = Format("model", 7)
+FORMAT = Format("model", 8)
 _DESCRIPTION, _ARRAYS = "model.json", "arrays.zarr"
 _PLAIN_NAME = re.compile(r"\w+(\.\w+)*", re.ASCII)
 OWN_FILES = rf"model\.json|arrays\.zarr/(zarr\.json|[\w.]+/{ARRAY_FILE})|{networks.FILES}"

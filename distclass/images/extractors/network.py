@@ -6,18 +6,16 @@ from abc import abstractmethod
 from collections.abc import Callable
 from dataclasses import dataclass
 from functools import cached_property
-from importlib.util import find_spec
 from typing import Annotated, Any
 
 import numpy as np
 from numpy.typing import NDArray
 from pydantic import BeforeValidator, Field
 
-from distclass.errors import InputError, missing_extra
 from distclass.images.extractors.base import Extractor
 from distclass.images.geometry import resizing_bytes
 from distclass.images.picture import AnyPixels, Shape
-from distclass.images.runtime import Feed, features, open_session, reason
+from distclass.images.runtime import Feed, features, require_modules, stored_session
 
 Source = Annotated[
     str,
@@ -58,20 +56,8 @@ class NetworkExtractor(Extractor):
 
     def load(self, content: bytes) -> None:
         """Prepare to run what `fetch` gave, on the calling thread alone."""
-        self._require("onnx", "onnxruntime")
-        from distclass.images.onnx_reading import is_self_contained
-
-        stored = f"The stored network of the {self.name} extractor"
-        if not is_self_contained(content):  # a model folder may come from anyone
-            raise InputError(f"{stored} is damaged, or refers to other files. Ingest and train again.")
-        try:
-            self._session = open_session(content)
-            self._feed = Feed.of(self._session)
-        except Exception as error:  # onnxruntime's errors share no other class
-            raise InputError(
-                f"{stored} cannot be loaded: {reason(error)}. "
-                "Install the onnxruntime that it was made with on every node, or ingest and train again."
-            ) from None
+        self._session = stored_session(content, f"The stored network of the {self.name} extractor")
+        self._feed = Feed.of(self._session)
 
     @cached_property
     def feature_names(self) -> list[str]:
@@ -85,8 +71,7 @@ class NetworkExtractor(Extractor):
         return resizing_bytes(shape, side) + 4 * 12 * side**2  # and four copies in colour
 
     def _require(self, *modules: str) -> None:
-        if not all(map(find_spec, modules)):
-            raise InputError(missing_extra(f"The {self.name} extractor", "network"))
+        require_modules(f"The {self.name} extractor", *modules)
 
     def _record(self, content: bytes, feed: Feed, outputs: list[tuple[str, int]], working: int) -> None:
         """Set `network`."""

@@ -14,7 +14,7 @@ from distclass import messages
 from distclass.errors import InputError, quoted
 from distclass.images.extractors.base import Settings
 from distclass.images.extractors.network import Fits, NetworkExtractor, Side, Source, network_memory
-from distclass.images.runtime import Feed, features, open_session, reason, serialised, with_axes
+from distclass.images.runtime import Feed, features, reason, serialised, tried_session, with_axes
 
 _USUAL_SIDE = 224
 _INPUT_TYPES = {
@@ -82,13 +82,7 @@ class OnnxExtractor(NetworkExtractor):
         self, content: bytes, weight_bytes: int, fits: Fits | None
     ) -> tuple[Feed, list[tuple[str, int]]]:
         """Run the network, to learn how it takes a picture and what it gives."""
-        try:
-            session = open_session(content)
-        except Exception as error:  # onnxruntime's errors share no other class
-            raise InputError(
-                f"{self._title} cannot be loaded: {reason(error)}. "
-                "Export it again with ONNX's standard operators, or upgrade onnxruntime."
-            ) from None
+        session = tried_session(content, self._title)
         for output in session.get_outputs():
             if not _NUMBERS.fullmatch(output.type):
                 raise InputError(

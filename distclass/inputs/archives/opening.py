@@ -250,8 +250,9 @@ def _unpacked(rows: "Rows", archive: Archive) -> tuple[Archive, list[Location | 
         )
         warn_of_slivers({members[row].name: answer for row, answer in tried.items()})
     caches = rows.caches or resumable_caches(workspace, rows.name)
+    only_lists = workspace.dry_run or rows.options.get("only_lists")
     archive, beside_pictures = unpack(
-        workspace, archive, measurer, caches, [] if workspace.dry_run else view_caches(caches, archive)
+        workspace, archive, measurer, caches, [] if only_lists else view_caches(caches, archive)
     )
     if workspace.dry_run:
         seconds = len(archive) * float(np.median([answer.seconds for answer in tried.values()] or [0]))

@@ -12,7 +12,7 @@ import pyarrow.compute as pc
 
 from distclass.compute.workspace import Workspace
 from distclass.errors import DistclassError, InputError
-from distclass.images.children import Answer, Measured
+from distclass.images.children import Answer, Measured, Purpose
 from distclass.images.pooling import pooled_slices
 from distclass.images.settings import image_sections, is_stretched
 from distclass.images.volume import STRIP_PICTURES, spread
@@ -78,17 +78,7 @@ class Gallery:
         from distclass.images.views import new_measuring
 
         try:
-            archive, wanted = self._archive(workspace, settings), pa.array(list(ids), pa.string())
-            files = pa.concat_tables(
-                archive.each(
-                    workspace, "preview", lambda _, files: files.filter(pc.is_in(files["id"], wanted))
-                )
-            )
-            # A file may have gained a twin since it was measured.
-            versions = files["source_version"], without_change_times(files["source_version"])
-            files = files.filter(
-                np.isin([file_hashes(files["id"], each) for each in versions], self.measured).any(axis=0)
-            )
+            archive, files = self.listed(workspace, ids, settings)
             keys = {"images.stretch": is_stretched(self.schema.extractor)}
             plain = new_measuring("pixels", parse_sections(keys, image_sections(None)), workspace.scratch)
             shown = replace(archive, views=plain.views, schema=self._viewing)
@@ -98,6 +88,20 @@ class Gallery:
             return {}
         found = zip(files["id"].to_pylist(), answers, strict=True)
         return {name: answer.views[0].value for name, answer in found if answer.is_measured}
+
+    def listed(
+        self, workspace: Workspace, ids: Collection[str], settings: Settings
+    ) -> tuple[Archive, pa.Table]:
+        """Give the archive, and the rows of its manifest that have these ids and are unchanged."""
+        archive, wanted = self._archive(workspace, settings), pa.array(list(ids), pa.string())
+        files = pa.concat_tables(
+            archive.each(workspace, "preview", lambda _, files: files.filter(pc.is_in(files["id"], wanted)))
+        )
+        # A file may have gained a twin since it was measured.
+        versions = files["source_version"], without_change_times(files["source_version"])
+        return archive, files.filter(
+            np.isin([file_hashes(files["id"], each) for each in versions], self.measured).any(axis=0)
+        )
 
     @property
     def _viewing(self) -> Schema:
@@ -114,7 +118,7 @@ class Gallery:
         try:
             rule = CaseRule.of(options, archive.name, None, None)
         except InputError:
-            raise DistclassError("A column gave the cases, and only their files are at hand.") from None
+            raise InputError("A column gave the cases, and only their files are at hand.") from None
         if rule is None:
             return archive
         with unheard(), quietly():
@@ -125,7 +129,7 @@ class Gallery:
 
     def _files(self, workspace: Workspace, place: Location, settings: Settings) -> Archive:
         if not (place.exists() or is_glob(place)):
-            raise DistclassError(f"The images are no longer at {place!r}.")
+            raise InputError(f"The images are no longer at {place!r}.")
         with unheard():
             if (column := self.schema.image_column) is None:
                 archive = list_images(workspace, place)
@@ -135,7 +139,7 @@ class Gallery:
                     return read_paths(workspace, place, table, column, options, None, ())
                 archive = shards_at(workspace, place, [part.data for part in table.fragments], column)
             if sum(shard.size for shard in archive.shards) > _MOST_SHARD_BYTES:
-                raise DistclassError(f"The shards at {place!r} are too large to read for them.")
+                raise InputError(f"The shards at {place!r} are too large to read for them.")
             measurer = Measurer.of(workspace, archive, settings["images"])
             return (
                 unpack(workspace, archive, measurer, Caches(workspace.scratch()), [])[0]
@@ -158,29 +162,36 @@ def _draw(
             for own in shown
         )
         return [Answer({0: pooled_slices(each, None, True, "pictures")}) for each in parts]
+    draw, answers = (
+        partial(measure_share, Measurer.of(workspace, archive, settings["images"]), "thumbnails"),
+        Answers(),
+    )
+    for found in workspace.map("preview", draw, shares_of(archive, listed), description):
+        answers |= found
+    return [answers.get(row, Answer()) for row in range(len(listed))]
+
+
+def shares_of(archive: Archive, listed: pa.Table) -> list[tuple[Shard | None, list[File]]]:
+    """Part some rows of a manifest into those of each shard, or else into a few at a time."""
     files = listed_files(archive, listed, np.arange(len(listed)))
     places = (
         listed["container"].to_pylist()
         if archive.shards
         else [row // _PICTURES_A_TASK for row in range(len(files))]
     )
-    shares = [
+    return [
         (
             archive.shards[place] if archive.shards else None,
             [file for file in files if places[file.row] == place],
         )
         for place in set(places)
     ]
-    draw, answers = partial(_draw_some, Measurer.of(workspace, archive, settings["images"])), Answers()
-    for found in workspace.map("preview", draw, shares, description):
-        answers |= found
-    return [answers.get(file.row, Answer()) for file in files]
 
 
-def _draw_some(measurer: Measurer, share: tuple[Shard | None, list[File]]) -> Answers:
+def measure_share(measurer: Measurer, purpose: Purpose, share: tuple[Shard | None, list[File]]) -> Answers:
     (shard, files), answers = share, Answers()
     if shard is None:
-        return measurer.measure(files, "thumbnails")
+        return measurer.measure(files, purpose)
     wanted, room = {file.path.decode(): file for file in files}, measurer.room()
 
     def wants(name: str, size: int) -> bool:
@@ -188,5 +199,7 @@ def _draw_some(measurer: Measurer, share: tuple[Shard | None, list[File]]) -> An
 
     for member in members_of(shard, wants):
         if member.content is not None and (file := wanted.get(id_of(shard, member.name))):
-            answers |= measurer.measure([file._replace(content=member.content)], "thumbnails")
+            answers |= measurer.measure([file._replace(content=member.content)], purpose)
+            if len(answers) == len(files):
+                break
     return answers

@@ -36,6 +36,7 @@ class ReadOptions(_Chosen, total=False):
     keep_flag: str  # the option that asked for the kept columns
     held_out: str | None  # a column that is no feature, wherever the data has it
     finds_keys: bool  # read every column that may link rows, and not only the keys of the model
+    only_lists: bool  # the pictures in shards are not measured as they are listed
     classes: Sequence[str]  # these two choose among the labels that a sheet gives one id
     positive: Sequence[str]  # as given
 

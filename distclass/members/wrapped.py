@@ -1,0 +1,86 @@
+"""A user's own classifier, from an ONNX file, as the only member of a model. It is never trained."""
+
+from contextlib import suppress
+from typing import Any
+
+import numpy as np
+
+from distclass.compute.graph import Graph, Node
+from distclass.images.runtime import stored_session
+from distclass.kernels.classes import softmax
+from distclass.members.protocol import Arrays, Fitted, Member, Params, Verdict
+from distclass.store.cache import cache
+
+_BATCH_ROWS = 1024  # unless the file fixes a number
+_ROUNDING = 5e-3  # of probabilities in float16
+
+
+class Wrapped(Member):
+    """Makes posteriors of a file's scores. Of a picture, those are the features, which the `onnx` extractor gives.
+
+    Its `params` name the `output` of scores, and give their `width`, whether they are `logits`, and the place of
+    each class's in `order`. Of a table, the array `network` is the file, with its `digest`, any fixed `batch`, the
+    categories of its inputs in `texts`, and whether it `takes_gaps`.
+    """
+
+    name = "onnx"
+    takes = "table"
+
+    @classmethod
+    def predict(cls, graph: Graph, fitted: Fitted, block: Node, budget: Any, first_row: int = 0) -> Node:
+        return graph.add("onnx-predict", _predict, fitted.params, fitted.arrays_node(graph), block)
+
+    @classmethod
+    def seconds_per_row(cls, fitted: Fitted) -> float:
+        return 1e-11 * np.size(fitted.arrays.get("network", ()))
+
+
+def as_posteriors(scores: np.ndarray, are_logits: bool) -> np.ndarray:
+    """Make posteriors of logits or probabilities. A lone score is the second class's. A row of neither is NaN."""
+    if scores.shape[1] == 1:
+        scores = np.hstack([0 * scores if are_logits else 1 - scores, scores])
+    shares = softmax(scores.astype(float)) if are_logits else scores.astype(float).clip(0)
+    sums = shares.sum(axis=1, keepdims=True)
+    return shares / np.where(abs(sums - 1) < _ROUNDING, sums, np.nan)
+
+
+def feed(session: Any, params: Params, block: np.ndarray) -> dict[str, np.ndarray]:
+    """Share a block's columns among the file's inputs, or raise a ValueError if it would misread one.
+
+    A batch of a fixed size is filled with copies.
+    """
+    block, fed = np.resize(block, (params["batch"] or len(block), block.shape[1])), {}
+    for entry in session.get_inputs():
+        (values, block), kind = np.hsplit(block, entry.shape[1:]), entry.type[7:-1]
+        if kind == "string":
+            fed[entry.name] = np.array([*params["texts"], ""], object)[
+                np.nan_to_num(values, nan=-1).astype(int)
+            ]
+            continue
+        is_whole = not kind.startswith(("float", "double"))
+        if (values % 1 if is_whole else np.isnan(values) > params["takes_gaps"]).any():
+            raise ValueError
+        fed[entry.name] = values.astype("float32" if kind == "float" else kind)
+    return fed
+
+
+def _predict(params: Params, arrays: Arrays, block: np.ndarray) -> Verdict:
+    if (network := arrays.get("network")) is not None:
+        session = cache.get(
+            params["digest"],
+            lambda: stored_session(bytes(network), "The wrapped model"),
+            lambda _: network.size,
+        )
+        block = _scores(session, params, block)
+    return Verdict.of(as_posteriors(block, params["logits"])[:, params["order"]])
+
+
+def _scores(session: Any, params: Params, block: np.ndarray) -> np.ndarray:
+    """Halve a block until the file takes it. A row that it refuses, as for an unknown category, is NaN."""
+    if len(block) <= (params["batch"] or _BATCH_ROWS):
+        with suppress(Exception):  # onnxruntime's errors share no other class
+            [scores] = session.run([params["output"]], feed(session, params, block))
+            return scores.reshape(-1, params["width"])[: len(block)]
+    if len(block) < 2:
+        return np.full((len(block), params["width"]), np.nan)
+    return np.vstack([_scores(session, params, half) for half in np.array_split(block, 2)])

@@ -1,0 +1,83 @@
+"""`wrap`: make a model of a user's own classifier, from an ONNX file."""
+
+from dataclasses import replace
+from pathlib import Path
+from typing import Any, Unpack
+
+import pyarrow as pa
+
+from distclass.compute.workspace import Workspace
+from distclass.errors import InputError
+from distclass.images.runtime import require_modules
+from distclass.images.settings import IMAGE_SECTIONS
+from distclass.images.views import new_measuring
+from distclass.inputs.tables.role_types import labels_of_text
+from distclass.model.cases import find_positives
+from distclass.model.files import save_model
+from distclass.model.wrapping import Wrapping
+from distclass.options.declared import WrapOptions
+from distclass.options.keywords import verb
+from distclass.options.parsing import PathLike, warn_unused
+from distclass.options.settings import given_keys, parse_sections
+from distclass.store import model_files
+from distclass.store.schema import MAX_CLASSES
+
+_RECORDED = ("onnx.size", "onnx.mean", "onnx.std", "images.stretch", "images.window")
+
+
+@verb
+def wrap(file: PathLike, model: PathLike, **options: Unpack[WrapOptions]) -> dict[str, Any]:
+    """Make a model of a classifier that was trained elsewhere, for `predict`, `run`, `validate` and `explain`.
+
+    Parameters
+    ----------
+    file : path
+        An ONNX file on this machine, which takes pictures or the rows of a table.
+    model : path
+        The folder to write.
+    **options
+        The options of `distclass wrap`: `classes`, and `columns` or the `onnx.*` keys of `settings`.
+
+    Returns
+    -------
+    dict
+        What `--json` prints: `model_id`, `classes`, `columns`, and under `members` the output that has the scores.
+
+    Examples
+    --------
+    >>> import distclass, skl2onnx
+    >>> from sklearn.datasets import load_wine
+    >>> from sklearn.naive_bayes import GaussianNB
+    >>> X, y = load_wine(return_X_y=True)
+    >>> with open("own.onnx", "wb") as file:
+    ...     _ = file.write(skl2onnx.to_onnx(GaussianNB().fit(X, y), X[:1]).SerializeToString())
+    >>> _ = distclass.wrap("own.onnx", "model", classes=[0, 1, 2])
+    >>> distclass.load_model("model").predict(X[[0, 177]]).tolist()
+    [0, 2]
+    """
+    require_modules("`wrap`", "onnx", "onnxruntime")
+    from distclass.images.onnx_reading import read_model
+
+    with Workspace(model, options) as workspace:
+        classes = labels_of_text(pa.array(map(str, options["classes"]), pa.string())).to_pylist()
+        if None in classes or not 2 <= len(set(classes)) == len(classes) <= MAX_CLASSES:
+            raise InputError(
+                f"--classes should name 2 to {MAX_CLASSES:,} classes, each once, in the order of the scores."
+            )
+        folder = workspace.publishing(model_files.OUTPUT, options["overwrite"])
+        given, title = options["settings"] or {}, repr(str(file))
+        unused = given_keys(parse_sections(given, IMAGE_SECTIONS), *IMAGE_SECTIONS)
+        wrapping = Wrapping(read_model(Path(file).expanduser(), title), title, classes)
+        if any(len(entry.type.tensor_type.shape.dim) == 2 for entry in wrapping.file.graph.input[:1]):
+            wrapped = wrapping.of_table(options["columns"])
+        else:
+            settings = parse_sections({**given, "onnx.model": file}, IMAGE_SECTIONS)
+            schema = new_measuring("onnx", settings, workspace.scratch).schema
+            wrapped = wrapping.of_pictures(replace(schema, window=settings["images"].window or ()))
+            unused = [key for key in unused if key not in _RECORDED] + ["--columns"] * bool(
+                options["columns"]
+            )
+        warn_unused(unused, f"on {title}")
+        wrapped = replace(wrapped, positive=find_positives(options["positive"], wrapped.class_names)[""])
+        model_id = save_model(wrapped, folder, workspace.runner)
+        return {"model": str(workspace.output), "model_id": model_id, **wrapped.training.to_json()}
