@@ -103,6 +103,6 @@ def explain(model: PathLike, data: Any, out: PathLike, **options: Unpack[Explain
             "failed": len(failures),
         }
         shown = {"explanations": explained, "failures": failures, "warnings": gathered_warnings()}
-        (folder / CASES).write_bytes(render("explanations.html", **result, **shown, data=reader.name))
+        (folder / CASES).write_bytes(render("explanations.html", **result | shown, data=reader.name))
         (folder / _TABLE).write_bytes(_FORMAT.parquet(table, {"model_id": fitted.model_id}))
         return result

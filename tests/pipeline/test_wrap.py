@@ -1,0 +1,335 @@
+"""`wrap`, held to the answers of the scikit-learn and torch models that were exported."""
+
+import json
+from pathlib import Path
+
+import numpy as np
+import onnx
+import pandas as pd
+import pytest
+from click.testing import CliRunner
+from onnx import helper
+from PIL import Image
+from scipy.special import expit, softmax
+from skl2onnx import to_onnx
+from sklearn.compose import make_column_transformer
+from sklearn.ensemble import RandomForestClassifier
+from sklearn.impute import SimpleImputer
+from sklearn.linear_model import LinearRegression, LogisticRegression
+from sklearn.naive_bayes import GaussianNB
+from sklearn.neighbors import KNeighborsClassifier
+from sklearn.neural_network import MLPClassifier
+from sklearn.pipeline import make_pipeline
+from sklearn.preprocessing import OneHotEncoder, StandardScaler
+from sklearn.svm import SVC
+
+import distclass
+from distclass.cli.commands import cli
+from tests.images.networks import onnx_model, save_onnx
+from tests.samples import blobs, cases, posteriors, read
+
+slow = pytest.mark.slow
+pytestmark = pytest.mark.filterwarnings(
+    "ignore:A wrapped model knows no training", "ignore:The model is wrapped"
+)
+COLUMNS, NAMES = ["u", "v", "w"], np.array(["zebra", "ant", "bee"])
+
+
+@pytest.fixture(autouse=True)
+def here(tmp_path, monkeypatch):
+    monkeypatch.chdir(tmp_path)
+
+
+def rows(count=90, classes=3, seed=0):
+    X, y = blobs(count, 3, classes, seed, spread=1)
+    return pd.DataFrame(X.astype(np.float32), columns=COLUMNS), NAMES[y]
+
+
+def exported(estimator, X, file="own.onnx", zipmap=True):
+    options = {} if zipmap else {"zipmap": False}
+    return save_onnx(file, to_onnx(estimator, X[:1], options=options, target_opset={"": 17, "ai.onnx.ml": 3}))
+
+
+def wrapped(estimator, X, model="model", zipmap=True, **options):
+    how = {"classes": list(estimator.classes_), "columns": COLUMNS, "overwrite": True} | options
+    distclass.wrap(exported(estimator, X.to_numpy(), zipmap=zipmap), model, **how)
+    return distclass.load_model(model)
+
+
+def network(shape, width, *after, seed=0):
+    """A linear layer on a table, or on a picture's mean colours, and then some operators. Also gives its weights."""
+    weights = np.random.default_rng(seed).normal(0, 3, (3, width)).astype(np.float32)
+    first = helper.make_node("ReduceMean", ["image"], ["x"], axes=[2, 3], keepdims=0)
+    nodes = [first if len(shape) == 4 else helper.make_node("Relu", ["image"], ["x"])]
+    nodes.append(helper.make_node("MatMul", ["x", "weights"], ["y0"]))
+    nodes += [helper.make_node(name, [f"y{at}"], [f"y{at + 1}"]) for at, name in enumerate(after)]
+    return onnx_model(nodes, shape, [f"y{len(after)}"], {"weights": weights}), weights
+
+
+def write_pictures(folder, count=12, side=8):
+    colours = np.random.default_rng(0).integers(0, 256, (count, 3), np.uint8)
+    Path(folder).mkdir()
+    for row, colour in enumerate(colours):
+        Image.new("RGB", (side, side), tuple(colour)).save(f"{folder}/{row:02}.png")
+    return colours / 255
+
+
+def test_a_pipeline_gives_its_own_posteriors_whatever_the_order_of_columns_and_classes():
+    (X, y), new = rows(), rows(seed=1)[0]
+    own = make_pipeline(StandardScaler(), LogisticRegression()).fit(X.to_numpy(), y)
+    exported(own, X.to_numpy())
+    done = CliRunner().invoke(
+        cli, ["wrap", "own.onnx", "model", "--classes", "zebra,ant,bee", "--columns", "u,v,w"]
+    )
+    assert "knows no training rows" in done.stdout
+    Path("own.onnx").unlink()
+    result = distclass.predict("model", new[COLUMNS[::-1]].assign(other="x"), "out")
+    np.testing.assert_allclose(posteriors("out"), own.predict_proba(new.to_numpy()), atol=1e-5)
+    assert read("out")["label"].tolist() == own.predict(new.to_numpy()).tolist()
+    assert (result["failed"], distclass.inspect("model", verify=True)["model_id"]) == (0, result["model_id"])
+
+
+@slow
+@pytest.mark.filterwarnings("ignore::sklearn.exceptions.ConvergenceWarning")
+@pytest.mark.parametrize("zipmap", [True, False])
+@pytest.mark.parametrize("classes", [2, 3])
+@pytest.mark.parametrize(
+    "estimator",
+    [
+        LogisticRegression(),
+        RandomForestClassifier(10, random_state=0),
+        GaussianNB(),
+        KNeighborsClassifier(),
+        MLPClassifier((5,), random_state=0),
+    ],
+    ids=lambda each: type(each).__name__,
+)
+def test_what_skl2onnx_exports(estimator, classes, zipmap):
+    (X, y), new = rows(classes=classes), rows(2500, seed=1)[0]
+    for labels in (y, np.unique_inverse(y)[1] * 5 + 1):
+        estimator.fit(X.to_numpy(), labels)
+        model = wrapped(estimator, X, zipmap=zipmap, classes=[str(each) for each in estimator.classes_[::-1]])
+        assert model.classes == estimator.classes_.tolist()
+        np.testing.assert_allclose(
+            model.predict_proba(new), estimator.predict_proba(new.to_numpy()), atol=1e-4
+        )
+
+
+@slow
+def test_numbered_classes_take_names_in_order_and_named_ones_take_no_others():
+    X, y = rows(classes=2)
+    own = LogisticRegression().fit(X.to_numpy(), y == "ant")
+    assert (
+        wrapped(own.fit(X.to_numpy(), (y == "ant") * 1), X, classes="zebra,ant").predict(X) == y
+    ).mean() > 0.8
+    with pytest.raises(distclass.InputError, match="has the classes 'ant', 'zebra'"):
+        wrapped(own.fit(X.to_numpy(), y), X, classes="well,ill")
+
+
+@slow
+@pytest.mark.parametrize("unknown", ["ignore", "error"])
+def test_a_pipeline_of_a_frame_takes_its_columns_by_name_with_text_gaps_and_whole_numbers(
+    unknown, two_workers
+):
+    def table(seed):
+        found = cases(seed=seed).drop(columns="id").dropna(subset="shape").reset_index(drop=True)
+        return found.assign(age=found["age"].round().astype(int))
+
+    X, new = table(0).drop(columns="label"), table(1).drop(columns="label")
+    columns = make_column_transformer(
+        (SimpleImputer(), ["size", "density"]),
+        (OneHotEncoder(handle_unknown=unknown), ["shape"]),
+        ("passthrough", ["age"]),
+    )
+    own = make_pipeline(columns, LogisticRegression()).fit(X, table(0)["label"])
+    distclass.wrap(
+        exported(own, X.astype({"size": "float32", "density": "float32"})), "model", classes="a,b,c"
+    )
+    expected, new["age"] = own.predict_proba(new), new["age"].astype(float)
+    new.loc[3, "age"], new.loc[4, "age"], new.loc[5, "shape"] = 0.5, np.nan, "square"
+    expected[3:5] = np.nan
+    expected[5] = own.predict_proba(new[5:6]) if unknown == "ignore" else np.nan
+    new.to_csv("new.csv", index=False)
+    with pytest.warns(distclass.DistclassWarning):
+        result = distclass.predict("model", "new.csv", "out", client=two_workers)
+    np.testing.assert_allclose(posteriors("out"), expected, atol=1e-4)
+    assert (
+        result["failed"]
+        == read("out")["error"].str.contains("cannot score").sum()
+        == 2 + (unknown == "error")
+    )
+
+
+@slow
+@pytest.mark.parametrize("shape", [["n", 3], [1, 3], [4, 3], ["n", 3, 8, 8], [4, 3, 8, 8]], ids=str)
+@pytest.mark.parametrize(
+    ("width", "after"), [(3, ""), (3, "Softmax"), (3, "LogSoftmax"), (1, ""), (1, "Sigmoid Flatten")]
+)
+def test_logits_get_a_softmax_and_probabilities_do_not(shape, width, after):
+    model, weights = network(shape, width, *after.split())
+    X = write_pictures("images", 7)
+    how = {"settings": {"onnx.mean": 0.5, "onnx.std": 0.5}} if len(shape) == 4 else {}
+    distclass.wrap(save_onnx("own.onnx", model), "model", classes=NAMES[: max(2, width)], **how)
+    logits = (2 * X - 1 if how else X) @ weights
+    expected = softmax(logits, axis=1) if width == 3 else np.hstack([expit(-logits), expit(logits)])
+    found = distclass.load_model("model").predict_frame("images" if how else X)
+    np.testing.assert_allclose(found[[f"p_{name}" for name in NAMES[: max(2, width)]]], expected, atol=1e-5)
+
+
+@slow
+def test_a_gap_that_a_network_would_swallow_fails_its_row():
+    distclass.wrap(save_onnx("own.onnx", network(["n", 3], 2)[0]), "model", classes="a,b")
+    with pytest.warns(distclass.DistclassWarning):
+        found = distclass.load_model("model").predict_frame([[1, 2, 3], [1, np.nan, 3]])
+    assert found["label"].isna().tolist() == found["error"].notna().tolist() == [False, True]
+
+
+@slow
+def test_the_scores_are_found_beside_other_outputs_unless_two_disagree():
+    model, weights = network(["n", 3, 8, 8], 2, "Softmax", "Neg")
+    for outputs, is_clear in [(["x", "y0", "y1"], True), (["y0", "y2"], False)]:
+        del model.graph.output[:]
+        model.graph.output.extend(onnx.ValueInfoProto(name=name) for name in outputs)
+        if is_clear:
+            distclass.wrap(save_onnx("own.onnx", model), "model", classes="a,b")
+        else:
+            with pytest.raises(distclass.InputError, match="one output"):
+                distclass.wrap(save_onnx("own.onnx", model), "other", classes="a,b")
+    expected = softmax(write_pictures("images") @ weights, axis=1)
+    np.testing.assert_allclose(distclass.load_model("model").predict_proba("images"), expected, atol=1e-5)
+
+
+def _map():
+    kernel = {"kernel": np.ones((2, 3, 1, 1), np.float32)}
+    return onnx_model(
+        [helper.make_node("Conv", ["image", "kernel"], ["mask"])], [1, 3, 8, 8], ["mask"], kernel
+    )
+
+
+def _of(estimator, labels):
+    X = rows()[0].to_numpy()
+    return to_onnx(estimator.fit(X, labels), X[:1], target_opset=17)
+
+
+@slow
+@pytest.mark.parametrize(
+    ("make", "said"),
+    [
+        (lambda: network(["n", 3, 8, 8], 5)[0], r"'y0' in the shape \[1, 5\], and --classes names 2"),
+        (lambda: network(["n", 3], 5)[0], r"'y0' in the shape \[1, 5\]"),
+        (lambda: network(["n", 3], 2, "Sigmoid")[0], r"\[1, 2\].*add up to 1"),
+        (lambda: network(["n", 3], 1, "Tanh")[0], r"\[1, 1\]"),
+        (lambda: network(["n", 3], 2, "RandomNormalLike")[0], "varying scores"),
+        (lambda: network(["n", 3, 8, 8], 2, "RandomNormalLike")[0], "is random"),
+        (lambda: network(["n", "any"], 2)[0], "fixed width"),
+        (lambda: network(["n", 4], 2)[0], "cannot be loaded|fails on"),
+        (_map, r"'mask' in the shape \[1, 2, 8, 8\]"),
+        (lambda: _of(LinearRegression(), np.arange(90)), r"in the shape \[1, 1\]"),
+        (lambda: _of(SVC(), np.arange(90) % 2), r"in the shape \[1, 2\].*predict_proba"),
+        (lambda: _of(LogisticRegression(), np.arange(90) % 3), r"in the shape \[1, 3\]"),
+    ],
+)
+def test_what_is_no_score_for_each_class_is_refused_with_its_shape(make, said):
+    with pytest.raises(distclass.InputError, match=said):
+        distclass.wrap(save_onnx("own.onnx", make()), "model", classes="0,1")
+    assert [path.name for path in Path().iterdir()] == ["own.onnx"]
+
+
+@slow
+def test_bad_options_and_files_are_refused_and_idle_ones_named():
+    save_onnx("own.onnx", network(["n", 3], 2)[0])
+    Path("text.onnx").write_text("no network")
+    for file, options, said in [
+        ("own.onnx", {}, "--classes should name 2"),
+        ("own.onnx", {"classes": "a,a"}, "each once"),
+        ("own.onnx", {"classes": "a,b", "columns": "u,v"}, "takes 3 columns"),
+        ("own.onnx", {"classes": "a,b", "columns": "u,v,v"}, "each once"),
+        ("own.onnx", {"classes": "a,b", "positive": "c"}, "--positive"),
+        ("text.onnx", {"classes": "a,b"}, "no ONNX file"),
+        ("absent.onnx", {"classes": "a,b"}, "not a file"),
+    ]:
+        with pytest.raises(distclass.InputError, match=said):
+            distclass.wrap(file, "model", **options)
+    with pytest.warns(distclass.DistclassWarning, match="onnx.mean has no effect"):
+        distclass.wrap("own.onnx", "model", classes="a,b", settings={"onnx.mean": 1})
+
+
+@slow
+def test_validate_measures_it_and_says_what_it_cannot_know():
+    (X, y), (new, truth) = rows(classes=2), rows(60, 2, seed=1)
+    own = LogisticRegression().fit(X.to_numpy(), y)
+    wrapped(own, X, positive="ant")
+    result = distclass.validate(
+        "model", new[1:], "report", y=truth[1:], prevalence=0.1, importance=True, explain=True
+    )
+    assert result["fused"]["accuracy"] == pytest.approx(own.score(new[1:].to_numpy(), truth[1:]))
+    assert (result["known"], result["positive"], result["baseline"]["label"]) == (None, "ant", "ant")
+    page = Path("report/report.html").read_text()
+    assert all(text in page for text in ("trained elsewhere", "to know its training cases"))
+    assert not any(text in page for text in ("Bayes", "trained on 0", "grid of settings"))
+    assert distclass.predict("model", new, "out", y=truth)["known"] is None
+
+
+@slow
+def test_explain_replaces_by_the_medians_of_all_the_data():
+    X, y = rows(101, classes=2)
+    own = LogisticRegression().fit(X.to_numpy(), y)
+    wrapped(own, X)
+    X.assign(id=range(101)).to_parquet("all.parquet")
+    found = pd.read_parquet(distclass.explain("model", "all.parquet", "why", where="id=7")["explanations"])
+    sign = np.sign(own.decision_function(X.to_numpy()[7:8]))
+    expected = sign * own.coef_[0] * (X.loc[7] - X.median())
+    np.testing.assert_allclose(found.set_index("part")["effect"][COLUMNS], expected, atol=1e-3)
+    with pytest.warns(distclass.DistclassWarning, match="too few rows"):
+        distclass.explain("model", X[:1], "one")
+
+
+@slow
+def test_run_swaps_one_wrapped_model_for_another_and_its_gates_hold():
+    (X, y), (new, truth) = rows(300), rows(300, seed=1)
+    new.assign(id=range(300), label=truth).to_csv("new.csv", index=False)
+    Path("job.toml").write_text(
+        '[validate]\nmodel = "model"\ndata = "new.csv"\nreport = "report"\n'
+        '[predict]\nmodel = "model"\ndata = "new.csv"\noutput = "scores"\n'
+    )
+    wrapped(LogisticRegression().fit(X.to_numpy(), y), X)
+    first = distclass.run("job.toml")
+    assert (first["drifted"], first["new_shares"], first["gates"]["max_unfamiliar"]["limit"]) == (
+        None,
+        None,
+        None,
+    )
+    assert "knows no training rows" in Path(first["report"]).read_text()
+    assert distclass.run("job.toml")["scored"] == 0
+    wrapped(LogisticRegression().fit(X.to_numpy(), np.roll(y, 1)), X)
+    with pytest.raises(distclass.DistclassError, match=r"max_changed.*worse_model"):
+        distclass.run("job.toml")
+    assert json.loads(Path("scores/latest.json").read_text())["model_id"] == first["model_id"]
+    own = GaussianNB().fit(X.to_numpy(), y)
+    wrapped(own, X)
+    last = distclass.run("job.toml")
+    np.testing.assert_allclose(posteriors(last["predictions"]), own.predict_proba(new.to_numpy()), atol=1e-4)
+    assert distclass.diff(first["predictions"], "scores")["changed"] == last["changed"] > 0
+
+
+@slow
+def test_a_job_on_pictures_swaps_networks_and_explain_draws_their_maps():
+    colours = write_pictures("images", 40)
+    Path("job.toml").write_text('[predict]\nmodel = "model"\ndata = "images"\noutput = "scores"\n')
+    model, weights = network(["n", 3, 8, 8], 2)
+    how = {"overwrite": True, "settings": {"onnx.mean": 0.5}}
+    distclass.wrap(save_onnx("own.onnx", model), "model", classes="a,b", **how)
+    first = distclass.run("job.toml")
+    np.testing.assert_allclose(
+        posteriors(first["predictions"]), softmax((colours - 0.5) @ weights, axis=1), atol=1e-5
+    )
+    assert len(pd.read_parquet(distclass.explain("model", "images", "why", limit=2)["explanations"])) == 98
+    distclass.wrap("own.onnx", "model", classes="b,a", **how)
+    with pytest.raises(distclass.DistclassError, match="40 of 40 rows changed"):
+        distclass.run("job.toml")
+    distclass.wrap(
+        save_onnx("own.onnx", network(["n", 3, 8, 8], 2, "Softmax")[0]), "model", classes="a,b", **how
+    )
+    last = distclass.run("job.toml")
+    assert (last["published"], last["extracted"], last["changed"]) == (True, 40, 0)
+    assert last["model_id"] != first["model_id"]
