@@ -51,6 +51,7 @@ class Findings:
     doubtful: pa.Table
     mistakes: list[Mistake]
     explanations: list[Json]  # of those, with --explain
+    features: Any  # of the model
     failures: pa.Table
     aliases: Aliases
     columns: list[str]  # the names of those in the data
@@ -112,6 +113,7 @@ def examine(workspace: Workspace, study: Study) -> Findings:
         doubtful=doubtful,
         mistakes=mistakes,
         explanations=explanations,
+        features=learnt.schema.features,
         failures=failed_rows(study, trials.tables[0]),
         aliases=aliases,
         columns=columns,

@@ -66,15 +66,13 @@ def failed_rows(study: Study, table: pa.Table) -> pa.Table:
 def explained_mistakes(workspace: Workspace, study: Study, trials: Trials, doubtful: pa.Table) -> list[Json]:
     """Explain the worst mistakes, each by the model that it was held out of in the first repeat."""
     table, reader = trials.tables[0], stored_reader(study.tested.dataset)
-    ids = doubtful["id"][:_SHOWN].to_pylist()
     places = np.sort(pc.index_in(doubtful["id"][:_SHOWN], table["id"].combine_chunks()))
     models = [trials.models[fold] for fold in table["fold"].take(places).to_pylist()]
     images = study.gallery.images if study.gallery and not study.options["no_thumbnails"] else None
-    options: Any = study.options
-    found = explain_rows(
-        workspace, models, reader, study.tested.rows[places], images, options, study.settings, lambda: reader
+    rows = study.tested.rows[places]
+    return explain_rows(
+        workspace, models, reader, rows, images, study.options, study.settings, lambda: reader
     )
-    return sorted((each for each in found if not each["error"]), key=lambda each: ids.index(each["id"]))
 
 
 def worst_mistakes(workspace: Workspace, study: Study, doubtful: pa.Table) -> list[Mistake]:

@@ -37,14 +37,17 @@ class Wrapping:
         fed = Feed.of(session := tried_session(content, self.title))
         params = self._scores(outputs_of(session, fed, np.full((1, 1), 0.5, np.float32)), fed.batch)
         features = tuple(Feature(f"{params['output']}_{at}") for at in range(params["width"]))
-        return self._model(replace(schema, features=features), params, {})
+        return self._model(replace(schema, features=features), params, {}, self.classes)
 
     def of_table(self, columns: Sequence[str]) -> Model:
         """Wrap a classifier that takes one matrix, or an input for each column."""
-        nodes = self.file.graph.node
-        for node in nodes:  # a list of maps becomes the matrix that it was made of
+        nodes, named = self.file.graph.node, self._named_classes()
+        for node in [
+            node for node in nodes if node.op_type == "ZipMap"
+        ]:  # it makes a list of maps of a matrix
+            nodes.remove(node)
             for output in self.file.graph.output:
-                if node.op_type == "ZipMap" and output.name in node.output:
+                if output.name in node.output:
                     output.Clear()
                     output.name = node.input[0]
         content, attributes = (
@@ -81,7 +84,7 @@ class Wrapping:
             raise InputError(
                 f"{self.title} gives one row varying scores. Export it in evaluation mode, without dropout."
             )
-        return self._model(schema, params, {"network": np.frombuffer(content, np.uint8)[None]})
+        return self._model(schema, params, {"network": np.frombuffer(content, np.uint8)[None]}, named)
 
     def _schema(self, inputs: list[Any], texts: tuple[str, ...], columns: Sequence[str]) -> Schema:
         """Name the features: as given, else after inputs of one column each, else by their place."""
@@ -145,27 +148,26 @@ class Wrapping:
 
     def _named_classes(self) -> list[Any]:
         """List the classes in the order of the scores. A file that names them knows best."""
-        graph = self.file.graph
-        stated = [each.string_data or each.int32_data for each in graph.initializer if each.name == "classes"]
-        stated += [
-            each.strings or each.ints
-            for node in graph.node
-            for each in node.attribute
-            if "classlabels" in each.name
-        ]
-        for own in stated:
-            own = [each.decode() if isinstance(each, bytes) else each for each in own]
-            if all(class_position(name, own) >= 0 for name in self.classes):
-                return own
-            if isinstance(own[0], str):
-                raise InputError(
-                    f"{self.title} has the classes {quoted(own, most=12)}. Give those in --classes."
-                )
+        from onnx.numpy_helper import to_array
+
+        constants, stated = {each.name: each for each in self.file.graph.initializer}, []
+        for node in self.file.graph.node:  # the last to speak is the outermost model
+            for each in node.attribute:
+                if "classlabels" in each.name:
+                    stated = [text.decode() for text in each.strings] or list(each.ints)
+            if node.op_type == "ArrayFeatureExtractor" and node.input[0] in constants:
+                stated = to_array(constants[node.input[0]]).ravel().tolist()
+        if stated and all(class_position(name, stated) >= 0 for name in self.classes):
+            return stated
+        if str in map(type, stated):
+            raise InputError(
+                f"{self.title} has the classes {quoted(stated, most=12)}. Give those in --classes."
+            )
         return self.classes
 
-    def _model(self, schema: Schema, params: Params, arrays: Arrays) -> Model:
+    def _model(self, schema: Schema, params: Params, arrays: Arrays, named: list[Any]) -> Model:
         """Make a model that changes none of its member's answers. Its classes are sorted, as a trained one's are."""
-        classes, named = tuple(sorted(self.classes)), self._named_classes()
+        classes = tuple(sorted(self.classes))
         member = Fitted(params | {"order": [class_position(name, named) for name in classes]}, arrays)
         record = TrainingRecord(
             features=len(schema.features),

@@ -76,24 +76,13 @@ def explain(model: PathLike, data: Any, out: PathLike, **options: Unpack[Explain
                 lambda: open_rows(workspace, data, options | {"where": ()}, *given).reader,
             )
         failures = list({each["id"]: each for each in found if each["error"]}.values())
-        if failures or not rows:
-            warn(
-                f"{len(failures) or 'All'} of the {len(rows):,} cases have no answer to explain. {CASES} says why."
-            )
+        if failures:
+            warn(f"{len(failures):,} of the {len(rows):,} cases have no answer to explain. {CASES} says why.")
         explained = [each for each in found if not each["error"]]
-        columns = {
-            "id": reader.empty.columns["id"].type,
-            **({"target": pa.string()} if fitted.schema.targets else {}),
-            "label": pa.string(),
-            "part": pa.string(),
-        }
-        schema = pa.schema(
-            columns | dict.fromkeys(("effect", "left", "top", "right", "bottom"), pa.float64())
-        )
-        table = pa.Table.from_pylist(
-            [each | part | {"label": str(each["label"])} for each in explained for part in each["parts"]],
-            schema,
-        )
+        texts = dict.fromkeys([*["target"] * bool(fitted.schema.targets), "label", "part"], pa.string())
+        numbers = dict.fromkeys(["effect", "left", "top", "right", "bottom"], pa.float64())
+        schema = pa.schema({"id": reader.empty.columns["id"].type, **texts, **numbers})
+        table = pa.Table.from_pylist([each | part for each in explained for part in each["parts"]], schema)
         result = {
             "explanations": str(workspace.output / _TABLE),
             "page": str(workspace.output / CASES),
@@ -103,6 +92,8 @@ def explain(model: PathLike, data: Any, out: PathLike, **options: Unpack[Explain
             "failed": len(failures),
         }
         shown = {"explanations": explained, "failures": failures, "warnings": gathered_warnings()}
-        (folder / CASES).write_bytes(render("explanations.html", **result | shown, data=reader.name))
+        (folder / CASES).write_bytes(
+            render("explanations.html", **result | shown, data=reader.name, features=fitted.schema.features)
+        )
         (folder / _TABLE).write_bytes(_FORMAT.parquet(table, {"model_id": fitted.model_id}))
         return result

@@ -63,6 +63,7 @@ def target_files(findings: Findings) -> dict[str, bytes]:
         aliases=findings.aliases,
         mistakes=findings.mistakes,
         explanations=findings.explanations,
+        features=findings.features,
         wrong_cases=len(findings.doubtful),
         shortened=figure_text,
         photograph=photograph,

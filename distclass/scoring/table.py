@@ -135,7 +135,7 @@ class PredictionTable:
         `source` holds these rows of the data set's columns; `errors` adds to its own.
         """
         rows, answers = len(unfamiliar), {"unfamiliar": unfamiliar}
-        error = _errors(source.get("error"), errors, rows)
+        error = with_errors(source.get("error"), errors, rows)
         for target, own in answered.items():
             answers |= {
                 column_of(target, name): each for name, each in self.targets[target].columns(*own).items()
@@ -201,7 +201,7 @@ def _warnings(stored: pa.Array | None, present: dict[str, np.ndarray], rows: int
     return pa.array(texts, pa.string())
 
 
-def _errors(stored: pa.Array | None, added: dict[int, str], rows: int) -> pa.Array:
+def with_errors(stored: pa.Array | None, added: dict[int, str], rows: int) -> pa.Array:
     column = pa.nulls(rows, pa.string()) if stored is None else stored
     if not added:
         return column

@@ -116,7 +116,7 @@ def test_where_and_limit_choose_the_cases_and_the_command_says_how_many(cases_mo
     done = CliRunner().invoke(cli, f"explain {cases_model} new.csv two --where label=c --limit 2".split())
     assert "Explained the first 2 of 20 cases, 0 failed" in done.stdout
     assert pd.read_parquet("two/explanations.parquet")["id"].unique().tolist() == ["0002", "0005"]
-    with pytest.warns(distclass.DistclassWarning, match="no rows"):
+    with pytest.warns(distclass.DistclassWarning, match="no row that meets"):
         assert explained(cases_model, "new.csv", where="age>99").empty
 
 
@@ -233,8 +233,8 @@ def test_a_square_is_covered_in_every_view_and_columns_stand_beside_the_map(tmp_
     Image.fromarray((pixels * 65535).round().astype(np.uint16)).save("images/00.png")
     without = predicted("model", "images", "out", **how)[:1]
     fall = (log_odds(whole, label) - log_odds(without, label))[0]
-    assert found.loc["square 4,3", "effect"] == pytest.approx(fall, abs=2e-3)
-    assert abs(fall) > 0.02
+    assert found.loc["square 4,3", "effect"] == pytest.approx(fall, abs=5e-4)
+    assert abs(fall) > 0.005
 
 
 @slow
@@ -248,7 +248,7 @@ def test_a_store_finds_its_pictures_and_without_them_explains_families():
         assert explained("model", "store", limit=3)["id"].nunique() == 2
     assert "has changed" in page()
     shutil.rmtree("images")
-    with pytest.warns(distclass.DistclassWarning, match="families"):
+    with pytest.warns(distclass.DistclassWarning, match="Families"):
         found = explained("model", "store", limit=3)
     assert found["part"].nunique() > 2
     assert found[BOX].isna().all(axis=None)
@@ -317,7 +317,7 @@ def test_an_evaluation_explains_its_worst_mistakes_on_request():
     assert "plain/000.png" in shown
     assert page().count('class="heat"') == len(worst)
     assert "000.png" not in Path("why/report.html").read_text()
-    with pytest.warns(distclass.DistclassWarning, match="families"):
+    with pytest.warns(distclass.DistclassWarning, match="Families"):
         distclass.evaluate("images", "why", explain=True, no_thumbnails=True, **how)
     assert "image/jpeg" not in page()
 

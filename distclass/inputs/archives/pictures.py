@@ -93,7 +93,7 @@ class Gallery:
         self, workspace: Workspace, ids: Collection[str], settings: Settings
     ) -> tuple[Archive, pa.Table]:
         """Give the archive, and the rows of its manifest that have these ids and are unchanged."""
-        archive, wanted = self._archive(workspace, settings), pa.array(list(ids), pa.string())
+        archive, wanted = self._archive(workspace, settings), pa.array(ids, pa.string())
         files = pa.concat_tables(
             archive.each(workspace, "preview", lambda _, files: files.filter(pc.is_in(files["id"], wanted)))
         )

@@ -8,13 +8,14 @@ import numpy as np
 import pyarrow as pa
 
 from distclass.compute.workspace import Workspace
+from distclass.errors import InputError
 from distclass.images.children import SHOWN, Measured, Purpose
 from distclass.images.occlusion import SQUARES
 from distclass.images.pooling import pooled
 from distclass.inputs.archives.archive import PICTURES, Archive, pictures_of
 from distclass.inputs.archives.measuring import Measurer
 from distclass.inputs.archives.pictures import Gallery, measure_share, shares_of
-from distclass.options.settings import Settings
+from distclass.inputs.reader import Block
 from distclass.store.formats import Json
 from distclass.store.hashes import file_hashes
 from distclass.store.schema import Schema
@@ -33,25 +34,29 @@ class Occluder:
     def of(
         cls,
         workspace: Workspace,
-        gallery: Gallery,
-        ids: list[str],
+        images: Any,
+        data: Schema,
+        rows: Block,
         model: Schema,
         asked: Any,
-        settings: Settings,
+        settings: Any,
     ) -> "Occluder":
-        """Find the pictures of the rows that the gallery has `measured`. `asked` is the option `extractor`."""
+        """Find the pictures of some rows among the `images` of a `Gallery`. `asked` is the option `extractor`."""
         from distclass.images import views
 
-        archive, files = gallery.listed(workspace, ids, settings)
+        if not images:
+            raise InputError("The pictures are not at hand.")
+        wanted = file_hashes(rows.columns["id"], rows.columns["source_version"])
+        archive, files = Gallery(images, data, wanted).listed(workspace, rows.columns["id"], settings)
         measuring = views.recorded_measuring(model, asked, settings)
         measuring = views.pooled(measuring) if model.slices else measuring
-        archive = replace(archive, views=measuring.views, schema=gallery.schema)
+        archive = replace(archive, views=measuring.views, schema=data)
         hashes = file_hashes(files["id"], files["source_version"])
         places = {name: place for place, name in enumerate(measuring.schema.names)}
         return cls(
             archive,
             Measurer.of(workspace, archive, settings["images"]),
-            [files.take(np.flatnonzero(hashes == each)[:1]) for each in gallery.measured],
+            [files.take(np.flatnonzero(hashes == each)[:1]) for each in wanted],
             [places[each.name] for each in model.features if not model.is_column(each)],
         )
 
