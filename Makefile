@@ -5,12 +5,12 @@ BIN := $(VENV)/bin
 PYTEST := $(BIN)/python -m pytest --dist loadfile
 INSTALL := $(BIN)/python -m pip install --quiet $(if $(PINS),--constraint $(PINS))
 
-# Kills, clusters, S3, shards, lakes, volumes, targets, the kinds of DATA, validation, the links, the gates, privacy, stored formats and the manual's examples
+# Kills, clusters, S3, shards, lakes, volumes, targets, explain, wrap, the kinds of DATA, validation, the links, the gates, privacy, stored formats and the manual's examples
 SLOW := tests/compute tests/s3 tests/nightly/test_kills.py tests/pipeline/test_resume.py tests/pipeline/test_invariance.py \
 	$(addprefix tests/linking/,test_columns.py test_known.py test_patients.py) \
 	$(addprefix tests/nightly/,test_gates.py test_lakes.py test_unfamiliar_nights.py) tests/pipeline/test_passed_on.py \
 	$(addprefix tests/inputs/archives/,test_cases.py test_shards.py test_volumes.py) tests/pipeline/test_targets.py \
-	tests/inputs/test_source.py tests/pipeline/test_decisions.py tests/pipeline/test_validate.py \
+	tests/inputs/test_source.py $(addprefix tests/pipeline/,test_decisions.py test_explain.py test_validate.py test_wrap.py) \
 	$(filter-out %/test_install.py,$(wildcard tests/release/test_*.py))
 
 .PHONY: demo test test-slow test-release test-rest test-oldest test-newest lint bench

@@ -1,4 +1,4 @@
-"""A whole `ingest` with dinov2, beside a batched loop in transformers.
+"""A whole `ingest` with dinov2, and `predict` with a wrapped network, beside batched loops in torch.
 
 Each side is a fresh process that may use every core, and is timed from its start to its end: imports, loading the
 weights, decoding, the same pooling, and saving. The features are compared on pictures of the network's size, since
@@ -11,6 +11,7 @@ from collections.abc import Iterator
 from dataclasses import replace
 from functools import partial
 from pathlib import Path
+from typing import Any
 
 import numpy as np
 from PIL import Image
@@ -55,7 +56,7 @@ def ours(folder: Path, *options: str) -> Path:
 
 
 def theirs(folder: Path) -> Path:
-    python("-m", __name__, folder, output := folder.with_suffix(".npy"))
+    python("-m", __name__, "transformers_loop", folder, output := folder.with_suffix(".npy"))
     return output
 
 
@@ -84,7 +85,61 @@ def dinov2(folder: Path) -> Iterator[Race]:
     )
 
 
-RACES = (dinov2,)
+def resnet() -> Any:
+    """Build a ResNet-18 of three classes. Its weights are random, which costs the same time."""
+    import torch
+    from transformers import ResNetConfig, ResNetForImageClassification
+
+    torch.manual_seed(0)
+    config = ResNetConfig(layer_type="basic", depths=[2] * 4, hidden_sizes=[64, 128, 256, 512], num_labels=3)
+    return ResNetForImageClassification(config).eval()
+
+
+def tensor_of(file: Path) -> np.ndarray:
+    pixels = np.array(
+        Image.open(file).convert("RGB").resize((SIZE, SIZE), Image.Resampling.BILINEAR), np.float32
+    )
+    return pixels.transpose(2, 0, 1) / 255
+
+
+def loader_loop(folder: Path, output: Path) -> None:
+    import torch
+
+    def batch(files: list[Path]) -> Any:
+        return torch.from_numpy(np.stack(list(map(tensor_of, files)))).to(memory_format=torch.channels_last)
+
+    torch.set_num_threads(CORES)
+    model = resnet().to(memory_format=torch.channels_last)
+    loader = torch.utils.data.DataLoader(sorted(folder.iterdir()), 16, collate_fn=batch, num_workers=1)
+    with torch.inference_mode():
+        np.save(output, torch.cat([model(each).logits.softmax(1) for each in loader]).numpy())
+
+
+def wrapped(folder: Path) -> Iterator[Race]:
+    import pandas as pd
+    import torch
+
+    (images := folder / "images").mkdir()
+    for file in real_data("busi").glob("*.png"):
+        Image.open(file).resize((SIZE, SIZE)).save(images / file.name)
+    torch.onnx.export(resnet(), (torch.rand(1, 3, SIZE, SIZE),), folder / "own.onnx", verbose=False)
+    python("-m", "distclass", "wrap", folder / "own.onnx", folder / "model", "--classes", "a,b,c")
+
+    def compare(*_: Any) -> Verdict:
+        found = pd.read_parquet(folder / "out", columns=["p_a", "p_b", "p_c"]).to_numpy()
+        apart = abs(found - np.load(folder / "out.npy")).max()
+        return bool(apart < MOST_DIFFERENCE), f"posteriors within {apart:.0e}"
+
+    predict = partial(
+        python, "-m", "distclass", "predict", folder / "model", images, folder / "out", "--overwrite"
+    )
+    peer = Peer(
+        "a `DataLoader` loop", partial(python, "-m", __name__, "loader_loop", images, folder / "out.npy"), 1
+    )
+    yield Race("`predict` with a wrapped ResNet-18: 600 images of BUSI", predict, [peer], compare)
+
+
+RACES = (dinov2, wrapped)
 
 if __name__ == "__main__":
-    transformers_loop(*map(Path, sys.argv[1:]))
+    globals()[sys.argv[1]](*map(Path, sys.argv[2:]))

@@ -2,7 +2,8 @@
 
 Run it once for each new format version. It makes three jobs after their first night, each with a store, a model, a
 report and scores: `table` on `samples.cases`, and `slices` on DICOM files, both with patients and no groups; and, from
-format 7, `series` on CT, with two targets, of which one is a grade.
+format 7, `series` on CT, with two targets, of which one is a grade. From format 8, `wrapped` has a job on a
+wrapped model of a table, and one of pictures beside it.
 """
 
 import contextlib
@@ -13,8 +14,14 @@ from pathlib import Path
 
 import numpy as np
 import pandas as pd
+from skl2onnx import to_onnx
+from sklearn.compose import make_column_transformer
+from sklearn.linear_model import LogisticRegression
+from sklearn.pipeline import make_pipeline
+from sklearn.preprocessing import OneHotEncoder
 
 import distclass
+from tests.images.networks import save_onnx, tiny_onnx
 from tests.images.samples import dicom
 from tests.images.volumes import volume, write_series
 from tests.samples import cases
@@ -70,9 +77,24 @@ def write_scans(folder):
     (folder / "job.toml").write_text(JOB.format(data="images", ingest=ingest, train=train))
 
 
+def write_wrapped(folder):
+    table = cases(60).dropna()
+    table.to_csv(folder / "cases.csv", index=False)
+    X = table[["size", "shape"]].astype({"size": "float32"})
+    columns = make_column_transformer((OneHotEncoder(), ["shape"]), remainder="passthrough")
+    own = make_pipeline(columns, LogisticRegression()).fit(X, table["label"])
+    distclass.wrap(save_onnx(folder / "own.onnx", to_onnx(own, X[:1])), folder / "model", classes="c,b,a")
+    write_slices(folder)
+    distclass.wrap(tiny_onnx(folder / "own.onnx"), folder / "network", classes="h,g,f,e,d,c,b,a")
+    distclass.predict(folder / "network", folder / "images", folder / "pictures")
+    distclass.ingest(folder / "cases.csv", folder / "store")
+    (folder / "job.toml").write_text('[predict]\nmodel = "model"\ndata = "cases.csv"\noutput = "scores"\n')
+
+
 def pack(archive):
     with tempfile.TemporaryDirectory(prefix="fixture") as root:
-        for name, write in {"table": write_table, "slices": write_slices, "series": write_scans}.items():
+        jobs = {"table": write_table, "slices": write_slices, "series": write_scans, "wrapped": write_wrapped}
+        for name, write in jobs.items():
             (folder := Path(root, name)).mkdir()
             write(folder)
             with contextlib.chdir(folder):
@@ -80,7 +102,7 @@ def pack(archive):
                 distclass.predict("model", "store", "predictions", memberships=True)
         # A file's version holds its time in nanoseconds, which this format keeps.
         how = ["--format=posix", "--numeric-owner", "--exclude=figures", "--exclude=*.html"]
-        subprocess.run(["tar", "-czf", archive, *how, "-C", root, "table", "slices", "series"], check=True)
+        subprocess.run(["tar", "-czf", archive, *how, "-C", root, *jobs], check=True)
 
 
 if __name__ == "__main__":

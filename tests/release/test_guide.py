@@ -70,6 +70,7 @@ def test_the_guide_runs(client, tmp_path, monkeypatch):
         values = volume(number, (2, 32, 32), -1000, 300 + 900 * (number % 2))
         write_series(Path("ct", "ab"[number % 2], str(number)), values, f"1.{number}", modality="CT")
     names = follow(GUIDE.read_text(), client)
+    new = cases(20, seed=1)[["size", "density", "age"]].to_numpy()
     assert json.loads(Path("ct-report/metrics.json").read_text())["rows"] == 12
     assert Path("report/report.html").exists()
     assert list(json.loads(Path("scan-report/metrics.json").read_text())["views"]) == [
@@ -78,6 +79,8 @@ def test_the_guide_runs(client, tmp_path, monkeypatch):
         "columns",
     ]
     assert len(read("scan-scores")) == 30
+    assert read("why/explanations.parquet").groupby("id").size().tolist() == [49] * 4
+    assert read("own-scores")["label"].tolist() == names["own"].predict(new).tolist()
     assert len(names["scores"]) == 20
     assert names["estimate"]["accuracy"] > 0.9
     assert names["posteriors"].shape == (5, 3)

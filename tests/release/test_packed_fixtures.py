@@ -12,7 +12,7 @@ from tests.samples import cases, read
 
 FIXTURES = Path(__file__).resolve().parents[1] / "fixtures"
 DATA = {"table": "cases.csv", "slices": "images"}
-every_format = pytest.mark.parametrize("version", [2, 3, 4, 5, 6, 7])
+every_format = pytest.mark.parametrize("version", [2, 3, 4, 5, 6, 7, 8])
 every_job = pytest.mark.parametrize("name", DATA)
 pytestmark = pytest.mark.slow
 
@@ -61,7 +61,7 @@ def test_a_job_goes_on_without_decoding_anew(job):
     assert distclass.run("job.toml")["scored"] == 0
 
 
-@pytest.mark.parametrize(("version", "name"), [(7, "series")])
+@pytest.mark.parametrize(("version", "name"), [(7, "series"), (8, "series")])
 def test_a_model_of_series_and_targets_gives_the_answers_that_it_gave(job):
     then = read("predictions").drop(columns=["grade.truth", "ill.truth"])
     assert distclass.inspect("model", verify=True)["model_id"] == then["model_id"][0] == latest()["model_id"]
@@ -74,6 +74,18 @@ def test_a_model_of_series_and_targets_gives_the_answers_that_it_gave(job):
     )
     result = distclass.run("job.toml")
     assert [result[key] for key in ("published", "extracted", "changed", "added")] == [True, 0, 0, 0]
+
+
+@pytest.mark.filterwarnings("ignore:A wrapped model")
+@pytest.mark.parametrize(("version", "name"), [(8, "wrapped")])
+def test_wrapped_models_give_the_answers_that_they_gave(job):
+    for model, data, stored in [("model", "cases.csv", "predictions"), ("network", "images", "pictures")]:
+        then = read(stored)
+        assert distclass.inspect(model, verify=True)["model_id"] == then["model_id"][0]
+        distclass.predict(model, data, "out", memberships=True, overwrite=True)
+        pd.testing.assert_frame_equal(read("out")[then.columns], then, atol=1e-5, rtol=0)
+    result = distclass.run("job.toml")
+    assert [result[key] for key in ("published", "changed", "added")] == [True, 0, 0]
 
 
 @pytest.mark.parametrize(("version", "name"), [(2, "table")])
