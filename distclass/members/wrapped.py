@@ -6,7 +6,6 @@ from typing import Any
 import numpy as np
 
 from distclass.compute.graph import Graph, Node
-from distclass.images.runtime import stored_session
 from distclass.kernels.classes import softmax
 from distclass.members.protocol import Arrays, Fitted, Member, Params, Verdict
 from distclass.store.cache import cache
@@ -66,6 +65,8 @@ def feed(session: Any, params: Params, block: np.ndarray) -> dict[str, np.ndarra
 
 def _predict(params: Params, arrays: Arrays, block: np.ndarray) -> Verdict:
     if (network := arrays.get("network")) is not None:
+        from distclass.images.runtime import stored_session  # other models of tables need no image library
+
         session = cache.get(
             params["digest"],
             lambda: stored_session(bytes(network), "The wrapped model"),

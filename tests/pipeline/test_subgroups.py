@@ -231,7 +231,7 @@ def test_importance_in_outer_folds_finds_the_signal_alone(evaluate):
 )
 def test_many_columns_are_shuffled_in_families(names, families, columns):
     schema = Schema(tuple(map(Feature, names)))
-    parts = importance._parts(schema, *schema.views)
+    parts = importance.parts_of(schema, *schema.views)
     assert [part.name for part in parts if part.kind == "families"] == families
     assert len(parts) == len(families) + columns
 
