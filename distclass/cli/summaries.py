@@ -48,6 +48,7 @@ def model(result: Result) -> Iterator[str]:
     if result.get("fusion") == "none":
         yield f"Wrapped model {result['model_id']} in {result.get('model', result.get('path'))}"
         yield f"Classes: {_some(list(result['classes']))}; {_params(result['members']['onnx']['params'])}"
+        yield f"Features: {_some(result['columns'])}"
         yield WRAPPED
         return
     size = counted(len(result["targets"]), "target") if "targets" in result else f"{result['rows']:,} rows"

@@ -1,7 +1,7 @@
 """Occlusion: how far the log odds of an answer fall when one part of its case is replaced."""
 
 from collections.abc import Callable, Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from operator import itemgetter
 from typing import Any
 
@@ -48,7 +48,7 @@ class _Cases:
                 own[part.columns] = filling[part.columns]
                 cell = [(at, whole[at], usual[at]) for at in part.columns if len(part.columns) == 1]
                 parts.append({"part": part.name, "cell": cell})
-            described.append([self.described[row] | case, *parts])
+            described.append([self.described[row] | case | {"features": whole}, *parts])
             tables.append(X)
         return described, np.vstack(tables)
 
@@ -66,8 +66,8 @@ def explain_rows(
     """Explain each of some rows by its model, for each target.
 
     `images` is as in a `Gallery`, or None. A wrapped model takes its usual values from the `reference`.
-    An explanation has the case's `id`, `error` and perhaps `picture`; the `target`, with its `label` and
-    `confidence`; and its `parts`, each with its `effect`, the greatest first.
+    An explanation has the case's `id`, `error`, and perhaps `picture` and `unfamiliar`; the `target`, with its
+    `label` and `confidence`; and its `parts`, each with its `effect`, the greatest first.
     """
     if not models:
         return []
@@ -76,18 +76,20 @@ def explain_rows(
     workspace.runner_for(len(rows) * seconds, filter(None, [model.location, getattr(images, "root", None)]))
     block, aligned = _read(workspace, model, reader, [rows])
     try:
-        if model.schema.extractor:
+        if model.schema.extractor and images:
             occluder = Occluder.of(
                 workspace, images, reader.schema, block, model.schema, options["extractor"], settings
             )
     except InputError as error:
-        if block.X.shape[1] < len(reader.schema.features):
+        if not isinstance(images, str):  # only a store has features to fall back on
             raise
-        warn(f"Families of features are explained in place of squares. {error}")
+        warn(str(error))
+    if model.schema.extractor and not occluder:
+        warn("Families of features are explained, in place of the parts of the pictures.")
     for view in model.views:
         if not (occluder and is_of_pictures(model.schema, view)):
-            found = parts_of(model.schema, view)
-            parts += [part for part in found if part.kind == found[-1].kind]
+            own = parts_of(model.schema, view)
+            parts += [part for part in own if part.kind == own[-1].kind]  # the finest
     errors = with_errors(block.columns.get("error"), errors_of(aligned, []), len(rows))
     described = [
         {"id": name.as_py(), "error": error.as_py()}
@@ -108,7 +110,13 @@ def explain_rows(
 
     most = len(model.blocks(len(rows) * (1 + len(parts)), runner.budget)[0]) // (1 + len(parts))
     blocks = spans(len(rows), 1 if occluder or len(set(models)) > 1 else most or 1)
-    return [one for some in runner.map(explain, blocks, "Explaining") for one in some]
+    found = [one for some in runner.map(explain, blocks, "Explaining") for one in some]
+    step = len(model.class_names)
+    table = np.array([one.pop("features") for one in found][::step], model.dtype)
+    reasons = model.domain.judge(replace(aligned, table=table))[0] if len(set(models)) == 1 else []
+    for one, reason in zip(found, np.repeat(reasons, step), strict=False):
+        one["unfamiliar"] = reason
+    return found
 
 
 def _read(

@@ -91,7 +91,7 @@ class Shuffling:
             .reshape(2, *shape)
             .mean(axis=2)
         )
-        return places, (found[:, 1:] - found[:, :1]).transpose(0, 2, 1)
+        return places, np.nan_to_num(found[:, 1:] - found[:, :1]).transpose(0, 2, 1)
 
     def together(self, splits: Sequence[tuple[np.ndarray, np.ndarray]]) -> np.ndarray:
         total = np.zeros((2, len(self.rows), len(self.parts)))
@@ -130,7 +130,8 @@ class Shuffling:
 
     def _losses(self, scores: Scores, places: np.ndarray, span: range) -> np.ndarray:
         truth = self.truth[places[np.asarray(span) % len(places)]]
-        return np.array([losses(truth, scores.posteriors), scores.labels != truth])
+        found = np.array([losses(truth, scores.posteriors), scores.labels != truth])
+        return np.where(np.isnan(scores.posteriors[:, 0]), np.nan, found)  # a wrapped model may refuse a row
 
 
 def _aligned(X: StoredArray, rows: np.ndarray, alignment: Alignment) -> np.ndarray:

@@ -64,9 +64,10 @@ def failed_rows(study: Study, table: pa.Table) -> pa.Table:
 
 
 def explained_mistakes(workspace: Workspace, study: Study, trials: Trials, doubtful: pa.Table) -> list[Json]:
-    """Explain the worst mistakes, each by the model that it was held out of in the first repeat."""
+    """Explain the worst mistakes, that were made in every repeat, each by the first model that it was held out of."""
     table, reader = trials.tables[0], stored_reader(study.tested.dataset)
-    places = np.sort(pc.index_in(doubtful["id"][:_SHOWN], table["id"].combine_chunks()))
+    worst = doubtful[:_SHOWN].filter(pc.field("wrong_in_repeats") == len(trials.tables))
+    places = np.sort(pc.index_in(worst["id"], table["id"].combine_chunks()))
     models = [trials.models[fold] for fold in table["fold"].take(places).to_pylist()]
     images = study.gallery.images if study.gallery and not study.options["no_thumbnails"] else None
     rows = study.tested.rows[places]

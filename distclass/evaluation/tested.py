@@ -71,9 +71,7 @@ def separate_rows(
     cases = linked(runner, cases, None, "test", ungrouped)
     tested = Tested.of(dataset, rows, cases, is_per_group)
     if recogniser is None:
-        warn(
-            "The model is wrapped or too old to know its training cases, so check yourself that none is here."
-        )
+        warn("The model does not know its training cases, so check yourself that none of them is here.")
         return replace(tested, known=None)
     recogniser = recogniser.by_groups_alone() if ungrouped else recogniser
     reader, blocks = stored_reader(dataset, ()), logical_blocks(*dataset.X.shape)

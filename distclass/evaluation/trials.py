@@ -38,7 +38,7 @@ class Trials:
     trainings: list[TrainingRecord]  # for each split: what `train` would have reported
     by_views: dict[Views, list[np.ndarray]]  # of several views: the posteriors of some together, as `tables`
     shuffled: np.ndarray | None  # as `Shuffling.losses` gives them, over all splits of the mean repeat
-    models: list[Any]  # with --explain, that of each split
+    models: list[Any]  # with --explain, that of each split of the first repeat
 
 
 @dataclass(frozen=True)
@@ -96,7 +96,7 @@ def _trial(runner: Runner, split: Split, study: Study, shuffling: Shuffling | No
         model.training,
         _by_views(model, table),
         shuffled,
-        model if study.options["explain"] else None,
+        model if study.options["explain"] and not split.repeat else None,
     )
 
 

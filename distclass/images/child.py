@@ -104,7 +104,7 @@ class _Views:
         if purpose in ("slices", "squares"):
             from distclass.images.preview import as_jpeg
 
-            found[SHOWN] = Measured(as_jpeg(held))
+            found[SHOWN] = Measured(as_jpeg(held, len(self.order.window) > 2))
         return found | {
             place: self._measure(place, held, place == wanted[-1], thumbnails) for place in wanted
         }
@@ -250,7 +250,7 @@ def _answer(views: _Views, request: Request, fetch: Callable[[int, int, int], by
             return Answer(slices=views.squares(pictures[0], wanted))
         slices = [views.measure(pictures, wanted, request.purpose)]
     if SHOWN in slices[0]:
-        return Answer(slices=slices)
+        return Answer(slices=slices, depth=stack.shape[stack.axes()[0][0]] if stack else 1)
     found = slices[0]
     if order.slices:
         said = stack.warning if stack else None

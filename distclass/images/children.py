@@ -117,6 +117,7 @@ class Answer(NamedTuple):
     ends: tuple[float, float] | None = None  # the darkest and the brightest pixel
     # The views of each slice, not pooled. For "squares", those of a flat picture, and then with each one covered
     slices: Any = ()
+    depth: int = 1  # the slices that the file has, measured or not
 
     def as_message(self, seconds: float) -> tuple[Any, ...]:
         """Make plain tuples of it. To pickle their classes takes longer than to measure a small picture."""

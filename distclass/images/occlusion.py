@@ -26,10 +26,10 @@ def covered(pixels: Pixels) -> Iterator[Pixels]:
     One grey for all squares would itself be a finding, on the black background of a scan.
     """
     yield pixels.copy()
+    height, width = pixels.shape[:2]
     for square in SQUARES:
-        left, top, right, bottom = np.rint(
-            np.multiply([*square.values()][1:], pixels.shape[1::-1] * 2)
-        ).astype(int)
+        top, bottom = round(height * square["top"]), round(height * square["bottom"])
+        left, right = round(width * square["left"]), round(width * square["right"])
         around, copy = pixels[max(0, top - 1) : bottom + 1, max(0, left - 1) : right + 1], pixels.copy()
         copy[top:bottom, left:right] = np.median(
             [*around[0], *around[-1], *around[:, 0], *around[:, -1]], axis=0

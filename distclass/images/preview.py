@@ -46,9 +46,10 @@ def thumbnail(pixels: AnyPixels, mask: Mask | None = None, side: int = SIDE) -> 
     return np.rint(shown * 255).astype(np.uint8)
 
 
-def as_jpeg(pixels: AnyPixels) -> bytes:
-    """Draw a picture large enough to lie under a heat map."""
-    return bytes(imagecodecs.jpeg8_encode(thumbnail(pixels, side=2 * SIDE), 80))
+def as_jpeg(pixels: AnyPixels, is_windowed: bool) -> bytes:
+    """Draw a picture large enough to lie under a heat map. Of CT in three windows, people read the first, in grey."""
+    shown = thumbnail(pixels, side=2 * SIDE)
+    return bytes(imagecodecs.jpeg8_encode(shown[..., 0].copy() if is_windowed else shown, 80))
 
 
 def strip(pictures: Sequence[Thumbnail]) -> Thumbnail:

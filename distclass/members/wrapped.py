@@ -19,7 +19,7 @@ class Wrapped(Member):
 
     Its `params` name the `output` of scores, and give their `width`, whether they are `logits`, and the place of
     each class's in `order`. Of a table, the array `network` is the file, with its `digest`, any fixed `batch`, the
-    categories of its inputs in `texts`, and whether it `takes_gaps`.
+    categories of its inputs in `texts`, and marks of the columns that are `required` and `whole`.
     """
 
     name = "onnx"
@@ -44,26 +44,18 @@ def as_posteriors(scores: np.ndarray, are_logits: bool) -> np.ndarray:
 
 
 def feed(session: Any, params: Params, block: np.ndarray) -> dict[str, np.ndarray]:
-    """Share a block's columns among the file's inputs, or raise a ValueError if it would misread one.
-
-    A batch of a fixed size is filled with copies.
-    """
+    """Share a block's columns among the file's inputs. A batch of a fixed size is filled with copies."""
     block, fed = np.resize(block, (params["batch"] or len(block), block.shape[1])), {}
     for entry in session.get_inputs():
         (values, block), kind = np.hsplit(block, entry.shape[1:]), entry.type[7:-1]
         if kind == "string":
-            fed[entry.name] = np.array([*params["texts"], ""], object)[
-                np.nan_to_num(values, nan=-1).astype(int)
-            ]
-            continue
-        is_whole = not kind.startswith(("float", "double"))
-        if (values % 1 if is_whole else np.isnan(values) > params["takes_gaps"]).any():
-            raise ValueError
-        fed[entry.name] = values.astype("float32" if kind == "float" else kind)
+            values = np.array([*params["texts"], ""])[np.nan_to_num(values, nan=-1).astype(int)]
+        fed[entry.name] = values.astype({"string": "O", "float": "float32"}.get(kind, kind))
     return fed
 
 
 def _predict(params: Params, arrays: Arrays, block: np.ndarray) -> Verdict:
+    scores = block
     if (network := arrays.get("network")) is not None:
         from distclass.images.runtime import stored_session  # other models of tables need no image library
 
@@ -72,8 +64,12 @@ def _predict(params: Params, arrays: Arrays, block: np.ndarray) -> Verdict:
             lambda: stored_session(bytes(network), "The wrapped model"),
             lambda _: network.size,
         )
-        block = _scores(session, params, block)
-    return Verdict.of(as_posteriors(block, params["logits"])[:, params["order"]])
+        is_misread = np.isnan(block[:, params["required"]]).any(axis=1) | (block[:, params["whole"]] % 1).any(
+            axis=1
+        )
+        scores = np.full((len(block), params["width"]), np.nan)
+        scores[~is_misread] = _scores(session, params, block[~is_misread])
+    return Verdict.of(as_posteriors(scores, params["logits"])[:, params["order"]])
 
 
 def _scores(session: Any, params: Params, block: np.ndarray) -> np.ndarray:

@@ -1,5 +1,6 @@
 """Makes a model of a user's own classifier in an ONNX file, which is tried once to learn what its scores are."""
 
+import re
 from collections.abc import Sequence
 from dataclasses import dataclass, replace
 from hashlib import sha256
@@ -20,9 +21,10 @@ from distclass.model.views import Fusions
 from distclass.store.networks import read_networks
 from distclass.store.schema import Feature, Schema, class_position
 
-_RESHAPING = {"Cast", "Flatten", "Gather", "Identity", "Reshape", "Slice", "Squeeze", "Unsqueeze"}
-_LINEAR, _SQUASHING = {"Add", "Conv", "Gemm", "MatMul"}, {"Sigmoid", "Softmax"}
-_FOR_GAPS = ("Imputer", "IsNaN", "TreeEnsemble")  # elsewhere a NaN can become a number, as in a Relu
+# Operators that end the search for how scores were made: they weigh, or give no probability
+_UNBOUNDED = re.compile("Conv|Gemm|MatMul|Einsum|Log|Shape|DynamicQuantize")
+_SQUASHING = {"Exp", "HardSigmoid", "Sigmoid", "Softmax"}
+_OF_FREE_TEXT = {"MurmurHash3", "StringSplit", "TfIdfVectorizer", "Tokenizer"}
 
 
 @dataclass(frozen=True)
@@ -50,26 +52,34 @@ class Wrapping:
                 if output.name in node.output:
                     output.Clear()
                     output.name = node.input[0]
-        content, attributes = (
-            self.file.SerializeToString(),
-            [each for node in nodes for each in node.attribute],
-        )
+        content = self.file.SerializeToString()
+        attributes = [each for node in nodes for each in node.attribute]
+        texts = sorted({text.decode() for each in attributes for text in each.strings if text})
         for each in attributes:
             if each.name == "zeros":  # an encoder is not to refuse the trial's categories
                 each.i = 1
         session = tried_session(self.file.SerializeToString(), self.title)
-        batch = session.get_inputs()[0].shape[0]
+        inputs = session.get_inputs()
+        if any(list(map(type, entry.shape[1:])) != [int] for entry in inputs):
+            raise InputError(
+                f"{self.title} takes {[entry.shape for entry in inputs]}. Export it for rows of a fixed width."
+            )
+        if any(node.op_type in _OF_FREE_TEXT for node in nodes):
+            raise InputError(f"{self.title} reads free text. Export it for numbers and categories.")
+        by_column, batch = [entry for entry in inputs for _ in range(entry.shape[1])], inputs[0].shape[0]
+        required = [
+            each.name for each in inputs if "string" not in each.type and not self._takes_gaps(each.name)
+        ]
         params: Params = {
             "digest": sha256(content).hexdigest(),
             "batch": batch if isinstance(batch, int) else 0,
-            "texts": sorted({text.decode() for each in attributes for text in each.strings if text}),
-            "takes_gaps": any(node.op_type.startswith(_FOR_GAPS) for node in nodes),
+            "texts": texts,
+            "required": [entry.name in required for entry in by_column],
+            "whole": ["int" in entry.type or "bool" in entry.type for entry in by_column],
         }
-        schema = self._schema(session.get_inputs(), tuple(params["texts"]), columns)
-        rows, names = (
-            np.where(schema.levels, np.nan, [[1], [2]]),
-            [each.name for each in session.get_outputs()],
-        )
+        schema = self._schema(by_column, tuple(map(str.strip, texts)), columns)
+        rows = np.where(schema.levels, np.nan, [[1], [2]])
+        names = [each.name for each in session.get_outputs()]
         try:
             first, again = (
                 dict(zip(names, session.run(names, feed(session, params, block)), strict=True))
@@ -80,31 +90,41 @@ class Wrapping:
                 f"{self.title} fails on a row of ones: {reason(error)}. Export it again."
             ) from None
         params |= self._scores(first, params["batch"] or 1)
-        if not np.allclose(first[params["output"]][0], again[params["output"]][0], 1e-3, 1e-3):
+        one, other = first[params["output"]], again[params["output"]]
+        if not np.allclose(one.flat[: params["width"]], other.flat[: params["width"]], 1e-3, 1e-3):
             raise InputError(
                 f"{self.title} gives one row varying scores. Export it in evaluation mode, without dropout."
             )
         return self._model(schema, params, {"network": np.frombuffer(content, np.uint8)[None]}, named)
 
-    def _schema(self, inputs: list[Any], texts: tuple[str, ...], columns: Sequence[str]) -> Schema:
-        """Name the features: as given, else after inputs of one column each, else by their place."""
-        if any(list(map(type, entry.shape[1:])) != [int] for entry in inputs):
-            shapes = [entry.shape for entry in inputs]
-            raise InputError(
-                f"{self.title} takes {shapes}. Export it for one picture, or for rows of a fixed width."
-            )
-        categories = [
-            texts if "string" in entry.type else None for entry in inputs for _ in range(entry.shape[1])
-        ]
-        if not (names := columns or [entry.name for entry in inputs if 1 < len(inputs) == len(categories)]):
+    def _schema(self, inputs: list[Any], categories: tuple[str, ...], columns: Sequence[str]) -> Schema:
+        """Name the features, given the input of each: after inputs of their own, else as given, else by place."""
+        own = [entry.name for entry in inputs]
+        names = own if 1 < len(own) == len(set(own)) and set(columns) in (set(), set(own)) else columns
+        if not names:
             note("Without --columns, the columns of DATA are matched by their position.")
-        elif not len(set(names)) == len(names) == len(categories):
+        elif not len(set(names)) == len(names) == len(own):
             raise InputError(
-                f"{self.title} takes {len(categories)} columns. Name each once in --columns, in its order."
+                f"{self.title} takes {len(own)} columns. Name each once in --columns, in its order."
             )
-        return Schema(
-            tuple(map(Feature, names or Schema.positional(len(categories)).names, categories)), bool(names)
-        )
+        if len(set(categories)) < len(categories):
+            raise InputError(
+                f"{self.title} has categories that differ only by spaces around them. Train it without those."
+            )
+        kinds = [categories if "string" in entry.type else None for entry in inputs]
+        return Schema(tuple(map(Feature, names or Schema.positional(len(own)).names, kinds)), bool(names))
+
+    def _takes_gaps(self, name: str) -> bool:
+        """Tell whether an input is unused, or meets a rule for NaN. Elsewhere one can become a number, as in a Relu."""
+        reached = {name}
+        for node in self.file.graph.node:
+            if reached.intersection(node.input):
+                reached.update(node.output)
+                # skl2onnx leaves out which way a forest sends a gap.
+                is_aware = any("tracks_true" in each.name and any(each.ints) for each in node.attribute)
+                if is_aware or node.op_type in ("Imputer", "IsNaN"):
+                    return True
+        return len(reached) == 1
 
     def _scores(self, outputs: dict[str, Any], rows: int) -> Params:
         """Find the output that holds the scores, and their kind. If several do, they must agree."""
@@ -114,16 +134,14 @@ class Wrapping:
             node.domain == "ai.onnx.ml" for node in self.file.graph.node
         )
         for name, values in outputs.items():
-            width, last = np.size(values) // rows, self._last_operator(name)
-            is_lone = width == count - 1 == 1 and last in _LINEAR | _SQUASHING
+            width, last = np.size(values) // rows, self._last_operators(name)
+            is_lone = width == count - 1 == 1 and not last & {"Relu", "Tanh"}
             if np.asarray(values).dtype.kind == "f" and (is_lone or width == count in values.shape):
                 scores = values.reshape(rows, width)[:1]
-                are_shares = last in _SQUASHING or (
-                    width > 1 and np.isfinite(as_posteriors(scores, False)).all()
-                )
-                are_logits = is_network and not are_shares
+                adds_up = width > 1 and np.isfinite(as_posteriors(scores, False)).all()
+                are_logits = not (adds_up or last & _SQUASHING)
                 if np.isfinite(answer := as_posteriors(scores, are_logits)).all() and (
-                    are_shares or are_logits
+                    is_network or not are_logits
                 ):
                     answers.append(answer)
                     found.append({"output": name, "width": width, "logits": are_logits})
@@ -137,14 +155,14 @@ class Wrapping:
             )
         return found[0]
 
-    def _last_operator(self, name: str) -> Any:
-        """Name the operator that gave an output its values."""
+    def _last_operators(self, name: str) -> set[str]:
+        """Name the operators between the last layer and an output."""
+        sources, found = {name}, set()
         for node in reversed(self.file.graph.node):
-            if name in node.output:
-                if node.op_type not in _RESHAPING:
-                    return node.op_type
-                name = node.input[0]
-        return None
+            if sources.intersection(node.output) and not _UNBOUNDED.search(node.op_type):
+                sources.update(node.input)
+                found.add(node.op_type)
+        return found
 
     def _named_classes(self) -> list[Any]:
         """List the classes in the order of the scores. A file that names them knows best."""
@@ -159,7 +177,8 @@ class Wrapping:
                 stated = to_array(constants[node.input[0]]).ravel().tolist()
         if stated and all(class_position(name, stated) >= 0 for name in self.classes):
             return stated
-        if str in map(type, stated):
+        # Numbers may be given words, but only those that count from 0 other numbers.
+        if any(stated[:1]) and (isinstance(stated[0], str) or not isinstance(self.classes[0], str)):
             raise InputError(
                 f"{self.title} has the classes {quoted(stated, most=12)}. Give those in --classes."
             )

@@ -147,6 +147,7 @@ def _rescore(
         previous, changes = compared.previous, compared.changes
         last = previous.record if previous else None
         work: Json = {"extracted": caches.extracted, "scored": snapshot.scored}
+        work |= {"unfamiliar": None} if model.is_wrapped else {}
         of_targets = {
             name: Counts(
                 **tallied | work,
@@ -318,6 +319,7 @@ def _result(output: JobOutput, record: Record, published: bool, steps: Json) -> 
         "changes": str(folder / CHANGES),
         "report": str(folder / REPORT),
         "previous": record.previous,
+        "unfamiliar": None,
         **recorded["counts"],
         "drifted": record.drift and record.drift.drifted,
         "new_shares": record.new_shares,

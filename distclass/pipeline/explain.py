@@ -75,23 +75,25 @@ def explain(model: PathLike, data: Any, out: PathLike, **options: Unpack[Explain
                 settings,
                 lambda: open_rows(workspace, data, options | {"where": ()}, *given).reader,
             )
-        failures = list({each["id"]: each for each in found if each["error"]}.values())
-        if failures:
-            warn(f"{len(failures):,} of the {len(rows):,} cases have no answer to explain. {CASES} says why.")
-        explained = [each for each in found if not each["error"]]
-        texts = dict.fromkeys([*["target"] * bool(fitted.schema.targets), "label", "part"], pa.string())
+        if failed := sum(bool(each["error"]) for each in found) // len(fitted.class_names):
+            warn(f"{failed:,} of the {len(rows):,} cases cannot be explained. {CASES} says why.")
+        texts = dict.fromkeys(
+            [*["target"] * bool(fitted.schema.targets), "label", "unfamiliar", "part"], pa.string()
+        )
         numbers = dict.fromkeys(["effect", "left", "top", "right", "bottom"], pa.float64())
         schema = pa.schema({"id": reader.empty.columns["id"].type, **texts, **numbers})
-        table = pa.Table.from_pylist([each | part for each in explained for part in each["parts"]], schema)
+        table = pa.Table.from_pylist(
+            [each | part for each in found if not each["error"] for part in each["parts"]], schema
+        )
         result = {
             "explanations": str(workspace.output / _TABLE),
             "page": str(workspace.output / CASES),
             "model_id": fitted.model_id,
             "rows": len(rows),
             "of": reader.rows,
-            "failed": len(failures),
+            "failed": failed,
         }
-        shown = {"explanations": explained, "failures": failures, "warnings": gathered_warnings()}
+        shown = {"explanations": found, "warnings": gathered_warnings()}
         (folder / CASES).write_bytes(
             render("explanations.html", **result | shown, data=reader.name, features=fitted.schema.features)
         )

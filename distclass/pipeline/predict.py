@@ -63,8 +63,6 @@ def predict(model: PathLike, data: Any, out: PathLike, **options: Unpack[Predict
     """
     with Workspace(out, options) as workspace:
         settings, fitted = parse_settings(options, trains=False), open_model(Location.of(model))
-        if fitted.is_wrapped:
-            note(WRAPPED)
         PredictionTable.refuse_as_kept(options["keep"], fitted, options["memberships"])
         folder = workspace.publishing(predictions.OUTPUT, options["overwrite"])
         per_group = options["per_group"] or fitted.per_group
@@ -90,6 +88,9 @@ def predict(model: PathLike, data: Any, out: PathLike, **options: Unpack[Predict
         shared = {"predictions": str(workspace.output), "model_id": fitted.model_id, **tally.totals()}
         shared |= {"resumed": resumed} | (source.archive.counts() if source.archive is not None else {})
         counts = tally.by_target(fitted.class_names)
+        if fitted.is_wrapped:
+            note(WRAPPED)
+            shared["unfamiliar"] = counts[""]["unfamiliar"] = None
         _require_familiar(
             tally, fitted, options["max_unfamiliar"], by_target(shared | {"predictions": None}, counts)
         )

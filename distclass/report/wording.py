@@ -260,7 +260,9 @@ def _at_share(result: Result) -> Iterator[str]:
         yield (
             f"From a threshold of {posterior(found['threshold'])}, which suits the share of “{positive_of(result)}”, "
             f"its sensitivity is {estimate(found, 'sensitivity')}, and its specificity "
-            f"{estimate(found, 'specificity')}. --sensitivity stores a threshold in the model."
+            f"{estimate(found, 'specificity')}."
+            + " --sensitivity stores a threshold in the model."
+            * (result["fusion"] != "none")
         )
 
 

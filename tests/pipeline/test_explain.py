@@ -1,6 +1,7 @@
 """`explain`, and `--explain` of an evaluation. Effects are held to what `predict` gives for the changed case."""
 
 import json
+import os
 import re
 import shutil
 import tarfile
@@ -142,6 +143,36 @@ def test_a_row_without_an_answer_is_listed_and_costs_no_other(cases_model):
 
 
 @slow
+def test_an_unfamiliar_case_is_marked_as_predict_marks_it(cases_model):
+    new = cases(4, seed=1)
+    new.loc[1, "age"], new.loc[2, "shape"] = 1e4, "square"
+    with pytest.warns(distclass.DistclassWarning):
+        found = explained(cases_model, new).groupby("id")["unfamiliar"].first()
+    expected = predicted(cases_model, new, "out")["unfamiliar"]
+    assert found.fillna("").tolist() == expected.fillna("").tolist()
+    assert page().count("so doubt the answer") == expected.count() >= 1
+
+
+@slow
+def test_pictures_that_share_an_id_and_a_version_are_told_apart():
+    paths = [f"{row}.bmp" for row in range(40)]
+    for row, path in enumerate(paths):
+        save(path, noise(row, (8, 8)) + 60 * (row % 4 == 0))
+        os.utime(path, (0, 0))
+    table = pd.DataFrame({"path": paths, "pair": np.arange(40) // 2, "label": np.arange(40) % 4 < 2})
+    table.to_csv("learnt.csv", index=False)
+    table.assign(id=table["pair"]).to_csv("new.csv", index=False)
+    how = {"extractor": "pixels", "members": "logistic", "overwrite": True}
+    how["settings"] = {"pixels.size": 1, "images.column": "path"}
+    for case, parts in [("pair", 2), (None, 49)]:
+        distclass.train("learnt.csv", "model", case=case, **how)
+        assert len(explained("model", "new.csv", limit=4)) == 4 * parts
+        answers = predicted("model", "new.csv", "out")[:4]
+        shown = [f"{row.label}, {row.confidence:.1%}" for row in answers.itertuples()]
+        assert re.findall("<span>(.*)</span></h3>", page()) == shown
+
+
+@slow
 def test_many_columns_are_explained_by_family():
     X, y = blobs(120, 150, classes=2, spread=0)
     X[:, 50:100] += y[:, None]
@@ -264,7 +295,7 @@ def test_a_damaged_or_tiny_picture_costs_no_other():
     with pytest.warns(distclass.DistclassWarning, match="1 of the 3 cases"):
         found = explained("model", "new")
     assert found.groupby("id")["effect"].count().to_dict() == {"a.png": 49, "c.png": 49}
-    assert re.search(r"b\.png</td><td[^>]*>[^<]*\[image\]", page())
+    assert re.search(r"b\.png: <span>no explanation</span></h3>\s*<p[^>]*>[^<]*\[image\]", page())
 
 
 @slow
@@ -297,9 +328,13 @@ def test_the_slice_that_shows_the_class_has_the_greatest_effect():
         Path(folder := f"scans/{'ill' if case < 15 else 'well'}").mkdir(parents=True, exist_ok=True)
         write_nifti(Path(f"{folder}/{case:02}.nii"), values.astype(np.int16))
     distclass.train("scans", "model", extractor="pixels", members="logistic", settings={"pixels.size": 4})
+    distclass.train(
+        "scans", "few", extractor="pixels", members="nb", settings={"pixels.size": 4, "images.slices": 2}
+    )
+    assert set(explained("few", "scans", limit=1)["part"]) == {"slice 2 of 6", "slice 5 of 6"}
     found = explained("model", "scans", limit=6)
     assert len(found) == 36
-    assert found.groupby("id")["part"].first().tolist() == [f"slice {n}" for n in range(1, 7)]
+    assert found.groupby("id")["part"].first().tolist() == [f"slice {n} of 6" for n in range(1, 7)]
 
 
 @slow
@@ -320,6 +355,11 @@ def test_an_evaluation_explains_its_worst_mistakes_on_request():
     with pytest.warns(distclass.DistclassWarning, match="Families"):
         distclass.evaluate("images", "why", explain=True, no_thumbnails=True, **how)
     assert "image/jpeg" not in page()
+    distclass.ingest("images", "store", extractor="pixels", settings=how["settings"])
+    os.utime("images/plain/000.png", (0, 0))
+    distclass.evaluate("store", "why", explain=True, repeats=2, **how)
+    assert "plain/000.png: <span>no explanation" in page()
+    assert page().count("<h3>") == (pd.read_csv("why/doubtful.csv")[:12]["wrong_in_repeats"] == 2).sum()
 
 
 @slow
@@ -328,9 +368,11 @@ def test_a_validation_explains_as_the_verb_does(cases_model):
     distclass.validate(cases_model, new, "report", explain=True)
     worst = pd.read_csv("report/doubtful.csv", dtype=str)["id"]
     explained(cases_model, new[new["id"].isin(worst[:12])])
+    report = Path("report/cases.html").read_text()
+    assert report.count("Its true class is") == len(worst[:12])
     own, others = (
         sorted(re.findall(r'(?s)<section class="answer">.*?</section>', text))
-        for text in (Path("report/cases.html").read_text(), page())
+        for text in (re.sub('<p class="muted">Its true class is [abc].</p>', "", report), page())
     )
     assert own == others != []
     assert json.loads(Path("report/metrics.json").read_text())["rows"] == 60

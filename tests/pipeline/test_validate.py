@@ -84,7 +84,7 @@ def test_a_model_of_the_first_release_can_be_validated_for_any_class(client, tmp
     )
     then = read(stored / "predictions")
     assert result["fused"]["sensitivity"] == (then["label"][then["truth"] == "b"] == "b").mean()
-    assert "too old to know its training cases" in result["warnings"][0]
+    assert "does not know its training cases" in result["warnings"][0]
 
 
 @pytest.mark.parametrize("verb", ["predict", "validate"])

@@ -1,6 +1,7 @@
 """`wrap`, held to the answers of the scikit-learn and torch models that were exported."""
 
 import json
+import warnings
 from pathlib import Path
 
 import numpy as np
@@ -12,8 +13,10 @@ from onnx import helper
 from PIL import Image
 from scipy.special import expit, softmax
 from skl2onnx import to_onnx
+from skl2onnx.common.data_types import StringTensorType
 from sklearn.compose import make_column_transformer
-from sklearn.ensemble import RandomForestClassifier
+from sklearn.ensemble import HistGradientBoostingClassifier, RandomForestClassifier
+from sklearn.feature_extraction.text import CountVectorizer
 from sklearn.impute import SimpleImputer
 from sklearn.linear_model import LinearRegression, LogisticRegression
 from sklearn.naive_bayes import GaussianNB
@@ -30,7 +33,7 @@ from tests.samples import blobs, cases, posteriors, read
 
 slow = pytest.mark.slow
 pytestmark = pytest.mark.filterwarnings(
-    "ignore:A wrapped model knows no training", "ignore:The model is wrapped"
+    "ignore:A wrapped model knows no training", "ignore:The model does not know"
 )
 COLUMNS, NAMES = ["u", "v", "w"], np.array(["zebra", "ant", "bee"])
 
@@ -124,6 +127,8 @@ def test_numbered_classes_take_names_in_order_and_named_ones_take_no_others():
     ).mean() > 0.8
     with pytest.raises(distclass.InputError, match="has the classes 'ant', 'zebra'"):
         wrapped(own.fit(X.to_numpy(), y), X, classes="well,ill")
+    with pytest.raises(distclass.InputError, match="has the classes"):
+        wrapped(own.fit(X.to_numpy(), (y == "ant") + 1), X, classes="0,1")
 
 
 @slow
@@ -186,8 +191,8 @@ def test_a_gap_that_a_network_would_swallow_fails_its_row():
 
 @slow
 def test_the_scores_are_found_beside_other_outputs_unless_two_disagree():
-    model, weights = network(["n", 3, 8, 8], 2, "Softmax", "Neg")
-    for outputs, is_clear in [(["x", "y0", "y1"], True), (["y0", "y2"], False)]:
+    model, weights = network(["n", 3, 8, 8], 2, "Neg", "Softmax")
+    for outputs, is_clear in [(["x", "y1", "y2"], True), (["y0", "y2"], False)]:
         del model.graph.output[:]
         model.graph.output.extend(onnx.ValueInfoProto(name=name) for name in outputs)
         if is_clear:
@@ -195,8 +200,73 @@ def test_the_scores_are_found_beside_other_outputs_unless_two_disagree():
         else:
             with pytest.raises(distclass.InputError, match="one output"):
                 distclass.wrap(save_onnx("own.onnx", model), "other", classes="a,b")
-    expected = softmax(write_pictures("images") @ weights, axis=1)
+    expected = softmax(-write_pictures("images") @ weights, axis=1)
     np.testing.assert_allclose(distclass.load_model("model").predict_proba("images"), expected, atol=1e-5)
+
+
+@slow
+@pytest.mark.parametrize(
+    ("estimator", "takes_gaps"),
+    [(RandomForestClassifier(5, random_state=0), False), (HistGradientBoostingClassifier(max_iter=5), True)],
+)
+def test_trees_score_a_gap_only_if_the_file_has_their_rule_for_it(estimator, takes_gaps):
+    X, y = rows(200)
+    X.loc[::4, "u"] = np.nan
+    expected = estimator.fit(X.to_numpy(), y).predict_proba(X.to_numpy())
+    expected[::4] *= 1 if takes_gaps else np.nan
+    with warnings.catch_warnings(action="ignore"):
+        np.testing.assert_allclose(wrapped(estimator, X).predict_proba(X), expected, atol=1e-5)
+
+
+@slow
+def test_each_input_has_its_own_rule_for_gaps_and_its_own_name_and_categories_keep_their_spaces():
+    X, y = rows()
+    X["kind"] = np.where(y == "ant", " ?", " other")
+    steps = [
+        (SimpleImputer(), ["u"]),
+        ("passthrough", ["v"]),
+        (OneHotEncoder(handle_unknown="ignore"), ["kind"]),
+    ]
+    own = make_pipeline(make_column_transformer(*steps), KNeighborsClassifier()).fit(X, y)
+    distclass.wrap(exported(own, X), "model", classes=NAMES, columns=X.columns[::-1])
+    X.loc[0, "u"] = X.loc[1, "w"] = np.nan
+    expected = own.predict_proba(X)
+    X.loc[2, "v"] = expected[2] = np.nan
+    with pytest.warns(distclass.DistclassWarning):
+        np.testing.assert_allclose(distclass.load_model("model").predict_proba(X), expected, atol=1e-5)
+
+
+@slow
+@pytest.mark.parametrize(
+    ("width", "after", "last", "expected"),
+    [
+        (1, "Sigmoid", "Mul", lambda z: expit(z) ** 2),
+        (1, "", "Add", lambda z: expit(2 * z)),
+        (1, "Squeeze", "Max", expit),
+        (3, "Squeeze", "Max", lambda z: softmax(z, axis=1)),
+        (3, "Softmax Log", "Max", lambda z: softmax(z, axis=1)),
+        (3, "Sigmoid", "Max", None),
+        (3, "Softmax", "Add", None),
+    ],
+)
+def test_arithmetic_after_the_last_layer_does_not_hide_what_the_scores_are(width, after, last, expected):
+    model, weights = network(["n", 3], width, *after.split())
+    model.graph.node.append(helper.make_node(last, [model.graph.output[0].name] * 2, ["scores"]))
+    model.graph.output[0].name, X = "scores", np.random.default_rng(0).random((5, 3))
+    if expected is None:
+        with pytest.raises(distclass.InputError, match="add up to 1"):
+            distclass.wrap(save_onnx("own.onnx", model), "model", classes=range(3))
+    else:
+        distclass.wrap(save_onnx("own.onnx", model), "model", classes=range(max(2, width)))
+        found = distclass.load_model("model").predict_proba(X)[:, -width:]
+        np.testing.assert_allclose(found, expected(X @ weights), atol=1e-5)
+
+
+def _of_text():
+    own = make_pipeline(CountVectorizer(), LogisticRegression()).fit(["no mass", "dense mass"], [0, 1])
+    return to_onnx(
+        own, initial_types=[("text", StringTensorType([None, 1]))], options={CountVectorizer: {"locale": "C"}}
+    )
 
 
 def _map():
@@ -223,6 +293,7 @@ def _of(estimator, labels):
         (lambda: network(["n", 3, 8, 8], 2, "RandomNormalLike")[0], "is random"),
         (lambda: network(["n", "any"], 2)[0], "fixed width"),
         (lambda: network(["n", 4], 2)[0], "cannot be loaded|fails on"),
+        (_of_text, "free text"),
         (_map, r"'mask' in the shape \[1, 2, 8, 8\]"),
         (lambda: _of(LinearRegression(), np.arange(90)), r"in the shape \[1, 1\]"),
         (lambda: _of(SVC(), np.arange(90) % 2), r"in the shape \[1, 2\].*predict_proba"),
@@ -265,9 +336,13 @@ def test_validate_measures_it_and_says_what_it_cannot_know():
     assert result["fused"]["accuracy"] == pytest.approx(own.score(new[1:].to_numpy(), truth[1:]))
     assert (result["known"], result["positive"], result["baseline"]["label"]) == (None, "ant", "ant")
     page = Path("report/report.html").read_text()
-    assert all(text in page for text in ("trained elsewhere", "to know its training cases"))
+    assert all(text in page for text in ("trained elsewhere", "does not know its training cases"))
     assert not any(text in page for text in ("Bayes", "trained on 0", "grid of settings"))
-    assert distclass.predict("model", new, "out", y=truth)["known"] is None
+    scored = distclass.predict("model", new, "out", y=truth)
+    assert scored["known"] is scored["unfamiliar"] is None
+    new.loc[3, "u"] = np.nan
+    lost = distclass.validate("model", new, "gaps", y=truth, importance=True)["importance"]["columns"]
+    assert max(each["log_loss"] for each in lost.values()) > 0.05
 
 
 @slow
@@ -299,6 +374,7 @@ def test_run_swaps_one_wrapped_model_for_another_and_its_gates_hold():
         None,
         None,
     )
+    assert first["unfamiliar"] is None
     assert "knows no training rows" in Path(first["report"]).read_text()
     assert distclass.run("job.toml")["scored"] == 0
     wrapped(LogisticRegression().fit(X.to_numpy(), np.roll(y, 1)), X)

@@ -2,16 +2,17 @@
 
 from collections import ChainMap
 from dataclasses import dataclass, replace
+from itertools import compress
 from typing import Any
 
 import numpy as np
 import pyarrow as pa
 
 from distclass.compute.workspace import Workspace
-from distclass.errors import InputError
 from distclass.images.children import SHOWN, Measured, Purpose
 from distclass.images.occlusion import SQUARES
 from distclass.images.pooling import pooled
+from distclass.images.volume import spread
 from distclass.inputs.archives.archive import PICTURES, Archive, pictures_of
 from distclass.inputs.archives.measuring import Measurer
 from distclass.inputs.archives.pictures import Gallery, measure_share, shares_of
@@ -44,8 +45,6 @@ class Occluder:
         """Find the pictures of some rows among the `images` of a `Gallery`. `asked` is the option `extractor`."""
         from distclass.images import views
 
-        if not images:
-            raise InputError("The pictures are not at hand.")
         wanted = file_hashes(rows.columns["id"], rows.columns["source_version"])
         archive, files = Gallery(images, data, wanted).listed(workspace, rows.columns["id"], settings)
         measuring = views.recorded_measuring(model, asked, settings)
@@ -56,7 +55,11 @@ class Occluder:
         return cls(
             archive,
             Measurer.of(workspace, archive, settings["images"]),
-            [files.take(np.flatnonzero(hashes == each)[:1]) for each in wanted],
+            # Ids may repeat, and so may versions.
+            [
+                files.filter(hashes == each).slice(np.sum(wanted[:row] == each), 1)
+                for row, each in enumerate(wanted)
+            ],
             [places[each.name] for each in model.features if not model.is_column(each)],
         )
 
@@ -68,26 +71,25 @@ class Occluder:
         answers = ChainMap(
             *(measure_share(self.measurer, purpose, each) for each in shares_of(self.archive, files))
         )
-        named = {files["id"][at].as_py(): own for at in sorted(answers) if (own := answers[at].slices)}
-        case, first = dict[str, Any](), next(iter(named.values()), Slices())
+        named = [(files["id"][at].as_py(), own) for at in sorted(answers) if (own := answers[at].slices)]
+        case, first = dict[str, Any](), named[0][1] if named else []
         if first and SHOWN not in first[-1]:
             case["picture"], parts, variants = first[0][SHOWN].value, SQUARES, [[[each]] for each in first]
         else:
             if len(files) == 1:
-                named = {f"slice {at}": [each] for at, each in enumerate(first, 1)}
-            parts = [
-                {"part": name, "picture": own[len(own) // 2][SHOWN].value} for name, own in named.items()
-            ]
-            variants = [[own for name, own in named.items() if name != left] for left in (None, *named)]
+                numbers = 1 + spread(depth := answers[0].depth, len(first))
+                named = [(f"slice {at} of {depth}", [each]) for at, each in zip(numbers, first, strict=True)]
+            parts = [{"part": name, "picture": own[len(own) // 2][SHOWN].value} for name, own in named]
+            variants = [[each[1] for each in named if each is not left] for left in (None, *named)]
         X = np.array([self._features(each)[self.columns] for each in variants])
         if np.isnan(X[0]).all():
             failures = (each.slices[0][0].error if each.slices else each.error for each in answers.values())
             case["error"] = next(
-                filter(None, failures), "The picture is gone, has changed, or cannot be measured."
+                filter(None, failures), "The picture is gone, has changed, or crashed an extractor."
             )
         # If a view fails without a part, the answer would move for that reason.
         is_sound = (np.isnan(X) == np.isnan(X[0])).all(axis=1)
-        return np.array([case, *parts])[is_sound].tolist(), X[is_sound]
+        return list(compress([case, *parts], is_sound)), X[is_sound]
 
     def _features(self, pictures: list[Slices]) -> np.ndarray:
         """Pool some pictures as a row's were. A view that measured none of them is NaN."""
