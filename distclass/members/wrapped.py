@@ -38,9 +38,10 @@ def as_posteriors(scores: np.ndarray, are_logits: bool) -> np.ndarray:
     """Make posteriors of logits or probabilities. A lone score is the second class's. A row of neither is NaN."""
     if scores.shape[1] == 1:
         scores = np.hstack([0 * scores if are_logits else 1 - scores, scores])
-    shares = softmax(scores.astype(float)) if are_logits else scores.astype(float).clip(0)
-    sums = shares.sum(axis=1, keepdims=True)
-    return shares / np.where(abs(sums - 1) < _ROUNDING, sums, np.nan)
+    shares = softmax(scores.astype(float)) if are_logits else scores.astype(float)
+    is_sound = (abs(shares.sum(axis=1) - 1) < _ROUNDING) & (shares.min(axis=1) > -_ROUNDING)
+    shares = np.where(is_sound[:, None], shares.clip(0), np.nan)
+    return shares / shares.sum(axis=1, keepdims=True)
 
 
 def feed(session: Any, params: Params, block: np.ndarray) -> dict[str, np.ndarray]:

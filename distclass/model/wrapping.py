@@ -44,9 +44,8 @@ class Wrapping:
     def of_table(self, columns: Sequence[str]) -> Model:
         """Wrap a classifier that takes one matrix, or an input for each column."""
         nodes, named = self.file.graph.node, self._named_classes()
-        for node in [
-            node for node in nodes if node.op_type == "ZipMap"
-        ]:  # it makes a list of maps of a matrix
+        # A list of maps gives way to the matrix that it was made of.
+        for node in [node for node in nodes if node.op_type == "ZipMap"]:
             nodes.remove(node)
             for output in self.file.graph.output:
                 if output.name in node.output:

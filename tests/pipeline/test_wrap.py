@@ -182,6 +182,15 @@ def test_logits_get_a_softmax_and_probabilities_do_not(shape, width, after):
 
 
 @slow
+@pytest.mark.parametrize("logits", [[1, -3], [1.5, -0.5]])
+def test_logits_that_happen_to_look_like_probabilities_stay_logits(logits):
+    weights = np.float32([logits, [0, 0], [0, 0]])
+    model = onnx_model([helper.make_node("MatMul", ["image", "w"], ["y"])], ["n", 3], ["y"], {"w": weights})
+    distclass.wrap(save_onnx("own.onnx", model), "model", classes="a,b")
+    assert distclass.load_model("model").predict_proba([[1, 1, 1]])[0] == pytest.approx(softmax(logits))
+
+
+@slow
 def test_a_gap_that_a_network_would_swallow_fails_its_row():
     distclass.wrap(save_onnx("own.onnx", network(["n", 3], 2)[0]), "model", classes="a,b")
     with pytest.warns(distclass.DistclassWarning):
