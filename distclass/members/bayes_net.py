@@ -9,7 +9,7 @@ from pydantic import Field
 
 from distclass.compute.graph import Graph, Node, each
 from distclass.compute.matrix import as_index, spans
-from distclass.compute.plan import Budget, Cost
+from distclass.compute.plan import Cost
 from distclass.errors import InputError
 from distclass.kernels.tan.bins import Bins, Coarsening, quantile_bins
 from distclass.kernels.tan.network import Network
@@ -112,9 +112,10 @@ class BayesNet(Member):
         seconds = _SECONDS_A_CELL * width * (data.table.rows + sample.table.rows) + 1e-8 * counts
         return Cost(seconds, counts + rows)
 
-    @classmethod
-    def predict(cls, graph: Graph, fitted: Fitted, block: Node, budget: Budget, first_row: int = 0) -> Node:
-        return graph.add("bn-predict", _predict, fitted.arrays_node(graph), block)
+    @staticmethod
+    def verdict(arrays: Arrays, block: np.ndarray) -> Verdict:
+        network = _sound_network(arrays, block.shape[1])
+        return Verdict.of(network.posteriors(network.bins.encode(block)))
 
     @classmethod
     def seconds_per_row(cls, fitted: Fitted) -> float:
@@ -280,11 +281,6 @@ def _fit(
     families = learn_families(Pairs.of(plan.links, plan.bins.states), counts[:, 0], class_rows, class_weights)
     (network,) = smoothed_networks(plan.bins, families, [params["smoothing"]])
     return State(params, network.stored())
-
-
-def _predict(arrays: Arrays, block: np.ndarray) -> Verdict:
-    network = _sound_network(arrays, block.shape[1])
-    return Verdict.of(network.posteriors(network.bins.encode(block)))
 
 
 def _sound_network(arrays: Arrays, width: int) -> Network:

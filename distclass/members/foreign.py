@@ -5,7 +5,7 @@ from typing import Any
 import numpy as np
 
 from distclass.compute.graph import Graph, Node, each
-from distclass.compute.plan import Budget, Cost
+from distclass.compute.plan import Cost
 from distclass.errors import InputError
 from distclass.members.protocol import Arrays, Fitted, Member, State, TrainingSet, Tuned, Verdict, accuracy
 
@@ -54,9 +54,17 @@ class Foreign(Member):
         rows = data.dense.rows + (sample.n_folds - 1) * sample.dense.rows
         return Cost(_SECONDS_A_CELL * rows * data.dense.width, _bytes(data))
 
-    @classmethod
-    def predict(cls, graph: Graph, fitted: Fitted, block: Node, budget: Budget, first_row: int = 0) -> Node:
-        return graph.add("estimator-predict", _predict, fitted.arrays_node(graph), block)
+    @staticmethod
+    def verdict(arrays: Arrays, block: np.ndarray) -> Verdict:
+        """By Bayes' rule, counting a class w times multiplies its posterior by w. That needs no `sample_weight`."""
+        estimator = arrays["estimator"].item()
+        found = np.zeros((len(block), len(arrays["weights"])))
+        if len(block):
+            found[:, arrays["classes"]] = estimator.predict_proba(block.copy())
+        found *= arrays["weights"]
+        if not (np.isfinite(found).all() and found.min(initial=0) >= 0 and found.any(axis=1).all()):
+            raise InputError(f"The member {estimator!r} gave values that are no probabilities.")
+        return Verdict.of(found / found.sum(axis=1, keepdims=True))
 
     @classmethod
     def seconds_per_row(cls, fitted: Fitted) -> float:
@@ -96,23 +104,11 @@ def _fitted(estimator: Any, dense: np.ndarray, labels: np.ndarray, class_weights
     return {"estimator": holder, "classes": classes, "weights": class_weights}
 
 
-def _predict(arrays: Arrays, block: np.ndarray) -> Verdict:
-    """By Bayes' rule, counting a class w times multiplies its posterior by w. That needs no `sample_weight`."""
-    estimator = arrays["estimator"].item()
-    found = np.zeros((len(block), len(arrays["weights"])))
-    if len(block):
-        found[:, arrays["classes"]] = estimator.predict_proba(block.copy())
-    found *= arrays["weights"]
-    if not (np.isfinite(found).all() and found.min(initial=0) >= 0 and found.any(axis=1).all()):
-        raise InputError(f"The member {estimator!r} gave values that are no probabilities.")
-    return Verdict.of(found / found.sum(axis=1, keepdims=True))
-
-
 def _run_fold(
     estimator: Any, dense: np.ndarray, labels: np.ndarray, class_weights: np.ndarray, held_out: np.ndarray
 ) -> np.ndarray:
     arrays = _fitted(estimator, dense[~held_out], labels[~held_out], class_weights)
-    return _predict(arrays, dense[held_out]).memberships
+    return Foreign.verdict(arrays, dense[held_out]).memberships
 
 
 def _out_of_fold(

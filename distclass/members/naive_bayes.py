@@ -8,7 +8,7 @@ import numpy as np
 
 from distclass.compute.graph import Graph, Node, each
 from distclass.compute.matrix import as_index
-from distclass.compute.plan import Budget, Cost, logical_blocks
+from distclass.compute.plan import Cost, logical_blocks
 from distclass.kernels.moments import Moments, merge_moments
 from distclass.kernels.naive_bayes import estimate, posteriors
 from distclass.members.protocol import (
@@ -67,9 +67,9 @@ class NaiveBayes(Member):
         )
         return Cost(seconds, 6 * data.block_bytes + tables + answers)
 
-    @classmethod
-    def predict(cls, graph: Graph, fitted: Fitted, block: Node, budget: Budget, first_row: int = 0) -> Node:
-        return graph.add("nb-score", _score, block, fitted.arrays_node(graph))
+    @staticmethod
+    def verdict(arrays: Arrays, block: np.ndarray) -> Verdict:
+        return Verdict.of(posteriors(block, arrays))
 
     @classmethod
     def seconds_per_row(cls, fitted: Fitted) -> float:
@@ -155,7 +155,3 @@ def _choose(
 
 def _fit(moments: Moments, mass: np.ndarray, levels: np.ndarray, tuned: Tuned) -> State:
     return State(tuned.params, _estimate(moments, mass, list(range(len(mass))), levels, tuned.params))
-
-
-def _score(block: np.ndarray, tables: Arrays) -> Verdict:
-    return Verdict.of(posteriors(block, tables))

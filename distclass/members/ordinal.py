@@ -6,7 +6,7 @@ from typing import Any
 import numpy as np
 
 from distclass.compute.graph import Graph, Node
-from distclass.compute.plan import Budget, Cost
+from distclass.compute.plan import Cost
 from distclass.kernels.ordinal import fit_link, log_shares, ridge_path
 from distclass.members.logistic.member import dense_names
 from distclass.members.protocol import Arrays, Fitted, Member, State, TrainingSet, Tuned, Verdict, accuracy
@@ -39,9 +39,10 @@ class Ordinal(Member):
             seconds, rows * (2 * sample.dense.row_bytes + 40 * sample.n_classes + 1500) + 1000 * width
         )
 
-    @classmethod
-    def predict(cls, graph: Graph, fitted: Fitted, block: Node, budget: Budget, first_row: int = 0) -> Node:
-        return graph.add("ordinal-score", _score, block, fitted.arrays_node(graph))
+    @staticmethod
+    def verdict(arrays: Arrays, block: np.ndarray) -> Verdict:
+        grades = np.vecdot(block.astype(np.float64, copy=False), arrays["coefficients"]) + arrays["intercept"]
+        return Verdict.of(np.exp(log_shares(arrays["link"], grades)))
 
     @classmethod
     def seconds_per_row(cls, fitted: Fitted) -> float:
@@ -95,8 +96,3 @@ def _search(
 
 def _state(tuned: Tuned) -> State:
     return State(tuned.params, tuned.learnt)
-
-
-def _score(block: np.ndarray, arrays: Arrays) -> Verdict:
-    grades = np.vecdot(block.astype(np.float64, copy=False), arrays["coefficients"]) + arrays["intercept"]
-    return Verdict.of(np.exp(log_shares(arrays["link"], grades)))

@@ -153,9 +153,17 @@ class Member(ABC):
         """Fit all rows with the winner that `tuned` will hold. The node's result is a `State`."""
 
     @classmethod
-    @abstractmethod
     def predict(cls, graph: Graph, fitted: Fitted, block: Node, budget: Budget, first_row: int = 0) -> Node:
-        """Score a block, which may be empty and begins at `first_row`. The node's result is a `Verdict`."""
+        """Score a block, which may be empty and begins at `first_row`. The node's result is a `Verdict`.
+
+        By default it is one task, which calls `verdict`.
+        """
+        return graph.add(f"{cls.name}-score", cls.verdict, fitted.arrays_node(graph), block)
+
+    @staticmethod
+    def verdict(arrays: Arrays, block: np.ndarray) -> Verdict:
+        """Score a block from the fitted arrays. A member that has its own `predict` needs none."""
+        raise NotImplementedError
 
     @abstractmethod
     def training_cost(self, data: TrainingSet, sample: TrainingSet) -> Cost:

@@ -10,7 +10,7 @@ from pydantic import Field
 
 from distclass.compute.graph import Graph, Node, each, inline
 from distclass.compute.matrix import as_index
-from distclass.compute.plan import MB, Budget, Cost
+from distclass.compute.plan import MB, Cost
 from distclass.kernels.logistic.descent import HISTORY, Descent
 from distclass.kernels.logistic.loss import PIECE_CELLS, Loss, Scaling, probabilities
 from distclass.kernels.logistic.problem import FACTORS, Problem
@@ -99,9 +99,11 @@ class Logistic(Member):
         )
         return Cost(a_row * passes, max(_search_bytes(sample), fitting))
 
-    @classmethod
-    def predict(cls, graph: Graph, fitted: Fitted, block: Node, budget: Budget, first_row: int = 0) -> Node:
-        return graph.add("logistic-score", _score, block, fitted.arrays_node(graph))
+    @staticmethod
+    def verdict(arrays: Arrays, block: np.ndarray) -> Verdict:
+        # One product a row: BLAS would round a row by its place in the block.
+        logits = np.matvec(arrays["coefficients"], block.astype(np.float64, copy=False))
+        return Verdict.of(probabilities(logits + arrays["intercepts"]))
 
     @classmethod
     def seconds_per_row(cls, fitted: Fitted) -> float:
@@ -235,9 +237,3 @@ def _state(reached: tuple[np.ndarray, float], scaling: Scaling, params: Params) 
         "iteration limit. A lower logistic.C converges sooner."
     )
     return State(params, arrays, warnings=(warning,) if shortfall > _UNCONVERGED else ())
-
-
-def _score(block: np.ndarray, arrays: Arrays) -> Verdict:
-    # One product a row: BLAS would round a row by its place in the block.
-    logits = np.matvec(arrays["coefficients"], block.astype(np.float64, copy=False))
-    return Verdict.of(probabilities(logits + arrays["intercepts"]))
