@@ -1,7 +1,7 @@
 """What a member is given, what it hands back, and the three graphs that it builds."""
 
 from abc import ABC, abstractmethod
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Iterable, Sequence
 from dataclasses import dataclass, field, replace
 from functools import cached_property
 from typing import Any, ClassVar, Literal
@@ -210,6 +210,24 @@ def log_loss(labels: np.ndarray, memberships: np.ndarray, class_weights: np.ndar
     """The tuning score of members that give posteriors. A class that a fold never saw must not decide it."""
     given_to_truth = np.maximum(memberships[np.arange(len(labels)), labels], 1e-6)
     return float(np.average(-np.log(given_to_truth), weights=class_weights[labels]))
+
+
+def judged(params: Params, memberships: np.ndarray, labels: np.ndarray, class_weights: np.ndarray) -> Tuned:
+    """Score one setting by its held-out memberships, as a search of which it is the whole grid."""
+    score = accuracy(labels, memberships.argmax(axis=1), class_weights)
+    loss = log_loss(labels, memberships, class_weights)
+    return Tuned(params, score, memberships, [{"params": params, "cv_accuracy": score, "cv_log_loss": loss}])
+
+
+def least_loss(searches: Iterable[Tuned]) -> Tuned:
+    """Join the grids of some searches. The first with the least log loss wins, and only its memberships are kept."""
+    grid, least = list[Params](), np.inf
+    for search in searches:
+        loss = min(entry["cv_log_loss"] for entry in search.grid)
+        if not grid or loss < least:
+            best, least = search, loss
+        grid += search.grid
+    return replace(best, grid=grid)
 
 
 def best_of(settings: Sequence[Params], scores: Sequence[float]) -> tuple[int, list[dict[str, Any]]]:

@@ -1,7 +1,6 @@
 """The graphs of gbm: tasks for the folds of each setting, and one for each shard of the final fit."""
 
 from collections.abc import Iterable, Sequence
-from dataclasses import replace
 from itertools import product
 from typing import Annotated, Any
 
@@ -22,7 +21,8 @@ from distclass.members.protocol import (
     TrainingSet,
     Tuned,
     Verdict,
-    accuracy,
+    judged,
+    least_loss,
     log_loss,
 )
 from distclass.messages import note
@@ -155,7 +155,7 @@ class GBM(Member):
                 for fold in folds[len(leaders) :]
             ]
             runs.append(graph.add("gbm-judge", _pooled, each(lead + others), *rows[1:], task, params, checks))
-        return graph.add("gbm-choose", _choose, each(runs))
+        return graph.add("gbm-choose", least_loss, each(runs))
 
     def _max_rows(self, data: TrainingSet) -> int:
         fitting = (min(rows, room // _bytes_a_row(data)) for rows, room in _SHARDS)
@@ -248,14 +248,10 @@ def _while_gaining(answers: Iterable[np.ndarray], labels: np.ndarray, task: Task
 def _best_check(
     answers: Iterable[np.ndarray], labels: np.ndarray, task: Task, params: Params, checks: Sequence[int]
 ) -> Tuned:
-    grid, least = [], np.inf
-    for rounds, found in zip(checks, answers, strict=False):
-        loss = log_loss(labels, found, task.class_weights)
-        score = accuracy(labels, found.argmax(axis=1), task.class_weights)
-        grid.append({"params": params | {"rounds": rounds}, "cv_accuracy": score, "cv_log_loss": loss})
-        if loss < least:
-            best, least = Tuned(params | {"rounds": rounds}, score, found, grid), loss
-    return best
+    return least_loss(
+        judged(params | {"rounds": rounds}, found, labels, task.class_weights)
+        for rounds, found in zip(checks, answers, strict=False)
+    )
 
 
 def _run_folds(
@@ -295,11 +291,6 @@ def _pooled(
     places = np.argsort(np.argsort(folds, kind="stable"))
     answers = (np.vstack(by_fold)[places] for by_fold in zip(*parts, strict=True))
     return _best_check(answers, labels, task, params, checks)
-
-
-def _choose(runs: list[Tuned]) -> Tuned:
-    best = min(runs, key=lambda run: min(entry["cv_log_loss"] for entry in run.grid))
-    return replace(best, grid=[entry for run in runs for entry in run.grid])
 
 
 def _run_shard(

@@ -20,12 +20,11 @@ from distclass.members.logistic.search import (
     BATCH_CELLS,
     MOST_SETTINGS,
     ROW_SPACE_ROWS,
-    choose,
     moments_of,
     scaling_of,
     search,
 )
-from distclass.members.protocol import Arrays, Fitted, Member, Params, State, TrainingSet, Verdict
+from distclass.members.protocol import Arrays, Fitted, Member, Params, State, TrainingSet, Verdict, least_loss
 from distclass.options.settings import Grid, Section, refuse_oversized_grid
 from distclass.store.schema import Schema
 
@@ -61,7 +60,7 @@ class Logistic(Member):
             graph.add("logistic-path", search, dense, *truth, name, costs, "ridge" in penalties)
             for name in penalties
         ]
-        return graph.add("logistic-choose", choose, each(searches))
+        return graph.add("logistic-choose", least_loss, each(searches))
 
     def fit(self, graph: Graph, data: TrainingSet, tuned: Node) -> Node:
         params, sample = graph.add("logistic-winner", getattr, tuned, "params"), _sample(data)

@@ -1,14 +1,14 @@
 """The search along one penalty's path. All folds move together, so their pooled loss can end a default path."""
 
+from collections.abc import Iterator
 from dataclasses import replace
-from typing import NamedTuple
 
 import numpy as np
 
 from distclass.kernels.logistic.loss import Scaling, pieces, probabilities
 from distclass.kernels.logistic.problem import Problem
 from distclass.kernels.moments import Moments
-from distclass.members.protocol import Params, Tuned, accuracy, log_loss
+from distclass.members.protocol import Tuned, judged, least_loss
 
 MOST_SETTINGS = 24  # of a default path
 BATCH_CELLS = 2**18  # folds are solved as one problem up to this many coefficients, or weights
@@ -16,11 +16,6 @@ ROW_SPACE_ROWS = 1500  # beyond this, finding the row space costs more than it s
 _TOLERANCE, _PHASES = 1e-4, 4
 _CLEARLY_WORSE = 1.02
 _FEW_COLUMNS = 64
-
-
-class Searched(NamedTuple):
-    grid: list[Params]  # {params, cv_accuracy, cv_log_loss} for each C, ascending
-    memberships: np.ndarray  # out of fold, of the first with the least loss
 
 
 def moments_of(dense: np.ndarray) -> Moments:
@@ -39,7 +34,7 @@ def search(
     penalty: str,
     given: list[float],
     beside_ridge: bool,
-) -> Searched:
+) -> Tuned:
     """Try the `given` values of C, or if there are none, a default path for as long as it may gain."""
     scaling, weights = scaling_of(moments_of(dense)), class_weights[labels].astype(np.float32)
     rows = scaling.standardise(dense, np.dtype(np.float32))
@@ -51,32 +46,24 @@ def search(
     together = max(1, BATCH_CELLS // max(len(rows), problem.n_classes * problem.rows.shape[1]))
     batches = [names[first : first + together] for first in range(0, len(names), together)]
     points = [problem.origin(weights * (folds != batch[:, None])) for batch in batches]
-    grid: list[Params] = []
-    losses: list[float] = []
-    for cost in costs:
-        memberships = np.empty((len(rows), problem.n_classes))
-        for place, batch in enumerate(batches):
-            trained_on = weights * (folds != batch[:, None])
-            points[place], _ = problem.solve(points[place], trained_on, cost, _TOLERANCE, _PHASES)
-            for fold, model in zip(batch, points[place], strict=True):
-                memberships[folds == fold] = probabilities(problem.rows[folds == fold] @ model.T)
-        losses.append(log_loss(labels, memberships, class_weights))
-        score = accuracy(labels, memberships.argmax(axis=1), class_weights)
-        grid.append(
-            {"params": {"penalty": penalty, "C": cost}, "cv_accuracy": score, "cv_log_loss": losses[-1]}
-        )
-        if np.argmin(losses) == len(losses) - 1:
-            best = memberships
-        leaves_it_to_ridge = problem.is_lasso and beside_ridge and _keeps_most(points[0])
-        if not given and (leaves_it_to_ridge or _is_rising(losses, len(rows))):
-            break
-    return Searched(grid, best)
 
+    def path() -> Iterator[Tuned]:
+        losses = []
+        for cost in costs:
+            memberships = np.empty((len(rows), problem.n_classes))
+            for place, batch in enumerate(batches):
+                trained_on = weights * (folds != batch[:, None])
+                points[place], _ = problem.solve(points[place], trained_on, cost, _TOLERANCE, _PHASES)
+                for fold, model in zip(batch, points[place], strict=True):
+                    memberships[folds == fold] = probabilities(problem.rows[folds == fold] @ model.T)
+            tried = judged({"penalty": penalty, "C": cost}, memberships, labels, class_weights)
+            yield tried
+            losses.append(tried.grid[0]["cv_log_loss"])
+            leaves_it_to_ridge = problem.is_lasso and beside_ridge and _keeps_most(points[0])
+            if not given and (leaves_it_to_ridge or _is_rising(losses, len(rows))):
+                break
 
-def choose(searches: list[Searched]) -> Tuned:
-    entries = [(entry, found.memberships) for found in searches for entry in found.grid]
-    best, memberships = min(entries, key=lambda pair: pair[0]["cv_log_loss"])
-    return Tuned(best["params"], best["cv_accuracy"], memberships, [entry for entry, _ in entries])
+    return least_loss(path())
 
 
 def _default_costs(problem: Problem, weights: np.ndarray) -> list[float]:
