@@ -55,6 +55,10 @@ class Matrix(ABC):
             return graph.once((self, rows), lambda: self._take(graph, rows))
         return self._take(graph, rows)
 
+    def whole(self, graph: Graph) -> Node:
+        """Give all rows as one block."""
+        return self.take(graph, range(self.rows))
+
     def select(self, rows: np.ndarray) -> "Matrix":
         return self if len(rows) == self.rows else Selected(self, rows)
 

@@ -17,12 +17,12 @@ from distclass.estimators.base import Classifier, Training, member_scorer, membe
 from distclass.estimators.inputs import weights_of_classes
 from distclass.kernels import knn
 from distclass.kernels.moments import Moments
-from distclass.kernels.svm.decide import class_pairs, vote
+from distclass.kernels.svm.decide import class_pairs
 from distclass.members.folds import assign_folds
 from distclass.members.knn import KNN, neighbours
 from distclass.members.logistic import Logistic
 from distclass.members.protocol import Arrays, Fitted, Params, Tuned, Verdict
-from distclass.members.svm.exact import ExactSVM, decisions
+from distclass.members.svm.exact import ExactSVM, decisions, winners
 from distclass.members.svm.grid import paths
 from distclass.members.svm.sizing import MAX_CLASSES
 from distclass.model.decision import Decision
@@ -290,7 +290,7 @@ class SVMClassifier(Classifier):
     def _pick_labels(self) -> Any:
         if self._is_calibrated:
             return partial(_decided, Decision(tuple(self.classes_)))
-        return partial(_winners, len(self.classes_))
+        return partial(winners, len(self.classes_))
 
 
 def _column_moments(training: Training, levels: np.ndarray) -> Moments:
@@ -312,10 +312,6 @@ def _gamma(given: Any, moments: Moments) -> Any:
 
 def _decided(decision: Decision, verdict: Verdict) -> np.ndarray:
     return decision.decide(verdict.memberships)
-
-
-def _winners(n_classes: int, values: np.ndarray) -> np.ndarray:
-    return vote(values[:, :, None].copy(), n_classes)[:, 0]
 
 
 def _against_the_rest(n_classes: int, values: np.ndarray) -> np.ndarray:

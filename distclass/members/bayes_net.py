@@ -82,7 +82,7 @@ class BayesNet(Member):
         smoothings = list(dict.fromkeys(self.settings.smoothing or _SMOOTHINGS))
         refuse_oversized_grid(self.name, len(bin_counts) * len(smoothings))
         plan, groups, counts = _count_rows(graph, data, data.folds, bin_counts, bin_counts)
-        class_rows = _class_rows(data.labels, data.folds, data.n_classes)
+        class_rows = data.class_rows
         candidates = [
             graph.add("bn-structure", _learn_folds, plan, at, counts, class_rows, data.class_weights)
             for at in range(len(bin_counts))
@@ -177,12 +177,6 @@ def _cells_at_most(levels: np.ndarray, bin_counts: list[int], most_cells: int) -
 def _sample_rows(data: TrainingSet) -> np.ndarray:
     size = min(data.table.rows, int(np.clip(_SAMPLE_CELLS // data.table.width, *_SAMPLE_ROWS)))
     return np.sort(np.random.default_rng(data.seed).choice(data.table.rows, size, replace=False))
-
-
-def _class_rows(labels: np.ndarray, folds: np.ndarray, n_classes: int) -> np.ndarray:
-    """Folds × classes."""
-    size = (int(folds.max()) + 1) * n_classes
-    return np.bincount(folds * n_classes + labels, minlength=size).reshape(-1, n_classes)
 
 
 def _make_plan(

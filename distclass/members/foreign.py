@@ -82,7 +82,7 @@ class Foreign(Member):
                 changed[key] = (
                     1  # Dask's threads are the only parallelism, and to LightGBM None means all cores
                 )
-        dense = data.dense.take(graph, range(data.dense.rows))
+        dense = data.dense.whole(graph)
         return estimator.set_params(**changed), dense, data.labels, data.class_weights
 
 

@@ -1,5 +1,6 @@
 """k nearest neighbours: query blocks × reference blocks, reduced by a tree of top-k merges."""
 
+from functools import partial
 from itertools import product
 from typing import Literal
 
@@ -90,30 +91,27 @@ class KNN(Member):
 
     @classmethod
     def predict(cls, graph: Graph, fitted: Fitted, block: Node, budget: Budget, first_row: int = 0) -> Node:
-        assert fitted.kept is not None
-        found = neighbours(graph, fitted.kept, block, _query(fitted.params, fitted.kept.rows), budget)
+        found = neighbours(
+            graph, fitted.reference, block, _query(fitted.params, fitted.reference.rows), budget
+        )
         return graph.add("knn-vote", _vote, found, fitted.params, fitted.arrays_node(graph))
 
     @classmethod
     def seconds_per_row(cls, fitted: Fitted) -> float:
-        assert fitted.kept is not None
-        return _search_seconds(fitted.kept, fitted.params)
+        return _search_seconds(fitted.reference, fitted.params)
 
     @classmethod
     def bytes_per_row(cls, fitted: Fitted) -> int:
-        assert fitted.kept is not None
-        one_block = len(_reference_blocks(fitted.kept, Budget(task_memory=_SMALL_TASK))) == 1
+        one_block = len(_reference_blocks(fitted.reference, Budget(task_memory=_SMALL_TASK))) == 1
         return (_BYTES_A_VOTE if one_block else _BYTES_A_NEIGHBOUR) * max(fitted.params["k"], NEAREST)
 
     @classmethod
     def scoring_memory(cls, fitted: Fitted, budget: Budget) -> int:
-        assert fitted.kept is not None
-        return _search_bytes(fitted.kept, budget) + super().scoring_memory(fitted, budget)
+        return _search_bytes(fitted.reference, budget) + super().scoring_memory(fitted, budget)
 
     @classmethod
     def least_block_rows(cls, fitted: Fitted, budget: Budget) -> int:
-        assert fitted.kept is not None
-        return _least_queries(fitted.kept, budget)
+        return _least_queries(fitted.reference, budget)
 
 
 def neighbours(
@@ -130,18 +128,15 @@ def neighbours(
     parts = []
     for rows in blocks:
         known = reference.take(graph, rows)
-        index = (
-            inline(_index, known, query)
-            if not shared
-            else _shared_index(graph, (reference, rows, query_key), known, query)
-        )
+        if shared:
+            index: Node = graph.once(
+                (reference, rows, query_key), partial(graph.add, "knn-index", _index, known, query)
+            )
+        else:
+            index = inline(_index, known, query)
         hidden = (None, None) if masks is None else (masks[0], _shared_masks(graph, masks[1], rows))
         parts.append(graph.add("knn-search", _search, block, known, index, query, rows.start, *hidden))
     return graph.reduce("knn-merge", knn.merge_neighbours, parts)
-
-
-def _shared_index(graph: Graph, what: tuple[object, ...], known: Node, query: Params | Node) -> Node:
-    return graph.once(what, lambda: graph.add("knn-index", _index, known, query))
 
 
 def _shared_masks(graph: Graph, masks: np.ndarray, rows: range) -> Node:

@@ -117,8 +117,7 @@ def _held_out_blocks(data: TrainingSet, settings: int) -> list[range]:
 
 def _class_mass(data: TrainingSet) -> np.ndarray:
     """The weighted number of rows, as folds × classes."""
-    counts = np.bincount(data.folds * data.n_classes + data.labels, minlength=data.n_folds * data.n_classes)
-    return counts.reshape(data.n_folds, data.n_classes) * data.class_weights
+    return data.class_rows * data.class_weights
 
 
 def _estimate(

@@ -25,7 +25,7 @@ class Ordinal(Member):
 
     def tune(self, graph: Graph, data: TrainingSet) -> Node:
         data.budget.require(self.training_cost(data, data).memory, "The search of ordinal", "lower tune_rows")
-        dense = data.dense.take(graph, range(data.dense.rows))
+        dense = data.dense.whole(graph)
         truth = data.labels, data.folds, data.class_weights
         return graph.add("ordinal-search", _search, dense, *truth, data.spread or 1.0)
 

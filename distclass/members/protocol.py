@@ -12,6 +12,7 @@ from distclass.compute.graph import Graph, Node, inline
 from distclass.compute.matrix import Matrix
 from distclass.compute.plan import Budget, Cost, logical_blocks
 from distclass.kernels.classes import likeliest
+from distclass.kernels.moments import Moments
 from distclass.members.folds import stratified_sample
 from distclass.messages import note
 from distclass.options.settings import Section
@@ -43,6 +44,12 @@ class TrainingSet:
     @cached_property
     def n_folds(self) -> int:
         return int(self.folds.max()) + 1
+
+    @property
+    def class_rows(self) -> np.ndarray:
+        """The number of rows, as folds × classes."""
+        cells = self.folds * self.n_classes + self.labels
+        return np.bincount(cells, minlength=self.n_folds * self.n_classes).reshape(-1, self.n_classes)
 
     @cached_property
     def blocks(self) -> list[range]:
@@ -106,6 +113,12 @@ class Fitted:
     arrays: Arrays
     kept: Matrix | None = None
     read_arrays: Callable[[], Arrays] | None = None  # for a stored model: lets tasks read `arrays` by path
+
+    @property
+    def reference(self) -> Matrix:
+        """The kept rows, of a member that scores against some."""
+        assert self.kept is not None
+        return self.kept
 
     def arrays_node(self, graph: Graph) -> Node:
         if self.read_arrays is not None:
@@ -237,3 +250,8 @@ def best_of(settings: Sequence[Params], scores: Sequence[float]) -> tuple[int, l
         for params, score in zip(settings, scores, strict=True)
     ]
     return int(np.argmax(scores)), grid
+
+
+def moments_of(dense: np.ndarray) -> Moments:
+    """Take the moments of all rows together, with every column as a number."""
+    return Moments.of(dense, np.zeros(dense.shape[1], np.int64), np.zeros(len(dense), np.int64), 1)

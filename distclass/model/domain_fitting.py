@@ -10,12 +10,13 @@ from scipy.special import chdtrc, xlogy
 
 from distclass.compute.graph import Graph, Node
 from distclass.compute.runner import Runner
-from distclass.kernels.moments import Moments, category_starts
+from distclass.kernels.moments import category_starts
 from distclass.kernels.outliers import BOUNDS, CAP, screen
+from distclass.members.protocol import moments_of
 from distclass.model.cases import Cases
 from distclass.model.domain import FALSE_ALARMS, Limits, is_of_pictures
 from distclass.model.fitting import class_weights
-from distclass.model.fused import Model, Scores
+from distclass.model.fused import Model
 from distclass.model.preprocess import read_rows
 from distclass.model.views import kind_of, view_of
 from distclass.store.schema import View
@@ -108,8 +109,7 @@ def _distance_limits(model: Model, sample: _Sample, view: View) -> np.ndarray:
     table, distances = np.ascontiguousarray(sample.table[:, view.columns]), np.zeros((2, len(sample.table)))
     bounds, is_used = np.zeros((BOUNDS, table.shape[1])), model.preprocessors[view.name].standardising[1] > 0
     for held in sample.folds:
-        rest = table[~held]
-        moments = Moments.of(rest, np.zeros(table.shape[1], np.int64), np.zeros(len(rest), np.int64), 1)
+        moments = moments_of(table[~held])
         variance = np.where(is_used & (moments.variance[0] > 0), moments.variance[0], np.inf)
         bounds[:2] = moments.mean[0], variance**-0.5
         distances[:, held] = screen(table[held], 0, bounds)[0]
@@ -176,7 +176,7 @@ def _probe(runner: Runner, model: Model, table: np.ndarray, parts: list[np.ndarr
 
     def score(graph: Graph, span: range) -> Node:
         block = graph.add("blank", _blanked, graph.shared("probes", table), parts, span)
-        return graph.add("probe", _posteriors, model.score(graph, block, runner.budget, span.start))
+        return graph.add("probe", getattr, model.score(graph, block, runner.budget, span.start), "posteriors")
 
     found = runner.map(score, model.blocks(len(parts) * len(table), runner.budget))
     return np.vstack(found).reshape(len(parts), len(table), -1)
@@ -188,10 +188,6 @@ def _blanked(table: np.ndarray, parts: list[np.ndarray], span: range) -> np.ndar
     for part in np.unique(which):
         block[np.ix_(which == part, parts[part])] = np.nan
     return block
-
-
-def _posteriors(scores: Scores) -> np.ndarray:
-    return scores.posteriors
 
 
 def _check_gaps(

@@ -18,6 +18,7 @@ from distclass.images.failures import have_code
 from distclass.inputs.archives.archive import KEPT
 from distclass.inputs.reader import Block
 from distclass.kernels.moments import Moments
+from distclass.members.protocol import moments_of
 from distclass.model.seen import Recogniser
 from distclass.nightly.ledger import Part
 from distclass.nightly.record import checksum_of
@@ -138,9 +139,7 @@ class Assembly:
         )
         notes = {"changed": nulls, _SEEN: seen, PATIENT_COLUMN: block.columns.get(PATIENT_COLUMN, nulls)}
         scored = block.features[np.asarray(block.table["error"].is_null())]
-        rows, width = scored.shape
-        moments = Moments.of(scored, np.zeros(width, np.int64), np.zeros(rows, np.int64), 1)
-        return self.unfinished.add(with_columns(table, notes)), rows, moments
+        return self.unfinished.add(with_columns(table, notes)), len(scored), moments_of(scored)
 
     def closing(self, file: Location) -> Part:
         """Write the part without rows that ends every run, so that no other need say that it is the last."""

@@ -139,7 +139,7 @@ class GBM(Member):
 
     def _search(self, graph: Graph, data: TrainingSet, grid: list[Params]) -> Node:
         data.budget.require(_search_bytes(data), "The search of gbm", "lower tune_rows")
-        rows = data.table.take(graph, range(data.table.rows)), data.labels, data.folds
+        rows = data.table.whole(graph), data.labels, data.folds
         checks, folds, task, runs = self._checks(data), list(range(data.n_folds)), _task(data), []
         # Rounds end by the first fold's loss if it has many rows, and else by that of all, in one task.
         leaders = [] if self.settings.rounds else folds[:1] if data.table.rows >= _SCOUT_ROWS else folds

@@ -6,6 +6,7 @@ from hashlib import blake2b
 
 import numpy as np
 
+from distclass.compute.matrix import edges_of
 from distclass.errors import InputError
 from distclass.kernels.gbm import MISSING, Trees, raw_scores
 from distclass.kernels.logistic.loss import probabilities
@@ -51,7 +52,7 @@ def _parsed(text: str) -> Booster:
     _require(
         "\nend of trees" in text and outputs > 0 and 0 <= splits.min() <= splits.max() < MISSING, "trees"
     )
-    total, split_edges = int(splits.sum()), _edges(splits)
+    total, split_edges = int(splits.sum()), edges_of(splits)
     feature, kind, left = (
         numbers(key, count=total) for key in ("split_feature", "decision_type", "left_child")
     )
@@ -76,7 +77,7 @@ def _parsed(text: str) -> Booster:
         leaf=_leftmost_leaves(left, splits),
         last_left=rank - cut_edges[column],
         missing_left=np.where(kind & _MET_MISSING, kind & _MISSING_LEFT > 0, threshold >= 0),
-        word_edges=_edges(word_counts),
+        word_edges=edges_of(word_counts),
         words=numbers("cat_threshold", np.uint32, word_counts.sum() // 2).astype("<u4").view("<u2"),
         values=numbers("leaf_value", np.float64, total + len(splits)),
     )
@@ -86,16 +87,12 @@ def _parsed(text: str) -> Booster:
 
 def _leftmost_leaves(left: np.ndarray, splits: np.ndarray) -> np.ndarray:
     """A child is a later split of the same tree, or ~ a leaf that exists by then."""
-    first, size = np.repeat(_edges(splits)[:-1], splits), np.repeat(splits, splits)
+    first, size = np.repeat(edges_of(splits)[:-1], splits), np.repeat(splits, splits)
     own = np.arange(len(left)) - first
     _require(np.where(left < 0, ~left <= own, (left > own) & (left < size)).all(), "left_child")
     while (inner := left >= 0).any():
         left[inner] = left[first[inner] + left[inner]]
     return (~left).astype(np.uint16)
-
-
-def _edges(counts: np.ndarray) -> np.ndarray:
-    return np.concatenate([[0], np.cumsum(counts)])
 
 
 def _require(holds: bool | np.bool_, what: str) -> None:

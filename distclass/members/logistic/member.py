@@ -20,11 +20,20 @@ from distclass.members.logistic.search import (
     BATCH_CELLS,
     MOST_SETTINGS,
     ROW_SPACE_ROWS,
-    moments_of,
     scaling_of,
     search,
 )
-from distclass.members.protocol import Arrays, Fitted, Member, Params, State, TrainingSet, Verdict, least_loss
+from distclass.members.protocol import (
+    Arrays,
+    Fitted,
+    Member,
+    Params,
+    State,
+    TrainingSet,
+    Verdict,
+    least_loss,
+    moments_of,
+)
 from distclass.options.settings import Grid, Section, refuse_oversized_grid
 from distclass.store.schema import Schema
 
@@ -55,7 +64,7 @@ class Logistic(Member):
         costs = sorted(set(self.settings.C or ()))
         refuse_oversized_grid(self.name, len(penalties) * len(costs))
         data.budget.require(_search_bytes(data), "The search of logistic", "lower tune_rows")
-        dense, truth = _whole(graph, data), (data.labels, data.folds, data.class_weights)
+        dense, truth = data.dense.whole(graph), (data.labels, data.folds, data.class_weights)
         searches = [
             graph.add("logistic-path", search, dense, *truth, name, costs, "ridge" in penalties)
             for name in penalties
@@ -64,7 +73,7 @@ class Logistic(Member):
 
     def fit(self, graph: Graph, data: TrainingSet, tuned: Node) -> Node:
         params, sample = graph.add("logistic-winner", getattr, tuned, "params"), _sample(data)
-        dense, truth = _whole(graph, sample), (sample.labels, data.class_weights)
+        dense, truth = sample.dense.whole(graph), (sample.labels, data.class_weights)
         if sample is data:
             return graph.add("logistic-fit", _fit_whole, dense, *truth, params)
         parts = [data.dense.take(graph, rows) for rows in data.blocks]
@@ -140,10 +149,6 @@ def dense_names(schema: Schema, width: int) -> list[str]:
     ):  # some categories have no column, and the schema does not say which
         indicators = [f"indicator {place}" for place in range(width - len(numeric))]
     return numeric + indicators
-
-
-def _whole(graph: Graph, data: TrainingSet) -> Node:
-    return data.dense.take(graph, range(data.dense.rows))
 
 
 def _sample(data: TrainingSet) -> TrainingSet:

@@ -8,7 +8,7 @@ import numpy as np
 from distclass.kernels.logistic.loss import Scaling, pieces, probabilities
 from distclass.kernels.logistic.problem import Problem
 from distclass.kernels.moments import Moments
-from distclass.members.protocol import Tuned, judged, least_loss
+from distclass.members.protocol import Tuned, judged, least_loss, moments_of
 
 MOST_SETTINGS = 24  # of a default path
 BATCH_CELLS = 2**18  # folds are solved as one problem up to this many coefficients, or weights
@@ -16,10 +16,6 @@ ROW_SPACE_ROWS = 1500  # beyond this, finding the row space costs more than it s
 _TOLERANCE, _PHASES = 1e-4, 4
 _CLEARLY_WORSE = 1.02
 _FEW_COLUMNS = 64
-
-
-def moments_of(dense: np.ndarray) -> Moments:
-    return Moments.of(dense, np.zeros(dense.shape[1], np.int64), np.zeros(len(dense), np.int64), 1)
 
 
 def scaling_of(moments: Moments) -> Scaling:

@@ -15,13 +15,13 @@ from distclass.compute.matrix import InMemory, as_index, spans
 from distclass.compute.plan import MB, Budget, Cost
 from distclass.compute.runner import IN_THIS_THREAD
 from distclass.kernels.svm.clusters import Clusters
-from distclass.kernels.svm.decide import Support, class_pairs, decision_sums, vote
+from distclass.kernels.svm.decide import Support, class_pairs, decision_sums
 from distclass.kernels.svm.functions import Kernel
 from distclass.kernels.svm.probability import couple
 from distclass.members.folds import stratified_sample
 from distclass.members.protocol import Arrays, Fitted, Params, State, TrainingSet, Tuned, Verdict
 from distclass.members.svm import sizing
-from distclass.members.svm.exact import ExactSVM, recipe_of
+from distclass.members.svm.exact import ExactSVM, recipe_of, winners
 from distclass.members.svm.grid import Path, SVMSettings
 from distclass.members.svm.neighbourhoods import ANCHORS, Rows, anchors, around, local_spread
 from distclass.messages import note, quietly
@@ -130,14 +130,13 @@ class SVM(ExactSVM):
     def predict(cls, graph: Graph, fitted: Fitted, block: Node, budget: Budget, first_row: int = 0) -> Node:
         if "clusters" not in fitted.params:
             return super().predict(graph, fitted, block, budget, first_row)
-        assert fitted.kept is not None
         arrays = fitted.arrays_node(graph)
         queries = block, graph.add("svm-route", _clusters_of, block, arrays), first_row
         parts = [
             graph.add(
-                "svm-score", _sums, *queries, fitted.kept.take(graph, rows), rows, fitted.params, arrays
+                "svm-score", _sums, *queries, fitted.reference.take(graph, rows), rows, fitted.params, arrays
             )
-            for rows in spans(fitted.kept.rows, sizing.support_block_rows(fitted.kept))
+            for rows in spans(fitted.reference.rows, sizing.support_block_rows(fitted.reference))
         ]
         return graph.add("svm-couple", _verdict, graph.reduce("svm-sum", sum, parts), queries[1], arrays)
 
@@ -325,4 +324,4 @@ def _verdict(sums: np.ndarray, clusters: np.ndarray, arrays: Arrays) -> Verdict:
     n_classes, values = arrays["coefficients"].shape[1] + 1, sums + arrays["biases"][clusters]
     logits = values * arrays["sigmoids"][clusters, :, 0] + arrays["sigmoids"][clusters, :, 1]
     found = couple(logits, np.array([[1.0, 0]]), n_classes) * arrays["present"][clusters]
-    return Verdict(found / found.sum(axis=1, keepdims=True), vote(values[:, :, None].copy(), n_classes)[:, 0])
+    return Verdict(found / found.sum(axis=1, keepdims=True), winners(n_classes, values))

@@ -6,7 +6,7 @@ from typing import Any
 import numpy as np
 
 from distclass.compute.graph import Graph, Node, each, inline
-from distclass.compute.matrix import Matrix, as_index, spans
+from distclass.compute.matrix import as_index, spans
 from distclass.compute.plan import Budget, Cost
 from distclass.kernels.svm.decide import Support, class_pairs, decision_sums, vote
 from distclass.kernels.svm.functions import Kernel, product_dtype
@@ -47,7 +47,7 @@ class ExactSVM(Member):
         grid = self._grid(data)
         sizing.require_room_to_search(data, grid)
         dtype = product_dtype(data.dense.dtype, data.dense.width, data.spread, [path.kernel for path in grid])
-        dense, layout = _whole(graph, data.dense), _layout(graph, data)
+        dense, layout = data.dense.whole(graph), _layout(graph, data)
         fits = each(_grid_fits(graph, data, grid, dtype))
         blocks = []
         for fold in range(data.n_folds):
@@ -84,9 +84,12 @@ class ExactSVM(Member):
 
     @classmethod
     def seconds_per_row(cls, fitted: Fitted) -> float:
-        assert fitted.kept is not None
-        support = fitted.kept.rows / fitted.params.get("clusters", 1)
-        return support * (3e-11 * fitted.kept.width + 3e-9) + 8e-8 * fitted.arrays["biases"].shape[-1] + 5e-7
+        support = fitted.reference.rows / fitted.params.get("clusters", 1)
+        return (
+            support * (3e-11 * fitted.reference.width + 3e-9)
+            + 8e-8 * fitted.arrays["biases"].shape[-1]
+            + 5e-7
+        )
 
     @classmethod
     def bytes_per_row(cls, fitted: Fitted) -> int:
@@ -94,8 +97,7 @@ class ExactSVM(Member):
 
     @classmethod
     def scoring_memory(cls, fitted: Fitted, budget: Budget) -> int:
-        assert fitted.kept is not None
-        return sizing.scoring_bytes(fitted.kept) + super().scoring_memory(fitted, budget)
+        return sizing.scoring_bytes(fitted.reference) + super().scoring_memory(fitted, budget)
 
     @classmethod
     def explain(cls, fitted: Fitted, schema: Schema, classes: Sequence[Any]) -> list[str]:
@@ -108,7 +110,6 @@ class ExactSVM(Member):
 
 def decisions(graph: Graph, fitted: Fitted, block: Node, first_row: int = 0) -> Node:
     """A block's decision values, rows × pairs; positive speaks for a pair's first class."""
-    assert fitted.kept is not None
     arrays = fitted.arrays_node(graph)
     parts = [
         graph.add(
@@ -116,18 +117,14 @@ def decisions(graph: Graph, fitted: Fitted, block: Node, first_row: int = 0) -> 
             _block_decisions,
             block,
             first_row,
-            inline(_support, fitted.kept.take(graph, rows), rows, arrays),
+            inline(_support, fitted.reference.take(graph, rows), rows, arrays),
             rows,
             fitted.params,
             arrays,
         )
-        for rows in spans(fitted.kept.rows, sizing.support_block_rows(fitted.kept))
+        for rows in spans(fitted.reference.rows, sizing.support_block_rows(fitted.reference))
     ]
     return graph.reduce("svm-sum", sum, parts)
-
-
-def _whole(graph: Graph, matrix: Matrix) -> Node:
-    return matrix.take(graph, range(matrix.rows))
 
 
 def _layout(graph: Graph, data: TrainingSet) -> Node:
@@ -139,11 +136,10 @@ def _pair_rows(graph: Graph, data: TrainingSet) -> dict[tuple[int, int], Node]:
     """Each pair's rows: cut from one shared copy where that fits, else read pair by pair."""
     pairs = class_pairs(data.n_classes)
     if len(pairs) == 1:
-        return {pairs[0]: _whole(graph, data.dense)}
+        return {pairs[0]: data.dense.whole(graph)}
     if sizing.is_shared_whole(data):
         return {
-            pair: inline(_rows_of_pair, _whole(graph, data.dense), _layout(graph, data), pair)
-            for pair in pairs
+            pair: inline(_rows_of_pair, data.dense.whole(graph), _layout(graph, data), pair) for pair in pairs
         }
     return {pair: data.dense.take(graph, np.flatnonzero(np.isin(data.labels, pair))) for pair in pairs}
 
@@ -252,8 +248,11 @@ def _block_decisions(
     return sums + arrays["biases"] if rows.start == 0 else sums
 
 
+def winners(n_classes: int, values: np.ndarray) -> np.ndarray:
+    """Give each row's class by the vote of the pairs, from their decision values."""
+    return vote(values[:, :, None].copy(), n_classes)[:, 0]
+
+
 def _verdict(values: np.ndarray, arrays: Arrays) -> Verdict:
     n_classes = arrays["coefficients"].shape[1] + 1
-    return Verdict(
-        couple(values, arrays["sigmoids"], n_classes), vote(values[:, :, None].copy(), n_classes)[:, 0]
-    )
+    return Verdict(couple(values, arrays["sigmoids"], n_classes), winners(n_classes, values))
