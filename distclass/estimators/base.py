@@ -25,11 +25,12 @@ from distclass.estimators.inputs import (
     as_rows,
     encode_labels,
     read_groups,
+    weights_of_classes,
     with_known_chunks,
 )
 from distclass.kernels.dense import LARGEST_SCALED, LARGEST_VALUE
 from distclass.members.folds import units_per_class
-from distclass.members.protocol import Fitted, Member, State, TrainingSet
+from distclass.members.protocol import Fitted, Member, Params, State, TrainingSet, Tuned
 from distclass.messages import warn
 from distclass.model.cases import group_codes, warn_of_ungrouped
 from distclass.model.preprocess import working_dtype
@@ -68,15 +69,15 @@ class Training:
         """Runs a light pass over the rows where they are: sending them would cost more than the pass."""
         return self.runner if self.is_lazy else IN_THIS_THREAD
 
-    def for_member(self, levels: np.ndarray) -> TrainingSet:
-        """The rows as they are: unscaled, unweighted and in one fold."""
+    def for_member(self, levels: np.ndarray, class_weight: Any = None) -> TrainingSet:
+        """The rows as they are: unscaled and in one fold."""
         return TrainingSet(
             table=self.table,
             dense=self.table,
             levels=levels,
             spread=float("nan"),  # only the SVM needs it, and measures it
             labels=self.labels,
-            class_weights=np.ones(len(self.classes)),
+            class_weights=weights_of_classes(class_weight, self.classes, self.labels),
             groups=self.groups,
             folds=np.zeros(self.table.rows, np.int32),
             seed=0,
@@ -225,6 +226,34 @@ class Classifier(ClassifierMixin, BaseEstimator, ABC):
         if self._measures_raw_rows:
             return BlockCheck(dtype, LARGEST_SCALED, allow_nan=False)
         return BlockCheck(dtype, LARGEST_VALUE, allow_nan=True)
+
+
+class MemberClassifier(Classifier):
+    """One member, fitted with the settings that its parameters give and no search."""
+
+    _member: ClassVar[type[Member]]
+
+    @abstractmethod
+    def _settings(self) -> Params:
+        """The parameters under the member's keys."""
+
+    @abstractmethod
+    def _training_set(self, training: Training) -> TrainingSet: ...
+
+    def _checked(self, **names: str) -> Params:
+        """Give each of these keys of the member the value of the parameter that is named for it."""
+        return {
+            key: member_setting(self._member, key, name, getattr(self, name)) for key, name in names.items()
+        }
+
+    def _fit(self, training: Training) -> None:
+        settings, graph = self._settings(), Graph()
+        member, data = self._member(self._member.Settings.parse(settings)), self._training_set(training)
+        state = training.fit_member(member, data, graph, graph.constant("settings", Tuned(settings)))
+        self._fitted = Fitted(state.params, state.arrays)
+
+    def _scorer(self) -> Scorer:
+        return member_scorer(self._member, self._fitted)
 
 
 def encoded(X: Any, encode: Encoder) -> Any:

@@ -13,15 +13,14 @@ from distclass.compute.graph import Graph, Node
 from distclass.compute.matrix import InMemory
 from distclass.compute.plan import Budget
 from distclass.errors import InputError
-from distclass.estimators.base import Classifier, Training, member_scorer, member_setting
-from distclass.estimators.inputs import weights_of_classes
+from distclass.estimators.base import Classifier, MemberClassifier, Training, member_scorer, member_setting
 from distclass.kernels import knn
 from distclass.kernels.moments import Moments
 from distclass.kernels.svm.decide import class_pairs
 from distclass.members.folds import assign_folds
 from distclass.members.knn import KNN, neighbours
 from distclass.members.logistic import Logistic
-from distclass.members.protocol import Arrays, Fitted, Params, Tuned, Verdict
+from distclass.members.protocol import Arrays, Fitted, Params, TrainingSet, Tuned, Verdict
 from distclass.members.svm.exact import ExactSVM, decisions, winners
 from distclass.members.svm.grid import paths
 from distclass.members.svm.sizing import MAX_CLASSES
@@ -245,12 +244,12 @@ class SVMClassifier(Classifier):
             raise InputError(
                 f"The SVM takes at most {MAX_CLASSES} classes, and y has {len(training.classes):,}."
             )
-        levels, graph = np.zeros(training.table.width, np.int64), Graph()
-        weights = weights_of_classes(self.class_weight, training.classes, training.labels)
-        moments = _column_moments(training, levels)
-        data = replace(
-            training.for_member(levels), spread=float(moments.variance.sum()), class_weights=weights
+        data, graph = (
+            training.for_member(np.zeros(training.table.width, np.int64), self.class_weight),
+            Graph(),
         )
+        moments = _column_moments(training, data.levels)
+        data = replace(data, spread=float(moments.variance.sum()))
         member = ExactSVM(
             ExactSVM.Settings.parse(self._settings(moments) | {"max_rows": training.table.rows})
         )
@@ -327,7 +326,7 @@ def _against_the_rest(n_classes: int, values: np.ndarray) -> np.ndarray:
     return (wins + margins / (3 * (np.abs(margins) + 1))).T
 
 
-class LogisticClassifier(Classifier):
+class LogisticClassifier(MemberClassifier):
     """Multinomial regression with a ridge or lasso penalty. C means what it does in scikit-learn.
 
     Parameters
@@ -354,6 +353,7 @@ class LogisticClassifier(Classifier):
     [[True, False]]
     """
 
+    _member = Logistic
     _measures_raw_rows = True
 
     def __init__(
@@ -363,14 +363,12 @@ class LogisticClassifier(Classifier):
         self.penalty = penalty
         self.class_weight = class_weight
 
-    def _fit(self, training: Training) -> None:
-        params = {key: member_setting(Logistic, key, key, getattr(self, key)) for key in ("penalty", "C")}
-        weights = weights_of_classes(self.class_weight, training.classes, training.labels)
-        data = replace(training.for_member(np.zeros(training.table.width, np.int64)), class_weights=weights)
-        graph = Graph()
-        state = training.fit_member(Logistic(), data, graph, graph.constant("settings", Tuned(params)))
-        self._fitted = Fitted(state.params, state.arrays)
-        self.coef_, self.intercept_ = state.arrays["coefficients"], state.arrays["intercepts"]
+    def _settings(self) -> Params:
+        return self._checked(penalty="penalty", C="C")
 
-    def _scorer(self) -> Scorer:
-        return member_scorer(Logistic, self._fitted)
+    def _training_set(self, training: Training) -> TrainingSet:
+        return training.for_member(np.zeros(training.table.width, np.int64), self.class_weight)
+
+    def _fit(self, training: Training) -> None:
+        super()._fit(training)
+        self.coef_, self.intercept_ = self._fitted.arrays["coefficients"], self._fitted.arrays["intercepts"]

@@ -1,31 +1,20 @@
 """The members that take a table as it is, with categories and missing values, as estimators."""
 
-from abc import abstractmethod
-from dataclasses import replace
-from typing import Any, ClassVar
+from typing import Any
 
 import numpy as np
 from sklearn.utils.validation import check_is_fitted
 
-from distclass.compute.graph import Graph
-from distclass.estimators.base import Classifier, Training, encoded, member_scorer, member_setting
-from distclass.estimators.inputs import ByPosition, weights_of_classes
+from distclass.estimators.base import MemberClassifier, Training, encoded
+from distclass.estimators.inputs import ByPosition
 from distclass.members import C45, GBM, BayesNet, NaiveBayes
 from distclass.members.gbm.member import gain_shares
-from distclass.members.protocol import Fitted, Member, Params, TrainingSet, Tuned
-from distclass.scoring.arrays import Encoder, Scorer
+from distclass.members.protocol import Params, TrainingSet
+from distclass.scoring.arrays import Encoder
 
 
-class _TableClassifier(Classifier):
-    _member: ClassVar[type[Member]]
+class _TableClassifier(MemberClassifier):
     categorical_features: Any
-
-    @abstractmethod
-    def _settings(self) -> Params:
-        """The parameters under the member's keys."""
-
-    def _setting(self, key: str, name: str) -> Params:
-        return {key: member_setting(self._member, key, name, getattr(self, name))}
 
     def _read(self, X: Any) -> tuple[Encoder, Any]:
         columns = ByPosition.learn(X, self.categorical_features)
@@ -34,15 +23,6 @@ class _TableClassifier(Classifier):
 
     def _training_set(self, training: Training) -> TrainingSet:
         return training.for_member(self._levels)
-
-    def _fit(self, training: Training) -> None:
-        settings, graph = self._settings(), Graph()
-        member, data = self._member(self._member.Settings.parse(settings)), self._training_set(training)
-        state = training.fit_member(member, data, graph, graph.constant("settings", Tuned(settings)))
-        self._fitted = Fitted(state.params, state.arrays)
-
-    def _scorer(self) -> Scorer:
-        return member_scorer(self._member, self._fitted)
 
 
 class NaiveBayesClassifier(_TableClassifier):
@@ -75,7 +55,7 @@ class NaiveBayesClassifier(_TableClassifier):
         self.categorical_features = categorical_features
 
     def _settings(self) -> Params:
-        return self._setting("smoothing", "var_smoothing") | self._setting("alpha", "alpha")
+        return self._checked(smoothing="var_smoothing", alpha="alpha")
 
 
 class BayesNetClassifier(_TableClassifier):
@@ -106,7 +86,7 @@ class BayesNetClassifier(_TableClassifier):
         self.categorical_features = categorical_features
 
     def _settings(self) -> Params:
-        return self._setting("bins", "n_bins") | self._setting("smoothing", "smoothing")
+        return self._checked(bins="n_bins", smoothing="smoothing")
 
 
 class C45Classifier(_TableClassifier):
@@ -147,11 +127,7 @@ class C45Classifier(_TableClassifier):
         self.categorical_features = categorical_features
 
     def _settings(self) -> Params:
-        return (
-            self._setting("rounds", "n_estimators")
-            | self._setting("min_leaf", "min_samples_leaf")
-            | self._setting("confidence", "confidence")
-        )
+        return self._checked(rounds="n_estimators", min_leaf="min_samples_leaf", confidence="confidence")
 
 
 class GBMClassifier(_TableClassifier):
@@ -209,14 +185,13 @@ class GBMClassifier(_TableClassifier):
         return gain_shares(self._fitted.arrays)
 
     def _settings(self) -> Params:
-        return (
-            self._setting("rounds", "n_estimators")
-            | self._setting("learning_rate", "learning_rate")
-            | self._setting("leaves", "num_leaves")
-            | self._setting("min_leaf", "min_child_samples")
-            | {"column_share": 1.0, "random_share": 0.0, "bins": 255, "smoothing": 0.0}
+        given = self._checked(
+            rounds="n_estimators",
+            learning_rate="learning_rate",
+            leaves="num_leaves",
+            min_leaf="min_child_samples",
         )
+        return given | {"column_share": 1.0, "random_share": 0.0, "bins": 255, "smoothing": 0.0}
 
     def _training_set(self, training: Training) -> TrainingSet:
-        weights = weights_of_classes(self.class_weight, training.classes, training.labels)
-        return replace(super()._training_set(training), class_weights=weights)
+        return training.for_member(self._levels, self.class_weight)
