@@ -16,6 +16,7 @@ from distclass.compute.runner import Runner
 from distclass.compute.workspace import Workspace
 from distclass.inputs.tables.role_types import unsigned_ids
 from distclass.messages import progress, unheard
+from distclass.store.arrays import in_chunks
 from distclass.store.feature_store import Dataset
 from distclass.store.location import Location
 from distclass.store.schema import Schema
@@ -122,7 +123,7 @@ class Reader:
 
     def every(self, rows: int) -> list[range]:
         """Cut the rows into blocks of exactly this size, but for the last. No rows give one empty block."""
-        return [range(start, min(self.rows, start + rows)) for start in range(0, max(1, self.rows), rows)]
+        return in_chunks(range(self.rows), rows) or [range(0)]
 
     def blocks(self, most: int) -> list[range]:
         """Cut the rows into blocks of at most this size: short sections together, and a long one evenly."""
@@ -343,11 +344,8 @@ def stored_reader(dataset: Dataset, labels: Iterable[Any] | None = None) -> Read
 
 
 def _read_stored(dataset: Dataset, with_features: bool, rows: Rows) -> Iterator[Block]:
-    step = _CHUNKS_A_BLOCK * dataset.X.chunk_rows
-    return (
-        stored_block(dataset, rows[start : start + step], with_features)
-        for start in range(0, len(rows), step)
-    )
+    blocks = in_chunks(rows, _CHUNKS_A_BLOCK * dataset.X.chunk_rows)
+    return (stored_block(dataset, some, with_features) for some in blocks)
 
 
 def stored_block(dataset: Dataset, rows: Rows, with_features: bool = True) -> Block:

@@ -19,6 +19,7 @@ from distclass.inputs.tables.where import parse_where
 from distclass.messages import note
 from distclass.options.parsing import given_as, warn_unused
 from distclass.options.suiting import check_suited
+from distclass.store.arrays import in_chunks
 from distclass.store.location import Location
 
 _FILES_A_TASK, _SECONDS_A_FILE = 256, 1e-4  # whose versions are looked up
@@ -35,7 +36,7 @@ def find_files(workspace: Workspace, data: Location, options: ReadOptions) -> La
 def versions_of(workspace: Workspace, lake: Lake) -> list[str]:
     """Make digests of its files. One that is added to a folder later is not among them, and does no harm."""
     found = [part.data for part in lake.files]
-    runs = [found[start : start + _FILES_A_TASK] for start in range(0, len(found), _FILES_A_TASK)]
+    runs = in_chunks(found, _FILES_A_TASK)
     seconds = len(found) * _SECONDS_A_FILE
     versions = (
         map(file_versions, runs)

@@ -11,7 +11,7 @@ import math
 import uuid
 from collections.abc import Callable, Iterable, Iterator
 from dataclasses import dataclass, field
-from typing import Any
+from typing import Any, TypeVar
 
 import numpy as np
 from numcodecs import CRC32C, Blosc, VLenUTF8
@@ -22,6 +22,7 @@ from distclass.store.cache import cache
 from distclass.store.formats import read_json
 from distclass.store.location import Location
 
+Sliced = TypeVar("Sliced", bound=Any)  # a list, a range, an array or a table
 CHUNK_BYTES = 8 * 2**20
 _MOST_CHUNK_ROWS = 2**17
 _METADATA = "zarr.json"
@@ -37,6 +38,11 @@ _BLOSC = {"cname": "lz4", "clevel": 1, "blocksize": 0}
 
 def default_chunk_rows(row_bytes: int) -> int:
     return int(np.clip(CHUNK_BYTES // max(1, row_bytes), 1, _MOST_CHUNK_ROWS))
+
+
+def in_chunks(items: Sliced, size: int) -> list[Sliced]:
+    """Cut a sequence into slices of exactly this size, but for the last. An empty one gives none."""
+    return [items[start : start + size] for start in range(0, len(items), size)]
 
 
 def digest(values: np.ndarray) -> str:
@@ -93,8 +99,7 @@ class StoredArray:
 
     @property
     def chunks(self) -> list[range]:
-        rows = self.shape[0]
-        return [range(start, min(rows, start + self.chunk_rows)) for start in range(0, rows, self.chunk_rows)]
+        return in_chunks(range(self.shape[0]), self.chunk_rows)
 
     def write(self, start: int, values: np.ndarray) -> None:
         """Write whole chunks. Two writers to one chunk would lose rows without an error."""

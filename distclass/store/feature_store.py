@@ -12,7 +12,7 @@ import pyarrow.compute as pc
 
 from distclass.errors import InputError
 from distclass.store import kept, networks
-from distclass.store.arrays import ARRAY_FILE, StoredArray, create_group
+from distclass.store.arrays import ARRAY_FILE, StoredArray, create_group, in_chunks
 from distclass.store.columns import Column, StoredColumn
 from distclass.store.formats import Format, read_json
 from distclass.store.hashes import file_hashes
@@ -106,8 +106,7 @@ class Dataset:
 
     def census(self, rows: range | None = None) -> Census:
         if rows is None:
-            starts = range(0, self.rows, CENSUS_ROWS)
-            return sum((self.census(range(s, min(self.rows, s + CENSUS_ROWS))) for s in starts), Census())
+            return sum(map(self.census, in_chunks(range(self.rows), CENSUS_ROWS)), Census())
         labels, groups, errors, warnings = (
             self.columns[name].read(rows) if name in self.columns else pa.array([], pa.string())
             for name in ("label", "group", "error", "warning")

@@ -22,6 +22,7 @@ from distclass.inputs.fetching import locate
 from distclass.inputs.listing import MISSING
 from distclass.inputs.reader import Block, Reader
 from distclass.options.settings import Settings
+from distclass.store.arrays import in_chunks
 from distclass.store.location import Location
 from distclass.store.urls import unsigned
 
@@ -147,15 +148,14 @@ def image_reader(
 
 def _batches(_number: int, files: pa.Table) -> np.ndarray:
     """Give the rows, and the mean size of the files, of each run of a piece."""
-    sizes = files["size"].to_numpy()
-    runs = (sizes[start : start + _BATCH_ROWS] for start in range(0, len(sizes), _BATCH_ROWS))
+    runs = in_chunks(files["size"].to_numpy(), _BATCH_ROWS)
     return np.array([(len(run), run.mean()) for run in runs]).reshape(-1, 2)
 
 
 def sample_of(archive: Archive) -> tuple[pa.Table, np.ndarray]:
     """Read a few runs of the listing, from all over it, and give their row numbers too."""
     step = max(_BATCH_ROWS, -(-len(archive) // _SAMPLED_BATCHES))
-    runs = [range(start, min(len(archive), start + _BATCH_ROWS)) for start in range(0, len(archive), step)]
+    runs = [rows[:_BATCH_ROWS] for rows in in_chunks(range(len(archive)), step)]
     return pa.concat_tables(map(archive.files.read, runs)), np.concatenate(runs)
 
 

@@ -36,6 +36,7 @@ from distclass.inputs.tables.reading import read_columns
 from distclass.inputs.tables.roles import find_keys, find_roles
 from distclass.inputs.tables.table import Table
 from distclass.messages import warn
+from distclass.store.arrays import in_chunks
 from distclass.store.columns import with_columns
 from distclass.store.location import Location
 from distclass.store.schema import COLUMNS_VIEW, Schema
@@ -275,7 +276,7 @@ def read_paths(
 def _described(workspace: Workspace, root: Location, paths: list[bytes]) -> pa.Table:
     seen = _existing(root, paths[:: 1 + len(paths) // _ROWS_LOOKED_AT])[:1]
     seconds, places = len(paths) * _SECONDS_A_FILE, [root, *(locate(root, path) for path in seen)]
-    runs = [paths[start : start + _PATHS_A_TASK] for start in range(0, max(1, len(paths)), _PATHS_A_TASK)]
+    runs = in_chunks(paths, _PATHS_A_TASK) or [paths]
     return pa.concat_tables(
         workspace.map("list", partial(_find, root), runs, "Finding the files", seconds=seconds, reads=places)
     )

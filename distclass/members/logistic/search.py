@@ -9,6 +9,7 @@ from distclass.kernels.logistic.loss import Scaling, pieces, probabilities
 from distclass.kernels.logistic.problem import Problem
 from distclass.kernels.moments import Moments
 from distclass.members.protocol import Tuned, judged, least_loss, moments_of
+from distclass.store.arrays import in_chunks
 
 MOST_SETTINGS = 24  # of a default path
 BATCH_CELLS = 2**18  # folds are solved as one problem up to this many coefficients, or weights
@@ -40,7 +41,7 @@ def search(
         problem = _in_row_space(problem)
     names = np.unique(folds)
     together = max(1, BATCH_CELLS // max(len(rows), problem.n_classes * problem.rows.shape[1]))
-    batches = [names[first : first + together] for first in range(0, len(names), together)]
+    batches = in_chunks(names, together)
     points = [problem.origin(weights * (folds != batch[:, None])) for batch in batches]
 
     def path() -> Iterator[Tuned]:

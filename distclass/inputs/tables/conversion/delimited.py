@@ -24,6 +24,7 @@ from distclass.inputs.tables.conversion.header import HEAD_ROWS, Row, find_heade
 from distclass.inputs.tables.conversion.spelling import QUOTED_NA
 from distclass.inputs.tables.conversion.streams import MAX_LINE, read_text
 from distclass.inputs.tables.notation import EITHER_WAY, Hints, looks_numeric
+from distclass.store.arrays import in_chunks
 from distclass.store.location import Location
 
 SPACES = " "  # any run of spaces and tabs
@@ -143,8 +144,7 @@ def _parse(
     handler = odd and (lambda row: odd(row) or "skip")
     # A piece that fits the processor's cache is parsed faster, but it must hold a whole row.
     piece = 1 << 20 if not odd and len(names) < 1000 else len(content) + 1
-    for start in range(0, len(names), _COLUMNS_AT_ONCE):
-        some = names[start : start + _COLUMNS_AT_ONCE]
+    for some in in_chunks(names, _COLUMNS_AT_ONCE):
         columns += csv.read_csv(
             pa.BufferReader(content),
             csv.ReadOptions(column_names=names, block_size=piece, use_threads=False),

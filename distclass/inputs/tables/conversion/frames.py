@@ -11,6 +11,7 @@ from distclass.errors import InputError
 from distclass.inputs.tables import cells
 from distclass.inputs.tables.columns import UNNAMED, block_rows, header_names, refuse_twin_names
 from distclass.inputs.tables.conversion.blocks import Blocks
+from distclass.store.arrays import in_chunks
 
 _INDEX = "__index_level_0__"  # as Arrow names an index that has no name
 
@@ -29,13 +30,8 @@ def convert_object(data: Any) -> Blocks:
         raise InputError(f"A {type(data).__name__} is not a table. Give a path, a DataFrame or a 2-D array.")
     table = pa.table(data)
     refuse_twin_names("The Arrow table", names := header_names(table.column_names))
-    table, step = (
-        table.rename_columns(names).replace_schema_metadata(table.schema.metadata),
-        block_rows(len(names)),
-    )
-    return Blocks(
-        "The Arrow table", (table.slice(start, step) for start in range(0, max(1, len(table)), step))
-    )
+    table = table.rename_columns(names).replace_schema_metadata(table.schema.metadata)
+    return Blocks("The Arrow table", in_chunks(table, block_rows(len(names))) or [table])
 
 
 def convert_frames(name: str, frames: Iterable[Any], with_index: bool = False) -> Blocks:

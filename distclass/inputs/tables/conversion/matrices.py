@@ -23,9 +23,9 @@ from distclass.inputs.tables.conversion.blocks import Blocks
 from distclass.inputs.tables.conversion.frames import python_vector
 from distclass.inputs.tables.conversion.streams import open_bytes, refusing_damage
 from distclass.inputs.tables.keys import names_patient
+from distclass.store.arrays import in_chunks
 from distclass.store.location import Location
 
-_READ_BYTES = 16 << 20
 _USUAL_NAMES = {
     "features": ("X", "features", "data", "fea"),
     "label": ("y", "label", "labels", "target", "gnd"),
@@ -56,8 +56,7 @@ class Numbers:
 
     def blocks(self, rows: range) -> Iterator[np.ndarray]:
         """Yield some rows as plain arrays. No rows give one that is empty."""
-        step = block_rows(self.array.shape[1])
-        spans = [rows[at : at + step] for at in range(0, max(1, len(rows)), step)]
+        spans = in_chunks(rows, block_rows(self.array.shape[1])) or [rows]
         if isinstance(self.array, NpyArray):
             return map(plain_array, self.array.blocks(spans))
         return (plain_array(self.array[span.start : span.stop]) for span in spans)
