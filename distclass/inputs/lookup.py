@@ -97,6 +97,11 @@ class Found(NamedTuple):
         own = self.pieces[number]()
         return own[column].take(pc.index_in(np.arange(rows, dtype=np.int32), own[ROW])).combine_chunks()
 
+    @property
+    def rows(self) -> int:
+        """The number of wanted rows that were found."""
+        return sum(piece.rows for piece in self.pieces.values())
+
 
 def look_in(
     workspace: Workspace,

@@ -118,6 +118,11 @@ class Reader:
         return int(self.edges[-1])
 
     @property
+    def row_bytes(self) -> int:
+        """The size of one row's features."""
+        return int(self.empty.X.shape[1] * self.empty.X.itemsize)
+
+    @property
     def grouped_by(self) -> str | None:
         return (self.schema.group or "groups") if "group" in self.empty.columns else None
 
@@ -139,7 +144,7 @@ class Reader:
         """Group the blocks that one task should read in turn, given what a row costs once it is read."""
         run: list[Any] = []
         for rows in blocks:
-            if run and not (self.seconds_per_row and self._goes_on(run, rows, seconds_per_row, threads)):
+            if run and not self._goes_on(run, rows, seconds_per_row, threads):
                 yield run
                 run = []
             run.append(rows)
@@ -147,6 +152,9 @@ class Reader:
             yield run
 
     def _goes_on(self, run: list[range], rows: range, seconds_per_row: float, threads: int) -> bool:
+        """Tell whether the task that reads a run of blocks should read these rows too."""
+        if not self.seconds_per_row:
+            return False
         done = run[-1].stop - run[0].start
         skipped = rows.start - self.edges[np.searchsorted(self.edges, rows.start, "right") - 1]
         is_wasteful = skipped * self.seconds_per_row > _MOST_WASTE * done * (

@@ -131,10 +131,7 @@ class Rows:
         """
         if (reader := self._direct).places is not None and not reader.matrix:
             return reader
-        if (
-            not reader.matrix
-            and reader.rows * reader.empty.X.shape[1] * reader.empty.X.itemsize <= HELD_BYTES
-        ):
+        if not reader.matrix and reader.rows * reader.row_bytes <= HELD_BYTES:
             return blank_reader(reader.name, reader.rows, reader.schema).beside(reader.whole(), reader.schema)
         return stored_reader(self.dataset, take_census(self.workspace, self.dataset).labels)
 
@@ -169,7 +166,7 @@ class Rows:
         reader, workspace, is_new = self._direct, self.workspace, self.options["model_schema"] is None
         width, dtype = reader.empty.X.shape[1], reader.empty.X.dtype
         chunk_rows = self.settings[""].chunk_rows or min(
-            reader.most_rows, default_chunk_rows(width * dtype.itemsize)
+            reader.most_rows, default_chunk_rows(reader.row_bytes)
         )
         chunk_rows = max(1, min(reader.rows, chunk_rows))
         if not workspace.dry_run:
@@ -178,9 +175,9 @@ class Rows:
                 archives.review_store(workspace, dataset, is_new)
             return dataset
         chunks, bare = reader.every(chunk_rows), reader.without_features()
-        copying = Step("ingest", len(chunks), Cost(reader.seconds(), 4 * chunk_rows * width * dtype.itemsize))
+        copying = Step("ingest", len(chunks), Cost(reader.seconds(), 4 * chunk_rows * reader.row_bytes))
         workspace.planned += reader.planned(chunks) or [copying] * (
-            reader.rows * width * dtype.itemsize > HELD_BYTES
+            reader.rows * reader.row_bytes > HELD_BYTES
         )
         dataset, _ = write_store(workspace, bare, store, max(1, min(bare.rows, _BARE_ROWS)), None, False)
         return replace(

@@ -9,12 +9,12 @@ import pyarrow.compute as pc
 
 from distclass.compute.workspace import Workspace
 from distclass.errors import InputError, quoted
-from distclass.inputs.archives.archive import CASE, Archive
+from distclass.inputs.archives.archive import CASE, Archive, groups_of_paths
 from distclass.inputs.archives.headers import dicom_keyword, unknown_name, with_blank_headers
 from distclass.inputs.tables.cells import tidy
 from distclass.inputs.tables.columns import USUAL_KEYS, ReadOptions, folded
 from distclass.inputs.tables.keys import names_identity
-from distclass.inputs.tables.role_types import no_match, pattern_matches
+from distclass.inputs.tables.role_types import no_match
 from distclass.inputs.tables.table import Table
 from distclass.messages import warn
 from distclass.store.columns import with_columns
@@ -75,8 +75,7 @@ class CaseRule:
 
     def values(self, files: pa.Table) -> pa.Array:
         if self.source == "pattern":
-            paths = [path.decode(errors="backslashreplace") for path in files["path"].to_pylist()]
-            return tidy(pattern_matches(self.name, pa.array(paths, pa.string())), ("",))
+            return groups_of_paths(self.name, files["path"])
         column = CASE if self.column else self.source
         return tidy(files[column].combine_chunks(), ("",))
 

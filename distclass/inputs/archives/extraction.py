@@ -76,25 +76,18 @@ class ImageReader(Reader):
         shares = [graph.add("extract", *call) for call in calls]
         return inline(_Extraction.block, shared, rows, each(shares))
 
-    def runs(self, blocks: Sequence[Any], seconds_per_row: float, threads: int) -> Iterator[list[Any]]:
-        run: list[range] = []
-        for rows in blocks:
-            together = range(run[0].start if run else rows.start, rows.stop)
-            seconds = self.pace.seconds(together) + seconds_per_row * len(together)
-            is_full = seconds > self.pace.task_seconds or len(together) > self.most_rows
-            if run and (is_full or rows.start != run[-1].stop):
-                yield run
-                run = []
-            run.append(rows)
-        if run:
-            yield run
+    def _goes_on(self, run: list[range], rows: range, seconds_per_row: float, threads: int) -> bool:
+        together = range(run[0].start, rows.stop)
+        seconds = self.pace.seconds(together) + seconds_per_row * len(together)
+        is_full = seconds > self.pace.task_seconds or len(together) > self.most_rows
+        return rows.start == run[-1].stop and not is_full
 
     def seconds(self, seconds_per_row: float = 0.0) -> float:
         return super().seconds(seconds_per_row) + self.pace.seconds(range(self.rows))
 
     def planned(self, blocks: Sequence[range]) -> list[Step]:
         """Pictures are decoded in child processes, so a task holds only features."""
-        memory = 4 * max(map(len, blocks)) * self.empty.X.shape[1] * self.empty.X.itemsize
+        memory = 4 * max(map(len, blocks)) * self.row_bytes
         cost = Cost(self.pace.seconds(range(self.rows)), memory)
         return [Step("extract", sum(map(self.pace.task_count, blocks)), cost)]
 
@@ -140,7 +133,7 @@ def image_reader(
     measured = [file for trial in trials for file in trial if tried[file.row].is_measured or not file.views]
     cost = FileCost.of([(file.size, tried[file.row].seconds) for file in measured])
     counts, sizes = np.concatenate(archive.each(workspace, "sizes", _batches)).T
-    pace = Pace.of(counts, cost(sizes), reader.empty.X.shape[1] * reader.empty.X.itemsize, budget)
+    pace = Pace.of(counts, cost(sizes), reader.row_bytes, budget)
     read = _Extraction(archive, measurer, cost, tried, keep)
     reader = replace(reader, read=read, most_rows=pace.chunk_rows, doing=f"Measuring {len(archive):,} images")
     return ImageReader(**vars(reader), pace=pace)

@@ -54,11 +54,11 @@ def with_features(
     for place, cache in enumerate(own):
         if (
             is_as_before
-            and _lacking(archive, found[place])
+            and found[place].rows != len(archive)
             and import_features(workspace, archive, settings["images"], caches, place, cache, keys)
         ):
             found[place] = look_in(workspace, keys, cache)
-    if any(_lacking(archive, each) for each in found):
+    if any(each.rows != len(archive) for each in found):
         due = archive.rewritten(workspace, "find-new", partial(_unmeasured, found))
         due = replace(due, schema=replace(due.schema, features=()), labelling=None)
         reader = image_reader(
@@ -74,17 +74,13 @@ def with_features(
             caches.extracted += measured
         found = [look_in(workspace, keys, cache) for cache in own]
     for cache, each in zip(own, found, strict=True):
-        if _lacking(archive, each):
+        if each.rows != len(archive):
             raise DamagedEntry(cache.folder / "*")
     return replace(archive.rewritten(workspace, "locate", partial(_located, found)), caches=own)
 
 
 def _with_pictures(pictures: Sequence[Piece], number: int, cases: pa.Table) -> pa.Table:
     return with_columns(cases, {PICTURES: as_lists(pictures[number](), pictures_of(cases[PICTURES])[1])})
-
-
-def _lacking(archive: Archive, found: Found) -> int:
-    return len(archive) - sum(piece.rows for piece in found.pieces.values())
 
 
 def _unmeasured(found: list[Found], number: int, files: pa.Table) -> pa.Table:

@@ -61,7 +61,7 @@ def list_images(workspace: Workspace, location: Location) -> Archive:
     if shards and _are_shards_meant(root, shards, pieces, images):
         if images:
             warn(f"{location!r} holds mostly shards, so the loose images beside them are skipped.")
-        skipped = _others(others + sum(piece.rows for piece in pieces))
+        skipped = _others(others + len(Pieces(pieces)))
         return Archive(
             str(location), root, _none(root, scratch), shards=shards_of(root, shards), skipped=skipped
         )
@@ -79,7 +79,7 @@ def _are_shards_meant(root: Location, shards: list[Listed], pieces: list[Piece],
     """Tell whether the shards outnumber the loose images, or are as many and larger."""
     if sure > len(shards) or not pieces:
         return not pieces
-    files = Pieces(pieces).read(range(min(sum(piece.rows for piece in pieces), len(shards) + _MOST_OPENED)))
+    files = Pieces(pieces).read(range(len(shards) + _MOST_OPENED))
     files = files.filter(list(side_by_side(root, partial(is_image_file, root), files["path"].to_pylist())))
     return (len(shards), sum(each[1] for each in shards)) > (len(files), sum(files["size"].to_pylist()))
 

@@ -124,7 +124,7 @@ def with_headers(
     cache = caches.open("headers", [decoders(), HEADER.names, tag]) if caches else None
     keys = archive.keyed(workspace) if cache else []
     found = look_in(workspace, keys, cache, HEADER.names) if cache else Found([], {})
-    unread = len(archive) - sum(piece.rows for piece in found.pieces.values())
+    unread = len(archive) - found.rows
     workspace.runner_for(unread * _SECONDS_A_HEADER, [archive.root], [cache.folder] if cache else [])
     read = partial(_with_headers, archive.root, archive.has_paths, stacks, tag, cache, found)
     known = archive.rewritten(workspace, "headers", read)

@@ -62,13 +62,21 @@ class Measurer:
     def of(cls, workspace: Workspace, archive: Archive, images: Images) -> "Measurer":
         from distclass.images.decode import DEFAULT_MAX_PIXELS
 
-        limits = images.max_pixels or DEFAULT_MAX_PIXELS, images.timeout
         schema = archive.schema
         is_raw = schema.for_processing
         intent = None if is_raw is None else Intent(is_raw, archive.views[0].kind_decided_by)
-        order = Order(archive.views, *limits, schema.group_tag, schema.networks, intent)
-        voxels, window = images.max_pixels or _MOST_VOXELS, tuple(schema.window)
-        order = replace(order, max_voxels=voxels, slices=schema.slices, window=window, nifti=schema.nifti)
+        order = Order(
+            archive.views,
+            images.max_pixels or DEFAULT_MAX_PIXELS,
+            images.timeout,
+            schema.group_tag,
+            schema.networks,
+            intent,
+            max_voxels=images.max_pixels or _MOST_VOXELS,
+            slices=schema.slices,
+            window=tuple(schema.window),
+            nifti=schema.nifti,
+        )
         if order.networks and order.folder:
             require_room(workspace, "An image with its networks", sum(order.networks.values()))
         return cls(_token(workspace), archive.root, order)

@@ -42,16 +42,14 @@ def excluding(options: ReadOptions) -> Sequence[str]:
     return options["exclude"] or getattr(options["model_schema"], "exclude", ())
 
 
-def excluded(globs: Sequence[str], paths: Sequence[str]) -> np.ndarray:
+def excluded(globs: Sequence[str], paths: Sequence[str | bytes]) -> np.ndarray:
     """Mark, for each glob, the paths that it matches. It may match any run of their parts, in any letter case."""
-    paths, found = (
-        ["/".join(parts_of(path)) + "/" for path in paths],
-        np.empty((len(globs), len(paths)), bool),
-    )
+    texts = ["/".join(parts_of(os.fsdecode(path))) + "/" for path in paths]
+    found = np.empty((len(globs), len(paths)), bool)
     for row, glob in zip(found, globs, strict=True):
         parts = [part if part == "**" else re.sub(r"\*+", "*", part) for part in parts_of(glob)]
         regex = re.compile(glob_translate("/".join(["**", *parts, "**"])), re.IGNORECASE)
-        row[:] = [bool(regex.match(path)) for path in paths]
+        row[:] = [bool(regex.match(text)) for text in texts]
     return found
 
 
@@ -69,13 +67,11 @@ def without_excluded(workspace: Workspace, archive: Archive, options: ReadOption
         return archive
 
     def first_globs(_number: int, files: pa.Table) -> pa.Array:
-        hits = excluded(globs, list(map(os.fsdecode, files["path"].to_pylist())))
+        hits = excluded(globs, files["path"].to_pylist())
         return pa.array(globs, pa.string()).take(pa.array(hits.argmax(axis=0), mask=~hits.any(axis=0)))
 
     def hitting(paths: pa.Array) -> pa.Array:
-        return pa.array(globs, pa.string()).filter(
-            excluded(globs, list(map(os.fsdecode, paths.to_pylist()))).any(axis=1)
-        )
+        return pa.array(globs, pa.string()).filter(excluded(globs, paths.to_pylist()).any(axis=1))
 
     left = replace(archive, skipped=Counter()).without(workspace, first_globs)
     if options["exclude"] and len(left.skipped) < len(globs) and not archive.skipped[_EXCLUDED]:
