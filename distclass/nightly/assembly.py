@@ -29,7 +29,7 @@ from distclass.scoring.table import PredictionTable
 from distclass.scoring.tally import Tally
 from distclass.store import predictions
 from distclass.store.caches import Cache
-from distclass.store.columns import with_columns
+from distclass.store.columns import columns_of, with_columns
 from distclass.store.feature_store import ANY_COLUMN
 from distclass.store.location import Location
 from distclass.store.publish import publish_file
@@ -168,9 +168,7 @@ class Assembly:
             ]
         assert listed.piece
         answers, own = pa.concat_tables(tables), listed.piece()
-        columns: dict[str, Any] = {"group": pa.nulls(len(own), pa.string())} | {
-            name: answers[name] for name in answers.column_names
-        }
+        columns: dict[str, Any] = {"group": pa.nulls(len(own), pa.string())} | columns_of(answers)
         labels = {
             name: own[name].combine_chunks() for name in filter(LABEL_COLUMN.fullmatch, own.column_names)
         }

@@ -20,7 +20,7 @@ from distclass.model.group_rule import GroupRule, mixed_groups
 from distclass.model.seen import KNOWN_PATIENT, Known, Marks
 from distclass.scoring.tally import Tally, counted_answers
 from distclass.store import predictions
-from distclass.store.columns import with_columns
+from distclass.store.columns import columns_of, with_columns
 from distclass.store.formats import read_footer
 from distclass.store.location import Location
 from distclass.store.predictions import Predictions
@@ -135,7 +135,7 @@ class Verdicts:
         if part not in self.parts:  # it has no rows
             return without_working_columns(with_verdicts(table, self.rules))
         own = self.parts[part]().sort_by(ROW).drop_columns([PART, ROW])
-        return with_columns(without_working_columns(table), {name: own[name] for name in own.column_names})
+        return with_columns(without_working_columns(table), columns_of(own))
 
 
 def judge_groups(

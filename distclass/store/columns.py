@@ -98,13 +98,20 @@ def _is_text(kind: pa.DataType) -> bool:
     return bool(pa.types.is_string(kind) or pa.types.is_large_string(kind))
 
 
+def columns_of(table: pa.Table) -> dict[str, pa.ChunkedArray]:
+    return dict(zip(table.column_names, table.columns, strict=True))
+
+
 def with_columns(table: pa.Table, columns: dict[str, Any]) -> pa.Table:
     """Add these columns, or replace those of the same names."""
-    return pa.table({**dict(zip(table.column_names, table.columns, strict=True)), **columns})
+    return pa.table(columns_of(table) | columns)
+
+
+def value_counts(column: pa.Array | pa.ChunkedArray) -> dict[Any, int]:
+    """Count the rows that have each value but null."""
+    return {each["values"]: each["counts"] for each in column.drop_null().value_counts().to_pylist()}
 
 
 def count_values(column: pa.Array | pa.ChunkedArray) -> Counter[str]:
-    """Count the rows that have each value but null, by the value as text."""
-    return Counter(
-        {str(each["values"]): each["counts"] for each in column.drop_null().value_counts().to_pylist()}
-    )
+    """Give the `value_counts` by each value as text."""
+    return Counter({str(value): rows for value, rows in value_counts(column).items()})

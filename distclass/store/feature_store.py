@@ -13,7 +13,7 @@ import pyarrow.compute as pc
 from distclass.errors import InputError
 from distclass.store import kept, networks
 from distclass.store.arrays import ARRAY_FILE, StoredArray, create_group, in_chunks
-from distclass.store.columns import Column, StoredColumn
+from distclass.store.columns import Column, StoredColumn, value_counts
 from distclass.store.formats import Format, read_json
 from distclass.store.hashes import file_hashes
 from distclass.store.kept import KeptColumns
@@ -111,13 +111,11 @@ class Dataset:
             self.columns[name].read(rows) if name in self.columns else pa.array([], pa.string())
             for name in ("label", "group", "error", "warning")
         )
-        counted = labels.drop_null().value_counts().to_pylist()
-        classes = Counter({entry["values"]: entry["counts"] for entry in counted})
-        grouped = len(groups) - groups.null_count
+        classes, grouped = Counter(value_counts(labels)), len(groups) - groups.null_count
         of_targets = Counter[tuple[str, Any]]()
         for name in self.schema.targets:
-            counted = self.of_target(name).columns["label"].read(rows).drop_null().value_counts().to_pylist()
-            of_targets.update({(name, entry["values"]): entry["counts"] for entry in counted})
+            counted = value_counts(self.of_target(name).columns["label"].read(rows))
+            of_targets.update({(name, label): count for label, count in counted.items()})
         return Census(classes, grouped, *self._count(errors, rows), *self._count(warnings, rows), of_targets)
 
     def _count(self, texts: pa.Array, rows: range) -> tuple[int, tuple[Any, str] | None]:

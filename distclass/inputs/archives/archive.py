@@ -22,7 +22,7 @@ from distclass.inputs.reader import Block, Reader
 from distclass.inputs.tables.role_types import Labelling, TextOf, groups_by_pattern, unsigned_ids
 from distclass.messages import note
 from distclass.store.caches import Cache
-from distclass.store.columns import with_columns
+from distclass.store.columns import columns_of, with_columns
 from distclass.store.location import Location
 from distclass.store.schema import Feature, Schema
 
@@ -177,8 +177,7 @@ class Archive:
 
     def with_columns(self, columns: dict[str, pa.Array | None]) -> "Archive":
         """Add or replace these columns. None takes one away."""
-        files = self.files.read()
-        merged = dict(zip(files.column_names, files.columns, strict=True)) | columns
+        merged = columns_of(self.files.read()) | columns
         return self.holding(pa.table({name: values for name, values in merged.items() if values is not None}))
 
     def block(self, rows: range) -> Block:

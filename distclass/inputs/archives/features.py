@@ -14,11 +14,11 @@ from distclass.inputs.archives.archive import PICTURES, WANTED, Archive, as_list
 from distclass.inputs.archives.extraction import image_reader, no_images
 from distclass.inputs.archives.importing import import_features
 from distclass.inputs.archives.views import entry_rows, joined_views, pooled_table, without_files
-from distclass.inputs.lookup import KEYS, Found, compact, look_in
+from distclass.inputs.lookup import Found, compact, look_in
 from distclass.inputs.reader import Block, Reader
 from distclass.options.settings import Settings
 from distclass.store.caches import Cache, Caches, DamagedEntry
-from distclass.store.columns import with_columns
+from distclass.store.columns import columns_of, with_columns
 from distclass.store.formats import Json
 from distclass.store.schema import Schema, identity_of
 
@@ -106,7 +106,7 @@ def _keep(
     wanted, keys = listed.columns[WANTED], keys_of(pa.table(listed.columns), has_paths)
     rows, places = wanted.value_parent_indices().to_numpy(), wanted.flatten().to_numpy()
     for place in np.unique(places):
-        entry = with_columns(tables[place], {name: keys[name] for name in KEYS})
+        entry = with_columns(tables[place], columns_of(keys))
         for batch in entry.take(rows[places == place]).combine_chunks().to_batches(most):
             caches[place].add(pa.table(batch))
 

@@ -25,9 +25,9 @@ from distclass.inputs.archives.extraction import sample_of
 from distclass.inputs.archives.members import first_pictures
 from distclass.inputs.archives.naming import NEVER_DICOM, OTHER_FILES
 from distclass.inputs.fetching import UnreadableFileError, locate, read_file, side_by_side
-from distclass.inputs.lookup import KEYS, Found, compact, look_in
+from distclass.inputs.lookup import Found, compact, look_in
 from distclass.store.caches import Cache, Caches, digest_of
-from distclass.store.columns import with_columns
+from distclass.store.columns import columns_of, with_columns
 from distclass.store.location import Location
 
 _DECODERS = (
@@ -161,8 +161,8 @@ def _with_headers(
     due, columns = files.filter(is_due), HEADER.append(pa.field("error", pa.string()))
     entry = pa.Table.from_pylist(list(side_by_side(root, read, due["path"].to_pylist())), columns)
     if cache and entry["error"].null_count:
-        keys = keys_of(due, has_paths)
-        cache.add(with_columns(entry, {name: keys[name] for name in KEYS}).filter(entry["error"].is_null()))
+        keys = columns_of(keys_of(due, has_paths))
+        cache.add(with_columns(entry, keys).filter(entry["error"].is_null()))
     known = {each.name: found.of(number, len(files), each.name, each.type) for each in HEADER}
     return with_columns(
         files,
