@@ -10,7 +10,7 @@ from dask.base import is_dask_collection
 from distclass.compute.workspace import Workspace
 from distclass.errors import InputError
 from distclass.inputs.reader import Block, Reader
-from distclass.inputs.tables.columns import ReadOptions, Role
+from distclass.inputs.tables.columns import ReadOptions, Role, asked_or_trained
 from distclass.inputs.tables.conversion.frames import python_vector
 from distclass.inputs.tables.joining import Folder
 from distclass.inputs.tables.label_sheet import LabelSheet
@@ -22,7 +22,7 @@ def group_pattern(options: ReadOptions) -> str | None:
     """Give --group-pattern, or else the model's, unless the groups are given in another way."""
     if options["group"] or options["groups"] is not None:
         return None
-    return options["group_pattern"] or getattr(options["model_schema"], "group_pattern", None)
+    return asked_or_trained(options, "group_pattern")
 
 
 def outside_roles(

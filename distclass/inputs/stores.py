@@ -16,7 +16,15 @@ from distclass.inputs.given_roles import group_pattern, outside_roles
 from distclass.inputs.reader import Block, Reader, stored_reader
 from distclass.inputs.storing import take_census
 from distclass.inputs.tables.clinical import asked_with, beside, refuse_roles, refuse_with
-from distclass.inputs.tables.columns import ROLES, CellError, Names, ReadOptions, folded, target_names
+from distclass.inputs.tables.columns import (
+    ROLES,
+    CellError,
+    Names,
+    ReadOptions,
+    asked_or_trained,
+    folded,
+    target_names,
+)
 from distclass.inputs.tables.conversion.spelling import Spelling
 from distclass.inputs.tables.idle import warn_of_idle_options
 from distclass.inputs.tables.joining import folder_of
@@ -149,7 +157,7 @@ def _with_chosen_labels(store: Dataset, options: ReadOptions, sheet: LabelSheet 
         return store.with_targets(list(names.one_each(wanted).values()))
     if not (options["label"] or model):
         return store
-    found = names.first([options["label"] or getattr(model, "label", None)])
+    found = names.first([asked_or_trained(options, "label")])
     return store.of_target(found) if found else store.without_labels()
 
 

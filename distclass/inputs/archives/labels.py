@@ -20,7 +20,7 @@ from distclass.inputs.archives.layout import (
     unlabelled_splits,
     without_shards,
 )
-from distclass.inputs.tables.columns import ReadOptions, folded, target_names
+from distclass.inputs.tables.columns import ReadOptions, asked_or_trained, folded, target_names
 from distclass.inputs.tables.joining import match
 from distclass.inputs.tables.label_sheet import LabelSheet
 from distclass.inputs.tables.missing import Codes
@@ -201,7 +201,7 @@ def _with_sheet(archive: Archive, sheet: LabelSheet, options: ReadOptions) -> Ar
 
 def _is_of_cases(sheet: LabelSheet, files: pa.Table, folder: Location, options: ReadOptions) -> bool:
     """Tell whether as many rows of a sheet name cases as name files."""
-    if options["id_pattern"] or getattr(options["model_schema"], "id_pattern", None):
+    if asked_or_trained(options, "id_pattern"):
         return False
     cases, paths = (
         {row for rows in match(files[name].unique().to_pylist(), sheet.keys, folder).rows for row in rows}

@@ -58,6 +58,11 @@ def target_names(options: ReadOptions) -> Sequence[str]:
     return options["targets"] or getattr(options["model_schema"], "targets", ())
 
 
+def asked_or_trained(options: Mapping[str, Any], name: str) -> Any:
+    """Give an option's value, or else what the model's schema has of that name, or else None."""
+    return options[name] or getattr(options["model_schema"], name, None)
+
+
 def ranking_options(options: Mapping[str, Any]) -> ReadOptions:
     """Take --classes and --positive from a verb that has them. As text, they can be recorded for resuming."""
     positive = options.get("positive")

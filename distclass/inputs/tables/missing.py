@@ -11,7 +11,15 @@ import pyarrow as pa
 import pyarrow.compute as pc
 
 from distclass.inputs.tables import cells
-from distclass.inputs.tables.columns import ROLES, ROW_NAMES, USUAL_KEYS, ReadOptions, folded, target_names
+from distclass.inputs.tables.columns import (
+    ROLES,
+    ROW_NAMES,
+    USUAL_KEYS,
+    ReadOptions,
+    asked_or_trained,
+    folded,
+    target_names,
+)
 from distclass.inputs.tables.notation import EITHER_WAY, Notation
 from distclass.store.schema import COLUMNS_VIEW, Schema
 
@@ -65,7 +73,7 @@ def naming_columns(names: Iterable[str], options: ReadOptions, row_names: str | 
     if not options["missing"]:
         return set()
     model = options["model_schema"]
-    roles = [options[role] or getattr(model, role, None) or role for role in ROLES[1:]]
+    roles = [asked_or_trained(options, role) or role for role in ROLES[1:]]
     features = [
         *options["categorical"],
         *(model.names if model else ()),

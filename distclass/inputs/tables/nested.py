@@ -13,6 +13,7 @@ from distclass.inputs.tables.columns import (
     ROLES,
     CellError,
     ReadOptions,
+    asked_or_trained,
     check_width,
     element_of,
     folded,
@@ -33,7 +34,7 @@ def spread(table: Table, options: ReadOptions) -> Table:
         options["drop"], False
     )
     model = options["model_schema"]
-    named = [options[role] or getattr(model, role, None) or "" for role in ROLES]
+    named = [asked_or_trained(options, role) or "" for role in ROLES]
     named += target_names(options)
     used = list(
         map(

@@ -9,7 +9,7 @@ import pyarrow.compute as pc
 
 from distclass.errors import InputError, quoted
 from distclass.inputs.tables import cells
-from distclass.inputs.tables.columns import ReadOptions
+from distclass.inputs.tables.columns import ReadOptions, asked_or_trained
 from distclass.inputs.tables.conversion.spelling import typed_cells
 from distclass.inputs.tables.table import Batch, Derived, Table
 from distclass.options.settings import listed
@@ -19,7 +19,7 @@ _SET, _CLEAR = r"(?i)^(1([.,]0*)?|true)$", r"(?i)^(0([.,]0*)?|false)$"
 
 def with_one_hot_label(table: Table, options: ReadOptions) -> Table:
     """Replace the columns of the classes by the label, if that names several columns and no single one."""
-    label, names = options["label"] or getattr(options["model_schema"], "label", None), table.columns
+    label, names = asked_or_trained(options, "label"), table.columns
     if not label or "," not in label or names.find(label):
         return table
     found = list(map(names.find, listed(label)))

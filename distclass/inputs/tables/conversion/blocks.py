@@ -21,6 +21,7 @@ from distclass.inputs.tables.columns import (
     UNNAMED,
     USUAL_KEYS,
     ReadOptions,
+    asked_or_trained,
     folded,
     shortened,
     target_names,
@@ -76,7 +77,7 @@ def text_table(names: Sequence[str], rows: Sequence[Sequence[str | None]]) -> pa
 
 def _role_names(options: ReadOptions) -> set[str]:
     """List, folded, the names of the columns that may get a role or be kept."""
-    named = [options[role] or getattr(options["model_schema"], role, None) or role for role in ROLES]
+    named = [asked_or_trained(options, role) or role for role in ROLES]
     named += filter(None, [options["case"], getattr(options["model_schema"], "case", None)])
     return set(
         map(folded, [*named, *ROLES, *ROW_NAMES, *USUAL_KEYS, *options["keep"], *target_names(options)])
