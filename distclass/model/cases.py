@@ -122,7 +122,7 @@ class Cases:
 
     @classmethod
     def _of_rows(cls, dataset: Dataset, rows: np.ndarray, target: Target) -> "Cases":
-        names = dataset.columns["group"].read(rows) if "group" in dataset.columns else None
+        names = dataset.column("group", rows)
         if names is not None and names.null_count:
             warn_of_ungrouped(names.null_count)
         groups = None if names is None else group_codes(names)

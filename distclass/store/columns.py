@@ -2,7 +2,7 @@
 
 from collections import Counter
 from dataclasses import dataclass
-from typing import Any, Protocol
+from typing import Any
 
 import numpy as np
 import pyarrow as pa
@@ -13,20 +13,9 @@ from distclass.store.location import Location
 _CHUNK_ROWS = {True: 2**14, False: 2**18}  # by whether the values are text
 
 
-class Column(Protocol):
-    @property
-    def type(self) -> pa.DataType: ...
-
-    def read(self, rows: range | np.ndarray | None = None) -> pa.Array: ...
-
-
 @dataclass(frozen=True)
 class RowNumbers:
     rows: int
-
-    @property
-    def type(self) -> pa.DataType:
-        return pa.int64()
 
     def read(self, rows: range | np.ndarray | None = None) -> pa.Array:
         rows = range(self.rows) if rows is None else rows
@@ -73,12 +62,11 @@ class StoredColumn:
             StoredArray.open(folder / f"{name}_missing") if has_missing else None,
         )
 
-    @property
-    def type(self) -> pa.DataType:
-        return pa.string() if self.values.dtype.kind == "T" else pa.from_numpy_dtype(self.values.dtype)
-
     def read(self, rows: range | np.ndarray | None = None) -> pa.Array:
         return from_numpy(self.values.read(rows), None if self.missing is None else self.missing.read(rows))
+
+
+Column = RowNumbers | StoredColumn  # a value for each row of a data set, read as Arrow
 
 
 def to_numpy(column: pa.Array) -> np.ndarray:

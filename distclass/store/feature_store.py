@@ -74,7 +74,12 @@ class Dataset:
     def grouped_by(self) -> str | None:
         return (self.schema.group or "groups") if "group" in self.columns else None
 
-    def column(self, name: str, rows: range | None = None) -> pa.Array | None:
+    @property
+    def stored_columns(self) -> dict[str, StoredColumn]:
+        """All but ids that are only row numbers."""
+        return {name: column for name, column in self.columns.items() if isinstance(column, StoredColumn)}
+
+    def column(self, name: str, rows: range | np.ndarray | None = None) -> pa.Array | None:
         return self.columns[name].read(rows) if name in self.columns else None
 
     def with_targets(self, names: Sequence[str]) -> "Dataset":
@@ -108,7 +113,7 @@ class Dataset:
         if rows is None:
             return sum(map(self.census, in_chunks(range(self.rows), CENSUS_ROWS)), Census())
         labels, groups, errors, warnings = (
-            self.columns[name].read(rows) if name in self.columns else pa.array([], pa.string())
+            self.column(name, rows) or pa.array([], pa.string())
             for name in ("label", "group", "error", "warning")
         )
         classes, grouped = Counter(value_counts(labels)), len(groups) - groups.null_count
@@ -154,8 +159,7 @@ class Dataset:
 
         columns: dict[str, Column] = {
             name: StoredColumn(moved(column.values), moved(column.missing))
-            for name, column in self.columns.items()
-            if isinstance(column, StoredColumn)
+            for name, column in self.stored_columns.items()
         }
         return replace(
             self, X=moved(self.X), columns=columns, kept=self.kept and replace(self.kept, store=store)
@@ -169,8 +173,7 @@ class Dataset:
     def write(self, start: int, block: "Block") -> set[str]:
         """Write whole chunks of every array, and name the columns that have unknown values in them."""
         self.X.write(start, block.X)
-        for name, column in self.columns.items():
-            assert isinstance(column, StoredColumn)
+        for name, column in self.stored_columns.items():
             column.put(start, block.columns[name])
         if self.kept:
             self.kept.write(start, block.kept)
@@ -198,7 +201,7 @@ def declare_store(
 
 def finish_store(store: Location, dataset: Dataset, with_gaps: set[str]) -> Dataset:
     """Write the manifest, once all rows are. Only the columns `with_gaps` keep an array that says where."""
-    declared = {name: column for name, column in dataset.columns.items() if isinstance(column, StoredColumn)}
+    declared = dataset.stored_columns
     stored = {
         name: each if name in with_gaps else replace(each, missing=None) for name, each in declared.items()
     }
@@ -262,7 +265,7 @@ def open_store(location: Location) -> Dataset:
 
 
 def stored_arrays(dataset: Dataset) -> list[StoredArray]:
-    columns = [column for column in dataset.columns.values() if isinstance(column, StoredColumn)]
+    columns = dataset.stored_columns.values()
     return [
         dataset.X,
         *(part for column in columns for part in (column.values, column.missing) if part is not None),
