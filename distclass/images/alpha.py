@@ -1,13 +1,13 @@
 """Lay a picture with transparency over a ground on which it shows."""
 
-from dataclasses import dataclass
+from functools import partial
 from typing import Any
 
 import numpy as np
 from numpy.typing import NDArray
 from PIL import Image
 
-from distclass.images.picture import Box, Decoded, Shape, Stored, across, linear
+from distclass.images.picture import Converted, Decoded, Stored, across, linear
 
 _CLEAR, _SOLID = 16, 128  # alpha under this, and from this
 _PITCH, _DARK, _WHITE = 8, 64, 216  # grey levels
@@ -16,26 +16,17 @@ _MOST_INKS = 8  # that make up most of a drawing
 _SOFT_STEP, _MOST_SOFT = 16, 0.05  # neighbours in a drawing are equal or far apart, but for this share
 
 
-@dataclass(frozen=True)
-class _Composite:
-    rgba: Stored
-    ground: str
-
-    @property
-    def shape(self) -> Shape:
-        return self.rgba.shape
-
-    def __getitem__(self, box: Box) -> NDArray[Any]:
-        part = Image.fromarray(self.rgba[box])
-        return np.asarray(
-            Image.alpha_composite(Image.new("RGBA", part.size, self.ground), part).convert("RGB")
-        )
+def _composite(ground: str, rgba: NDArray[Any]) -> NDArray[Any]:
+    part = Image.fromarray(rgba)
+    return np.asarray(Image.alpha_composite(Image.new("RGBA", part.size, ground), part).convert("RGB"))
 
 
 def over_ground(rgba: Stored) -> Decoded:
     """Turn values whose parts are 8-bit RGBA into RGB."""
     ground = _ground(rgba)
-    return Decoded(_Composite(rgba, ground), linear(0, 255), was_misread=ground != "black")
+    return Decoded(
+        Converted(rgba, partial(_composite, ground)), linear(0, 255), was_misread=ground != "black"
+    )
 
 
 def _ground(rgba: Stored) -> str:

@@ -61,7 +61,7 @@ class Stored(Protocol):
 class Converted:
     """Samples that become RGB values a part at a time."""
 
-    samples: NDArray[Any]
+    samples: Stored
     to_rgb: Callable[[NDArray[Any]], NDArray[Any]]
 
     @property
