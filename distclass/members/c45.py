@@ -18,6 +18,7 @@ from distclass.kernels.c45.scoring import Routes, memberships, routes_of, vote_s
 from distclass.members.protocol import (
     Arrays,
     Fitted,
+    Layout,
     Member,
     Params,
     State,
@@ -55,12 +56,6 @@ class C45Settings(Section):
     max_rows: Single[Count] | None = None
 
 
-class _Targets(NamedTuple):
-    labels: np.ndarray
-    class_weights: np.ndarray
-    folds: np.ndarray
-
-
 class _Ballots(NamedTuple):
     """What the trees of one boosting run say of the rows that it held out."""
 
@@ -79,23 +74,23 @@ class C45(Member):
         rounds = sorted(set(self.settings.rounds or [default_rounds(data.table.rows, data.table.width)]))
         trees = self._tree_settings()
         refuse_oversized_grid(self.name, len(rounds) * len(trees))
-        table, targets = _ranked(graph, data), _targets(graph, data)
+        table, layout = _ranked(graph, data), data.layout(graph, self.name)
         # Before a fit on more rows, long default runs move together, so that their pooled errors can end them.
         is_long = data.origin is not None and rounds[-1] > 2 * _FEWEST_ROUNDS
         stops = is_long and not self.settings.rounds and len(trees) == 1
         folds = list(range(data.n_folds))
         runs = [
             [
-                graph.add("c45-fold", _run_folds, table, targets, {"rounds": rounds[-1], **tree}, some, stops)
+                graph.add("c45-fold", _run_folds, table, layout, {"rounds": rounds[-1], **tree}, some, stops)
                 for some in ([folds] if stops else [[fold] for fold in folds])
             ]
             for tree in trees
         ]
-        return graph.add("c45-choose", _choose, each([each(folds) for folds in runs]), targets, trees, rounds)
+        return graph.add("c45-choose", _choose, each([each(folds) for folds in runs]), layout, trees, rounds)
 
     def fit(self, graph: Graph, data: TrainingSet, tuned: Node) -> Node:
         data = data.at_most(self._max_rows(data), "c45.max_rows")
-        return graph.add("c45-fit", _fit, _ranked(graph, data), _targets(graph, data), tuned)
+        return graph.add("c45-fit", _fit, _ranked(graph, data), data.layout(graph, self.name), tuned)
 
     def training_cost(self, data: TrainingSet, sample: TrainingSet) -> Cost:
         rows, width = min(data.table.rows, self._max_rows(data)), data.table.width
@@ -160,72 +155,67 @@ def _ranked(graph: Graph, data: TrainingSet) -> Node:
     return graph.once((table, "c45-ranks"), build)
 
 
-def _targets(graph: Graph, data: TrainingSet) -> Node:
-    targets = _Targets(data.labels, data.class_weights, data.folds)
-    return graph.once((data, "c45-targets"), lambda: graph.constant("c45-targets", targets))
-
-
-def _learner(table: Ranked, targets: _Targets, rows: np.ndarray, params: Params) -> Learner:
-    n_classes = len(targets.class_weights)
-    return Learner(table, targets.labels, n_classes, rows, params["confidence"], params["min_leaf"])
+def _learner(table: Ranked, layout: Layout, rows: np.ndarray, params: Params) -> Learner:
+    n_classes = len(layout.class_weights)
+    return Learner(table, layout.labels, n_classes, rows, params["confidence"], params["min_leaf"])
 
 
 def _run_folds(
-    table: Ranked, targets: _Targets, params: Params, folds: list[int], stops: bool
+    table: Ranked, layout: Layout, params: Params, folds: list[int], stops: bool
 ) -> tuple[int, list[_Ballots]]:
     """Give the rounds that were run, and each fold's ballots. With `stops`, rounds double while that gains."""
-    n_classes, rounds, errors = len(targets.class_weights), 0, 1.0
-    learners = [_learner(table, targets, np.flatnonzero(targets.folds != fold), params) for fold in folds]
-    runs = [boost(learner, targets.class_weights, params["rounds"]) for learner in learners]
+    n_classes, rounds, errors = len(layout.class_weights), 0, 1.0
+    learners = [_learner(table, layout, np.flatnonzero(layout.folds != fold), params) for fold in folds]
+    runs = [boost(learner, layout.class_weights, params["rounds"]) for learner in learners]
     ballots = [_Ballots([], []) for _ in folds]
     while rounds < params["rounds"]:
         more = min(params["rounds"] - rounds, max(rounds, _FEWEST_ROUNDS)) if stops else params["rounds"]
         for fold, run, (answers, votes) in zip(folds, runs, ballots, strict=True):
             for step in islice(run, more):
-                answers.append(step.answers[targets.folds == fold].astype(np.min_scalar_type(n_classes)))
+                answers.append(step.answers[layout.folds == fold].astype(np.min_scalar_type(n_classes)))
                 votes.append(step.tree.vote[0])
         rounds += more
         if stops:
-            found = _out_of_fold(ballots, targets, rounds).argmax(axis=1)
-            before, errors = errors, 1 - accuracy(targets.labels, found, targets.class_weights)
+            found = _out_of_fold(ballots, layout, rounds).argmax(axis=1)
+            before, errors = errors, 1 - accuracy(layout.labels, found, layout.class_weights)
             if errors > _LEAST_GAIN * before and errors * len(found) >= _MANY_ERRORS:
                 break
     return rounds, ballots
 
 
-def _out_of_fold(folds: list[_Ballots], targets: _Targets, rounds: int) -> np.ndarray:
-    n_classes = len(targets.class_weights)
-    shares = np.empty((len(targets.labels), n_classes))
+def _out_of_fold(folds: list[_Ballots], layout: Layout, rounds: int) -> np.ndarray:
+    n_classes = len(layout.class_weights)
+    shares = np.empty((len(layout.labels), n_classes))
     for fold, (answers, votes) in enumerate(folds):
-        shares[targets.folds == fold] = vote_shares(
+        shares[layout.folds == fold] = vote_shares(
             np.array(answers[:rounds]), np.array(votes[:rounds]), n_classes
         )
     return shares
 
 
 def _choose(
-    tasks: list[list[tuple[int, list[_Ballots]]]], targets: _Targets, trees: list[Params], rounds: list[int]
+    tasks: list[list[tuple[int, list[_Ballots]]]], layout: Layout, trees: list[Params], rounds: list[int]
 ) -> Tuned:
     runs = [[ballots for _, some in parts for ballots in some] for parts in tasks]
     rounds = [*rounds[:-1], tasks[0][0][0]]
     tried = list(product(range(len(trees)), rounds))
     settings = [{"rounds": count, **trees[run]} for run, count in tried]
-    answers = (_out_of_fold(runs[run], targets, count).argmax(axis=1) for run, count in tried)
-    scores = [accuracy(targets.labels, answer, targets.class_weights) for answer in answers]
+    answers = (_out_of_fold(runs[run], layout, count).argmax(axis=1) for run, count in tried)
+    scores = [accuracy(layout.labels, answer, layout.class_weights) for answer in answers]
     best, grid = best_of(settings, scores)
     run, count = tried[best]
-    return Tuned(settings[best], scores[best], _out_of_fold(runs[run], targets, count), grid)
+    return Tuned(settings[best], scores[best], _out_of_fold(runs[run], layout, count), grid)
 
 
-def _fit(table: Ranked, targets: _Targets, tuned: Tuned) -> State:
+def _fit(table: Ranked, layout: Layout, tuned: Tuned) -> State:
     defaults: Params = {
         "rounds": default_rounds(*table.codes.shape),
         "confidence": _CONFIDENCE,
         "min_leaf": _MIN_LEAF,
     }
     params = defaults | tuned.params
-    learner = _learner(table, targets, np.arange(len(targets.labels)), params)
-    trees = [step.tree for step in boost(learner, targets.class_weights, params["rounds"])]
+    learner = _learner(table, layout, np.arange(len(layout.labels)), params)
+    trees = [step.tree for step in boost(learner, layout.class_weights, params["rounds"])]
     return State(params, Forest.joined(trees)._asdict())
 
 

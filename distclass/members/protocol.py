@@ -22,6 +22,23 @@ Params = dict[str, Any]  # plain JSON values
 Arrays = dict[str, np.ndarray]
 
 
+@dataclass(frozen=True)
+class Layout:
+    """Which class and fold each row has."""
+
+    labels: np.ndarray
+    folds: np.ndarray
+    class_weights: np.ndarray
+
+    @cached_property
+    def rows_of(self) -> list[np.ndarray]:
+        order = np.argsort(self.labels, kind="stable")
+        return np.split(order, np.cumsum(np.bincount(self.labels, minlength=len(self.class_weights)))[:-1])
+
+    def pair_rows(self, pair: tuple[int, int]) -> np.ndarray:
+        return np.sort(np.concatenate([self.rows_of[label] for label in pair]))
+
+
 @dataclass(frozen=True, eq=False)
 class TrainingSet:
     table: Matrix  # float32 or float64, as in the source: NaN is missing, a category is its code
@@ -60,6 +77,11 @@ class TrainingSet:
     def block_bytes(self) -> int:
         """Of the largest logical block of `table`."""
         return max(map(len, self.blocks)) * self.table.row_bytes
+
+    def layout(self, graph: Graph, member: str) -> Node:
+        """Give the rows' `Layout`, which a graph holds once for each member."""
+        layout = Layout(self.labels, self.folds, self.class_weights)
+        return graph.once((self, member, "layout"), lambda: graph.constant(f"{member}-layout", layout))
 
     def at_most(self, rows: int, key: str) -> "TrainingSet":
         """A stratified, grouped sample, announced, if there are more rows than the setting `key` allows."""

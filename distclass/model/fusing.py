@@ -3,7 +3,6 @@
 import operator
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass
-from functools import reduce
 from typing import NamedTuple
 
 import numpy as np
@@ -15,6 +14,7 @@ from distclass.compute.runner import Runner
 from distclass.kernels.fusion import Fusion, Penalty, evidence_of
 from distclass.kernels.fusion_calibration import Truth, calibrated
 from distclass.kernels.fusion_newton import Curve, Descent
+from distclass.members.descent import stepped, summed
 from distclass.members.protocol import Arrays, TrainingSet, accuracy
 from distclass.model.decision import Decision
 from distclass.model.views import Views, kind_of, subsets, view_of
@@ -112,7 +112,7 @@ def _blocks(sample: TrainingSet) -> list[range]:
 def _learn(graph: Graph, blocks: Sequence[Node], descent: Node) -> Node:
     for _ in range(_ROUNDS):
         curves = [graph.add("fusion-curve", _curve, descent, block) for block in blocks]
-        descent = graph.add("fusion-step", _step, descent, graph.reduce("fusion-sum", _sum, curves, 16))
+        descent = graph.add("fusion-step", stepped, descent, graph.reduce("fusion-sum", summed, curves, 16))
     return graph.add("fusion-learnt", operator.attrgetter("result"), descent)
 
 
@@ -150,14 +150,6 @@ def _row_fits(fusion: Fusion, block: _Block, is_graded: bool) -> np.ndarray:
 
 def _curve(descent: Descent, block: _Block) -> Curve | None:
     return None if descent.settled else Curve.of(descent.trial, *block)
-
-
-def _sum(curves: list[Curve]) -> Curve | None:
-    return None if curves[0] is None else reduce(operator.add, curves)
-
-
-def _step(descent: Descent, curve: Curve | None) -> Descent:
-    return descent if curve is None else descent.after(curve)
 
 
 def _answers(fusion: Fusion, decision: Decision, block: _Block) -> tuple[np.ndarray, np.ndarray]:

@@ -2,7 +2,6 @@
 
 import operator
 from collections.abc import Sequence
-from functools import reduce
 from typing import Annotated, Any, Literal
 
 import numpy as np
@@ -15,6 +14,7 @@ from distclass.kernels.logistic.descent import HISTORY, Descent
 from distclass.kernels.logistic.loss import PIECE_CELLS, Loss, Scaling, probabilities
 from distclass.kernels.logistic.problem import FACTORS, Problem
 from distclass.kernels.moments import merge_moments
+from distclass.members.descent import stepped, summed
 from distclass.members.folds import stratified_sample
 from distclass.members.logistic.search import (
     BATCH_CELLS,
@@ -92,7 +92,9 @@ class Logistic(Member):
         for _ in range(_ROUNDS):
             trial = graph.add("logistic-trial", _trial, descent)
             losses = [graph.add("logistic-loss", _loss, trial, block) for block in blocks]
-            descent = graph.add("logistic-step", _step, descent, graph.reduce("logistic-sum", _sum, losses))
+            descent = graph.add(
+                "logistic-step", stepped, descent, graph.reduce("logistic-sum", summed, losses)
+            )
         reached = inline(operator.attrgetter("point", "shortfall"), descent)
         return graph.add("logistic-fit", _state, reached, scaling, params)
 
@@ -222,14 +224,6 @@ def _trial(descent: Descent) -> np.ndarray | None:
 
 def _loss(trial: np.ndarray | None, block: tuple[np.ndarray, np.ndarray, np.ndarray]) -> Loss | None:
     return None if trial is None else Loss.at(trial, *block)
-
-
-def _sum(losses: list[Loss]) -> Loss | None:
-    return None if losses[0] is None else reduce(operator.add, losses)
-
-
-def _step(descent: Descent, loss: Loss | None) -> Descent:
-    return descent if loss is None else descent.after(loss)
 
 
 def _state(reached: tuple[np.ndarray, float], scaling: Scaling, params: Params) -> State:

@@ -11,14 +11,23 @@ from distclass.compute.plan import Budget, Cost
 from distclass.kernels.svm.decide import Support, class_pairs, decision_sums, vote
 from distclass.kernels.svm.functions import Kernel, product_dtype
 from distclass.kernels.svm.probability import couple
-from distclass.members.protocol import Arrays, Fitted, Member, Params, State, TrainingSet, Tuned, Verdict
+from distclass.members.protocol import (
+    Arrays,
+    Fitted,
+    Layout,
+    Member,
+    Params,
+    State,
+    TrainingSet,
+    Tuned,
+    Verdict,
+)
 from distclass.members.svm import sizing
 from distclass.members.svm.grid import Path, SVMSettings, describe, overflow_error, paths
 from distclass.members.svm.tasks import (
     CONVERGED,
     UNSOLVED,
     Geometry,
-    Layout,
     Machines,
     PairFit,
     calibrate,
@@ -47,7 +56,7 @@ class ExactSVM(Member):
         grid = self._grid(data)
         sizing.require_room_to_search(data, grid)
         dtype = product_dtype(data.dense.dtype, data.dense.width, data.spread, [path.kernel for path in grid])
-        dense, layout = data.dense.whole(graph), _layout(graph, data)
+        dense, layout = data.dense.whole(graph), data.layout(graph, "svm")
         fits = each(_grid_fits(graph, data, grid, dtype))
         blocks = []
         for fold in range(data.n_folds):
@@ -61,7 +70,7 @@ class ExactSVM(Member):
 
     def fit(self, graph: Graph, data: TrainingSet, tuned: Node) -> Node:
         data = data.at_most(self.settings.max_rows, "svm.max_rows")
-        dense, layout, cache = data.dense, _layout(graph, data), sizing.cache_bytes(data)
+        dense, layout, cache = data.dense, data.layout(graph, "svm"), sizing.cache_bytes(data)
         sizing.require_room_to_fit(data)
         recipe = graph.add("svm-recipe", recipe_of, tuned, dense.dtype, dense.width, data.spread)
         calls = [
@@ -127,11 +136,6 @@ def decisions(graph: Graph, fitted: Fitted, block: Node, first_row: int = 0) -> 
     return graph.reduce("svm-sum", sum, parts)
 
 
-def _layout(graph: Graph, data: TrainingSet) -> Node:
-    layout = Layout(data.labels, data.folds, data.class_weights)
-    return graph.once((data, "svm-layout"), lambda: graph.constant("svm-layout", layout))
-
-
 def _pair_rows(graph: Graph, data: TrainingSet) -> dict[tuple[int, int], Node]:
     """Each pair's rows: cut from one shared copy where that fits, else read pair by pair."""
     pairs = class_pairs(data.n_classes)
@@ -139,14 +143,15 @@ def _pair_rows(graph: Graph, data: TrainingSet) -> dict[tuple[int, int], Node]:
         return {pairs[0]: data.dense.whole(graph)}
     if sizing.is_shared_whole(data):
         return {
-            pair: inline(_rows_of_pair, data.dense.whole(graph), _layout(graph, data), pair) for pair in pairs
+            pair: inline(_rows_of_pair, data.dense.whole(graph), data.layout(graph, "svm"), pair)
+            for pair in pairs
         }
     return {pair: data.dense.take(graph, np.flatnonzero(np.isin(data.labels, pair))) for pair in pairs}
 
 
 def _grid_fits(graph: Graph, data: TrainingSet, grid: list[Path], dtype: np.dtype) -> list[Node]:
     """Tasks that together solve every pair, path and fold. A path is never split."""
-    layout, pairs, folds = _layout(graph, data), _pair_rows(graph, data), list(range(data.n_folds))
+    layout, pairs, folds = data.layout(graph, "svm"), _pair_rows(graph, data), list(range(data.n_folds))
     whole_up_to, cache = sizing.whole_gram_rows(data), sizing.cache_bytes(data)
     seconds = sizing.grid_seconds(data, grid)
     tasks = data.budget.task_count(seconds)

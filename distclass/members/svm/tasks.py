@@ -2,7 +2,6 @@
 
 from collections.abc import Iterator, Sequence
 from dataclasses import dataclass, replace
-from functools import cached_property
 from hashlib import blake2b
 
 import numpy as np
@@ -11,28 +10,11 @@ from distclass.kernels.svm.decide import Support, class_pairs, decision_sums, pa
 from distclass.kernels.svm.dual import GramRows, Solution, Solver, WholeGram
 from distclass.kernels.svm.functions import Points
 from distclass.kernels.svm.probability import couple, fit_sigmoid, fit_sigmoids
-from distclass.members.protocol import Params, Tuned, accuracy, within_error
+from distclass.members.protocol import Layout, Params, Tuned, accuracy, within_error
 from distclass.members.svm.grid import Path, describe, overflow_error
 
 CONVERGED, UNCONVERGED, UNSOLVED, UNTRIED = range(4)
 _MANY_ERRORS, _LEAST_GAIN = 50, 0.999
-
-
-@dataclass(frozen=True)
-class Layout:
-    """Which class and fold each row has."""
-
-    labels: np.ndarray
-    folds: np.ndarray
-    class_weights: np.ndarray
-
-    @cached_property
-    def rows_of(self) -> list[np.ndarray]:
-        order = np.argsort(self.labels, kind="stable")
-        return np.split(order, np.cumsum(np.bincount(self.labels, minlength=len(self.class_weights)))[:-1])
-
-    def pair_rows(self, pair: tuple[int, int]) -> np.ndarray:
-        return np.sort(np.concatenate([self.rows_of[label] for label in pair]))
 
 
 @dataclass(frozen=True)
