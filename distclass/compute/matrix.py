@@ -2,7 +2,8 @@
 
 import operator
 from abc import ABC, abstractmethod
-from collections.abc import Callable, Iterator
+from collections.abc import Callable, Iterable, Iterator
+from itertools import pairwise
 from typing import TYPE_CHECKING, Any
 
 import numpy as np
@@ -20,6 +21,17 @@ def spans(rows: int, most: int) -> list[range]:
     count = max(1, -(-rows // max(1, most)))
     edges = [rows * block // count for block in range(count + 1)]
     return list(map(range, edges, edges[1:]))
+
+
+def spans_at(edges: Iterable[int], most: int, most_joined: int) -> list[range]:
+    """Cut rows at these edges. Short pieces are joined up to `most_joined` rows, and long ones cut evenly to `most`."""
+    found: list[range] = []
+    for start, stop in pairwise(edges):
+        if found and stop - found[-1].start <= most_joined:
+            found[-1] = range(found[-1].start, stop)
+        else:
+            found += [range(start + span.start, start + span.stop) for span in spans(stop - start, most)]
+    return found
 
 
 def edges_of(sizes: Any) -> np.ndarray:

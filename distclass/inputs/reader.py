@@ -3,14 +3,13 @@
 from collections.abc import Callable, Iterable, Iterator, Sequence
 from dataclasses import dataclass, field, replace
 from functools import partial
-from itertools import pairwise
 from typing import Any, TypeVar
 
 import numpy as np
 import pyarrow as pa
 
 from distclass.compute.graph import Graph, Node, inline
-from distclass.compute.matrix import Matrix, Rows, edges_of, overlaps, spans
+from distclass.compute.matrix import Matrix, Rows, edges_of, overlaps, spans_at
 from distclass.compute.plan import SECONDS_A_ROW, Step
 from distclass.compute.runner import Runner
 from distclass.compute.workspace import Workspace
@@ -132,13 +131,8 @@ class Reader:
 
     def blocks(self, most: int) -> list[range]:
         """Cut the rows into blocks of at most this size: short sections together, and a long one evenly."""
-        found, most = [range(0)], min(most, self.most_rows)
-        for start, stop in pairwise(self.edges.tolist()):
-            if stop - found[-1].start <= most:
-                found[-1] = range(found[-1].start, stop)
-            else:
-                found += [range(start + span.start, start + span.stop) for span in spans(stop - start, most)]
-        return list(filter(None, found)) or [range(0)]
+        most = min(most, self.most_rows)
+        return list(filter(None, spans_at(self.edges.tolist(), most, most))) or [range(0)]
 
     def runs(self, blocks: Sequence[Any], seconds_per_row: float, threads: int) -> Iterator[list[Any]]:
         """Group the blocks that one task should read in turn, given what a row costs once it is read."""

@@ -14,7 +14,7 @@ import numpy as np
 import pyarrow as pa
 import pyarrow.compute as pc
 
-from distclass.compute.matrix import edges_of, spans
+from distclass.compute.matrix import edges_of, spans_at
 from distclass.compute.plan import SECONDS_A_ROW
 from distclass.errors import InputError
 from distclass.inputs.lookup import BYTES_A_ROW, look_up
@@ -286,12 +286,5 @@ class Snapshot:
 
 def parts_at(marks: np.ndarray, start: int, stop: int, most: int) -> list[range]:
     """Cut some rows at the marks, so that a change stays within its part; join short parts, and cut long ones."""
-    parts: list[range] = []
-    for first, end in pairwise(
-        sorted({start, *marks[slice(*np.searchsorted(marks, [start, stop]))].tolist(), stop})
-    ):
-        if parts and end - parts[-1].start <= most // 2:
-            parts[-1] = range(parts[-1].start, end)
-        else:
-            parts += [range(first + span.start, first + span.stop) for span in spans(end - first, most)]
-    return parts
+    within = marks[slice(*np.searchsorted(marks, [start, stop]))].tolist()
+    return spans_at(sorted({start, *within, stop}), most, most // 2)
