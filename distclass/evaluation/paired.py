@@ -82,8 +82,7 @@ def clear_difference(old: tuple[pa.Table, Decision], new: tuple[pa.Table, Decisi
     if either rises so; else `alike`. `lost` counts the rows that only the old model gets right.
     """
     sides = [LabelledPredictions.read([table], decision, None) for table, decision in (old, new)]
-    ids = [table["id"].take(side.rows) for (table, _), side in zip((old, new), sides, strict=True)]
-    before, after = _shared(ids, sides)
+    before, after = _shared([old[0], new[0]], sides)
     if not (before.truth < before.n_classes).any():
         raise InputError("The old model has none of the rows' classes.")
     resamples = Resamples(after, 0)
@@ -167,14 +166,16 @@ def _paired(
     old: StoredEvaluation, new: StoredEvaluation, sides: list[LabelledPredictions]
 ) -> list[LabelledPredictions]:
     """Pair two evaluations' cases, with the new one's order of classes."""
-    ids = [each.tables[0]["id"].take(side.rows) for each, side in zip((old, new), sides, strict=True)]
-    before, after = _shared(ids, sides)
+    before, after = _shared([old.tables[0], new.tables[0]], sides)
     return [replace(after, answers=before.answers), after]
 
 
-def _shared(ids: list[pa.ChunkedArray], sides: list[LabelledPredictions]) -> list[LabelledPredictions]:
+def _shared(tables: list[pa.Table], sides: list[LabelledPredictions]) -> list[LabelledPredictions]:
     """Keep the cases that both sides have, in one order, and in the coarser of their groups."""
-    places = pc.index_in(ids[1].cast(pa.string()), ids[0].cast(pa.string())).fill_null(-1).to_numpy()
+    old, new = (
+        table["id"].take(side.rows).cast(pa.string()) for table, side in zip(tables, sides, strict=True)
+    )
+    places = pc.index_in(new, old).fill_null(-1).to_numpy()
     if places.max() < 0:
         raise InputError("They share no id.")
     before, after = sides[0].select(places[places >= 0]), sides[1].select(np.flatnonzero(places >= 0))

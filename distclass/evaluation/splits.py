@@ -28,7 +28,7 @@ class Split:
         """Leave out the fold, and all other rows of its groups: a patient may have been to two sites."""
         if self.folds is None:
             return cases
-        units = _units(cases)
+        units = cases.units
         rows = np.flatnonzero(~np.isin(units, units[self.folds[self.places] == self.fold]))
         if self.surplus is not None:
             turns = np.random.default_rng([self.seed, self.fold]).permutation(units.max() + 1)
@@ -61,8 +61,8 @@ class Design:
 
 def cross_validation(cases: Cases, asked: int | None, repeats: int, seed: int) -> dict[str, Design]:
     """Make each target's design. All have the same folds."""
-    units, designs = _units(cases), {}
-    count = _checked_count(cases, asked, units)
+    units, designs = cases.units, {}
+    count = _checked_count(cases, asked)
     one_out, seeds = count == units.max() + 1, _seeds(seed, repeats)
     drawn = [units if one_out else _folds(cases, count, each) for each in seeds]
     method = "leave-one-out" if cases.groups is None else "leave-one-group-out"
@@ -70,8 +70,8 @@ def cross_validation(cases: Cases, asked: int | None, repeats: int, seed: int) -
         places, splits = cases.places_of(name), list[Split]()
         for repeat, (folds, repeat_seed) in enumerate(zip(drawn, seeds, strict=True)):
             with about(name):
-                _refuse_unlearnable(own, _units(own), folds[places])
-            surplus = _surplus(own, _units(own), folds[places])
+                _refuse_unlearnable(own, folds[places])
+            surplus = _surplus(own, folds[places])
             splits += [
                 Split(repeat, fold, repeat_seed, folds, surplus.get(fold), places) for fold in range(count)
             ]
@@ -93,7 +93,7 @@ def _folds(cases: Cases, count: int, seed: int) -> np.ndarray:
     return folds
 
 
-def _surplus(cases: Cases, units: np.ndarray, folds: np.ndarray) -> dict[int, np.ndarray]:
+def _surplus(cases: Cases, folds: np.ndarray) -> dict[int, np.ndarray]:
     """Count, for each fold and class, the training rows beyond those of the fold with the fewest.
 
     The more of a class a fold holds out, the less its model expects that class, which drags a pooled AUC below 0.5
@@ -105,6 +105,7 @@ def _surplus(cases: Cases, units: np.ndarray, folds: np.ndarray) -> dict[int, np
     np.add.at(held, (folds, cases.labels), 1)
     shares = (cases.counts - held) / (len(folds) - held.sum(axis=1, keepdims=True))
     areas = [_area(share, own, held.sum(axis=1) - own) for share, own in zip(shares.T, held.T, strict=True)]
+    units = cases.units
     is_mixed = units_per_class(units, cases.labels, len(units))[units] > 1
     if np.mean(areas) > 0.5 - _MOST_POOLING_BIAS or (len(held) == units.max() + 1 and is_mixed.mean() > 0.5):
         return {}
@@ -146,7 +147,7 @@ def by_site(
                 f"Without the {column} {name!r}, too little of class {quoted(cases.classes[at] for at in lacking)} "
                 "is left to learn it. Merge that class with another, or hold out by another column."
             )
-    if shared := np.count_nonzero(units_per_class(_units(cases), sites[places], len(sites)) > 1):
+    if shared := np.count_nonzero(units_per_class(cases.units, sites[places], len(sites)) > 1):
         warn(
             f"{shared:,} of the groups have rows under several values of {column!r}. "
             "No model that is tested on such a group learns from any of its rows."
@@ -167,21 +168,14 @@ def _seeds(seed: int, repeats: int) -> list[int]:
     return [seed, *map(int, np.random.SeedSequence(seed).generate_state(repeats - 1))]
 
 
-def _units(cases: Cases) -> np.ndarray:
-    """Number what a fold never parts, from 0 without gaps: groups, else rows."""
-    if cases.groups is None:
-        return np.arange(len(cases.labels))
-    return np.unique(cases.groups, return_inverse=True)[1]
-
-
-def _checked_count(cases: Cases, asked: int | None, units: np.ndarray) -> int:
-    n_units = int(units.max()) + 1
-    as_given = len(units) if cases.group_names is None else len(np.unique(cases.patients))  # type: ignore[arg-type]
+def _checked_count(cases: Cases, asked: int | None) -> int:
+    n_units = int(cases.units.max()) + 1
+    as_given = len(cases.labels) if cases.group_names is None else len(np.unique(cases.patients))  # type: ignore[arg-type]
     if asked and n_units < asked <= as_given:
         note(f"Using {n_units:,} outer folds, not {asked:,}: the linked rows make only so many groups.")
         asked = n_units
     fillable = min(
-        int(own.counts.max() if own.groups is None else _units(own).max() + 1)
+        int(own.counts.max() if own.groups is None else own.units.max() + 1)
         for own in cases.by_target().values()
     )
     default = max(2, min(DEFAULT_FOLDS, fillable))
@@ -194,14 +188,14 @@ def _checked_count(cases: Cases, asked: int | None, units: np.ndarray) -> int:
     return asked or default
 
 
-def _refuse_unlearnable(cases: Cases, units: np.ndarray, folds: np.ndarray) -> None:
+def _refuse_unlearnable(cases: Cases, folds: np.ndarray) -> None:
     confined = units_per_class(cases.labels, folds, len(cases.classes)) < 2
     if confined.any():
         raise InputError(
             f"Class {quoted(cases.classes[at] for at in np.flatnonzero(confined))} lies in one outer fold, whose "
             "model could not learn it. Add cases, merge it with another class, or try another --outer-folds."
         )
-    held_out = units_per_class(folds, units, int(folds.max()) + 1)
+    held_out = units_per_class(folds, cases.units, int(folds.max()) + 1)
     if held_out.sum() - held_out.max() < 2:
         raise InputError(
             f"With {held_out.sum()} groups in {len(held_out)} outer folds, a model would have one group to learn "

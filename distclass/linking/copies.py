@@ -10,7 +10,7 @@ from distclass.compute.matrix import Matrix, Rows
 from distclass.compute.plan import logical_blocks
 from distclass.compute.runner import Runner
 from distclass.kernels.knn import Neighbours
-from distclass.linking.sample import Sample, map_blocks, standardised
+from distclass.linking.sample import Sample, equals_previous, map_blocks, standardised
 from distclass.linking.units import Evidence, components, is_shared
 from distclass.members.folds import sorted_unique, units_per_class
 from distclass.members.knn import neighbours, query_blocks
@@ -81,7 +81,7 @@ def _middle(table: np.ndarray) -> int:
     Shuffling halves, and not single columns, keeps most of what columns have in common, as one-hot ones do.
     """
     rows = table[np.random.default_rng(0).permutation(len(table))]
-    is_equal = (rows[1:] == rows[:-1]) | (np.isnan(rows[1:]) & np.isnan(rows[:-1]))
+    is_equal = equals_previous(rows)
     information = np.cumsum(-np.log((is_equal.sum(axis=0) + 1) / len(rows)))
     return int(np.abs(information - information[-1] / 2).argmin()) + 1
 

@@ -8,7 +8,7 @@ from distclass.compute.runner import Runner
 from distclass.errors import quoted
 from distclass.inputs.tables import guards
 from distclass.inputs.tables.columns import folded
-from distclass.linking.sample import Sample, map_blocks
+from distclass.linking.sample import Sample, equals_previous, map_blocks
 from distclass.members.folds import units_per_class
 from distclass.messages import warn
 from distclass.model.cases import Cases
@@ -85,7 +85,7 @@ def warn_of_giveaways(cases: Cases, sample: Sample) -> None:
     allowed = _TOLERANCE * len(labels) * (1 - shares @ shares)
     order = np.argsort(np.asfortranarray(table), axis=0)
     values, changes = np.take_along_axis(table, order, 0), np.diff(labels[order], axis=0) != 0
-    ties = (values[1:] == values[:-1]) | (np.isnan(values[1:]) & np.isnan(values[:-1]))
+    ties = equals_previous(values)
     by_range = changes.sum(axis=0) <= np.count_nonzero(shares) - 1 + allowed
     by_value = (ties.mean(axis=0) >= 0.9) & ((changes & ties).sum(axis=0) <= allowed)
     if len(columns := np.flatnonzero(by_range | by_value)):

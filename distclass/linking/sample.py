@@ -49,6 +49,11 @@ def standardised(table: np.ndarray, mean: np.ndarray, spread: np.ndarray) -> np.
     return np.where(np.abs(scaled) < 1e9, scaled, 0)
 
 
+def equals_previous(table: np.ndarray) -> np.ndarray:
+    """Tell, from the second row on, whether each cell equals the one above it. Two gaps are equal."""
+    return (table[1:] == table[:-1]) | (np.isnan(table[1:]) & np.isnan(table[:-1]))
+
+
 def map_blocks(runner: Runner, cases: Cases, function: Callable[[np.ndarray, np.ndarray], Any]) -> list[Any]:
     """Have the workers call a function with the features and the labels of each block of the cases."""
     table = as_table(cases.matrix)

@@ -91,7 +91,7 @@ class Cases:
             for name, (_, labels) in usable.items()
         }
         return replace(
-            cls._of_targets(dataset, {name: rows for name, (rows, _) in usable.items()}, targets),
+            cls._of_targets(dataset, usable, targets),
             images=dataset.images,
             files=dataset.file_hashes() if dataset.images else None,
         )
@@ -105,13 +105,14 @@ class Cases:
             name: Target(tuple(found := labels.unique().to_pylist()), _places(labels, found), False, None)
             for name, (_, labels) in usable.items()
         }
-        return cls._of_targets(dataset, {name: rows for name, (rows, _) in usable.items()}, targets)
+        return cls._of_targets(dataset, usable, targets)
 
     @classmethod
     def _of_targets(
-        cls, dataset: Dataset, rows: dict[str, np.ndarray], targets: dict[str, Target]
+        cls, dataset: Dataset, usable: dict[str, tuple[np.ndarray, pa.Array]], targets: dict[str, Target]
     ) -> "Cases":
-        """Put together the targets, each of which has the labels of its own `rows`."""
+        """Put together the targets, each of which has the labels of its own `usable` rows."""
+        rows = {name: own for name, (own, _) in usable.items()}
         if "" in targets:
             return cls._of_rows(dataset, rows[""], targets[""])
         every, spread = np.unique(np.concatenate(list(rows.values()))), {}
@@ -159,6 +160,15 @@ class Cases:
     def places_of(self, target: str) -> np.ndarray:
         """Find the cases that have a target's label."""
         return np.flatnonzero((self.targets[target].labels if target else self.labels) >= 0)
+
+    def numbered(self, codes: np.ndarray | None) -> np.ndarray:
+        """Number the cases' groups or patients from 0, without gaps. With no codes, each case is its own."""
+        return np.arange(len(self.labels)) if codes is None else np.unique_inverse(codes)[1]
+
+    @property
+    def units(self) -> np.ndarray:
+        """What no fold parts, `numbered`: the groups, or else the cases."""
+        return self.numbered(self.groups)
 
     def by_target(self) -> dict[str, "Cases"]:
         """Give the cases of each target, as if it were the only label. A lone label's name is ""."""

@@ -69,7 +69,7 @@ def fit_rule(goal: Goal, cases: Cases, posteriors: np.ndarray) -> tuple[Rule, di
     positive, quotas = cases.decision.positive, _quotas(goal, cases)
     if goal.per_group:
         posteriors = GroupRule(goal.per_group, cases.decision).posteriors(
-            _numbered(cases.patients, cases), posteriors
+            cases.numbered(cases.patients), posteriors
         )
     cuts, floors = [], list[float]()
     for quota in quotas:
@@ -97,19 +97,15 @@ def fit_rule(goal: Goal, cases: Cases, posteriors: np.ndarray) -> tuple[Rule, di
     return rule, replace(cases.decision, rule=rule).describe_rule() | {"cases": len(posteriors)} | reached
 
 
-def _numbered(codes: np.ndarray | None, cases: Cases) -> np.ndarray:
-    return np.arange(len(cases.labels)) if codes is None else np.unique_inverse(codes)[1]
-
-
 def _truth(goal: Goal, cases: Cases) -> np.ndarray:
     rule = goal.per_group and GroupRule(goal.per_group, cases.decision)
-    return rule.truth(_numbered(cases.patients, cases), cases.labels) if rule else cases.labels
+    return rule.truth(cases.numbered(cases.patients), cases.labels) if rule else cases.labels
 
 
 def _quotas(goal: Goal, cases: Cases) -> Iterator[_Quota]:
     truth, named = _truth(goal, cases), either(list(map(repr, cases.decision.positives)))
     is_case = is_among(truth, cases.decision.positive)
-    groups = np.arange(len(truth)) if goal.per_group else _numbered(cases.groups, cases)
+    groups = np.arange(len(truth)) if goal.per_group else cases.units
 
     def quota(option: str, rate: float, what: str, chosen: np.ndarray) -> _Quota:
         own, unit = groups[chosen], "cases" if cases.groups is None else "groups"
