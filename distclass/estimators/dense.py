@@ -244,10 +244,8 @@ class SVMClassifier(Classifier):
             raise InputError(
                 f"The SVM takes at most {MAX_CLASSES} classes, and y has {len(training.classes):,}."
             )
-        data, graph = (
-            training.for_member(np.zeros(training.table.width, np.int64), self.class_weight),
-            Graph(),
-        )
+        data = training.for_member(np.zeros(training.table.width, np.int64), self.class_weight)
+        graph = Graph()
         moments = _column_moments(training, data.levels)
         data = replace(data, spread=float(moments.variance.sum()))
         member = ExactSVM(

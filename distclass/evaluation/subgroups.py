@@ -68,10 +68,8 @@ def subgroups_of(
 def within_auc(sites: Collection[Subgroup]) -> Estimates:
     """Average the sites' own AUC by their cases. A pooled one also ranks one site's cases against another's."""
     fused = [each.scores.estimates[FUSED] for each in sites]
-    name, count = (
-        "positive_auc" if "positive_auc" in fused[0].point else "auc",
-        min(len(each.draws["auc"]) for each in fused),
-    )
+    name = "positive_auc" if "positive_auc" in fused[0].point else "auc"
+    count = min(len(each.draws["auc"]) for each in fused)
     sizes = np.array([len(each.scores.labelled.truth) for each in sites])
 
     def mean(areas: list[np.ndarray]) -> dict[str, np.ndarray]:

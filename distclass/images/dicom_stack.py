@@ -107,11 +107,9 @@ def _frames_in(
         raise ImageError("The DICOM file has no pixel data: it is cut short, or not an image.")
     number = int.from_bytes(element[2:4], "little" if is_little else "big")
     keyword = {8: "FloatPixelData", 9: "DoubleFloatPixelData"}.get(number, "PixelData")
-    count, groups, start = (
-        frame_count(dataset),
-        dataset.get("PerFrameFunctionalGroupsSequence"),
-        stream.tell(),
-    )
+    count = frame_count(dataset)
+    groups = dataset.get("PerFrameFunctionalGroupsSequence")
+    start = stream.tell()
     dataset.NumberOfFrames = 1
     setattr(dataset, keyword, b"")
     check_header(dataset, max_pixels, intent)

@@ -81,10 +81,8 @@ def warn_of_lost_keys(store: Dataset, options: ReadOptions) -> None:
 def read_stored(workspace: Workspace, store: Dataset, options: ReadOptions) -> tuple[Reader, Dataset | None]:
     """Make the reader of what the options choose. Also give the store as it lies, if they change no row or feature."""
     own, model, sheet = store.schema, options["model_schema"], None
-    kept, clinical = (
-        store.kept.names if store.kept else [],
-        Names(store.name, [each.name for each in own.with_features]),
-    )
+    kept = store.kept.names if store.kept else []
+    clinical = Names(store.name, [each.name for each in own.with_features])
     if options["label_file"]:
         table = open_sheet(options)
         warn_of_idle_options(options, sheet=table)
@@ -109,10 +107,8 @@ def read_stored(workspace: Workspace, store: Dataset, options: ReadOptions) -> t
         options["missing"] if sheet else ()
     )  # which came with the sheet, and hold for the store too
     whole = replace(whole, missing=tuple(dict.fromkeys([*own.missing, *codes.given])))
-    places, origins = (
-        _places(whole, len(own.features), options, store.name),
-        _origins(whole, {**store.columns, **added.columns}),
-    )
+    places = _places(whole, len(own.features), options, store.name)
+    origins = _origins(whole, {**store.columns, **added.columns})
     names = Names(f"The store {store.name}", [*origins, *kept, *added.kept])
     use = f"{options['keep_flag']}; store it with `ingest --keep`, or give --label-file"
     asked = list(dict.fromkeys(names.require(name, use) for name in options["keep"]))
@@ -200,10 +196,8 @@ def _places(schema: Schema, own: int, options: ReadOptions, name: str) -> list[i
         dropped.update(matches)
     if dropped.issuperset(schema.names):
         raise InputError(f"--drop leaves no feature of {name!r}.")
-    measured, used = (
-        described_views(schema.extractor).keys(),
-        described_views(getattr(options["model_schema"], "extractor", None)),
-    )
+    measured = described_views(schema.extractor).keys()
+    used = described_views(getattr(options["model_schema"], "extractor", None))
     unused = (
         measured - used if measured & used.keys() else ()
     )  # else there is no model, or it will refuse these rows

@@ -126,10 +126,8 @@ def _weights(runner: Runner, model: Model, sample: _Sample, columns: np.ndarray)
     Members learn noise too. So a column must also be related to the label, or cost more accuracy than they overfit.
     """
     chances = _p_values(sample, columns, np.array(model.schema.levels)[columns])
-    order, is_related = (
-        np.argsort(chances, kind="stable"),
-        chances < max(_SIGNIFICANCE, 10 / len(sample.labels) ** 2),
-    )
+    order = np.argsort(chances, kind="stable")
+    is_related = chances < max(_SIGNIFICANCE, 10 / len(sample.labels) ** 2)
     rest = order[_PROBED_COLUMNS:][is_related[order[_PROBED_COLUMNS:]]]
     parts = [*order[:_PROBED_COLUMNS, None], *[rest] * bool(len(rest))]
     size = np.clip(_MOST_PROBED_CELLS // (len(parts) * sample.table.shape[1]), _FEWEST_PROBES, _MOST_PROBES)

@@ -129,10 +129,8 @@ def compare(
     changes, marks = _total(counts, unchanged=same), sum(marked, Counter[str]())
     if by_content and suit_row_numbers(changes, marks["shifted"], before.model_id, stored.model_id):
         return compare(workspace, previous, run, parts, work, False, is_retrained)
-    write, pieces = (
-        partial(_write, run / CHANGES, work, schemas[0]),
-        [found.parts[at] for at in sorted(found.parts)],
-    )
+    write = partial(_write, run / CHANGES, work, schemas[0])
+    pieces = [found.parts[at] for at in sorted(found.parts)]
     [checksum] = workspace.map("write-changes", write, [pieces], writes=[work])
     checksums = {f"{PREDICTIONS}/{part_name(at)}": part.checksum for at, part in enumerate(parts)}
     return Compared(

@@ -168,10 +168,8 @@ class Snapshot:
             for name in files.keys or sizes
         ]
         slots: list[Any] = [slot for each in by_file for slot in each]
-        ranges, by_digest = (
-            [each for each in slots if isinstance(each, range)],
-            {part.digest: part for part in others.values()},
-        )
+        ranges = [each for each in slots if isinstance(each, range)]
+        by_digest = {part.digest: part for part in others.values()}
         task = partial(list_part, rows.survey, reading, set(by_digest), scratch := workspace.scratch())
         found = listed.each(workspace, "index", task, ranges, "Reading the rows' versions", [scratch])
         fresh = {each.rows: by_digest.get(each.digest, each) for each in found}

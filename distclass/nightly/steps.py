@@ -99,10 +99,8 @@ def run_steps(job_file: JobFile, workspace: Workspace, lease: Lease) -> dict[str
 
 def _for_the_model(step: Step, job_file: JobFile) -> Step:
     """A store for a model that the job does not train must be measured as that model's images were."""
-    made, readers = (
-        [each.target for each in job_file.steps],
-        (each.inputs for each in job_file.all_steps.values()),
-    )
+    made = [each.target for each in job_file.steps]
+    readers = (each.inputs for each in job_file.all_steps.values())
     models = [each["model"] for each in readers if "model" in each and each["data"] == step.target]
     if not models or models[-1] in made or not (schema := open_model(models[-1]).schema).extractor:
         return step

@@ -57,10 +57,8 @@ class Files:
 
     def share_an_id(self, workspace: Workspace, notes: Cache, new: Collection[Part | Listed]) -> bool:
         """Tell whether any new row may have the id of a kept one, by their hashes."""
-        rows, kept = (
-            [len(each.rows) if isinstance(each, Listed) else each.tally.rows for each in new],
-            self.parts,
-        )
+        rows = [len(each.rows) if isinstance(each, Listed) else each.tally.rows for each in new]
+        kept = self.parts
         shares = np.cumsum(rows) // _HASHES_AT_ONCE
         tasks = [
             (

@@ -215,10 +215,8 @@ def _places(labels: list[Any], classes: tuple[Any, ...]) -> dict[Any, int]:
 
 def _truth_of_labels(model: Model, labels: list[Any]) -> pa.DataType:
     """Choose the type of `truth`: that of the classes, or text if one of the labels has no such form."""
-    unknown, kind = (
-        [label for label, at in _places(labels, model.classes).items() if at < 0],
-        type(model.classes[0]),
-    )
+    unknown = [label for label, at in _places(labels, model.classes).items() if at < 0]
+    kind = type(model.classes[0])
     warn_of_unknown(unknown)
     fits = all(type(label) is kind or (kind, type(label)) == (float, int) for label in unknown)
     return model.decision.class_array.type if fits else pa.string()

@@ -64,10 +64,8 @@ def with_features(
         reader = image_reader(
             workspace, due, settings, partial(_keep, own, archive.has_paths, settings[""].chunk_rows), is_new
         )
-        blocks, folders = (
-            reader.every(settings[""].chunk_rows or reader.most_rows),
-            [each.folder for each in own],
-        )
+        blocks = reader.every(settings[""].chunk_rows or reader.most_rows)
+        folders = [each.folder for each in own]
         for measured in reader.each(
             workspace, "cache-features", _count_measured, blocks, reader.doing, folders
         ):
@@ -117,10 +115,8 @@ def _count_measured(_rows: range, block: Block) -> int:
 
 def cached_reader(archive: Archive, as_cached: bool = False) -> Reader:
     """Read the features that `with_features` has located, perhaps with the versions that they were cached under."""
-    read, listed = (
-        partial(_read, replace(archive, shards=()), as_cached and not archive.shards),
-        archive.reader(),
-    )
+    read = partial(_read, replace(archive, shards=()), as_cached and not archive.shards)
+    listed = archive.reader()
     places = [archive.scratch, *(cache.folder for cache in archive.caches)]
     bare = listed.mapped(without_files)
     if archive.pictures:  # a block is read with the features of all its pictures

@@ -103,12 +103,10 @@ def list_archive(
     from distclass.images.views import pooled
 
     workspace, data, options, name = rows.workspace, rows.data, rows.options, rows.name
-    model, (table, column), sheet, clinical = (
-        options["model_schema"],
-        in_table or (None, ""),
-        None,
-        asked_with(options),
-    )
+    model = options["model_schema"]
+    (table, column) = in_table or (None, "")
+    sheet = None
+    clinical = asked_with(options)
     opened = open_sheet(options, table and table.format) if options["label_file"] else None
     asked_for, rule = options, CaseRule.of(options, name, table, opened)
     options = options | {"case": rule.column if rule else None}  # for the readers of tables

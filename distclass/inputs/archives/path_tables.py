@@ -151,10 +151,8 @@ def _find(root: Location, paths: list[bytes]) -> pa.Table:
     """Describe the files, each under the first of its spellings that exists."""
     spellings = [_spellings(_as_key(root, path)) for path in paths]
     files = stat_files(root, [path for each in spellings for path in each])
-    is_there, starts = (
-        pc.not_equal(files["source_version"], MISSING).to_numpy(),
-        edges_of(list(map(len, spellings))),
-    )
+    is_there = pc.not_equal(files["source_version"], MISSING).to_numpy()
+    starts = edges_of(list(map(len, spellings)))
     return files.take(
         pa.array([start + is_there[start:stop].argmax() for start, stop in pairwise(starts)], pa.int64())
     )
@@ -235,10 +233,8 @@ def read_pictures(
 ) -> Archive:
     """Join the manifest of Parquet shards with the table of their other columns, whose `column` has its ids."""
     columns, schema = _read_columns(table, column, options, sheet, clinical)
-    ids, files = (
-        pa.chunked_array([batch.stored(column) for batch in table.scan([column])], pa.string()),
-        archive.files.read(),
-    )
+    ids = pa.chunked_array([batch.stored(column) for batch in table.scan([column])], pa.string())
+    files = archive.files.read()
     joined = with_columns(files.take(pc.index_in(ids, files["id"])), columns)
     lost = files.filter(pc.equal(files["source_version"], DAMAGED))
     return replace(archive, schema=schema).holding(

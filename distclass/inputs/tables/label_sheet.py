@@ -52,11 +52,9 @@ class LabelSheet:
         ]
         self.table, self.left = table, [name for name in options["keep"] if name not in keep]
         self.roles = roles = _sheet_roles(table, options | {"keep": keep}, needs_label and not features)
-        encoding, model, key = (
-            choose_with(table, roles, features, options),
-            options["model_schema"],
-            roles.columns["id"],
-        )
+        encoding = choose_with(table, roles, features, options)
+        model = options["model_schema"]
+        key = roles.columns["id"]
         self._is_pattern_given = bool(options["id_pattern"])
         self._pattern = options["id_pattern"] or (
             model.id_pattern if model and folded(model.id or key) == folded(key) else None

@@ -155,10 +155,8 @@ class _Encoder:
     def settled(self, found: _Survey) -> "_Encoder":
         types, labellings, roles = {}, {}, self.roles
         for use, name in self.uses:
-            kinds, declared = (
-                found.types[use, name],
-                cells.decoded(pa.nulls(0, self.table.types.get(name, pa.string()))),
-            )
+            kinds = found.types[use, name]
+            declared = cells.decoded(pa.nulls(0, self.table.types.get(name, pa.string())))
             if use == "kept":
                 types[use, name] = kept_type(kinds or {declared.type}, self.where(name))
             elif use not in roles.labels:
@@ -263,10 +261,8 @@ def read_columns(
     encoder, tasks = _Encoder(replace(table, fragments=()), roles, encoding), shared_out(table.fragments)
     surveys: Iterable[_Survey] = map(encoder.survey, tasks)
     if workspace:
-        seconds, places = (
-            _SURVEY_SECONDS_A_BYTE * sum(each.size for each in table.fragments),
-            _places(table.fragments),
-        )
+        seconds = _SURVEY_SECONDS_A_BYTE * sum(each.size for each in table.fragments)
+        places = _places(table.fragments)
         surveys = workspace.map(
             "survey", encoder.survey, tasks, "Surveying the table", seconds=seconds, reads=places or None
         )
@@ -294,11 +290,9 @@ def read_columns(
 
 def _schema(table: Table, options: ReadOptions, encoder: _Encoder, row_names: str | None) -> Schema:
     """Describe the columns, and say what became of the row names."""
-    roles, set_aside, is_new = (
-        encoder.roles,
-        dict(encoder.encoding.set_aside),
-        options["model_schema"] is None,
-    )
+    roles = encoder.roles
+    set_aside = dict(encoder.encoding.set_aside)
+    is_new = options["model_schema"] is None
     if is_new and row_names and row_names == roles.read.get("id"):
         messages.note(f"The row names ({row_names!r}) are the id, and no feature.")
     elif is_new and row_names:

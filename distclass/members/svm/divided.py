@@ -86,10 +86,8 @@ class SVM(ExactSVM):
         some = read(stratified_sample(data.labels, None, drawn, data.seed))
         blocks = [read(span) for span in spans(rows, _CLUSTER_BYTES // (2 * data.dense.row_bytes + 64))]
 
-        centres, reach = (
-            graph.add("svm-anchors", anchors, some, data.seed),
-            searched.dense.rows // ANCHORS + 1,
-        )
+        centres = graph.add("svm-anchors", anchors, some, data.seed)
+        reach = searched.dense.rows // ANCHORS + 1
         near = [graph.add("svm-near", around, centres, reach, each([block])) for block in blocks]
         merged = graph.reduce("svm-near", around, near, 2, (centres, reach))
         winner = graph.add("svm-search", _search, merged, centres, reach, setup)
@@ -300,10 +298,8 @@ def _sums(
     arrays: Arrays,
 ) -> np.ndarray:
     """Σ β·K over these support vectors, for the queries of their clusters."""
-    sums, dtype = (
-        np.zeros((len(block), arrays["biases"].shape[1])),
-        np.dtype(f"f{arrays['product_bytes'][0]}"),
-    )
+    sums = np.zeros((len(block), arrays["biases"].shape[1]))
+    dtype = np.dtype(f"f{arrays['product_bytes'][0]}")
     labels, coefficients = arrays["labels"][as_index(rows)], arrays["coefficients"][as_index(rows)]
     queries_of = _by_value(clusters)
     for cluster, own in _by_value(arrays["cluster"][as_index(rows)]).items():
