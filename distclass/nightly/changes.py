@@ -28,7 +28,7 @@ from distclass.store.columns import with_columns
 from distclass.store.faults import retried
 from distclass.store.formats import Json
 from distclass.store.location import Location
-from distclass.store.predictions import CHANGES_FORMAT, Predictions, part_name, read_part
+from distclass.store.predictions import CHANGES_FORMAT, Predictions, part_name
 
 _BYTES_A_ROW = 120
 
@@ -144,11 +144,7 @@ def _read(
     """Read a part's rows with their places. There are none after the last part."""
     try:
         is_part = number < stored.parts
-        table = (
-            read_part(stored.location, number, stored.parts, names)
-            if is_part
-            else stored.schema().empty_table().select(names)
-        )
+        table = stored.part(number, names) if is_part else stored.schema().empty_table().select(names)
     except InputError as error:
         raise fault(str(error)) from None
     # An earlier release kept signed URLs as ids.

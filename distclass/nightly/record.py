@@ -173,10 +173,8 @@ def checksum_of(content: bytes) -> Json:
 def checksums(run: Location) -> dict[str, Json]:
     """Hash a run's tables as the storage returns them, by their paths within the run."""
     parts = map(part_name, range(Predictions.open(run / PREDICTIONS).parts))
-    found = {}
-    for name in [*(f"{PREDICTIONS}/{part}" for part in parts), CHANGES]:
-        found[name] = checksum_of((run / name).read_bytes())
-    return found
+    names = [*(f"{PREDICTIONS}/{part}" for part in parts), CHANGES]
+    return {name: checksum_of((run / name).read_bytes()) for name in names}
 
 
 def without_secrets(value: Any) -> Any:

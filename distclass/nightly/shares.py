@@ -12,7 +12,7 @@ from distclass.model.rules import as_plain
 from distclass.scoring.per_group import posteriors_of
 from distclass.store.formats import Json
 from distclass.store.location import Location
-from distclass.store.predictions import Predictions, read_part
+from distclass.store.predictions import Predictions
 from distclass.store.targets import column_of
 
 _MOST_ROWS, _MOST_CELLS, _FEWEST_A_RANGE = 2**16, 2**21, 100
@@ -71,5 +71,5 @@ def likeliest_shares(posteriors: np.ndarray, prior: np.ndarray, weights: np.ndar
 def _posteriors(
     stored: Predictions, classes: Sequence[Any], prefix: str, wanted: tuple[int, np.ndarray]
 ) -> np.ndarray:
-    table = read_part(stored.location, wanted[0], stored.parts, [f"{prefix}p_{name}" for name in classes])
+    table = stored.part(wanted[0], [f"{prefix}p_{name}" for name in classes])
     return posteriors_of(table.take(wanted[1]), classes, prefix)

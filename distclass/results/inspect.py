@@ -126,7 +126,7 @@ def _tally(table: pa.Table, footer: dict[str, Any]) -> Tally:
 
 def _predictions(location: Location, verify: bool) -> dict[str, Any]:
     stored = predictions.Predictions.open(location)
-    first = predictions.read_part(location, 0, stored.parts)
+    first = stored.part(0)
     own, tally = predictions.own_columns(first.schema), Tally()
     targets = targets_in(first.schema)
     names = {column: split_column(column, targets) for column in own}

@@ -106,7 +106,7 @@ def add_verdicts(
 ) -> dict[str, GroupTally]:
     """Copy the parts in `scored` to `out` with their groups' verdicts, and count those."""
     stored = Predictions.open(scored)
-    parts = [partial(_read_part, stored, part) for part in range(stored.parts)]
+    parts = [partial(stored.part, part) for part in range(stored.parts)]
     verdicts, judged = judge_groups(workspace, rules, parts, tally)
     write = partial(_write_part, stored, verdicts, out)
     list(workspace.map("per-group", write, range(stored.parts), "Adding the verdicts"))
@@ -114,12 +114,8 @@ def add_verdicts(
     return judged
 
 
-def _read_part(scored: Predictions, part: int, columns: list[str] | None = None) -> pa.Table:
-    return predictions.read_part(scored.location, part, scored.parts, columns)
-
-
 def _write_part(scored: Predictions, verdicts: "Verdicts", out: Location, part: int) -> None:
-    table = verdicts.join(part, _read_part(scored, part))
+    table = verdicts.join(part, scored.part(part))
     seen = read_footer(scored.location / predictions.part_name(part))["seen"]
     predictions.write_part(out, part, scored.parts, table, scored.model_id, seen=seen)
 

@@ -104,8 +104,11 @@ class Predictions:
         with (self.location / part_name(0)).open(read_ahead=False) as file:
             return pq.ParquetFile(file).schema_arrow
 
+    def part(self, number: int, columns: Sequence[str] | None = None) -> pa.Table:
+        return read_part(self.location, number, self.parts, columns)
+
     def tables(self, columns: Sequence[str] | None = None) -> Iterator[pa.Table]:
-        return (read_part(self.location, number, self.parts, columns) for number in range(self.parts))
+        return (self.part(number, columns) for number in range(self.parts))
 
 
 def read_file(location: Location, columns: Sequence[str] | None = None) -> tuple[pa.Table, Json]:

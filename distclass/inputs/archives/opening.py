@@ -104,7 +104,7 @@ def list_archive(
 
     workspace, data, options, name = rows.workspace, rows.data, rows.options, rows.name
     model = options["model_schema"]
-    (table, column) = in_table or (None, "")
+    table, column = in_table or (None, "")
     sheet = None
     clinical = asked_with(options)
     opened = open_sheet(options, table and table.format) if options["label_file"] else None
