@@ -152,7 +152,7 @@ def _kind_of(data: Any, options: ReadOptions) -> str:
         return "images" if _holds_images(root, files, measures) else "table"
     if not data.is_dir():
         # A zip may as well be a table of paths.
-        is_meant = measures and not data.name.lower().endswith(".zip")
+        is_meant = measures and not data.is_named_zip
         return (
             "images" if _holds_images(data.parent, [(os.fsencode(data.name), 0, "")], is_meant) else "table"
         )

@@ -16,6 +16,7 @@ from distclass.compute.workspace import Workspace
 from distclass.inputs.tables.role_types import unsigned_ids
 from distclass.messages import progress, unheard
 from distclass.store.arrays import in_chunks
+from distclass.store.columns import distinct_values
 from distclass.store.feature_store import Dataset
 from distclass.store.location import Location
 from distclass.store.schema import Schema
@@ -176,11 +177,7 @@ class Reader:
         """Add columns and features that the client holds for all rows. Each task is sent those of its own."""
         if not (added.columns or added.kept or added.X.shape[1]):
             return replace(self, schema=schema)
-        labels = (
-            added.columns["label"].unique().drop_null().to_pylist()
-            if "label" in added.columns
-            else self.labels
-        )
+        labels = distinct_values(added.columns["label"]) if "label" in added.columns else self.labels
         return replace(
             self,
             schema=schema,

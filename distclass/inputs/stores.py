@@ -33,6 +33,7 @@ from distclass.inputs.tables.label_sheet import LabelSheet, open_sheet
 from distclass.inputs.tables.missing import Codes, coded_columns
 from distclass.inputs.tables.where import Condition, no_row_meets, parse_where, resolved
 from distclass.messages import warn
+from distclass.store.columns import distinct_values
 from distclass.store.feature_store import Dataset
 from distclass.store.schema import COLUMNS_VIEW, KeyKind, Schema, described_views
 
@@ -268,7 +269,7 @@ class _View:
 
     def survey(self, rows: range, block: Block) -> tuple[int, list[Any]]:
         chosen, labels = self.choose(rows.start, block), block.columns.get("label")
-        return len(chosen), [] if labels is None else labels.take(chosen).unique().drop_null().to_pylist()
+        return len(chosen), [] if labels is None else distinct_values(labels.take(chosen))
 
     def __call__(self, block: Block) -> Block:
         X = self.codes.from_block(block.X, coded_columns(self.whole)) if self.codes else block.X

@@ -95,6 +95,11 @@ def with_columns(table: pa.Table, columns: dict[str, Any]) -> pa.Table:
     return pa.table(columns_of(table) | columns)
 
 
+def distinct_values(column: pa.Array | pa.ChunkedArray) -> list[Any]:
+    """List the values but null, in the order of their first rows."""
+    return list(column.unique().drop_null().to_pylist())
+
+
 def value_counts(column: pa.Array | pa.ChunkedArray) -> dict[Any, int]:
     """Count the rows that have each value but null."""
     return {each["values"]: each["counts"] for each in column.drop_null().value_counts().to_pylist()}

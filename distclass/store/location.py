@@ -154,6 +154,10 @@ class Location:
         return posixpath.basename(self.path)
 
     @property
+    def is_named_zip(self) -> bool:
+        return self.name.lower().endswith(".zip")
+
+    @property
     def parent(self) -> "Location":
         folder = self.path.rpartition("/")[0] if self.has_keys else posixpath.dirname(self.path)
         return self if self.is_bucket else Location(self.fs, folder)
@@ -399,19 +403,18 @@ class _Reader(io.BufferedIOBase):
         self._file.seek(self._position)
         self._has_failed = False
 
-    def read(self, size: int | None = -1) -> bytes:
-        content: bytes = self._request("read", -1 if size is None else size)
+    def _read(self, method: str, size: int | None) -> bytes:
+        content: bytes = self._request(method, -1 if size is None else size)
         self._position += len(content)
         return content
+
+    def read(self, size: int | None = -1) -> bytes:
+        return self._read("read", size)
 
     read1 = read
 
     def readline(self, size: int | None = -1) -> bytes:
-        if not self._location.is_local:
-            return super().readline(size)
-        line: bytes = self._request("readline", -1 if size is None else size)
-        self._position += len(line)
-        return line
+        return self._read("readline", size) if self._location.is_local else super().readline(size)
 
     def seek(self, offset: int, whence: int = os.SEEK_SET) -> int:
         self._request("seek", offset, whence)

@@ -22,7 +22,7 @@ from distclass.inputs.reader import Block, Reader
 from distclass.inputs.tables.role_types import Labelling, TextOf, groups_by_pattern, unsigned_ids
 from distclass.messages import note
 from distclass.store.caches import Cache
-from distclass.store.columns import columns_of, with_columns
+from distclass.store.columns import columns_of, distinct_values, with_columns
 from distclass.store.location import Location
 from distclass.store.schema import Feature, Schema
 
@@ -173,7 +173,7 @@ class Archive:
         archive = replace(self, files=Pieces(in_pieces(self.scratch, files)))
         if "label" not in files.column_names:
             return archive
-        return replace(archive, labelling=None, labels=files["label"].unique().drop_null().to_pylist())
+        return replace(archive, labelling=None, labels=distinct_values(files["label"]))
 
     def with_columns(self, columns: dict[str, pa.Array | None]) -> "Archive":
         """Add or replace these columns. None takes one away."""

@@ -22,7 +22,7 @@ from distclass.inputs.archives.archive import CASE, KEPT, PARTS, PICTURES, WITH,
 from distclass.inputs.listing import without_change_times
 from distclass.inputs.tables.label_sheet import highest
 from distclass.messages import warn
-from distclass.store.columns import with_columns
+from distclass.store.columns import distinct_values, with_columns
 
 _OF_A_PICTURE = re.compile(rf"id|path|size|source_version|changed|container|{PARTS}|(entry|at) \d+")
 _OF_A_CASE = re.compile(rf"(?s)(label|group|key_|{KEPT}|{WITH}).*")
@@ -88,7 +88,7 @@ def _group(rankings: Rankings, files: pa.Table) -> tuple[pa.Table, _Grouped]:
         columns[name] = _agreed(
             name, files[name].combine_chunks(), edges, rankings.get(name, ()), firsts[CASE], found
         )
-    found.labels.extend(columns["label"].unique().drop_null().to_pylist() if "label" in columns else ())
+    found.labels.extend(distinct_values(columns["label"]) if "label" in columns else ())
     return pa.table(columns), found
 
 

@@ -32,6 +32,7 @@ from distclass.inputs.tables.role_types import (
     no_match,
     pattern_matches,
 )
+from distclass.store.columns import distinct_values
 from distclass.store.location import Location
 from distclass.store.schema import MAX_CLASSES, PATIENT_TAG, class_position
 
@@ -84,7 +85,7 @@ def _labelled_by_path(
 
 
 def _with_labels(archive: Archive, text_of: TextOf, texts: pa.Array, labels: pa.Array) -> Archive:
-    classes = labels.unique().drop_null().to_pylist()
+    classes = distinct_values(labels)
     return (
         replace(archive, labelling=Labelling(text_of, texts, labels), labels=classes) if classes else archive
     )

@@ -74,7 +74,7 @@ def label_of(name: str, labels: Container[str]) -> str | None:
 
 def members_of(shard: Shard, wants: Wants) -> Iterator[Member]:
     """Yield the whole members, and then any damage to the shard. One that may not be read fails the job."""
-    read = _parquet if shard.column else _zip if shard.file.name.lower().endswith(".zip") else _tar
+    read = _parquet if shard.column else _zip if shard.file.is_named_zip else _tar
     with refusing_damage(shard.file):
         try:
             yield from read(shard, wants)
@@ -108,7 +108,7 @@ def has_pictures(file: Location) -> bool:
         shard = Shard(file, "", *size_and_version(file))
     members = islice(members_of(shard, lambda _name, _size: False), _BATCH_ROWS)
     names = [member.name for member in members if not is_hidden(os.fsencode(member.name))]
-    is_lone = len(names) == 1 and names[0] and file.name.lower().endswith(".zip")  # as a compressed table is
+    is_lone = len(names) == 1 and names[0] and file.is_named_zip  # as a compressed table is
     return has_image_ending(os.fsencode(names[0])) if is_lone else any(map(is_wanted, names))
 
 

@@ -42,7 +42,7 @@ from distclass.inputs.archives.views import view_table
 from distclass.inputs.listing import FILES
 from distclass.messages import warn
 from distclass.store.caches import Cache, Caches, digest_of
-from distclass.store.columns import with_columns
+from distclass.store.columns import distinct_values, with_columns
 from distclass.store.location import Location
 
 DAMAGED = "damaged"  # the version of the row that stands for what a shard has lost
@@ -79,7 +79,7 @@ def shared_out(shards: Iterable[Shard]) -> list[Shard]:
     """Cut the large shards that can be read from anywhere into shares, by their sizes alone."""
     found = []
     for shard in shards:
-        is_tar = not (shard.column or shard.file.name.lower().endswith(".zip"))
+        is_tar = not (shard.column or shard.file.is_named_zip)
         count = 1 if is_tar else min(_MOST_SHARES, 1 + shard.size // _SHARE_BYTES)
         found += [shard._replace(number=number, shares=count) for number in range(count)]
     return found
@@ -281,4 +281,4 @@ def _kind(shard: Shard, member: Member) -> tuple[str | None, str | None]:
 
 
 def _entries(files: pa.Table) -> set[str]:
-    return set(files["entry"].unique().drop_null().to_pylist())
+    return set(distinct_values(files["entry"]))

@@ -21,6 +21,7 @@ from distclass.inputs.tables.roles import Roles, find_keys, find_roles
 from distclass.inputs.tables.table import Table
 from distclass.inputs.tables.where import no_row_meets, parse_where, resolved
 from distclass.messages import about, warn
+from distclass.store.columns import distinct_values
 from distclass.store.location import Location
 from distclass.store.schema import COLUMNS_VIEW, KeyKind, Schema, class_position, for_target, positive_names
 
@@ -147,11 +148,7 @@ class LabelSheet:
         row would make the subgroups depend on the label.
         """
         found = _distinct(values, matches)
-        rankings = (
-            []
-            if what
-            else rankings_of(self._options, self._schema, target, values.unique().drop_null().to_pylist())
-        )
+        rankings = [] if what else rankings_of(self._options, self._schema, target, distinct_values(values))
         chosen = [_only(rows) if what or len(rows) < 2 else highest(rows, rankings) for rows in found]
         if lost := [
             name for name, rows, row in zip(names, found, chosen, strict=True) if rows and row is None

@@ -41,6 +41,7 @@ from distclass.inputs.tables.role_types import (
 from distclass.inputs.tables.roles import Roles, find_keys, find_roles
 from distclass.inputs.tables.table import Batch, Table
 from distclass.inputs.tables.where import no_row_meets
+from distclass.store.columns import distinct_values
 from distclass.store.schema import Schema
 
 _LEAST_ROWS = 2**14  # in a fragment that is read apart from the rest of its file
@@ -226,7 +227,7 @@ class _Encoder:
             name=name,
             schema=schema,
             empty=Block(np.empty((0, len(self.encoding.features))), columns | no_keys(self.roles.keys), kept),
-            labels=labelling.labels.unique().drop_null().to_pylist() if labelling else [],
+            labels=distinct_values(labelling.labels) if labelling else [],
             edges=edges,
             origins=[each.origin for each in fragments],
             places=_places(fragments),

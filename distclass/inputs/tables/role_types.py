@@ -15,6 +15,7 @@ from distclass.inputs.tables import cells
 from distclass.inputs.tables.columns import CellError, Role, one_line, shortened, warn_of_twins
 from distclass.inputs.tables.conversion.frames import python_vector
 from distclass.inputs.tables.conversion.spelling import typed_cells
+from distclass.store.columns import distinct_values
 from distclass.store.urls import unsigned
 
 _UUID_BYTES = 16
@@ -64,7 +65,7 @@ def typed_role(values: pa.Array, role: str) -> pa.Array:
 def checked_labels(labels: pa.Array) -> pa.Array:
     """Warn of labels that look mistyped."""
     if labels.type == pa.string():
-        warn_of_twins(labels.unique().drop_null().to_pylist(), "The labels")
+        warn_of_twins(distinct_values(labels), "The labels")
     return labels
 
 

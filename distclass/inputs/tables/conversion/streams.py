@@ -96,7 +96,7 @@ def open_bytes(location: Location, read_ahead: bool = True) -> Iterator[Any]:
         for start, decompress in DECOMPRESSORS.items():
             if re.match(start, magic):
                 stream = stack.enter_context(decompress(stream))
-        if magic.startswith(b"PK") and location.name.lower().endswith(".zip"):
+        if magic.startswith(b"PK") and location.is_named_zip:
             stream = stack.enter_context(_only_member(location, stream))
         yield stream
 
