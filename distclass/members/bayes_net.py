@@ -1,6 +1,7 @@
 """The tree-augmented Bayesian network. One count of the rows serves every fold, bin count and smoothing."""
 
 from collections.abc import Iterator, Sequence
+from dataclasses import replace
 from itertools import product
 from typing import Annotated, Any, NamedTuple
 
@@ -24,8 +25,7 @@ from distclass.members.protocol import (
     TrainingSet,
     Tuned,
     Verdict,
-    accuracy,
-    best_of,
+    most_accurate,
 )
 from distclass.options.settings import Grid, Section, refuse_oversized_grid
 from distclass.store.schema import Schema
@@ -244,9 +244,8 @@ def _answers(candidate: _Candidate, smoothings: list[float], blocks: list[_Rows]
 def _choose(
     answers: list[list[np.ndarray]], settings: list[Params], labels: np.ndarray, class_weights: np.ndarray
 ) -> Tuned:
-    scores = [accuracy(labels, row, class_weights) for parts in answers for row in np.hstack(parts)]
-    best, grid = best_of(settings, scores)
-    return Tuned(settings[best], scores[best], grid=grid)
+    by_setting = (row for parts in answers for row in np.hstack(parts))
+    return most_accurate(settings, by_setting, labels, class_weights)[1]
 
 
 def _winner(candidates: list[_Candidate], bin_counts: list[int], tuned: Tuned) -> _Candidate:
@@ -261,7 +260,7 @@ def _memberships(winner: _Candidate, tuned: Tuned, blocks: list[_Rows]) -> np.nd
 
 
 def _with_memberships(tuned: Tuned, parts: list[np.ndarray]) -> Tuned:
-    return Tuned(tuned.params, tuned.cv_accuracy, np.concatenate(parts), tuned.grid)
+    return replace(tuned, memberships=np.concatenate(parts))
 
 
 def _chosen_bins(tuned: Tuned) -> list[int]:

@@ -1,6 +1,7 @@
 """Boosted C4.5. The table is ranked once; then each fold of each setting is one boosting run, in one task."""
 
 from collections.abc import Sequence
+from dataclasses import replace
 from itertools import islice, product
 from typing import Annotated, Any, NamedTuple
 
@@ -26,7 +27,7 @@ from distclass.members.protocol import (
     Tuned,
     Verdict,
     accuracy,
-    best_of,
+    most_accurate,
 )
 from distclass.options.settings import Count, Grid, Section, Single, refuse_oversized_grid
 from distclass.store.schema import Schema
@@ -201,10 +202,9 @@ def _choose(
     tried = list(product(range(len(trees)), rounds))
     settings = [{"rounds": count, **trees[run]} for run, count in tried]
     answers = (_out_of_fold(runs[run], layout, count).argmax(axis=1) for run, count in tried)
-    scores = [accuracy(layout.labels, answer, layout.class_weights) for answer in answers]
-    best, grid = best_of(settings, scores)
+    best, tuned = most_accurate(settings, answers, layout.labels, layout.class_weights)
     run, count = tried[best]
-    return Tuned(settings[best], scores[best], _out_of_fold(runs[run], layout, count), grid)
+    return replace(tuned, memberships=_out_of_fold(runs[run], layout, count))
 
 
 def _fit(table: Ranked, layout: Layout, tuned: Tuned) -> State:

@@ -19,8 +19,7 @@ from distclass.members.protocol import (
     TrainingSet,
     Tuned,
     Verdict,
-    accuracy,
-    best_of,
+    most_accurate,
     within_error,
 )
 from distclass.options.settings import Count, Grid, Section, refuse_oversized_grid
@@ -254,8 +253,9 @@ def _choose(
     def held_out(params: Params) -> np.ndarray:
         return _memberships(by_metric[params["metric"]], params, labels, class_weights)
 
-    scores = [accuracy(labels, held_out(params).argmax(axis=1), class_weights) for params in grid]
-    best, tried = best_of(grid, scores)
+    answers = (held_out(params).argmax(axis=1) for params in grid)
+    best, tuned = most_accurate(grid, answers, labels, class_weights)
+    scores = [entry["cv_accuracy"] for entry in tuned.grid]
     if is_thrifty:  # on many rows Manhattan distances are several times as slow, so they must win clearly
         quick = int(
             np.argmax([score * (p["metric"] == "euclidean") for p, score in zip(grid, scores, strict=True)])
@@ -264,7 +264,7 @@ def _choose(
     k = grid[best]["k"]
     too_many = (f"knn.k={k} is more than the {available} rows that a fold trains on, so all of them vote.",)
     return Tuned(
-        grid[best], scores[best], held_out(grid[best]), tried, warnings=too_many if k > available else ()
+        grid[best], scores[best], held_out(grid[best]), tuned.grid, warnings=too_many if k > available else ()
     )
 
 

@@ -1,6 +1,7 @@
 """Naive Bayes: one pass of block statistics serves every fold and the final fit."""
 
 from collections.abc import Sequence
+from dataclasses import replace
 from itertools import product
 from typing import Any
 
@@ -20,8 +21,7 @@ from distclass.members.protocol import (
     TrainingSet,
     Tuned,
     Verdict,
-    accuracy,
-    best_of,
+    most_accurate,
 )
 from distclass.options.settings import Grid, Positive, Section, refuse_oversized_grid
 from distclass.store.schema import Schema
@@ -147,9 +147,8 @@ def _choose(
     blocks: list[np.ndarray], grid: list[Params], labels: np.ndarray, class_weights: np.ndarray
 ) -> Tuned:
     memberships = np.concatenate(blocks, axis=1)
-    scores = [accuracy(labels, each_setting.argmax(axis=1), class_weights) for each_setting in memberships]
-    best, tried = best_of(grid, scores)
-    return Tuned(grid[best], scores[best], memberships[best], tried)
+    best, tuned = most_accurate(grid, memberships.argmax(axis=2), labels, class_weights)
+    return replace(tuned, memberships=memberships[best])
 
 
 def _fit(moments: Moments, mass: np.ndarray, levels: np.ndarray, tuned: Tuned) -> State:

@@ -265,13 +265,14 @@ def least_loss(searches: Iterable[Tuned]) -> Tuned:
     return replace(best, grid=grid)
 
 
-def best_of(settings: Sequence[Params], scores: Sequence[float]) -> tuple[int, list[dict[str, Any]]]:
-    """The position of the winner, which is the first of the best, and the grid to record."""
-    grid = [
-        {"params": params, "cv_accuracy": float(score)}
-        for params, score in zip(settings, scores, strict=True)
-    ]
-    return int(np.argmax(scores)), grid
+def most_accurate(
+    settings: Sequence[Params], answers: Iterable[np.ndarray], labels: np.ndarray, class_weights: np.ndarray
+) -> tuple[int, Tuned]:
+    """Score each setting by its held-out answers. Give the position of the first of the best, and it as a winner."""
+    scores = [accuracy(labels, each, class_weights) for each in answers]
+    grid = [{"params": params, "cv_accuracy": score} for params, score in zip(settings, scores, strict=True)]
+    best = int(np.argmax(scores))
+    return best, Tuned(settings[best], scores[best], grid=grid)
 
 
 def moments_of(dense: np.ndarray) -> Moments:
