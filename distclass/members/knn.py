@@ -2,6 +2,7 @@
 
 from functools import partial
 from itertools import product
+from operator import getitem
 from typing import Literal
 
 import numpy as np
@@ -71,7 +72,7 @@ class KNN(Member):
 
     def fit(self, graph: Graph, data: TrainingSet, tuned: Node) -> Node:
         """Besides the rows, keep how far they lie from other cases, which is the yardstick for `novelty`."""
-        query = graph.add("knn-query", _query_of, tuned, data.dense.rows)
+        query = graph.add("knn-query", _query, inline(getattr, tuned, "params"), data.dense.rows)
         cases = np.arange(data.dense.rows, dtype=np.int32) if data.groups is None else data.groups
         probes = np.unique(np.linspace(0, data.dense.rows - 1, _NOVELTY_PROBES).astype(np.int64))
         blocks = query_blocks(
@@ -124,6 +125,7 @@ def neighbours(
     """The `Neighbours` of a block for a query {metric, k}. `masks` (block, reference) part rows of one fold."""
     blocks, shared = _reference_blocks(reference, budget), _stays_in_memory(reference, budget)
     query_key = tuple(query.values()) if isinstance(query, dict) else id(query)
+    k = query["k"] if isinstance(query, dict) else inline(getitem, query, "k")
     parts = []
     for rows in blocks:
         known = reference.take(graph, rows)
@@ -134,7 +136,7 @@ def neighbours(
         else:
             index = inline(_index, known, query)
         hidden = (None, None) if masks is None else (masks[0], _shared_masks(graph, masks[1], rows))
-        parts.append(graph.add("knn-search", _search, block, known, index, query, rows.start, *hidden))
+        parts.append(graph.add("knn-search", knn.search, block, known, index, k, rows.start, *hidden))
     return graph.reduce("knn-merge", knn.merge_neighbours, parts)
 
 
@@ -198,24 +200,8 @@ def _query(params: Params, reference_rows: int) -> Params:
     return {"metric": params["metric"], "k": min(max(params["k"], NEAREST), reference_rows)}
 
 
-def _query_of(tuned: Tuned, reference_rows: int) -> Params:
-    return _query(tuned.params, reference_rows)
-
-
 def _index(reference: np.ndarray, query: Params) -> knn.ReferenceIndex:
     return knn.ReferenceIndex.build(reference, query["metric"], query["k"])
-
-
-def _search(
-    block: np.ndarray,
-    reference: np.ndarray,
-    index: knn.ReferenceIndex,
-    query: Params,
-    first_row: int,
-    block_masks: np.ndarray | None,
-    reference_masks: np.ndarray | None,
-) -> knn.Neighbours:
-    return knn.search(block, reference, index, query["k"], first_row, block_masks, reference_masks)
 
 
 def _stacked(blocks: list[knn.Neighbours]) -> knn.Neighbours:

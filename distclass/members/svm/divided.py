@@ -93,7 +93,9 @@ class SVM(ExactSVM):
         winner = graph.add("svm-search", _search, merged, centres, reach, setup)
 
         tree = graph.add("svm-divide", Clusters.fit, inline(getattr, some, "values"), count, data.seed)
-        routed = [graph.add("svm-route", _route, tree, block) for block in blocks]
+        routed = [
+            graph.add("svm-route", Clusters.of, tree, inline(getattr, block, "values")) for block in blocks
+        ]
         sampled = graph.constant("svm-sample", np.arange(rows) if sample is data else sample.origin)
         machines = []
         for batch in spans(count, _CLUSTER_BYTES // (size * data.dense.row_bytes + 1)):
@@ -190,10 +192,6 @@ def _search(near: Rows, centres: Rows, reach: int, setup: _Setup) -> Tuned:
     graph = Graph()
     [tuned] = IN_THIS_THREAD.compute(graph, [ExactSVM(setup.settings).tune(graph, data)])
     return replace(tuned, memberships=None, learnt={})
-
-
-def _route(tree: Clusters, block: Rows) -> np.ndarray:
-    return tree.of(block.values)
 
 
 def _piece(block: Rows, clusters: np.ndarray, wanted: range) -> tuple[Rows, np.ndarray]:
