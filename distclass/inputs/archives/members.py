@@ -3,7 +3,6 @@
 import io
 import os
 import posixpath
-import re
 import struct
 import tarfile
 import zipfile
@@ -24,8 +23,8 @@ from distclass.inputs.listing import size_and_version
 from distclass.inputs.tables.columns import one_line
 from distclass.inputs.tables.conversion.streams import (
     DAMAGE,
-    DECOMPRESSORS,
     Watched,
+    decompressor,
     open_bytes,
     refusing_damage,
 )
@@ -153,7 +152,7 @@ class _Forward:
 def _tar(shard: Shard, wants: Wants) -> Iterator[Member]:
     with open_stream(shard.file, shard.size, shard.version) as raw, Watched(raw) as stream:
         magic = raw.peek(10)
-        decompress = next((each for start, each in DECOMPRESSORS.items() if re.match(start, magic)), None)
+        decompress = decompressor(magic)
         source: Any = _Forward(decompress(stream) if decompress else stream, wants)
         tar: Any = tarfile.open(fileobj=source, mode="r:", encoding="utf-8")  # noqa: SIM115
         while info := tar.next():

@@ -27,7 +27,7 @@ MAX_LINE = 32 << 20  # characters
 _CHUNK_BYTES, _PIECE_CHARACTERS = 1 << 16, 8 << 20
 DAMAGE = (OSError, EOFError, UnicodeError, zlib.error, lzma.LZMAError, zipfile.BadZipFile, pa.ArrowException)
 _ENCODINGS = ["utf_8", "cp1252", "utf_16", "utf_32", "utf_16_le", "utf_16_be", "utf_32_le", "utf_32_be"]
-DECOMPRESSORS: dict[bytes, Any] = {
+_DECOMPRESSORS: dict[bytes, Any] = {
     rb"\x1f\x8b": gzip.open,
     rb"BZh\d1AY&SY": bz2.open,
     rb"\xfd7zXZ\0": lzma.open,
@@ -86,6 +86,10 @@ class Watched:
             raise self._fault
 
 
+def decompressor(magic: bytes) -> Any:
+    return next((each for start, each in _DECOMPRESSORS.items() if re.match(start, magic)), None)
+
+
 @contextmanager
 def open_bytes(location: Location, read_ahead: bool = True) -> Iterator[Any]:
     """Open a file, and decompress it if its first bytes say so."""
@@ -93,9 +97,8 @@ def open_bytes(location: Location, read_ahead: bool = True) -> Iterator[Any]:
         stream: Any = stack.enter_context(Watched(stack.enter_context(location.open(read_ahead))))
         magic = stream.read(10)
         stream.seek(0)
-        for start, decompress in DECOMPRESSORS.items():
-            if re.match(start, magic):
-                stream = stack.enter_context(decompress(stream))
+        if decompress := decompressor(magic):
+            stream = stack.enter_context(decompress(stream))
         if magic.startswith(b"PK") and location.is_named_zip:
             stream = stack.enter_context(_only_member(location, stream))
         yield stream
