@@ -44,10 +44,8 @@ _WORK_BYTES_A_ROW = 400  # the workspace, and the columns that are being ranked
 _TREE_BYTES_A_ROW = 16
 _SECONDS_A_TREE = 2e-7
 _SECONDS_A_CELL = 4e-8  # for one round
-_DEFAULT_MAX_ROWS, _DEFAULT_MAX_BYTES = (
-    200_000,
-    360 * 2**20,
-)  # boosting is serial, and holds its rows in one task
+_DEFAULT_MAX_ROWS = 200_000  # boosting is serial
+_DEFAULT_MAX_BYTES = 360 * 2**20  # and holds its rows in one task
 
 
 class C45Settings(Section):

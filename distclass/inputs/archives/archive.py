@@ -32,10 +32,8 @@ KEPT = "kept:"  # before the name of a column that --keep asks for
 WITH = "with:"  # and before that of a column of --with
 WANTED = "wanted"  # where not every view is to be measured: a list of the places of those that are
 CASE = "case"  # of each file, until they are `grouped`
-PICTURES, PARTS = (
-    "pictures",
-    "parts",
-)  # lists: of a case's rows as a manifest would have them, and of a series' files
+PICTURES = "pictures"  # a list of a case's rows as a manifest would have them
+PARTS = "parts"  # a list of a series' files
 
 
 def as_lists(rows: pa.Table, edges: np.ndarray, is_null: pa.Array | None = None) -> pa.Array:

@@ -171,10 +171,8 @@ def _judge(table: Table, name: str, values: pa.Array, notation: Notation | None)
             f"{table.name}, column {name!r} holds {values.type}, which cannot be a feature. "
             f"Give one column for each number, or --drop {name!r}."
         )
-    notation, kind = (
-        notation or Notation(table.spelling.hints.parsed or "."),
-        pa.bool_() if notation and notation.truth else values.type,
-    )
+    kind = pa.bool_() if notation and notation.truth else values.type
+    notation = notation or Notation(table.spelling.hints.parsed or ".")
     feature = Feature(
         name,
         percent=notation.percent,

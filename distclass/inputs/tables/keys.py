@@ -139,9 +139,9 @@ def key_columns(keys: Mapping[str, KeyKind], columns: Mapping[str, pa.Array]) ->
     return {key_column(name): values(columns[source_of(name, kind)], kind) for name, kind in keys.items()}
 
 
-def no_keys(keys: Mapping[str, KeyKind], rows: int = 0) -> dict[str, pa.Array]:
-    """Make the columns of rows whose keys are unknown."""
-    return key_columns(keys, dict.fromkeys(key_sources(keys), pa.nulls(rows, pa.string())))
+def no_keys(keys: Mapping[str, KeyKind]) -> dict[str, pa.Array]:
+    """Make the key columns of a block without rows."""
+    return key_columns(keys, dict.fromkeys(key_sources(keys), pa.nulls(0, pa.string())))
 
 
 def _text(values: pa.Array) -> pa.Array:
