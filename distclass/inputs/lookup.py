@@ -1,6 +1,6 @@
 """Finds rows among cached ones by their id and version, and keeps the caches that are searched so in order."""
 
-from collections.abc import Callable, Iterator, Sequence
+from collections.abc import Callable, Sequence
 from functools import partial
 from typing import NamedTuple, TypeVar
 
@@ -13,6 +13,7 @@ from distclass.compute.plan import SECONDS_A_ROW
 from distclass.compute.shuffle import PART, ROW, Source, by_key
 from distclass.compute.workspace import Workspace
 from distclass.inputs.listing import row_keys, without_change_times
+from distclass.store.arrays import in_batches
 from distclass.store.caches import Cache, Caches, DamagedEntry, rows_in
 from distclass.store.columns import with_columns
 from distclass.store.publish import remove_file
@@ -140,21 +141,11 @@ def compact(
         if number in found
         and found[number].rows < max(_LEAST_USED_SHARE * rows_in(name), is_scattered * most / 4)
     }
-    list(workspace.map("compact-cache", partial(_merge, cache), list(_groups(due, most))))
+    groups = [dict(each) for each in in_batches(due.items(), lambda entry: entry[1].rows, most)]
+    list(workspace.map("compact-cache", partial(_merge, cache), groups))
     for number, name in enumerate(names):
         if name in due or number not in found:
             remove_file(cache.folder / name)
-
-
-def _groups(entries: dict[str, Piece], most: int) -> Iterator[dict[str, Piece]]:
-    group, rows = dict[str, Piece](), 0
-    for name, used in entries.items():
-        if group and rows + used.rows > most:
-            yield group
-            group, rows = {}, 0
-        group[name], rows = used, rows + used.rows
-    if group:
-        yield group
 
 
 def _merge(cache: Cache, entries: dict[str, Piece]) -> None:

@@ -45,6 +45,22 @@ def in_chunks(items: Sliced, size: int) -> list[Sliced]:
     return [items[start : start + size] for start in range(0, len(items), size)]
 
 
+def in_batches(
+    items: Iterable[Any], size_of: Callable[[Any], int], room: int, most: int | None = None
+) -> Iterator[list[Any]]:
+    """Put items together while they fit the room, `most` at a time. A larger one goes alone."""
+    batch: list[Any] = []
+    size = 0
+    for item in items:
+        if batch and (len(batch) == most or size + size_of(item) > room):
+            yield batch
+            batch, size = [], 0
+        batch.append(item)
+        size += size_of(item)
+    if batch:
+        yield batch
+
+
 def digest(values: np.ndarray) -> str:
     """A hash of the type, shape and uncompressed content."""
     if values.dtype.kind in "OTU":

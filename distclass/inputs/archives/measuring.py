@@ -3,7 +3,7 @@
 import time
 import uuid
 from collections import Counter
-from collections.abc import Iterator, Mapping, Sequence
+from collections.abc import Mapping, Sequence
 from contextlib import suppress
 from dataclasses import dataclass, replace
 from functools import partial
@@ -24,6 +24,7 @@ from distclass.images.settings import Images
 from distclass.inputs.archives.archive import Archive
 from distclass.inputs.fetching import UnreadableFileError, of_file, read_file, side_by_side
 from distclass.messages import warn
+from distclass.store.arrays import in_batches
 from distclass.store.location import Location
 from distclass.store.urls import unsigned
 
@@ -93,7 +94,8 @@ class Measurer:
         }
         errors = ((file.row, self.too_large(file.size, room)) for file in files)
         answers = {row: Answer(error=error) for row, error in errors if error} | answers
-        for trip in _trips([file for file in files if file.row not in answers]):
+        left = [file for file in files if file.row not in answers]
+        for trip in in_batches(left, lambda file: file.size, _TRIP_BYTES, _TRIP_FILES):
             read: dict[int, bytes | Answer] = {}
             answers |= self._measure(trip, read, room, 0, purpose)
             for file in trip:
@@ -219,20 +221,6 @@ def _room(dask_worker: Worker | None = None) -> Room:
     except ValueError:
         return Room(MEMORY_LIMIT, cpu_count())
     return Room(worker.memory_manager.memory_limit or MEMORY_LIMIT, worker.state.nthreads)
-
-
-def _trips(files: Sequence[File]) -> Iterator[list[File]]:
-    """Small files go to the child together, and large ones alone."""
-    trip: list[File] = []
-    size = 0
-    for file in files:
-        if trip and (len(trip) == _TRIP_FILES or size + file.size > _TRIP_BYTES):
-            yield trip
-            trip, size = [], 0
-        trip.append(file)
-        size += file.size
-    if trip:
-        yield trip
 
 
 def _token(workspace: Workspace) -> str:
