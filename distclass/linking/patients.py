@@ -23,12 +23,12 @@ from distclass.inputs.tables.keys import (
 )
 from distclass.linking.names import parts_of_names
 from distclass.linking.sample import Sample, map_blocks, standardised
-from distclass.linking.units import Evidence, Units, codes_of, is_shared
+from distclass.linking.units import Evidence, Units, is_shared
 from distclass.members.folds import units_per_class
 from distclass.model.cases import Cases
 from distclass.model.preprocess import read_rows
 from distclass.model.seen import Key
-from distclass.store.columns import from_numpy
+from distclass.store.columns import codes_of, from_numpy
 from distclass.store.schema import NAME_KINDS, PATIENT_TAG, Feature
 
 COMMON_SHARE = 0.25  # of the rows. No patient has more

@@ -5,7 +5,6 @@ from dataclasses import dataclass, replace
 from typing import Any, Literal
 
 import numpy as np
-import pyarrow as pa
 from scipy.sparse import coo_array
 from scipy.sparse.csgraph import connected_components
 
@@ -23,10 +22,6 @@ class Evidence:
     name: str  # as a report says it
     codes: np.ndarray  # of each case. Those with the same belong together; -1 says nothing
     key: Key | None = None  # by which a model can know these patients again
-
-
-def codes_of(values: pa.Array) -> np.ndarray:
-    return np.asarray(values.dictionary_encode().indices.fill_null(-1))
 
 
 def components(count: int, one: np.ndarray, other: np.ndarray) -> np.ndarray:

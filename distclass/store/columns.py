@@ -100,6 +100,12 @@ def distinct_values(column: pa.Array | pa.ChunkedArray) -> list[Any]:
     return list(column.unique().drop_null().to_pylist())
 
 
+def codes_of(values: pa.Array | pa.ChunkedArray) -> np.ndarray:
+    """Number values as they appear. A null is -1."""
+    values = values.combine_chunks() if isinstance(values, pa.ChunkedArray) else values
+    return np.asarray(values.dictionary_encode().indices.fill_null(-1))
+
+
 def value_counts(column: pa.Array | pa.ChunkedArray) -> dict[Any, int]:
     """Count the rows that have each value but null."""
     return {each["values"]: each["counts"] for each in column.drop_null().value_counts().to_pylist()}

@@ -22,7 +22,7 @@ from distclass.inputs.archives.archive import CASE, KEPT, PARTS, PICTURES, WITH,
 from distclass.inputs.listing import without_change_times
 from distclass.inputs.tables.label_sheet import highest
 from distclass.messages import warn
-from distclass.store.columns import distinct_values, with_columns
+from distclass.store.columns import codes_of, distinct_values, with_columns
 
 _OF_A_PICTURE = re.compile(rf"id|path|size|source_version|changed|container|{PARTS}|(entry|at) \d+")
 _OF_A_CASE = re.compile(rf"(?s)(label|group|key_|{KEPT}|{WITH}).*")
@@ -74,12 +74,13 @@ def _in_order(_number: int, cases: pa.Table) -> pa.Table:
 
 
 def _group(rankings: Rankings, files: pa.Table) -> tuple[pa.Table, _Grouped]:
-    files, edges = _together(files, _codes(files[CASE]))
+    files, edges = _together(files, codes_of(files[CASE]))
     series = pc.if_else(files["is_slice"], files["series"].fill_null(""), None)
-    within = np.where(series.is_valid(), len(files) + _codes(series), np.arange(len(files)))
-    pictures = _with_series(files, _codes(pa.array(_codes(files[CASE]) * 2 * len(files) + within)))
+    within = np.where(series.is_valid(), len(files) + codes_of(series), np.arange(len(files)))
+    cases = codes_of(files[CASE]).astype(np.int64)
+    pictures = _with_series(files, codes_of(pa.array(cases * 2 * len(files) + within)))
     own = pictures.select(list(filter(_OF_A_PICTURE.fullmatch, pictures.column_names)))
-    of_cases = edges_of(np.bincount(_codes(pictures[CASE])))
+    of_cases = edges_of(np.bincount(codes_of(pictures[CASE])))
     firsts = files.take(edges[:-1])
     columns = {name: firsts[name] for name in (PART, ROW, "path", "container") if name in files.column_names}
     columns |= {"id": firsts[CASE], PICTURES: as_lists(own, of_cases), **_versions(files, edges)}
@@ -90,12 +91,6 @@ def _group(rankings: Rankings, files: pa.Table) -> tuple[pa.Table, _Grouped]:
         )
     found.labels.extend(distinct_values(columns["label"]) if "label" in columns else ())
     return pa.table(columns), found
-
-
-def _codes(values: pa.Array | pa.ChunkedArray) -> np.ndarray:
-    """Number values as they appear. A null is -1."""
-    values = values.combine_chunks() if isinstance(values, pa.ChunkedArray) else values
-    return np.asarray(values.dictionary_encode().indices.fill_null(-1), np.int64)
 
 
 def _together(files: pa.Table, codes: np.ndarray) -> tuple[pa.Table, np.ndarray]:
@@ -151,7 +146,7 @@ def _agreed(
     """Take one value for each case, and count those whose files differ. Blanks and keys do not count."""
     if values.null_count == len(values):
         return values[: len(ids)]
-    codes = _codes(pa.array(map(str, values)) if pa.types.is_nested(values.type) else values)
+    codes = codes_of(pa.array(map(str, values)) if pa.types.is_nested(values.type) else values)
     codes = np.where(values.is_valid(), codes, -1)
     chosen = np.minimum.reduceat(np.where(codes < 0, len(codes), np.arange(len(codes))), edges[:-1])
     is_other = (codes >= 0) & (codes != np.append(codes, -1)[np.repeat(chosen, np.diff(edges))])
