@@ -150,7 +150,9 @@ class Comparison:
             changed=len(changed),
             unchanged=int(is_known.sum()) - len(changed),
             replaced=int(is_replaced.sum()),
-            causes={cause: _count(pc.equal(changed["cause"], cause)) for cause in _CAUSES},
+            causes={
+                cause: pc.sum(pc.equal(changed["cause"], cause), min_count=0).as_py() for cause in _CAUSES
+            },
             transitions=_transitions(was, after, "label", is_changed),
             changed_decisions=int(is_redecided.sum()) if has_rule else None,
             decision_transitions=_transitions(was, after, "decision", is_redecided) if has_rule else [],
@@ -251,10 +253,6 @@ def _in_common_types(old: pa.Table, new: pa.Table) -> tuple[pa.Table, pa.Table]:
 def _joinable(ids: pa.ChunkedArray) -> pa.ChunkedArray:
     """Widen text ids: all go into one hash table, which plain strings would limit to 2 GB."""
     return ids.cast(pa.large_string()) if pa.types.is_string(ids.type) else ids
-
-
-def _count(is_true: pa.ChunkedArray) -> int:
-    return int(pc.sum(is_true, min_count=0).as_py())
 
 
 def _differs(old: pa.ChunkedArray, new: pa.ChunkedArray) -> np.ndarray:
