@@ -61,6 +61,10 @@ class Matrix(ABC):
     def row_bytes(self) -> int:
         return self.width * self.dtype.itemsize
 
+    @property
+    def nbytes(self) -> int:
+        return self.rows * self.row_bytes
+
     def take(self, graph: Graph, rows: Rows) -> Node:
         """Give these rows as one C-ordered array, which tasks must not change. A range is built once a graph."""
         if isinstance(rows, range):
@@ -124,7 +128,7 @@ class Lazy(Matrix):
     def __init__(self, array: Any) -> None:
         super().__init__(array.shape[0], array.shape[1], array.dtype)
         self._array = array.rechunk({1: -1})
-        self._edges = np.cumsum([0, *self._array.chunks[0]])
+        self._edges = edges_of(self._array.chunks[0])
 
     def _take(self, graph: Graph, rows: Rows) -> Node:
         graph.once((self, "tasks"), lambda: graph.tasks.update(self._array.__dask_graph__()))

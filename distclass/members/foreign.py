@@ -87,7 +87,7 @@ class Foreign(Member):
 
 
 def _bytes(data: TrainingSet) -> int:
-    return 2 * data.dense.rows * data.dense.row_bytes
+    return 2 * data.dense.nbytes
 
 
 def _fitted(estimator: Any, dense: np.ndarray, labels: np.ndarray, class_weights: np.ndarray) -> Arrays:

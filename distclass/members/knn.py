@@ -86,7 +86,7 @@ class KNN(Member):
         queries = [{"metric": metric, "k": k} for metric in self.settings.metric]
         tuning = sample.dense.rows * sum(_search_seconds(sample.dense, query) for query in queries)
         probing = _NOVELTY_PROBES * max(_search_seconds(data.dense, query) for query in queries)
-        blocks = sample.dense.rows * sample.dense.row_bytes + _choosing_bytes(sample, k, len(queries))
+        blocks = sample.dense.nbytes + _choosing_bytes(sample, k, len(queries))
         return Cost(tuning + probing, _search_bytes(data.dense, data.budget) + blocks)
 
     @classmethod

@@ -24,7 +24,7 @@ def whole_gram_rows(data: TrainingSet) -> int:
 
 
 def is_shared_whole(data: TrainingSet) -> bool:
-    return _bytes(data.dense) <= 0.4 * data.budget.task_memory
+    return data.dense.nbytes <= 0.4 * data.budget.task_memory
 
 
 def cache_bytes(data: TrainingSet) -> int:
@@ -45,7 +45,7 @@ def scoring_bytes(support: Matrix) -> int:
 def grid_bytes(data: TrainingSet, grid: list[Path]) -> int:
     pair = _pair_size(data)
     gram = _GRAM_BYTES_PER_CELL * pair**2 if pair <= whole_gram_rows(data) else cache_bytes(data)
-    solving = _bytes(data.dense) + 3 * _pair_bytes(data) + gram + _tile_bytes(1024, min(pair, 4096))
+    solving = data.dense.nbytes + 3 * _pair_bytes(data) + gram + _tile_bytes(1024, min(pair, 4096))
     return max(solving, _judging_bytes(data, grid)) + _solution_bytes(data, grid)
 
 
@@ -56,7 +56,7 @@ def fit_bytes(data: TrainingSet) -> int:
         if pair <= WHOLE_GRAM_FOR_ONE_FIT
         else min(4 * pair**2, cache_bytes(data))
     )
-    shared = _bytes(data.dense) if data.n_classes > 2 and is_shared_whole(data) else 0
+    shared = data.dense.nbytes if data.n_classes > 2 and is_shared_whole(data) else 0
     solutions = 32 * data.dense.rows * data.n_classes
     return shared + 2 * _pair_bytes(data) + gram + _tile_bytes(512, pair) + solutions
 
@@ -92,9 +92,7 @@ def _judging_bytes(data: TrainingSet, grid: list[Path]) -> int:
     rows, classes = data.dense.rows, data.n_classes
     machines = 12 * rows * (classes - 1) * _settings(grid)
     sums = _tile_bytes(256, max(rows, classes**2 * max(len(path.costs) for path in grid)))
-    return max(
-        4 * _bytes(data.dense) + machines + sums, 8 * rows * classes**2 + _tile_bytes(rows, classes**2)
-    )
+    return max(4 * data.dense.nbytes + machines + sums, 8 * rows * classes**2 + _tile_bytes(rows, classes**2))
 
 
 def _solution_bytes(data: TrainingSet, grid: list[Path]) -> int:
@@ -104,10 +102,6 @@ def _solution_bytes(data: TrainingSet, grid: list[Path]) -> int:
 
 def _settings(grid: list[Path]) -> int:
     return sum(len(path.costs) for path in grid)
-
-
-def _bytes(matrix: Matrix) -> int:
-    return matrix.rows * matrix.row_bytes
 
 
 def _tile_bytes(down: int, across: int) -> int:
