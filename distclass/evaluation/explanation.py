@@ -29,6 +29,7 @@ _NO_CHANCE = 1e-8  # stands for a posterior of 0, as float32 or a forest's votes
 
 @dataclass(frozen=True, eq=False)
 class _Cases:
+    features: Sequence[Any]
     described: list[Json]
     X: np.ndarray
     parts: list[Part]  # those that are columns
@@ -46,7 +47,9 @@ class _Cases:
             filling = np.where(np.isnan(whole), np.nan, usual)
             for own, part in zip(X[len(measured) :], self.parts, strict=True):
                 own[part.columns] = filling[part.columns]
-                cell = [(at, whole[at], usual[at]) for at in part.columns if len(part.columns) == 1]
+                cell = [
+                    (self.features[at], whole[at], usual[at]) for at in part.columns if len(part.columns) == 1
+                ]
                 parts.append({"part": part.name, "cell": cell})
             described.append([self.described[row] | case | {"features": whole}, *parts])
             tables.append(X)
@@ -95,7 +98,7 @@ def explain_rows(
         {"id": name.as_py(), "error": error.as_py()}
         for name, error in zip(block.columns["id"], errors, strict=True)
     ]
-    cases = _Cases(described, aligned.table, parts, occluder)
+    cases = _Cases(model.schema.features, described, aligned.table, parts, occluder)
     medians = _medians(workspace, model, reference()) if model.is_wrapped and parts else None
     runner = workspace.runner
 

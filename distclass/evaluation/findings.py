@@ -51,7 +51,6 @@ class Findings:
     doubtful: pa.Table
     mistakes: list[Mistake]
     explanations: list[Json]  # of those, with --explain
-    features: Any  # of the model
     failures: pa.Table
     aliases: Aliases
     columns: list[str]  # the names of those in the data
@@ -113,7 +112,6 @@ def examine(workspace: Workspace, study: Study) -> Findings:
         doubtful=doubtful,
         mistakes=mistakes,
         explanations=explanations,
-        features=learnt.schema.features,
         failures=failed_rows(study, trials.tables[0]),
         aliases=aliases,
         columns=columns,

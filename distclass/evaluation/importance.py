@@ -53,10 +53,8 @@ class Shuffling:
     @classmethod
     def of(cls, study: Study) -> "Shuffling":
         schema, classes, tested = study.learnt.schema, study.learnt.decision.classes, study.tested.dataset
-        truth, errors = (
-            positions_of(pa.chunked_array([tested.column("label")]), classes)[0],
-            tested.column("error"),
-        )
+        truth = positions_of(pa.chunked_array([tested.column("label")]), classes)[0]
+        errors = tested.column("error")
         is_usable = (truth >= 0) & (truth < len(classes)) & (errors is None or np.asarray(errors.is_null()))
         tested_rows = study.tested.rows
         rows, random = tested_rows[is_usable[tested_rows]], np.random.default_rng(study.options["seed"])
@@ -77,10 +75,8 @@ class Shuffling:
 
         def score(graph: Graph, span: range) -> Node:
             read = _aligned, tested.X, self.rows, scoring.form.alignment
-            table, own = (
-                graph.once((self, "rows"), lambda: graph.add("read", *read)),
-                graph.shared("shuffling", self),
-            )
+            table = graph.once((self, "rows"), lambda: graph.add("read", *read))
+            own = graph.shared("shuffling", self)
             block = graph.add("shuffle", Shuffling._block, own, table, places, span)
             scores = model.score(graph, block, runner.budget, span.start)
             return graph.add("losses", Shuffling._losses, own, scores, places, span)

@@ -19,7 +19,7 @@ from distclass.inputs.archives.pictures import Gallery
 from distclass.inputs.opening import open_rows
 from distclass.inputs.rows import Rows
 from distclass.inputs.tables.columns import Names
-from distclass.linking.linked import LINKING_SECONDS_A_ROW, Purpose, linked, planned
+from distclass.linking.linked import Purpose, linked, planned, runner_for_linking
 from distclass.messages import about, unheard, warn
 from distclass.model.alignment import Alignment
 from distclass.model.cases import Cases, find_positives
@@ -73,7 +73,7 @@ def plan_evaluation(
     cases, per_group = Cases.of(dataset, options["classes"], options["positive"]), options["per_group"]
     with unheard():  # its warnings are for the linked cases, and its refusals need not wait for a cluster
         cases.check_folds(2 if test is None else recipe.folds)
-    runner = workspace.runner_for(dataset.rows * LINKING_SECONDS_A_ROW, reads=[dataset.X.location])
+    runner = runner_for_linking(workspace, dataset)
     folds = min(recipe.folds, options["outer_folds"] or recipe.folds)
     purpose: Purpose = "cross-validation" if test is None else "training"
     cases = (
@@ -252,7 +252,7 @@ def _test_rows(
             f"The test set {dataset.name!r} has no labelled rows. Give it the label column of the training data "
             f"(from Python, or pass {keyword}=); to score it without labels, use `predict`."
         )
-    runner = workspace.runner_for(dataset.rows * LINKING_SECONDS_A_ROW, reads=[dataset.X.location])
+    runner = runner_for_linking(workspace, dataset)
     if workspace.dry_run:
         return Tested(dataset, np.arange(dataset.rows), planned(Cases.of_test_set(dataset)).links)
     recogniser = Recogniser(seen, schema, dataset.schema, options["other_patients"]) if seen else None

@@ -235,10 +235,8 @@ def _answer(views: _Views, request: Request, fetch: Callable[[int, int, int], by
     elif order.slices:
         format, stack = open_stack([partial(io.BytesIO, content)], False, *given)
     if stack:
-        tags, slices = (
-            stack.tags,
-            _measure_slices(views, order, format, stack, wanted, admit, request.purpose),
-        )
+        tags = stack.tags
+        slices = _measure_slices(views, order, format, stack, wanted, admit, request.purpose)
     else:
         assert isinstance(content, bytes)
         pictures = [

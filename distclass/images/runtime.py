@@ -81,35 +81,32 @@ def open_session(content: bytes) -> Any:
     return onnxruntime.InferenceSession(content, options, ["CPUExecutionProvider"], enable_fallback=False)
 
 
-def tried_session(content: bytes, title: str) -> Any:
-    """Load a user's file for its trial."""
+def tried_session(
+    content: bytes,
+    title: str,
+    cure: str = "Export it again with ONNX's standard operators, or upgrade onnxruntime.",
+) -> Any:
+    """Load a file that may not load."""
     try:
         return open_session(content)
     except Exception as error:  # onnxruntime's errors share no other class
-        raise InputError(
-            f"{title} cannot be loaded: {reason(error)}. "
-            "Export it again with ONNX's standard operators, or upgrade onnxruntime."
-        ) from None
+        raise InputError(f"{title} cannot be loaded: {reason(error)}. {cure}") from None
 
 
 def stored_session(content: bytes, title: str) -> Any:
     """Load a file from a store or a model, which may come from anyone."""
-    require_modules(title, "onnx", "onnxruntime")
+    require_modules(title)
     from distclass.images.onnx_reading import is_self_contained
 
     if not is_self_contained(content):
         raise InputError(f"{title} is damaged, or refers to other files. Make the model again.")
-    try:
-        return open_session(content)
-    except Exception as error:
-        raise InputError(
-            f"{title} cannot be loaded: {reason(error)}. "
-            "Install the onnxruntime that it was made with on every node, or make the model again."
-        ) from None
+    cure = "Install the onnxruntime that it was made with on every node, or make the model again."
+    return tried_session(content, title, cure)
 
 
-def require_modules(user: str, *modules: str) -> None:
-    if not all(map(find_spec, modules)):
+def require_modules(user: str, *more: str) -> None:
+    """Refuse to go on without the packages that run a network, and perhaps some more."""
+    if not all(map(find_spec, ("onnx", "onnxruntime", *more))):
         raise InputError(missing_extra(user, "network"))
 
 
@@ -160,8 +157,12 @@ def with_axes(session: Any, feed: Feed, noise: AnyPixels, title: str) -> Feed:
 
 
 def outputs_of(session: Any, feed: Feed, pixels: AnyPixels) -> dict[str, NDArray[Any]]:
+    return outputs_for(session, {feed.name: feed.tensor(pixels)})
+
+
+def outputs_for(session: Any, inputs: dict[str, Any]) -> dict[str, Any]:
     names = (output.name for output in session.get_outputs())
-    return dict(zip(names, session.run(None, {feed.name: feed.tensor(pixels)}), strict=True))
+    return dict(zip(names, session.run(None, inputs), strict=True))
 
 
 def _is_batch(values: NDArray[Any], axis: int, batch: int) -> bool:

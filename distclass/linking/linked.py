@@ -8,6 +8,7 @@ from typing import Literal
 import numpy as np
 
 from distclass.compute.runner import Runner
+from distclass.compute.workspace import Workspace
 from distclass.errors import InputError, quoted
 from distclass.inputs.tables import guards
 from distclass.linking.copies import EqualRows, near_copies, warn_of_conflicts
@@ -18,11 +19,16 @@ from distclass.linking.units import Evidence, Units, is_shared
 from distclass.messages import about, counted, unheard
 from distclass.model.cases import Cases, Links, group_codes
 from distclass.model.seen import Seen
+from distclass.store.feature_store import Dataset
 from distclass.store.schema import Schema
 
 # What the cases are for. An estimator's columns are its caller's to choose, and so are those of a test set.
 Purpose = Literal["cross-validation", "training", "estimator", "test"]
-LINKING_SECONDS_A_ROW = 1e-4
+_SECONDS_A_ROW = 1e-4
+
+
+def runner_for_linking(workspace: Workspace, dataset: Dataset) -> Runner:
+    return workspace.runner_for(dataset.rows * _SECONDS_A_ROW, [dataset.X.location])
 
 
 def linked(

@@ -108,8 +108,8 @@ def refuse_to_store(members: Iterable[str]) -> None:
         )
 
 
-def open_model(location: Location) -> Model:
-    files = ModelFiles.open(location)
+def open_model(path: Any) -> Model:
+    files = ModelFiles.open(location := Location.of(path))
     try:
         return _assembled(files)
     except (KeyError, TypeError, AttributeError) as error:

@@ -2,14 +2,14 @@
 
 import re
 from collections.abc import Sequence
-from dataclasses import dataclass, replace
+from dataclasses import replace
 from hashlib import sha256
 from typing import Any
 
 import numpy as np
 
 from distclass.errors import InputError, quoted
-from distclass.images.runtime import Feed, outputs_of, reason, tried_session
+from distclass.images.runtime import Feed, outputs_for, outputs_of, reason, tried_session
 from distclass.kernels.fusion import Fusion
 from distclass.members.protocol import Arrays, Fitted, Params
 from distclass.members.wrapped import as_posteriors, feed
@@ -27,11 +27,12 @@ _SQUASHING = {"Exp", "HardSigmoid", "Sigmoid", "Softmax"}
 _OF_FREE_TEXT = {"MurmurHash3", "StringSplit", "TfIdfVectorizer", "Tokenizer"}
 
 
-@dataclass(frozen=True)
 class Wrapping:
-    file: Any  # an onnx.ModelProto
-    title: str
-    classes: list[Any]  # in the order of the scores, unless the file names them
+    def __init__(self, file: Any, title: str, classes: list[Any]) -> None:
+        """`file` is an onnx.ModelProto. The classes are in the order of the scores, unless it names them."""
+        self.file, self.nodes, self.title = file, file.graph.node, title
+        self.classes, self.named = tuple(sorted(classes)), self._in_order(classes)
+        self.takes_table = any(len(entry.type.tensor_type.shape.dim) == 2 for entry in file.graph.input[:1])
 
     def of_pictures(self, schema: Schema) -> Model:
         """Wrap a network whose outputs the `onnx` extractor has made into the features of a schema."""
@@ -39,11 +40,11 @@ class Wrapping:
         fed = Feed.of(session := tried_session(content, self.title))
         params = self._scores(outputs_of(session, fed, np.full((1, 1), 0.5, np.float32)), fed.batch)
         features = tuple(Feature(f"{params['output']}_{at}") for at in range(params["width"]))
-        return self._model(replace(schema, features=features), params, {}, self.classes)
+        return self._model(replace(schema, features=features), params, {})
 
     def of_table(self, columns: Sequence[str]) -> Model:
         """Wrap a classifier that takes one matrix, or an input for each column."""
-        nodes, named = self.file.graph.node, self._named_classes()
+        nodes = self.nodes
         # A list of maps gives way to the matrix that it was made of.
         for node in [node for node in nodes if node.op_type == "ZipMap"]:
             nodes.remove(node)
@@ -78,23 +79,19 @@ class Wrapping:
         }
         schema = self._schema(by_column, tuple(map(str.strip, texts)), columns)
         rows = np.where(schema.levels, np.nan, [[1], [2]])
-        names = [each.name for each in session.get_outputs()]
         try:
-            first, again = (
-                dict(zip(names, session.run(names, feed(session, params, block)), strict=True))
-                for block in (rows[:1], rows)
-            )
+            first, again = (outputs_for(session, feed(session, params, block)) for block in (rows[:1], rows))
         except Exception as error:  # onnxruntime's errors share no other class
             raise InputError(
                 f"{self.title} fails on a row of ones: {reason(error)}. Export it again."
             ) from None
         params |= self._scores(first, params["batch"] or 1)
-        one, other = first[params["output"]], again[params["output"]]
-        if not np.allclose(one.flat[: params["width"]], other.flat[: params["width"]], 1e-3, 1e-3):
+        one, other = (each[params["output"]].flat[: params["width"]] for each in (first, again))
+        if not np.allclose(one, other, 1e-3, 1e-3):
             raise InputError(
                 f"{self.title} gives one row varying scores. Export it in evaluation mode, without dropout."
             )
-        return self._model(schema, params, {"network": np.frombuffer(content, np.uint8)[None]}, named)
+        return self._model(schema, params, {"network": np.frombuffer(content, np.uint8)[None]})
 
     def _schema(self, inputs: list[Any], categories: tuple[str, ...], columns: Sequence[str]) -> Schema:
         """Name the features, given the input of each: after inputs of their own, else as given, else by place."""
@@ -116,7 +113,7 @@ class Wrapping:
     def _takes_gaps(self, name: str) -> bool:
         """Tell whether an input is unused, or meets a rule for NaN. Elsewhere one can become a number, as in a Relu."""
         reached = {name}
-        for node in self.file.graph.node:
+        for node in self.nodes:
             if reached.intersection(node.input):
                 reached.update(node.output)
                 # skl2onnx leaves out which way a forest sends a gap.
@@ -129,8 +126,8 @@ class Wrapping:
         """Find the output that holds the scores, and their kind. If several do, they must agree."""
         found, answers, count = [], [], len(self.classes)
         # What scikit-learn gives in place of probabilities is a margin or a regression, and no logit.
-        is_network = self.file.producer_name != "skl2onnx" and not any(
-            node.domain == "ai.onnx.ml" for node in self.file.graph.node
+        is_network = self.file.producer_name != "skl2onnx" and all(
+            node.domain != "ai.onnx.ml" for node in self.nodes
         )
         for name, values in outputs.items():
             width, last = np.size(values) // rows, self._last_operators(name)
@@ -157,36 +154,36 @@ class Wrapping:
     def _last_operators(self, name: str) -> set[str]:
         """Name the operators between the last layer and an output."""
         sources, found = {name}, set()
-        for node in reversed(self.file.graph.node):
+        for node in reversed(self.nodes):
             if sources.intersection(node.output) and not _UNBOUNDED.search(node.op_type):
                 sources.update(node.input)
                 found.add(node.op_type)
         return found
 
-    def _named_classes(self) -> list[Any]:
+    def _in_order(self, classes: list[Any]) -> list[Any]:
         """List the classes in the order of the scores. A file that names them knows best."""
         from onnx.numpy_helper import to_array
 
         constants, stated = {each.name: each for each in self.file.graph.initializer}, []
-        for node in self.file.graph.node:  # the last to speak is the outermost model
+        for node in self.nodes:  # the last to speak is the outermost model
             for each in node.attribute:
                 if "classlabels" in each.name:
                     stated = [text.decode() for text in each.strings] or list(each.ints)
             if node.op_type == "ArrayFeatureExtractor" and node.input[0] in constants:
                 stated = to_array(constants[node.input[0]]).ravel().tolist()
-        if stated and all(class_position(name, stated) >= 0 for name in self.classes):
+        if stated and all(class_position(name, stated) >= 0 for name in classes):
             return stated
         # Numbers may be given words, but only those that count from 0 other numbers.
-        if any(stated[:1]) and (isinstance(stated[0], str) or not isinstance(self.classes[0], str)):
+        if any(stated[:1]) and (isinstance(stated[0], str) or not isinstance(classes[0], str)):
             raise InputError(
                 f"{self.title} has the classes {quoted(stated, most=12)}. Give those in --classes."
             )
-        return self.classes
+        return classes
 
-    def _model(self, schema: Schema, params: Params, arrays: Arrays, named: list[Any]) -> Model:
+    def _model(self, schema: Schema, params: Params, arrays: Arrays) -> Model:
         """Make a model that changes none of its member's answers. Its classes are sorted, as a trained one's are."""
-        classes = tuple(sorted(self.classes))
-        member = Fitted(params | {"order": [class_position(name, named) for name in classes]}, arrays)
+        classes = self.classes
+        member = Fitted(params | {"order": [class_position(name, self.named) for name in classes]}, arrays)
         record = TrainingRecord(
             features=len(schema.features),
             classes=dict.fromkeys(map(str, classes), 0),

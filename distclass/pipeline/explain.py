@@ -17,7 +17,6 @@ from distclass.options.keywords import verb
 from distclass.options.parsing import PathLike
 from distclass.report.page import render
 from distclass.store.formats import Format
-from distclass.store.location import Location
 from distclass.store.publish import Output
 
 _FORMAT, _TABLE = Format("explanations", 1), "explanations.parquet"
@@ -58,7 +57,7 @@ def explain(model: PathLike, data: Any, out: PathLike, **options: Unpack[Explain
     [13, 13]
     """
     with Workspace(out, options) as workspace:
-        settings, fitted = parse_settings(options, trains=False), open_model(Location.of(model))
+        settings, fitted = parse_settings(options, trains=False), open_model(model)
         folder = workspace.publishing(_OUTPUT, options["overwrite"])
         given = settings, fitted.schema, fitted.classes, False, ReadOptions(only_lists=True)
         source = open_rows(workspace, data, options, *given)
@@ -94,8 +93,6 @@ def explain(model: PathLike, data: Any, out: PathLike, **options: Unpack[Explain
             "failed": failed,
         }
         shown = {"explanations": found, "warnings": gathered_warnings()}
-        (folder / CASES).write_bytes(
-            render("explanations.html", **result | shown, data=reader.name, features=fitted.schema.features)
-        )
+        (folder / CASES).write_bytes(render("explanations.html", **result | shown, data=reader.name))
         (folder / _TABLE).write_bytes(_FORMAT.parquet(table, {"model_id": fitted.model_id}))
         return result

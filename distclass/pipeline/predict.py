@@ -62,7 +62,7 @@ def predict(model: PathLike, data: Any, out: PathLike, **options: Unpack[Predict
     (89, True)
     """
     with Workspace(out, options) as workspace:
-        settings, fitted = parse_settings(options, trains=False), open_model(Location.of(model))
+        settings, fitted = parse_settings(options, trains=False), open_model(model)
         PredictionTable.refuse_as_kept(options["keep"], fitted, options["memberships"])
         folder = workspace.publishing(predictions.OUTPUT, options["overwrite"])
         per_group = options["per_group"] or fitted.per_group

@@ -4,7 +4,7 @@ from typing import Any, Unpack
 
 from distclass.compute.workspace import Workspace
 from distclass.inputs.opening import open_rows
-from distclass.linking.linked import LINKING_SECONDS_A_ROW, linked, planned
+from distclass.linking.linked import linked, planned, runner_for_linking
 from distclass.messages import about, unheard
 from distclass.model.cases import Cases
 from distclass.model.domain_fitting import with_limits
@@ -59,7 +59,7 @@ def train(data: Any, model: PathLike, **options: Unpack[TrainOptions]) -> dict[s
             cases.check_folds(recipe.folds)
         if not recipe.goal and options["per_group"]:
             warn_unused(["--per-group"], "on training without --sensitivity, --specificity or --coverage")
-        runner = workspace.runner_for(dataset.rows * LINKING_SECONDS_A_ROW, reads=[dataset.X.location])
+        runner = runner_for_linking(workspace, dataset)
         if workspace.dry_run:
             return workspace.plan(
                 dataset.rows, dataset.schema, training_steps(planned(cases), recipe, runner.budget)

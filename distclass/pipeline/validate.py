@@ -13,7 +13,6 @@ from distclass.options.declared import ValidateOptions
 from distclass.options.keywords import verb
 from distclass.options.parsing import PathLike
 from distclass.report.targets import report_files
-from distclass.store.location import Location
 
 
 @verb
@@ -49,7 +48,7 @@ def validate(
     (89, True)
     """
     with Workspace(report, options) as workspace:
-        settings, fitted = parse_settings(options, trains=False), open_model(Location.of(model))
+        settings, fitted = parse_settings(options, trains=False), open_model(model)
         folder = workspace.publishing(OUTPUT, options["overwrite"])
         studies = plan_validation(workspace, fitted, data, options, settings)
         if workspace.dry_run:

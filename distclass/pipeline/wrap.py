@@ -22,7 +22,7 @@ from distclass.options.settings import given_keys, parse_sections
 from distclass.store import model_files
 from distclass.store.schema import MAX_CLASSES
 
-_RECORDED = ("onnx.size", "onnx.mean", "onnx.std", "images.stretch", "images.window")
+_RECORDED = {"onnx.size", "onnx.mean", "onnx.std", "images.stretch", "images.window"}
 
 
 @verb
@@ -55,7 +55,7 @@ def wrap(file: PathLike, model: PathLike, **options: Unpack[WrapOptions]) -> dic
     >>> distclass.load_model("model").predict(X[[0, 177]]).tolist()
     [0, 2]
     """
-    require_modules("`wrap`", "onnx", "onnxruntime")
+    require_modules("`wrap`")
     from distclass.images.onnx_reading import read_model
 
     with Workspace(model, options) as workspace:
@@ -65,19 +65,16 @@ def wrap(file: PathLike, model: PathLike, **options: Unpack[WrapOptions]) -> dic
                 f"--classes should name 2 to {MAX_CLASSES:,} classes, each once, in the order of the scores."
             )
         folder = workspace.publishing(model_files.OUTPUT, options["overwrite"])
-        given, title = options["settings"] or {}, repr(str(file))
-        unused = given_keys(parse_sections(given, IMAGE_SECTIONS), *IMAGE_SECTIONS)
+        settings = parse_sections({**(options["settings"] or {}), "onnx.model": file}, IMAGE_SECTIONS)
+        title, unused = repr(str(file)), set(given_keys(settings, *settings)) - {"onnx.model"}
         wrapping = Wrapping(read_model(Path(file).expanduser(), title), title, classes)
-        if any(len(entry.type.tensor_type.shape.dim) == 2 for entry in wrapping.file.graph.input[:1]):
+        if wrapping.takes_table:
             wrapped = wrapping.of_table(options["columns"])
         else:
-            settings = parse_sections({**given, "onnx.model": file}, IMAGE_SECTIONS)
             schema = new_measuring("onnx", settings, workspace.scratch).schema
             wrapped = wrapping.of_pictures(replace(schema, window=settings["images"].window or ()))
-            unused = [key for key in unused if key not in _RECORDED] + ["--columns"] * bool(
-                options["columns"]
-            )
-        warn_unused(unused, f"on {title}")
+            unused = unused - _RECORDED | ({"--columns"} if options["columns"] else set())
+        warn_unused(sorted(unused), f"on {title}")
         wrapped = replace(wrapped, positive=find_positives(options["positive"], wrapped.class_names)[""])
         model_id = save_model(wrapped, folder, workspace.runner)
         return {"model": str(workspace.output), "model_id": model_id, **wrapped.training.to_json()}

@@ -13,7 +13,7 @@ from distclass.evaluation.labelled import BASELINE, FUSED
 from distclass.evaluation.metrics import ranked_classes
 from distclass.report import curves, figures, grids, tables, wording
 from distclass.report.method import method
-from distclass.report.page import Picture, figure_text, photograph, render
+from distclass.report.page import Picture, render
 from distclass.report.redaction import redacted
 
 _CONFUSIONS, _PARTS_SHOWN, _CLASSES_DRAWN, _FAILURES_LISTED = 10, 20, 7, 100
@@ -46,7 +46,6 @@ def target_files(findings: Findings) -> dict[str, bytes]:
         figures=pictures,
         grids=heat_maps,
         settings_text=grids.settings_text,
-        shortened=figure_text,
         cohort=findings.cohort,
         confusions=_commonest_confusions(matrix, labelled.names),
         precision=_precision(matrix, labelled.names),
@@ -63,10 +62,7 @@ def target_files(findings: Findings) -> dict[str, bytes]:
         aliases=findings.aliases,
         mistakes=findings.mistakes,
         explanations=findings.explanations,
-        features=findings.features,
         wrong_cases=len(findings.doubtful),
-        shortened=figure_text,
-        photograph=photograph,
     )
     return {
         PAGE: page,

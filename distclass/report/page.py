@@ -45,7 +45,7 @@ _style_lock = threading.RLock()  # matplotlib's settings belong to the whole pro
 
 def render(template: str, **values: Any) -> bytes:
     """The page made from a file of templates/, which extends base.html."""
-    page = _environment().get_template(template).render(version=__version__, Picture=Picture, **values)
+    page = _environment().get_template(template).render(**values)
     return page.encode("utf-8", "backslashreplace")
 
 
@@ -81,11 +81,9 @@ def as_picture(figure: "Figure", alt: str) -> Picture:
 
 
 def photograph(pixels: np.ndarray, alt: object) -> Picture:
-    from PIL import Image
+    from imagecodecs import jpeg8_encode
 
-    content = io.BytesIO()
-    Image.fromarray(pixels).save(content, "JPEG", quality=80)
-    return Picture(content.getvalue(), str(alt), "jpeg")
+    return Picture(bytes(jpeg8_encode(pixels, 80)), str(alt), "jpeg")
 
 
 def figure_text(value: object, most: int = 24) -> str:
@@ -111,5 +109,11 @@ def _environment() -> Environment:
         trim_blocks=True,
         lstrip_blocks=True,
     )
+    environment.globals |= {
+        "version": __version__,
+        "Picture": Picture,
+        "photograph": photograph,
+        "shortened": figure_text,
+    }
     environment.filters |= {"percent": percent, "decimal": decimal, "thousands": "{:,}".format}
     return environment

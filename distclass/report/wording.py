@@ -257,12 +257,11 @@ def _at_share(result: Result) -> Iterator[str]:
     """Give the rates at a lower threshold, where the likeliest class misses positives because they are rare."""
     found, plain = result["at_share"], result["fused"]["sensitivity"]
     if plain is not None and found["sensitivity"] - plain >= _CLEARLY_MORE:
+        advice = "" if result["fusion"] == "none" else " --sensitivity stores a threshold in the model."
         yield (
             f"From a threshold of {posterior(found['threshold'])}, which suits the share of “{positive_of(result)}”, "
             f"its sensitivity is {estimate(found, 'sensitivity')}, and its specificity "
-            f"{estimate(found, 'specificity')}."
-            + " --sensitivity stores a threshold in the model."
-            * (result["fusion"] != "none")
+            f"{estimate(found, 'specificity')}.{advice}"
         )
 
 

@@ -6,7 +6,7 @@ from pydantic import PositiveInt
 
 from distclass.images.extractors.base import Settings
 from distclass.images.extractors.network import Fits, NetworkExtractor, Side, Source
-from distclass.images.runtime import serialised
+from distclass.images.runtime import require_modules, serialised
 
 
 class Dinov2Settings(Settings):
@@ -26,7 +26,7 @@ class Dinov2Extractor(NetworkExtractor):
             del self.settings["blocks"]
 
     def fetch(self, fits: Fits | None = None) -> bytes:
-        self._require("huggingface_hub", "onnx", "onnxruntime", "safetensors")
+        require_modules("The dinov2 extractor", "huggingface_hub", "safetensors")
         from distclass.images.dinov2_checkpoint import Checkpoint
         from distclass.images.dinov2_graph import build, running_bytes
 

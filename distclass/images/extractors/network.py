@@ -15,7 +15,7 @@ from pydantic import BeforeValidator, Field
 from distclass.images.extractors.base import Extractor
 from distclass.images.geometry import resizing_bytes
 from distclass.images.picture import AnyPixels, Shape
-from distclass.images.runtime import Feed, features, require_modules, stored_session
+from distclass.images.runtime import Feed, features, stored_session
 
 Source = Annotated[
     str,
@@ -69,9 +69,6 @@ class NetworkExtractor(Extractor):
     def _working_bytes(self, shape: Shape) -> int:
         side = self.network.side
         return resizing_bytes(shape, side) + 4 * 12 * side**2  # and four copies in colour
-
-    def _require(self, *modules: str) -> None:
-        require_modules(f"The {self.name} extractor", *modules)
 
     def _record(self, content: bytes, feed: Feed, outputs: list[tuple[str, int]], working: int) -> None:
         """Set `network`."""

@@ -14,7 +14,15 @@ from distclass import messages
 from distclass.errors import InputError, quoted
 from distclass.images.extractors.base import Settings
 from distclass.images.extractors.network import Fits, NetworkExtractor, Side, Source, network_memory
-from distclass.images.runtime import Feed, features, reason, serialised, tried_session, with_axes
+from distclass.images.runtime import (
+    Feed,
+    features,
+    reason,
+    require_modules,
+    serialised,
+    tried_session,
+    with_axes,
+)
 
 _USUAL_SIDE = 224
 _INPUT_TYPES = {
@@ -56,7 +64,7 @@ class OnnxExtractor(NetworkExtractor):
     def fetch(self, fits: Fits | None = None) -> bytes:
         if self.settings["model"] is None:
             raise InputError("The onnx extractor needs a network. Name its file: --set onnx.model=FILE.onnx")
-        self._require("onnx", "onnxruntime")
+        require_modules("The onnx extractor")
         from distclass.images.onnx_reading import read_model, tensors
 
         model = read_model(Path(os.path.expanduser(self.settings["model"])), self._title)

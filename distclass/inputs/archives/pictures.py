@@ -1,5 +1,6 @@
 """Small pictures of an archive's images: the preview of `ingest`, and the thumbnails of a report."""
 
+from collections import ChainMap
 from collections.abc import Collection
 from dataclasses import dataclass, replace
 from functools import partial
@@ -81,7 +82,7 @@ class Gallery:
             archive, files = self.listed(workspace, ids, settings)
             keys = {"images.stretch": is_stretched(self.schema.extractor)}
             plain = new_measuring("pixels", parse_sections(keys, image_sections(None)), workspace.scratch)
-            shown = replace(archive, views=plain.views, schema=self._viewing)
+            shown = replace(archive, views=plain.views, schema=replace(self.schema, for_processing=None))
             answers = _draw(workspace, shown, files, settings, "Drawing thumbnails")
         except (DistclassError, OSError) as error:
             note(f"The report lacks thumbnails. {error}")
@@ -103,18 +104,12 @@ class Gallery:
             np.isin([file_hashes(files["id"], each) for each in versions], self.measured).any(axis=0)
         )
 
-    @property
-    def _viewing(self) -> Schema:
-        return Schema((), slices=self.schema.slices, window=self.schema.window, nifti=self.schema.nifti)
-
     def _archive(self, workspace: Workspace, settings: Settings) -> Archive:
         """List the images again, and find their cases, unless a column gave those."""
         if isinstance(self.images, Archive):
             return self.images
-        archive, options = (
-            self._files(workspace, Location.of(self.images), settings),
-            read_options(self.schema),
-        )
+        archive = self._files(workspace, Location.of(self.images), settings)
+        options = read_options(self.schema)
         try:
             rule = CaseRule.of(options, archive.name, None, None)
         except InputError:
@@ -162,12 +157,8 @@ def _draw(
             for own in shown
         )
         return [Answer({0: pooled_slices(each, None, True, "pictures")}) for each in parts]
-    draw, answers = (
-        partial(measure_share, Measurer.of(workspace, archive, settings["images"]), "thumbnails"),
-        Answers(),
-    )
-    for found in workspace.map("preview", draw, shares_of(archive, listed), description):
-        answers |= found
+    draw = partial(measure_share, Measurer.of(workspace, archive, settings["images"]), "thumbnails")
+    answers = ChainMap(*workspace.map("preview", draw, shares_of(archive, listed), description))
     return [answers.get(row, Answer()) for row in range(len(listed))]
 
 
