@@ -96,6 +96,11 @@ def counted(count: int, noun: str) -> str:
     return f"{count:,} {noun}{'' if count == 1 else 's'}"
 
 
+def either(names: object) -> str:
+    """Spell a class, or several that count as one."""
+    return " or ".join(map(str, names)) if isinstance(names, list | tuple) else str(names)
+
+
 def note(text: str) -> None:
     if not _quiet.get():
         log.info("%s", text)

@@ -4,8 +4,9 @@ from collections.abc import Callable, Iterator, Sequence
 from typing import Any
 
 from distclass.messages import WRAPPED, counted
+from distclass.report import wording
+from distclass.report.wording import Result
 
-Result = dict[str, Any]
 _MOST_LISTED = 12
 _CAUSES = {
     "data": "because the data did",
@@ -77,17 +78,15 @@ def _members(result: Result) -> Iterator[str]:
 
 
 def _rule(rule: Result) -> Iterator[str]:
-    from distclass.report.wording import posterior
-
     cuts, cases = rule["thresholds"], counted(rule["cases"], "group" if rule["asked"]["per_group"] else "row")
     if "positive_from" in cuts:
         low, high = cuts["negative_below"], cuts["positive_from"]
         yield (
-            f"Decision: positive from a posterior of {posterior(high)}"
-            + f", review from {posterior(low)}" * (low < high)
+            f"Decision: positive from a posterior of {wording.posterior(high)}"
+            + f", review from {wording.posterior(low)}" * (low < high)
         )
     if "plausible_from" in cuts:
-        floors = [f"{name} {posterior(cut)}" for name, cut in cuts["plausible_from"].items()]
+        floors = [f"{name} {wording.posterior(cut)}" for name, cut in cuts["plausible_from"].items()]
         yield f"Plausible from a posterior of: {_some(floors)}"
     rates = [
         f"{key} {rule[key]:.1%}"
@@ -163,8 +162,6 @@ def table(rows: Sequence[Sequence[str]], text_columns: int = 1) -> Iterator[str]
 
 
 def _data(result: Result) -> Iterator[str]:
-    from distclass.report.wording import grouping
-
     targets, result = result.get("targets", {"": result}), _first(result)
     yield f"Features ({result['features']:,}): {_some(result['columns'])}"
     if "views" in result:
@@ -173,7 +170,7 @@ def _data(result: Result) -> Iterator[str]:
         yield f"Set aside: {_some([f'{name} ({why})' for name, why in result['set_aside'].items()])}"
     for name, own in targets.items():
         yield f"Classes{name and f' of {name}'}: {_counts(own['classes']) or 'none'}"
-    said = grouping({"linked_by": {}} | result)
+    said = wording.grouping({"linked_by": {}} | result)
     yield said[0].upper() + said[1:]
 
 
@@ -193,8 +190,6 @@ def _some(items: Sequence[str]) -> str:
 
 
 def evaluation(result: Result) -> Iterator[str]:
-    from distclass.report import wording  # here, so that --help does not wait for Jinja
-
     first = _first(result)
     yield f"Evaluated {counted(result['rows'], 'row')} by {wording.design(first)}, {wording.grouping(first)}"
     yield ""
@@ -204,8 +199,6 @@ def evaluation(result: Result) -> Iterator[str]:
 
 
 def _overview(result: Result) -> Iterator[str]:
-    from distclass.report import wording
-
     columns, lines = wording.overview(result), []
     for name, own in (*result["targets"].items(), (None, result)):
         cells = (
@@ -219,8 +212,6 @@ def _overview(result: Result) -> Iterator[str]:
 
 
 def _figures(result: Result) -> Iterator[str]:
-    from distclass.report import wording
-
     metrics = [name for name in wording.COMPARED if name in result["fused"]]
     entries = {**result["members"], "fused": result["fused"], "majority": result["baseline"]}
     rows = [(name, *(wording.value(key, entry[key]) for key in metrics)) for name, entry in entries.items()]
@@ -253,8 +244,6 @@ def _figures(result: Result) -> Iterator[str]:
 
 
 def _subgroups(result: Result) -> Iterator[str]:
-    from distclass.report import wording
-
     lines = [
         (
             column,
@@ -320,8 +309,6 @@ def _differences(result: Result) -> Iterator[str]:
     elif result["changed"] > len(result["examples"]):
         yield f"and {result['changed'] - len(result['examples']):,} more; --out FILE writes them all"
     if paired := result["paired"]:
-        from distclass.report import wording
-
         about = f", with {wording.positive_of(paired)} as the positive class" * (
             paired["positive"] is not None
         )
@@ -329,8 +316,6 @@ def _differences(result: Result) -> Iterator[str]:
 
 
 def _paired(paired: Result) -> Iterator[str]:
-    from distclass.report import wording
-
     pooled = ["auc", "positive_auc"] * ("within_auc" in paired["new"])  # across sites it misleads
     of_label = [key for key in (*wording.COMPARED, "within_auc") if key not in pooled]
     lines, of_rule = [], ["sensitivity", "specificity", "review", "set_size"]

@@ -9,9 +9,10 @@ import pyarrow.compute as pc
 
 from distclass.errors import InputError
 from distclass.evaluation.tested import KNOWN, UNIT
+from distclass.messages import either
 from distclass.model.decision import Decision
 from distclass.model.group_rule import GroupRule
-from distclass.model.rules import Goal, Positive, either, is_among, score_of
+from distclass.model.rules import Goal, Positive, is_among, score_of
 from distclass.scoring.per_group import groups_of, positions_of, posteriors_of
 
 FUSED, BASELINE = "fused", "baseline"

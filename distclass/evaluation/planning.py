@@ -20,7 +20,7 @@ from distclass.inputs.opening import open_rows
 from distclass.inputs.rows import Rows
 from distclass.inputs.tables.columns import Names
 from distclass.linking.linked import Purpose, linked, planned, runner_for_linking
-from distclass.messages import about, unheard, warn
+from distclass.messages import about, either, unheard, warn
 from distclass.model.alignment import Alignment
 from distclass.model.cases import Cases, find_positives
 from distclass.model.domain_fitting import with_limits
@@ -30,7 +30,6 @@ from distclass.model.group_rule import GroupRule, check_groups
 from distclass.model.preprocess import working_dtype
 from distclass.model.recipe import Recipe
 from distclass.model.rule_fitting import check_goal
-from distclass.model.rules import either
 from distclass.model.seen import Recogniser, Seen
 from distclass.model.targets import recipe_for
 from distclass.options.declared import EvaluateOptions, Reading, Reporting, ValidateOptions
@@ -40,10 +39,8 @@ from distclass.scoring.per_group import positions_of, warn_of_other_units
 from distclass.store.feature_store import Dataset
 from distclass.store.schema import Schema
 
-_MOST_SITES, _FEWEST_ROWS_A_SITE = (
-    20,
-    10,
-)  # groups that are left out one by one are sites, if so few and so large
+# Groups that are left out one by one are sites, if so few and so large.
+_MOST_SITES, _FEWEST_ROWS_A_SITE = 20, 10
 
 
 def refuse_mixed_designs(options: EvaluateOptions) -> None:

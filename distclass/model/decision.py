@@ -8,7 +8,8 @@ import numpy as np
 import pyarrow as pa
 
 from distclass.kernels.classes import likeliest
-from distclass.model.rules import REVIEW, Positive, Rule, as_plain, either
+from distclass.messages import either
+from distclass.model.rules import REVIEW, Positive, Rule, as_plain
 
 
 @dataclass(frozen=True)

@@ -7,10 +7,10 @@ from typing import Any
 import numpy as np
 
 from distclass.errors import InputError
-from distclass.messages import warn
+from distclass.messages import either, warn
 from distclass.model.cases import Cases
 from distclass.model.group_rule import GroupRule
-from distclass.model.rules import Goal, Rule, as_plain, either, is_among, rates_of, score_of
+from distclass.model.rules import Goal, Rule, as_plain, is_among, rates_of, score_of
 
 _ROUNDING = 1e-12  # equal posteriors, as kNN gives, may differ by so much from block to block
 

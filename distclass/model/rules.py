@@ -26,11 +26,6 @@ def is_among(labels: np.ndarray, positive: Positive | None) -> np.ndarray:
     return np.isin(labels, () if positive is None else positive)
 
 
-def either(names: Any) -> str:
-    """Spell a class, or several that count as one."""
-    return " or ".join(map(str, names)) if isinstance(names, list | tuple) else str(names)
-
-
 class DecisionSettings(Section):
     confidence: Single[Annotated[float, Field(ge=0.5, lt=1)]] | None = None
 

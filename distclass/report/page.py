@@ -15,12 +15,12 @@ from jinja2 import Environment, PackageLoader, StrictUndefined
 from markupsafe import Markup
 
 from distclass._version import __version__
+from distclass.report.wording import decimal, percent
 
 if TYPE_CHECKING:
     from matplotlib.figure import Figure
 
 INK, MUTED, RULE, ACCENT = "#1c2430", "#5b6675", "#d9dee5", "#1f5fa8"
-_UNKNOWN = "–"
 _STYLE: Any = {
     "text.parse_math": False,  # a label such as $x$ is text
     "svg.fonttype": "none",  # the browser sets the text, so every script finds a font
@@ -90,14 +90,6 @@ def figure_text(value: object, most: int = 24) -> str:
     """The user's text for a figure: short enough to leave room for the plot, and with nothing that XML forbids."""
     text = "".join(c if c.isprintable() else " " for c in str(value))
     return text if len(text) <= most else f"{text[: most - most // 3 - 1]}…{text[-(most // 3) :]}"
-
-
-def percent(share: float | None, digits: int = 1) -> str:
-    return _UNKNOWN if share is None else f"{share:.{digits}%}"
-
-
-def decimal(value: float | None, digits: int = 3) -> str:
-    return _UNKNOWN if value is None else f"{value:z.{digits}f}".replace("-", "−")
 
 
 @cache

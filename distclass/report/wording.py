@@ -1,12 +1,13 @@
-"""An evaluation's result in words, for its page and for the terminal. All of it is plain text."""
+"""An evaluation's result in words, for its page and for the terminal. All of it is plain text.
+
+`--help` imports it, so it imports no library.
+"""
 
 import math
 from collections.abc import Iterator
 from typing import Any, NamedTuple
 
-from distclass.messages import counted
-from distclass.model.rules import either
-from distclass.report.page import decimal, percent
+from distclass.messages import counted, either
 
 Result = dict[str, Any]
 
@@ -46,6 +47,7 @@ METRICS |= {
 }
 
 
+_UNKNOWN = "–"
 _CLEAR_GAIN, _CLEARLY_MORE = 0.02, 0.1
 
 
@@ -120,6 +122,14 @@ def overview(result: Result) -> dict[tuple[str, str], dict[str | None, Result]]:
             found.setdefault((title(own, metric), metric), {})[name] = entry
             found[title(own, metric), metric] |= {None: result["mean"]} if metric in result["mean"] else {}
     return dict(sorted(found.items(), key=lambda item: not item[0][1].endswith("auc")))
+
+
+def percent(share: float | None, digits: int = 1) -> str:
+    return _UNKNOWN if share is None else f"{share:.{digits}%}"
+
+
+def decimal(value: float | None, digits: int = 3) -> str:
+    return _UNKNOWN if value is None else f"{value:z.{digits}f}".replace("-", "−")
 
 
 def value(metric: str, number: float | None) -> str:
