@@ -40,31 +40,28 @@ class Step:
     cost: Cost
 
 
-@dataclass(frozen=True)
-class Plan:
-    """The result of a dry run."""
-
-    rows: int
-    features: int
-    threads: int
-    steps: list[Step]
-
-    def to_json(self) -> dict[str, Any]:
-        """Times are for the whole cluster."""
-        most = max((step.tasks for step in self.steps), default=0)
-        lines: list[dict[str, Any]] = [
-            {
-                "name": step.name,
-                "tasks": step.tasks,
-                "memory_per_task": int(step.cost.memory),
-                "seconds": float(
-                    step.cost.seconds / max(1, min(self.threads, step.tasks or most))
-                    + _SECONDS_A_TASK * step.tasks
-                ),
-            }
-            for step in self.steps
-        ]
-        return {"dry_run": True, **vars(self), **totals(lines), "steps": lines}
+def plan_of(rows: int, features: int, threads: int, steps: list[Step]) -> dict[str, Any]:
+    """Give the result of a dry run. Times are for the whole cluster."""
+    most = max((step.tasks for step in steps), default=0)
+    lines: list[dict[str, Any]] = [
+        {
+            "name": step.name,
+            "tasks": step.tasks,
+            "memory_per_task": int(step.cost.memory),
+            "seconds": float(
+                step.cost.seconds / max(1, min(threads, step.tasks or most)) + _SECONDS_A_TASK * step.tasks
+            ),
+        }
+        for step in steps
+    ]
+    return {
+        "dry_run": True,
+        "rows": rows,
+        "features": features,
+        "threads": threads,
+        "steps": lines,
+        **totals(lines),
+    }
 
 
 def totals(lines: list[dict[str, Any]]) -> dict[str, Any]:

@@ -12,7 +12,7 @@ from distributed.system import MEMORY_LIMIT
 from distclass._version import __version__
 from distclass.compute.clusters import check_cluster, connect, is_left_to_us, refuse_unguarded_script
 from distclass.compute.graph import Graph, Node
-from distclass.compute.plan import Budget, Plan, Step, is_small
+from distclass.compute.plan import Budget, Step, is_small, plan_of
 from distclass.compute.runner import ClusterRunner, Runner, with_progress
 from distclass.messages import unheard, warn
 from distclass.options.declared import Cluster
@@ -158,9 +158,9 @@ class Workspace(ExitStack):
         folder.make_dir()
         return folder
 
-    def plan(self, rows: int, schema: Schema, steps: Sequence[Step] = ()) -> Plan:
+    def plan(self, rows: int, schema: Schema, steps: Sequence[Step] = ()) -> dict[str, Any]:
         """Plan these steps, after those that reading the data left out."""
-        return Plan(rows, len(schema.features), self.runner.budget.threads, [*self.planned, *steps])
+        return plan_of(rows, len(schema.features), self.runner.budget.threads, [*self.planned, *steps])
 
     @cached_property
     def _on_threads(self) -> Runner:

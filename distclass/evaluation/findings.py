@@ -20,7 +20,7 @@ from distclass.evaluation.mistakes import (
     failed_rows,
     worst_mistakes,
 )
-from distclass.evaluation.scores import Scorecard, Tuning
+from distclass.evaluation.scores import Scorecard, tuning
 from distclass.evaluation.study import Study
 from distclass.evaluation.subgroups import Aliases, Verdicts, aliases_of, cohort, subgroups_of, within_auc
 from distclass.evaluation.trials import Trials, run_trials
@@ -43,9 +43,8 @@ class Findings:
     table: pa.Table  # the held-out predictions, repeat after repeat
     rows: np.ndarray  # those of a repeat that are judged
     scores: Scorecard  # that the report leads with: of the groups if they have verdicts, else of the rows
-    rivals: (
-        LabelledPredictions  # whose curves stand beside the fusion's: its members, or else each view alone
-    )
+    # Whose curves stand beside the fusion's: its members, or else each view alone
+    rivals: LabelledPredictions
     groups: pa.Table | None  # a row for each group's verdict
     cohort: list[Json]
     doubtful: pa.Table
@@ -69,7 +68,7 @@ def examine(workspace: Workspace, study: Study) -> Findings:
     scores = Scorecard.of(labelled, seed, "Drawing intervals")
     result = _heading(study, trials, labelled) | scores.to_json()
     for name, entry in result["members"].items():
-        entry |= Tuning.of([each.members[name] for each in trials.trainings]).to_json()
+        entry |= tuning([each.members[name] for each in trials.trainings])
     if trials.by_views:
         result["views"], rivals = _views(study, trials, labelled)
     decided, leading, verdicts, groups = scores, scores, None, None
@@ -262,7 +261,8 @@ def _predictions(study: Study, trials: Trials) -> pa.Table:
 def _warn_of_weak_figures(result: Json, labelled: LabelledPredictions, classes: tuple[Any, ...]) -> None:
     """Say what the headline figure hides."""
     counts, fused = result["classes"], result[FUSED]
-    if "sensitivity" not in result.get("decision", ()):
+    has_threshold = "sensitivity" in result.get("decision", ())
+    if not has_threshold:
         matrix = np.array(fused["confusion"])
         is_ignored = matrix.any(axis=1) & ~matrix.any(axis=0)
         warn_of_ignored(list(compress(classes, np.atleast_1d(is_ignored))), result["class_weight"])
@@ -272,10 +272,8 @@ def _warn_of_weak_figures(result: Json, labelled: LabelledPredictions, classes: 
     rare_below = _RARE_SHARE * len(labelled.truth) / len(counts)
     rare = {name: rate for name, rate in recall if rate is not None and counts[name] < rare_below}
     missed = min(rare, key=rare.__getitem__, default=None)
-    has_threshold = missed in np.atleast_1d(result["positive"]) and "sensitivity" in result.get(
-        "decision", ()
-    )
-    if missed is not None and rare[missed] < _POOR_RECALL and not has_threshold:
+    is_set_by_rule = has_threshold and missed in np.atleast_1d(result["positive"])
+    if missed is not None and rare[missed] < _POOR_RECALL and not is_set_by_rule:
         cure = " --set class_weight=balanced trades accuracy for the recall of rare classes."
         warn(
             f"The recall of “{missed}” is only {rare[missed]:.1%}, on {counted(counts[missed], 'case')}."

@@ -12,7 +12,6 @@ from distclass.evaluation import metrics
 from distclass.evaluation.bootstrap import Estimates, Resamples
 from distclass.evaluation.calibration import calibration_line
 from distclass.evaluation.labelled import BASELINE, FUSED, LabelledPredictions
-from distclass.members.protocol import Params
 from distclass.messages import progress
 from distclass.model.fused import MemberRecord
 from distclass.model.rules import as_plain, is_among
@@ -85,41 +84,30 @@ class Scorecard:
         }
 
 
-@dataclass(frozen=True)
-class Tuning:
-    """What all the fits together made of one member."""
+def tuning(records: Sequence[MemberRecord]) -> Json:
+    """Say what all the fits together made of one member: its mean weight, and the settings that won, commonest first.
 
-    weight: float  # the mean, in the fusion
-    chosen: list[tuple[Params, int]]  # the settings that won, and in how many fits; commonest first
-    grid: list[tuple[Params, float | None]]  # the mean score of each setting
-    by_log_loss: bool  # what chose among them; else accuracy did
-
-    @classmethod
-    def of(cls, records: Sequence[MemberRecord]) -> "Tuning":
-        wins = Counter(json.dumps(record.params) for record in records)
-        return cls(
-            float(np.mean([record.weight for record in records])),
-            [(json.loads(params), fits) for params, fits in wins.most_common()],
-            _mean_grid([record.grid for record in records]),
-            any("cv_log_loss" in entry for record in records for entry in record.grid),
-        )
-
-    def to_json(self) -> Json:
-        return {
-            "weight": self.weight,
-            "by_log_loss": self.by_log_loss,
-            "chosen": [{"params": params, "fits": fits} for params, fits in self.chosen],
-            "grid": [{"params": params, "cv_accuracy": score} for params, score in self.grid],
-        }
+    `by_log_loss` tells what chose among them; else accuracy did.
+    """
+    wins = Counter(json.dumps(record.params) for record in records)
+    return {
+        "weight": float(np.mean([record.weight for record in records])),
+        "by_log_loss": any("cv_log_loss" in entry for record in records for entry in record.grid),
+        "chosen": [{"params": json.loads(params), "fits": fits} for params, fits in wins.most_common()],
+        "grid": _mean_grid([record.grid for record in records]),
+    }
 
 
-def _mean_grid(grids: list[list[Json]]) -> list[tuple[Params, float | None]]:
+def _mean_grid(grids: list[list[Json]]) -> list[Json]:
     """Average the fits that tried each setting of the commonest grid. Default grids follow the training rows."""
     tries = defaultdict(list)
     for entry in chain.from_iterable(grids):
         tries[json.dumps(entry["params"])].append(_score(entry))
     shapes = Counter(tuple(json.dumps(entry["params"]) for entry in grid) for grid in grids)
-    return [(json.loads(params), as_plain(np.mean(tries[params]))) for params in shapes.most_common(1)[0][0]]
+    return [
+        {"params": json.loads(params), "cv_accuracy": as_plain(np.mean(tries[params]))}
+        for params in shapes.most_common(1)[0][0]
+    ]
 
 
 def _score(entry: Json) -> float:

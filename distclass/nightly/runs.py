@@ -151,7 +151,7 @@ def _rescore(
         of_targets = {
             name: Counts(
                 **tallied | work,
-                per_group=snapshot.groups[name].to_json() if snapshot.groups else None,
+                per_group=snapshot.groups.get(name),
                 changes=changes.targets.get(name, changes),
             )
             for name, tallied in tally.by_target(model.class_names).items()

@@ -33,7 +33,7 @@ from distclass.nightly.rows import Tonight, Unanswered, tonight
 from distclass.nightly.unchanged import Files
 from distclass.options.declared import Rescoring
 from distclass.scoring.loop import Scoring
-from distclass.scoring.per_group import MARKS, PATIENT, GroupTally, Rules, judge_groups, rules_of
+from distclass.scoring.per_group import MARKS, PATIENT, Rules, judge_groups, rules_of
 from distclass.scoring.tally import Tally
 from distclass.store import predictions
 from distclass.store.caches import Cache, Caches, digest_of, rows_in
@@ -64,7 +64,7 @@ class Snapshot:
         self._published = previous.record.run_id if previous else None
         self._writer = Writer(self._notes, attempt.work, model.model_id, previous.parts() if previous else {})
         self._per_group = model.per_group
-        self.groups: dict[str, GroupTally] = {}  # by target
+        self.groups: dict[str, Json] = {}  # by target
         self._unfinished: list[Cache] = []
         self.scored = 0
         self._moments: list[Moments] = []  # of the scored rows' features

@@ -52,7 +52,7 @@ def evaluate(data: Any, report: PathLike, **options: Unpack[EvaluateOptions]) ->
         fits = len(next(iter(studies.values())).design.splits)
         if workspace.dry_run:
             steps = training_steps(cases, recipe, workspace.runner.budget, fits)
-            return workspace.plan(dataset.rows, cases.schema, steps).to_json()
+            return workspace.plan(dataset.rows, cases.schema, steps)
         runner_for_training(workspace, cases, recipe, fits)
         found = examine_all(workspace, studies)
         return write_evaluation(folder, found.result, found.table, report_files(found))

@@ -75,7 +75,7 @@ def _ingest(data: Any, store: PathLike, options: IngestOptions, caches: Caches |
         if not dataset.rows and not options["where"]:
             raise InputError(f"{source.name!r} has no rows, so there is nothing to store.")
         if workspace.dry_run:
-            return workspace.plan(dataset.rows, dataset.schema).to_json()
+            return workspace.plan(dataset.rows, dataset.schema)
         census = take_census(workspace, dataset)
         result: dict[str, Any] = {"store": str(workspace.output), "skipped": 0, "resumed": source.resumed}
         if census.first_failure:

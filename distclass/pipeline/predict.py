@@ -79,7 +79,7 @@ def predict(model: PathLike, data: Any, out: PathLike, **options: Unpack[Predict
             if workspace.dry_run:
                 blocks = scoring.blocks(budget, chunk_rows)
                 steps = [*reader.planned(blocks), *scoring_steps(fitted, blocks, budget)]
-                return workspace.plan(reader.rows, reader.schema, steps).to_json()
+                return workspace.plan(reader.rows, reader.schema, steps)
             scored = folder / "ungrouped" if rules else folder  # within the output, to be resumed
             scored.make_dir()
             asked = [options["memberships"], per_group, options["other_patients"]]
@@ -96,7 +96,7 @@ def predict(model: PathLike, data: Any, out: PathLike, **options: Unpack[Predict
         )
         if rules:
             for name, groups in add_verdicts(workspace, rules, scored, tally, folder).items():
-                counts[name]["per_group"] = groups.to_json()
+                counts[name]["per_group"] = groups
             scored.remove()
         tally.warn()
         if not tally.rows:

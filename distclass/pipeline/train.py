@@ -61,9 +61,8 @@ def train(data: Any, model: PathLike, **options: Unpack[TrainOptions]) -> dict[s
             warn_unused(["--per-group"], "on training without --sensitivity, --specificity or --coverage")
         runner = runner_for_linking(workspace, dataset)
         if workspace.dry_run:
-            return workspace.plan(
-                dataset.rows, dataset.schema, training_steps(planned(cases), recipe, runner.budget)
-            ).to_json()
+            steps = training_steps(planned(cases), recipe, runner.budget)
+            return workspace.plan(dataset.rows, dataset.schema, steps)
         cases = linked(runner, cases, recipe.folds, "training", options["ungrouped"])
         cases.check_folds(recipe.folds)
         runner = runner_for_training(workspace, cases, recipe)

@@ -54,6 +54,6 @@ def validate(
         if workspace.dry_run:
             budget, tested = workspace.runner.budget, next(iter(studies.values())).tested.dataset
             steps = scoring_steps(fitted, fitted.blocks(tested.rows, budget), budget)
-            return workspace.plan(tested.rows, tested.schema, steps).to_json()
+            return workspace.plan(tested.rows, tested.schema, steps)
         found = examine_all(workspace, studies)
         return write_evaluation(folder, found.result, found.table, report_files(found))

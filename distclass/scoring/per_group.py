@@ -21,7 +21,7 @@ from distclass.model.seen import KNOWN_PATIENT, Known, Marks
 from distclass.scoring.tally import Tally, counted_answers
 from distclass.store import predictions
 from distclass.store.columns import columns_of, with_columns
-from distclass.store.formats import read_footer
+from distclass.store.formats import Json, read_footer
 from distclass.store.location import Location
 from distclass.store.predictions import Predictions
 from distclass.store.schema import class_position
@@ -88,22 +88,9 @@ def warn_of_other_units(model: Model, per_group: str | None) -> None:
         warn(f"The model's decision rule was fitted for {units}, and reaches other rates for {used}.")
 
 
-@dataclass(frozen=True)
-class GroupTally:
-    rule: GroupRule
-    tally: Tally  # whose rows are groups
-    mixed: int
-
-    def to_json(self) -> dict[str, Any]:
-        counts = self.tally.to_json(self.rule.decision.classes)
-        del counts["rows"], counts["failed"]
-        mixed = {"mixed": self.mixed} if self.tally.labelled else {}
-        return {"rule": self.rule.name, "groups": self.tally.rows, **counts, **mixed}
-
-
 def add_verdicts(
     workspace: Workspace, rules: Rules, scored: Location, tally: Tally, out: Location
-) -> dict[str, GroupTally]:
+) -> dict[str, Json]:
     """Copy the parts in `scored` to `out` with their groups' verdicts, and count those."""
     stored = Predictions.open(scored)
     parts = [partial(stored.part, part) for part in range(stored.parts)]
@@ -136,7 +123,7 @@ class Verdicts:
 
 def judge_groups(
     workspace: Workspace, rules: Rules, parts: Sequence[Callable[[list[str]], pa.Table]], of_rows: Tally
-) -> tuple[Verdicts, dict[str, GroupTally]]:
+) -> tuple[Verdicts, dict[str, Json]]:
     """Judge groups whose rows may lie in any parts. Each part reads those of some columns that it has."""
     own = [
         column_of(target, name)
@@ -149,7 +136,12 @@ def judge_groups(
     judged = {}
     for target, rule in rules.items():
         tallies, mixed = zip(*(each[target] for each in found.results), strict=True)
-        judged[target] = GroupTally(rule, sum(tallies, Tally()), sum(mixed))
+        tally = sum(tallies, Tally())  # whose rows are groups
+        counts = tally.to_json(rule.decision.classes)
+        del counts["rows"], counts["failed"]
+        judged[target] = {"rule": rule.name, "groups": tally.rows, **counts}
+        if tally.labelled:
+            judged[target]["mixed"] = sum(mixed)
     return Verdicts(rules, found.parts), judged
 
 

@@ -7,7 +7,7 @@ import pytest
 
 from distclass.evaluation.labelled import Answer, LabelledPredictions
 from distclass.evaluation.metrics import WeightedMeasure, measure
-from distclass.evaluation.scores import Scorecard, Tuning
+from distclass.evaluation.scores import Scorecard, tuning
 from distclass.model.decision import Decision
 from distclass.model.fused import MemberRecord
 
@@ -91,7 +91,7 @@ def test_grids_are_averaged_only_over_fits_that_tried_the_same():
         grid = [{"params": {"C": cost}, "cv_accuracy": score, "converged": converged}]
         return MemberRecord({"C": cost}, score, score, grid)
 
-    found = Tuning.of([training(2, 0.1), training(1, 0.5), training(1, 0.75)]).to_json()
+    found = tuning([training(2, 0.1), training(1, 0.5), training(1, 0.75)])
     assert found["grid"] == [{"params": {"C": 1}, "cv_accuracy": 0.625}]
     assert found["chosen"] == [{"params": {"C": 1}, "fits": 2}, {"params": {"C": 2}, "fits": 1}]
-    assert Tuning.of([training(1, 0.9, converged=False)]).to_json()["grid"][0]["cv_accuracy"] is None
+    assert tuning([training(1, 0.9, converged=False)])["grid"][0]["cv_accuracy"] is None
