@@ -45,14 +45,6 @@ class Side:
     table: pa.Table
     model_id: str | None
 
-    @classmethod
-    def of(cls, predictions: Predictions) -> "Side":
-        table = pa.concat_tables(predictions.tables(["id", *compared_columns(predictions)]))
-        table = table.set_column(0, "id", unsigned_ids(table["id"]))
-        if "source_version" not in table.column_names:
-            table = table.append_column("source_version", pa.nulls(len(table), pa.string()))
-        return cls(table, predictions.model_id)
-
     @property
     def targets(self) -> list[str]:
         return targets_in(self.table.schema)
@@ -68,21 +60,23 @@ class Side:
     @classmethod
     def with_unique_ids(cls, predictions: Predictions, rows: int | None = None) -> "Side":
         """Read predictions that no job has checked, or their first `rows`, and refuse them if an id is repeated."""
-        side = cls(cls.of(predictions).table[:rows], predictions.model_id)
-        counted = pc.value_counts(_joinable(side.table["id"]))
+        table = pa.concat_tables(predictions.tables(["id", *compared_columns(predictions)]))[:rows]
+        table = table.set_column(0, "id", unsigned_ids(table["id"]))
+        if "source_version" not in table.column_names:
+            table = table.append_column("source_version", pa.nulls(len(table), pa.string()))
+        counted = pc.value_counts(_joinable(table["id"]))
         if repeated := counted.field("values").filter(pc.greater(counted.field("counts"), 1)).to_pylist():
             raise InputError(
                 f"{predictions.location!r} has several rows for the ids {quoted(repeated, most=3)}, and rows are "
                 "compared by id."
             )
-        return side
+        return cls(table, predictions.model_id)
 
 
 @dataclass(frozen=True)
 class Comparison:
-    table: (
-        pa.Table
-    )  # changed labels, changed decisions and added rows, each in the new order; then removed, in the old
+    # Changed labels, changed decisions and added rows, each in the new order; then removed, in the old
+    table: pa.Table
     counts: Changes
     rows: tuple[np.ndarray, ...]  # for each of those four, where they are on their side
     marked: Counter[str]  # the rows of each kind that a gate is about. A target's begin with its name
@@ -101,13 +95,12 @@ class Comparison:
         rows = tuple(np.concatenate(places) for places in zip(*(own.rows for own in each), strict=True))
         table = _stacked(found)
         changed, firsts = np.unique(rows[0], return_index=True)
-        causes = count_values(table["cause"].take(firsts))
         redecided = [own.redecided for own in each if own.counts.changed_decisions is not None]
         counts = replace(
             first.counts,
             changed=len(changed),
             unchanged=first.counts.changed + first.counts.unchanged - len(changed),
-            causes={cause: causes[cause] for cause in _CAUSES},
+            causes=_by_cause(table["cause"].take(firsts)),
             transitions=[],
             changed_decisions=len(np.unique(np.concatenate(redecided))) if redecided else None,
             decision_transitions=[],
@@ -150,9 +143,7 @@ class Comparison:
             changed=len(changed),
             unchanged=int(is_known.sum()) - len(changed),
             replaced=int(is_replaced.sum()),
-            causes={
-                cause: pc.sum(pc.equal(changed["cause"], cause), min_count=0).as_py() for cause in _CAUSES
-            },
+            causes=_by_cause(changed["cause"]),
             transitions=_transitions(was, after, "label", is_changed),
             changed_decisions=int(is_redecided.sum()) if has_rule else None,
             decision_transitions=_transitions(was, after, "decision", is_redecided) if has_rule else [],
@@ -182,6 +173,10 @@ class Comparison:
         return list(
             (table.filter(pc.equal(table["target"], target)) if target else table)[:_EXAMPLES].to_pylist()
         )
+
+
+def _by_cause(causes: pa.ChunkedArray) -> dict[str, int]:
+    return dict.fromkeys(_CAUSES, 0) | count_values(causes)
 
 
 def _reasons(side: Side, rows: np.ndarray) -> Counter[str]:
@@ -243,10 +238,7 @@ def _in_common_types(old: pa.Table, new: pa.Table) -> tuple[pa.Table, pa.Table]:
     old, new = old.select(shared), new.select(shared)
     for name in ("id", "label"):
         if old[name].type != new[name].type:
-            old, new = (
-                table.set_column(table.column_names.index(name), name, table[name].cast(pa.string()))
-                for table in (old, new)
-            )
+            old, new = (with_columns(table, {name: table[name].cast(pa.string())}) for table in (old, new))
     return old, new
 
 

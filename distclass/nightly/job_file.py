@@ -232,7 +232,7 @@ def _chain(tables: dict[str, dict[str, Any]]) -> None:
         overruled |= _LABELS if own.keys() & _LABELS else set()
         if "targets" in train and own.keys() & _LABELS:
             overruled |= {"classes", "positive", "sensitivity", "specificity"}  # they may name the others
-            own |= _dropping_other_targets(train, own, "data" in train | own)
+            own |= _dropping_other_targets(train, own)
         keys = {key.lower() for key in own["settings"]}
         idle = tuple(f"{name}." for name in MEMBERS if name not in str(own.get("members", name)).lower())
         settings = {
@@ -252,10 +252,10 @@ def _chain(tables: dict[str, dict[str, Any]]) -> None:
             tables[name].setdefault(key, tables[earlier][made])
 
 
-def _dropping_other_targets(train: dict[str, Any], own: dict[str, Any], has_data: bool) -> dict[str, Any]:
+def _dropping_other_targets(train: dict[str, Any], own: dict[str, Any]) -> dict[str, Any]:
     """Keep the targets of [train] that [evaluate] leaves out from becoming features of a table."""
     both = train | own
-    if not has_data or "label_file" in both or "images.column" in train["settings"] | own["settings"]:
+    if "data" not in both or "label_file" in both or "images.column" in train["settings"] | own["settings"]:
         return {}
     chosen = converted(Names, own.get("targets", own.get("label")), "[evaluate] targets")
     others = set(converted(Names, train["targets"], "[train] targets")).difference(chosen)

@@ -13,6 +13,7 @@ from distclass.images.glossary import term_of
 from distclass.kernels.moments import Moments
 from distclass.messages import progress
 from distclass.model.fused import Model
+from distclass.model.rules import as_plain
 from distclass.nightly.output import FORMAT, Attempt, JobOutput
 from distclass.nightly.record import PREDICTIONS, RECORD, Counts, Drift, Record, without_secrets
 from distclass.store.formats import Json
@@ -96,7 +97,7 @@ def measure_drift(model: Model, seen: Moments, rows: int, run_id: str) -> Drift:
     largest = [
         {"feature": features[numeric[at]].name, "drifted": bool(drifted[at])}
         | ({"meaning": term.meaning} if (term := term_of(features[numeric[at]], model.schema)) else {})
-        | {key: float(values[at]) if np.isfinite(values[at]) else None for key, values in columns.items()}
+        | {key: as_plain(values[at]) for key, values in columns.items()}
         for at in order[:_SHIFTS_LISTED]
     ]
     return Drift(run_id, rows, len(numeric), int(drifted.sum()), largest)

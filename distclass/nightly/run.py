@@ -50,8 +50,8 @@ def run(job_file: PathLike, **options: Unpack[RunOptions]) -> dict[str, Any]:
     """
     refuse_unguarded_script()
     job = read_job_file(job_file)
-    _refuse_idle_options(job, options)
     is_trial = options["no_publish"] or options["dry_run"]
+    _refuse_idle_options(job, options, is_trial)
     with job.storage_configured():
         if job.predict is not None and options["accept"] is not None:
             return accept(job.predict, options["accept"].strip(), options["pin"], options["unpin"])
@@ -69,7 +69,7 @@ def run(job_file: PathLike, **options: Unpack[RunOptions]) -> dict[str, Any]:
         return run_job(job, cluster, publish=not options["no_publish"], unpinned=options["unpin"])
 
 
-def _refuse_idle_options(job: JobFile, options: Mapping[str, Any]) -> None:
+def _refuse_idle_options(job: JobFile, options: Mapping[str, Any], is_trial: bool) -> None:
     given = [flag(name) for name in ("accept", "pin", "unpin", "no_publish") if options[name]]
     if job.predict is None and given:
         raise InputError(f"{given[0]} is for a job with a [predict] table, and {job.location!r} has none.")
@@ -80,13 +80,11 @@ def _refuse_idle_options(job: JobFile, options: Mapping[str, Any]) -> None:
             "--pin needs --accept RUN_ID, to name the run whose model is kept. "
             "`distclass inspect` lists the runs in the job's output."
         )
-    if options["accept"] is not None and (options["no_publish"] or options["dry_run"]):
+    if options["accept"] is not None and is_trial:
         other = "--no-publish" if options["no_publish"] else "--dry-run"
         raise InputError(f"--accept publishes a run, and {other} does not. Give only one of them.")
     if options["no_publish"] and options["dry_run"]:
         warn_unused(["--no-publish"], "in a dry run")
     idle = [flag(name) for name, value in pick(Cluster, options).items() if value and name != "client"]
-    if idle and (
-        options["accept"] or (options["unpin"] and not (options["no_publish"] or options["dry_run"]))
-    ):
+    if idle and (options["accept"] or (options["unpin"] and not is_trial)):
         note(f"This work needs no cluster, so {', '.join(idle)} had no effect.")

@@ -1,9 +1,9 @@
 """Checks and plans the steps of a job, and runs those whose data, settings, seed or release changed."""
 
-from collections.abc import Callable
 from functools import partial
 from itertools import combinations
 
+import distclass
 from distclass.compute.plan import totals
 from distclass.compute.workspace import Workspace
 from distclass.errors import InputError
@@ -18,7 +18,7 @@ from distclass.model.recipe import Recipe, parse_settings
 from distclass.nightly.job_file import JobFile, Step, naming
 from distclass.nightly.lease import Lease
 from distclass.nightly.output import JobOutput
-from distclass.options.declared import Keeping, Knowing, Memberships, Reading
+from distclass.options.declared import PredictOptions
 from distclass.options.parsing import pick
 from distclass.pipeline.ingest import ingest_cached
 from distclass.store.caches import digest_of
@@ -27,22 +27,6 @@ from distclass.store.location import Location
 from distclass.store.publish import publish_file
 
 FORMAT = Format("step", 1)
-
-
-def _verb(name: str) -> Callable[..., Json]:
-    """Import a step's verb once it is needed, since some take a second to."""
-    verb: Callable[..., Json]
-    if name == "ingest":
-        from distclass.pipeline.ingest import ingest as verb
-    elif name == "train":
-        from distclass.pipeline.train import train as verb
-    elif name == "evaluate":
-        from distclass.pipeline.evaluate import evaluate as verb
-    elif name == "validate":
-        from distclass.pipeline.validate import validate as verb
-    else:
-        from distclass.pipeline.predict import predict as verb
-    return verb
 
 
 def check_steps(job_file: JobFile, cluster: Json) -> None:
@@ -124,13 +108,12 @@ def _run_step(step: Step, workspace: Workspace) -> Json:
     verb = (
         partial(ingest_cached, cache=beside(step.target, "cache"))
         if step.name == "ingest"
-        else _verb(step.name)
+        else getattr(distclass, step.name)
     )
     result = verb(**step.given, **workspace.shared(), overwrite=True)
     record = FORMAT.stamped(inputs=inputs, output=fingerprint(step.target), result=result)
-    if any(
-        coded("memory") in text for text in result["warnings"]
-    ):  # workers with more memory would give another result
+    # Workers with more memory would give another result.
+    if any(coded("memory") in text for text in result["warnings"]):
         record["room"] = workspace.runner.budget.room
     publish_file(file, as_json(record))
     return {**result, "skipped": False}
@@ -178,7 +161,7 @@ def plan_job(job_file: JobFile, cluster: Json) -> Json:
                 note(f"[{step.name}] is not in the plan: [{awaited}] has yet to make its input.")
             else:
                 with naming(job_file.location, step.name):
-                    plans[step.name] = _verb(step.name)(
+                    plans[step.name] = getattr(distclass, step.name)(
                         **_keywords(step), **workspace.shared(), overwrite=True, dry_run=True
                     )
             earlier.append(step)
@@ -204,10 +187,4 @@ def _keywords(step: Step) -> Json:
         return step.given
     # `predict` would refuse a job's output, and knows nothing of runs.
     paths = {"model": step.given["model"], "data": step.given["data"], "out": beside(step.target, "plan")}
-    return {
-        **paths,
-        **pick(Reading, step.given),
-        **pick(Keeping, step.given),
-        **pick(Knowing, step.given),
-        **pick(Memberships, step.given),
-    }
+    return {**paths, **pick(PredictOptions, step.given)}

@@ -52,7 +52,7 @@ def diff(old: PathLike, new: PathLike, **options: Unpack[DiffOptions]) -> dict[s
         _check_target(target, found, options["overwrite"])
     elif options["overwrite"]:
         warn_unused(["--overwrite"], "without --out")
-    _warn_of_other_targets(found[0], found[1])
+    _warn_of_other_targets(found)
     with progress("Comparing", None):
         evaluations = list(map(StoredEvaluation.around, found))
         firsts = [
@@ -69,12 +69,13 @@ def diff(old: PathLike, new: PathLike, **options: Unpack[DiffOptions]) -> dict[s
         target.parent.make_dir()
         with announcing(target):
             write_changes(target, comparison.table)
-    described = [
+    before, after = (
         {"predictions": str(predictions.location), "model_id": side.model_id, "rows": len(side.table)}
         for predictions, side in zip(found, sides, strict=True)
-    ]
+    )
     result = {
-        **dict(zip(("old", "new"), described, strict=True)),
+        "old": before,
+        "new": after,
         **comparison.counts.to_json(),
         "examples": comparison.examples(),
         "paired": paired[""],
@@ -88,8 +89,8 @@ def diff(old: PathLike, new: PathLike, **options: Unpack[DiffOptions]) -> dict[s
     return by_target(result, own)
 
 
-def _warn_of_other_targets(old: Predictions, new: Predictions) -> None:
-    before, after = (set(targets_in(each.schema())) for each in (old, new))
+def _warn_of_other_targets(found: list[Predictions]) -> None:
+    before, after = (set(targets_in(each.schema())) for each in found)
     for side, names in (("old", before - after), ("new", after - before)):
         if names:
             what = "a single label" if names == {""} else f"the target {quoted(sorted(names))}"
