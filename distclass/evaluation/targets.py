@@ -33,8 +33,12 @@ _SHARED_KEYS = (
     "case",
     "slices",
     "window",
+    "method",
+    "outer_folds",
+    "sites",
+    "repeats",
+    "seed",
 )
-_SHARED_KEYS_OF_DESIGN = ("method", "outer_folds", "sites", "repeats", "seed")
 _SHARED_COLUMNS = ("error", "warning", "model_id", "fold", "repeat", UNIT, KNOWN, PATIENT)
 
 
@@ -57,7 +61,7 @@ def examine_all(workspace: Workspace, studies: Mapping[str, Study]) -> Overview:
         result["warnings"] = gathered_warnings(found.keys() - {name})
         found[name] = replace(own, result=result, columns=[*own.columns, *found])
     first, study = next(iter(found.values())).result, next(iter(studies.values()))
-    shared = {key: first[key] for key in (*_SHARED_KEYS, *_SHARED_KEYS_OF_DESIGN) if key in first}
+    shared = {key: first[key] for key in _SHARED_KEYS if key in first}
     result = FORMAT.stamped(
         report=str(workspace.output),
         **shared,

@@ -86,9 +86,9 @@ def _trial(runner: Runner, split: Split, study: Study, shuffling: Shuffling | No
     if split.folds is None:  # a test set is new data, with all that can be wrong with that
         tally.warn()
     place = {"fold": split.fold, "repeat": split.repeat}
-    table = with_columns(table, {name: np.full(len(rows), value, np.int32) for name, value in place.items()})
-    table = with_columns(table, {name: split.tested(values) for name, values in study.tested.columns.items()})
-    table = with_verdicts(table, rules_of(model, study.per_group))
+    columns = {name: np.full(len(rows), value, np.int32) for name, value in place.items()}
+    columns |= {name: split.tested(values) for name, values in study.tested.columns.items()}
+    table = with_verdicts(with_columns(table, columns), rules_of(model, study.per_group))
     shuffled = shuffling and shuffling.losses(runner, scoring, study.tested.dataset, rows)
     return _Trial(
         rows,

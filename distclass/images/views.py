@@ -4,7 +4,7 @@ import site
 import sys
 from collections.abc import Callable, Sequence
 from dataclasses import dataclass, replace
-from itertools import groupby
+from itertools import groupby, product
 from typing import Any
 
 import cloudpickle
@@ -117,15 +117,11 @@ def recorded_measuring(model: Schema, asked: Any, settings: Settings) -> Measuri
 
 def pooled(measuring: Measuring) -> Measuring:
     """Give each view two features for each that it has: the mean, and the maximum."""
-    features = [
-        Feature(f"{prefix}{how}.{each.name.removeprefix(prefix)}", view=view)
-        for view, own in (
-            (view, list(own)) for view, own in groupby(measuring.schema.features, lambda f: f.view)
-        )
-        for prefix in [f"{view}." if view else ""]
-        for how in ("mean", "max")
-        for each in own
-    ]
+    features = []
+    for view, own in groupby(measuring.schema.features, lambda each: each.view):
+        prefix = f"{view}." if view else ""
+        for how, each in product(("mean", "max"), own):
+            features.append(Feature(f"{prefix}{how}.{each.name.removeprefix(prefix)}", view=view))
     views = (replace(each, width=2 * each.width, dtype=POOLED_TYPE, warns=True) for each in measuring.views)
     return Measuring(replace(measuring.schema, features=tuple(features)), tuple(views))
 

@@ -15,7 +15,7 @@ from distclass.members.folds import check_folds
 from distclass.messages import about, note, unheard, warn
 from distclass.model.decision import Decision
 from distclass.model.seen import Seen
-from distclass.store.columns import to_numpy
+from distclass.store.columns import codes_of, to_numpy
 from distclass.store.feature_store import Dataset
 from distclass.store.schema import (
     MAX_CLASSES,
@@ -133,29 +133,27 @@ class Cases:
         return cls(
             Stored(dataset.X).select(rows),
             dataset.schema,
-            target.classes,
-            target.labels,
-            groups,
-            to_numpy(dataset.columns["id"].read().take(rows)),
-            rows,
+            **target._asdict(),
+            groups=groups,
+            ids=to_numpy(dataset.columns["id"].read().take(rows)),
+            rows=rows,
             grouped_by=dataset.grouped_by,
-            ordinal=target.ordinal,
-            positive=target.positive,
             group_names=names,
             patients=groups,
             keys={name: column.read(rows) for name, column in keys.items()},
         )
 
     def select(self, rows: np.ndarray) -> "Cases":
-        parts = {
-            "labels": self.labels[rows],
-            "groups": None if self.groups is None else self.groups[rows],
-            "patients": None if self.patients is None else self.patients[rows],
-            "ids": self.ids[rows],
-            "rows": self.rows[rows],
-            "group_names": None if self.group_names is None else self.group_names.take(rows),
-        }
-        return replace(self, matrix=self.matrix.select(rows), **parts)
+        return replace(
+            self,
+            matrix=self.matrix.select(rows),
+            labels=self.labels[rows],
+            groups=None if self.groups is None else self.groups[rows],
+            patients=None if self.patients is None else self.patients[rows],
+            ids=self.ids[rows],
+            rows=self.rows[rows],
+            group_names=None if self.group_names is None else self.group_names.take(rows),
+        )
 
     def places_of(self, target: str) -> np.ndarray:
         """Find the cases that have a target's label."""
@@ -297,9 +295,8 @@ def warn_of_ungrouped(rows: int) -> None:
 
 def group_codes(groups: pa.Array) -> np.ndarray:
     """Number the groups as they appear, whatever their letter case and padding. A row without one is its own."""
-    encoded = key_hashes(groups).dictionary_encode()
-    codes = np.array(encoded.indices.fill_null(-1).to_numpy(), np.int32)
-    codes[codes < 0] = len(encoded.dictionary) + np.arange(groups.null_count)
+    codes = codes_of(key_hashes(groups)).astype(np.int32)
+    codes[codes < 0] = codes.max(initial=-1) + 1 + np.arange(groups.null_count)
     return codes
 
 

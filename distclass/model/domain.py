@@ -13,7 +13,6 @@ from scipy.special import betainc
 
 from distclass.kernels.moments import category_starts
 from distclass.kernels.outliers import screen
-from distclass.members.protocol import Arrays
 from distclass.messages import counted
 from distclass.model.alignment import Aligned
 from distclass.model.preprocess import Preprocessor
@@ -72,10 +71,6 @@ class Limits:
                     limits.unseen[view.columns.start + column] = is_closed and own.any()
                     limits.shares[view.columns.start + column, 0] = _UNKNOWN_GAPS if own.any() else 1
         return limits
-
-    @property
-    def arrays(self) -> Arrays:
-        return dict(vars(self))
 
 
 @dataclass(frozen=True, eq=False)

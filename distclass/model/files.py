@@ -59,13 +59,13 @@ def _save_target(writer: ModelWriter, prefix: str, model: Model, runner: Runner)
     refuse_to_store(model.members)
     for view, preprocessor in model.preprocessors.items():
         writer.save(
-            prefix + _array_name(model.schema, member_name(view, "preprocessing")), preprocessor.arrays
+            prefix + _array_name(model.schema, member_name(view, "preprocessing")), asdict(preprocessor)
         )
     for number, fusion in enumerate(model.fusions.by_views.values()):
         arrays = {name: values for name, values in asdict(fusion).items() if values.size}
         writer.save(f"{prefix}fusion{number or ''}", arrays)
     assert model.limits is not None
-    writer.save(f"{prefix}limits", model.limits.arrays)
+    writer.save(f"{prefix}limits", asdict(model.limits))
     if model.case_ids is not None:
         writer.save(f"{prefix}cases", {"id": model.case_ids})
     for name, fitted in model.members.items():

@@ -1,6 +1,6 @@
 """Imputation, encoding and scaling. They are fitted on block statistics and see no labels."""
 
-from dataclasses import dataclass, fields
+from dataclasses import dataclass
 from functools import cached_property
 
 import numpy as np
@@ -113,10 +113,6 @@ class Preprocessor:
         ones = np.ones((1, len(schema.features)))
         moments = Moments(ones, ones, ones, np.ones((1, sum(schema.levels))))
         return cls.fit(Survey(moments, ones[0], ones[0]), 2, schema, "standard")
-
-    @property
-    def arrays(self) -> dict[str, np.ndarray]:
-        return {field.name: getattr(self, field.name) for field in fields(self)}
 
     @property
     def width(self) -> int:

@@ -110,11 +110,9 @@ def _scoring_steps(model: Model, blocks: list[range], budget: Budget, is_one_tas
     ids = 0 if model.case_ids is None else 8 * model.case_ids.nbytes
     reading = rows * model.seconds_per_row - sum(cost.seconds for cost in costs.values())
     shared = block * model.shared_bytes_per_row + ids + chunk
-    if not is_one_task:
-        return _steps(graph, costs | {SHARED: Cost(reading, shared)}, len(blocks), 1)
-    return _steps(
-        graph, costs | {SHARED: Cost(reading, shared + max(c.memory for c in costs.values()))}, 0, 1
-    )
+    if is_one_task:
+        shared += max(cost.memory for cost in costs.values())
+    return _steps(graph, costs | {SHARED: Cost(reading, shared)}, 0 if is_one_task else len(blocks), 1)
 
 
 def _steps(graph: Graph, costs: dict[str, Cost], copies: int, times: int) -> list[Step]:

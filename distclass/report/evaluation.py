@@ -26,10 +26,8 @@ def target_files(findings: Findings) -> dict[str, bytes]:
     """Make every file, by its path in the folder. All take their figures from the result, so none can differ."""
     result, labelled = _without_names(findings), findings.scores.labelled
     drawn = [*_estimates(result), *_curves(result, findings)]
-    pictures, heat_maps = (
-        {name: picture for name, picture, _ in drawn if picture},
-        grids.grid_figures(result["members"]),
-    )
+    pictures = {name: picture for name, picture, _ in drawn if picture}
+    heat_maps = grids.grid_figures(result["members"])
     pictures |= {f"settings_{number}": each.picture for number, each in enumerate(heat_maps, 1)}
     listed = [*tables.of_result(result, findings.cohort), *((name, rows) for name, _, rows in drawn if rows)]
     listed += [] if findings.groups is None else [("groups", tables.of_table(findings.groups))]
@@ -102,10 +100,8 @@ def _curves(result: wording.Result, findings: Findings) -> Drawn:
     if "per_group" in result:  # the rivals are then the members, whatever the views
         result = wording.leading_result(result) | {"views": {}}
     pooled, names, focus = rivals.pooled(), rivals.names, rivals.focus
-    curve, about = (
-        points.reliability(pooled, resamples, result["repeats"]),
-        "label" if focus is None else rivals.name_of(focus),
-    )
+    curve = points.reliability(pooled, resamples, result["repeats"])
+    about = "label" if focus is None else rivals.name_of(focus)
     rows = tables.of_curves(("of", "stated", "came_true", "low", "high"), {about: curve})
     yield "calibration", curves.calibration(curve, claims(pooled)[0], focus is not None), rows
     ranked: list[Any] = [at for at in ranked_classes(pooled) if focus in (None, at)]

@@ -23,8 +23,8 @@ def comparison(result: Result, metric: str) -> Picture:
             _estimate(left, place, entry, metric, MUTED if place else ACCENT)
         for place, entry in enumerate(result["members"].values(), 1):
             _estimate(right, place, entry["fused_minus"], metric, MUTED)
-        left.set_yticks(range(len(names)), names)
-        left.set(xlabel=f"{title}, %", ylim=(len(names) - 0.5, -0.5))
+        _name_rows(left, names)
+        left.set_xlabel(f"{title}, %")
         right.set_xlabel("Fused minus the member, points")
         right.axvline(0, color=INK, linewidth=0.8)
         _rule(left)
@@ -53,8 +53,7 @@ def forest(result: Result) -> Picture | None:
             axes.set_xlabel(wording.title(result, metric) + ", %" * METRICS[metric].is_rate)
             _rule(axes)
         labels = [f"{name} ({entry['rows']:,})" for name, (_, _, entry) in zip(names, rows, strict=True)]
-        panels[0].set_yticks(range(len(rows)), labels)
-        panels[0].set_ylim(len(rows) - 0.5, -0.5)
+        _name_rows(panels[0], labels)
         return as_picture(figure, "Forest plot of the subgroups, with 95% intervals")
 
 
@@ -63,8 +62,8 @@ def importance(parts: list[tuple[str, str, Result]]) -> Picture:
         axes = figure.subplots()
         for place, (kind, _, entry) in enumerate(parts):
             _estimate(axes, place, entry, "log_loss", ACCENT if kind == "views" else MUTED)
-        axes.set_yticks(range(len(parts)), [figure_text(name, 40) for _, name, _ in parts])
-        axes.set(xlabel="Rise of the log loss when shuffled, nats", ylim=(len(parts) - 0.5, -0.5))
+        _name_rows(axes, [figure_text(name, 40) for _, name, _ in parts])
+        axes.set_xlabel("Rise of the log loss when shuffled, nats")
         axes.axvline(0, color=INK, linewidth=0.8)
         _rule(axes)
         return as_picture(figure, "Permutation importance, with 95% intervals")
@@ -130,6 +129,12 @@ def _estimate(axes: "Axes", place: int, entry: Result, metric: str, colour: str)
 
 def _scale(metric: str) -> int:
     return 100 if METRICS[metric].is_rate else 1
+
+
+def _name_rows(axes: "Axes", names: list[str]) -> None:
+    """The first is on top."""
+    axes.set_yticks(range(len(names)), names)
+    axes.set_ylim(len(names) - 0.5, -0.5)
 
 
 def _rule(axes: "Axes") -> None:

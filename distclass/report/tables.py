@@ -53,9 +53,8 @@ def of_result(result: Result, cohort: list[Result]) -> Iterator[tuple[str, Rows]
         entries: dict[Any, Result] = {}
         for column, level, entry in wording.subgroups(result):
             entries[column, level, entry["rows"], "label"] = entry
-            entries |= (
-                {(column, level, entry["rows"], "decision"): entry["decision"]} if "decision" in entry else {}
-            )
+            if "decision" in entry:
+                entries[column, level, entry["rows"], "decision"] = entry["decision"]
         yield "subgroups", _long(("column", "level", "rows", "of"), entries)
     if views := result.get("views"):
         alone = {(name, "alone"): view["alone"] for name, view in views.items()}
@@ -82,7 +81,8 @@ def of_targets(result: Result) -> Rows:
     entries: dict[Any, Result] = {}
     for name, own in result["targets"].items():
         entries[name, own["rows"], "label"] = wording.leading_result(own)["fused"]
-        entries |= {(name, own["rows"], "decision"): own["decision"]} if "decision" in own else {}
+        if "decision" in own:
+            entries[name, own["rows"], "decision"] = own["decision"]
     return _long(("target", "rows", "of"), entries | {(None, result["rows"], "mean"): result["mean"]})
 
 
