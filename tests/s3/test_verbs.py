@@ -9,6 +9,7 @@ import pytest
 import distclass
 from distclass import InputError
 from distclass.pipeline.evaluate import evaluate
+from tests.images.networks import tiny_onnx
 from tests.nightly.nights import CLASSES, png
 
 pytestmark = pytest.mark.slow
@@ -45,6 +46,18 @@ def test_a_table_from_ingest_to_inspect(s3, two_workers, tmp_path):
     assert kinds == ["feature store", "model", "predictions"]
     left = {path.split("/")[2] for path in s3.fs.find(s3.path)}
     assert left == {"cases.csv", "model", "out", "report", "store"}
+
+
+def test_a_wrapped_network_is_stored_and_explained(s3, two_workers, tmp_path):
+    url = str(s3)
+    (s3 / "a.png").write_bytes(png(100))
+    distclass.wrap(tiny_onnx(tmp_path / "own.onnx"), f"{url}/model", classes=range(8))
+    for overwrite in (False, True):
+        distclass.explain(
+            f"{url}/model", f"{url}/a.png", f"{url}/why", overwrite=overwrite, client=two_workers
+        )
+    assert len(pd.read_parquet(io.BytesIO((s3 / "why/explanations.parquet").read_bytes()))) == 49
+    assert b'class="heat"' in (s3 / "why/cases.html").read_bytes()
 
 
 def test_images_and_their_label_sheet(s3, two_workers):
