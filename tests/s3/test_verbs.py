@@ -50,7 +50,7 @@ def test_a_table_from_ingest_to_inspect(s3, two_workers, tmp_path):
 
 def test_a_wrapped_network_is_stored_and_explained(s3, two_workers, tmp_path):
     url = str(s3)
-    (s3 / "a.png").write_bytes(png(100))
+    (s3 / "a.png").write_bytes(png(100, 0))
     distclass.wrap(tiny_onnx(tmp_path / "own.onnx"), f"{url}/model", classes=range(8))
     for overwrite in (False, True):
         distclass.explain(
