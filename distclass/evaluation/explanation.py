@@ -3,6 +3,7 @@
 from collections.abc import Callable, Sequence
 from dataclasses import dataclass, replace
 from operator import itemgetter
+from statistics import mode
 from typing import Any
 
 import numpy as np
@@ -24,7 +25,8 @@ from distclass.store.formats import Json
 
 _SECONDS_A_CASE = 2  # of pictures: a guess, about that of DINOv2
 _SAMPLED_BLOCKS, _SAMPLED_ROWS, _FEW_ROWS = 16, 64, 20  # for the medians
-_NO_CHANCE = 1e-8  # stands for a posterior of 0, as float32 or a forest's votes give it
+# Stands for a posterior of 0, as float32 or a forest's votes give it, unless a smaller one occurs
+_NO_CHANCE = 1e-8
 
 
 @dataclass(frozen=True, eq=False)
@@ -138,7 +140,7 @@ def _means(model: Model) -> np.ndarray:
 
 
 def _medians(workspace: Workspace, model: Model, reader: Reader) -> np.ndarray:
-    """Give each feature's median over rows from all of the data. It is a value that occurs, so any model takes it."""
+    """Give each feature's median, or commonest category, in all of the data. It occurs there, so any model takes it."""
     blocks = reader.every(_SAMPLED_ROWS)
     X = _read(workspace, model, reader, blocks[:: 1 + len(blocks) // _SAMPLED_BLOCKS])[1].table
     if len(X) < _FEW_ROWS:
@@ -146,7 +148,10 @@ def _medians(workspace: Workspace, model: Model, reader: Reader) -> np.ndarray:
             f"A wrapped model knows no usual values, and {reader.name!r} has too few rows to show them. "
             "Give more, and choose the cases with --where."
         )
-    return np.sort(X, axis=0)[np.isfinite(X).sum(axis=0) // 2, range(X.shape[1])]
+    medians = np.sort(X, axis=0)[np.isfinite(X).sum(axis=0) // 2, range(X.shape[1])]
+    for at in np.flatnonzero(model.schema.levels):
+        medians[at] = mode(X[:, at])  # no two gaps are equal
+    return medians
 
 
 def _explained(described: list[list[Json]], classes: Json, scores: list[Scores]) -> list[Json]:
@@ -156,7 +161,7 @@ def _explained(described: list[list[Json]], classes: Json, scores: list[Scores])
         for target, own in zip(classes, scores, strict=True):
             shares, label = own.posteriors[start : start + 1 + len(parts)], own.labels[start]
             answer = {"target": target, "label": str(classes[target][label]), "confidence": shares[0, label]}
-            shares = np.where(shares == 0, _NO_CHANCE, shares)
+            shares = shares.clip(shares[shares > 0].min(initial=_NO_CHANCE))
             whole, *odds = np.log(shares[:, label]) - np.log(np.delete(shares, label, axis=1).sum(axis=1))
             scored = [
                 part | {"effect": whole - at} for part, at in zip(parts, odds, strict=True) if np.isfinite(at)

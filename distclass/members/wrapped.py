@@ -18,8 +18,9 @@ class Wrapped(Member):
     """Makes posteriors of a file's scores. Of a picture, those are the features, which the `onnx` extractor gives.
 
     Its `params` name the `output` of scores, and give their `width`, whether they are `logits`, and the place of
-    each class's in `order`. Of a table, the array `network` is the file, with its `digest`, any fixed `batch`, the
-    categories of its inputs in `texts`, and marks of the columns that are `required` and `whole`.
+    each class's in `order`. Of a table, the array `network` is the file, with its `digest` and any fixed `batch`.
+    For each column, they say whether it is `required` or `whole`, and give any code that is `refused`. Its `texts`
+    are fed for its categories, then for any other, and last for a gap.
     """
 
     name = "onnx"
@@ -39,18 +40,21 @@ def as_posteriors(scores: np.ndarray, are_logits: bool) -> np.ndarray:
     if scores.shape[1] == 1:
         scores = np.hstack([0 * scores if are_logits else 1 - scores, scores])
     shares = softmax(scores.astype(float)) if are_logits else scores.astype(float)
-    is_sound = (abs(shares.sum(axis=1) - 1) < _ROUNDING) & (shares.min(axis=1) > -_ROUNDING)
+    slack = np.clip(shares.shape[1] / 500, _ROUNDING, 0.1)  # each may have been rounded to 8 bits
+    is_sound = (abs(shares.sum(axis=1) - 1) < slack) & (shares.min(axis=1) > -_ROUNDING)
     shares = np.where(is_sound[:, None], shares.clip(0), np.nan)
     return shares / shares.sum(axis=1, keepdims=True)
 
 
 def feed(session: Any, params: Params, block: np.ndarray) -> dict[str, np.ndarray]:
     """Share a block's columns among the file's inputs. A batch of a fixed size is filled with copies."""
-    block, fed = np.resize(block, (params["batch"] or len(block), block.shape[1])), {}
+    block, fed, start = np.resize(block, (params["batch"] or len(block), block.shape[1])), {}, 0
     for entry in session.get_inputs():
-        (values, block), kind = np.hsplit(block, entry.shape[1:]), entry.type[7:-1]
+        own, kind = slice(start, start + entry.shape[1]), entry.type[7:-1]
+        values, start = block[:, own], own.stop
         if kind == "string":
-            values = np.array([*params["texts"], ""])[np.nan_to_num(values, nan=-1).astype(int)]
+            codes = np.nan_to_num(values, nan=-1).astype(int).T
+            values = np.column_stack(list(map(np.take, params["texts"][own], codes)))
         fed[entry.name] = values.astype({"string": "O", "float": "float32"}.get(kind, kind))
     return fed
 
@@ -65,9 +69,9 @@ def _predict(params: Params, arrays: Arrays, block: np.ndarray) -> Verdict:
             lambda: stored_session(bytes(network), "The wrapped model"),
             lambda _: network.size,
         )
-        is_misread = np.isnan(block[:, params["required"]]).any(axis=1) | (block[:, params["whole"]] % 1).any(
-            axis=1
-        )
+        refused = block == np.array(params["refused"], float)
+        is_misread = (refused | np.isnan(block) & params["required"]).any(axis=1)
+        is_misread |= (block[:, params["whole"]] % 1).any(axis=1)
         scores = np.full((len(block), params["width"]), np.nan)
         scores[~is_misread] = _scores(session, params, block[~is_misread])
     return Verdict.of(as_posteriors(scores, params["logits"])[:, params["order"]])

@@ -17,7 +17,7 @@ from distclass.inputs.tables.missing import Codes, coded_columns
 from distclass.kernels.dense import unusable_cells
 from distclass.messages import warn
 from distclass.options.parsing import given_as
-from distclass.store.schema import Description, Feature, Schema, identity_of
+from distclass.store.schema import OTHER_CATEGORY, Description, Feature, Schema, identity_of
 
 
 @dataclass(frozen=True)
@@ -35,7 +35,8 @@ class Alignment:
     names: list[str]
     dtype: np.dtype
     columns: np.ndarray | None  # where each of the model's features is in the source; None if in place
-    recodings: dict[int, tuple[np.ndarray, np.ndarray]]  # feature → source values, ascending; new values
+    # By feature: the source's values, ascending; and what they become, perhaps with one more for a gap
+    recodings: dict[int, tuple[np.ndarray, np.ndarray]]
     # For each feature that may have unseen categories: the source's own, or None where it has plain numbers
     open_ended: dict[int, pa.Array | None]
     codes: Codes  # the model's, for data that was not read with them
@@ -92,10 +93,9 @@ class Alignment:
         with np.errstate(over="ignore"):
             table = np.array(source, self.dtype, order="C", copy=True if self.recodings else None)
         for place, (values, becomes) in self.recodings.items():
-            at = np.searchsorted(values, source[:, place])
-            table[:, place] = np.where(
-                np.append(values, np.nan)[at] == source[:, place], np.append(becomes, 0)[at], np.nan
-            )
+            at = np.searchsorted(values, column := source[:, place])
+            is_listed = (np.append(values, np.nan)[at] == column) | np.isnan(column)
+            table[:, place] = np.where(is_listed, np.append(becomes, np.nan)[at], np.nan)
         gaps, unusable = self._gaps(source, table), unusable_cells(table)
         if unusable is None:
             return Aligned(table, {}, *gaps)
@@ -199,10 +199,21 @@ def _recoding(source: Feature, wanted: Feature, source_name: str) -> tuple[np.nd
         return known.get(text, known.get(value_of(text), fitting[0] if len(fitting) == 1 else np.nan))
 
     becomes = np.array(list(map(code_of, source.categories)), np.float64)
+    other = known.get(OTHER_CATEGORY, np.nan)
     if unseen := [text for text in compress(source.categories, np.isnan(becomes)) if text not in MISSING]:
         warn(
-            f"Column {source.name!r} has categories that the model never saw, which count as missing: {quoted(unseen)}."
+            f"Column {source.name!r} has categories that the model never saw"
+            f"{', which count as missing' if np.isnan(other) else ''}: {quoted(unseen)}."
         )
+        becomes[np.isin(source.categories, unseen)] = other
+    # Only a store can lack one of the model's categories.
+    lost = [text for text in wanted.categories if text in MISSING and text not in source.categories]
+    if other >= 0 and set(lost) - {"nan"}:
+        warn(
+            f"`ingest` makes a gap of {quoted(lost)}, so the gaps in column {source.name!r} count as the model's "
+            f"category {lost[-1]!r}. If some are not, give the table itself."
+        )
+        becomes = np.append(becomes, known[lost[-1]])
     return codes, becomes
 
 

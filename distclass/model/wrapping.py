@@ -18,8 +18,9 @@ from distclass.model.domain import Limits
 from distclass.model.fused import MemberRecord, Model, TrainingRecord
 from distclass.model.preprocess import Preprocessor
 from distclass.model.views import Fusions
+from distclass.model.wrapped_columns import PICKING, describe_columns
 from distclass.store.networks import read_networks
-from distclass.store.schema import Feature, Schema, class_position
+from distclass.store.schema import OTHER_CATEGORY, Feature, Schema, class_position
 
 # Operators that end the search for how scores were made: they weigh, or give no probability
 _UNBOUNDED = re.compile("Conv|Gemm|MatMul|Einsum|Log|Shape|DynamicQuantize")
@@ -30,7 +31,13 @@ _OF_FREE_TEXT = {"MurmurHash3", "StringSplit", "TfIdfVectorizer", "Tokenizer"}
 class Wrapping:
     def __init__(self, file: Any, title: str, classes: list[Any]) -> None:
         """`file` is an onnx.ModelProto. The classes are in the order of the scores, unless it names them."""
+        from onnx.numpy_helper import to_array
+
         self.file, self.nodes, self.title = file, file.graph.node, title
+        picks = {name for node in self.nodes if node.op_type in PICKING for name in node.input}
+        self.constants = {
+            each.name: to_array(each).ravel() for each in file.graph.initializer if each.name in picks
+        }
         self.classes, self.named = tuple(sorted(classes)), self._in_order(classes)
         self.takes_table = any(len(entry.type.tensor_type.shape.dim) == 2 for entry in file.graph.input[:1])
 
@@ -53,11 +60,8 @@ class Wrapping:
                     output.Clear()
                     output.name = node.input[0]
         content = self.file.SerializeToString()
-        attributes = [each for node in nodes for each in node.attribute]
-        texts = sorted({text.decode() for each in attributes for text in each.strings if text})
-        for each in attributes:
-            if each.name == "zeros":  # an encoder is not to refuse the trial's categories
-                each.i = 1
+        for each in (each for node in nodes for each in node.attribute if each.name == "zeros"):
+            each.i = 1  # an encoder is not to refuse the trial's categories
         session = tried_session(self.file.SerializeToString(), self.title)
         inputs = session.get_inputs()
         if any(list(map(type, entry.shape[1:])) != [int] for entry in inputs):
@@ -66,19 +70,12 @@ class Wrapping:
             )
         if any(node.op_type in _OF_FREE_TEXT for node in nodes):
             raise InputError(f"{self.title} reads free text. Export it for numbers and categories.")
-        by_column, batch = [entry for entry in inputs for _ in range(entry.shape[1])], inputs[0].shape[0]
-        required = [
-            each.name for each in inputs if "string" not in each.type and not self._takes_gaps(each.name)
-        ]
-        params: Params = {
-            "digest": sha256(content).hexdigest(),
-            "batch": batch if isinstance(batch, int) else 0,
-            "texts": texts,
-            "required": [entry.name in required for entry in by_column],
-            "whole": ["int" in entry.type or "bool" in entry.type for entry in by_column],
-        }
-        schema = self._schema(by_column, tuple(map(str.strip, texts)), columns)
-        rows = np.where(schema.levels, np.nan, [[1], [2]])
+        params, batch = describe_columns(inputs, nodes, self.constants), inputs[0].shape[0]
+        params |= {"digest": sha256(content).hexdigest(), "batch": batch if isinstance(batch, int) else 0}
+        schema = self._schema(
+            [each.name for each in inputs for _ in range(each.shape[1])], params["texts"], columns
+        )
+        rows = np.where(schema.levels, np.nan, [[1], [0]])
         try:
             first, again = (outputs_for(session, feed(session, params, block)) for block in (rows[:1], rows))
         except Exception as error:  # onnxruntime's errors share no other class
@@ -93,34 +90,25 @@ class Wrapping:
             )
         return self._model(schema, params, {"network": np.frombuffer(content, np.uint8)[None]})
 
-    def _schema(self, inputs: list[Any], categories: tuple[str, ...], columns: Sequence[str]) -> Schema:
-        """Name the features, given the input of each: after inputs of their own, else as given, else by place."""
-        own = [entry.name for entry in inputs]
-        names = own if 1 < len(own) == len(set(own)) and set(columns) in (set(), set(own)) else columns
-        if not names:
-            note("Without --columns, the columns of DATA are matched by their position.")
-        elif not len(set(names)) == len(names) == len(own):
+    def _schema(self, inputs: list[str], texts: list[Any], given: Sequence[str]) -> Schema:
+        """Name the features: after inputs of their own, else in the given order, else by place."""
+        own, names = list(map(_exported, inputs)), list(given)
+        if not len(set(given)) == len(given) in (0, len(own)):
             raise InputError(
                 f"{self.title} takes {len(own)} columns. Name each once in --columns, in its order."
             )
-        if len(set(categories)) < len(categories):
+        if 1 < len(own) == len(set(own)):
+            alike = {_exported(name): name for name in given if _exported(name) in own}
+            rest = (name for name in given if name not in alike.values())
+            names = [alike.get(_exported(name)) or next(rest, name) for name in inputs]
+        elif not given:
+            note("Without --columns, the columns of DATA are matched by their position.")
+        kinds = [each and (*map(str.strip, each[:-2]), OTHER_CATEGORY) for each in texts]
+        if any(len(set(each)) < len(each) for each in kinds if each):
             raise InputError(
                 f"{self.title} has categories that differ only by spaces around them. Train it without those."
             )
-        kinds = [categories if "string" in entry.type else None for entry in inputs]
         return Schema(tuple(map(Feature, names or Schema.positional(len(own)).names, kinds)), bool(names))
-
-    def _takes_gaps(self, name: str) -> bool:
-        """Tell whether an input is unused, or meets a rule for NaN. Elsewhere one can become a number, as in a Relu."""
-        reached = {name}
-        for node in self.nodes:
-            if reached.intersection(node.input):
-                reached.update(node.output)
-                # skl2onnx leaves out which way a forest sends a gap.
-                is_aware = any("tracks_true" in each.name and any(each.ints) for each in node.attribute)
-                if is_aware or node.op_type in ("Imputer", "IsNaN"):
-                    return True
-        return len(reached) == 1
 
     def _scores(self, outputs: dict[str, Any], rows: int) -> Params:
         """Find the output that holds the scores, and their kind. If several do, they must agree."""
@@ -157,20 +145,18 @@ class Wrapping:
         for node in reversed(self.nodes):
             if sources.intersection(node.output) and not _UNBOUNDED.search(node.op_type):
                 sources.update(node.input)
-                found.add(node.op_type)
+                found.add(node.op_type.removeprefix("QLinear"))
         return found
 
     def _in_order(self, classes: list[Any]) -> list[Any]:
         """List the classes in the order of the scores. A file that names them knows best."""
-        from onnx.numpy_helper import to_array
-
-        constants, stated = {each.name: each for each in self.file.graph.initializer}, []
+        stated = []
         for node in self.nodes:  # the last to speak is the outermost model
             for each in node.attribute:
                 if "classlabels" in each.name:
                     stated = [text.decode() for text in each.strings] or list(each.ints)
-            if node.op_type == "ArrayFeatureExtractor" and node.input[0] in constants:
-                stated = to_array(constants[node.input[0]]).ravel().tolist()
+            if node.op_type == "ArrayFeatureExtractor" and node.input[0] in self.constants:
+                stated = self.constants[node.input[0]].tolist()
         if stated and all(class_position(name, stated) >= 0 for name in classes):
             return stated
         # Numbers may be given words, but only those that count from 0 other numbers.
@@ -193,3 +179,8 @@ class Wrapping:
         fusions = Fusions(["onnx"], {("",): Fusion.bayes(np.ones(len(classes)), [True])})
         parts = {"": Preprocessor.assumed(schema)}, {"onnx": member}, fusions, None, record
         return Model(schema, np.dtype(float), classes, False, None, *parts, limits=Limits.unchecked(schema))
+
+
+def _exported(name: str) -> str:
+    """Spell a column's name as skl2onnx does, which puts `_` for signs and before a first digit."""
+    return re.sub(r"\W", "_", name).lstrip("_")

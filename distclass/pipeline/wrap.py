@@ -65,8 +65,9 @@ def wrap(file: PathLike, model: PathLike, **options: Unpack[WrapOptions]) -> dic
                 f"--classes should name 2 to {MAX_CLASSES:,} classes, each once, in the order of the scores."
             )
         folder = workspace.publishing(model_files.OUTPUT, options["overwrite"])
-        settings = parse_sections({**(options["settings"] or {}), "onnx.model": file}, IMAGE_SECTIONS)
-        title, unused = repr(str(file)), set(given_keys(settings, *settings)) - {"onnx.model"}
+        title, given = repr(str(file)), options["settings"] or {}
+        unused = set(given_keys(parse_sections(given, IMAGE_SECTIONS), *IMAGE_SECTIONS))
+        settings = parse_sections({**given, "onnx.model": file}, IMAGE_SECTIONS)
         wrapping = Wrapping(read_model(Path(file).expanduser(), title), title, classes)
         if wrapping.takes_table:
             wrapped = wrapping.of_table(options["columns"])

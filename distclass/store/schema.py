@@ -13,6 +13,8 @@ from distclass.store.location import Location
 
 MAX_CLASSES = 1000
 COLUMNS_VIEW = "columns"  # of --with
+# A wrapped model's category for all that it does not list. None that is read starts with a space.
+OTHER_CATEGORY = " (other)"
 _SEQUENCES = ("missing", "exclude", "order", "categorical", "targets", "window")
 _OF_CASES = ("case", "case_pattern", "slices", "of_volumes", "nifti")
 _TRUTHS = {"true": 1, "false": 0}

@@ -10,6 +10,7 @@ import pandas as pd
 import pytest
 from click.testing import CliRunner
 from onnx import helper
+from onnxruntime import InferenceSession, quantization
 from PIL import Image
 from scipy.special import expit, softmax
 from skl2onnx import to_onnx
@@ -19,11 +20,11 @@ from sklearn.ensemble import HistGradientBoostingClassifier, RandomForestClassif
 from sklearn.feature_extraction.text import CountVectorizer
 from sklearn.impute import SimpleImputer
 from sklearn.linear_model import LinearRegression, LogisticRegression
-from sklearn.naive_bayes import GaussianNB
+from sklearn.naive_bayes import CategoricalNB, GaussianNB
 from sklearn.neighbors import KNeighborsClassifier
 from sklearn.neural_network import MLPClassifier
 from sklearn.pipeline import make_pipeline
-from sklearn.preprocessing import OneHotEncoder, StandardScaler
+from sklearn.preprocessing import OneHotEncoder, OrdinalEncoder, StandardScaler
 from sklearn.svm import SVC
 
 import distclass
@@ -271,6 +272,146 @@ def test_arithmetic_after_the_last_layer_does_not_hide_what_the_scores_are(width
         np.testing.assert_allclose(found, expected(X @ weights), atol=1e-5)
 
 
+def with_kinds(encoder, kinds):
+    """Wrap a pipeline whose column `kind` tells the class. Its column `site` has 'None' as an ordinary category."""
+    X, y = rows()
+    X["kind"] = pd.Series(np.array(kinds, object)[np.unique_inverse(y)[1]], dtype=object)
+    X["site"] = pd.Series(np.resize(["None", "north"], len(X)), dtype=object)
+    steps = (encoder, ["kind"]), (OneHotEncoder(handle_unknown="ignore"), ["site"])
+    own = make_pipeline(make_column_transformer(*steps), LogisticRegression()).fit(X, y)
+    distclass.wrap(exported(own, X.fillna("")), "model", classes=NAMES)
+    return own, X
+
+
+@slow
+@pytest.mark.filterwarnings("ignore:Column '(kind|site)' has categories")
+@pytest.mark.parametrize(
+    ("encoder", "gap"),
+    [
+        (OneHotEncoder(handle_unknown="ignore"), np.nan),
+        (OneHotEncoder(handle_unknown="ignore"), None),
+        (OneHotEncoder(handle_unknown="ignore"), ""),
+        (
+            make_pipeline(
+                SimpleImputer(missing_values="", strategy="most_frequent"),
+                OneHotEncoder(handle_unknown="ignore"),
+            ),
+            "",
+        ),
+        (OrdinalEncoder(handle_unknown="use_encoded_value", unknown_value=-1), ""),
+    ],
+)
+def test_a_gap_and_an_unknown_category_are_each_scored_as_the_pipeline_scores_them(encoder, gap):
+    own, X = with_kinds(encoder, ["left", "right", gap])
+    X.loc[0, "kind"], X.loc[1, "kind"], X.loc[2, "site"], X.loc[3, "site"] = "new", "north", "left", gap
+    X.to_csv("new.csv", index=False)
+    distclass.ingest("new.csv", "store")
+    for data in (X, "new.csv", "store"):
+        np.testing.assert_allclose(
+            distclass.load_model("model").predict_proba(data), own.predict_proba(X), atol=1e-5
+        )
+
+
+@slow
+def test_what_an_ordinal_encoder_refuses_fails_its_row():
+    own, X = with_kinds(OrdinalEncoder(), ["left", "right", "both"])
+    expected = own.predict_proba(X)
+    X.loc[0, "kind"], X.loc[1, "kind"], expected[:2] = "new", None, np.nan
+    with pytest.warns(distclass.DistclassWarning):
+        np.testing.assert_allclose(distclass.load_model("model").predict_proba(X), expected, atol=1e-5)
+
+
+@slow
+@pytest.mark.parametrize("word", ["?", "NA"])
+def test_a_category_of_which_ingest_makes_gaps_is_restored(word):
+    own, X = with_kinds(OneHotEncoder(handle_unknown="ignore"), ["left", "right", word])
+    X.to_csv("new.csv", index=False)
+    distclass.ingest("new.csv", "store")
+    model = distclass.load_model("model")
+    with pytest.warns(distclass.DistclassWarning, match="`ingest` makes a gap"):
+        np.testing.assert_allclose(model.predict_proba("store"), own.predict_proba(X), atol=1e-5)
+    X.loc[0, "kind"] = None
+    np.testing.assert_allclose(model.predict_proba(X), own.predict_proba(X), atol=1e-5)
+
+
+@slow
+def test_an_imputer_covers_only_its_own_columns_of_a_matrix():
+    X, y = rows()
+    steps = make_column_transformer(
+        (SimpleImputer(), [2]), (SimpleImputer(missing_values=0.0), [0]), ("passthrough", [1])
+    )
+    own = make_pipeline(steps, RandomForestClassifier(5, random_state=0))
+    own.fit(X.to_numpy(), y)
+    X.loc[0, "w"] = np.nan
+    expected = own.predict_proba(X.to_numpy())
+    X.loc[1, "u"] = X.loc[2, "v"] = expected[1:3] = np.nan
+    with pytest.warns(distclass.DistclassWarning):
+        np.testing.assert_allclose(wrapped(own, X).predict_proba(X), expected, atol=1e-5)
+
+
+@slow
+@pytest.mark.parametrize("given", ["w,2nd size,first (u)", "2nd size,age,w"])
+def test_columns_find_the_inputs_that_skl2onnx_renamed_in_any_order(given):
+    X, y = rows()
+    X.columns = ["first (u)", "2nd size", "w"]
+    own = make_pipeline(make_column_transformer((StandardScaler(), [0, 1, 2])), LogisticRegression()).fit(
+        X, y
+    )
+    distclass.wrap(exported(own, X), "model", classes=NAMES, columns=given)
+    found = distclass.load_model("model").predict_proba(X.assign(age=X["first (u)"]))
+    np.testing.assert_allclose(found, own.predict_proba(X), atol=1e-5)
+
+
+@slow
+def test_a_model_of_zeros_and_ones_passes_its_trial():
+    X, y = rows()
+    X = (X.median() < X).astype(np.int64)
+    own = CategoricalNB().fit(X.to_numpy(), y)
+    np.testing.assert_allclose(wrapped(own, X).predict_proba(X), own.predict_proba(X.to_numpy()), atol=1e-5)
+
+
+@slow
+@pytest.mark.parametrize("form", ["QOperator", "QDQ"])
+@pytest.mark.parametrize(("width", "last"), [(1, "Sigmoid"), (7, "Softmax")])
+def test_quantised_probabilities_stay_probabilities(form, width, last):
+    X = np.random.default_rng(0).random((200, 3), np.float32) / 2
+
+    class Sample(quantization.CalibrationDataReader):
+        batches = iter([{"image": X}])
+
+        def get_next(self):
+            return next(self.batches, None)
+
+    save_onnx("exact.onnx", network(["n", 3], width, last)[0])
+    quantization.quantize_static(
+        "exact.onnx",
+        "own.onnx",
+        Sample(),
+        quantization.QuantFormat[form],
+        activation_type=quantization.QuantType.QUInt8,
+    )
+    distclass.wrap("own.onnx", "model", classes=range(max(2, width)))
+    [expected] = InferenceSession("own.onnx").run(None, {"image": X})
+    np.testing.assert_allclose(
+        distclass.load_model("model").predict_proba(X)[:, -width:], expected, atol=0.015
+    )
+
+
+@slow
+def test_a_network_of_pictures_that_names_its_classes_has_their_order():
+    model, weights = network(["n", 3, 8, 8], 2, "Softmax")
+    model.graph.initializer.append(onnx.numpy_helper.from_array(np.array([1, 0]), "classes"))
+    model.graph.node.append(helper.make_node("ArgMax", ["y1"], ["best"], axis=1))
+    model.graph.node.append(
+        helper.make_node("ArrayFeatureExtractor", ["classes", "best"], ["label"], domain="ai.onnx.ml")
+    )
+    model.graph.output.append(onnx.ValueInfoProto(name="label"))
+    model.opset_import.append(helper.make_opsetid("ai.onnx.ml", 1))
+    distclass.wrap(save_onnx("own.onnx", model), "model", classes="0,1")
+    expected = softmax(write_pictures("images") @ weights, axis=1)[:, ::-1]
+    np.testing.assert_allclose(distclass.load_model("model").predict_proba("images"), expected, atol=1e-5)
+
+
 def _of_text():
     own = make_pipeline(CountVectorizer(), LogisticRegression()).fit(["no mass", "dense mass"], [0, 1])
     return to_onnx(
@@ -330,8 +471,9 @@ def test_bad_options_and_files_are_refused_and_idle_ones_named():
     ]:
         with pytest.raises(distclass.InputError, match=said):
             distclass.wrap(file, "model", **options)
-    with pytest.warns(distclass.DistclassWarning, match="onnx.mean has no effect"):
-        distclass.wrap("own.onnx", "model", classes="a,b", settings={"onnx.mean": 1})
+    for key, value in {"onnx.mean": 1, "onnx.model": "other.onnx"}.items():
+        with pytest.warns(distclass.DistclassWarning, match=f"{key} has no effect"):
+            distclass.wrap("own.onnx", key, classes="a,b", settings={key: value})
 
 
 @slow
@@ -366,6 +508,32 @@ def test_explain_replaces_by_the_medians_of_all_the_data():
     np.testing.assert_allclose(found.set_index("part")["effect"][COLUMNS], expected, atol=1e-3)
     with pytest.warns(distclass.DistclassWarning, match="too few rows"):
         distclass.explain("model", X[:1], "one")
+
+
+@slow
+def test_explain_replaces_a_category_by_the_commonest():
+    own, X = with_kinds(OneHotEncoder(), ["a", "m", "z"])
+    X["kind"] = np.repeat(["m", "a", "z"], [6, 40, 44])
+    found = pd.read_parquet(distclass.explain("model", X, "why", limit=1)["explanations"]).set_index("part")
+    whole, replaced = (own.predict_proba(X[:1].assign(kind=kind))[0] for kind in "mz")
+    odds = [np.log(each[whole.argmax()] / (1 - each[whole.argmax()])) for each in (whole, replaced)]
+    assert found["effect"]["kind"] == pytest.approx(odds[0] - odds[1], abs=1e-3)
+
+
+@slow
+def test_an_answer_too_sure_for_float32_has_no_effect_of_the_wrong_sign():
+    X, y = rows(101, classes=2)
+    own = GaussianNB().fit(X.to_numpy(), y)
+    wrapped(own, X)
+    X[:20] *= np.linspace(2, 40, 20, dtype=np.float32)[:, None]
+    found = pd.read_parquet(distclass.explain("model", X.assign(id=range(101)), "why")["explanations"])
+    assert (distclass.load_model("model").predict_proba(X[:20]) == 0).any()
+    for row, label, part, effect in found[["id", "label", "part", "effect"]].to_numpy():
+        pair = X.loc[[int(row)] * 2].to_numpy(copy=True)
+        pair[1, COLUMNS.index(part)] = X[part].median()
+        odds = own.predict_joint_log_proba(pair) @ np.where(own.classes_ == label, 1, -1)
+        true = odds[0] - odds[1]
+        assert min(0, true) - 0.5 < effect < max(0, true) + 0.5
 
 
 @slow
