@@ -19,8 +19,8 @@ class Wrapped(Member):
 
     Its `params` name the `output` of scores, and give their `width`, whether they are `logits`, and the place of
     each class's in `order`. Of a table, the array `network` is the file, with its `digest` and any fixed `batch`.
-    For each column, they say whether it is `required` or `whole`, and give any code that is `refused`. Its `texts`
-    are fed for its categories, then for any other, and last for a gap.
+    For each of the file's columns, they say whether it is `used`, `required` or `whole`. Its `texts` are fed for its
+    categories, then for any other, and last for a gap. The outputs in `strict` are -1 for a value that is refused.
     """
 
     name = "onnx"
@@ -69,8 +69,10 @@ def _predict(params: Params, arrays: Arrays, block: np.ndarray) -> Verdict:
             lambda: stored_session(bytes(network), "The wrapped model"),
             lambda _: network.size,
         )
-        refused = block == np.array(params["refused"], float)
-        is_misread = (refused | np.isnan(block) & params["required"]).any(axis=1)
+        if not all(params["used"]):
+            block = np.zeros((len(block), len(params["used"])))
+            block[:, params["used"]] = scores
+        is_misread = np.isnan(block[:, params["required"]]).any(axis=1)
         is_misread |= (block[:, params["whole"]] % 1).any(axis=1)
         scores = np.full((len(block), params["width"]), np.nan)
         scores[~is_misread] = _scores(session, params, block[~is_misread])
@@ -81,8 +83,11 @@ def _scores(session: Any, params: Params, block: np.ndarray) -> np.ndarray:
     """Halve a block until the file takes it. A row that it refuses, as for an unknown category, is NaN."""
     if len(block) <= (params["batch"] or _BATCH_ROWS):
         with suppress(Exception):  # onnxruntime's errors share no other class
-            [scores] = session.run([params["output"]], feed(session, params, block))
-            return scores.reshape(-1, params["width"])[: len(block)]
+            scores, *codes = session.run([params["output"], *params["strict"]], feed(session, params, block))
+            scores = scores.reshape(-1, params["width"])
+            for each in codes:
+                scores[(each.reshape(len(scores), -1) < 0).any(axis=1)] = np.nan
+            return scores[: len(block)]
     if len(block) < 2:
         return np.full((len(block), params["width"]), np.nan)
     return np.vstack([_scores(session, params, half) for half in np.array_split(block, 2)])

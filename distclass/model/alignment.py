@@ -177,6 +177,11 @@ def _is_undropped(schema: Schema) -> bool:
 
 
 def _recoding(source: Feature, wanted: Feature, source_name: str) -> tuple[np.ndarray, np.ndarray]:
+    if source.categories is None and OTHER_CATEGORY in (wanted.categories or ()):
+        raise InputError(
+            f"Column {source.name!r} of {source_name!r} holds numbers, and the wrapped model takes text there. "
+            f"Give the table itself, or ingest it with --categorical {source.name!r}."
+        )
     if source.categories is None:
         return _numbers_as_categories(wanted)
     codes = np.arange(len(source.categories), dtype=np.float64)

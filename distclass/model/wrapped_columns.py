@@ -1,5 +1,6 @@
 """Follows each column through the graph of a wrapped classifier, to learn its categories and its rule for gaps."""
 
+from collections import Counter
 from collections.abc import Iterator
 from typing import Any
 
@@ -15,39 +16,62 @@ _GAPS = {"", "nan", "None", "<NA>"}  # as skl2onnx writes an encoder's last cate
 def describe_columns(inputs: list[Any], nodes: Any, constants: dict[str, np.ndarray]) -> Params:
     """Give the lists that `Wrapped` has of its columns. The `constants` are those of nodes that pick."""
     aware = {node.output[0] for node in nodes if _has_rule_for_gaps(node)}
+    readers = Counter(name for node in nodes for name in node.input)
+    # After such a node it is unknown which of several branches a column takes.
+    forks = {
+        node.output[0]
+        for node in nodes
+        if node.op_type == "Split" or (node.op_type in {*PICKING, "Slice"} and readers[node.input[0]] > 1)
+    }
 
     def describe(entry: Any, place: int) -> Params:
-        path = list(_path(entry, place, nodes, constants))
-        texts, gap, is_strict = dict[str, None](), None, False
-        for node, _ in path:
-            for each in node.attribute:
-                if each.name in ("cats_strings", "keys_strings"):
-                    listed = [text.decode() for text in each.strings]
-                    texts |= dict.fromkeys(filter(None, listed))
-                    gap = listed[-1] if gap is None and listed[-1] in _GAPS else gap
-                    # Where scikit-learn's OrdinalEncoder raises an error, its export has no default, and answers -1.
-                    is_strict |= node.op_type == "LabelEncoder" and len(node.attribute) == 2
-        is_text, has_rule = (
-            "string" in entry.type,
-            any(node.output[0] in aware for node, sure in path if sure),
-        )
+        path, texts = list(_path(entry, place, nodes, constants, forks)), None
+        required = bool(path) and not any(node.output[0] in aware for node, is_sure in path if is_sure)
+        if "string" in entry.type:
+            lists = [
+                [text.decode() for text in each.strings]
+                for node, _ in path
+                for each in node.attribute
+                if each.name in ("cats_strings", "keys_strings")
+            ]
+            learnt = next((each for each in lists if each[-1] in _GAPS), [""])
+            texts = [
+                *dict.fromkeys(text for each in lists for text in each if text),
+                OTHER_CATEGORY,
+                learnt[-1],
+            ]
+            required = learnt[-1] == "None" and learnt == sorted(learnt)  # it may as well be the word
+        is_whole = "int" in entry.type or "bool" in entry.type
         return {
-            "texts": [*texts, OTHER_CATEGORY, gap or ""] if is_text else None,
-            "required": is_strict and gap is None if is_text else bool(path) and not has_rule,
-            "refused": len(texts) if is_strict and is_text else None,
-            "whole": "int" in entry.type or "bool" in entry.type,
+            "texts": texts,
+            "required": required,
+            "whole": is_whole,
+            "used": bool(path) or entry.shape[1] > 1,
         }
 
     columns = [describe(entry, place) for entry in inputs for place in range(entry.shape[1])]
     return {key: [each[key] for each in columns] for key in columns[0]}
 
 
-def _path(entry: Any, place: int, nodes: Any, constants: dict[str, np.ndarray]) -> Iterator[tuple[Any, bool]]:
+def strict_encoders(nodes: Any) -> list[str]:
+    """Name the outputs that are -1 where scikit-learn's OrdinalEncoder raises an error: those without a default."""
+    return [
+        node.output[0]
+        for node in nodes
+        if node.op_type == "LabelEncoder" and len(node.attribute) == 2
+        for each in node.attribute
+        if each.name == "values_int64s" and -1 not in each.ints
+    ]
+
+
+def _path(
+    entry: Any, place: int, nodes: Any, constants: dict[str, np.ndarray], forks: set[str]
+) -> Iterator[tuple[Any, bool]]:
     """List the nodes that a column of an input may reach, each with whether it surely does."""
     reached = {entry.name: True}
     for node in nodes:
         if sources := [reached[name] for name in node.input if name in reached]:
-            is_sure = any(sources) and node.op_type not in {*PICKING, "Slice", "Split"}
+            is_sure = any(sources) and node.output[0] not in forks
             if node.op_type in PICKING and node.input[0] == entry.name and node.input[1] in constants:
                 if place not in constants[node.input[1]] % entry.shape[1]:
                     continue

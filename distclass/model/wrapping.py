@@ -4,6 +4,7 @@ import re
 from collections.abc import Sequence
 from dataclasses import replace
 from hashlib import sha256
+from itertools import compress
 from typing import Any
 
 import numpy as np
@@ -18,7 +19,7 @@ from distclass.model.domain import Limits
 from distclass.model.fused import MemberRecord, Model, TrainingRecord
 from distclass.model.preprocess import Preprocessor
 from distclass.model.views import Fusions
-from distclass.model.wrapped_columns import PICKING, describe_columns
+from distclass.model.wrapped_columns import PICKING, describe_columns, strict_encoders
 from distclass.store.networks import read_networks
 from distclass.store.schema import OTHER_CATEGORY, Feature, Schema, class_position
 
@@ -59,6 +60,8 @@ class Wrapping:
                 if output.name in node.output:
                     output.Clear()
                     output.name = node.input[0]
+        for name in (strict := strict_encoders(nodes)):
+            self.file.graph.output.add(name=name)
         content = self.file.SerializeToString()
         for each in (each for node in nodes for each in node.attribute if each.name == "zeros"):
             each.i = 1  # an encoder is not to refuse the trial's categories
@@ -71,7 +74,11 @@ class Wrapping:
         if any(node.op_type in _OF_FREE_TEXT for node in nodes):
             raise InputError(f"{self.title} reads free text. Export it for numbers and categories.")
         params, batch = describe_columns(inputs, nodes, self.constants), inputs[0].shape[0]
-        params |= {"digest": sha256(content).hexdigest(), "batch": batch if isinstance(batch, int) else 0}
+        params |= {
+            "strict": strict,
+            "digest": sha256(content).hexdigest(),
+            "batch": batch if isinstance(batch, int) else 0,
+        }
         schema = self._schema(
             [each.name for each in inputs for _ in range(each.shape[1])], params["texts"], columns
         )
@@ -88,6 +95,7 @@ class Wrapping:
             raise InputError(
                 f"{self.title} gives one row varying scores. Export it in evaluation mode, without dropout."
             )
+        schema = replace(schema, features=tuple(compress(schema.features, params["used"])))
         return self._model(schema, params, {"network": np.frombuffer(content, np.uint8)[None]})
 
     def _schema(self, inputs: list[str], texts: list[Any], given: Sequence[str]) -> Schema:
@@ -97,10 +105,12 @@ class Wrapping:
             raise InputError(
                 f"{self.title} takes {len(own)} columns. Name each once in --columns, in its order."
             )
-        if 1 < len(own) == len(set(own)):
+        if 1 < len(inputs) == len(set(inputs)) and set(given) in (set(), set(inputs)):
+            names = inputs
+        elif 1 < len(own) == len(set(own)) == len(set(map(_exported, given))):
             alike = {_exported(name): name for name in given if _exported(name) in own}
             rest = (name for name in given if name not in alike.values())
-            names = [alike.get(_exported(name)) or next(rest, name) for name in inputs]
+            names = [alike.get(name) or next(rest) for name in own]
         elif not given:
             note("Without --columns, the columns of DATA are matched by their position.")
         kinds = [each and (*map(str.strip, each[:-2]), OTHER_CATEGORY) for each in texts]

@@ -18,6 +18,7 @@ from skl2onnx.common.data_types import StringTensorType
 from sklearn.compose import make_column_transformer
 from sklearn.ensemble import HistGradientBoostingClassifier, RandomForestClassifier
 from sklearn.feature_extraction.text import CountVectorizer
+from sklearn.feature_selection import VarianceThreshold
 from sklearn.impute import SimpleImputer
 from sklearn.linear_model import LinearRegression, LogisticRegression
 from sklearn.naive_bayes import CategoricalNB, GaussianNB
@@ -277,7 +278,7 @@ def with_kinds(encoder, kinds):
     X, y = rows()
     X["kind"] = pd.Series(np.array(kinds, object)[np.unique_inverse(y)[1]], dtype=object)
     X["site"] = pd.Series(np.resize(["None", "north"], len(X)), dtype=object)
-    steps = (encoder, ["kind"]), (OneHotEncoder(handle_unknown="ignore"), ["site"])
+    steps = (encoder, ["kind"]), (OneHotEncoder(handle_unknown="ignore"), ["site"]), ("passthrough", ["u"])
     own = make_pipeline(make_column_transformer(*steps), LogisticRegression()).fit(X, y)
     distclass.wrap(exported(own, X.fillna("")), "model", classes=NAMES)
     return own, X
@@ -313,12 +314,64 @@ def test_a_gap_and_an_unknown_category_are_each_scored_as_the_pipeline_scores_th
 
 
 @slow
-def test_what_an_ordinal_encoder_refuses_fails_its_row():
-    own, X = with_kinds(OrdinalEncoder(), ["left", "right", "both"])
+@pytest.mark.parametrize(("kinds", "new"), [(["left", "right", "both"], "north"), ([1, 2, 5], 7)])
+def test_what_an_ordinal_encoder_refuses_fails_its_row(kinds, new):
+    X, y = rows()
+    X = pd.DataFrame(
+        {"kind": np.array(kinds)[np.unique_inverse(y)[1]], "site": np.resize([new, kinds[0]], 90)}
+    )
+    filled = [SimpleImputer(missing_values="", strategy="constant", fill_value="x")] * (new == "north")
+    steps = make_column_transformer((make_pipeline(*filled, OrdinalEncoder()), ["kind", "site"]))
+    own = make_pipeline(steps, LogisticRegression()).fit(X, y)
+    distclass.wrap(exported(own, X), "model", classes=NAMES)
     expected = own.predict_proba(X)
-    X.loc[0, "kind"], X.loc[1, "kind"], expected[:2] = "new", None, np.nan
+    X.loc[0, "kind"], X.loc[1, "kind"], expected[:2] = new, None, np.nan
     with pytest.warns(distclass.DistclassWarning):
         np.testing.assert_allclose(distclass.load_model("model").predict_proba(X), expected, atol=1e-5)
+
+
+@slow
+def test_a_gap_fails_its_row_where_none_may_be_a_word():
+    own, X = with_kinds(OneHotEncoder(handle_unknown="ignore"), ["Mild", "Moderate", "None"])
+    expected = own.predict_proba(X)
+    X.loc[0, "kind"], expected[0] = None, np.nan
+    with pytest.warns(distclass.DistclassWarning):
+        np.testing.assert_allclose(distclass.load_model("model").predict_proba(X), expected, atol=1e-5)
+
+
+@slow
+@pytest.mark.filterwarnings("ignore:.*(may be codes|makes a gap)")
+@pytest.mark.parametrize("kinds", [["True", "False", "True"], ["01", "2", "?"]])
+def test_a_store_must_hold_text_as_categories(kinds):
+    own, X = with_kinds(OneHotEncoder(handle_unknown="ignore"), kinds)
+    X.to_csv("new.csv", index=False)
+    distclass.ingest("new.csv", "numbers")
+    distclass.ingest("new.csv", "store", categorical="kind")
+    model = distclass.load_model("model")
+    with pytest.raises(distclass.InputError, match="--categorical 'kind'"):
+        model.predict_proba("numbers")
+    np.testing.assert_allclose(model.predict_proba("store"), own.predict_proba(X), atol=1e-5)
+
+
+@slow
+def test_columns_that_the_file_does_not_use_are_not_read():
+    X, y = rows(12_000)
+    X = X.assign(name=[f"case {row}" for row in range(len(X))], visits=1)[["name", "u", "visits", "v", "w"]]
+    own = make_pipeline(make_column_transformer(("passthrough", ["w", "u"])), LogisticRegression()).fit(X, y)
+    distclass.wrap(exported(own, X), "model", classes=NAMES, columns=X.columns)
+    for data in (X.assign(visits=np.nan), X[["w", "u"]]):
+        np.testing.assert_allclose(
+            distclass.load_model("model").predict_proba(data), own.predict_proba(X), atol=1e-5
+        )
+
+
+@slow
+def test_gaps_pass_a_selection_of_columns_on_their_way_to_an_imputer():
+    X, y = rows()
+    X.loc[::4, "w"], X["v"] = np.nan, np.float32(1)
+    own = make_pipeline(StandardScaler(), VarianceThreshold(), SimpleImputer(), LogisticRegression())
+    expected = own.fit(X.to_numpy(), y).predict_proba(X.to_numpy())
+    np.testing.assert_allclose(wrapped(own, X).predict_proba(X), expected, atol=1e-5)
 
 
 @slow
@@ -350,15 +403,24 @@ def test_an_imputer_covers_only_its_own_columns_of_a_matrix():
 
 
 @slow
-@pytest.mark.parametrize("given", ["w,2nd size,first (u)", "2nd size,age,w"])
-def test_columns_find_the_inputs_that_skl2onnx_renamed_in_any_order(given):
+@pytest.mark.parametrize(
+    ("names", "given"),
+    [
+        ("first (u),2nd size,w", "w,2nd size,first (u)"),
+        ("first (u),2nd size,w", "2nd size,age,w"),
+        ("% fat,# fat,w", "% fat,# fat,w"),
+        ("a.b,a_b,w", "a.b,a_b,w"),
+        ("x,_x,w", "w,_x,x"),
+    ],
+)
+def test_columns_find_the_inputs_that_skl2onnx_renamed(names, given):
     X, y = rows()
-    X.columns = ["first (u)", "2nd size", "w"]
+    X.columns = names.split(",")
     own = make_pipeline(make_column_transformer((StandardScaler(), [0, 1, 2])), LogisticRegression()).fit(
         X, y
     )
     distclass.wrap(exported(own, X), "model", classes=NAMES, columns=given)
-    found = distclass.load_model("model").predict_proba(X.assign(age=X["first (u)"]))
+    found = distclass.load_model("model").predict_proba(X.assign(age=X.iloc[:, 0]))
     np.testing.assert_allclose(found, own.predict_proba(X), atol=1e-5)
 
 
