@@ -69,7 +69,8 @@ def seconds_in_solver(steps):
     X = np.random.default_rng(0).normal(size=(1000, 5)).astype(np.float32)
     signs = np.resize([1.0, -1.0], len(X))
     lower, upper, started = np.minimum(signs * 1e12, 0), np.maximum(signs * 1e12, 0), time.monotonic()
-    assert smo.optimise(X @ X.T, lower, upper, np.zeros(len(X)), signs, smo.TOLERANCE, steps) >= steps
+    state = np.array([lower, upper, np.zeros(len(X)), signs])
+    assert smo.optimise(X @ X.T, state, smo.TOLERANCE, steps) >= steps
     return time.monotonic() - started
 
 

@@ -33,8 +33,8 @@ class Solver(ABC):
         for cost in map(float, costs):
             bias = np.zeros(len(weights))
             converged = self._solve(states, signs, weights, cost, last, bias)
-            decisions = signs - states[:, path.SCORE] + bias[:, None]
-            yield Solution(states[:, path.BETA].copy(), bias, decisions, converged)
+            decisions = signs - states[:, smo.SCORE] + bias[:, None]
+            yield Solution(states[:, smo.BETA].copy(), bias, decisions, converged)
             last = cost if warm else 0.0
 
     @abstractmethod
@@ -96,26 +96,27 @@ class GramRows(Solver):
         converged = True
         for place, state in enumerate(states):
             path.start(state, signs, weights[place], cost, last)
-            converged &= self._optimise(*state)
+            converged &= self._optimise(state)
             bias[place] = path.bias_of(state)
         return converged
 
-    def _optimise(self, lower: np.ndarray, upper: np.ndarray, beta: np.ndarray, score: np.ndarray) -> bool:
+    def _optimise(self, state: np.ndarray) -> bool:
+        beta, score = state[smo.BETA], state[smo.SCORE]
         steps_left, moved = step_limit(len(beta)), np.empty(0, np.int64)
         while steps_left > 0:
-            top, bottom = smo.extremes(lower, upper, beta, score)
+            top, bottom = smo.extremes(state)
             if top - bottom < smo.TOLERANCE:
                 return True
-            rows = _working_set(lower, upper, beta, score, moved)
-            points, new = self._points[rows], beta[rows]
+            rows = _working_set(state, moved)
+            points, own = self._points[rows], state.take(rows, axis=1)
             gram = self._kernel.values(
                 points.mutual_distances(), points.raw_squares, points.raw_squares, np.float32
             )
             # Solving a block exactly is wasted while the others are still far from their optimum.
             tolerance = max(smo.TOLERANCE / 2, 0.1 * (top - bottom))
-            steps = smo.optimise(gram, lower[rows], upper[rows], new, score[rows], tolerance, 20 * len(rows))
+            steps = smo.optimise(gram, own, tolerance, 20 * len(rows))
             steps_left -= max(steps, len(rows))
-            change, beta[rows] = new - beta[rows], new
+            change, beta[rows] = own[smo.BETA] - beta[rows], own[smo.BETA]
             moved = rows[change != 0]
             self._subtract(score, moved, change[change != 0])
         return False
@@ -146,10 +147,9 @@ class GramRows(Solver):
         return self._slot_of_row[rows]
 
 
-def _working_set(
-    lower: np.ndarray, upper: np.ndarray, beta: np.ndarray, score: np.ndarray, moved: np.ndarray
-) -> np.ndarray:
+def _working_set(state: np.ndarray, moved: np.ndarray) -> np.ndarray:
     """The worst violators on each side, and some free rows that just moved, which damps zigzagging."""
+    lower, upper, beta, score = state
     kept = moved[(beta[moved] > lower[moved]) & (beta[moved] < upper[moved])]
     kept = kept[:: -(-len(kept) // (_WORKING_ROWS // 2)) or 1]
     each_side = (_WORKING_ROWS - len(kept)) // 2

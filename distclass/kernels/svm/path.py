@@ -5,13 +5,11 @@ import numpy as np
 from distclass.kernels.jit import kernel
 from distclass.kernels.svm import smo
 
-LOWER, UPPER, BETA, SCORE = range(4)  # the rows of a `state`
-
 
 @kernel
 def start(state: np.ndarray, signs: np.ndarray, weights: np.ndarray, cost: float, last_cost: float) -> None:
     """Set the bounds for `cost`, and go on from the solution for `last_cost`; from nothing if that is 0."""
-    lower, upper, beta, score = state[LOWER], state[UPPER], state[BETA], state[SCORE]
+    lower, upper, beta, score = state
     linear = quadratic = 0.0
     for t in range(len(signs)):
         if not last_cost:
@@ -32,14 +30,14 @@ def start(state: np.ndarray, signs: np.ndarray, weights: np.ndarray, cost: float
 
 @kernel
 def bias_of(state: np.ndarray) -> float:
-    lower, upper, beta, score = state[LOWER], state[UPPER], state[BETA], state[SCORE]
+    lower, upper, beta, score = state
     total, free = 0.0, 0
     for t in range(len(beta)):
         if lower[t] < beta[t] < upper[t]:
             total, free = total + score[t], free + 1
     if free:
         return total / free
-    for end in smo.extremes(lower, upper, beta, score):
+    for end in smo.extremes(state):
         if abs(end) < np.inf:  # one end only, where the fold has rows of one class alone
             total, free = total + end, free + 1
     return total / max(free, 1)
@@ -61,7 +59,7 @@ def solve_on_gram(
     for place in range(len(states)):
         state = states[place]
         start(state, signs, weights[place], cost, last_cost)
-        steps = smo.optimise(gram, state[LOWER], state[UPPER], state[BETA], state[SCORE], smo.TOLERANCE, most)
+        steps = smo.optimise(gram, state, smo.TOLERANCE, most)
         biases[place] = bias_of(state)
         converged &= steps < most
     return converged

@@ -2,13 +2,14 @@
 
 The dual is written in signed coefficients β = α·y, each between `lower` and `upper`, one of which is zero. A row
 that is held out has both at zero, so every fold works on the same matrix. `score` is y − K·β; the optimum is reached
-when no row that can rise has a higher score than a row that can fall.
+when no row that can rise has a higher score than a row that can fall. A `state` has these four as its rows.
 """
 
 import numpy as np
 
 from distclass.kernels.jit import finite_kernel, kernel
 
+LOWER, UPPER, BETA, SCORE = range(4)  # the rows of a `state`
 TOLERANCE = 1e-3  # libsvm's
 _BARRED = 1e300  # added to a score to keep its row out of a search; inf is not allowed in these loops
 _LEAST_CURVATURE = 1e-12
@@ -34,14 +35,12 @@ def _last_place(ranks: np.ndarray, highest: int) -> int:
 @finite_kernel
 def _iterate(
     gram: np.ndarray,
-    lower: np.ndarray,
-    upper: np.ndarray,
-    beta: np.ndarray,
-    score: np.ndarray,
+    state: np.ndarray,
     tolerance: float,
     most: int,
 ) -> int:
     """Take steps until the optimum, but at most `most`. Returns their number."""
+    lower, upper, beta, score = state
     n = len(beta)
     diagonal, no_rise, no_fall, merit = np.empty(n), np.empty(n), np.empty(n), np.empty(n, np.int64)
     highest = -_MAGNITUDE
@@ -93,10 +92,9 @@ def subtract_rows(score: np.ndarray, matrix: np.ndarray, rows: np.ndarray, amoun
 
 
 @kernel
-def extremes(
-    lower: np.ndarray, upper: np.ndarray, beta: np.ndarray, score: np.ndarray
-) -> tuple[float, float]:
+def extremes(state: np.ndarray) -> tuple[float, float]:
     """The highest score that can rise and the lowest that can fall."""
+    lower, upper, beta, score = state
     top, bottom = -np.inf, np.inf
     for t in range(len(beta)):
         if beta[t] < upper[t]:
@@ -107,8 +105,9 @@ def extremes(
 
 
 @kernel
-def _still_in_play(lower: np.ndarray, upper: np.ndarray, beta: np.ndarray, score: np.ndarray) -> np.ndarray:
-    top, bottom = extremes(lower, upper, beta, score)
+def _still_in_play(state: np.ndarray) -> np.ndarray:
+    lower, upper, beta, score = state
+    top, bottom = extremes(state)
     rows, count = np.empty(len(beta), np.int64), 0
     for t in range(len(beta)):
         if (beta[t] < upper[t] and score[t] >= bottom) or (beta[t] > lower[t] and score[t] <= top):
@@ -121,48 +120,43 @@ def _still_in_play(lower: np.ndarray, upper: np.ndarray, beta: np.ndarray, score
 def _iterate_on(
     rows: np.ndarray,
     gram: np.ndarray,
-    lower: np.ndarray,
-    upper: np.ndarray,
-    beta: np.ndarray,
-    score: np.ndarray,
+    state: np.ndarray,
     tolerance: float,
     most: int,
 ) -> int:
     """Solve for some rows alone, on a compact copy, then bring every score up to date."""
     m = len(rows)
-    compact, state = np.empty((m, m), np.float32), np.empty((4, m))
+    compact, own = np.empty((m, m), np.float32), np.empty((4, m))
     for a in range(m):
         row = rows[a]
-        state[0, a], state[1, a], state[2, a], state[3, a] = lower[row], upper[row], beta[row], score[row]
+        for field in range(4):
+            own[field, a] = state[field, row]
         for b in range(m):
             compact[a, b] = gram[row, np.uint64(rows[b])]
-    steps = _iterate(compact, state[0], state[1], state[2], state[3], tolerance, most)
-    change = state[0]
+    steps = _iterate(compact, own, tolerance, most)
+    beta, change = state[BETA], own[LOWER]
     for a in range(m):
-        change[a], beta[rows[a]] = state[2, a] - beta[rows[a]], state[2, a]
-    subtract_rows(score, gram, rows, change)
+        change[a], beta[rows[a]] = own[BETA, a] - beta[rows[a]], own[BETA, a]
+    subtract_rows(state[SCORE], gram, rows, change)
     return steps
 
 
 @kernel
 def optimise(
     gram: np.ndarray,
-    lower: np.ndarray,
-    upper: np.ndarray,
-    beta: np.ndarray,
-    score: np.ndarray,
+    state: np.ndarray,
     tolerance: float,
     most: int,
 ) -> int:
     """Improve `beta` and `score` in place. Returns the steps taken: `most` or more if it did not converge."""
-    n, steps = len(beta), 0
+    n, steps = state.shape[1], 0
     burst = 20 + n // 16
     while steps < most:
-        taken = _iterate(gram, lower, upper, beta, score, tolerance, burst)
+        taken = _iterate(gram, state, tolerance, burst)
         steps += taken
         if taken < burst:
             break
-        rows = _still_in_play(lower, upper, beta, score)
+        rows = _still_in_play(state)
         if 2 * len(rows) < n:
-            steps += _iterate_on(rows, gram, lower, upper, beta, score, tolerance, 100 + 10 * len(rows))
+            steps += _iterate_on(rows, gram, state, tolerance, 100 + 10 * len(rows))
     return steps
