@@ -69,7 +69,7 @@ class Training:
         """Runs a light pass over the rows where they are: sending them would cost more than the pass."""
         return self.runner if self.is_lazy else IN_THIS_THREAD
 
-    def for_member(self, levels: np.ndarray, class_weight: Any = None) -> TrainingSet:
+    def for_member(self, levels: np.ndarray, class_weight: Any) -> TrainingSet:
         """The rows as they are: unscaled and in one fold."""
         return TrainingSet(
             table=self.table,
@@ -119,6 +119,7 @@ class Classifier(ClassifierMixin, BaseEstimator, ABC):
 
     # Whether it takes distances between rows that nothing imputes or scales.
     _measures_raw_rows: ClassVar[bool] = False
+    _probabilities = "memberships"  # the field of an answer that has them
 
     def fit(self, X: Any, y: Any, groups: Any = None) -> Self:
         """Fit now, on the active Dask scheduler.
@@ -182,7 +183,7 @@ class Classifier(ClassifierMixin, BaseEstimator, ABC):
             In the order of `classes_`; each row sums to 1. It is lazy if X is a Dask array.
         """
         check_is_fitted(self)
-        output = Output(self._pick_probabilities(), np.float64, self.classes_.shape)
+        output = Output(attrgetter(self._probabilities), np.float64, self.classes_.shape)
         return self._answer(X, self._scorer(), output)[0]
 
     def __sklearn_is_fitted__(self) -> bool:
@@ -200,14 +201,12 @@ class Classifier(ClassifierMixin, BaseEstimator, ABC):
     def _scorer(self) -> Scorer: ...
 
     def _read(self, X: Any) -> tuple[Encoder, Any]:
-        """What turns rows like these into numbers, and these rows as numbers."""
+        """What turns rows like these into numbers, and these rows as numbers. It sets the columns' `_levels`."""
+        self._levels = np.zeros(X.shape[1], np.int64)
         return as_numbers, encoded(X, as_numbers)
 
     def _pick_labels(self) -> Any:
         return attrgetter("labels")
-
-    def _pick_probabilities(self) -> Any:
-        return attrgetter("memberships")
 
     def _answer(self, X: Any, scorer: Scorer, *outputs: Output) -> list[Any]:
         X = as_rows(X)
@@ -237,9 +236,6 @@ class MemberClassifier(Classifier):
     def _settings(self) -> Params:
         """The parameters under the member's keys."""
 
-    @abstractmethod
-    def _training_set(self, training: Training) -> TrainingSet: ...
-
     def _checked(self, **names: str) -> Params:
         """Give each of these keys of the member the value of the parameter that is named for it."""
         return {
@@ -248,7 +244,8 @@ class MemberClassifier(Classifier):
 
     def _fit(self, training: Training) -> None:
         settings, graph = self._settings(), Graph()
-        member, data = self._member(self._member.Settings.parse(settings)), self._training_set(training)
+        member = self._member(self._member.Settings.parse(settings))
+        data = training.for_member(self._levels, getattr(self, "class_weight", None))
         state = training.fit_member(member, data, graph, graph.constant("settings", Tuned(settings)))
         self._fitted = Fitted(state.params, state.arrays)
 

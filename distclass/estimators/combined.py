@@ -2,7 +2,6 @@
 
 from collections.abc import Mapping, Sequence
 from dataclasses import replace
-from operator import attrgetter
 from typing import Any
 
 import numpy as np
@@ -73,6 +72,8 @@ class CombinedBayesClassifier(Classifier):
     >>> list(model.members_)
     ['knn', 'nb']
     """
+
+    _probabilities = "posteriors"
 
     def __init__(
         self,
@@ -156,9 +157,6 @@ class CombinedBayesClassifier(Classifier):
 
     def _scorer(self) -> Scorer:
         return Scorer(self._model.score, self._model.seconds_per_row, self._model.bytes_per_row)
-
-    def _pick_probabilities(self) -> Any:
-        return attrgetter("posteriors")
 
 
 def _cases(training: Training, schema: Schema, columns: dict[str, Any], grouped_by: str | None) -> Cases:

@@ -20,7 +20,7 @@ from distclass.kernels.svm.decide import class_pairs
 from distclass.members.folds import assign_folds
 from distclass.members.knn import KNN, neighbours
 from distclass.members.logistic import Logistic
-from distclass.members.protocol import Arrays, Fitted, Params, TrainingSet, Tuned, Verdict
+from distclass.members.protocol import Arrays, Fitted, Params, Tuned, Verdict
 from distclass.members.svm.exact import ExactSVM, decisions, winners
 from distclass.members.svm.grid import paths
 from distclass.members.svm.sizing import MAX_CLASSES
@@ -244,7 +244,7 @@ class SVMClassifier(Classifier):
             raise InputError(
                 f"The SVM takes at most {MAX_CLASSES} classes, and y has {len(training.classes):,}."
             )
-        data = training.for_member(np.zeros(training.table.width, np.int64), self.class_weight)
+        data = training.for_member(self._levels, self.class_weight)
         graph = Graph()
         moments = _column_moments(training, data.levels)
         data = replace(data, spread=float(moments.variance.sum()))
@@ -363,9 +363,6 @@ class LogisticClassifier(MemberClassifier):
 
     def _settings(self) -> Params:
         return self._checked(penalty="penalty", C="C")
-
-    def _training_set(self, training: Training) -> TrainingSet:
-        return training.for_member(np.zeros(training.table.width, np.int64), self.class_weight)
 
     def _fit(self, training: Training) -> None:
         super()._fit(training)

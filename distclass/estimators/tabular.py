@@ -5,11 +5,11 @@ from typing import Any
 import numpy as np
 from sklearn.utils.validation import check_is_fitted
 
-from distclass.estimators.base import MemberClassifier, Training, encoded
+from distclass.estimators.base import MemberClassifier, encoded
 from distclass.estimators.inputs import ByPosition
 from distclass.members import C45, GBM, BayesNet, NaiveBayes
 from distclass.members.gbm.member import gain_shares
-from distclass.members.protocol import Params, TrainingSet
+from distclass.members.protocol import Params
 from distclass.scoring.arrays import Encoder
 
 
@@ -20,9 +20,6 @@ class _TableClassifier(MemberClassifier):
         columns = ByPosition.learn(X, self.categorical_features)
         self._levels = columns.levels
         return columns, encoded(X, columns)
-
-    def _training_set(self, training: Training) -> TrainingSet:
-        return training.for_member(self._levels)
 
 
 class NaiveBayesClassifier(_TableClassifier):
@@ -192,6 +189,3 @@ class GBMClassifier(_TableClassifier):
             min_leaf="min_child_samples",
         )
         return given | {"column_share": 1.0, "random_share": 0.0, "bins": 255, "smoothing": 0.0}
-
-    def _training_set(self, training: Training) -> TrainingSet:
-        return training.for_member(self._levels, self.class_weight)
