@@ -51,6 +51,16 @@ def require_shape(values: np.ndarray, *shape: int) -> None:
         raise ValueError(f"an array has the shape {values.shape}, where {shape} is needed")
 
 
+def strips(length: int, step: int) -> list[slice]:
+    """Cut so many rows or columns into slices of `step`. The last may reach past the end."""
+    return [slice(start, start + step) for start in range(0, length, step)]
+
+
+def starts_of(sizes: np.ndarray) -> np.ndarray:
+    """Find where each piece begins when all are laid end to end."""
+    return np.cumsum(sizes) - sizes
+
+
 def _compile(function: F, fastmath: bool | set[str]) -> F:
     options: dict[str, Any] = {"nogil": True, "fastmath": fastmath, "error_model": "numpy"}
     chosen, folder = _config.CACHE_DIR, cache_folder()

@@ -5,7 +5,7 @@ from functools import reduce
 
 import numpy as np
 
-from distclass.kernels.jit import kernel, read_only
+from distclass.kernels.jit import kernel, read_only, starts_of
 
 
 @dataclass(frozen=True)
@@ -45,17 +45,12 @@ def merge_moments(parts: list[Moments]) -> Moments:
     return reduce(Moments.__add__, parts)
 
 
-def category_starts(levels: np.ndarray) -> np.ndarray:
-    """Where each column's categories begin when all are laid end to end."""
-    return np.cumsum(levels) - levels
-
-
 def category_places(block: np.ndarray, levels: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
     """The row and the end-to-end place of every categorical cell that is not missing."""
     columns = np.flatnonzero(levels)
     codes = block[:, columns]
     rows, which = np.nonzero((codes >= 0) & (codes < levels[columns]))
-    return rows, codes[rows, which].astype(np.int64) + category_starts(levels)[columns][which]
+    return rows, codes[rows, which].astype(np.int64) + starts_of(levels)[columns][which]
 
 
 @kernel

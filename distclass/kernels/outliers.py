@@ -2,7 +2,7 @@
 
 import numpy as np
 
-from distclass.kernels.jit import read_only, require_shape, summing_kernel
+from distclass.kernels.jit import read_only, require_shape, strips, summing_kernel
 
 CAP = 25.0  # of a squared z-score
 BOUNDS = 7
@@ -23,7 +23,7 @@ def screen(table: np.ndarray, first: int, bounds: np.ndarray) -> tuple[np.ndarra
     table, bounds, step = read_only(table), read_only(bounds, np.float64), 2**_BITS - 1
     distances, is_odd = np.empty((len(table), 2)), np.empty(len(table), bool)
     counts = np.zeros((3, bounds.shape[1]), np.int64)
-    for rows in (slice(start, start + step) for start in range(0, len(table), step)):
+    for rows in strips(len(table), step):
         packed = _screen(table[rows], first, bounds, distances[rows], is_odd[rows])
         counts += (packed >> _BITS * np.arange(3)[:, None]) & step
     return distances.T, is_odd, counts

@@ -11,7 +11,7 @@ import pyarrow as pa
 import pyarrow.compute as pc
 from scipy.special import betainc
 
-from distclass.kernels.moments import category_starts
+from distclass.kernels.jit import starts_of
 from distclass.kernels.outliers import screen
 from distclass.messages import counted
 from distclass.model.alignment import Aligned
@@ -65,7 +65,7 @@ class Limits:
             limits.shares[view.columns.start + varying, 0] = 1 if is_picture else _UNKNOWN_GAPS
             # An indicator's variance is s (1 - s), for a share s. New categories are as common as those seen once.
             counts = np.append(rows * fitted.variance, 0)[_dense_places(fitted)]
-            for column, start in enumerate(category_starts(fitted.levels)):
+            for column, start in enumerate(starts_of(fitted.levels)):
                 if len(own := counts[start : start + fitted.levels[column]]):
                     is_closed = np.count_nonzero((own > 0) & (own <= 1)) <= FALSE_ALARMS * rows
                     limits.unseen[view.columns.start + column] = is_closed and own.any()
@@ -87,7 +87,7 @@ class Domain:
             fitted, own = preprocessors[view.name], view.columns
             stored = limits.low, limits.high, limits.missing > 0, limits.small, limits.large
             bounds.append(np.array([*fitted.standardising, *(each[own] for each in stored)]))
-            starts = category_starts(fitted.levels)
+            starts = starts_of(fitted.levels)
             for column in np.flatnonzero(limits.unseen[own]):
                 is_unlearnt = fitted.indicator[starts[column] :][: fitted.levels[column]] < 0
                 if is_unlearnt.any():

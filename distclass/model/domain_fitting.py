@@ -10,7 +10,7 @@ from scipy.special import chdtrc, xlogy
 
 from distclass.compute.graph import Graph, Node
 from distclass.compute.runner import Runner
-from distclass.kernels.moments import category_starts
+from distclass.kernels.jit import starts_of
 from distclass.kernels.outliers import BOUNDS, CAP, screen
 from distclass.members.protocol import moments_of
 from distclass.model.cases import Cases
@@ -156,7 +156,7 @@ def _p_values(sample: _Sample, columns: np.ndarray, levels: np.ndarray) -> np.nd
     ranks = pd.DataFrame(table).rank().to_numpy() - 0.5
     bins = np.where(levels, table, count * ranks // np.maximum(1, (~np.isnan(table)).sum(axis=0)))
     sizes = np.where(levels, levels, count) + 1  # a gap has the first bin
-    starts = category_starts(sizes)
+    starts = starts_of(sizes)
     cells = (starts + np.nan_to_num(bins + 1).astype(np.int64)) * classes + labels[:, None]
     found = np.bincount(cells.ravel(), minlength=sizes.sum() * classes).reshape(-1, classes)
     expected = np.outer(found.sum(axis=1), np.bincount(labels, minlength=classes)) / len(labels) + 1e-300

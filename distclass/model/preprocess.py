@@ -11,7 +11,8 @@ from distclass.compute.plan import logical_blocks
 from distclass.compute.runner import Runner
 from distclass.errors import InputError
 from distclass.kernels.dense import LARGEST_SCALED, LARGEST_VALUE, scale_columns
-from distclass.kernels.moments import Moments, category_places, category_starts
+from distclass.kernels.jit import starts_of
+from distclass.kernels.moments import Moments, category_places
 from distclass.store.schema import Schema
 
 MAX_INDICATORS = 256  # one-hot columns for one feature; its rarer categories count as missing
@@ -157,7 +158,7 @@ def _as_float(block: np.ndarray) -> np.ndarray:
 
 def _commonest_categories(counts: np.ndarray, levels: np.ndarray) -> np.ndarray:
     encoded = counts > 0
-    for start, size in zip(category_starts(levels), levels, strict=True):
+    for start, size in zip(starts_of(levels), levels, strict=True):
         if size > MAX_INDICATORS:
             encoded[start + np.argsort(-counts[start : start + size], kind="stable")[MAX_INDICATORS:]] = False
     return encoded

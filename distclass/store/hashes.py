@@ -9,7 +9,7 @@ import numpy as np
 import pyarrow as pa
 
 from distclass.kernels.hashing import hash_rows
-from distclass.kernels.jit import read_only
+from distclass.kernels.jit import read_only, strips
 from distclass.store.schema import Schema
 
 _CELLS_AT_ONCE = 2**16
@@ -26,9 +26,9 @@ def row_hashes(block: np.ndarray, schema: Schema) -> np.ndarray:
     starts = np.cumsum([0, *(len(texts or ()) for texts in known)])[:-1]
     starts[[texts is None for texts in known]] = -1
     hashes, step = np.empty(len(block), np.uint64), max(1, _CELLS_AT_ONCE // len(salts))
-    for start in range(0, len(block), step):
-        values = read_only(block[start : start + step], np.float64)
-        hashes[start : start + step] = hash_rows(values, salts, starts, categories)
+    for rows in strips(len(block), step):
+        values = read_only(block[rows], np.float64)
+        hashes[rows] = hash_rows(values, salts, starts, categories)
     return hashes
 
 

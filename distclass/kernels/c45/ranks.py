@@ -5,6 +5,8 @@ from typing import NamedTuple
 
 import numpy as np
 
+from distclass.kernels.jit import starts_of, strips
+
 MAX_ROWS = 2**24  # float32 holds every rank up to here
 _COLUMNS_AT_ONCE = 16  # a cache line of a row
 
@@ -24,8 +26,7 @@ def rank_table(blocks: Sequence[np.ndarray], levels: np.ndarray) -> Ranked:
     codes = np.empty((sum(map(len, blocks)), len(levels)), np.float32)
     incomplete = np.empty(len(levels), np.bool_)
     values = []
-    for start in range(0, len(levels), _COLUMNS_AT_ONCE):
-        group = slice(start, start + _COLUMNS_AT_ONCE)
+    for group in strips(len(levels), _COLUMNS_AT_ONCE):
         columns = np.concatenate([block[:, group] for block in blocks]).T.copy()
         for column, count in zip(columns, levels[group], strict=True):
             values.append(_check_categories(column, count) if count else _rank_in_place(column))
@@ -33,7 +34,7 @@ def rank_table(blocks: Sequence[np.ndarray], levels: np.ndarray) -> Ranked:
         incomplete[group] = np.isnan(columns).any(axis=1)
     sizes = np.array([len(distinct) for distinct in values], np.int64)
     flat = np.concatenate([np.empty(0), *values])
-    return Ranked(codes, sizes, levels > 0, incomplete, np.cumsum(sizes) - sizes, flat)
+    return Ranked(codes, sizes, levels > 0, incomplete, starts_of(sizes), flat)
 
 
 def values_held(table: Ranked, rows: np.ndarray) -> np.ndarray:
@@ -41,8 +42,7 @@ def values_held(table: Ranked, rows: np.ndarray) -> np.ndarray:
     if len(rows) == len(table.codes):
         return np.ones(len(table.values), np.bool_)
     held = np.zeros(len(table.values), np.bool_)
-    for start in range(0, len(table.sizes), _COLUMNS_AT_ONCE):
-        group = slice(start, start + _COLUMNS_AT_ONCE)
+    for group in strips(len(table.sizes), _COLUMNS_AT_ONCE):
         places = table.codes[rows, group] + table.starts[group]
         held[places[~np.isnan(places)].astype(np.int64)] = True
     return held

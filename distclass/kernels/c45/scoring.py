@@ -3,7 +3,7 @@
 import numpy as np
 
 from distclass.kernels.c45.forest import Forest
-from distclass.kernels.jit import kernel, read_only
+from distclass.kernels.jit import kernel, read_only, strips
 
 _CELLS_AT_ONCE = 2**18  # these stay in cache while every tree reads them
 _ANSWERS_AT_ONCE = 2**22
@@ -20,9 +20,9 @@ def routes_of(forest: Forest) -> Routes:
 def memberships(forest: Forest, block: np.ndarray, routes: Routes = ()) -> np.ndarray:
     shares = np.empty((len(block), forest.shape[1]))
     step = max(1, _ANSWERS_AT_ONCE // len(forest.vote))
-    for start in range(0, len(block), step):
-        answers = tree_answers(forest, block[start : start + step], routes)
-        shares[start : start + step] = vote_shares(answers, forest.vote, forest.shape[1])
+    for rows in strips(len(block), step):
+        answers = tree_answers(forest, block[rows], routes)
+        shares[rows] = vote_shares(answers, forest.vote, forest.shape[1])
     return shares
 
 

@@ -5,7 +5,7 @@ from dataclasses import dataclass, replace
 
 import numpy as np
 
-from distclass.kernels.jit import finite_kernel, kernel, read_only
+from distclass.kernels.jit import finite_kernel, kernel, read_only, strips
 
 ROUNDING = 2.0**-24
 UNDERFLOW = 1e-30
@@ -60,8 +60,7 @@ def euclidean_factors(frame: Frame, rows: np.ndarray, scales: np.ndarray, as_que
     slack = 4 * drift + 4 * (width + 8) * ROUNDING
     factors = np.zeros((len(rows), kept + 3), np.float32)
     strip_rows = max(1, _STRIP_CELLS // width)
-    for start in range(0, len(rows), strip_rows):
-        strip = slice(start, start + strip_rows)
+    for strip in strips(len(rows), strip_rows):
         placed, too_far = frame.place(rows[strip], scales[strip])
         squares = np.einsum("ij,ij->i", placed, placed).astype(np.float64)
         out = factors[strip]

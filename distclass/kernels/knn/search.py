@@ -7,7 +7,7 @@ from typing import Protocol
 
 import numpy as np
 
-from distclass.kernels.jit import read_only
+from distclass.kernels.jit import read_only, strips
 from distclass.kernels.knn.bounds import Fill, ProductBounds, row_scales
 from distclass.kernels.knn.manhattan import ByteBounds, FloatBounds
 from distclass.kernels.knn.rank import COSINE, EUCLIDEAN, MANHATTAN, STRIDE, rank_candidates
@@ -140,4 +140,4 @@ def _search(
 
 def _even_slices(rows: int, most: int) -> list[slice]:
     step = -(-rows // max(1, -(-rows // most)))
-    return [slice(start, start + step) for start in range(0, rows, step or 1)]
+    return strips(rows, step or 1)

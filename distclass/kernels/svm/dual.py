@@ -6,6 +6,7 @@ from dataclasses import dataclass
 
 import numpy as np
 
+from distclass.kernels.jit import strips
 from distclass.kernels.svm import path, smo
 from distclass.kernels.svm.functions import Kernel, Points
 
@@ -122,8 +123,7 @@ class GramRows(Solver):
         return False
 
     def _subtract(self, score: np.ndarray, rows: np.ndarray, amounts: np.ndarray) -> None:
-        for start in range(0, len(rows), self._block_rows):
-            block = slice(start, start + self._block_rows)
+        for block in strips(len(rows), self._block_rows):
             smo.subtract_rows(score, self._cache, self._slots_for(rows[block]), amounts[block])
 
     def _slots_for(self, rows: np.ndarray) -> np.ndarray:
@@ -136,8 +136,7 @@ class GramRows(Solver):
             evicted = self._row_in_slot[free]
             self._slot_of_row[evicted[evicted >= 0]] = -1
             down, step = self._points[absent], max(_LEAST_STRIP, _STRIP_CELLS // len(absent))
-            for start in range(0, len(self._points), step):  # in strips that stay in the processor's cache
-                strip = slice(start, start + step)
+            for strip in strips(len(self._points), step):  # in strips that stay in the processor's cache
                 self._cache[free, strip] = self._kernel.between(down, self._points[strip])
             self._row_in_slot[free], self._slot_of_row[absent], self._last_used[free] = (
                 absent,

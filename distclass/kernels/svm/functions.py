@@ -5,7 +5,7 @@ from typing import Any
 
 import numpy as np
 
-from distclass.kernels.jit import finite_kernel, kernel, read_only
+from distclass.kernels.jit import finite_kernel, kernel, read_only, strips
 
 _LOWEST_EXPONENT = np.float32(
     -50
@@ -48,7 +48,7 @@ class Points:
     def mutual_distances(self) -> np.ndarray:
         """All squared distances, in float32 and exactly symmetric. Each tile is multiplied once."""
         distances = np.empty((len(self), len(self)), np.float32)
-        tiles = [slice(start, start + _TILE_ROWS) for start in range(0, len(self), _TILE_ROWS)]
+        tiles = strips(len(self), _TILE_ROWS)
         for place, down in enumerate(tiles):
             for across in tiles[place:]:
                 tile = self[down].distances_to(self[across])
@@ -80,8 +80,7 @@ class Kernel:
         out = np.empty(distances.shape, dtype)
         step = max(1, _CACHED_CELLS // max(1, distances.shape[1]))
         with np.errstate(over="ignore", invalid="ignore"):
-            for start in range(0, len(out), step):
-                strip = slice(start, start + step)
+            for strip in strips(len(out), step):
                 self._fill(distances[strip], down[strip], across, out[strip])
         return out
 

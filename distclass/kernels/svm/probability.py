@@ -3,7 +3,7 @@
 import numpy as np
 from scipy.special import expit
 
-from distclass.kernels.jit import kernel
+from distclass.kernels.jit import kernel, strips
 from distclass.kernels.svm.decide import class_pairs
 
 _LEAST_PROBABILITY = 1e-7
@@ -27,8 +27,8 @@ def couple(decisions: np.ndarray, sigmoids: np.ndarray, n_classes: int) -> np.nd
     diagonal = np.arange(n_classes)
     memberships = np.empty((len(decisions), n_classes))
     step = max(1, _SYSTEM_CELLS // n_classes**2)
-    for start in range(0, len(decisions), step):
-        wins = expit(decisions[start : start + step] * sigmoids[:, 0] + sigmoids[:, 1])
+    for rows in strips(len(decisions), step):
+        wins = expit(decisions[rows] * sigmoids[:, 0] + sigmoids[:, 1])
         wins = np.clip(wins, _LEAST_PROBABILITY, 1 - _LEAST_PROBABILITY)
         r = np.zeros((len(wins), n_classes, n_classes))
         r[:, first, second], r[:, second, first] = wins, 1 - wins
@@ -36,7 +36,7 @@ def couple(decisions: np.ndarray, sigmoids: np.ndarray, n_classes: int) -> np.nd
         q = 1 - r * r.transpose(0, 2, 1)
         q[:, diagonal, diagonal] += (r**2).sum(axis=1)
         solved = np.maximum(np.linalg.solve(q, np.ones((len(wins), n_classes, 1)))[:, :, 0], 0)
-        memberships[start : start + step] = solved / solved.sum(axis=1, keepdims=True)
+        memberships[rows] = solved / solved.sum(axis=1, keepdims=True)
     return memberships
 
 

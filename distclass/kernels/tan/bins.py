@@ -5,7 +5,7 @@ from typing import NamedTuple
 
 import numpy as np
 
-from distclass.kernels.jit import kernel, read_only
+from distclass.kernels.jit import kernel, read_only, starts_of
 
 MAX_STATES = 2**16 - 1  # later categories count as missing
 
@@ -78,7 +78,7 @@ def _as_bins(cuts: np.ndarray, levels: np.ndarray) -> Bins:
 
 def _coarsen(bins: Bins, fine: np.ndarray, coarse: np.ndarray, levels: np.ndarray) -> Coarsening:
     slots = bins.states + 1
-    starts = np.cumsum(slots) - slots
+    starts = starts_of(slots)
     steps = np.ones(slots.sum(), np.int64)  # whether a fine state begins a new coarse one
     feature, cut = np.nonzero(~np.isnan(fine))
     steps[starts[feature] + cut + 1] = (coarse[feature] == fine[feature, cut, None]).any(axis=1)

@@ -7,9 +7,9 @@ from typing import NamedTuple
 import numpy as np
 
 from distclass.kernels.classes import softmax
-from distclass.kernels.jit import kernel, read_only
+from distclass.kernels.jit import kernel, read_only, starts_of
 from distclass.kernels.tan.bins import MAX_STATES, Bins
-from distclass.kernels.tan.pairs import NOTHING, Pairs, starts_of
+from distclass.kernels.tan.pairs import NOTHING, Pairs
 
 _TYPES = {"states": np.int64, "categorical": np.bool_, "parent": np.int64}  # the rest are float64
 

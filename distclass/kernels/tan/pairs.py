@@ -9,7 +9,7 @@ from functools import cached_property
 import numpy as np
 from scipy import sparse
 
-from distclass.kernels.jit import kernel, read_only
+from distclass.kernels.jit import kernel, read_only, starts_of
 from distclass.kernels.tan.bins import Coarsening
 
 NOTHING = -1
@@ -52,10 +52,6 @@ class Pairs:
     def by_second(self) -> sparse.csr_array:
         pair, _, second = self.cells
         return summing(starts_of(self.second_states)[pair] + second, self.second_states.sum())
-
-
-def starts_of(sizes: np.ndarray) -> np.ndarray:
-    return np.cumsum(sizes) - sizes
 
 
 def summing(targets: np.ndarray, size: int) -> sparse.csr_array:

@@ -6,9 +6,10 @@ import numpy as np
 from scipy import sparse
 from scipy.sparse import csgraph
 
+from distclass.kernels.jit import starts_of
 from distclass.kernels.tan.bins import Bins
 from distclass.kernels.tan.network import Network
-from distclass.kernels.tan.pairs import NOTHING, Pairs, starts_of
+from distclass.kernels.tan.pairs import NOTHING, Pairs
 
 _DECIMALS = 10  # informations that agree this far are tied, whatever the order of their sums
 
