@@ -59,7 +59,7 @@ def cooccurrence(grey: Pixels, regions: Regions, count: int, levels: int, distan
 
 def patterns(grey: Pixels, region: Mask) -> Values:
     """The share of each of the local binary PATTERNS in a region."""
-    [counts] = texture.pattern_counts(np.ascontiguousarray(grey), np.ascontiguousarray(region, np.uint8), 1)
+    counts = texture.pattern_counts(np.ascontiguousarray(grey), np.ascontiguousarray(region))
     return counts / max(1, counts.sum())
 
 

@@ -77,11 +77,10 @@ def curvature(grey: Grey) -> tuple[Grey, Grey, Grey, Grey, Grey]:
 
     Its eigenvalues are mean ± directed, where directed = hypot(plus, cross); strength = hypot(mean, directed).
     """
-    mean, plus, cross, directed, strength = np.zeros((5, *grey.shape), np.float32)
+    mean, plus, cross = np.zeros((3, *grey.shape), np.float32)
     _second_differences(np.ascontiguousarray(grey), mean, plus, cross)
-    _lengths(plus.ravel(), cross.ravel(), directed.ravel())
-    _lengths(mean.ravel(), directed.ravel(), strength.ravel())
-    return mean, plus, cross, directed, strength
+    directed = length(plus, cross)
+    return mean, plus, cross, directed, length(mean, directed)
 
 
 @finite_kernel

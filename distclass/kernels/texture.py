@@ -1,6 +1,6 @@
 """Texture statistics: moments, grey-level co-occurrence, local binary patterns and edge directions.
 
-`regions` numbers each pixel's region from 1 to `count`; 0 is left out.
+Regions are numbered from 1 to `count`; 0 is left out.
 """
 
 import math
@@ -12,7 +12,7 @@ from numpy.typing import NDArray
 from distclass.kernels.jit import finite_kernel, kernel
 
 Grey = NDArray[np.float32]
-Bytes = NDArray[np.uint8]
+
 Codes = NDArray[np.uint16]
 Counts = NDArray[np.int32]
 Values = NDArray[np.float64]
@@ -91,14 +91,10 @@ def cooccurrence_statistics(counts: Counts) -> Values:
     """Haralick's statistics of the symmetric matrix, in nats. Energy is the sum of squared shares."""
     levels = len(counts)
     sums, differences = np.zeros(2 * levels - 1), np.zeros(levels)
-    result = np.zeros(9)
-    pairs = 0
-    for i in range(levels):
-        for j in range(levels):
-            pairs += counts[i, j]
+    pairs = counts.sum()
     if pairs == 0:
-        return result
-    energy = entropy = 0.0
+        return np.zeros(9)
+    energy = entropy = homogeneity = 0.0
     for i in range(levels):
         for j in range(i + 1):
             share = (counts[i, j] + counts[j, i]) / (2 * pairs)
@@ -112,17 +108,22 @@ def cooccurrence_statistics(counts: Counts) -> Values:
     difference_average, difference_variance, difference_entropy = _summary(differences)
     contrast = difference_variance + difference_average * difference_average
     spread = sum_variance + contrast  # four times the variance of a grey level
-    result[0], result[1], result[2] = contrast, energy, entropy
-    result[3] = (sum_variance - contrast) / spread if spread > _FLAT_VARIANCE else 1.0
-    result[4], result[5], result[6], result[7] = (
-        sum_average,
-        sum_entropy,
-        difference_average,
-        difference_entropy,
-    )
+    correlation = (sum_variance - contrast) / spread if spread > _FLAT_VARIANCE else 1.0
     for difference in range(levels):
-        result[8] += differences[difference] / (1 + difference * difference)
-    return result
+        homogeneity += differences[difference] / (1 + difference * difference)
+    return np.array(
+        (
+            contrast,
+            energy,
+            entropy,
+            correlation,
+            sum_average,
+            sum_entropy,
+            difference_average,
+            difference_entropy,
+            homogeneity,
+        )
+    )
 
 
 @kernel
@@ -139,15 +140,14 @@ def _summary(shares: Values) -> tuple[float, float, float]:
 
 
 @kernel
-def pattern_counts(grey: Grey, regions: Bytes, count: int) -> Counts:
-    """Regions x PATTERNS: rotation-invariant uniform patterns of 8 points at radius 1, the frame left out."""
+def pattern_counts(grey: Grey, region: NDArray[np.bool_]) -> Counts:
+    """Count a region's rotation-invariant uniform patterns of 8 points at radius 1, the frame left out."""
     height, width = grey.shape
-    counts = np.zeros((count, PATTERNS), np.int32)
+    counts = np.zeros(PATTERNS, np.int32)
     for row in range(1, height - 1):
         above, here, below = grey[row - 1], grey[row], grey[row + 1]
         for left in range(width - 2):
-            region = regions[row, left + 1]
-            if region:
+            if region[row, left + 1]:
                 # Differences come first, so that a flat patch gives exact ties at any brightness.
                 centre = here[left + 1]
                 east, west = here[left + 2] - centre, here[left] - centre
@@ -157,7 +157,7 @@ def pattern_counts(grey: Grey, regions: Bytes, count: int) -> Counts:
                 bits += 8 * _diagonal_is_brighter(north + west, above[left] - centre)
                 bits += 32 * _diagonal_is_brighter(south + west, below[left] - centre)
                 bits += 128 * _diagonal_is_brighter(south + east, below[left + 2] - centre)
-                counts[region - 1, _PATTERN_CODES[bits]] += 1
+                counts[_PATTERN_CODES[bits]] += 1
     return counts
 
 

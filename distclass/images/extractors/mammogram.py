@@ -90,9 +90,7 @@ class MammogramExtractorV1(MammogramExtractor):
     version = 1
     _regions: ClassVar[dict[str, int]] = {}
     _warns = False
-
-    def _find_muscle(self, small: Pixels, breast: Mask) -> Muscle:
-        return find_muscle_v1(small, breast)
+    _find_muscle = staticmethod(find_muscle_v1)
 
 
 def _default_names() -> list[str]:

@@ -67,7 +67,7 @@ def posed_retina(pixels: AnyPixels) -> Retina:
     colour = as_colour(resized(pixels, shape, crop.scaled_to(pixels.shape)))
     inside = eroded(resized_mask(lit, shape), _RIM)
     light = np.log(np.moveaxis(colour, 2, 0) + np.float32(_DARKEST))
-    contrast = np.stack([(band - _surroundings(band, inside, 40)) * inside for band in light])
+    contrast = np.stack([(band - resized(_coarse_mean(band, inside, 40), shape)) * inside for band in light])
     return Retina(contrast, inside)
 
 
@@ -81,10 +81,6 @@ def _coarse_mean(band: Pixels, inside: Mask, sigma: float) -> Pixels:
     return blurred(coarse(band * inside), sigma / STEP) / weight.clip(min=1e-3)
 
 
-def _surroundings(band: Pixels, inside: Mask, sigma: float) -> Pixels:
-    return resized(_coarse_mean(band, inside, sigma), band.shape)
-
-
-def without_vessels(band: Pixels, width: int = 9) -> Pixels:
-    """A closing fills in whatever is dark and narrower than `width`."""
-    return ndimage.grey_closing(band, width)
+def without_vessels(band: Pixels) -> Pixels:
+    """A closing fills in whatever is dark and narrower than 9 pixels."""
+    return ndimage.grey_closing(band, 9)
