@@ -3,12 +3,11 @@
 from collections.abc import Iterator
 from dataclasses import dataclass
 from itertools import accumulate
-from typing import Protocol
 
 import numpy as np
 
 from distclass.kernels.jit import read_only, strips
-from distclass.kernels.knn.bounds import Fill, ProductBounds, row_scales
+from distclass.kernels.knn.bounds import ProductBounds, row_scales
 from distclass.kernels.knn.manhattan import ByteBounds, FloatBounds
 from distclass.kernels.knn.rank import COSINE, EUCLIDEAN, MANHATTAN, STRIDE, rank_candidates
 
@@ -36,18 +35,14 @@ class Neighbours:
         return self.gaps / 2 if metric == "cosine" else self.gaps
 
 
-class Bounds(Protocol):
-    def to(self, queries: np.ndarray) -> tuple[Fill, float]:
-        """Prepare the bounds for these queries. Also give the factor from gaps to their units."""
-
-
 @dataclass(frozen=True)
 class ReferenceIndex:
     """What bounding needs to know of a reference block. It changes the speed of a search, never its result."""
 
     metric: str
     row_scales: np.ndarray
-    bounds: Bounds
+    # `to` prepares them for some queries, and also gives the factor from gaps to their units.
+    bounds: ProductBounds | ByteBounds | FloatBounds
     coarse: bool  # the bounds are cheaper than the distances, and looser
 
     @classmethod

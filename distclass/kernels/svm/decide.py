@@ -5,6 +5,7 @@ A last axis holds several machines over the same support vectors, such as those 
 """
 
 from collections.abc import Iterator, Sequence
+from itertools import combinations
 from typing import NamedTuple
 
 import numpy as np
@@ -31,7 +32,7 @@ class Support(NamedTuple):
 
 
 def class_pairs(n_classes: int) -> list[tuple[int, int]]:
-    return [(first, second) for first in range(n_classes) for second in range(first + 1, n_classes)]
+    return list(combinations(range(n_classes), 2))
 
 
 def pair_sums(
