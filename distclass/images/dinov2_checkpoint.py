@@ -72,7 +72,7 @@ class Checkpoint:
     """All that the configuration decides is checked before the weights are downloaded."""
 
     def __init__(self, name: str, size: int, blocks: int | None = None) -> None:
-        self._repository = Repository("dinov2.model", name)
+        self._repository = Repository(name)
         self.title = self._repository.title
         self.config = self._read_config()
         patch = self.config.patch_size

@@ -14,10 +14,10 @@ from distclass.errors import DistclassError, InputError
 
 
 class Repository:
-    """`setting` is the key by which the user gave `name`, for messages."""
+    """The folder or the hub name that `dinov2.model` gives."""
 
-    def __init__(self, setting: str, name: str) -> None:
-        self._setting, self._name, self.title = setting, name, f"{setting} {name!r}"
+    def __init__(self, name: str) -> None:
+        self._name, self.title = name, f"dinov2.model {name!r}"
         path = Path(os.path.expanduser(name))
         self._folder = path if os.path.isdir(path) else None
         if os.path.isfile(path):
@@ -73,7 +73,7 @@ class Repository:
             raise DistclassError(
                 f"{self.title} is no folder, and its {file} cannot be fetched from the hub: {reason}. "
                 f"Check the name and the connection, or run `hf download {self._name} --local-dir FOLDER` "
-                f"on another machine and set {self._setting} to a copy of that folder."
+                "on another machine and set dinov2.model to a copy of that folder."
             ) from error
 
 

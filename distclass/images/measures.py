@@ -74,7 +74,8 @@ class Structure:
 
     Each pixel's Hessian is split into a mean curvature (negative on bright things) and a directed part
     (as large as the mean on a line, 0 at the middle of a round spot).
-    Most statistics are ratios, so contrast and exposure cancel. The maps hold every `step`-th pixel.
+    Most statistics are ratios, so contrast and exposure cancel. The maps hold every `step`-th pixel,
+    and come in the order in which `structure_statistics` takes them.
     """
 
     step: int
@@ -97,14 +98,7 @@ class Structure:
 
     def statistics(self, region: Mask) -> Values:
         """STRUCTURE. Polarity is negative where the lines are bright, and positive where they are dark."""
-        maps = (
-            self.mean,
-            self.directed,
-            self.strength,
-            self.nearby_strength,
-            self.nearby_directed,
-            self.nearby_aligned,
-        )
+        _step, *maps = vars(self).values()
         return structure_statistics(self._on_grid(region).ravel(), *(values.ravel() for values in maps))
 
     def blobs(self, region: Mask, reference: Mask) -> Values:

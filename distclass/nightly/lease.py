@@ -143,7 +143,7 @@ def _probe(folder: Location) -> float:
         publish.create_new(probe, b"first")
         now = _modified(probe)
         ignored = publish.create_new(probe, b"second") or (
-            publish.has_etags(probe) and publish.replace_version(probe, b"third", f'"{"0" * 32}"')
+            probe.is_s3 and publish.replace_version(probe, b"third", f'"{"0" * 32}"')
         )
     except NotImplementedError as error:
         raise InputError(

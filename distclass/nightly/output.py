@@ -227,7 +227,7 @@ class Attempt:
         content = as_json(LATEST_FORMAT.stamped(**pointer, published=now()))
         self.lease.require()
         with announcing(self.output.run(run_id)):
-            if not publish.has_etags(target):
+            if not target.is_s3:
                 publish.publish_file(target, content, self.work)
             elif not (
                 publish.replace_version(target, content, self.latest_etag) or target.read_bytes() == content
@@ -306,7 +306,7 @@ class Attempt:
 def attempting(output: JobOutput, lease_seconds: float) -> Iterator[Attempt]:
     """Take the lease, clear away what killed runs left, and hold the output until the block ends."""
     with holding(output.root / "lease", lease_seconds) as lease:
-        etag = publish.etag(output.root / LATEST) if publish.has_etags(output.root) else None
+        etag = publish.etag(output.root / LATEST) if output.root.is_s3 else None
         attempt = Attempt(output, lease, output.new_run_id(), etag)
         attempt.clear_away_others()
         attempt.work.make_dir()

@@ -261,10 +261,6 @@ def create_new(target: Location, content: bytes) -> bool:
     return _conditional_write(target, content, mode="create")
 
 
-def has_etags(location: Location) -> bool:
-    return location.is_s3
-
-
 def etag(location: Location) -> str | None:
     try:
         return str(location.info()["ETag"])

@@ -13,6 +13,7 @@ from collections.abc import Iterator
 from contextlib import contextmanager, suppress
 from dataclasses import dataclass
 from datetime import datetime
+from functools import partial
 from typing import Any
 
 from distclass.errors import DistclassError, InputError, StorageError
@@ -192,15 +193,12 @@ def _attempts_at(target: Location) -> list[_Attempt]:
 def _merge(source: Location, into: Location) -> None:
     """Add the files that `into` lacks, or has only the start of."""
 
-    def link(name: str) -> bool:
-        return Earlier(source, None).link(name, into)
-
     (into / _STOPPED).write_bytes(b"")
     held = _sizes(into)
     names = [name for name, size in _sizes(source).items() if size > held.get(name, -1)]
     for folder in set(map(posixpath.dirname, names)):
         (into / folder).make_dir()
-    list(side_by_side(into, link, names))
+    list(side_by_side(into, partial(Earlier(source, None).link, staging=into), names))
 
 
 def _sizes(folder: Location) -> dict[str, int]:

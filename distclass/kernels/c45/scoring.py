@@ -41,7 +41,7 @@ def tree_answers(forest: Forest, block: np.ndarray, routes: Routes = ()) -> np.n
     answers = np.empty((len(forest.vote), len(block)), np.int32)
     for start in range(0, len(block), step):
         rows = read_only(block[start : start + step], np.float64)
-        _descend(forest, rows, start, answers, *routes)
+        _descend(forest, rows, start, answers, routes)
     return answers
 
 
@@ -71,17 +71,8 @@ def _branch_taken(value: float, threshold: float, branches: int) -> int:
 
 
 @kernel
-def _descend(
-    forest: Forest,
-    block: np.ndarray,
-    start: int,
-    answers: np.ndarray,
-    roots: np.ndarray,
-    first_child: np.ndarray,
-    class_edges: np.ndarray,
-    weight: np.ndarray,
-    majority: np.ndarray,
-) -> None:
+def _descend(forest: Forest, block: np.ndarray, start: int, answers: np.ndarray, routes: Routes) -> None:
+    roots, first_child, class_edges, weight, majority = routes
     feature, threshold, branches = forest.feature, forest.threshold, forest.branches
     waiting, shares = np.empty(len(weight), np.int64), np.empty(len(weight))
     blend = np.zeros(np.int64(forest.shape[1]))

@@ -118,7 +118,7 @@ def _search(
     queries, query_masks = read_only(queries), read_only(query_masks, np.int32)
     scales = row_scales(queries, index.metric == "cosine")
     known = read_only(reference), read_only(index.row_scales), read_only(masks, np.int32)
-    for tile in _even_slices(len(queries), _TILE_QUERIES):
+    for tile in _even_tiles(len(queries)):
         own, best = (queries[tile], scales[tile], query_masks[tile]), (found.gaps[tile], found.rows[tile])
         fill, unit = index.bounds.to(queries[tile])
         step = STRIDE * min(
@@ -133,6 +133,6 @@ def _search(
             yield rank_candidates(_METRICS[index.metric], bounds, unit, first, *own, *known, *best)
 
 
-def _even_slices(rows: int, most: int) -> list[slice]:
-    step = -(-rows // max(1, -(-rows // most)))
+def _even_tiles(rows: int) -> list[slice]:
+    step = -(-rows // max(1, -(-rows // _TILE_QUERIES)))
     return strips(rows, step or 1)
