@@ -9,7 +9,7 @@ from distclass.kernels.svm import smo
 @kernel
 def start(state: np.ndarray, signs: np.ndarray, weights: np.ndarray, cost: float, last_cost: float) -> None:
     """Set the bounds for `cost`, and go on from the solution for `last_cost`; from nothing if that is 0."""
-    lower, upper, beta, score = state
+    lower, upper, beta, score = smo.rows_of(state)
     linear = quadratic = 0.0
     for t in range(len(signs)):
         if not last_cost:
@@ -30,7 +30,7 @@ def start(state: np.ndarray, signs: np.ndarray, weights: np.ndarray, cost: float
 
 @kernel
 def bias_of(state: np.ndarray) -> float:
-    lower, upper, beta, score = state
+    lower, upper, beta, score = smo.rows_of(state)
     total, free = 0.0, 0
     for t in range(len(beta)):
         if lower[t] < beta[t] < upper[t]:

@@ -17,6 +17,12 @@ _MAGNITUDE = 2**63 - 1  # all bits but the sign
 
 
 @kernel
+def rows_of(state: np.ndarray) -> tuple[np.ndarray, ...]:
+    """Were a state unpacked as it is, numba would forget that its rows are contiguous, and not vectorise."""
+    return state[LOWER], state[UPPER], state[BETA], state[SCORE]
+
+
+@kernel
 def _rank(value: float) -> int:
     """An integer that sorts as the value does: numba vectorises the maximum of integers, and not of floats."""
     bits = np.float64(value).view(np.int64)
@@ -40,7 +46,7 @@ def _iterate(
     most: int,
 ) -> int:
     """Take steps until the optimum, but at most `most`. Returns their number."""
-    lower, upper, beta, score = state
+    lower, upper, beta, score = rows_of(state)
     n = len(beta)
     diagonal, no_rise, no_fall, merit = np.empty(n), np.empty(n), np.empty(n), np.empty(n, np.int64)
     highest = -_MAGNITUDE
@@ -94,7 +100,7 @@ def subtract_rows(score: np.ndarray, matrix: np.ndarray, rows: np.ndarray, amoun
 @kernel
 def extremes(state: np.ndarray) -> tuple[float, float]:
     """The highest score that can rise and the lowest that can fall."""
-    lower, upper, beta, score = state
+    lower, upper, beta, score = rows_of(state)
     top, bottom = -np.inf, np.inf
     for t in range(len(beta)):
         if beta[t] < upper[t]:
@@ -106,7 +112,7 @@ def extremes(state: np.ndarray) -> tuple[float, float]:
 
 @kernel
 def _still_in_play(state: np.ndarray) -> np.ndarray:
-    lower, upper, beta, score = state
+    lower, upper, beta, score = rows_of(state)
     top, bottom = extremes(state)
     rows, count = np.empty(len(beta), np.int64), 0
     for t in range(len(beta)):
