@@ -68,18 +68,9 @@ def grow(
             pending.append((count + branch, rows, weights, start, stop, edges[branches], shares[branch]))
         count += branches
         if count > len(nodes):
-            nodes, errors = _enlarged(nodes, errors, 2 * count)
+            nodes = np.concatenate((nodes, np.zeros((count, 4), np.int64)))
+            errors = np.concatenate((errors, np.zeros(count)))
     return nodes[:count], errors[:count]
-
-
-@kernel
-def _enlarged(nodes: np.ndarray, errors: np.ndarray, size: int) -> tuple[np.ndarray, np.ndarray]:
-    more_nodes, more_errors = np.zeros((size, 4), np.int64), np.zeros(size)
-    for node in range(len(nodes)):
-        more_errors[node] = errors[node]
-        for field in range(4):
-            more_nodes[node, field] = nodes[node, field]
-    return more_nodes, more_errors
 
 
 @kernel
