@@ -6,10 +6,10 @@ from typing import IO, Any
 
 
 class _Ranges(io.RawIOBase):
-    name: str
-
-    def __init__(self, first: bytes, size: Callable[[], int], fetch: Callable[[int, int], bytes]) -> None:
-        self._first, self._size, self._fetch, self._at = first, size, fetch, 0
+    def __init__(
+        self, first: bytes, size: Callable[[], int], fetch: Callable[[int, int], bytes], name: str
+    ) -> None:
+        self._first, self._size, self._fetch, self._at, self.name = first, size, fetch, 0, name
 
     def readable(self) -> bool:
         return True
@@ -37,6 +37,4 @@ def ranged(
     first: bytes, size: Callable[[], int], fetch: Callable[[int, int], bytes], step: int, name: str = ""
 ) -> IO[bytes]:
     """Open a file whose `first` bytes are at hand. The others are fetched at least `step` at a time."""
-    raw = _Ranges(first, size, fetch)
-    raw.name = name
-    return io.BufferedReader(raw, step)
+    return io.BufferedReader(_Ranges(first, size, fetch, name), step)

@@ -9,6 +9,8 @@ from typing import NamedTuple
 
 import numpy as np
 
+from distclass.kernels.jit import strips
+
 PIECE_CELLS = 2**18  # temporaries of this size stay in the processor's cache
 _LEAST_PIECE_ROWS = 64
 _LEAST_LOGIT = -50.0  # smaller probabilities lead to subnormal float32, which is slow
@@ -84,8 +86,7 @@ def probabilities(logits: np.ndarray) -> np.ndarray:
 
 
 def pieces(rows: int, cells_a_row: int) -> list[slice]:
-    height = max(_LEAST_PIECE_ROWS, PIECE_CELLS // max(1, cells_a_row))
-    return [slice(top, top + height) for top in range(0, rows, height)]
+    return strips(rows, max(_LEAST_PIECE_ROWS, PIECE_CELLS // max(1, cells_a_row)))
 
 
 def _shifted(logits: np.ndarray) -> np.ndarray:
