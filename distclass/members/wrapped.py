@@ -10,6 +10,7 @@ from distclass.kernels.classes import softmax
 from distclass.members.protocol import Arrays, Fitted, Member, Params, Verdict
 from distclass.store.cache import cache
 
+REFUSED = -(2**31)
 _BATCH_ROWS = 1024  # unless the file fixes a number
 _ROUNDING = 5e-3  # of probabilities in float16
 
@@ -20,7 +21,7 @@ class Wrapped(Member):
     Its `params` name the `output` of scores, and give their `width`, whether they are `logits`, and the place of
     each class's in `order`. Of a table, the array `network` is the file, with its `digest` and any fixed `batch`.
     For each of the file's columns, they say whether it is `used`, `required` or `whole`. Its `texts` are fed for its
-    categories, then for any other, and last for a gap. The outputs in `strict` are -1 for a value that is refused.
+    categories, then for any other, and last for a gap. The outputs in `strict` are REFUSED for a value that fails its row.
     """
 
     name = "onnx"
@@ -86,7 +87,7 @@ def _scores(session: Any, params: Params, block: np.ndarray) -> np.ndarray:
             scores, *codes = session.run([params["output"], *params["strict"]], feed(session, params, block))
             scores = scores.reshape(-1, params["width"])
             for each in codes:
-                scores[(each.reshape(len(scores), -1) < 0).any(axis=1)] = np.nan
+                scores[(each.reshape(len(scores), -1) == REFUSED).any(axis=1)] = np.nan
             return scores[: len(block)]
     if len(block) < 2:
         return np.full((len(block), params["width"]), np.nan)

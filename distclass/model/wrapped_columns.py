@@ -53,15 +53,9 @@ def describe_columns(inputs: list[Any], nodes: Any, constants: dict[str, np.ndar
     return {key: [each[key] for each in columns] for key in columns[0]}
 
 
-def strict_encoders(nodes: Any) -> list[str]:
-    """Name the outputs that are -1 where scikit-learn's OrdinalEncoder raises an error: those without a default."""
-    return [
-        node.output[0]
-        for node in nodes
-        if node.op_type == "LabelEncoder" and len(node.attribute) == 2
-        for each in node.attribute
-        if each.name == "values_int64s" and -1 not in each.ints
-    ]
+def is_strict_encoder(node: Any) -> bool:
+    """Tell an OrdinalEncoder that raises an error on an unknown value: its export has no default."""
+    return node.op_type == "LabelEncoder" and [each.name for each in node.attribute][1:] == ["values_int64s"]
 
 
 def _path(

@@ -13,13 +13,13 @@ from distclass.errors import InputError, quoted
 from distclass.images.runtime import Feed, outputs_for, outputs_of, reason, tried_session
 from distclass.kernels.fusion import Fusion
 from distclass.members.protocol import Arrays, Fitted, Params
-from distclass.members.wrapped import as_posteriors, feed
+from distclass.members.wrapped import REFUSED, as_posteriors, feed
 from distclass.messages import note
 from distclass.model.domain import Limits
 from distclass.model.fused import MemberRecord, Model, TrainingRecord
 from distclass.model.preprocess import Preprocessor
 from distclass.model.views import Fusions
-from distclass.model.wrapped_columns import PICKING, describe_columns, strict_encoders
+from distclass.model.wrapped_columns import PICKING, describe_columns, is_strict_encoder
 from distclass.store.networks import read_networks
 from distclass.store.schema import OTHER_CATEGORY, Feature, Schema, class_position
 
@@ -60,8 +60,9 @@ class Wrapping:
                 if output.name in node.output:
                     output.Clear()
                     output.name = node.input[0]
-        for name in (strict := strict_encoders(nodes)):
-            self.file.graph.output.add(name=name)
+        for node in (strict := list(filter(is_strict_encoder, nodes))):
+            node.attribute.add(name="default_int64", type="INT", i=REFUSED)
+            self.file.graph.output.add(name=node.output[0])
         content = self.file.SerializeToString()
         for each in (each for node in nodes for each in node.attribute if each.name == "zeros"):
             each.i = 1  # an encoder is not to refuse the trial's categories
@@ -75,7 +76,7 @@ class Wrapping:
             raise InputError(f"{self.title} reads free text. Export it for numbers and categories.")
         params, batch = describe_columns(inputs, nodes, self.constants), inputs[0].shape[0]
         params |= {
-            "strict": strict,
+            "strict": [node.output[0] for node in strict],
             "digest": sha256(content).hexdigest(),
             "batch": batch if isinstance(batch, int) else 0,
         }

@@ -331,6 +331,16 @@ def test_what_an_ordinal_encoder_refuses_fails_its_row(kinds, new):
 
 
 @slow
+@pytest.mark.parametrize("code", [-1, -2])
+def test_an_ordinal_encoder_tells_a_learnt_gap_from_an_unknown_category(code):
+    own, X = with_kinds(OrdinalEncoder(encoded_missing_value=code), ["left", "right", np.nan])
+    expected = own.predict_proba(X)
+    X.loc[0, "kind"], expected[0] = "new", np.nan
+    with pytest.warns(distclass.DistclassWarning):
+        np.testing.assert_allclose(distclass.load_model("model").predict_proba(X), expected, atol=1e-5)
+
+
+@slow
 def test_a_gap_fails_its_row_where_none_may_be_a_word():
     own, X = with_kinds(OneHotEncoder(handle_unknown="ignore"), ["Mild", "Moderate", "None"])
     expected = own.predict_proba(X)
