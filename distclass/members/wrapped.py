@@ -21,7 +21,7 @@ class Wrapped(Member):
     Its `params` name the `output` of scores, and give their `width`, whether they are `logits`, and the place of
     each class's in `order`. Of a table, the array `network` is the file, with its `digest` and any fixed `batch`.
     For each of the file's columns, they say whether it is `used`, `required` or `whole`. Its `texts` are fed for its
-    categories, then for any other, and last for a gap. The outputs in `strict` are REFUSED for a value that fails its row.
+    categories, then for any other, and last for a gap. The outputs in `strict` are REFUSED for an unknown value.
     """
 
     name = "onnx"
