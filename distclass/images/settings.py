@@ -44,13 +44,21 @@ def _window(value: Any) -> tuple[float, ...]:
 
 class Images(Section):
     column: Annotated[str, Field(min_length=1, coerce_numbers_to_str=True)] | None = None
+    """A table's column of paths or pictures."""
     max_pixels: Single[Annotated[int, Field(ge=1)]] | None = None
-    timeout: Single[Annotated[float, Field(gt=0, le=1e6)]] = 120.0  # seconds for one file
+    """The largest picture to decode. Default: 80 million."""
+    timeout: Single[Annotated[float, Field(gt=0, le=1e6)]] = 120.0
+    """Seconds for one file or slice."""
     stretch: bool | None = None
+    """Stretch each picture from its darkest pixel to its brightest."""
     for_processing: bool | None = None
-    slices: Single[Annotated[int, Field(ge=0, lt=2**31)]] | None = None  # with 0, no features are pooled
+    """Take raw DICOM images in place of those for display."""
+    slices: Single[Annotated[int, Field(ge=0, lt=2**31)]] | None = None
+    """The most slices of a volume; 0 refuses volumes. Default: 64."""
     window: Annotated[tuple[float, ...], BeforeValidator(_window)] | None = None
+    """CT's centre and width, such as `40,400`; or three pairs; or `header`."""
     nifti: Single[Literal["ct", "other", "each"]] | None = None
+    """Whether NIfTI files are CT."""
 
 
 def _keys(*names: str) -> type[Section]:

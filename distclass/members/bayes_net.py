@@ -46,7 +46,9 @@ _BYTES_A_COUNT = 16  # two parts and their sum, or the counts and what is derive
 
 class BayesNetSettings(Section):
     bins: Grid[Annotated[int, Field(ge=2, le=MAX_LINKED_STATES)]] | None = None
+    """Quantile bins of a number. Default: 4, 8."""
     smoothing: Grid[Annotated[float, Field(ge=1e-9, le=1e9)]] | None = None
+    """Larger values tend to naive Bayes. Default: 4, 64."""
 
 
 class _Plan(NamedTuple):

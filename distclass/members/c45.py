@@ -50,9 +50,13 @@ _DEFAULT_MAX_BYTES = 360 * 2**20  # and holds its rows in one task
 
 class C45Settings(Section):
     rounds: Grid[Count] | None = None
+    """The most trees. Default: 10 to 100."""
     confidence: Grid[Annotated[float, Field(gt=0, le=0.5)]] | None = None
+    """Lower values prune more. Default: 0.25."""
     min_leaf: Grid[Count] | None = None
+    """The fewest rows in a branch. Default: 2."""
     max_rows: Single[Count] | None = None
+    """Past this, a sample is learnt. Default: up to 200,000."""
 
 
 class _Ballots(NamedTuple):

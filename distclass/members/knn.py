@@ -37,8 +37,11 @@ _SMALL_TASK = 64 * MB
 
 class KNNSettings(Section):
     k: Grid[Count] | None = None
+    """How many neighbours vote. Default: nine values from 1 to 31."""
     metric: Grid[Literal["euclidean", "manhattan", "cosine"]] = ("euclidean", "manhattan")
+    """The distance."""
     weights: Grid[Literal["inverse", "uniform"]] = ("inverse",)
+    """How neighbours vote."""
 
 
 class KNN(Member):

@@ -29,7 +29,9 @@ from distclass.store.schema import Schema
 
 class NaiveBayesSettings(Section):
     smoothing: Grid[Positive] = (1e-9,)
+    """The share of a feature's variance that is added within each class."""
     alpha: Grid[Positive] = (1.0,)
+    """What is added to each category's count."""
 
 
 class NaiveBayes(Member):

@@ -28,6 +28,7 @@ def is_among(labels: np.ndarray, positive: Positive | None) -> np.ndarray:
 
 class DecisionSettings(Section):
     confidence: Single[Annotated[float, Field(ge=0.5, lt=1)]] | None = None
+    """Meet a rule's rates with this probability, rather than on average."""
 
 
 @dataclass(frozen=True)

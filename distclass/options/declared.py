@@ -32,10 +32,10 @@ class Reading(TypedDict, total=False):
 
     label: A[
         Label | None,
-        Option("COL", "The column of classes, or A,B,C for one a class. Default: one named label."),
+        Option("COL", "The column of classes, or A,B,C if each class has its own. Default: label."),
     ]
     targets: A[Names, Option("A,B", "Several columns of classes, in place of --label: a model for each.", ())]
-    id: A[Name | None, Option("COL", "The column that names each row. Default: one named id.")]
+    id: A[Name | None, Option("COL", "The column that names each row. Default: id.")]
     group: A[Name | None, Option("COL", "The column of patients or other groups, which folds never part.")]
     drop: A[Globs, Option("GLOB", "Columns that are no features. May be repeated.", (), repeats=True)]
     where: A[
@@ -66,7 +66,7 @@ class Reading(TypedDict, total=False):
     encoding: A[Word | None, Option("NAME", "The encoding of text files, where it cannot be detected.")]
     sheet: A[Name | None, Option("NAME", "The sheet of a workbook.")]
     columns: A[Names, Option("A,B", "The column names of a table that has no header.", ())]
-    categorical: A[Names, Option("A,B", "Columns whose values are categories, though they look numeric.", ())]
+    categorical: A[Names, Option("A,B", "Columns to learn from as categories, whatever they look like.", ())]
     extractor: A[
         Extractors,
         Option("A,B", "For images, a view each: texture (default), dinov2, onnx, mammogram, fundus, pixels."),
@@ -123,7 +123,9 @@ class Training(Judging, total=False):
     ]
     specificity: A[
         Rate,
-        Option("RATE", "The same, for the others. With both, what lies between the thresholds is `review`."),
+        Option(
+            "RATE", "Add `decision`, which clears this share of the others. With both, it may be `review`."
+        ),
     ]
     coverage: A[
         Rate, Option("RATE", "Add the column `plausible`: classes that hold the true one at this rate.")
@@ -142,7 +144,7 @@ class Cluster(TypedDict, total=False):
     threads: A[Count | None, Option("N", "Threads for each local worker.")]
     memory_limit: A[str | int | float | None, Option("SIZE", "Memory for each local worker, such as 2GB.")]
     min_workers: A[Count | None, Option("N", "Wait for this many workers before starting.")]
-    timeout: A[Seconds | None, Option("TIME", "How long to bear a cluster with no workers. Default: 5m.")]
+    timeout: A[Seconds | None, Option("TIME", "How long to wait for missing workers. Default: 5m.")]
     scratch: A[Path | None, Option("URL", "A place for temporary stores that all workers see.", is_path=True)]
 
 
@@ -165,7 +167,7 @@ class Memberships(TypedDict, total=False):
 class Knowing(TypedDict, total=False):
     other_patients: A[
         Switch,
-        Option(None, "Patients that are named like those of the training data are other people.", False),
+        Option(None, "Patients with the same ids as in the training data are other people.", False),
     ]
 
 
@@ -193,7 +195,7 @@ class PredictOptions(PerGroup, Knowing, Memberships, Keeping, CommonOptions, tot
 
 
 class ExplainOptions(Reading, Cluster, Replacing, Talking, total=False):
-    limit: A[Count, Option("N", "How many cases are explained: the first.", 20)]
+    limit: A[Count, Option("N", "Explain the first N cases.", 20)]
 
 
 class WrapOptions(Replacing, Talking, total=False):

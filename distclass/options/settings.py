@@ -78,10 +78,15 @@ def given_keys(settings: Settings, *prefixes: str) -> list[str]:
 
 class General(Section):
     scale: Single[Literal["auto", "standard", "minmax", "none"]] = "auto"
+    """How numbers are scaled for kNN, the SVM and the regressions."""
     class_weight: Single[Literal["none", "balanced"]] = "none"
+    """`balanced` makes all classes count alike."""
     chunk_rows: Single[Count] | None = None
+    """Rows in a store's chunk or a part of predictions. It changes no result."""
     tune_rows: Single[Count] | None = None
+    """The most rows on which settings are searched. Default: up to 10,000."""
     lean_tolerance: Single[Annotated[float, Field(ge=0)]] = 0.02
+    """The share by which `--lean` may raise the log loss."""
 
 
 def parse_sections(given: Mapping[str, Any], kinds: Mapping[str, type[Section]]) -> Settings:

@@ -11,8 +11,11 @@ from distclass.images.runtime import require_modules, serialised
 
 class Dinov2Settings(Settings):
     model: Source = "facebook/dinov2-small"
+    """A name on the Hugging Face hub, or a folder."""
     size: Side = 224
+    """The side of the resized picture."""
     blocks: PositiveInt | None = None
+    """Stop after this many blocks, to save time."""
 
 
 class Dinov2Extractor(NetworkExtractor):

@@ -39,6 +39,7 @@ CLUSTER_LEVELS = 256
 
 class MammogramSettings(Settings):
     features: Literal["default", "oliver"] = "default"
+    """The set of measures."""
 
 
 class MammogramExtractor(Extractor):

@@ -51,9 +51,13 @@ _PerChannel = Field(min_length=1, max_length=3), BeforeValidator(_listed)
 
 class OnnxSettings(Settings):
     model: Source | None = None
+    """The network's file."""
     size: Side | None = None
+    """The side of the resized picture. Default: the file's, else 224."""
     mean: Annotated[list[FiniteFloat], *_PerChannel] = Field([0.0])
+    """Subtracted from pixels of 0 to 1: one number, or one a channel."""
     std: Annotated[list[Annotated[FiniteFloat, Field(gt=0)]], *_PerChannel] = Field([1.0])
+    """What they are then divided by."""
 
 
 class OnnxExtractor(NetworkExtractor):

@@ -11,7 +11,9 @@ from distclass.images.picture import AnyPixels, Pixels, Shape
 
 class PixelsSettings(Settings):
     size: int = Field(28, ge=1, le=256)
+    """The side of the resized picture."""
     colour: bool = False
+    """Keep the colours."""
 
 
 class PixelsExtractor(Extractor):

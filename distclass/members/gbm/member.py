@@ -42,14 +42,23 @@ _SHOWN = 20
 
 class GBMSettings(Section):
     rounds: Grid[Count] | None = None
+    """Rounds of boosting. Default: until the loss stops falling."""
     learning_rate: Grid[Annotated[float, Field(ge=1e-6, le=1)]] | None = None
+    """The size of each step. Default: 0.07 to 0.2."""
     leaves: Grid[Annotated[int, Field(ge=2, le=4096)]] | None = None
+    """The most leaves of a tree. Default: 24."""
     min_leaf: Grid[Count] | None = None
+    """The fewest rows in a leaf. Default: 3."""
     column_share: Grid[Annotated[float, Field(gt=0, le=1)]] | None = None
+    """The share of the columns that a tree may use."""
     random_share: Grid[Annotated[float, Field(ge=0, le=1)]] | None = None
+    """The share of rounds with random thresholds."""
     bins: Grid[Annotated[int, Field(ge=2, le=255)]] | None = None
+    """The most intervals of a column."""
     smoothing: Grid[Annotated[float, Field(ge=0)]] | None = None
+    """A leaf's pull towards its parent, in rows. Default: 5."""
     max_rows: Single[Count] | None = None
+    """Past this, models of disjoint samples are averaged."""
 
 
 class GBM(Member):

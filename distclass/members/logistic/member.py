@@ -50,7 +50,9 @@ _SHOWN = 20
 
 class LogisticSettings(Section):
     penalty: Grid[Literal["ridge", "lasso"]] = ("ridge", "lasso")
+    """The penalty."""
     C: Grid[Annotated[float, Field(ge=1e-100, le=1e100)]] | None = None
+    """The penalty's inverse strength, as in scikit-learn."""
 
 
 class Logistic(Member):

@@ -28,11 +28,17 @@ _GAMMAS = {"rbf": (1 / 16, 1 / 4, 1 / 2, 1, 2, 4, 8), "poly": (1 / 4, 1), "sigmo
 
 class SVMSettings(Section):
     kernel: Grid[Literal["linear", "poly", "rbf", "sigmoid"]] | None = None
+    """The kernel. Default: linear and rbf."""
     C: Grid[Annotated[float, Field(gt=0, le=1e12)]] | None = None
+    """The cost of an error, as in scikit-learn."""
     gamma: Grid[Positive] | None = None
+    """The kernel's scale, as in scikit-learn."""
     degree: Grid[Annotated[int, Field(ge=1, le=100)]] | None = None
+    """The degree of `poly`. Default: 2, 3."""
     coef0: Grid[float] | None = None
+    """The constant of `poly` (1) and `sigmoid` (0)."""
     max_rows: Single[Count] = 60_000
+    """Past this, each cluster of rows gets its own SVM."""
 
     @property
     def is_default(self) -> bool:
