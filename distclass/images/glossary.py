@@ -91,14 +91,16 @@ _TERMS = {
         (rf"dense_({_PAIRS})_d.*", "dense co-occurrence", f"{_COOCCURRENCE}, in the dense tissue."),
     ],
     "pixels": [(r".*", "pixels", "The brightness at one place of the shrunk picture, by row and column.")],
-    "dinov2": [
-        (
-            r".*",
-            "network",
-            "What DINOv2 makes of the picture, or of a region. No single output has a meaning.",
-        )
-    ],
-    "onnx": [(r".*", "network", "What the given network makes of the picture, or of a region.")],
+    **{
+        name: [
+            (
+                r".*",
+                "network",
+                f"What {title} makes of the picture, or of a region. No single output has a meaning.",
+            )
+        ]
+        for name, title in {"dinov2": "DINOv2", "siglip2": "SigLIP 2", "onnx": "the given network"}.items()
+    },
 }
 
 

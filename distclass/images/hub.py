@@ -1,23 +1,26 @@
 """Find the files of a published network: in a folder, in the Hugging Face hub's cache, or on the hub."""
 
+import json
 import os
-from contextlib import suppress
+from contextlib import AbstractContextManager, suppress
 from pathlib import Path
 from typing import Any
 
 import huggingface_hub as hub
 from huggingface_hub import constants, errors
-from huggingface_hub.utils import tqdm, validate_repo_id
+from huggingface_hub.utils import build_hf_headers, tqdm, validate_repo_id
 
 from distclass import messages
 from distclass.errors import DistclassError, InputError
+from distclass.store.location import Location
+from distclass.store.publish import publish_file
 
 
 class Repository:
-    """The folder or the hub name that `dinov2.model` gives."""
+    """The folder or the hub name that a key such as `dinov2.model` gives."""
 
-    def __init__(self, name: str) -> None:
-        self._name, self.title = name, f"dinov2.model {name!r}"
+    def __init__(self, key: str, name: str) -> None:
+        self._key, self._name, self.title = key, name, f"{key} {name!r}"
         path = Path(os.path.expanduser(name))
         self._folder = path if os.path.isdir(path) else None
         if os.path.isfile(path):
@@ -32,8 +35,11 @@ class Repository:
                     f"{self.title} is neither a folder nor a hub name of the form owner/network. Check the path."
                 ) from None
 
-    def find(self, *files: str) -> Path | None:
-        """Give one of these files, if there is any. The hub is asked only what its cache cannot tell."""
+    def find(self, *files: str, only: str = "") -> Path | None:
+        """Give one of these files, if there is any. The hub is asked only what its cache cannot tell.
+
+        With `only`, the first file may be cut down to the tensors whose names start with that.
+        """
         if self._folder is not None:
             return next((self._folder / file for file in files if (self._folder / file).is_file()), None)
         cached = {file: hub.try_to_load_from_cache(self._name, file) for file in files}
@@ -41,7 +47,52 @@ class Repository:
             if isinstance(path, str):
                 return Path(path)
         unknown = (file for file in files if cached[file] is None)  # the others are known to be absent
+        if only and cached[files[0]] is None:
+            with suppress(Exception):  # the whole file will do, and its download says what is wrong
+                return self._excerpt(files[0], only)
         return next(filter(None, map(self._download, unknown)), None)
+
+    def _excerpt(self, file: str, prefix: str) -> Path:
+        """Download one range of a safetensors file into the hub's cache of assets, as a file of that format."""
+        commit = Path(str(hub.try_to_load_from_cache(self._name, "config.json"))).parent.name
+        if (
+            kept := hub.cached_assets_path("distclass", self._name, commit) / f"{prefix}.safetensors"
+        ).exists():
+            return kept
+        url = hub.hf_hub_url(self._name, file, revision=commit)
+        size = hub.get_hf_file_metadata(url, timeout=constants.HF_HUB_ETAG_TIMEOUT).size or 0
+        tensors = hub.parse_safetensors_file_metadata(self._name, file, revision=commit).tensors
+        ends = [end for key, each in tensors.items() if key.startswith(prefix) for end in each.data_offsets]
+        start, stop = min(ends), max(ends)
+        listed = {
+            key: {
+                "dtype": each.dtype,
+                "shape": each.shape,
+                "data_offsets": [end - start for end in each.data_offsets],
+            }
+            for key, each in tensors.items()
+            if start <= each.data_offsets[0] < stop
+        }
+        header = json.dumps(listed).encode()
+        content = bytearray(len(header).to_bytes(8, "little") + header)
+        skipped = size - max(each.data_offsets[1] for each in tensors.values())  # the file's own header
+        headers = build_hf_headers() | {"range": f"bytes={skipped + start}-{skipped + stop - 1}"}
+        with (
+            hub.get_session().stream(
+                "GET", url, headers=headers, timeout=constants.HF_HUB_DOWNLOAD_TIMEOUT
+            ) as answer,
+            self._progress(stop - start) as advance,
+        ):
+            if int(answer.headers["content-length"]) != stop - start:
+                raise OSError("The range was not honoured.")
+            for chunk in answer.iter_bytes():
+                content += chunk
+                advance(len(chunk))
+        publish_file(Location.of(kept), bytes(content))
+        return kept
+
+    def _progress(self, size: int | None) -> AbstractContextManager[messages.Advance]:
+        return messages.progress(f"Downloading {self._name} ({size / 1e6:,.0f} MB)" if size else None, size)
 
     def _download(self, file: str) -> Path | None:
         try:
@@ -50,12 +101,7 @@ class Repository:
             with suppress(errors.RemoteEntryNotFoundError):
                 url = hub.hf_hub_url(self._name, file)
                 size = hub.get_hf_file_metadata(url, timeout=constants.HF_HUB_ETAG_TIMEOUT).size
-            step = (
-                None
-                if file.endswith(".json") or not size
-                else f"Downloading {self._name} ({size / 1e6:,.0f} MB)"
-            )
-            with messages.progress(step, size) as advance:
+            with self._progress(None if file.endswith(".json") else size) as advance:
                 return Path(hub.hf_hub_download(self._name, file, tqdm_class=_reporting_to(advance)))
         except errors.RemoteEntryNotFoundError:
             return None
@@ -73,7 +119,7 @@ class Repository:
             raise DistclassError(
                 f"{self.title} is no folder, and its {file} cannot be fetched from the hub: {reason}. "
                 f"Check the name and the connection, or run `hf download {self._name} --local-dir FOLDER` "
-                "on another machine and set dinov2.model to a copy of that folder."
+                f"on another machine and set {self._key} to a copy of that folder."
             ) from error
 
 

@@ -72,10 +72,10 @@ IMAGE_SECTIONS: dict[str, type[Section]] = {
     "pixels": _keys("size", "colour"),
     "mammogram": _keys("features", "version"),
     "fundus": _keys("version"),
-    "dinov2": _keys("model", "size", "blocks"),
+    **dict.fromkeys(("dinov2", "siglip2"), _keys("model", "size", "blocks", "precision")),
     "onnx": _keys("model", "size", "mean", "std"),
 }
-NETWORK_KEYS = ("dinov2.model", "onnx.model")  # they say where a network comes from
+NETWORK_KEYS = ("dinov2.model", "siglip2.model", "onnx.model")  # they say where a network comes from
 
 
 def image_sections(extractors: Any) -> dict[str, type[Section]]:

@@ -91,7 +91,7 @@ def _without_paths(extractor: Description) -> Description:
     if "network" not in extractor or not (source := extractor["settings"]["model"]):
         return extractor
     is_on_hub = (
-        extractor["name"] == "dinov2"
+        extractor["name"] != "onnx"
         and re.fullmatch(r"\w[\w.-]*/[\w.-]+", source)
         and not Path(source).exists()
     )

@@ -69,7 +69,10 @@ class Reading(TypedDict, total=False):
     categorical: A[Names, Option("A,B", "Columns to learn from as categories, whatever they look like.", ())]
     extractor: A[
         Extractors,
-        Option("A,B", "For images, a view each: texture (default), dinov2, onnx, mammogram, fundus, pixels."),
+        Option(
+            "A,B",
+            "For images, a view each: texture (default), dinov2, siglip2, onnx, mammogram, fundus, pixels.",
+        ),
     ]
     with_: A[Names, Option("A,B", "Columns of the label sheet or the table of paths, as one more view.", ())]
     settings: A[

@@ -14,7 +14,7 @@ from scipy.special import erf, expit, softmax
 
 from distclass.errors import InputError
 from distclass.images.decode import decode
-from distclass.images.extractors.dinov2 import Dinov2Extractor
+from distclass.images.extractors.vit import Dinov2Extractor
 from distclass.images.geometry import resized
 from distclass.images.picture import LargePixels
 from tests.images.networks import loaded, peak_bytes, tiny_dinov2
@@ -217,8 +217,8 @@ def test_the_record_names_the_features_without_the_extra_or_the_weights(folder):
     script = """if True:
         import json, sys
         sys.modules.update(dict.fromkeys(["onnx", "onnxruntime", "huggingface_hub", "safetensors"]))
-        from distclass.images.extractors import dinov2, network, onnx_file
-        for extractor in dinov2.Dinov2Extractor(model="./gone"), onnx_file.OnnxExtractor(model="gone.onnx"):
+        from distclass.images.extractors import network, onnx_file, vit
+        for extractor in vit.Dinov2Extractor(model="./gone"), onnx_file.OnnxExtractor(model="gone.onnx"):
             extractor.network = network.Network(**json.loads(sys.argv[1]))
             print(*extractor.feature_names[15::32], extractor._working_bytes((900, 700)) > 12 * 224**2)
             for step in extractor.fetch, lambda: extractor.load(b""):

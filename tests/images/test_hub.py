@@ -11,7 +11,7 @@ from http.server import BaseHTTPRequestHandler, ThreadingHTTPServer
 
 import pytest
 
-from distclass.images.extractors.dinov2 import Dinov2Extractor
+from distclass.images.extractors.vit import Dinov2Extractor
 from distclass.images.hub import _reporting_to
 from tests.images.networks import loaded, tiny_dinov2
 
@@ -19,7 +19,7 @@ from tests.images.networks import loaded, tiny_dinov2
 FETCH = """
 import contextlib, json, sys
 from distclass import DistclassError, messages
-from distclass.images.extractors.dinov2 import Dinov2Extractor
+from distclass.images.extractors.vit import Dinov2Extractor
 
 @contextlib.contextmanager
 def display(description, total):

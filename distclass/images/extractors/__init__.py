@@ -9,13 +9,13 @@ from typing import Any
 from distclass.errors import InputError, suggestion
 from distclass.images.decode import POLICY
 from distclass.images.extractors.base import Extractor, Settings
-from distclass.images.extractors.dinov2 import Dinov2Extractor
 from distclass.images.extractors.fundus import FundusExtractor, FundusExtractorV1
 from distclass.images.extractors.mammogram import MammogramExtractor, MammogramExtractorV1
 from distclass.images.extractors.network import Network, NetworkExtractor
 from distclass.images.extractors.onnx_file import OnnxExtractor
 from distclass.images.extractors.pixels import PixelsExtractor
 from distclass.images.extractors.texture import TextureExtractor
+from distclass.images.extractors.vit import Dinov2Extractor, Siglip2Extractor
 
 __all__ = [
     "DEFAULT_EXTRACTOR",
@@ -39,6 +39,7 @@ _BUILT_IN: tuple[type[Extractor], ...] = (
     FundusExtractorV1,
     FundusExtractor,
     Dinov2Extractor,
+    Siglip2Extractor,
     OnnxExtractor,
 )
 

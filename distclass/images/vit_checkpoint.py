@@ -1,15 +1,24 @@
-"""Read and check a DINOv2 as `transformers` saves it: its configuration, preprocessing and safetensors."""
+"""Read and check a DINOv2 or a SigLIP as `transformers` saves it: its configuration, preprocessing and safetensors."""
 
 import math
+import re
 from collections.abc import Iterator
 from contextlib import contextmanager
 from pathlib import Path
-from typing import Annotated, Any, Literal, TypeVar
+from typing import Annotated, Any, ClassVar, Literal, TypeVar
 
 import numpy as np
 import onnx  # noqa: F401 (it teaches numpy bfloat16)
 from numpy.typing import NDArray
-from pydantic import BaseModel, Field, FiniteFloat, NonNegativeInt, PositiveInt, ValidationError
+from pydantic import (
+    BaseModel,
+    Field,
+    FiniteFloat,
+    NonNegativeInt,
+    PositiveInt,
+    ValidationError,
+    model_validator,
+)
 from safetensors import SafetensorError, safe_open
 
 from distclass.errors import InputError
@@ -18,8 +27,10 @@ from distclass.images.runtime import Feed, require_size
 
 _Json = TypeVar("_Json", bound=BaseModel)
 _Spread = Annotated[FiniteFloat, Field(gt=0)]
-_ARCHITECTURES = ("dinov2", "dinov2_with_registers")  # also the prefixes of the weights under a classifier
-_ONE = "Give config.json and the weights of one DINOv2, as `save_pretrained` writes them."
+_Activation = Literal["gelu", "gelu_pytorch_tanh", "silu"]
+_TITLES = {"dinov2": "DINOv2", "siglip2": "SigLIP 2 of a fixed size"}
+_TOWER = "vision_model"
+_ONE = "Give config.json and the weights of one network, as `save_pretrained` writes them."
 _AGAIN = "Copy or download it again; for a hub name, delete it from the cache first."
 
 
@@ -30,11 +41,16 @@ class _Architecture(BaseModel):
 class Config(BaseModel):
     """What matters of config.json, with the defaults that `transformers` assumes."""
 
+    extractor: ClassVar = "dinov2"
+    renamed: ClassVar[dict[str, str]] = {}  # parts of the weights' names, where they are not DINOv2's
+    mean: ClassVar = [0.485, 0.456, 0.406]  # these two for a network that states no preprocessing
+    std: ClassVar = [0.229, 0.224, 0.225]
+
     hidden_size: PositiveInt = 768
     num_hidden_layers: PositiveInt = 12
     num_attention_heads: PositiveInt = 12
     mlp_ratio: _Spread = 4
-    hidden_act: Literal["gelu", "silu"] = "gelu"
+    hidden_act: _Activation = "gelu"
     layer_norm_eps: _Spread = 1e-6
     patch_size: PositiveInt = 14
     num_channels: Literal[1, 3] = 3
@@ -51,6 +67,45 @@ class Config(BaseModel):
 class _RegistersConfig(Config):
     patch_size: PositiveInt = 16
     num_register_tokens: NonNegativeInt = 4
+
+
+class _SiglipConfig(Config):
+    extractor: ClassVar = "siglip2"
+    renamed: ClassVar = {
+        "patch_embeddings.projection": "patch_embedding",
+        "position_embeddings": "position_embedding.weight",
+        r"\.layer\.": ".layers.",
+        r"\.norm": ".layer_norm",
+        "attention.attention.query": "self_attn.q_proj",
+        "attention.attention.key": "self_attn.k_proj",
+        "attention.attention.value": "self_attn.v_proj",
+        "attention.output.dense": "self_attn.out_proj",
+        "^layernorm": "post_layernorm",
+    }
+    mean: ClassVar = [0.5]
+    std: ClassVar = [0.5]
+
+    hidden_act: _Activation = "gelu_pytorch_tanh"
+    patch_size: PositiveInt = 16
+    intermediate_size: PositiveInt = 3072
+
+    @model_validator(mode="before")
+    @classmethod
+    def _of_the_tower(cls, given: dict[str, Any]) -> Any:
+        return given.get("vision_config", given)
+
+    @property
+    def mlp_width(self) -> int:
+        return self.intermediate_size
+
+
+# By model_type, which is also the prefix of a DINOv2's weights under a classifier
+_CONFIGS: dict[str | None, type[Config]] = {
+    "dinov2": Config,
+    "dinov2_with_registers": _RegistersConfig,
+    "siglip": _SiglipConfig,
+    "siglip_vision_model": _SiglipConfig,
+}
 
 
 class _Preprocessing(BaseModel):
@@ -71,8 +126,11 @@ class _Index(BaseModel):
 class Checkpoint:
     """All that the configuration decides is checked before the weights are downloaded."""
 
-    def __init__(self, name: str, size: int, blocks: int | None = None) -> None:
-        self._repository = Repository(name)
+    def __init__(
+        self, extractor: str, model: str, size: int, blocks: int | None = None, precision: str = "float32"
+    ) -> None:
+        self.extractor, self.is_quantised = extractor, precision == "int8"
+        self._repository = Repository(f"{extractor}.model", model)
         self.title = self._repository.title
         self.config = self._read_config()
         patch = self.config.patch_size
@@ -81,12 +139,12 @@ class Checkpoint:
                 str(side) for side in (size // patch * patch, (size // patch + 1) * patch) if side
             )
             raise InputError(
-                f"dinov2.size cannot be {size}: it should be a multiple of {patch}, such as {nearest}."
+                f"{extractor}.size cannot be {size}: it should be a multiple of {patch}, such as {nearest}."
             )
         whole = self.config.num_hidden_layers
         self.blocks = blocks or whole  # that are run
         if self.blocks > whole:
-            raise InputError(f"dinov2.blocks cannot be {blocks}: {self.title} has {whole} blocks.")
+            raise InputError(f"{extractor}.blocks cannot be {blocks}: {self.title} has {whole} blocks.")
         self.feed = self._read_feed(size)
         self._stored: dict[str, tuple[Any, str]] = {}
         for file in self._weight_files():
@@ -94,15 +152,15 @@ class Checkpoint:
                 opened = safe_open(file, "np")
             for key in opened.keys():  # noqa: SIM118 (it is no mapping)
                 prefix, _, rest = key.partition(".")
-                self._stored[rest if prefix in _ARCHITECTURES else key] = opened, key
-        if f"encoder.layer.{whole}.norm1.weight" in self._stored:
+                self._stored[rest if prefix in (*_CONFIGS, _TOWER) else key] = opened, key
+        if self._renamed(f"encoder.layer.{whole}.norm1.weight") in self._stored:
             raise InputError(
                 f"{self.title} has weights for more than the {whole} blocks of its config.json. {_ONE}"
             )
 
     def weight(self, name: str, *shape: int | None) -> NDArray[np.float32]:
         """Read a weight, which must have this shape. None stands for any length."""
-        if name not in self._stored:
+        if (name := self._renamed(name)) not in self._stored:
             raise InputError(f"{self.title} lacks the weight {name!r}. {_ONE}")
         opened, key = self._stored[name]
         stored = opened.get_slice(key)
@@ -118,18 +176,29 @@ class Checkpoint:
             raise InputError(f"{self.title} has NaN or infinite values in {name!r}. {_AGAIN}")
         return values
 
+    def _renamed(self, name: str) -> str:
+        for pattern, own in self.config.renamed.items():
+            name = re.sub(pattern, own, name)
+        return name
+
     def _read_config(self) -> Config:
+        family = _TITLES[self.extractor]
         if (file := self._repository.find("config.json")) is None:
             raise InputError(
-                f"{self.title} has no config.json. Give a DINOv2 as `save_pretrained` writes it."
+                f"{self.title} has no config.json. Give a {family} as `save_pretrained` writes it."
             )
-        if (kind := _parsed(file, _Architecture).model_type) not in _ARCHITECTURES:
+        known = _CONFIGS.get(kind := _parsed(file, _Architecture).model_type)
+        if not known or known.extractor != self.extractor:
+            cure = (
+                f"Use --extractor {known.extractor}."
+                if known
+                else "Export it to ONNX, and use --extractor onnx."
+            )
             raise InputError(
-                f"{self.title} is no DINOv2 in the format of transformers: its model_type is {kind!r}. "
-                "Export it to ONNX, and use --extractor onnx."
+                f"{self.title} is no {family} in the format of transformers: its model_type is {kind!r}. {cure}"
             )
-        self.has_registers = kind != "dinov2"
-        config = _parsed(file, _RegistersConfig if self.has_registers else Config)
+        self.has_registers = known is _RegistersConfig
+        config = _parsed(file, known)
         width, heads = config.hidden_size, config.num_attention_heads
         if width % heads:
             raise InputError(
@@ -148,19 +217,21 @@ class Checkpoint:
         if not given.do_normalize:
             given = _Preprocessing(image_mean=0, image_std=1)
 
-        def per_channel(values: float | list[float] | None, imagenet: list[float]) -> list[float]:
-            listed = (np.ravel(imagenet if values is None else values) / white).tolist()
+        def per_channel(values: float | list[float] | None, usual: list[float]) -> list[float]:
+            listed = (np.ravel(usual if values is None else values) / white).tolist()
             if len(listed) not in (1, 3):
                 raise InputError(
                     f"{str(file)!r} should have one or three means and deviations, not {listed}."
                 )
             return listed if len(listed) == channels else [float(np.mean(listed))] * channels
 
-        mean = per_channel(given.image_mean, [0.485, 0.456, 0.406])
-        return Feed("pixels", size, size, mean, per_channel(given.image_std, [0.229, 0.224, 0.225]))
+        mean = per_channel(given.image_mean, self.config.mean)
+        return Feed("pixels", size, size, mean, per_channel(given.image_std, self.config.std))
 
     def _weight_files(self) -> Iterator[Path]:
-        file = self._repository.find("model.safetensors", "model.safetensors.index.json")
+        file = self._repository.find(
+            "model.safetensors", "model.safetensors.index.json", only=_TOWER * (self.extractor == "siglip2")
+        )
         if file is None:
             raise InputError(
                 f"{self.title} has no model.safetensors. Pickled weights, such as pytorch_model.bin, can run code "

@@ -1,6 +1,6 @@
-"""A frozen DINOv2, pooled at four depths."""
+"""Frozen vision transformers, pooled at four depths: DINOv2, and the vision tower of SigLIP 2."""
 
-from typing import Any
+from typing import Any, Literal
 
 from pydantic import PositiveInt
 
@@ -16,6 +16,13 @@ class Dinov2Settings(Settings):
     """The side of the resized picture."""
     blocks: PositiveInt | None = None
     """Stop after this many blocks, to save time."""
+    precision: Literal["float32", "int8"] = "float32"
+    """int8 is about twice as fast on processors with VNNI. Its features depend a little on the processor."""
+
+
+class Siglip2Settings(Dinov2Settings):
+    model: Source = "google/siglip2-base-patch16-224"
+    """A name on the Hugging Face hub, or a folder."""
 
 
 class Dinov2Extractor(NetworkExtractor):
@@ -25,21 +32,28 @@ class Dinov2Extractor(NetworkExtractor):
 
     def __init__(self, /, **settings: Any) -> None:
         super().__init__(**settings)
-        if self.settings["blocks"] is None:  # as recorded before the key existed, so that caches and ids hold
-            del self.settings["blocks"]
+        # These defaults go unrecorded, as before their keys existed, so that caches and ids hold.
+        for key, default in ("blocks", None), ("precision", "float32"):
+            if self.settings[key] == default:
+                del self.settings[key]
 
     def fetch(self, fits: Fits | None = None) -> bytes:
-        require_modules("The dinov2 extractor", "huggingface_hub", "safetensors")
-        from distclass.images.dinov2_checkpoint import Checkpoint
-        from distclass.images.dinov2_graph import build, running_bytes
+        require_modules(f"The {self.name} extractor", "huggingface_hub", "safetensors")
+        from distclass.images.vit_checkpoint import Checkpoint
+        from distclass.images.vit_graph import build, running_bytes
 
-        checkpoint = Checkpoint(self.settings["model"], self.settings["size"], self.settings.get("blocks"))
+        checkpoint = Checkpoint(self.name, **self.settings)
         model, config, feed = build(checkpoint), checkpoint.config, checkpoint.feed
         content = serialised(model, feed)
         outputs = [(output.name, config.hidden_size) for output in model.graph.output]
         packed = 5 * len(content) // 4  # the weights, laid out for multiplying
         self._record(content, feed, outputs, packed + running_bytes(checkpoint))
         if fits:
-            title = f"{checkpoint.title} at dinov2.size {self.settings['size']}"
+            title = f"{checkpoint.title} at {self.name}.size {feed.height}"
             fits(title, running_bytes(checkpoint), self.network.memory)
         return content
+
+
+class Siglip2Extractor(Dinov2Extractor):
+    name = "siglip2"
+    settings_type = Siglip2Settings
