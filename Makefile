@@ -13,7 +13,7 @@ SLOW := tests/compute tests/s3 tests/nightly/test_kills.py tests/pipeline/test_r
 	tests/inputs/test_source.py $(addprefix tests/pipeline/,test_decisions.py test_explain.py test_validate.py test_wrap.py) \
 	$(filter-out %/test_install.py,$(wildcard tests/release/test_*.py))
 
-.PHONY: demo test test-slow test-release test-rest test-oldest test-newest lint bench
+.PHONY: demo test test-slow test-release test-rest test-oldest test-newest lint docs bench
 
 demo: $(VENV)/.has-distclass
 	$(BIN)/distclass demo
@@ -47,6 +47,9 @@ lint: $(VENV)/.has-test $(VENV)/.has-lint
 	$(BIN)/ruff format --check .
 	$(BIN)/mypy
 	$(BIN)/lint-imports
+
+docs: $(VENV)/.has-distclass
+	$(BIN)/python docs/generate.py
 
 bench: $(VENV)/.has-bench
 	$(BIN)/python -m benchmarks.speed

@@ -40,7 +40,7 @@ An option that does not suit DATA is refused, and one that has no effect gets a 
 ## Settings
 
 Give these as `--set KEY=VALUE`. For a member, a list is a grid to search, as in `--set 'svm.C=[1,10]'`.
-Where no default is shown, it follows from the data.
+A key that shows no default is off, or follows from the data.
 
 {settings}
 
@@ -81,8 +81,8 @@ def options() -> Iterator[str]:
         sections[tuple(names)].append(line)
     for names in sorted(sections, key=len, reverse=True):
         others = [name for name in cli.commands if name not in names]
-        title = ", ".join(names) if len(names) <= 6 else " but ".join(filter(None, ["All", ", ".join(others)]))
-        yield "\n".join([f"### {title}", "", *sections[names]])
+        title = f"all but {', '.join(others)}" if len(others) < 4 else ", ".join(names)
+        yield "\n".join([f"### For {title if others else 'all commands'}", "", *sections[names]])
 
 
 def field_help(kind: type[BaseModel], field: str) -> str:

@@ -1,4 +1,4 @@
-"""scikit-learn classifiers that run on the active Dask scheduler. docs/estimators.md is their manual."""
+"""scikit-learn classifiers that run on the active Dask scheduler. docs/python.md is their manual."""
 
 from distclass.estimators.combined import CombinedBayesClassifier
 from distclass.estimators.dense import KNNClassifier, LogisticClassifier, SVMClassifier

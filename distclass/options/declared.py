@@ -271,17 +271,17 @@ class Rescoring(Reading, Keeping, Knowing, Memberships, total=False):
     """The [predict] table of a job file."""
 
     keep_runs: A[Count, Option("N", "How many runs are kept.", 30)]
-    lease: A[Seconds, Option("TIME", "How long a run that has stopped answering holds the job.", 120.0)]
+    lease: A[Seconds, Option("TIME", "Seconds, or a time such as 5m, for which a silent run holds the job.", 120.0)]
     metrics_file: A[Path | None, Option("FILE", "A file or folder for a copy of metrics.prom.", is_path=True)]
 
 
 class Gates(TypedDict, total=False):
     """The [gates] table of a job file: the limits that a run must keep to if it is to be published."""
 
-    max_failed: A[Share, Option("SHARE", "The most rows without a prediction.", 0.05)]
-    max_failed_new: A[Share, Option("SHARE", "The most new and replaced rows without a prediction.", 0.25)]
-    max_unfamiliar: A[Share, Option("SHARE", "The most new and replaced rows that are unfamiliar.", 0.25)]
-    max_removed: A[Share, Option("SHARE", "The most rows of the last run that are gone.", 0.5)]
-    max_changed: A[Share, Option("SHARE", "The most rows whose label, or whose decision, changed.", 0.2)]
+    max_failed: A[Share, Option("SHARE", "The highest share of rows without a prediction.", 0.05)]
+    max_failed_new: A[Share, Option("SHARE", "The share of new and replaced rows that may fail.", 0.25)]
+    max_unfamiliar: A[Share, Option("SHARE", "The share of new and replaced rows that may be unfamiliar.", 0.25)]
+    max_removed: A[Share, Option("SHARE", "The share of the last run's rows that may be gone.", 0.5)]
+    max_changed: A[Share, Option("SHARE", "The share of rows whose label or decision may change.", 0.2)]
     empty_parts: A[Switch, Option(None, "Hold a run back if a part of the table has 0 bytes.", True)]
     worse_model: A[Switch, Option(None, "Hold back a model that [validate] finds clearly worse.", True)]

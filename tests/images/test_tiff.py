@@ -13,7 +13,7 @@ TYPES = ["u1", "u2", "i1", "i2", "u4", "i4", "f2", "f4", "f8"]
 
 
 def as_shown(values):
-    """By the table in docs/images.md."""
+    """By the rules of decoding in docs/images.md."""
     if values.dtype.kind == "f":
         return values
     if values.itemsize == 4:

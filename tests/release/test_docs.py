@@ -1,11 +1,13 @@
 """What the README and the manual show is so."""
 
 import re
+import runpy
 import shlex
 import subprocess
 import sys
 from pathlib import Path
 
+import numpy as np
 import pytest
 
 from distclass.cli.commands import cli
@@ -16,7 +18,8 @@ from tests.samples import cases, read
 
 ROOT = Path(__file__).resolve().parents[2]
 PAGES = {path: path.read_text() for path in [*ROOT.glob("*.md"), *sorted((ROOT / "docs").glob("*.md"))]}
-README, MANUAL = PAGES[ROOT / "README.md"], "\n".join(PAGES.values())
+README = PAGES[ROOT / "README.md"]
+MANUAL = "\n".join(text for path, text in PAGES.items() if path.name != "CHANGELOG.md")
 
 
 def shown(program):
@@ -52,13 +55,21 @@ def test_the_readmes_make_targets_do_what_it_says(monkeypatch):
     assert [end.split()[-1] for end in ends] == ["demo", 'slow"']
 
 
-def test_the_python_example_runs(client, tmp_path, monkeypatch):
+def test_the_python_examples_run(client, tmp_path, monkeypatch):
     monkeypatch.chdir(tmp_path)
     names = {}
     with client.as_current():
-        exec(re.search(r"```python\n(.*?)```", PAGES[ROOT / "docs" / "python.md"], re.S)[1], names)
+        for block in re.findall(r"```python\n(.*?)```", PAGES[ROOT / "docs" / "python.md"], re.S):
+            exec(block, names)
     assert names["scored"]["accuracy"] > 0.9
     assert names["posteriors"].shape == (5, 3)
+    assert (tmp_path / "combined-model" / "model.json").exists()
+    assert names["Bright"](level=0.8).measure(np.float32([[0.1, 0.6], [0.7, 0.9]])) == [0.25]
+
+
+def test_the_reference_is_current():
+    generated = runpy.run_path(ROOT / "docs" / "generate.py")["page"]()
+    assert PAGES[ROOT / "docs" / "reference.md"] == generated, "Run `make docs`."
 
 
 def test_every_option_and_key_is_in_the_manual():
@@ -77,6 +88,11 @@ def test_every_option_and_key_is_in_the_manual():
     assert not {name for name in options | keys if not re.search(rf"{re.escape(name)}(?![\w-])", MANUAL)}
 
 
+def test_the_manual_has_at_most_16000_words():
+    """As `wc -w README.md docs/*.md` counts them."""
+    assert len(MANUAL.split()) <= 16_000
+
+
 def test_every_link_leads_somewhere_and_the_readme_lists_every_page():
     for page, text in PAGES.items():
         for target, anchor in re.findall(r"\]\((?!http)([^)#]*)#?([^)]*)\)", text):
@@ -85,5 +101,5 @@ def test_every_link_leads_somewhere_and_the_readme_lists_every_page():
             headings = re.findall(r"^#+ (.*)", PAGES.get(path, ""), re.M)
             assert not anchor or anchor in [
                 re.sub(r"[^\w -]", "", each).lower().replace(" ", "-") for each in headings
-            ]
+            ], f"{page.name}: {target}#{anchor}"
     assert all(f"docs/{page.name}" in README for page in PAGES if page.parent != ROOT)
