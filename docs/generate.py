@@ -26,8 +26,8 @@ PAGE = Path(__file__).with_name("reference.md")
 TEMPLATE = """\
 # Reference
 
-`make docs` generates this page from the code. DATA is a [table](inputs.md), some [images](images.md) or a feature store.
-Any path may be a URL that fsspec reads.
+`make docs` generates this page from the code. DATA is a [table](inputs.md), some [images](images.md)
+or a feature store. Any path may be a URL that fsspec reads.
 
 {commands}
 

@@ -271,7 +271,9 @@ class Rescoring(Reading, Keeping, Knowing, Memberships, total=False):
     """The [predict] table of a job file."""
 
     keep_runs: A[Count, Option("N", "How many runs are kept.", 30)]
-    lease: A[Seconds, Option("TIME", "Seconds, or a time such as 5m, for which a silent run holds the job.", 120.0)]
+    lease: A[
+        Seconds, Option("TIME", "Seconds, or a time such as 5m, for which a silent run holds the job.", 120.0)
+    ]
     metrics_file: A[Path | None, Option("FILE", "A file or folder for a copy of metrics.prom.", is_path=True)]
 
 
@@ -280,7 +282,9 @@ class Gates(TypedDict, total=False):
 
     max_failed: A[Share, Option("SHARE", "The highest share of rows without a prediction.", 0.05)]
     max_failed_new: A[Share, Option("SHARE", "The share of new and replaced rows that may fail.", 0.25)]
-    max_unfamiliar: A[Share, Option("SHARE", "The share of new and replaced rows that may be unfamiliar.", 0.25)]
+    max_unfamiliar: A[
+        Share, Option("SHARE", "The share of new and replaced rows that may be unfamiliar.", 0.25)
+    ]
     max_removed: A[Share, Option("SHARE", "The share of the last run's rows that may be gone.", 0.5)]
     max_changed: A[Share, Option("SHARE", "The share of rows whose label or decision may change.", 0.2)]
     empty_parts: A[Switch, Option(None, "Hold a run back if a part of the table has 0 bytes.", True)]

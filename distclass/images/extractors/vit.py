@@ -17,7 +17,7 @@ class Dinov2Settings(Settings):
     blocks: PositiveInt | None = None
     """Stop after this many blocks, to save time."""
     precision: Literal["float32", "int8"] = "float32"
-    """int8 is about twice as fast on processors with VNNI. Its features depend a little on the processor."""
+    """`int8` is faster with VNNI, but its features depend a little on the processor."""
 
 
 class Siglip2Settings(Dinov2Settings):
