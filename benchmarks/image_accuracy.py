@@ -1,6 +1,6 @@
 """Accuracy on five public sets of pictures: default settings, 5 folds by group, twice.
 
-    python -m benchmarks.image_accuracy DATA_FOLDER [STUDY ...] [--keep FOLDER] [--blocks N]
+    python -m benchmarks.image_accuracy DATA_FOLDER [STUDY ...] [--keep FOLDER] [--add EXTRACTOR] [--set KEY=VALUE ...]
 
 The mammogram and fundus extractors were designed on two thirds of the patients. The other third, every third patient
 in sorted order, is reported beside the whole, from the same held-out predictions.
@@ -34,11 +34,12 @@ STUDIES: dict[str, tuple[str, dict[str, Any], dict[str, Any]]] = {
 }
 
 
-def study(name: str, folder: Path, output: Path, client: Any, blocks: int | None) -> str:
+def study(name: str, folder: Path, output: Path, client: Any, added: list[str], keys: list[str]) -> str:
     images, reading, training = STUDIES[name]
     sheet, store, report = folder / Path(images).parts[0] / "labels.csv", output / "store", output / "report"
-    if blocks and "dinov2" in reading["extractor"]:
-        reading = reading | {"settings": {"dinov2.blocks": blocks}}
+    if "dinov2" in reading["extractor"]:
+        extractor = ",".join([reading["extractor"], *added])
+        reading = reading | {"extractor": extractor, "settings": dict(key.split("=") for key in keys)}
     if not store.exists():
         distclass.ingest(folder / images, store, label_file=sheet, client=client, **reading)
     result = distclass.evaluate(
@@ -47,6 +48,7 @@ def study(name: str, folder: Path, output: Path, client: Any, blocks: int | None
     fused = result["fused"]
     low, high = fused["intervals"]["accuracy"]
     parts = [f"{name}: {fused['accuracy']:.1%} ({low:.1%} to {high:.1%}), AUC {fused['auc']:.3f}"]
+    parts += [f"balanced {fused['balanced_accuracy']:.1%}", f"log loss {fused['log_loss']:.3f}"]
     parts += [
         f"{view} alone {each['alone']['accuracy']:.1%}" for view, each in result.get("views", {}).items()
     ]
@@ -67,12 +69,14 @@ def main() -> None:
     parser.add_argument(
         "--keep", type=Path, help="for the reports, and for stores that the next run uses again"
     )
-    parser.add_argument("--blocks", type=int, help="as dinov2.blocks")
+    parser.add_argument("--add", action="append", default=[], help="one more extractor, such as siglip2")
+    parser.add_argument("--set", action="append", default=[], help="such as dinov2.precision=int8")
     given = parser.parse_args()
     with local_client() as client, tempfile.TemporaryDirectory() as scratch:
         for name in given.studies:
             print(
-                study(name, given.folder, Path(given.keep or scratch, name), client, given.blocks), flush=True
+                study(name, given.folder, Path(given.keep or scratch, name), client, given.add, given.set),
+                flush=True,
             )
 
 

@@ -1,13 +1,17 @@
-"""A whole `ingest` with dinov2, and `predict` with a wrapped network, beside batched loops in torch.
+"""A whole `ingest` with dinov2, and `predict` with a wrapped network, beside loops in torch and OpenVINO.
 
 Each side is a fresh process that may use every core, and is timed from its start to its end: imports, loading the
 weights, decoding, the same pooling, and saving. The features are compared on pictures of the network's size, since
 Pillow rounds a resized picture to bytes, and we do not.
+
+Install OpenVINO with `pip install --no-deps openvino`, which leaves out its telemetry. It runs our float32 graph, in
+the precision that it chooses: bfloat16 where the processor has that. The targets for int8 are for processors with VNNI.
 """
 
 import shutil
 import sys
 from collections.abc import Iterator
+from concurrent.futures import ThreadPoolExecutor
 from dataclasses import replace
 from functools import partial
 from pathlib import Path
@@ -20,12 +24,13 @@ from benchmarks.races.race import CORES, Peer, Race, Verdict, python, real_data
 
 MODEL, SIZE, BATCH, IMAGES = "facebook/dinov2-small", 224, 8, 400
 MOST_DIFFERENCE = 1e-4  # of the features' spread. Unrelated features would differ by about 1
+MOST_ROUNDED = 0.3  # the same in int8. `benchmarks.image_accuracy` shows what that costs
+INT8 = "--set", "dinov2.precision=int8"
+MEAN, STD = [0.485, 0.456, 0.406], [0.229, 0.224, 0.225]
 
 
 def transformers_loop(folder: Path, output: Path) -> None:
     """The peer. Threads decode the next pictures while torch works, and no image processor slows it down."""
-    from concurrent.futures import ThreadPoolExecutor
-
     import torch
     from transformers import AutoModel
 
@@ -34,7 +39,7 @@ def transformers_loop(folder: Path, output: Path) -> None:
 
     torch.set_num_threads(CORES)
     model = AutoModel.from_pretrained(MODEL, local_files_only=True).eval()
-    mean, std = torch.tensor([0.485, 0.456, 0.406]), torch.tensor([0.229, 0.224, 0.225])
+    mean, std = torch.tensor(MEAN), torch.tensor(STD)
     files, rows, quarter = sorted(folder.iterdir()), [], model.config.num_hidden_layers // 4
     with ThreadPoolExecutor(CORES) as threads, torch.inference_mode():
         pictures = threads.map(read, files)
@@ -49,20 +54,44 @@ def transformers_loop(folder: Path, output: Path) -> None:
     np.save(output, np.concatenate(rows))
 
 
+def openvino_loop(folder: Path, output: Path) -> None:
+    """The other peer, set up for throughput: a picture on each core, while threads decode the next."""
+    import openvino
+
+    mean, std = (np.array(each, np.float32)[:, None, None] for each in (MEAN, STD))
+    model = openvino.compile_model(folder.parent / "float32.onnx", "CPU", {"PERFORMANCE_HINT": "THROUGHPUT"})
+    queue, rows = openvino.AsyncInferQueue(model), {}
+    queue.set_callback(
+        lambda done, row: rows.update({row: np.hstack([each.data for each in done.output_tensors])})
+    )
+    with ThreadPoolExecutor(CORES) as threads:
+        for row, pixels in enumerate(threads.map(tensor_of, sorted(folder.iterdir()))):
+            queue.start_async(np.ascontiguousarray((pixels - mean) / std)[None], row)
+    queue.wait_all()
+    np.save(output, np.vstack([rows[row] for row in sorted(rows)]))
+
+
 def ours(folder: Path, *options: str) -> Path:
     store = folder.with_suffix(".store")
     python("-m", "distclass", "ingest", folder, store, "--extractor", "dinov2", "--overwrite", *options)
     return store
 
 
-def theirs(folder: Path) -> Path:
-    python("-m", __name__, "transformers_loop", folder, output := folder.with_suffix(".npy"))
+def theirs(folder: Path, loop: str = "transformers_loop") -> Path:
+    python("-m", __name__, loop, folder, output := folder.with_suffix(".npy"))
     return output
 
 
-def dinov2(folder: Path) -> Iterator[Race]:
+def agreement(store: Path, output: Path, most: float) -> Verdict:
     import zarr
 
+    found, expected = zarr.open_array(store / "X", mode="r")[:], np.load(output)
+    apart = np.linalg.norm(found - expected) / np.linalg.norm(expected - expected.mean(0))
+    return bool(apart < most), f"features within {apart:.1g} of their spread"
+
+
+def busi(folder: Path) -> tuple[Path, Path]:
+    """Make a folder of pictures to time, and one of a few that have the network's size."""
     images, small = folder / "images", folder / "small"
     images.mkdir()
     small.mkdir()
@@ -70,9 +99,12 @@ def dinov2(folder: Path) -> Iterator[Race]:
         shutil.copy(file, images)
         if number < BATCH:
             Image.open(file).convert("RGB").resize((SIZE, SIZE)).save(small / file.name)
-    found, expected = zarr.open_array(ours(small) / "X", mode="r")[:], np.load(theirs(small))
-    apart = np.linalg.norm(found - expected) / np.linalg.norm(expected - expected.mean(0))
-    verdict: Verdict = bool(apart < MOST_DIFFERENCE), f"features within {apart:.0e} of their spread"
+    return images, small
+
+
+def dinov2(folder: Path) -> Iterator[Race]:
+    images, small = busi(folder)
+    verdict = agreement(ours(small), theirs(small), MOST_DIFFERENCE)
     peer = Peer("`transformers`, in batches", partial(theirs, images), 1.1)
     yield Race(
         f"`ingest` with `dinov2`: {IMAGES} images of BUSI", partial(ours, images), [peer], lambda *_: verdict
@@ -83,6 +115,38 @@ def dinov2(folder: Path) -> Iterator[Race]:
         early,
         [replace(peer, name="`transformers`, all 12 blocks", target=None)],
     )
+
+
+def int8(folder: Path) -> Iterator[Race]:
+    from distclass.images.extractors import get_extractor
+
+    images, _ = busi(folder)
+    (folder / "float32.onnx").write_bytes(get_extractor("dinov2").fetch())
+    peers = [
+        Peer("OpenVINO, at its default precision", partial(theirs, images, "openvino_loop"), 1.1),
+        Peer("`transformers`, in batches", partial(theirs, images), 3),
+    ]
+    title = f"`ingest` with `dinov2` at `int8`: {IMAGES} images of BUSI"
+    yield Race(title, partial(ours, images, *INT8), peers, partial(agreement, most=MOST_ROUNDED))
+
+
+def lean_views(folder: Path) -> Iterator[Race]:
+    """Both sides use workers that are running. Accuracy is cross-validated by patient, each fold choosing its views."""
+    import distclass
+    from benchmarks.image_accuracy import MIAS
+    from benchmarks.races.jobs import predicted, two_workers
+
+    images, store, scores = real_data("mini-mias/images"), folder / "store", []
+    with two_workers() as how:
+        distclass.ingest(images, store, label_file=images.parent / "labels.csv", **MIAS, **how)
+        for name in "lean", "full":
+            distclass.train(store, folder / name, lean=name == "lean", **how)
+            report = distclass.evaluate(store, folder / "report", lean=name == "lean", outer_folds=5, **how)
+            scores.append(report["fused"]["accuracy"])
+        verdict = scores[0] >= scores[1] - 0.01, "accuracy {:.1%} and {:.1%}".format(*scores)
+        lean, full = (partial(predicted, folder / name, images, **how) for name in ("lean", "full"))
+        title = "scoring after `train --lean`: mini-MIAS with `mammogram,dinov2`"
+        yield Race(title, lean, [Peer("the full model", full, 3)], lambda *_: verdict)
 
 
 def resnet() -> Any:
@@ -139,7 +203,7 @@ def wrapped(folder: Path) -> Iterator[Race]:
     yield Race("`predict` with a wrapped ResNet-18: 600 images of BUSI", predict, [peer], compare)
 
 
-RACES = (dinov2, wrapped)
+RACES = (dinov2, int8, lean_views, wrapped)
 
 if __name__ == "__main__":
     globals()[sys.argv[1]](*map(Path, sys.argv[2:]))

@@ -106,11 +106,10 @@ def _by_views(model: Model, table: pa.Table) -> dict[Views, np.ndarray]:
         return {}
     memberships = {name: posteriors_of(table, model.classes, f"{name}_") for name in model.members}
     present = {view_of(name): ~np.isnan(values[:, 0]) for name, values in memberships.items()}
+    fusions = model.fusions.unabridged or model.fusions
     return {
-        chosen: model.fusions.posteriors(
-            memberships, {view: present[view] & (view in chosen) for view in views}
-        )
-        for chosen in model.fusions.by_views
+        chosen: fusions.posteriors(memberships, {view: present[view] & (view in chosen) for view in views})
+        for chosen in fusions.by_views
         if len(chosen) in (1, len(views) - 1)
     }
 

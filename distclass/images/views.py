@@ -2,7 +2,7 @@
 
 import site
 import sys
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Iterable, Sequence
 from dataclasses import dataclass, replace
 from itertools import groupby, product
 from typing import Any
@@ -93,11 +93,11 @@ def recorded_measuring(model: Schema, asked: Any, settings: Settings) -> Measuri
     given = [each if isinstance(each, str) else _checked(each) for each in listed(asked or ())]
     objects = {each.name: each for each in given if not isinstance(each, str)}
     names = [each if isinstance(each, str) else each.name for each in given]
-    if not recorded.keys() >= set(names):
+    if not {*recorded, *model.set_aside}.issuperset(names):  # the latter has the views that --lean left out
         raise InputError(
             f"--extractor {','.join(names)!r} is not the model's, which is {model.extractor['name']!r}. Leave it out."
         )
-    _refuse_other_keys(list(recorded), settings)
+    _refuse_other_keys(list(recorded), settings, model.set_aside)
     if settings["images"].stretch not in (None, stretch := is_stretched(model.extractor)):
         raise InputError(f"images.stretch is {not stretch}, and the model's is {stretch}. Leave it out.")
     for name, description in recorded.items():
@@ -105,8 +105,10 @@ def recorded_measuring(model: Schema, asked: Any, settings: Settings) -> Measuri
         if name not in objects:
             version = {"version": used.version} if is_ours(used) else {}
             used = get_extractor(name, version | used.settings | _own(name, settings))
-        known = description["settings"] | {"version": description["version"]}
-        for key, value in (used.settings | {"version": used.version}).items():
+        # Not every default is recorded.
+        defaults = used.settings_type().model_dump() if is_ours(used) else {}
+        known = defaults | description["settings"] | {"version": description["version"]}
+        for key, value in (defaults | used.settings | {"version": used.version}).items():
             if value != known.get(key):
                 advice = "Give the object as it was in training." if name in objects else "Leave it out."
                 raise InputError(
@@ -156,8 +158,8 @@ def _own(name: str, settings: Settings) -> dict[str, Any]:
     return settings[name].model_dump(exclude_unset=True) if name in settings else {}
 
 
-def _refuse_other_keys(names: Sequence[str], settings: Settings) -> None:
-    for key in given_keys(settings, *IMAGE_SECTIONS.keys() - {"images", *names}):
+def _refuse_other_keys(names: Sequence[str], settings: Settings, left_out: Iterable[str] = ()) -> None:
+    for key in given_keys(settings, *IMAGE_SECTIONS.keys() - {"images", *names, *left_out}):
         other = key.partition(".")[0]
         raise InputError(
             f"{key} is a setting of the {other} extractor, and {','.join(names)!r} is in use. "

@@ -211,6 +211,6 @@ def _check_options(rows: Rows, settled: Sequence[str] = ()) -> None:
         from distclass.images.views import recorded_measuring
 
         with suppress(InputError):  # unless they only repeat all that measured the features
-            recorded_measuring(Schema((), extractor=recorded), asked, rows.settings)
+            recorded_measuring(model or Schema((), extractor=recorded), asked, rows.settings)
             idle = [key for key in idle if key.startswith("images.")]
     warn_unused(idle, f"on {rows.name!r}, from which no image is read")

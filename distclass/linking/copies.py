@@ -44,12 +44,12 @@ class EqualRows:
         It does not if they are far more common than in a table of shuffled half rows, or if either half alone tells
         nearly all different rows apart.
         """
-        schema, hashes = cases.schema, _hashes(runner, cases, cases.matrix.width)
+        schema, hashes = cases.schema, hashes_of(runner, cases, cases.matrix.width)
         _, firsts, places, counts = np.unique_all(hashes)
         is_rare, codes, chance = counts[places] < _ORDINARY_FROM, np.full(len(hashes), -1), 0.0
         is_few = all(schema.levels) and len(schema.features) <= _FEW_CATEGORICAL_COLUMNS
         if (counts[places[is_rare]] > 1).any() and not is_few:
-            heads = _hashes(runner, cases, _middle(sample.table))
+            heads = hashes_of(runner, cases, _middle(sample.table))
             tails = hashes - heads
             shuffled = partial(_shuffled, heads, tails, cases.labels)
             is_common = _odds(hashes[is_rare]) > _BEYOND_CHANCE * _odds(shuffled(np.flatnonzero(is_rare)))
@@ -65,7 +65,7 @@ class EqualRows:
         return min(1.0, self._chance + float((is_common & (self.copies.codes < 0)).mean()))
 
 
-def _hashes(runner: Runner, cases: Cases, columns: int) -> np.ndarray:
+def hashes_of(runner: Runner, cases: Cases, columns: int) -> np.ndarray:
     return np.concatenate(
         map_blocks(runner, cases, partial(_hash_block, Schema(cases.schema.features[:columns])))
     )

@@ -157,8 +157,5 @@ def _without(cases: Cases, sample: Sample, aside: dict[str, str]) -> tuple[Cases
     if 0 < len(aside) < len(names):
         guards.announce(aside)
         columns = np.flatnonzero([name not in aside for name in names])
-        schema = cases.schema.narrowed([cases.schema.features[at] for at in columns])
-        schema = replace(schema, set_aside=schema.set_aside | aside)
-        cases = replace(cases, matrix=cases.matrix.part(columns), schema=schema)
-        sample = Sample(sample.rows, sample.table[:, columns])
+        cases, sample = cases.with_columns(columns, aside), Sample(sample.rows, sample.table[:, columns])
     return cases, sample

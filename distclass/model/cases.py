@@ -188,6 +188,12 @@ class Cases:
             with about(name):
                 check_folds(own.labels, own.groups, own.classes, count, option)
 
+    def with_columns(self, columns: np.ndarray, aside: Mapping[str, str]) -> "Cases":
+        """Keep some features, and record why the others are set aside."""
+        schema = self.schema.narrowed([self.schema.features[at] for at in columns])
+        schema = replace(schema, set_aside={**schema.set_aside, **aside})
+        return replace(self, matrix=self.matrix.part(columns), schema=schema)
+
     def of_view(self, view: View) -> "Cases":
         return replace(self, matrix=self.matrix.part(view.columns), schema=self.schema.of_view(view))
 

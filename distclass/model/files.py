@@ -193,7 +193,8 @@ def _target(
         ordinal=definition["ordinal"],
         positive=tuple(positive) if isinstance(positive, list) else positive,
         preprocessors={
-            view: Preprocessor(**arrays(member_name(view, "preprocessing")).read()) for view in views
+            view.name: Preprocessor(**arrays(member_name(view.name, "preprocessing")).read())
+            for view in schema.views
         },
         members=members,
         fusions=Fusions(list(members), fusions),

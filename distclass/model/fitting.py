@@ -23,7 +23,7 @@ from distclass.model.preprocess import Preprocessor, as_table, suitable_scale, s
 from distclass.model.recipe import Recipe
 from distclass.model.roles import Roles, ViewRows
 from distclass.model.rule_fitting import check_goal, fit_rule
-from distclass.model.views import Fusions, is_present, kind_of, view_of
+from distclass.model.views import Fusions, is_present, kind_of, slowest_views, view_of
 
 
 @dataclass(frozen=True)
@@ -82,15 +82,21 @@ def fit_model(runner: Runner, cases: Cases, recipe: Recipe, is_tested: bool = Fa
         members |= {name: _fitted(state, work.refits[name][0]) for name, state in refits.items()}
     if recipe.lean:
         costs = {name: kind_of(name).seconds_per_row(fitted) for name, fitted in members.items()}
-        kept = work.fuser.lean(runner, answers, costs, recipe.general.lean_tolerance)
-    if waits:
+        kept = work.fuser.lean(
+            runner, answers, costs, recipe.general.lean_tolerance, slowest_views(cases.schema)
+        )
+
+    def fused_anew(chosen: list[str]) -> dict[Any, Any]:
         graph = Graph()
-        given = {name: graph.constant("answers", answers[name]) for name in kept}
-        [fused] = _compute(runner, graph, work.fuser.fit_all(graph, given, kept))
+        given = {name: graph.constant("answers", answers[name]) for name in chosen}
+        return _compute(runner, graph, work.fuser.fit_all(graph, given, chosen))[0]
+
+    fused = fused_anew(kept) if waits else fused
     whole = next(iter(fused.values()))
     if not is_tested:
         warn_of_ignored([cases.classes[label] for label in whole.ignored], recipe.general.class_weight)
-    fusions = Fusions(kept, {views: fit.fusion for views, fit in fused.items()})
+    compares = is_tested and recipe.lean and len(prepared) > 1
+    fusions = Fusions.of(kept, fused, Fusions.of(names, fused_anew(names)) if compares else None)
     rule, reached = None, None
     if recipe.goal:
         present = {name: view.present[work.roles.judged] for name, view in prepared.items() if name}

@@ -1,6 +1,6 @@
 """A fitted model, and the graph that scores a block of rows with it."""
 
-from collections.abc import Callable, Iterable
+from collections.abc import Callable, Iterable, Sequence
 from dataclasses import asdict, dataclass, field, replace
 from functools import cached_property
 from typing import Any
@@ -16,7 +16,7 @@ from distclass.model.domain import Domain, Limits
 from distclass.model.preprocess import Preprocessor
 from distclass.model.rules import Rule
 from distclass.model.seen import Recogniser, Seen
-from distclass.model.views import Fusions, is_present, kind_of, view_of
+from distclass.model.views import Fusions, is_present, kind_of, member_name, view_of
 from distclass.store.location import Location
 from distclass.store.schema import Schema, View
 
@@ -81,7 +81,7 @@ class Model:
     classes: tuple[Any, ...]  # all int, all float, all bool or all str
     ordinal: bool  # the classes were given in an order that means something
     positive: Any | None
-    preprocessors: dict[str, Preprocessor]  # for each view that has members
+    preprocessors: dict[str, Preprocessor]  # for each view
     members: dict[str, Fitted]
     fusions: Fusions
     case_ids: np.ndarray | None  # of the training rows, with --nearest and a kNN
@@ -119,7 +119,7 @@ class Model:
 
     @cached_property
     def views(self) -> list[View]:
-        return [view for view in self.schema.views if view.name in self.preprocessors]
+        return self.schema.views
 
     @cached_property
     def domain(self) -> Domain:
@@ -135,6 +135,35 @@ class Model:
         has_ids = nearest_member(self.schema, self.members) in members
         training = replace(self.training, members={name: self.training.members[name] for name in members})
         return replace(self, members=members, training=training, case_ids=self.case_ids if has_ids else None)
+
+    def narrowed(self, schema: Schema, views: Sequence[str]) -> "Model":
+        """Keep the `views` that `schema` has. All members must be theirs, and the limits are yet to be fitted."""
+        renamed = dict(
+            zip(views, (view.name for view in schema.views), strict=True)
+        )  # a lone view has no name
+
+        def by_member(given: dict[str, Any]) -> dict[str, Any]:
+            return {
+                member_name(renamed[view_of(name)], name.rpartition(".")[2]): each
+                for name, each in given.items()
+            }
+
+        members = by_member(self.members)
+        fusions = {tuple(map(renamed.__getitem__, own)): each for own, each in self.fusions.by_views.items()}
+        return replace(
+            self,
+            schema=schema,
+            preprocessors={new: self.preprocessors[old] for old, new in renamed.items()},
+            members=members,
+            fusions=Fusions(list(members), fusions),
+            training=replace(
+                self.training,
+                features=len(schema.features),
+                columns=schema.names,
+                set_aside=schema.set_aside,
+                members=by_member(self.training.members),
+            ),
+        )
 
     def score(self, graph: Graph, table: Node, budget: Budget, first_row: int = 0) -> Node:
         """Build the `Scores` of table rows that have this model's columns and dtype, and no infinite value."""

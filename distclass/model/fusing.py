@@ -72,8 +72,13 @@ class Fuser:
         found = [graph.add("fusion-answers", _answers, fusion, self.decision, block) for block in blocks]
         return graph.add("fusion-fit", _scored, fusion, each(found), judged.labels, judged.class_weights)
 
-    def lean(self, runner: Runner, answers: Arrays, costs: dict[str, float], tolerance: float) -> list[str]:
-        """Drop members, the slowest first, while the log loss stays near that of all. Each view keeps one."""
+    def lean(
+        self, runner: Runner, answers: Arrays, costs: dict[str, float], tolerance: float, views: list[str]
+    ) -> list[str]:
+        """Drop `views` in turn, and then members, the slowest first, while the log loss stays near that of all.
+
+        One of `views` always stays, and each view that stays keeps a member.
+        """
 
         def loss(names: list[str]) -> float:
             graph = Graph()
@@ -82,7 +87,11 @@ class Fuser:
 
         kept = list(answers)
         limit = (1 + tolerance) * loss(kept)
-        for name in sorted(costs, key=lambda name: -costs[name]):
+        for view in views:
+            others = [name for name in kept if view_of(name) != view]
+            if any(view_of(name) in views for name in others) and loss(others) <= limit:
+                kept = others
+        for name in sorted(kept, key=lambda name: -costs[name]):
             others = [other for other in kept if other != name]
             if view_of(name) in map(view_of, others) and loss(others) <= limit:
                 kept = others

@@ -116,6 +116,9 @@ class Seen:
         """Also keep where the training images lay, and their `file_hashes`, so that reports can show them."""
         return replace(self, arrays=(self.arrays() | {"files": files}).copy, images=images)
 
+    def with_rows(self, hashes: np.ndarray) -> "Seen":
+        return replace(self, arrays=(self.arrays() | {"rows": sorted_unique(hashes)}).copy)
+
     @property
     def has_patients(self) -> bool:
         return bool(self.buckets) or any(len(self.arrays().get(name, ())) for name in ("patients", "groups"))

@@ -3,6 +3,7 @@
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass
 from itertools import combinations
+from typing import Any
 
 import numpy as np
 
@@ -11,6 +12,7 @@ from distclass.members import MEMBERS
 from distclass.members.foreign import Foreign
 from distclass.members.protocol import Member
 from distclass.members.wrapped import Wrapped
+from distclass.store.schema import Schema, described_views
 
 Views = tuple[str, ...]  # some views, in the model's order
 
@@ -32,6 +34,17 @@ def is_present(table: np.ndarray) -> np.ndarray:
     return ~np.isnan(table).all(axis=1)
 
 
+def slowest_views(schema: Schema) -> list[str]:
+    """List the views of pictures, the slowest to extract first: the larger network's, and a region before the whole."""
+    costs = {
+        name: (each.get("network", {}).get("memory", 0), "region" in each)
+        for name, each in described_views(schema.extractor).items()
+    }
+    return sorted(
+        (view.name for view in schema.views if view.name in costs), key=costs.__getitem__, reverse=True
+    )
+
+
 def subsets(views: Sequence[str]) -> list[Views]:
     """List the sets of views that get a fusion, largest first. Of up to five views, that is every set."""
     sizes = [size for size in range(len(views), 0, -1) if min(size, len(views) - size) <= 2]
@@ -44,6 +57,13 @@ class Fusions:
 
     members: list[str]
     by_views: dict[Views, Fusion]  # as `subsets` lists them
+    unabridged: "Fusions | None" = None  # of every member, where `evaluate --lean` has views to compare
+
+    @classmethod
+    def of(
+        cls, members: list[str], fits: Mapping[Views, Any], unabridged: "Fusions | None" = None
+    ) -> "Fusions":
+        return cls(members, {views: fit.fusion for views, fit in fits.items()}, unabridged)
 
     @property
     def whole(self) -> Fusion:

@@ -114,7 +114,7 @@ class Training(Judging, total=False):
         Members | None,
         Option("A,B", "Some of knn, svm, nb, bn, c45, logistic, gbm, ordinal. Default: all that suit."),
     ]
-    lean: A[Switch, Option(None, "Leave out the members that are slowest to score and add little.", False)]
+    lean: A[Switch, Option(None, "Leave out the members and views that are slow and add little.", False)]
     nearest: A[
         Switch, Option(None, "Keep the training ids, so that predictions name their nearest cases.", False)
     ]

@@ -1,18 +1,25 @@
 """`train`: tune, fit and fuse the members, and store the model."""
 
+from dataclasses import replace
 from typing import Any, Unpack
 
+import numpy as np
+
+from distclass.compute.runner import Runner
 from distclass.compute.workspace import Workspace
 from distclass.inputs.opening import open_rows
+from distclass.linking.copies import hashes_of
 from distclass.linking.linked import linked, planned, runner_for_linking
 from distclass.messages import about, unheard
 from distclass.model.cases import Cases
 from distclass.model.domain_fitting import with_limits
 from distclass.model.files import refuse_to_store, save_model
 from distclass.model.fitting import fit_model
+from distclass.model.fused import Model
 from distclass.model.projection import runner_for_training, training_steps
 from distclass.model.recipe import Recipe, parse_settings
 from distclass.model.targets import recipe_for, together
+from distclass.model.views import view_of
 from distclass.options.declared import TrainOptions
 from distclass.options.keywords import verb
 from distclass.options.parsing import PathLike, warn_unused
@@ -69,9 +76,9 @@ def train(data: Any, model: PathLike, **options: Unpack[TrainOptions]) -> dict[s
         models = {}
         for name, own in cases.by_target().items():
             with about(name):
-                models[name] = with_limits(
-                    runner, fit_model(runner, own, recipe_for(recipe, own)).trimmed(), own
-                )
+                models[name] = fit_model(runner, own, recipe_for(recipe, own)).trimmed()
+        cases, models = _without_idle_views(runner, cases, models)
+        models = {name: with_limits(runner, models[name], own) for name, own in cases.by_target().items()}
         model_id = save_model(together(cases.schema, models), folder, runner)
         trained = {
             name: {key: value for key, value in each.training.to_json().items() if key != "versions"}
@@ -79,3 +86,23 @@ def train(data: Any, model: PathLike, **options: Unpack[TrainOptions]) -> dict[s
         }
         shared = {"model": str(workspace.output), "model_id": model_id, "rows": len(cases.labels)}
         return by_target(shared | cases.schema.count_views(), trained)
+
+
+def _without_idle_views(
+    runner: Runner, cases: Cases, models: dict[str, Model]
+) -> tuple[Cases, dict[str, Model]]:
+    """Leave out the views in which --lean left no target a member, so that scoring never extracts them."""
+    used = {view_of(name) for each in models.values() for name in each.members}
+    views = [view for view in cases.schema.views if view.name in used]
+    if not (
+        idle := {view.name: "left out by --lean" for view in cases.schema.views if view.name not in used}
+    ):
+        return cases, models
+    cases = cases.with_columns(np.r_[*(view.columns for view in views)], idle)
+    hashes = hashes_of(runner, cases, cases.matrix.width)
+    return cases, {
+        name: replace(each, seen=each.seen and each.seen.with_rows(hashes)).narrowed(
+            cases.schema.of_target(name), [view.name for view in views]
+        )
+        for name, each in models.items()
+    }

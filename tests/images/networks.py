@@ -64,6 +64,40 @@ def tiny_dinov2(folder, seed=0, **changes) -> Path:
     return folder
 
 
+def tiny_siglip(folder) -> Path:
+    """A folder for `siglip2.model`, with a text tower before the vision tower and one more weight after it."""
+    random, inner = np.random.RandomState(0), 3 * WIDTH
+    layers = {"embeddings.patch_embedding": (WIDTH, 3, 14, 14), "post_layernorm": (WIDTH,)}
+    layers |= {"head.layernorm": (WIDTH,), "head.attention.out_proj": (WIDTH, WIDTH)}
+    for block in (blocks := [f"encoder.layers.{number}" for number in range(4)]):
+        layers |= {f"{block}.self_attn.{part}_proj": (WIDTH, WIDTH) for part in ("q", "k", "v", "out")}
+        layers |= {f"{block}.layer_norm{half}": (WIDTH,) for half in (1, 2)}
+    for block in (*blocks, "head"):
+        layers |= {f"{block}.mlp.fc1": (inner, WIDTH), f"{block}.mlp.fc2": (WIDTH, inner)}
+    shapes = {"embeddings.position_embedding.weight": (25, WIDTH), "head.probe": (1, 1, WIDTH)}
+    shapes |= {
+        "head.attention.in_proj_weight": (3 * WIDTH, WIDTH),
+        "head.attention.in_proj_bias": (3 * WIDTH,),
+    }
+    for name, shape in layers.items():
+        shapes |= {f"{name}.weight": shape, f"{name}.bias": shape[:1]}
+    shapes = {f"vision_model.{name}": shape for name, shape in shapes.items()}
+    shapes |= {"text_model.head.weight": (300, 300), "weight_after": (7,)}
+    weights = {name: random.uniform(-0.3, 0.3, shape).astype(np.float32) for name, shape in shapes.items()}
+    weights |= {name: 1 + values for name, values in weights.items() if "norm" in name and "weight" in name}
+    tower = {
+        "hidden_size": WIDTH,
+        "num_hidden_layers": 4,
+        "num_attention_heads": 2,
+        "intermediate_size": inner,
+    }
+    config = {"model_type": "siglip", "vision_config": tower | {"patch_size": 14, "image_size": 70}}
+    (folder := Path(folder)).mkdir(parents=True, exist_ok=True)
+    (folder / "config.json").write_text(json.dumps(config))
+    save_file(weights, folder / "model.safetensors", {"format": "pt"})
+    return folder
+
+
 def tiny_onnx(file, seed=0) -> Path:
     """A file for `onnx.model`: a convolution of 32 x 32 colour pictures, which gives 8 features."""
     kernel = np.random.RandomState(seed).uniform(-0.5, 0.5, (8, 3, 4, 4)).astype(np.float32)

@@ -10,16 +10,17 @@ import threading
 from http.server import BaseHTTPRequestHandler, ThreadingHTTPServer
 
 import pytest
+from safetensors.numpy import load_file
 
-from distclass.images.extractors.vit import Dinov2Extractor
+from distclass.images.extractors.vit import Dinov2Extractor, Siglip2Extractor
 from distclass.images.hub import _reporting_to
-from tests.images.networks import loaded, tiny_dinov2
+from tests.images.networks import loaded, tiny_dinov2, tiny_siglip
 
 # The hub's library reads its variables on import, so it gets a process of its own.
 FETCH = """
 import contextlib, json, sys
 from distclass import DistclassError, messages
-from distclass.images.extractors.vit import Dinov2Extractor
+from distclass.images.extractors import get_extractor
 
 @contextlib.contextmanager
 def display(description, total):
@@ -32,7 +33,7 @@ for name in sys.argv[1:]:
     result = results[name] = {}
     with messages.showing_progress(display), messages.quietly(name.endswith("quiet")):
         try:
-            extractor = Dinov2Extractor(model=name)
+            extractor = get_extractor("siglip2" if "sig" in name else "dinov2", {"model": name})
             extractor.fetch()
             result["digest"] = extractor.network.digest
         except DistclassError as error:
@@ -49,6 +50,9 @@ class Hub(BaseHTTPRequestHandler):
         exists = file.is_file() and (name, file.suffix) != ("pickled", ".safetensors")
         status, code = REFUSALS.get(name, (200, "") if exists else (404, "EntryNotFound"))
         body = file.read_bytes() if status == 200 else b""
+        if body and "whole" not in name and (wanted := self.headers["Range"]):
+            first, last = map(int, wanted.removeprefix("bytes=").split("-"))
+            status, body = 206, body[first : last + 1]
         self.send_response(status)
         self.send_header("X-Error-Code", code)
         self.send_header("X-Repo-Commit", "a" * 40)
@@ -94,6 +98,22 @@ def test_a_download_shows_progress_unless_quiet_and_is_then_found_without_the_hu
     }
     hub.requests.clear()
     assert fetch(hub.server_port, tmp_path, "lab/tiny") == {"lab/tiny": {"digest": digest}}
+    assert hub.requests == []
+
+
+@pytest.mark.slow
+def test_only_the_vision_tower_is_downloaded_if_the_hub_serves_ranges(hub, tmp_path):
+    hub.folder = tiny_siglip(tmp_path / "towers")
+    digest = loaded(Siglip2Extractor(model=hub.folder)).network.digest
+    weights = load_file(file := hub.folder / "model.safetensors")
+    tower = sum(values.nbytes for name, values in weights.items() if name.startswith("vision"))
+    sizes = {"lab/sig": tower, "lab/sig-whole": file.stat().st_size}
+    assert fetch(hub.server_port, tmp_path, *sizes) == {
+        name: {"digest": digest, "progress": [f"Downloading {name} (0 MB)", size, size]}
+        for name, size in sizes.items()
+    }
+    hub.requests.clear()
+    assert fetch(hub.server_port, tmp_path, *sizes) == {name: {"digest": digest} for name in sizes}
     assert hub.requests == []
 
 
