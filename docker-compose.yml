@@ -7,6 +7,7 @@
 #
 # Without --no-deps, `run` starts the cluster itself, and sets it back to two workers.
 # DISTCLASS_DATA=/some/folder puts that folder in place of the volume `data`. User 10001 must be able to write it.
+# WORKER_THREADS, WORKER_MEMORY and CONTAINER_MEMORY size each worker.
 name: distclass
 
 x-tls: &tls

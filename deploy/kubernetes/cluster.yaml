@@ -2,6 +2,8 @@
 #   deploy/make-keys.sh ~/distclass-keys
 #   kubectl create secret generic distclass-keys --from-file ~/distclass-keys
 #   kubectl apply -f deploy/kubernetes
+#   kubectl scale deployment distclass-worker --replicas 20
+# The claim `distclass-data` needs a storage class with ReadWriteMany. Put job.toml at its root.
 apiVersion: v1
 kind: ConfigMap
 metadata:

@@ -9,7 +9,7 @@
 #   sbatch deploy/slurm/distclass.sbatch run nightly.toml
 #
 # Submit it from a folder that all nodes share, with `distclass` and `dask` on PATH. If that folder is not the
-# repository's root, set DISTCLASS_DEPLOY to the path of deploy/.
+# repository's root, set DISTCLASS_DEPLOY to the path of deploy/. Ask for memory with --mem-per-cpu.
 set -euo pipefail
 
 state=$(mktemp -d "$PWD/.distclass-cluster-XXXXXX")

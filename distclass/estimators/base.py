@@ -1,4 +1,8 @@
-"""What the estimators share: scikit-learn's conventions around a fit graph and a prediction graph."""
+"""What the estimators share: scikit-learn's conventions around a fit graph and a prediction graph.
+
+Some members read a Dask array more than once in `fit`, so a costly one is best persisted. A lazy result must be
+computed on the cluster that was current when it was made.
+"""
 
 from abc import ABC, abstractmethod
 from dataclasses import dataclass, replace

@@ -37,6 +37,13 @@ _OPTIONS = options_of(declared.Training)
 class CombinedBayesClassifier(Classifier):
     """Imputes and scales, tunes each member on inner folds and fuses them by Bayes' rule, as `distclass train` does.
 
+    The same data, settings and seed give the same `model_id` as `train`. A DataFrame's columns named `id`, `group`
+    and `label` take those roles. Unlike `train`, it keeps a column that repeats the label, and only warns of a
+    class that is too small for the folds.
+
+    A scikit-learn member is named after its class. It gets imputed and scaled rows, but neither groups nor weights.
+    Its `n_jobs` becomes 1, a `random_state` of None becomes the seed, and the workers need its package.
+
     Parameters
     ----------
     members : list, default=None

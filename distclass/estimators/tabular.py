@@ -130,6 +130,9 @@ class C45Classifier(_TableClassifier):
 class GBMClassifier(_TableClassifier):
     """Gradient-boosted trees, grown by LightGBM. The parameters mean what they do in `LGBMClassifier`.
 
+    It equals `LGBMClassifier` with ``min_data_in_bin=1`` and ``max_delta_step=1/learning_rate``, while one task
+    holds the rows and they have under 4 million cells. Beyond that, the bins follow from a smaller sample.
+
     Parameters
     ----------
     n_estimators : int, default=100

@@ -1,4 +1,9 @@
-"""Occlusion: how far the log odds of an answer fall when one part of its case is replaced."""
+"""Occlusion: how far the log odds of an answer fall when one part of its case is replaced.
+
+A column is replaced by its mean in training, and a category by a gap. Of more than 100 columns, families are
+replaced, and so they are for a store whose pictures are gone. For the map of one picture of a pooled case, give
+that picture alone as DATA, with `--case-pattern '.*'`.
+"""
 
 from collections.abc import Callable, Sequence
 from dataclasses import dataclass, replace

@@ -1,4 +1,10 @@
-"""The tree-augmented Bayesian network. One count of the rows serves every fold, bin count and smoothing."""
+"""The tree-augmented Bayesian network. One count of the rows serves every fold, bin count and smoothing.
+
+With r states, P(x | c) = (n(x, c) + 1/r) / (n(c) + 1). With the parent's state u and the smoothing s, P(x | u, c) =
+(n(x, u, c) + s · P(x | c)) / (n(u, c) + s). Where not all pairs can be counted, each feature offers the partners
+that correlate best with it. That screen uses no labels, and can miss a dependence that is not monotonic. A feature
+with over 32 categories depends on the class alone.
+"""
 
 from collections.abc import Iterator, Sequence
 from dataclasses import replace

@@ -1,4 +1,10 @@
-"""Boosted C4.5. The table is ranked once; then each fold of each setting is one boosting run, in one task."""
+"""Boosted C4.5. The table is ranked once; then each fold of each setting is one boosting run, in one task.
+
+It differs from Weka's J48 and AdaBoostM1 in a few points. J48 does not cut between values within 1e-5 of each
+other, whereas here the unit does not matter. A class with no rows does not count among the classes. A later tree
+without errors is kept, and memberships are shares of the vote. Where boosting stops after a tree or two, as on
+small or noisy sets, they are therefore close to 0 or 1.
+"""
 
 from collections.abc import Sequence
 from dataclasses import replace

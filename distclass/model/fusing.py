@@ -1,4 +1,11 @@
-"""The graph that fits the fusion to the members' held-out answers, and scores it."""
+"""The graph that fits the fusion to the members' held-out answers, and scores it.
+
+The learned fusion's penalty is 10 Σ v_i (w_i − t_i/M)² + ‖b‖² for M members. t_i is the weight that calibrates a
+member alone, and v_i the variance of its log ratios over the median member's. A patient's rows err together, so the
+log loss is divided by the design effect D = 1 + (m − 1) ρ², where m is the mean size of a row's group and ρ the
+correlation of errors within groups. The result is shrunk towards the prior by G / (G + (K − 1)(V − 1/D)), for K
+classes, V views and a gain G in log loss over the prior's.
+"""
 
 import operator
 from collections.abc import Mapping, Sequence

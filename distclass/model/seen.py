@@ -2,6 +2,9 @@
 
 A patient's number could be found by trying all numbers against a long hash. So a stored model cuts its hashes down
 to so few buckets that one stranger in 64 matches, and matches count only where there are clearly more than that.
+
+A row is known by its values as float32. An image that was encoded anew, or went through a network on another
+processor, is therefore known only by its patient.
 """
 
 import math

@@ -2,6 +2,9 @@
 
 A file of a table whose version is unchanged keeps its parts, and is not opened. Of the other rows, a part whose ids,
 versions and labels are unchanged is kept too. In the parts that are left, a row keeps the answer that it had.
+
+A kept part is a hard link, or on S3 a copy that the server makes. It is not read while its size and time stand, so
+only `inspect --verify` finds decay of the disk.
 """
 
 from collections.abc import Iterable, Sequence

@@ -29,6 +29,23 @@ _RECORDED = {"onnx.size", "onnx.mean", "onnx.std", "images.stretch", "images.win
 def wrap(file: PathLike, model: PathLike, **options: Unpack[WrapOptions]) -> dict[str, Any]:
     """Make a model of a classifier that was trained elsewhere, for `predict`, `run`, `validate` and `explain`.
 
+    The file's input is a batch of pictures, or rows: one matrix, or an input for each column, of floats, whole
+    numbers or categories. A matrix without `columns` is matched by position. Its output has a score for each class,
+    or for two classes one score, of the second. Probabilities are taken as they are; logits get a softmax, and a
+    lone one a sigmoid. Where the file names its classes, as scikit-learn's do, its order counts.
+
+    A map, a regression, an SVM's margins, a sigmoid for each of several findings, and scores that vary between runs
+    are refused. A row that the file would misread gets an `error`: a fraction where it takes whole numbers, a gap
+    that meets no imputer, or a category that its encoder refuses. skl2onnx exports a forest without its rule for
+    gaps. If an encoder's last category is `None`, that may be the word, so a gap fails its row: write `None` there.
+    `ingest` makes gaps of categories such as `NA`; if the file lists one, a store's gaps count as it.
+
+    skl2onnx's exports differ from their originals for kNN with weights, linear discriminants of two classes,
+    ordinal encoders with gaps and isotonic calibration. Compare a few rows once.
+
+    The model has no decision rule, takes no cases or volumes, and knows no training rows. So it finds no row
+    unfamiliar and no drift, and a validation's baseline uses the shares of the classes in the tested data.
+
     Parameters
     ----------
     file : path

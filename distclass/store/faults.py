@@ -1,4 +1,8 @@
-"""Tells a fault of the storage from its answer about a file, and repeats the requests that meet a fault."""
+"""Tells a fault of the storage from its answer about a file, and repeats the requests that meet a fault.
+
+The S3 client also retries by itself. `config_kwargs = { retries = { total_max_attempts = 10 } }` in a job's
+[storage] changes how often.
+"""
 
 import errno
 import tarfile

@@ -1,6 +1,9 @@
 """How everything that distclass writes appears whole or not at all, and is removed again.
 
 A folder or a file is built under another name and then put in place. Only what is our own is ever replaced.
+
+In an S3 directory bucket, the whole folder of an output is listed to find what killed runs left. Outputs there are
+best kept apart from millions of files.
 """
 
 import contextlib

@@ -1,4 +1,10 @@
-"""Measure breast density: how much of the breast is dense, and what the dense part looks like."""
+"""Measure breast density: how much of the breast is dense, and what the dense part looks like.
+
+The default set has `above_fat_*`, for how much tissue is brighter than the fat at its depth, and `dense_*`, for the
+texture of the brighter half. A fatty breast shows bright, aligned strands there, and a dense one dark pockets of
+fat. The set of Oliver et al. (2008) measures the fatty and the dense cluster of fuzzy C-means; its segmentation,
+scale and 64 grey levels are ours. That a craniocaudal view keeps its corner is tested on synthetic pictures only.
+"""
 
 from functools import cached_property
 from typing import ClassVar, Literal

@@ -1,4 +1,9 @@
-"""Any network of the user's, as an ONNX file."""
+"""Any network of the user's, as an ONNX file.
+
+Its only input is a batch of pictures: grey or colour, channels first or last, floats or bytes. Every output gives
+features: a vector itself, tokens their first and their mean, and a map each channel's mean. Weights in separate
+files must lie inside the file's folder, and all must come to under 2 GB.
+"""
 
 import math
 import os

@@ -2,6 +2,8 @@
 
 An entry holds a batch of members, and is named after their contents. So a shard that is renamed, touched or added to
 is read again, but its unchanged batches are not decoded again.
+
+A shard that is cut short gives its whole members, and one error row.
 """
 
 import os

@@ -1,4 +1,10 @@
-"""The one rule by which the keys of a label sheet find their ids. docs/inputs.md prints it."""
+"""The one rule by which the keys of a label sheet find their ids.
+
+A key fits an id if one of the two paths is the end of the other. Either slash and any Unicode form will do. A
+longer key is also compared with the name of DATA's own folder. If only that differs, the key fits with a warning,
+unless its folder exists beside or inside DATA, or other keys' folders fit. The longest fit wins, and then the
+closest spelling. A key that fits two images equally well joins neither.
+"""
 
 import os
 import posixpath

@@ -2,6 +2,9 @@
 
 A type depends on the column's use, since `007` is an id, and 7 as a feature. It also depends on all rows, so each
 converted block reports its `traits`, and the table's `Spelling` holds those that are true of the whole.
+
+`NA` is a category, such as Namibia, if it has quotes where numbers have none, or if its column of words also has
+blanks. Among numbers, `None`, `null` and `.` are missing too.
 """
 
 import re
