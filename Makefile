@@ -52,7 +52,7 @@ docs: $(VENV)/.has-distclass
 	$(BIN)/python docs/generate.py
 
 bench: $(VENV)/.has-bench
-	$(BIN)/python -m benchmarks.speed
+	$(BIN)/python -m benchmarks.results $(SECTIONS)
 
 $(BIN)/python:
 	@$(PYTHON) -c 'import sys; sys.exit(sys.version_info < (3, 11) and "distclass needs Python 3.11 or newer: make PYTHON=python3.12")'

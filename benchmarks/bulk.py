@@ -12,7 +12,7 @@ import shutil
 import subprocess
 import sys
 import tarfile
-from collections.abc import Iterator
+from collections.abc import Iterator, Sequence
 from functools import partial
 from pathlib import Path
 from timeit import timeit
@@ -33,6 +33,10 @@ ROWS, FILES, FILES_A_FOLDER = 4_000_000, 100_000, 500
 PART_ROWS, SHARDS = 100_000, 16
 FEATURES = [f"f{column}" for column in range(WIDTH)]
 MOST_GROWTH_MB, MOST_CPU_RATIO, MOST_BYTES_A_FILE = 60, 2, 100
+ROW_JOBS = "predict", "ingest", "predict from the store", "run, first", "run, idle"
+FILE_JOBS = "first", "idle", "one new file", "predict"
+
+Calls = dict[str, list[tuple[Call, str]]]  # of each job, on the small data and on ten times as much
 
 
 def uuids(count: int, seed: int) -> np.ndarray:
@@ -78,8 +82,8 @@ def traced(address: str, *job: Any) -> tuple[Call, str]:
     return found, f"{len(spans):,} tasks, the longest ({name}) {seconds:.1f} s"
 
 
-def rows(folder: Path) -> Iterator[Check]:
-    calls: dict[str, list[tuple[Call, str]]] = {}
+def row_calls(folder: Path, names: Sequence[str] = ROW_JOBS) -> Calls:
+    calls: Calls = {}
     with cluster(workers=2, threads=1) as (address, _):
         train(folder, address)
         for size in (ROWS, 10 * ROWS):
@@ -96,9 +100,14 @@ def rows(folder: Path) -> Iterator[Check]:
                 "run, first": ("run", job_for(data)),
                 "run, idle": ("run", job_for(data)),
             }
-            for name, job in jobs.items():
-                calls.setdefault(name, []).append(traced(address, *job))
+            for name in names:
+                calls.setdefault(name, []).append(traced(address, *jobs[name]))
                 assert calls[name][-1][0].result["rows"] == size
+    return calls
+
+
+def rows(folder: Path) -> Iterator[Check]:
+    calls = row_calls(folder)
     (small, _), (large, _) = calls["run, first"]
     yield large.seconds <= 12 * small.seconds, f"a first run grows {large.seconds / small.seconds:.1f} times"
     for name, ((small, _), (large, tasks)) in calls.items():
@@ -146,9 +155,9 @@ def rewritten(before: Call, after: Call) -> tuple[int, int]:
     return len(new - old), len(new)
 
 
-def files(folder: Path) -> Iterator[Check]:
+def file_calls(folder: Path, names: Sequence[str] = FILE_JOBS) -> Calls:
     random = np.random.default_rng(0)
-    calls: dict[str, list[tuple[Call, str]]] = {}
+    calls: Calls = {}
     for number in range(200):
         pixels = random.normal(80 + 80 * (number % 2), 40, (28, 28)).clip(0, 255).astype(np.uint8)
         save(folder / "known" / f"class-{number % 2}" / f"{number}.png", pixels)
@@ -158,20 +167,25 @@ def files(folder: Path) -> Iterator[Check]:
         distclass.train(folder / "known", folder / "model", **options)
         for size in (FILES, 10 * FILES):
             link_archive(archive := folder / f"files-{size}", size, images)
-            found = {name: traced(address, "run", job_for(archive)) for name in ("first", "idle")}
-            shutil.copy(images[0], archive / "shelf-0001" / "new.png")
-            found["one new file"] = traced(address, "run", job_for(archive))
-            found["predict"] = traced(address, "predict", folder / "model", archive, folder / f"out-{size}")
-            first, second, third, _ = (each for each, _ in found.values())
-            idle, parts = rewritten(first, second)
-            grown, _ = rewritten(second, third)
-            work = [second.result["extracted"], third.result["extracted"]]
-            yield (
-                idle == 0 and grown <= 2 and work == [0, 1],
-                f"{size:,} files: an idle night writes {idle} of {parts} parts, and one with a new file {grown}",
-            )
-            for name, each in found.items():
-                calls.setdefault(name, []).append(each)
+            predict = "predict", folder / "model", archive, folder / f"out-{size}"
+            for name in names:
+                if name == "one new file":
+                    shutil.copy(images[0], archive / "shelf-0001" / "new.png")
+                job = predict if name == "predict" else ("run", job_for(archive))
+                calls.setdefault(name, []).append(traced(address, *job))
+    return calls
+
+
+def files(folder: Path) -> Iterator[Check]:
+    calls = file_calls(folder)
+    for (first, _), (second, _), (third, _), _ in zip(*calls.values(), strict=True):
+        idle, parts = rewritten(first, second)
+        grown, _ = rewritten(second, third)
+        work, size = [second.result["extracted"], third.result["extracted"]], first.result["rows"]
+        yield (
+            idle == 0 and grown <= 2 and work == [0, 1],
+            f"{size:,} files: an idle night writes {idle} of {parts} parts, and one with a new file {grown}",
+        )
     for name, ((small, _), (large, tasks)) in calls.items():
         growth = (large.peak - small.peak) / (9 * FILES)
         yield (

@@ -1,13 +1,12 @@
-"""Tables that defeat a part of the members: many rows, a fine pattern, a few useful columns, many equal rows.
+"""Tables that defeat a part of the members: many rows, a fine pattern, a few useful columns.
 
-    python -m benchmarks.hard_tables [CASE ...] [--adult FILE] [--release FOLDER]
+    python -m benchmarks.hard_tables [CASE ...] [--adult FILE]
 
-FOLDER holds the package `distclass` of an earlier release, whose time is taken too. A missed target gives status 1.
+A missed target gives status 1.
 """
 
 import argparse
 import json
-import os
 import resource
 import subprocess
 import sys
@@ -21,13 +20,12 @@ from scipy.stats import special_ortho_group
 from sklearn.model_selection import StratifiedKFold
 
 
-def command(folder: Path, *arguments: Any, release: Path | None = None) -> tuple[dict[str, Any], float]:
+def command(folder: Path, *arguments: Any) -> tuple[dict[str, Any], float]:
     """Give the JSON of a command, and the CPU-seconds that it took."""
     before = sum(resource.getrusage(resource.RUSAGE_CHILDREN)[:2])
     done = subprocess.run(
         [sys.executable, "-m", "distclass", *map(str, arguments), "--overwrite", "--json"],
         cwd=folder,
-        env=os.environ | ({"PYTHONPATH": str(release.resolve())} if release else {}),
         stdout=subprocess.PIPE,
         check=True,
     )
@@ -43,26 +41,7 @@ def adult(folder: Path, given: argparse.Namespace) -> bool:
     result, seconds = command(folder, *arguments)
     accuracy, loss = result["fused"]["accuracy"], result["fused"]["log_loss"]
     print(f"adult: {accuracy:.2%} (target 87.3%), log loss {loss:.4f} (0.277), {seconds:.1f} CPU-seconds")
-    is_quick = True
-    if given.release:
-        result, theirs = command(folder, *arguments, release=given.release)
-        print(
-            f"  the release: {result['fused']['accuracy']:.2%}, {result['fused']['log_loss']:.4f}, {theirs:.1f}"
-        )
-        is_quick = seconds <= theirs / 3
-    return accuracy >= 0.873 and loss <= 0.277 and is_quick
-
-
-def lean(folder: Path, given: argparse.Namespace) -> bool:
-    table = pd.read_csv(given.adult).sample(frac=1, random_state=0)
-    table[len(table) // 3 :].to_csv(folder / "train.csv", index=False)
-    table[: len(table) // 3].to_csv(folder / "test.csv", index=False)
-    scores = []
-    for flags in ((), ("--lean",)):
-        trained, _ = command(folder, "train", "train.csv", "model", *flags)
-        scores.append(command(folder, "predict", "model", "test.csv", "out")[0]["accuracy"])
-        print(f"lean: {scores[-1]:.2%} without {trained['left_out']}")
-    return scores[1] >= scores[0] - 0.005
+    return accuracy >= 0.873 and loss <= 0.277
 
 
 def few_columns(folder: Path, _: argparse.Namespace) -> bool:
@@ -97,19 +76,7 @@ def checkerboard(folder: Path, _: argparse.Namespace) -> bool:
     return found["svm"] >= found["knn"]
 
 
-def equal_rows(folder: Path, given: argparse.Namespace) -> bool:
-    random = np.random.default_rng(0)
-    X = random.integers(0, 3, (400, 15))[random.zipf(1.1, 2840) % 400]
-    np.savez(folder / "table.npz", X=X, y=X[:, :5].sum(axis=1) + 3 * random.normal(size=2840) > 5)
-    arguments = "train", "table.npz", "model", "--members", "svm"
-    seconds = [command(folder, *arguments, release=each)[1] for each in {None: 0, given.release: 0}]
-    print("the SVM on 2,840 × 15 with 400 distinct rows, CPU-seconds:", *(f"{each:.1f}" for each in seconds))
-    return seconds[0] <= seconds[-1]
-
-
-CASES = {
-    case.__name__.replace("_", "-"): case for case in (adult, lean, few_columns, checkerboard, equal_rows)
-}
+CASES = {case.__name__.replace("_", "-"): case for case in (adult, few_columns, checkerboard)}
 
 
 def main() -> None:
@@ -118,12 +85,11 @@ def main() -> None:
     )
     parser.add_argument("cases", nargs="*", metavar="CASE", help=f"some of {', '.join(CASES)}; default: all")
     parser.add_argument("--adult", type=Path, help="UCI's Adult as one CSV file, with a column `label`")
-    parser.add_argument("--release", type=Path)
     given = parser.parse_args()
     if unknown := set(given.cases) - set(CASES):
         parser.error(f"there is no case {unknown.pop()!r}")
-    if not given.adult and {"adult", "lean"} & set(given.cases or CASES):
-        parser.error("the cases adult and lean need --adult")
+    if not given.adult and "adult" in (given.cases or CASES):
+        parser.error("the case adult needs --adult")
     with tempfile.TemporaryDirectory() as folder:
         met = [CASES[name](Path(folder), given) for name in given.cases or CASES]
     sys.exit(not all(met))

@@ -160,14 +160,38 @@ def _time_the_links(spent: list[float]) -> None:
     planning.linked = timed
 
 
+def coverage(positives: int) -> float:
+    """Give the least chance that the 95% interval covers a true sensitivity of 0.80 to 0.99."""
+    hits = np.arange(positives + 1)
+    low, high = np.transpose([sensitivity_interval(np.arange(positives) < each) for each in hits])
+    return min(binom.pmf(hits, positives, p) @ ((low <= p) & (p <= high)) for p in np.arange(80, 100) / 100)
+
+
+def random_labels(layout: str, seeds: int) -> dict[str, float]:
+    """Give the mean accuracy on 40 patients with random labels, and that of the first seed with `ungrouped`."""
+    with (
+        tempfile.TemporaryDirectory() as folder,
+        local_client(threads=2) as client,
+        warnings.catch_warnings(action="ignore", category=distclass.DistclassWarning),
+    ):
+        quick = {"members": "knn,nb", "outer_folds": 5, "overwrite": True, "quiet": True, "client": client}
+
+        def accuracy(data: Path, options: dict[str, Any], **more: Any) -> float:
+            return distclass.evaluate(data, f"{folder}/report", **options, **quick, **more)["fused"][
+                "accuracy"
+            ]
+
+        made = [LAYOUTS[layout](Path(folder, str(seed)), *noise(seed, 40)) for seed in range(seeds)]
+        found = np.mean([accuracy(*each) for each in made])
+        return {"grouped": found, "ungrouped": accuracy(*made[0], ungrouped=True)}
+
+
 def main(tables: Path) -> None:
     for positives in (20, 40, 100):
-        hits = np.arange(positives + 1)
-        low, high = np.transpose([sensitivity_interval(np.arange(positives) < each) for each in hits])
-        covered = [
-            binom.pmf(hits, positives, p) @ ((low <= p) & (p <= high)) for p in np.arange(80, 100) / 100
-        ]
-        print(f"{positives} positives: the interval covers at least {min(covered):.1%}")
+        print(f"{positives} positives: the interval covers at least {coverage(positives):.1%}")
+    for name in LAYOUTS:
+        found, leaky = random_labels(name, 20).values()
+        print(f"random labels, by {name}: {found:.1%} over 20 seeds; one seed ungrouped {leaky:.1%}")
     spent: list[float] = []
     _time_the_links(spent)
     with tempfile.TemporaryDirectory() as folder, local_client(threads=2) as client:
@@ -176,14 +200,6 @@ def main(tables: Path) -> None:
         def evaluate(data: Path, **options: Any) -> dict[str, Any]:
             return distclass.evaluate(data, work / "report", overwrite=True, client=client, **options)
 
-        for name, write in LAYOUTS.items():
-            made = [write(work / name / str(seed), *noise(seed, 40)) for seed in range(20)]
-            quick = {"members": "knn,nb", "outer_folds": 5}
-            found = [evaluate(data, **options, **quick)["fused"]["accuracy"] for data, options in made]
-            leaky = evaluate(made[0][0], ungrouped=True, **made[0][1], **quick)["fused"]["accuracy"]
-            print(
-                f"random labels, by {name}: {np.mean(found):.1%} over 20 seeds; one seed ungrouped {leaky:.1%}"
-            )
         for name, data, options in _ordinary_data(tables, work):
             how = options | {"members": "knn,nb,logistic", "outer_folds": 5}
             plain, started = evaluate(data, ungrouped=True, **how)["fused"], time.perf_counter()

@@ -2,8 +2,8 @@
 
     python -m benchmarks.speed [RACE ...] [--ours-only] [--patience SECONDS]
 
-It prints the table of docs/performance.md. Contestants take turns, and a time is the median of five runs, of three
-if the first took over 3 s, or the first alone (†) if that took longer than --patience.
+Contestants take turns. A time is the median of five runs, of three if the first took over 3 s, or the first alone (†)
+if that took longer than --patience.
 The exit status is 1 if answers differ or a target is missed.
 """
 
@@ -13,6 +13,7 @@ import sys
 import tempfile
 import time
 from collections.abc import Callable, Iterator, Sequence
+from dataclasses import replace
 from pathlib import Path
 from typing import Any
 
@@ -56,19 +57,29 @@ def judged(peer: Peer, ours: float, theirs: float) -> tuple[bool, str, str]:
     return theirs / ours >= (peer.target or 0), f"{theirs / ours:#.3g}".rstrip(".") + "×", target
 
 
-def run_race(race: Race, patience: float, ours_only: bool) -> bool:
-    peers = [] if ours_only else race.peers
-    ours, *others = in_turns([race.ours, *(peer.work for peer in peers)], patience)
-    head, met = [race.title, shown(ours)], True
-    if not peers:
+def run_race(race: Race, patience: float) -> list[dict[str, Any]]:
+    """Print a row for each peer, and give its figures: the seconds of every run, and how the answers compare."""
+    ours, *others = in_turns([race.ours, *(peer.work for peer in race.peers)], patience)
+    head, rows = [race.title, shown(ours)], []
+    if not race.peers:
         print("|", " | ".join(head), "|", flush=True)
-    for peer, theirs in zip(peers, others, strict=True):
+    for peer, theirs in zip(race.peers, others, strict=True):
         same, how = race.compare(ours[-1].answer, theirs[-1].answer)
         fast, ratio, target = judged(peer, median(ours), median(theirs))
         verdicts = ratio if fast else f"**{ratio}**", target, how if same else f"**DIFFER**: {how}"
         print("|", " | ".join([*head, peer.name, shown(theirs), *verdicts]), "|", flush=True)
-        head, met = ["", ""], met and same and fast
-    return met
+        head = ["", ""]
+        rows.append(
+            {
+                "peer": peer.name,
+                "ours": [run.seconds for run in ours],
+                "theirs": [run.seconds for run in theirs],
+                "answers": how,
+                "same": bool(same),
+                "met": bool(same and fast),
+            }
+        )
+    return rows
 
 
 def main() -> None:
@@ -86,7 +97,8 @@ def main() -> None:
     for name in given.races or RACES:
         with tempfile.TemporaryDirectory() as folder:
             for race in RACES[name](Path(folder)):
-                met &= run_race(race, given.patience, given.ours_only)
+                rows = run_race(replace(race, peers=[]) if given.ours_only else race, given.patience)
+                met &= all(row["met"] for row in rows)
     sys.exit(not met)
 
 

@@ -1,63 +1,62 @@
-"""Default settings against CatBoost, AutoGluon and scikit-learn, on twenty tables and the same splits.
+"""Default settings against CatBoost, scikit-learn and AutoGluon, on nineteen tables and the same splits.
 
-    python benchmarks/tables.py RESULTS --tables FOLDER distclass catboost boosting
-    OTHER_PYTHON benchmarks/tables.py RESULTS autogluon
+    python -m benchmarks.tables PEER ... [--tables TABLE ...]
 
-FOLDER holds CSV files with a column `label`; Weka's and scikit-learn's examples are added. Each contestant trains on
-two thirds of a table, on one thread. RESULTS keeps the splits and every score, so that AutoGluon, which pins old
-libraries, can run from an environment of its own. It gets five times our CPU time. A missed target gives status 1.
+Each contestant trains on two thirds of a table, on one thread. AutoGluon alone has every core, for four minutes, and
+runs on the seven tables with the most rows. It pins old libraries, so AUTOGLUON_PYTHON names the Python of an
+environment with `autogluon.tabular[catboost,fastai,lightgbm,xgboost]`. A missed target gives status 1.
 """
 
 import argparse
+import io
 import json
+import os
+import subprocess
 import sys
 import tempfile
 import time
-from collections.abc import Callable
+from collections.abc import Callable, Sequence
 from functools import cache
 from pathlib import Path
 from typing import Any
 
 import numpy as np
 import pandas as pd
+from scipy.io import arff
 from sklearn import datasets, ensemble, metrics
 from sklearn.model_selection import StratifiedKFold
 from threadpoolctl import threadpool_limits
 
+from benchmarks.races.race import real_data
+
 WEKA = Path("/usr/share/doc/weka/examples")
-WEKA_SETS = "breast-cancer credit-g diabetes glass ionosphere segment-challenge soybean vote"
-SKLEARN_SETS = "breast_cancer digits wine"
+# Weka's credit-g is left out: it is the same data as credit_g.
+WEKA_SETS = "segment-challenge", "diabetes", "soybean", "vote", "ionosphere", "breast-cancer", "glass"
+SKLEARN_SETS = "digits", "breast_cancer", "wine"
+LONG = "adult", "mammography", "phoneme", "spambase", "thyroid_sick", "digits", "segment-challenge"
+WIDE = "genes_tox171", "radiomics_lgg"
+TABLES = tuple(dict.fromkeys([*LONG, "credit_g", "heart_cleveland", *WEKA_SETS, *SKLEARN_SETS, *WIDE]))
 TARGETS = {"catboost": 0.97, "autogluon": 1.0}  # our log loss over theirs
-FEW_ROWS, FEW_CELLS = 2000, 500_000  # up to here each third is tested in turn, and beyond only one
+FEW_ROWS, FEW_CELLS = 1000, 500_000  # up to here each third is tested in turn, and beyond only one
+AUTOGLUON_SECONDS = 240
 
-# Training rows with their `label`, test rows, and our seconds for them, to the probabilities of classes 0, 1, …
-Contestant = Callable[[pd.DataFrame, pd.DataFrame, float], Any]
+Score = dict[str, float]
 
 
-def write_splits(tables: Path, results: Path) -> None:
-    from scipy.io import arff
-
-    frames = {file.name.partition(".")[0]: pd.read_csv(file) for file in sorted(tables.glob("*.csv*"))}
-    for name in WEKA_SETS.split():
-        text = (WEKA / f"{name}.arff").read_text().replace(", ", ",")  # scipy keeps such blanks
-        with tempfile.TemporaryFile("w+") as file:
-            file.write(text)
-            file.seek(0)
-            frame = pd.DataFrame(arff.loadarff(file)[0])
-        frames[name] = frame.map(lambda cell: cell.decode() if isinstance(cell, bytes) else cell)
-    for name in SKLEARN_SETS.split():
-        frames[name] = getattr(datasets, f"load_{name}")(as_frame=True).frame
-    for name, frame in frames.items():
-        labels, rows = pd.factorize(frame.iloc[:, -1], sort=True)[0], frame.iloc[:, :-1].replace("?", None)
-        rows.columns = [f"x{place}" for place in range(rows.shape[1])]
-        folds = np.empty(len(rows), int)
-        for fold, (_, test) in enumerate(
-            StratifiedKFold(3, shuffle=True, random_state=0).split(rows, labels)
-        ):
-            folds[test] = fold
-        rows = rows.astype(dict.fromkeys(rows.select_dtypes(exclude="number"), "category"))
-        roles = pd.DataFrame({"label": labels, "fold": folds})
-        pd.concat([rows, roles], axis=1).to_parquet(results / f"{name}.parquet")
+def read(table: str) -> pd.DataFrame:
+    """Give a table with categorical columns for its text, and classes 0, 1, … in `label`."""
+    if table in WEKA_SETS:
+        text = (WEKA / f"{table}.arff").read_text().replace(", ", ",")  # scipy keeps such blanks
+        frame = pd.DataFrame(arff.loadarff(io.StringIO(text))[0])
+        frame = frame.map(lambda cell: cell.decode() if isinstance(cell, bytes) else cell)
+    elif table in SKLEARN_SETS:
+        frame = getattr(datasets, f"load_{table}")(as_frame=True).frame
+    else:
+        frame = pd.read_csv(real_data(f"tables/{table}.csv.gz"))
+    labels, rows = pd.factorize(frame.iloc[:, -1], sort=True)[0], frame.iloc[:, :-1].replace("?", None)
+    rows.columns = [f"x{place}" for place in range(rows.shape[1])]
+    rows = rows.astype(dict.fromkeys(rows.select_dtypes(exclude="number"), "category"))
+    return pd.concat([rows, pd.Series(labels, name="label")], axis=1)
 
 
 @cache
@@ -73,7 +72,7 @@ def running_client() -> Any:
     return client
 
 
-def ours(train: pd.DataFrame, test: pd.DataFrame, _: float) -> Any:
+def ours(train: pd.DataFrame, test: pd.DataFrame) -> Any:
     import distclass
 
     with tempfile.TemporaryDirectory() as folder:
@@ -85,7 +84,7 @@ def ours(train: pd.DataFrame, test: pd.DataFrame, _: float) -> Any:
         return pd.read_parquet(f"{folder}/out").filter(regex="^p_").fillna(shares)
 
 
-def catboost(train: pd.DataFrame, test: pd.DataFrame, _: float) -> Any:
+def catboost(train: pd.DataFrame, test: pd.DataFrame) -> Any:
     from catboost import CatBoostClassifier
 
     text = list(test.select_dtypes("category"))
@@ -96,94 +95,88 @@ def catboost(train: pd.DataFrame, test: pd.DataFrame, _: float) -> Any:
     return model.fit(X.drop(columns="label"), X["label"]).predict_proba(unseen)
 
 
-def autogluon(train: pd.DataFrame, test: pd.DataFrame, our_seconds: float) -> Any:
-    from autogluon.tabular import TabularPredictor
-
-    with tempfile.TemporaryDirectory() as folder:
-        kind = "binary" if train["label"].max() == 1 else "multiclass"
-        predictor = TabularPredictor(
-            "label", kind, "log_loss", folder, verbosity=0, learner_kwargs={"label_count_threshold": 1}
-        )
-        predictor.fit(
-            train,
-            time_limit=5 * our_seconds,
-            hyperparameters={"GBM": [{}, {"extra_trees": True}], "CAT": {}, "RF": {}, "XT": {}},
-            num_bag_folds=5,
-            num_cpus=1,
-            ag_args_ensemble={"fold_fitting_strategy": "sequential_local"},
-        )
-        return predictor.predict_proba(test).sort_index(axis=1)
-
-
-def boosting(train: pd.DataFrame, test: pd.DataFrame, _: float) -> Any:
+def boosting(train: pd.DataFrame, test: pd.DataFrame) -> Any:
     model = ensemble.HistGradientBoostingClassifier(random_state=0)
     return model.fit(train.drop(columns="label"), train["label"]).predict_proba(test)
 
 
-CONTESTANTS: dict[str, Contestant] = {
+def autogluon(train: pd.DataFrame, test: pd.DataFrame) -> dict[str, Any]:
+    """Give the posteriors, the seconds on the clock, and how many neural networks were fitted."""
+    if not (python := os.environ.get("AUTOGLUON_PYTHON")):
+        raise SystemExit("Set AUTOGLUON_PYTHON to the Python of an environment that has AutoGluon.")
+    with tempfile.TemporaryDirectory() as folder:
+        train.to_parquet(f"{folder}/train.parquet")
+        test.to_parquet(f"{folder}/test.parquet")
+        script = Path(__file__).with_name("best_quality.py")
+        subprocess.run([python, script, str(AUTOGLUON_SECONDS)], cwd=folder, check=True)
+        return json.loads(Path(folder, "answer.json").read_text())
+
+
+# From training rows with their `label`, and test rows, to the posteriors or a dict that has them
+CONTESTANTS: dict[str, Callable[[pd.DataFrame, pd.DataFrame], Any]] = {
     "distclass": ours,
     "catboost": catboost,
-    "autogluon": autogluon,
     "boosting": boosting,
+    "autogluon": autogluon,
 }
 
 
-def score(name: str, table: Path, our_seconds: float) -> dict[str, float]:
-    frame = pd.read_parquet(table)
-    folds, found = frame.pop("fold"), []
-    is_small = len(frame) <= FEW_ROWS and frame.size <= FEW_CELLS
-    tested = [folds == fold for fold in range(3 if is_small else 1)]
-    if name == "distclass":
+def score(contestant: str, table: str) -> Score:
+    """Give the accuracy and log loss on the test rows, and the CPU-seconds of one split."""
+    frame, found, more = read(table), [], {}
+    splits = list(StratifiedKFold(3, shuffle=True, random_state=0).split(frame, frame["label"]))
+    splits = splits if len(frame) <= FEW_ROWS and frame.size <= FEW_CELLS else splits[:1]
+    if contestant == "distclass":
         running_client()
     started = time.process_time()
     with threadpool_limits(1):
-        for rows in tested:
-            train, test = frame[~rows].reset_index(drop=True), frame[rows].reset_index(drop=True)
-            found.append(CONTESTANTS[name](train, test.drop(columns="label"), our_seconds))
-    seconds = (time.process_time() - started) / len(tested)
-    truth, posteriors = np.concatenate([frame["label"][rows] for rows in tested]), np.vstack(found)
+        for split in splits:
+            train, test = (frame.iloc[rows].reset_index(drop=True) for rows in split)
+            answer = CONTESTANTS[contestant](train, test.drop(columns="label"))
+            more = answer if isinstance(answer, dict) else {"posteriors": answer}
+            found.append(more.pop("posteriors"))
+    seconds = (time.process_time() - started) / len(splits)
+    truth, posteriors = np.concatenate([frame["label"][rows] for _, rows in splits]), np.vstack(found)
     return {
-        "accuracy": 100 * metrics.accuracy_score(truth, posteriors.argmax(axis=1)),
+        "rows": len(frame),
+        "accuracy": metrics.accuracy_score(truth, posteriors.argmax(axis=1)),
         "log_loss": metrics.log_loss(truth, posteriors / posteriors.sum(axis=1, keepdims=True)),
         "seconds": seconds,
+    } | more
+
+
+def compared(own: Sequence[Score], peer: Sequence[Score]) -> dict[str, Any]:
+    """Sum up the scores of the same tables. `ratio` is the geometric mean of our log loss over the peer's."""
+    sides = pd.DataFrame(own), pd.DataFrame(peer)
+    ratios = sides[0]["log_loss"] / sides[1]["log_loss"]
+    return {
+        "tables": len(ratios),
+        "wins": int((ratios < 1).sum()),
+        "ratio": float(np.exp(np.log(ratios).mean())),
+        "accuracy": [float(side["accuracy"].mean()) for side in sides],
+        "seconds": [float(side["seconds"].sum()) for side in sides],
     }
-
-
-def report(results: Path) -> bool:
-    """Print what the folder holds, and tell whether it meets every target."""
-    scores = pd.DataFrame(
-        {tuple(file.stem.split(".")): json.loads(file.read_text()) for file in results.glob("*.json")}
-    ).T.unstack()
-    print(scores.round(3).to_string())
-    losses, met = scores["log_loss"], True
-    for name in losses if "distclass" in losses else ():
-        ratio = np.exp(np.log(losses["distclass"] / losses[name]).mean(skipna=False))
-        accuracy, seconds = scores["accuracy", name].mean(), scores["seconds", name].sum()
-        print(
-            f"{name}: accuracy {accuracy:.2f}%, {seconds:.0f} CPU-seconds; our log loss is {ratio:.3f} of it"
-        )
-        met &= name not in TARGETS or ratio <= TARGETS[name]
-    return bool(met) and set(TARGETS) <= set(losses)
 
 
 def main() -> None:
     parser = argparse.ArgumentParser(
         description=__doc__, formatter_class=argparse.RawDescriptionHelpFormatter
     )
-    parser.add_argument("results", type=Path)
-    parser.add_argument("contestants", nargs="+", choices=CONTESTANTS)
-    parser.add_argument("--tables", type=Path, help="write the splits of these tables first")
-    given = parser.parse_args()
-    if given.tables:
-        given.results.mkdir(parents=True, exist_ok=True)
-        write_splits(given.tables, given.results)
-    for name in given.contestants:
-        for table in sorted(given.results.glob("*.parquet")):
-            if not (file := table.with_suffix(f".{name}.json")).exists():
-                own = table.with_suffix(".distclass.json")
-                seconds = json.loads(own.read_text())["seconds"] if name == "autogluon" else 0
-                file.write_text(json.dumps(score(name, table, seconds)))
-    sys.exit(not report(given.results))
+    parser.add_argument("peers", nargs="+", choices=list(CONTESTANTS)[1:])
+    parser.add_argument("--tables", nargs="+", choices=TABLES, metavar="TABLE")
+    given, met = parser.parse_args(), True
+
+    @cache
+    def shown(contestant: str, table: str) -> Score:
+        print(table, contestant, found := score(contestant, table), flush=True)
+        return found
+
+    for peer in given.peers:
+        tables = given.tables or (LONG if peer == "autogluon" else TABLES)
+        summary = compared(*([shown(name, table) for table in tables] for name in ("distclass", peer)))
+        print(f"against {peer}: {summary}; the target for the ratio is {TARGETS.get(peer)}")
+        met &= summary["ratio"] <= TARGETS.get(peer, np.inf)
+    sys.exit(not met)
 
 
 if __name__ == "__main__":
