@@ -51,7 +51,9 @@ lint: $(VENV)/.has-test $(VENV)/.has-lint
 docs: $(VENV)/.has-distclass
 	$(BIN)/python docs/generate.py
 
+# OpenVINO is a peer. Its dependencies would bring a telemetry package.
 bench: $(VENV)/.has-bench
+	$(INSTALL) --no-deps openvino
 	$(BIN)/python -m benchmarks.results $(SECTIONS)
 
 $(BIN)/python:

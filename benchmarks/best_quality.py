@@ -1,6 +1,7 @@
 """AutoGluon's side of `benchmarks.tables`, for a Python that has it: python best_quality.py SECONDS
 
-It reads train.parquet and test.parquet in the current folder, and writes answer.json.
+It reads train.parquet and test.parquet in the current folder, and writes answer.json. Without Ray, AutoGluon fits
+one fold at a time, on every core.
 """
 
 import json

@@ -16,7 +16,7 @@ from typing import Any
 
 from benchmarks.races.race import python, real_data
 
-PATIENCE = 5  # a contestant that takes more seconds runs once
+PATIENCE = 10  # a contestant that takes more seconds runs once
 
 
 def race(name: str, title: str, peers: list[str]) -> list[dict[str, Any]]:
@@ -29,9 +29,12 @@ def race(name: str, title: str, peers: list[str]) -> list[dict[str, Any]]:
         return speed.run_race(replace(found, peers=chosen), PATIENCE)
 
 
-def pictures(study: str) -> dict[str, Any]:
+def pictures(study: str, *options: str) -> dict[str, Any]:
     with tempfile.TemporaryDirectory() as folder:
-        print(python("-m", "benchmarks.image_accuracy", real_data(""), study, "--keep", folder), end="")
+        print(
+            python("-m", "benchmarks.image_accuracy", real_data(""), study, *options, "--keep", folder),
+            end="",
+        )
         return json.loads(Path(folder, study, "report", "metrics.json").read_text())["fused"]
 
 

@@ -26,8 +26,10 @@ def race(name: str, seconds: float, which: str, work: str, peers: dict[str, str]
     return Measurement(f"speed/{name}", seconds, f"{HERE}:race", (among, title, list(peers)), words)
 
 
-def pictures(study: str, seconds: float, data: str, extractors: str) -> Measurement:
-    return Measurement(f"pictures/{study}", seconds, f"{HERE}:pictures", (study,), (data, extractors))
+def pictures(study: str, seconds: float, data: str, extractors: str, added: str = "") -> Measurement:
+    name, arguments = (f"{study}-{added}", (study, "--add", added)) if added else (study, (study,))
+    words = data, f"{extractors},{added}".strip(",")
+    return Measurement(f"pictures/{name}", seconds, f"{HERE}:pictures", arguments, words)
 
 
 def table(section: str, contestant: str, name: str, seconds: float) -> Measurement:
@@ -41,56 +43,48 @@ def table(section: str, contestant: str, name: str, seconds: float) -> Measureme
     )
 
 
-SKLEARN = {"scikit-learn": "scikit-learn", "intelex": "intelex"}
+INTELEX, LOOP = {"intelex": "intelex"}, {"`transformers`": "`transformers`"}
 # A race that is run once comes after one that has compiled its kernels.
 SPEED = [
-    race("knn", 50, "knn", "exact kNN, 10,000 queries in 60,000 rows", {"FAISS": "FAISS flat"} | SKLEARN),
-    race("svm-fit", 65, "svm-fit", "fit an SVM, 20,000 rows", SKLEARN),
     race(
-        "svm-grid",
+        "knn",
         85,
-        "svm-grid",
-        "search 9 SVM settings, 4,000 rows",
-        {"`GridSearchCV`": "scikit-learn", "intelex": "intelex"},
+        "knn",
+        "exact kNN, 10,000 queries in 60,000 rows",
+        {"scikit": "scikit-learn"} | INTELEX | {"FAISS": "FAISS"},
     ),
-    race("c45", 30, "c45:letter", "boost C4.5, 16,000 rows of letter", {"Weka": "Weka"}),
+    race("svm", 80, "svm-grid", "search 9 SVM settings, 4,000 rows", {"`Grid": "scikit-learn"} | INTELEX),
+    race("c45", 40, "c45:letter", "boost C4.5, 16,000 rows of letter", {"Weka": "Weka"}),
     race(
-        "parquet-nb",
-        40,
+        "nb",
+        30,
         "parquet-nb:40 files",
-        "`predict` with `nb`, 4 million rows of Parquet",
-        {"dask.dataframe": "dask.dataframe, `GaussianNB`"},
+        "`predict` with `nb`, 4 million Parquet rows",
+        {"dask": "dask.dataframe, scikit-learn"},
     ),
+    race("gbm", 140, "parquet-gbm", "the same with `gbm`", {"dask": "dask.dataframe, LightGBM"}),
     race(
-        "parquet-gbm",
-        135,
-        "parquet-gbm",
-        "the same with `gbm`",
-        {"dask.dataframe": "dask.dataframe, LightGBM"},
+        "lean", 70, "adult:--lean", "`predict` after `train --lean` on adult", {"the full": "our full model"}
     ),
-    race("lean", 75, "adult:--lean", "`predict` after `train --lean`, adult", {"the full": "the full model"}),
-    race(
-        "one-row",
-        70,
-        "one-row:default members",
-        "1,000 calls of a default model, one row each",
-        {"`LGBMClassifier`": "LightGBM"},
-    ),
-    race(
-        "dinov2", 85, "dinov2", "`ingest` with `dinov2`, 400 pictures", {"`transformers`": "`transformers`"}
-    ),
-    race("wrapped", 45, "wrapped", "`predict` with a wrapped ResNet-18, 600 pictures", {"a `Data": "torch"}),
+    race("one-row", 55, "one-row:default", "a loaded model, 1,000 calls of one row", {"`LGBM": "LightGBM"}),
+    race("diff", 20, "diff", "`diff`, 500,000 rows (CPU time)", {"DuckDB": "DuckDB, only counting"}),
+    race("dinov2", 85, "dinov2", "`ingest` with `dinov2`, 400 pictures", LOOP),
+    race("int8", 35, "int8", "the same at `int8`", {"OpenVINO": "OpenVINO, default precision"}),
+    race("wrapped", 55, "wrapped", "`predict`, a wrapped ResNet-18, 600 pictures", {"a `Data": "torch"}),
     race(
         "fashion",
         450,
         "headline",
-        "default `train` and `predict`, all of Fashion-MNIST",
-        {"one": "one `SVC`"},
+        "`train` and `predict`, all of Fashion-MNIST",
+        {"one": "one scikit-learn SVM"},
     ),
 ]
+BUSI, SKIN = "600 breast ultrasounds, 3 classes", "600 skin lesions, 7 classes"
 PICTURES = [
-    pictures("busi", 70, "600 breast ultrasounds, 3 classes", "texture,dinov2"),
-    pictures("skin", 90, "600 skin lesions, 7 classes", "texture,dinov2"),
+    pictures("busi", 70, BUSI, "texture,dinov2"),
+    pictures("busi", 160, BUSI, "texture,dinov2", "siglip2"),
+    pictures("skin", 80, SKIN, "texture,dinov2"),
+    pictures("skin", 170, SKIN, "texture,dinov2", "siglip2"),
     pictures("chest", 60, "600 chest X-rays, pneumonia", "texture,dinov2"),
     pictures("fundus", 90, "474 retinas, macular degeneration", "fundus,dinov2"),
     pictures("mini-mias", 80, "322 mammograms, 3 densities", "mammogram,dinov2"),
@@ -115,7 +109,7 @@ SECTIONS = {
     "tables": TABLES,
     "honesty": HONESTY,
     "scale": SCALE,
-    "budget": [Measurement("budget/all", 300, "benchmarks.budget:measure")],
+    "budget": [Measurement("budget/all", 800, "benchmarks.budget:measure")],
     "autogluon": [
         table("autogluon", "autogluon", name, tables.AUTOGLUON_SECONDS + 20) for name in tables.LONG
     ],
