@@ -2,6 +2,7 @@
 
 from collections.abc import Callable, Mapping, Sequence
 from dataclasses import dataclass, field
+from functools import partial
 from typing import Any
 
 import numpy as np
@@ -10,6 +11,7 @@ from scipy.special import betaincinv
 
 from distclass.compute.matrix import spans
 from distclass.evaluation.labelled import LabelledPredictions
+from distclass.kernels.resamples import Sparse, count_draws, weighted_counts
 from distclass.model.rules import Ratio, as_plain
 from distclass.store.formats import Json
 
@@ -21,12 +23,23 @@ _WORK = 4 * 10**8  # resamples × rows × classes, beyond which fewer are drawn
 _BATCH_CELLS = 2**22
 
 
-def counter(units: np.ndarray, bins: np.ndarray, count: int, amounts: np.ndarray | None = None) -> csr_array:
+def counter(units: np.ndarray, bins: np.ndarray, count: int, amounts: np.ndarray | None = None) -> Sparse:
     """Sum how much the rows of each group add to each bin, as bins × groups."""
     amounts = np.ones(len(bins)) if amounts is None else amounts.astype(np.float64)
-    found = csr_array((amounts, (bins, units)), shape=(count, units.max() + 1))
+    found = csr_array((amounts, (bins, units)), shape=(count, units.max(initial=0) + 1))
     found.eliminate_zeros()
-    return found
+    return found.indptr.astype(np.int64), found.indices.astype(np.int64), found.data
+
+
+def ratios(above: Sparse, below: Sparse, weights: np.ndarray) -> Measures:
+    """Divide two weighted counts, as resamples × bins under the name "y"."""
+    return {"y": (weighted_counts(above, weights) / weighted_counts(below, weights)).T}
+
+
+def as_they_are(function: Callable[[np.ndarray], Measures], groups: int) -> Measures:
+    """Give what a function of weights makes of the cases themselves, where each group counts once."""
+    with np.errstate(divide="ignore", invalid="ignore"):
+        return {name: values[0] for name, values in function(np.ones((groups, 1), np.uint8)).items()}
 
 
 class Resamples:
@@ -37,29 +50,28 @@ class Resamples:
         self.count = max(
             _FEWEST_RESAMPLES, min(_RESAMPLES, _WORK // (rows * labelled.n_classes) // 100 * 100)
         )
-        self._units, self._batches = labelled.units, []
-        for batch in spans(self.count, _BATCH_CELLS // rows):
-            drawn = [np.bincount(random.integers(units, size=units), minlength=units) for _ in batch]
-            self._batches.append(np.ascontiguousarray(np.transpose(drawn), np.uint8))
+        self._units, self._weights = labelled.units, np.empty((units, self.count), np.uint8)
+        for batch in spans(self.count, _BATCH_CELLS // units):
+            count_draws(
+                random.integers(units, size=(len(batch), units), dtype=np.uint32), self._weights, batch.start
+            )
 
     def measure(self, function: Callable[[np.ndarray], Measures]) -> Measures:
-        """Gather what a function makes of weights, groups × resamples. One group alone defines nothing."""
-        with np.errstate(divide="ignore", invalid="ignore"):
-            batches = [function(weights.astype(np.float64)) for weights in self._batches]
+        """Give what a function makes of the weights, groups × resamples. One group alone defines nothing."""
         blank = 1.0 if self._units.any() else np.nan
-        return {name: blank * np.concatenate([batch[name] for batch in batches]) for name in batches[0]}
+        with np.errstate(divide="ignore", invalid="ignore"):
+            return {name: blank * values for name, values in function(self._weights).items()}
 
     def trials(self, rows: np.ndarray) -> np.ndarray:
         """Count the groups that have a marked row, and those rows, along a last axis. Marks may have columns."""
-        groups = np.asarray((self._by_unit(rows) != 0).sum(axis=1)).reshape(rows.shape[1:])
+        groups = np.diff(self._by_unit(rows)[0]).reshape(rows.shape[1:])
         return np.stack([groups, rows.sum(axis=0)], axis=-1)
 
     def estimate(self, names: Sequence[str], repeats: Sequence[Mapping[str, Ratio]]) -> "Estimates":
         """Estimate ratios of sums over the rows, from those of each repeat. `names` are of any second axis."""
 
         def resampled(rate: Ratio) -> np.ndarray:
-            above, below = map(self._by_unit, rate)
-            found = self.measure(lambda weights: {"": (above @ weights / (below @ weights)).T})[""]
+            found = self.measure(partial(ratios, *map(self._by_unit, rate)))["y"]
             return found.reshape(-1, *rate.above.shape[1:])
 
         return Estimates.of(
@@ -69,12 +81,11 @@ class Resamples:
             {name: self.trials(rate.below) for name, rate in repeats[0].items() if rate.above.dtype == bool},
         )
 
-    def _by_unit(self, values: np.ndarray) -> csr_array:
+    def _by_unit(self, values: np.ndarray) -> Sparse:
         """Sum the rows of each group, as columns × groups."""
         table = values.reshape(len(values), -1)
         rows, columns = np.nonzero(table)
-        amounts, shape = table[rows, columns].astype(np.float64), (table.shape[1], self._units.max() + 1)
-        return csr_array((amounts, (columns, self._units[rows])), shape=shape)
+        return counter(self._units[rows], columns, table.shape[1], table[rows, columns])
 
 
 @dataclass(frozen=True)

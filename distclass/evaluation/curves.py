@@ -1,13 +1,15 @@
 """The points of a report's curves, with their 95% bands. They pool the repeats."""
 
+from functools import partial
 from typing import NamedTuple
 
 import numpy as np
 from sklearn import metrics
 
-from distclass.evaluation.bootstrap import Estimates, Measures, Resamples, counter
+from distclass.evaluation.bootstrap import Estimates, Measures, Resamples, as_they_are, counter, ratios
 from distclass.evaluation.calibration import claims
 from distclass.evaluation.labelled import LabelledPredictions
+from distclass.kernels.resamples import weighted_counts
 from distclass.model.rules import Positive
 
 _POINTS = 400
@@ -44,11 +46,11 @@ def roc_band(pooled: LabelledPredictions, label: Positive, resamples: Resamples)
     x = np.linspace(0, 1, _BAND_POINTS)
 
     def measure(weights: np.ndarray) -> Measures:
-        alarms, found = (np.cumsum(each @ weights, axis=0).T for each in counters)
+        alarms, found = (np.cumsum(weighted_counts(each, weights), axis=0).T for each in counters)
         curves = zip(alarms / alarms[:, -1:], found / found[:, -1:], strict=True)
         return {"y": np.array([np.interp(x, np.r_[0, across], np.r_[0, up]) for across, up in curves])}
 
-    y = measure(np.ones((pooled.n_units, 1)))["y"][0]
+    y = as_they_are(measure, pooled.n_units)["y"]
     return Curve(x, y, Estimates((), {"y": y}, resamples.measure(measure)).bounds("y"))
 
 
@@ -58,9 +60,9 @@ def reliability(pooled: LabelledPredictions, resamples: Resamples, repeats: int 
     bins = calibration_bins(stated, _CASES_A_BIN * repeats)
     sizes = np.bincount(bins)
     above, below = (counter(pooled.units, bins, len(sizes), amounts) for amounts in (came_true, None))
-    draws = resamples.measure(lambda weights: {"y": (above @ weights / (below @ weights)).T})
+    draws = resamples.measure(partial(ratios, above, below))
     y = np.bincount(bins, came_true) / sizes
-    groups = (below != 0).sum(axis=1)
+    groups = np.diff(below[0])
     trials = np.c_[groups, np.maximum(groups, sizes // repeats)]
     band = Estimates((), {"y": y}, draws, trials={"y": trials}).bounds("y")
     return Curve(np.bincount(bins, stated) / sizes, y, band)

@@ -1,57 +1,24 @@
-"""Measure labelled predictions: once with scikit-learn, and for thousands of bootstrap resamples at once.
+"""Measure labelled predictions: as they are, and for thousands of bootstrap resamples at once.
 
-Every metric is made of weighted counts, and those are one sparse product for a whole batch of resamples.
+Every metric is made of weighted counts, and those are one sparse product for all resamples.
 NaN stands for a metric that the cases do not define.
 """
 
-import warnings
-
 import numpy as np
-from scipy.sparse import csr_array
-from sklearn import metrics
 
 from distclass.evaluation.bootstrap import Measures, counter
 from distclass.evaluation.labelled import Answer, LabelledPredictions
+from distclass.kernels.resamples import Sparse, ranking_sums, weighted_counts
 from distclass.model.rules import Positive, is_among, score_of
 
-KAPPA_WEIGHTS = {"weighted_kappa": "quadratic", "linear_kappa": "linear"}
-_POWERS = {"linear": 1, "quadratic": 2}
+_KAPPA_POWERS = {"weighted_kappa": 2, "linear_kappa": 1}
 _LEAST_POSTERIOR = np.finfo(np.float64).eps  # where scikit-learn's log loss clips
-
-
-def measure(labelled: LabelledPredictions, answer: Answer) -> Measures:
-    truth, labels = labelled.truth, answer.labels
-    ranked = {
-        at: _ranked(is_among(truth, at), score_of(answer.posteriors, at)) for at in ranked_classes(labelled)
-    }
-    with warnings.catch_warnings():
-        warnings.simplefilter("ignore")  # of classes that a test set lacks, which show as NaN
-        recall = _recall(truth, labels, len(labelled.names))
-        found = {
-            "accuracy": metrics.accuracy_score(truth, labels),
-            "balanced_accuracy": metrics.balanced_accuracy_score(truth, labels),
-            "kappa": metrics.cohen_kappa_score(truth, labels),
-            **_of_rankings(labelled, ranked, 1),
-            "log_loss": _log_loss(labelled, answer.posteriors),
-            "brier": np.mean(_squared_errors(labelled, answer.posteriors)[truth < labelled.n_classes]),
-            "recall": recall,
-        }
-        if labelled.positive is not None:
-            is_case, is_called = is_among(truth, labelled.positive), is_among(labels, labelled.positive)
-            found["specificity"], found["sensitivity"] = _recall(is_case, is_called, 2)
-            found["npv"], found["ppv"] = _recall(is_called, is_case, 2)
-        if labelled.ordinal:
-            found |= {
-                name: _weighted_kappa(labelled, labels, weights) for name, weights in KAPPA_WEIGHTS.items()
-            }
-    return {name: np.asarray(value, np.float64).squeeze() for name, value in found.items()}
 
 
 def confusion(labelled: LabelledPredictions, answer: Answer) -> np.ndarray:
     """Count the cases of each true class (rows) by their answer (columns)."""
-    return np.asarray(
-        metrics.confusion_matrix(labelled.truth, answer.labels, labels=np.arange(len(labelled.names)))
-    )
+    count = len(labelled.names)
+    return np.bincount(labelled.truth * count + answer.labels, minlength=count**2).reshape(count, count)
 
 
 def ranked_classes(labelled: LabelledPredictions) -> list[Positive]:
@@ -65,21 +32,6 @@ def ranked_classes(labelled: LabelledPredictions) -> list[Positive]:
     every: list[Positive] = [*range(labelled.n_classes)]
     every += [labelled.positive] if isinstance(labelled.positive, tuple) else []
     return [at for at in every if 0 < counts.take(at).sum() < len(labelled.truth)]
-
-
-def _recall(truth: np.ndarray, labels: np.ndarray, count: int) -> np.ndarray:
-    return np.asarray(
-        metrics.recall_score(truth, labels, labels=np.arange(count), average=None, zero_division=np.nan)
-    )
-
-
-def _ranked(is_hit: np.ndarray, scores: np.ndarray) -> np.ndarray:
-    """Give the AUC and the average precision. scikit-learn's checks of each class take far longer."""
-    hits, others = np.sort(scores[is_hit]), np.sort(scores[~is_hit])
-    below = np.searchsorted(others, hits, "left")
-    found = len(hits) - np.searchsorted(hits, hits, "left")
-    area = np.mean(below + np.searchsorted(others, hits, "right")) / (2 * len(others))
-    return np.array([[area], [np.mean(found / (found + len(others) - below))]])
 
 
 def _of_rankings(labelled: LabelledPredictions, ranked: dict[Positive, np.ndarray], count: int) -> Measures:
@@ -103,29 +55,13 @@ def _squared_errors(labelled: LabelledPredictions, posteriors: np.ndarray) -> np
 
 def losses(truth: np.ndarray, posteriors: np.ndarray) -> np.ndarray:
     """Give each row's log loss."""
-    return np.asarray(-np.log(np.maximum(posteriors[np.arange(len(truth)), truth], _LEAST_POSTERIOR)))
-
-
-def _log_loss(labelled: LabelledPredictions, posteriors: np.ndarray) -> float:
-    known = labelled.truth < labelled.n_classes
-    if not known.any():
-        return np.nan
-    shares = np.minimum(posteriors[known], 1)  # a sum of votes may round to just above it
-    return float(metrics.log_loss(labelled.truth[known], shares, labels=np.arange(labelled.n_classes)))
-
-
-def _weighted_kappa(labelled: LabelledPredictions, labels: np.ndarray, weights: str) -> float:
-    if not (labelled.truth < labelled.n_classes).any():
-        return np.nan
-    return float(
-        metrics.cohen_kappa_score(
-            labelled.truth, labels, labels=np.arange(labelled.n_classes), weights=weights
-        )
+    return np.asarray(
+        -np.log(posteriors[np.arange(len(truth)), truth].clip(_LEAST_POSTERIOR, 1 - _LEAST_POSTERIOR))
     )
 
 
 class WeightedMeasure:
-    """Computes what `measure` does, for each column of a matrix of weights, groups × resamples."""
+    """Computes every metric for each column of a matrix of weights, groups × resamples."""
 
     def __init__(self, labelled: LabelledPredictions, answer: Answer) -> None:
         self._labelled = labelled
@@ -150,18 +86,17 @@ class WeightedMeasure:
 
     def __call__(self, weights: np.ndarray) -> Measures:
         labelled = self._labelled
-        counts = {name: each @ weights for name, each in self._counters.items()}
+        counts = {name: weighted_counts(each, weights) for name, each in self._counters.items()}
         true, said, right = counts["true"], counts["said"], counts["right"]
         total = true.sum(axis=0)
         with np.errstate(divide="ignore", invalid="ignore"):
             accuracy, chance = right.sum(axis=0) / total, (true * said).sum(axis=0) / total**2
-            ranked = {
-                at: _areas(hits @ weights, rest @ weights) for at, (hits, rest) in self._rankings.items()
-            }
+            ranked = {at: _areas(*ranking_sums(each, weights)) for at, each in self._rankings.items()}
             known = true[: labelled.n_classes].sum(axis=0)
             found = {
                 "accuracy": accuracy,
-                "balanced_accuracy": _mean_of_defined(right / true, least=2),
+                # A resample needs two classes. The cases as they are, in one column, may have one.
+                "balanced_accuracy": _mean_of_defined(right / true, least=min(2, len(total))),
                 "kappa": (accuracy - chance) / (1 - chance),
                 **_of_rankings(labelled, ranked, len(total)),
                 "log_loss": counts["loss"].sum(axis=0) / known,
@@ -171,33 +106,29 @@ class WeightedMeasure:
             if labelled.positive is not None:
                 cleared, alarms, missed, hits = counts["calls"]
                 found["sensitivity"] = hits / (hits + missed)
-                found["specificity"] = 1 - alarms / (alarms + cleared)
+                found["specificity"] = cleared / (alarms + cleared)
                 found["ppv"] = hits / (hits + alarms)
-                found["npv"] = 1 - missed / (missed + cleared)
+                found["npv"] = cleared / (missed + cleared)
             if labelled.ordinal:
-                found |= {
-                    name: _kappa_of_counts(counts, _POWERS[kind]) for name, kind in KAPPA_WEIGHTS.items()
-                }
+                found |= {name: _kappa_of_counts(counts, power) for name, power in _KAPPA_POWERS.items()}
         return found
 
-    def _counter(self, bins: np.ndarray, count: int, amounts: np.ndarray | None = None) -> csr_array:
+    def _counter(self, bins: np.ndarray, count: int, amounts: np.ndarray | None = None) -> Sparse:
         return counter(self._labelled.units, bins, count, amounts)
 
-    def _ranking(self, hits: np.ndarray, scores: np.ndarray) -> tuple[csr_array, csr_array]:
-        """Count the hits at each of their scores, and the others below, at and between those scores."""
-        steps = np.unique(scores[hits])
-        places = np.searchsorted(steps, scores, "left") + np.searchsorted(steps, scores, "right")
-        at_step = np.where(hits, places // 2, 0)
-        return self._counter(at_step, len(steps), hits), self._counter(places, 2 * len(steps) + 1, ~hits)
+    def _ranking(self, hits: np.ndarray, scores: np.ndarray) -> Sparse:
+        """Put the rows in the bins that `ranking_sums` takes."""
+        steps = np.unique(-scores[hits])
+        passed = np.searchsorted(steps, -scores)
+        is_tied = np.append(steps, np.nan)[passed] == -scores
+        return self._counter(3 * passed + is_tied + hits, 3 * len(steps) + 1)
 
 
-def _areas(hits: np.ndarray, others: np.ndarray) -> np.ndarray:
-    """Compute what `_ranked` does. Of the pairs of a hit and another, a tie counts half."""
-    up_to, total = np.cumsum(others, axis=0), hits.sum(axis=0)
-    below, found = up_to[:-1:2], total - np.cumsum(hits, axis=0) + hits
-    area = (hits * (below + others[1::2] / 2)).sum(axis=0) / up_to[-1]
-    precision = (hits * found / np.maximum(found + up_to[-1] - below, 1)).sum(axis=0)
-    return np.array([area, np.where(up_to[-1] > 0, precision, np.nan)]) / total
+def _areas(hits: np.ndarray, others: np.ndarray, wrong: np.ndarray, precision: np.ndarray) -> np.ndarray:
+    """Give the AUC and the average precision."""
+    return np.array(
+        [(hits * others - wrong) / (hits * others), np.where(others > 0, precision / hits, np.nan)]
+    )
 
 
 def _mean_of_defined(values: np.ndarray, least: int = 1) -> np.ndarray:

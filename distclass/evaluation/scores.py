@@ -9,7 +9,7 @@ from itertools import chain
 import numpy as np
 
 from distclass.evaluation import metrics
-from distclass.evaluation.bootstrap import Estimates, Resamples
+from distclass.evaluation.bootstrap import Estimates, Resamples, as_they_are
 from distclass.evaluation.calibration import calibration_line
 from distclass.evaluation.labelled import BASELINE, FUSED, LabelledPredictions
 from distclass.messages import progress
@@ -25,10 +25,11 @@ def estimate(labelled: LabelledPredictions, name: str, resamples: Resamples) -> 
     if labelled.positive is not None:
         is_case, is_called = (is_among(each, labelled.positive) for each in (truth, answers[0].labels))
         of_rates |= {"sensitivity": is_case, "specificity": ~is_case, "ppv": is_called, "npv": ~is_called}
+    measures = [metrics.WeightedMeasure(labelled, answer) for answer in answers]
     return Estimates.of(
         labelled.names,
-        [metrics.measure(labelled, answer) for answer in answers],
-        [resamples.measure(metrics.WeightedMeasure(labelled, answer)) for answer in answers],
+        [as_they_are(each, labelled.n_units) for each in measures],
+        list(map(resamples.measure, measures)),
         {} if name == BASELINE else {key: resamples.trials(rows) for key, rows in of_rates.items()},
     )
 

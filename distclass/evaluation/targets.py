@@ -11,7 +11,7 @@ from distclass.compute.workspace import Workspace
 from distclass.evaluation.bootstrap import Estimates, Measures, Resamples
 from distclass.evaluation.findings import Findings, examine
 from distclass.evaluation.folder import FORMAT
-from distclass.evaluation.labelled import FUSED, Answer, LabelledPredictions
+from distclass.evaluation.labelled import FUSED
 from distclass.evaluation.metrics import WeightedMeasure
 from distclass.evaluation.study import Study
 from distclass.evaluation.tested import KNOWN, UNIT
@@ -86,15 +86,11 @@ def _mean(found: list[Findings], seed: int) -> Json:
     used, units = np.unique_inverse(np.concatenate(codes))
     resamples = Resamples(replace(cases[0], truth=units, units=units), seed)
 
-    def draws(own: LabelledPredictions, answer: Answer) -> Measures:
-        measure = WeightedMeasure(own, answer)
-        return resamples.measure(lambda weights: measure(weights[: own.n_units]))
-
     points, drawn = [], list[Measures]()
     for each, own, code in zip(found, cases, codes, strict=True):
         points.append(each.scores.estimates[FUSED].point)
         among_all = replace(own, units=np.searchsorted(used, code))
-        drawn += [draws(among_all, answer) for answer in own.answers[FUSED]]
+        drawn += [resamples.measure(WeightedMeasure(among_all, answer)) for answer in own.answers[FUSED]]
     point, resampled = (
         {key: np.mean([each[key] for each in some], axis=0) for key in AVERAGED} for some in (points, drawn)
     )

@@ -11,7 +11,6 @@ from distclass.evaluation.bootstrap import Resamples
 from distclass.evaluation.calibration import calibration_line
 from distclass.evaluation.decisions import at_prevalence, decision_curve
 from distclass.evaluation.labelled import Answer, LabelledPredictions
-from distclass.evaluation.metrics import measure
 from distclass.evaluation.scores import estimate
 
 
@@ -38,7 +37,7 @@ def test_the_metrics_equal_scikit_learns(classes, positive):
     truth, posteriors = drawn(classes)
     labelled = labelled_of(truth, posteriors, positive)
     found, focus, hot = (
-        measure(labelled, labelled.answers["fused"][0]),
+        estimate(labelled, "fused", Resamples(labelled, 0)).point,
         labelled.focus,
         np.eye(classes)[truth],
     )
@@ -60,7 +59,7 @@ def test_the_auc_is_of_the_positive_classs_own_posterior():
     """The other one may have rounded to 1, as those of naive Bayes do."""
     scores = np.array([1e-20, 1e-21, 1e-30, 1e-31])
     labelled = labelled_of(np.array([0, 0, 1, 1]), np.c_[scores, 1 - scores], positive=0)
-    assert measure(labelled, labelled.answers["fused"][0])["auc"] == 1
+    assert estimate(labelled, "fused", Resamples(labelled, 0)).point["auc"] == 1
 
 
 @pytest.mark.parametrize(("classes", "positive"), [(2, 1), (4, None)])

@@ -1,12 +1,12 @@
 """The bootstrap's weighted counts, held against scikit-learn on the same resamples written out row by row."""
 
-from dataclasses import replace
-
 import numpy as np
 import pytest
+from sklearn import metrics
 
+from distclass.evaluation.bootstrap import Resamples
 from distclass.evaluation.labelled import Answer, LabelledPredictions
-from distclass.evaluation.metrics import WeightedMeasure, measure
+from distclass.evaluation.metrics import WeightedMeasure
 from distclass.evaluation.scores import Scorecard, tuning
 from distclass.model.decision import Decision
 from distclass.model.fused import MemberRecord
@@ -28,6 +28,36 @@ def guesses(truth, right):
     return Answer.decided(Decision(()), 0.1 + 0.8 * np.eye(2)[np.where(right, truth, 1 - truth)])
 
 
+def by_scikit_learn(truth, labels, votes, count):
+    classes, known = np.arange(votes.shape[1]), truth < votes.shape[1]
+    areas = {at: metrics.roc_auc_score(truth == at, votes[:, at]) for at in classes if at in truth}
+    found = {
+        "accuracy": metrics.accuracy_score(truth, labels),
+        "balanced_accuracy": metrics.recall_score(truth, labels, labels=np.unique(truth), average="macro"),
+        "kappa": metrics.cohen_kappa_score(truth, labels),
+        "auc": areas[1] if count == 2 else np.mean(list(areas.values())),
+        "average_precision": metrics.average_precision_score(truth == 1, votes[:, 1]),
+        "log_loss": metrics.log_loss(truth[known], votes[known], labels=classes),
+        "brier": metrics.brier_score_loss(truth[known], votes[known], labels=classes),
+        "recall": metrics.recall_score(
+            truth, labels, labels=range(count), average=None, zero_division=np.nan
+        ),
+    }
+    found["specificity"], found["sensitivity"] = metrics.recall_score(truth == 1, labels == 1, average=None)
+    found["npv"], found["ppv"] = metrics.precision_score(truth == 1, labels == 1, average=None)
+    for name, weights in (("weighted_kappa", "quadratic"), ("linear_kappa", "linear")):
+        found[name] = metrics.cohen_kappa_score(truth, labels, labels=classes, weights=weights)
+    return found | ({"positive_auc": areas[1]} if count > 2 else {})
+
+
+def test_a_seed_gives_the_resamples_of_numpys_generator():
+    rows, random = np.arange(3000), np.random.default_rng(5)  # they are drawn in two batches
+    found = Resamples(labelled_of(rows % 2, rows, 2), 5).measure(lambda weights: {"": weights.T})[""]
+    assert np.array_equal(
+        found, [np.bincount(random.integers(3000, size=3000), minlength=3000) for _ in range(2000)]
+    )
+
+
 @pytest.mark.parametrize(("n_classes", "n_labels"), [(2, 2), (5, 5), (4, 3), (2, 3)])
 def test_weighted_counts_equal_scikit_learn(n_classes, n_labels):
     random = np.random.default_rng(n_classes)
@@ -38,10 +68,10 @@ def test_weighted_counts_equal_scikit_learn(n_classes, n_labels):
         labelled_of(truth, units, n_classes),
         random.multinomial(30, np.ones(30) / 30, size=4).T,
     )
-    found = WeightedMeasure(labelled, answer)(weights.astype(float))
+    found = WeightedMeasure(labelled, answer)(weights.astype(np.uint8))
     for draw in range(4):
         rows = np.repeat(np.arange(80), weights[units, draw])
-        expected = measure(replace(labelled, truth=truth[rows]), Answer(answer.labels[rows], votes[rows]))
+        expected = by_scikit_learn(truth[rows], answer.labels[rows], votes[rows], len(labelled.names))
         assert found.keys() == expected.keys()
         for name, value in expected.items():
             np.testing.assert_allclose(found[name][draw], value, atol=1e-12, err_msg=name)

@@ -3,6 +3,7 @@
 import numpy as np
 
 from distclass.kernels.jit import finite_kernel, kernel
+from distclass.kernels.knn.bounds import ROUNDING, UNDERFLOW
 
 EUCLIDEAN, MANHATTAN, COSINE = 0, 1, 2
 _LARGEST = np.float32(3e38)
@@ -27,6 +28,16 @@ def _gap(
         for i in range(a.shape[1]):
             total += (a[of_a, i] * a_scale - b[of_b, i] * b_scale) ** 2
     return total
+
+
+@finite_kernel
+def _rough_gap(a: np.ndarray, of_a: int, b: np.ndarray, of_b: int) -> float:
+    """A lower bound on the squared distance of float32 rows, at a fraction of the cost of `_gap`."""
+    total = np.float32(0)
+    for i in range(a.shape[1]):
+        step = a[of_a, i] - b[of_b, i]
+        total += step * step
+    return float(total * (1 - 2 * (a.shape[1] + 8) * ROUNDING) - UNDERFLOW)
 
 
 @kernel
@@ -63,6 +74,7 @@ def rank_candidates(
     `bounds` has whole strides, and inf past the last row. Returns how many pairs had to be measured.
     """
     within, measured = np.empty(STRIDE, np.int64), 0
+    is_rough_first = metric == EUCLIDEAN and queries.itemsize == 4 and queries.shape[1] >= STRIDE
     for q in range(len(queries)):
         limit = np.float32(min(gaps[q, -1] * unit, _LARGEST))
         for stride in range(bounds.shape[1] // STRIDE):
@@ -78,8 +90,10 @@ def rank_candidates(
             for i in range(count):
                 row = first + within[i]
                 if bounds[q, within[i]] <= limit and masks[row] != query_masks[q]:
+                    measured += 1
+                    if is_rough_first and _rough_gap(queries, q, reference, row) > gaps[q, -1]:
+                        continue
                     gap = _gap(metric, queries, q, query_scales[q], reference, row, scales[row])
                     _offer(gaps, rows, q, gap, row)
                     limit = np.float32(min(gaps[q, -1] * unit, _LARGEST))
-                    measured += 1
     return measured

@@ -12,7 +12,7 @@ from distclass.kernels.knn.manhattan import ByteBounds, FloatBounds
 from distclass.kernels.knn.rank import COSINE, EUCLIDEAN, MANHATTAN, STRIDE, rank_candidates
 
 _METRICS = {"euclidean": EUCLIDEAN, "manhattan": MANHATTAN, "cosine": COSINE}
-_TILE_QUERIES, _TILE_CELLS, _MOST_STRIDES = 2000, 2**18, 15  # bounds are used while they are in the cache
+_TILE_QUERIES, _TILE_CELLS, _MOST_STRIDES = 1000, 2**18, 15  # bounds are used while they are in the cache
 _COARSE_FROM_WIDTH, _COARSE_FROM_ROWS = 128, 4000
 _BREAK_EVEN_SHARE = 0.1  # measuring this share of the rows one by one costs as much as the full product
 _PROBES = 32
