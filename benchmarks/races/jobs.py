@@ -1,5 +1,6 @@
 """Whole jobs, from files to files, on running workers in processes of their own."""
 
+import time
 import warnings
 from collections.abc import Callable, Iterator
 from contextlib import contextmanager
@@ -18,7 +19,7 @@ from benchmarks import fashion
 from benchmarks.bulk import FEATURES, ROWS, write_lake
 from benchmarks.processes import cluster
 from benchmarks.races.members import MACHINE, on_all_cores
-from benchmarks.races.race import Peer, Race, Verdict, library, python, real_data, same_labels
+from benchmarks.races.race import Peer, Race, Timed, Verdict, library, python, real_data, same_labels
 from benchmarks.scale import synthetic
 from distclass.compute.clusters import local_client
 from distclass.compute.graph import Graph, each
@@ -177,6 +178,62 @@ def one_row(folder: Path) -> Iterator[Race]:
         )
 
 
+def validate_by(folder: Path) -> Iterator[Race]:
+    """We draw 2,000 resamples for all metrics and members, and write a report. The peer does a small part of that."""
+    table, model, by = pd.read_csv(real_data("tables/adult.csv.gz")), folder / "model", ["sex", "race"]
+    new = table[3000:].sample(100_000, replace=True, random_state=0, ignore_index=True)
+    new["fnlwgt"] += new.index  # so that no row is a copy
+    new.to_parquet(data := folder / "new.parquet")
+    distclass.train(table[:3000], model)
+
+    def ours() -> list[float]:
+        found = distclass.validate(model, data, folder / "report", by=by, overwrite=True)
+        return sorted(level["auc"] for name in by for level in found["by"][name].values())
+
+    def by_hand() -> list[float]:
+        scores, area = (
+            distclass.read(predicted(model, data, overwrite=True)),
+            library("sklearn.metrics.roc_auc_score"),
+        )
+        found = []
+        for _, own in (level for name in by for level in scores.groupby(new[name])):
+            pair = (own["truth"] == ">50K").to_numpy(), own["p_>50K"].to_numpy()
+            library("scipy.stats.bootstrap")(pair, area, n_resamples=200, paired=True, method="percentile")
+            found.append(area(*pair))
+        return sorted(found)
+
+    peer = Peer("`predict`, and SciPy's bootstrap of each subgroup's AUC, 200 times", by_hand, 1)
+    yield Race(
+        "`validate --by`: 100,000 rows of adult, two columns",
+        ours,
+        [peer],
+        lambda a, b: (np.allclose(a, b), "the same AUC"),
+    )
+
+
+def diff(folder: Path) -> Iterator[Race]:
+    data, sides = pd.read_parquet(write_lake(folder / "data", 500_000, 1)), []
+    for seed in range(2):
+        X, y = synthetic(2000, seed)
+        distclass.train(
+            pd.DataFrame(X, columns=FEATURES), model := folder / f"model-{seed}", y=y, members="nb"
+        )
+        sides.append(predicted(model, data.sample(frac=0.99, random_state=seed)))
+    query = "select count(*) from '{}/*.parquet' a join '{}/*.parquet' b using (id) where a.label != b.label"
+
+    def cpu_of(work: Callable[[], int]) -> Timed:
+        started, answer = time.process_time(), work()
+        return Timed(time.process_time() - started, answer)
+
+    count = partial(cpu_of, lambda: library("duckdb.sql")(query.format(*sides)).fetchone()[0])
+    yield Race(
+        "`diff`: 500,000 rows with UUIDs, in another order; CPU time",
+        partial(cpu_of, lambda: distclass.diff(*sides)["changed"]),
+        [Peer("DuckDB's count of the changes", count, 0.2)],
+        lambda ours, theirs: (ours == theirs, "the same count"),
+    )
+
+
 def two_against_one(folder: Path) -> Iterator[Race]:
     X, y = fashion.pixels()
     small, reference, queries = folder / "small", folder / "reference", folder / "queries"
@@ -246,4 +303,4 @@ def headline(folder: Path) -> Iterator[Race]:
     )
 
 
-RACES = parquet_nb, parquet_gbm, adult, one_row, two_against_one, headline
+RACES = parquet_nb, parquet_gbm, adult, one_row, validate_by, diff, two_against_one, headline

@@ -2,7 +2,7 @@
 
 import tempfile
 from collections.abc import Callable, Iterator
-from contextlib import contextmanager
+from contextlib import contextmanager, nullcontext
 from functools import cache, partial
 from pathlib import Path
 from typing import Any
@@ -66,8 +66,11 @@ def same_scores(ours: np.ndarray, theirs: np.ndarray) -> tuple[bool, str]:
     return worst <= 0.002, f"scores within {worst:.4f}"
 
 
-def knn_race(title: str, X: np.ndarray, queries: np.ndarray, metric: str, targets: dict[str, float]) -> Race:
-    y = np.arange(len(X)) % 2
+def knn_race(
+    title: str, X: np.ndarray, queries: np.ndarray, metric: str, targets: dict[str, float], chunk: int = 0
+) -> Race:
+    """With a `chunk`, we get the queries as a Dask array of so many rows a chunk."""
+    y, given = np.arange(len(X)) % 2, da.from_array(queries, (chunk, -1)).persist() if chunk else queries
 
     def nearest(package: str, algorithm: str = "brute") -> np.ndarray:
         model = library(f"{package}.neighbors.KNeighborsClassifier")(
@@ -90,7 +93,7 @@ def knn_race(title: str, X: np.ndarray, queries: np.ndarray, metric: str, target
     }
     return Race(
         title,
-        lambda: KNNClassifier(K, metric=metric).fit(X, y).kneighbors(queries)[0],
+        lambda: np.asarray(KNNClassifier(K, metric=metric).fit(X, y).kneighbors(given)[0]),
         [Peer(name, ways[name], target) for name, target in targets.items()],
         same_distances,
     )
@@ -100,6 +103,15 @@ def knn() -> Race:
     X, _, queries, _ = fashion.standardised()
     targets = {"scikit-learn": 2, "FAISS": 3, "intelex": 1.5}
     return knn_race("Euclidean kNN: 10,000 × 60,000, k = 10, fit included", X, queries, "euclidean", targets)
+
+
+def knn_dask(_: Path) -> Iterator[Race]:
+    """A cluster must first be sent the 188 MB of training rows."""
+    X, _labels, queries, _truth = fashion.standardised()
+    for where, context in (("Dask's threads", nullcontext), ("a cluster", running_cluster)):
+        with context():
+            title = f"Euclidean kNN, with the queries in a Dask array, on {where}"
+            yield knn_race(title, X, queries, "euclidean", {"FAISS": 3}, chunk=1000)
 
 
 def knn_noise() -> Race:
@@ -257,9 +269,10 @@ def on_the_cluster(build: Callable[[], Race]) -> Callable[[Path], Iterator[Race]
     return races
 
 
-RACES = tuple(
-    map(
+RACES = (
+    knn_dask,
+    *map(
         on_the_cluster,
         (knn, knn_noise, knn_letter, knn_manhattan, svm_grid, svm_fit, svm_predict, naive_bayes),
-    )
+    ),
 )

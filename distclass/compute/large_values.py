@@ -3,7 +3,8 @@
 from typing import Any
 
 import cloudpickle
-from dask.task_spec import DataNode, Task
+import numpy as np
+from dask.task_spec import DataNode, List, Task
 from distributed import Client
 
 from distclass.compute.plan import MB
@@ -20,14 +21,30 @@ def sent_ahead(client: Client, tasks: dict[Any, Any]) -> dict[Any, Any]:
     lighter, total = dict(tasks), 0
     for key, task in tasks.items():
         if isinstance(task, DataNode):
-            total += (size := len(pickled := cloudpickle.dumps(task.value)))
+            parts = _pickled(task.value)
+            total += (size := sum(map(len, parts)))
             if total > _LIGHT_GRAPH and size > _LIGHT_CONSTANT:
-                pieces = (pickled[at : at + _LIGHT_GRAPH] for at in range(0, size, _LIGHT_GRAPH))
-                lighter[key] = Task(
-                    key, _joined, *(client.submit(bytes, each, pure=False) for each in pieces)
-                )
+                lighter[key] = Task(key, _joined, *(_submitted(client, part) for part in parts))
     return lighter
 
 
-def _joined(*pieces: bytes) -> Any:
-    return cloudpickle.loads(b"".join(pieces))
+def _pickled(value: Any) -> list[np.ndarray]:
+    """Give the bytes of a pickle, and then those of its large arrays. Neither pickle nor Dask copies these."""
+    apart: list[Any] = []
+
+    def stays_within(buffer: Any) -> bool:
+        if not (is_small := buffer.raw().nbytes < _LIGHT_GRAPH):
+            apart.append(buffer.raw())
+        return bool(is_small)
+
+    return [np.frombuffer(each, np.uint8) for each in (cloudpickle.dumps(value, 5, stays_within), *apart)]
+
+
+def _submitted(client: Client, part: np.ndarray) -> List:
+    pieces = np.array_split(part, -(-len(part) // _LIGHT_GRAPH))
+    return List(*(client.submit(np.asarray, each, pure=False) for each in pieces))
+
+
+def _joined(*parts: list[np.ndarray]) -> Any:
+    pickled, *apart = map(np.concatenate, parts)
+    return cloudpickle.loads(pickled, buffers=apart)

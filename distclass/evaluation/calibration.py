@@ -1,11 +1,8 @@
 """Whether posteriors come true as often as they say: the calibration's intercept and slope."""
 
-import warnings
-
 import numpy as np
-from scipy.optimize import brentq
-from scipy.special import expit, logit, stdtrit
-from sklearn.linear_model import LogisticRegression
+from scipy.optimize import brentq, minimize
+from scipy.special import expit, log_expit, logit, stdtrit
 
 from distclass.evaluation.labelled import FUSED, LabelledPredictions
 
@@ -35,15 +32,28 @@ def calibration_line(labelled: LabelledPredictions) -> dict[str, Estimate]:
         )
         hits, others = odds[came_true], odds[~came_true]
         if hits.min() < others.max() and others.min() < hits.max():  # else the slope has no bound
-            with warnings.catch_warnings(
-                action="ignore"
-            ):  # of a change of solver, where the odds hardly vary
-                line = LogisticRegression(C=1e12, solver="newton-cholesky", tol=1e-10).fit(
-                    odds[:, None], came_true
-                )
-            columns, fitted = np.c_[np.ones(len(odds)), odds], line.predict_proba(odds[:, None])[:, 1]
-            slope = _with_interval(line.coef_[0, 0], columns, fitted, came_true, pooled.units)
+            columns = np.c_[np.ones(len(odds)), odds - odds.mean()]
+            line = _regression(columns, came_true)
+            slope = _with_interval(line[1], columns, expit(columns @ line), came_true, pooled.units)
     return {"calibration_intercept": intercept, "calibration_slope": slope}
+
+
+def _regression(columns: np.ndarray, came_true: np.ndarray) -> np.ndarray:
+    """Fit a logistic regression with no penalty. To import scikit-learn's would take longer than a small report."""
+    signed = columns * np.where(came_true, 1, -1)[:, None]
+    found = minimize(
+        lambda line: -log_expit(signed @ line).mean(),
+        np.zeros(2),
+        method="trust-exact",
+        jac=lambda line: -expit(-signed @ line) @ signed / len(signed),
+        hess=lambda line: _information(columns, expit(columns @ line)) / len(signed),
+        tol=1e-10,
+    )
+    return np.asarray(found.x)
+
+
+def _information(columns: np.ndarray, fitted: np.ndarray) -> np.ndarray:
+    return np.asarray(columns.T @ (columns * (fitted * (1 - fitted))[:, None]))
 
 
 def _with_interval(
@@ -52,7 +62,7 @@ def _with_interval(
     """Add the last column's interval, from a sandwich variance over groups. A bootstrap would refit 2,000 times."""
     if (count := int(units.max()) + 1) < 2:
         return float(value), None
-    bread = np.linalg.pinv(columns.T @ (columns * (fitted * (1 - fitted))[:, None]))
+    bread = np.linalg.pinv(_information(columns, fitted))
     pulls = np.bincount(units, (came_true - fitted) * (columns @ bread[-1]))
     reach = stdtrit(count - 1, 0.975) * np.sqrt(pulls @ pulls * count / (count - 1))
     return float(value), [float(value - reach), float(value + reach)]

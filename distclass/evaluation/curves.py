@@ -4,7 +4,6 @@ from functools import partial
 from typing import NamedTuple
 
 import numpy as np
-from sklearn import metrics
 
 from distclass.evaluation.bootstrap import Estimates, Measures, Resamples, as_they_are, counter, ratios
 from distclass.evaluation.calibration import claims
@@ -24,13 +23,21 @@ class Curve(NamedTuple):
 
 
 def roc(pooled: LabelledPredictions, label: Positive) -> Curve:
-    x, y, _ = metrics.roc_curve(*pooled.ranked(label))
-    return _thinned(x, y)
+    counts = _called(*pooled.ranked(label))
+    is_corner = np.ones(len(counts), bool)
+    is_corner[1:-1] = np.diff(counts, 2, axis=0).any(axis=1)
+    return _thinned(*np.vstack([[0, 0], counts[is_corner] / counts[-1]]).T)
 
 
 def precision_recall(pooled: LabelledPredictions, label: Positive) -> Curve:
-    precision, recall, _ = metrics.precision_recall_curve(*pooled.ranked(label))
-    return _thinned(recall[-2::-1], precision[-2::-1])  # the last point is of no case
+    alarms, found = _called(*pooled.ranked(label)).T
+    return _thinned(found / found[-1], found / (found + alarms))
+
+
+def _called(hits: np.ndarray, scores: np.ndarray) -> np.ndarray:
+    """Count the others and the hits that reach each distinct score, from the highest down."""
+    steps, places = np.unique_inverse(-scores)
+    return np.bincount(2 * places + hits, minlength=2 * len(steps)).reshape(-1, 2).cumsum(axis=0)
 
 
 def roc_band(pooled: LabelledPredictions, label: Positive, resamples: Resamples) -> Curve:

@@ -1,6 +1,6 @@
 """Compare two evaluations of the same cases. Both are measured on the same resamples, so a small gain can show."""
 
-from dataclasses import dataclass, replace
+from dataclasses import replace
 
 import numpy as np
 import pyarrow as pa
@@ -10,60 +10,17 @@ from scipy.special import stdtrit
 from distclass.errors import InputError
 from distclass.evaluation.bootstrap import Estimates, Resamples
 from distclass.evaluation.decisions import rule_rates
-from distclass.evaluation.folder import CLEAR_MARGIN, FORMAT, METRICS
+from distclass.evaluation.folder import CLEAR_MARGIN, StoredEvaluation
 from distclass.evaluation.labelled import FUSED, LabelledPredictions
 from distclass.evaluation.scores import estimate
 from distclass.evaluation.subgroups import subgroups_of, within_auc
 from distclass.messages import warn
 from distclass.model.decision import Decision
 from distclass.model.group_rule import GroupRule
-from distclass.model.rules import Goal
 from distclass.store.formats import Json
-from distclass.store.predictions import Predictions, own_columns
-from distclass.store.targets import of_target
 
 _CLEAR_CONFIDENCE = 0.995
 _FEWEST_CASES = 10
-
-
-@dataclass(frozen=True)
-class StoredEvaluation:
-    result: Json
-    tables: list[pa.Table]  # one a repeat
-
-    @classmethod
-    def around(cls, predictions: Predictions) -> "StoredEvaluation | None":
-        """Open the evaluation that these predictions are of, if there is one."""
-        if (result := FORMAT.read(predictions.location.parent / METRICS)) is None:
-            return None
-        table = pa.concat_tables(predictions.tables())
-        keys = {"repeats"} if "targets" in result else {"classes", "repeats", "positive", "ordinal"}
-        if "repeat" not in table.column_names or not keys <= result.keys():
-            return None
-        return cls(
-            result, [table.filter(pc.equal(table["repeat"], repeat)) for repeat in range(result["repeats"])]
-        )
-
-    def of_target(self, name: str) -> "StoredEvaluation | None":
-        results = self.result.get("targets", {"": self.result})
-        if name not in results:
-            return None
-        return StoredEvaluation(results[name], [of_target(table, name, results) for table in self.tables])
-
-    @property
-    def classes(self) -> tuple[str, ...]:
-        own = own_columns(self.tables[0].schema)
-        return tuple(name for name in self.result["classes"] if f"p_{name}" in own)
-
-    @property
-    def has_row_numbers(self) -> bool:
-        ids, rows = self.tables[0]["id"], self.result["rows"] + self.result["skipped"]
-        rows += self.result.get("known") or 0
-        return bool(ids.type == pa.int64() and pc.min(ids).as_py() >= 0 and pc.max(ids).as_py() < rows)
-
-    @property
-    def goal(self) -> Goal | None:
-        return Goal(**self.result["decision"]["asked"]) if "decision" in self.result else None
 
 
 def paired_differences(old: StoredEvaluation, new: StoredEvaluation) -> Json | None:

@@ -1,6 +1,7 @@
 """Finds what changed between two sets of predictions and why."""
 
 from collections import Counter
+from collections.abc import Sequence
 from dataclasses import dataclass, replace
 from itertools import chain, pairwise
 from typing import Any
@@ -44,6 +45,7 @@ class Side:
 
     table: pa.Table
     model_id: str | None
+    codes: np.ndarray | None = None  # that number the ids of both sides alike
 
     @property
     def targets(self) -> list[str]:
@@ -58,19 +60,23 @@ class Side:
         return replace(self, table=with_columns(self.table.select(["id", "source_version"]), absent))
 
     @classmethod
-    def with_unique_ids(cls, predictions: Predictions, rows: int | None = None) -> "Side":
-        """Read predictions that no job has checked, or their first `rows`, and refuse them if an id is repeated."""
-        table = pa.concat_tables(predictions.tables(["id", *compared_columns(predictions)]))[:rows]
-        table = table.set_column(0, "id", unsigned_ids(table["id"]))
-        if "source_version" not in table.column_names:
-            table = table.append_column("source_version", pa.nulls(len(table), pa.string()))
-        counted = pc.value_counts(_joinable(table["id"]))
-        if repeated := counted.field("values").filter(pc.greater(counted.field("counts"), 1)).to_pylist():
-            raise InputError(
-                f"{predictions.location!r} has several rows for the ids {quoted(repeated, most=3)}, and rows are "
-                "compared by id."
-            )
-        return cls(table, predictions.model_id)
+    def with_unique_ids(cls, both: Sequence[Predictions], rows: Sequence[int | None]) -> list["Side"]:
+        """Read two sets of predictions that no job has checked, or their first `rows`. Refuse a repeated id."""
+        tables = []
+        for predictions, count in zip(both, rows, strict=True):
+            table = pa.concat_tables(predictions.tables(["id", *compared_columns(predictions)]))[:count]
+            if "source_version" not in table.column_names:
+                table = table.append_column("source_version", pa.nulls(len(table), pa.string()))
+            tables.append(table.set_column(0, "id", unsigned_ids(table["id"])))
+        sides, ids = [], [each["id"] for each in _in_common_types(*(each.select(["id"]) for each in tables))]
+        for predictions, table, codes in zip(both, tables, _coded(*ids), strict=True):
+            if len(twins := np.flatnonzero(np.bincount(codes)[codes] > 1)):
+                raise InputError(
+                    f"{predictions.location!r} has several rows for the ids "
+                    f"{quoted(table['id'].take(twins).unique().to_pylist(), most=3)}, and rows are compared by id."
+                )
+            sides.append(cls(table, predictions.model_id, codes))
+        return sides
 
 
 @dataclass(frozen=True)
@@ -118,7 +124,12 @@ class Comparison:
     @classmethod
     def _of_one(cls, old: Side, new: Side, key: str) -> "Comparison":
         before, after = _in_common_types(old.table, new.table)
-        keys = [_joinable(side[key]) if key == "id" else _numbered(side[key]) for side in (after, before)]
+        if key != "id":
+            keys = [_numbered(side[key]) for side in (after, before)]
+        elif old.codes is None:
+            keys = [_joinable(side[key]) for side in (after, before)]
+        else:
+            keys = [pa.array(side.codes) for side in (new, old)]
         in_old = pc.index_in(*keys)
         is_known = np.asarray(in_old.is_valid())
         is_gone = np.ones(len(before), bool)
@@ -237,7 +248,7 @@ def _in_common_types(old: pa.Table, new: pa.Table) -> tuple[pa.Table, pa.Table]:
     ]
     old, new = old.select(shared), new.select(shared)
     for name in ("id", "label"):
-        if old[name].type != new[name].type:
+        if name in shared and old[name].type != new[name].type:
             old, new = (with_columns(table, {name: table[name].cast(pa.string())}) for table in (old, new))
     return old, new
 
@@ -245,6 +256,14 @@ def _in_common_types(old: pa.Table, new: pa.Table) -> tuple[pa.Table, pa.Table]:
 def _joinable(ids: pa.ChunkedArray) -> pa.ChunkedArray:
     """Widen text ids: all go into one hash table, which plain strings would limit to 2 GB."""
     return ids.cast(pa.large_string()) if pa.types.is_string(ids.type) else ids
+
+
+def _coded(old: pa.ChunkedArray, new: pa.ChunkedArray) -> list[np.ndarray]:
+    """Number the ids of both sides with one hash table. Sides with the same ids in the same order are hashed once."""
+    ids = pa.chunked_array(old.chunks + ([] if old.equals(new) else new.chunks), old.type)
+    chunks = _joinable(ids).dictionary_encode(null_encoding="encode").chunks
+    codes = pa.chunked_array([chunk.indices for chunk in chunks], pa.int32()).to_numpy()
+    return [codes[: len(old)], codes[len(codes) - len(new) :]]
 
 
 def _differs(old: pa.ChunkedArray, new: pa.ChunkedArray) -> np.ndarray:

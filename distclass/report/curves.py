@@ -3,7 +3,6 @@
 from typing import TYPE_CHECKING, Any
 
 import numpy as np
-from sklearn.metrics import auc
 
 from distclass.evaluation.curves import Curve
 from distclass.report import wording
@@ -52,7 +51,8 @@ def _operating_points(result: Result) -> list[tuple[str, str, tuple[list[float],
 
 def roc_of_classes(curves: dict[int, Curve], names: list[str], bands: dict[int, Curve]) -> Picture:
     """Each class against the rest. Of many classes, only the hardest get a colour."""
-    labels, by_area = class_labels(names), sorted(curves, key=lambda at: auc(curves[at].x, curves[at].y))
+    areas = {at: float(np.trapezoid(curve.y, curve.x)) for at, curve in curves.items()}
+    labels, by_area = class_labels(names), sorted(areas, key=areas.__getitem__)
     named = list(curves) if len(curves) <= len(_COLOURS) else by_area[:_WEAKEST_NAMED]
     with drawing(4.8, 4.8) as figure:
         axes, lines = _roc_axes(figure.subplots()), []
@@ -62,7 +62,7 @@ def roc_of_classes(curves: dict[int, Curve], names: list[str], bands: dict[int, 
             lines += axes.plot(curves[at].x, curves[at].y, color=colour)
             if at in bands:
                 _fill(axes, bands[at], colour)
-        texts = [f"{labels[at]} ({auc(curves[at].x, curves[at].y):.3f})" for at in named]
+        texts = [f"{labels[at]} ({areas[at]:.3f})" for at in named]
         axes.legend(
             lines, texts, loc="lower right", title="AUC" if len(named) == len(curves) else "Lowest AUC"
         )

@@ -3,7 +3,7 @@
 from typing import Any, Unpack
 
 from distclass.errors import InputError, quoted
-from distclass.evaluation.paired import StoredEvaluation, paired_differences
+from distclass.evaluation.folder import StoredEvaluation
 from distclass.messages import about, announcing, progress, warn
 from distclass.nightly.comparison import Comparison, Side, suit_row_numbers
 from distclass.nightly.output import find_predictions
@@ -58,13 +58,17 @@ def diff(old: PathLike, new: PathLike, **options: Unpack[DiffOptions]) -> dict[s
         firsts = [
             len(each.tables[0]) if each else None for each in evaluations
         ]  # the rows of the first repeat
-        sides = list(map(Side.with_unique_ids, found, firsts))
+        sides = Side.with_unique_ids(found, firsts)
         comparison = _by_content(found, sides) or Comparison.between(sides[0], sides[1])
         changes, paired = comparison.counts.targets, {}
         for name in {"": None} | changes:
             pair = [each and each.of_target(name) for each in evaluations]
-            with about(name):
-                paired[name] = paired_differences(pair[0], pair[1]) if pair[0] and pair[1] else None
+            paired[name] = None
+            if pair[0] and pair[1]:
+                from distclass.evaluation.paired import paired_differences  # which is slow to import
+
+                with about(name):
+                    paired[name] = paired_differences(pair[0], pair[1])
     if target is not None:
         target.parent.make_dir()
         with announcing(target):

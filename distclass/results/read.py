@@ -5,7 +5,6 @@ import pandas as pd
 import pyarrow as pa
 
 from distclass.errors import InputError
-from distclass.inputs.reader import stored_block
 from distclass.inputs.tables.columns import ROLES
 from distclass.nightly.output import find_predictions
 from distclass.options.parsing import PathLike
@@ -46,6 +45,8 @@ def read(path: PathLike) -> pd.DataFrame:
 
 
 def _frame(dataset: Dataset) -> pd.DataFrame:
+    from distclass.inputs.reader import stored_block  # slow to import, and predictions do without
+
     block, schema = stored_block(dataset, range(dataset.rows)), dataset.schema
     features = pd.DataFrame(block.X, columns=schema.names, copy=False)
     for each in schema.features:

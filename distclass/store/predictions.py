@@ -17,6 +17,7 @@ from distclass.store.publish import Output, publish_file
 FORMAT = Format("predictions", 2)
 CHANGES_FORMAT = Format("changes", 1)
 SUCCESS = "_SUCCESS"
+_SAMPLED_IDS = 256
 _PART = re.compile(r"part-\d{8,}\.parquet")
 
 
@@ -43,10 +44,13 @@ def movable_part(table: pa.Table, model_id: str | None, is_last: bool, seen: Map
 
 
 def _encoded(table: pa.Table, footer: dict[str, Any]) -> bytes:
-    """Floats hardly shrink, and to compress them would take half of the time."""
+    """Floats and random ids hardly shrink, and to compress them would take most of the time."""
     others = [field.name for field in table.schema if not pa.types.is_floating(field.type)]
     compression = dict.fromkeys([*others, *(f"{name}.list.element" for name in others)], "snappy")
     compression |= {"source_version": "zstd"} if "source_version" in others else {}  # which halves a hash
+    if table["id"].type == pa.string():
+        sample = "".join(table["id"][:_SAMPLED_IDS].drop_null().to_pylist()).encode()
+        compression["id"] = "snappy" if len(pa.compress(sample, "snappy")) < 0.9 * len(sample) else "none"
     repetitive = [name for name in others if name not in ("id", "source_version")]
     return FORMAT.parquet(
         table, footer, use_dictionary=repetitive, compression=compression, write_page_checksum=True

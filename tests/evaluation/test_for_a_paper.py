@@ -9,6 +9,7 @@ from sklearn import metrics
 from distclass.evaluation import curves
 from distclass.evaluation.bootstrap import Resamples
 from distclass.evaluation.calibration import calibration_line
+from distclass.evaluation.curves import precision_recall, roc
 from distclass.evaluation.decisions import at_prevalence, decision_curve
 from distclass.evaluation.labelled import Answer, LabelledPredictions
 from distclass.evaluation.scores import estimate
@@ -53,6 +54,14 @@ def test_the_metrics_equal_scikit_learns(classes, positive):
         is_case, is_called = truth == positive, posteriors.argmax(axis=1) == positive
         expected["npv"], expected["ppv"] = metrics.precision_score(is_case, is_called, average=None)
     assert {key: found[key] for key in expected} == pytest.approx(expected)
+
+
+def test_the_curves_equal_scikit_learns():
+    truth, posteriors = drawn(3, rows=90)
+    labelled, ranked = labelled_of(truth, posteriors), (truth == 1, posteriors[:, 1])
+    np.testing.assert_allclose(roc(labelled, 1)[:2], metrics.roc_curve(*ranked)[:2])
+    precision, recall, _ = metrics.precision_recall_curve(*ranked)
+    np.testing.assert_allclose(precision_recall(labelled, 1)[:2], [recall[-2::-1], precision[-2::-1]])
 
 
 def test_the_auc_is_of_the_positive_classs_own_posterior():

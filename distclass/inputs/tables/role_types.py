@@ -58,7 +58,7 @@ def typed_role(values: pa.Array, role: str) -> pa.Array:
             cells.refuse_first(pc.is_inf(values), values, "cannot be a label. Correct or empty it.")
             return values
     text = cells.as_text(values)
-    text = cells.nulled(text, pc.equal(pc.utf8_trim_whitespace(text), ""))
+    text = cells.nulled(text, pc.or_(pc.utf8_is_space(text), pc.equal(text, "")))
     return unsigned_ids(text) if role == "id" else text
 
 
@@ -71,9 +71,15 @@ def checked_labels(labels: pa.Array) -> pa.Array:
 
 def unsigned_ids(ids: pa.Array) -> pa.Array:
     """Replace the query and the password of each id that is a URL by a digest."""
-    if ids.type != pa.string() or not pc.any(pc.match_substring(ids, "://")).as_py():
+    if ids.type != pa.string() or not any(map(_has_url, getattr(ids, "chunks", [ids]))):
         return ids
     return pa.array([each and unsigned(each) for each in ids.to_pylist()], pa.string())
+
+
+def _has_url(text: pa.Array) -> bool:
+    """Search the bytes of all cells at once, which is many times as fast as cell by cell."""
+    content = pa.concat_arrays([text]).buffers()[2].to_pybytes()  # of a slice, only its own
+    return b":" in content and b"://" in content  # a single byte is found far sooner
 
 
 def _readable(value: bytes | None) -> bytes | None:
