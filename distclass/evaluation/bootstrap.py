@@ -71,7 +71,8 @@ class Resamples:
         """Estimate ratios of sums over the rows, from those of each repeat. `names` are of any second axis."""
 
         def resampled(rate: Ratio) -> np.ndarray:
-            found = self.measure(partial(ratios, *map(self._by_unit, rate)))["y"]
+            above, below = map(self._by_unit, rate)
+            found = self.measure(partial(ratios, above, below))["y"]
             return found.reshape(-1, *rate.above.shape[1:])
 
         return Estimates.of(

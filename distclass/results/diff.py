@@ -60,7 +60,7 @@ def diff(old: PathLike, new: PathLike, **options: Unpack[DiffOptions]) -> dict[s
         ]  # the rows of the first repeat
         sides = Side.with_unique_ids(found, firsts)
         comparison = _by_content(found, sides) or Comparison.between(sides[0], sides[1])
-        changes, paired = comparison.counts.targets, {}
+        changes, paired = comparison.counts.targets, dict[str, Any]()
         for name in {"": None} | changes:
             pair = [each and each.of_target(name) for each in evaluations]
             paired[name] = None
