@@ -47,15 +47,14 @@ def roc_band(pooled: LabelledPredictions, label: Positive, resamples: Resamples)
     steps = np.unique(
         -scores if is_few else np.quantile(-scores, np.linspace(0, 1, _BAND_STEPS), method="lower")
     )
-    counters = [
-        counter(pooled.units, np.searchsorted(steps, -scores), len(steps), rows) for rows in (~hits, hits)
-    ]
+    bins = np.searchsorted(steps, -scores) + 1  # the first is empty, so that each curve starts at 0
+    counters = [counter(pooled.units, bins, len(steps) + 1, rows) for rows in (~hits, hits)]
     x = np.linspace(0, 1, _BAND_POINTS)
 
     def measure(weights: np.ndarray) -> Measures:
-        alarms, found = (np.cumsum(weighted_counts(each, weights), axis=0).T for each in counters)
+        alarms, found = (weighted_counts(each, weights).T.copy().cumsum(axis=1) for each in counters)
         curves = zip(alarms / alarms[:, -1:], found / found[:, -1:], strict=True)
-        return {"y": np.array([np.interp(x, np.r_[0, across], np.r_[0, up]) for across, up in curves])}
+        return {"y": np.array([np.interp(x, across, up) for across, up in curves])}
 
     y = as_they_are(measure, pooled.n_units)["y"]
     return Curve(x, y, Estimates((), {"y": y}, resamples.measure(measure)).bounds("y"))

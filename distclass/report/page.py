@@ -56,7 +56,7 @@ def drawing(width: float, height: float) -> Iterator["Figure"]:
     from matplotlib.figure import Figure
 
     with _style_lock, matplotlib.style.context(["default", _STYLE]):
-        yield Figure(figsize=(width, height), layout="constrained")
+        yield Figure(figsize=(width, height), dpi=72)
 
 
 @dataclass(frozen=True)
@@ -73,9 +73,15 @@ class Picture:
 
 
 def as_picture(figure: "Figure", alt: str) -> Picture:
+    from matplotlib.backends.backend_svg import FigureCanvasSVG
+    from matplotlib.layout_engine import ConstrainedLayoutEngine
+
     content = io.BytesIO()
     with warnings.catch_warnings():
         warnings.filterwarnings("ignore", "Glyph .* missing from")  # the browser has fonts of its own
+        # A figure with a layout engine of its own would be drawn twice.
+        FigureCanvasSVG(figure)
+        ConstrainedLayoutEngine().execute(figure)
         figure.savefig(content, format="svg", metadata={"Date": None, "Creator": None})
     return Picture(content.getvalue(), alt)
 
