@@ -1,6 +1,8 @@
 """How a job talks while it runs: notes, warnings and progress. The command line decides how they look."""
 
 import logging
+import threading
+import time
 import warnings
 from collections.abc import Callable, Iterable, Iterator
 from contextlib import AbstractContextManager, contextmanager, nullcontext
@@ -124,6 +126,31 @@ def progress(description: str | None, total: int | None) -> AbstractContextManag
     if description is None or not _displays or _quiet.get():
         return nullcontext(lambda _units: None)
     return _displays[-1](_subject.get() + description, total)
+
+
+@contextmanager
+def timed_progress(description: str, seconds: float) -> Iterator[None]:
+    """Show the progress of a step by its projected time, since its tasks differ too much in length to be counted.
+
+    From 60% on it slows, so that a step which overruns still moves, and never shows 100% before its end.
+    """
+    ended, started = threading.Event(), time.monotonic()
+
+    def tick() -> None:
+        shown = 0
+        while not ended.wait(0.25):
+            share = (time.monotonic() - started) / max(seconds, 1)
+            due = int(1000 * (share if share < 0.6 else 1 - 0.16 / (share - 0.2)))
+            advance(due - shown)
+            shown = due
+
+    with progress(description, 1000) as advance:
+        (ticker := threading.Thread(target=tick, daemon=True)).start()
+        try:
+            yield
+        finally:
+            ended.set()
+            ticker.join()
 
 
 @contextmanager

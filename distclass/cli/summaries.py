@@ -66,7 +66,7 @@ def _members(result: Result) -> Iterator[str]:
     ]
     fused = ("fused", result["fusion"], f"{result['cv_accuracy']:.1%}", "")
     if result["left_out"]:
-        yield f"Left out by --lean: {', '.join(result['left_out'])}."
+        yield f"Left out, to save time: {', '.join(result['left_out'])}."
     if result["held_out_rows"]:
         yield f"These scores are of the {result['held_out_rows']:,} rows that fitted the fusion: use `evaluate`."
     else:

@@ -1,5 +1,6 @@
 """How work is cut into tasks, and what is refused because no cut would fit."""
 
+from collections.abc import Collection
 from dataclasses import dataclass
 from typing import Any
 
@@ -29,6 +30,8 @@ class Cost:
 
     seconds: float
     memory: int
+    serial: float = 0  # the seconds of its longest task, which more threads do not shorten
+    overrun: float = 0  # the seconds more that it may take, on data where it is slow to converge
 
 
 @dataclass(frozen=True)
@@ -38,6 +41,11 @@ class Step:
     name: str
     tasks: int  # 0 if it runs within those of another step
     cost: Cost
+
+
+def wall_seconds(costs: Collection[Cost], threads: int) -> float:
+    """Project the time of steps that run side by side."""
+    return max(sum(cost.seconds for cost in costs) / threads, *(cost.serial for cost in costs))
 
 
 def plan_of(rows: int, features: int, threads: int, steps: list[Step]) -> dict[str, Any]:
@@ -54,6 +62,8 @@ def plan_of(rows: int, features: int, threads: int, steps: list[Step]) -> dict[s
         }
         for step in steps
     ]
+    for line, step in zip(lines, steps, strict=True):  # the other threads may have to wait for it
+        line["seconds"] += max(0, step.cost.serial - totals(lines)["seconds"])
     return {
         "dry_run": True,
         "rows": rows,

@@ -63,6 +63,8 @@ class CombinedBayesClassifier(Classifier):
         Leave out the members that are slowest to score and add little.
     nearest : bool, default=False
         Let a saved model keep the training ids, and name the nearest cases in its predictions.
+    budget : str or float, default=None
+        CPU time for `fit`, such as "30s" or "5m". Searches, samples, rounds and at last members are cut to fit.
 
     Attributes
     ----------
@@ -93,6 +95,7 @@ class CombinedBayesClassifier(Classifier):
         random_state: int | np.random.RandomState | None = 0,
         lean: bool = False,
         nearest: bool = False,
+        budget: str | float | None = None,
     ) -> None:
         self.members = members
         self.fusion = fusion
@@ -102,6 +105,7 @@ class CombinedBayesClassifier(Classifier):
         self.random_state = random_state
         self.lean = lean
         self.nearest = nearest
+        self.budget = budget
 
     def save(self, path: PathLike, *, overwrite: bool = False) -> str:
         """Write a model folder that the commands accept.
@@ -155,7 +159,9 @@ class CombinedBayesClassifier(Classifier):
         sections = parse_sections({**(self.settings or {}), **balanced}, SECTIONS)
         folds = converted(_OPTIONS["folds"].hint, self.cv, "cv")
         given: Any = {"members": self.members, "fusion": self.fusion, "folds": folds, "seed": self._seed()}
-        return Recipe.of(given | {"lean": self.lean, "nearest": self.nearest}, sections)
+        return Recipe.of(
+            given | {"lean": self.lean, "nearest": self.nearest, "budget": self.budget}, sections
+        )
 
     def _seed(self) -> int:
         if isinstance(self.random_state, np.random.RandomState | None):

@@ -1,6 +1,6 @@
 """Run a study, and measure its answers: the content of metrics.json, and what the report shows beside it."""
 
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from itertools import compress
 from typing import Any
 
@@ -56,9 +56,13 @@ class Findings:
 
 
 def examine(workspace: Workspace, study: Study) -> Findings:
-    learnt, seed = study.learnt, study.options["seed"]
     shuffling = Shuffling.of(study) if study.options["importance"] else None
     trials = run_trials(workspace.runner, study, shuffling)
+    left_out = [
+        name for name in study.learnt.members if any(name not in each.members for each in trials.trainings)
+    ]
+    learnt = replace(study.learnt, members=[name for name in study.learnt.members if name not in left_out])
+    study, seed = replace(study, learnt=learnt), study.options["seed"]
     labelled = LabelledPredictions.read(trials.tables, learnt.decision, learnt.goal)
     members = {
         name: [Answer.read(table, learnt.decision, f"{name}_")[labelled.rows] for table in trials.tables]
@@ -66,7 +70,7 @@ def examine(workspace: Workspace, study: Study) -> Findings:
     }
     rivals = labelled = labelled.with_others(members, learnt.counts)
     scores = Scorecard.of(labelled, seed, "Drawing intervals")
-    result = _heading(study, trials, labelled) | scores.to_json()
+    result = _heading(study, trials, labelled) | {"left_out": left_out} | scores.to_json()
     for name, entry in result["members"].items():
         entry |= tuning([each.members[name] for each in trials.trainings])
     if trials.by_views:

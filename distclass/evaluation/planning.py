@@ -8,6 +8,7 @@ from typing import Any
 import numpy as np
 import pyarrow as pa
 
+from distclass.compute.plan import Cost, Step
 from distclass.compute.runner import Runner
 from distclass.compute.workspace import Workspace
 from distclass.errors import InputError, quoted
@@ -22,6 +23,7 @@ from distclass.inputs.tables.columns import Names
 from distclass.linking.linked import Purpose, linked, planned, runner_for_linking
 from distclass.messages import about, either, unheard, warn
 from distclass.model.alignment import Alignment
+from distclass.model.budgeting import per_fit
 from distclass.model.cases import Cases, find_positives
 from distclass.model.domain_fitting import with_limits
 from distclass.model.fitting import fit_model
@@ -59,8 +61,8 @@ def refuse_mixed_designs(options: EvaluateOptions) -> None:
 
 def plan_evaluation(
     workspace: Workspace, data: Any, options: EvaluateOptions, settings: Settings, recipe: Recipe
-) -> tuple[dict[str, Study], Cases, Dataset]:
-    """Plan the study of each target. Also give the cases to learn from, and the data set that they are of."""
+) -> tuple[dict[str, Study], Cases, Dataset, Recipe]:
+    """Plan the study of each target. Also give the cases to learn from, their data set, and the recipe of one fit."""
     asked, test = Asked.of(options["by"], options["hold_out"]), options["test"]
     with holding_unused() as unused:
         source = test_source = open_rows(
@@ -104,6 +106,10 @@ def plan_evaluation(
         warn_unused([option], where)
     if sites and sites.name not in (each.name for each in factors):
         factors = [sites, *factors]
+    design = next(iter(designs.values()))
+    fits, tested_rows = len(design.splits), len(tested.rows) * design.repeats
+    reporting = len(designs) * _report_seconds(tested_rows, len(cases.classes))
+    recipe = replace(per_fit(recipe, cases, fits, reporting), tested_rows=tested_rows // fits)
     studies, by_target, galleries = {}, cases.by_target(), (_gallery(source), _gallery(test_source))
     for name, own_tested in _by_target(tested, list(by_target)).items():
         own = by_target[name]
@@ -119,6 +125,7 @@ def plan_evaluation(
             "grouped_by": own.grouped_by,
             "test": None if test is None else training,
             "lean": recipe.lean,
+            **({"budget": options["budget"]} if recipe.budget else {}),
             "scale": recipe.general.scale,
             "rows_without_group": _without_group(dataset.of_target(name))
             + (0 if test is None else _without_group(own_tested.dataset)),
@@ -137,7 +144,17 @@ def plan_evaluation(
             settings=settings,
             described=described,
         )
-    return studies, cases, dataset
+    return studies, cases, dataset, recipe
+
+
+def report_step(studies: dict[str, Study]) -> Step:
+    """Project the measuring of the answers, and the drawing of the reports."""
+    sizes = [(len(own.tested.rows) * own.design.repeats, len(own.learnt.counts)) for own in studies.values()]
+    return Step("report", 1, Cost(sum(_report_seconds(*size) for size in sizes), 0))
+
+
+def _report_seconds(rows: int, classes: int) -> float:
+    return 3 + min(rows, 20_000) * (1e-4 + 1e-5 * classes) + 1e-5 * rows
 
 
 def _fitted(cases: Cases, recipe: Recipe, runner: Runner, split: splits.Split) -> Model:

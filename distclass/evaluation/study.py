@@ -47,3 +47,4 @@ class Study:
     options: Reporting
     settings: Settings
     described: Json  # the keys of metrics.json that `evaluate` and `validate` find in different places
+    seconds: float = 0  # that its trials are projected to take

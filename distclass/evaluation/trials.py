@@ -4,7 +4,7 @@ import threading
 from collections.abc import Callable, Sequence
 from concurrent.futures import ThreadPoolExecutor, as_completed, wait
 from copy import copy
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from functools import partial
 from typing import Any, TypeVar
 
@@ -17,7 +17,7 @@ from distclass.evaluation.importance import Shuffling
 from distclass.evaluation.splits import Split
 from distclass.evaluation.study import Study
 from distclass.inputs.reader import stored_reader
-from distclass.messages import gathering, progress, quietly, warn
+from distclass.messages import gathering, quietly, timed_progress, warn
 from distclass.model.fused import Model, TrainingRecord
 from distclass.model.views import Views, view_of
 from distclass.scoring.loop import Scoring
@@ -57,7 +57,16 @@ def run_trials(runner: Runner, study: Study, shuffling: Shuffling | None) -> Tri
         trials = [work(runner, splits[0])]
     else:
         description = f"Training and testing {len(splits):,} models"
-        trials = side_by_side(runner, work, splits, _at_once(study, runner.budget), description)
+        trials = side_by_side(
+            runner, work, splits, _at_once(study, runner.budget), description, study.seconds
+        )
+    # A member that some fit left out has no columns there.
+    columns = [
+        name
+        for name in trials[0].table.column_names
+        if all(name in each.table.column_names for each in trials)
+    ]
+    trials = [replace(trial, table=trial.table.select(columns)) for trial in trials]
     size = len(splits) // design.repeats
     repeats = [_in_input_order(trials[start : start + size]) for start in range(0, len(trials), size)]
     errors = repeats[0][0]["error"].drop_null()
@@ -129,6 +138,7 @@ def side_by_side(
     items: Sequence[Item],
     at_once: int,
     description: str,
+    seconds: float = 0,
 ) -> list[Result]:
     """Work on several items on one cluster, each from a thread of the client, and return the results in order.
 
@@ -143,12 +153,11 @@ def side_by_side(
 
     pool, futures = ThreadPoolExecutor(at_once, "distclass-fold"), []
     try:
-        with progress(description, len(items)) as advance:
+        with timed_progress(description, seconds):
             for item in items:
                 futures.append(pool.submit(run, item))
             for future in as_completed(futures):
                 future.result()
-                advance(1)
         for text in (text for future in futures for text in future.result()[1]):  # in the items' order
             warn(text)
         return [future.result()[0] for future in futures]

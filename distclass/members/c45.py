@@ -78,9 +78,10 @@ class C45(Member):
     takes = "table"
     extrapolates = False
     gives_posteriors = False
+    most_thrift, worth = 2, 0.5
 
     def tune(self, graph: Graph, data: TrainingSet) -> Node:
-        rounds = sorted(set(self.settings.rounds or [default_rounds(data.table.rows, data.table.width)]))
+        rounds = self._rounds(data)
         trees = self._tree_settings()
         refuse_oversized_grid(self.name, len(rounds) * len(trees))
         table, layout = _ranked(graph, data), data.layout(graph, self.name)
@@ -103,14 +104,13 @@ class C45(Member):
 
     def training_cost(self, data: TrainingSet, sample: TrainingSet) -> Cost:
         rows, width = min(data.table.rows, self._max_rows(data)), data.table.width
-        rounds = max(self.settings.rounds or [default_rounds(sample.table.rows, width)])
+        rounds = self._rounds(sample)[-1]
+        a_row = _SECONDS_A_CELL * rounds * (width + 8) * np.log2(data.n_classes)
         boosted = rows + sample.table.rows * (sample.n_folds - 1) * len(self._tree_settings())
         trees = _TREE_BYTES_A_ROW * rounds * rows * (4 + data.n_classes) // 8
         memory = max(rows, sample.table.rows) * _bytes_a_row(data) + 32 * sample.table.rows * data.n_classes
-        return Cost(
-            _SECONDS_A_CELL * rounds * boosted * (width + data.n_classes),
-            memory + trees + 2 * data.block_bytes,
-        )
+        overrun = a_row * rows * np.log10(1 + rows / 100)  # noisy labels grow deep trees
+        return Cost(a_row * boosted, memory + trees + 2 * data.block_bytes, a_row * rows, overrun)
 
     @classmethod
     def predict(cls, graph: Graph, fitted: Fitted, block: Node, budget: Budget, first_row: int = 0) -> Node:
@@ -130,6 +130,10 @@ class C45(Member):
             f"Boosting rounds: {trees:,}. The first tree (leaves: {leaves:,}, nodes: {size:,}):",
             *first_tree_lines(forest, schema.names, categories, classes),
         ]
+
+    def _rounds(self, data: TrainingSet) -> list[int]:
+        usual = default_rounds(data.table.rows, data.table.width)
+        return sorted(set(self.settings.rounds or [max(_FEWEST_ROUNDS, usual >> self.thrift)]))
 
     def _max_rows(self, data: TrainingSet) -> int:
         return self.settings.max_rows or min(_DEFAULT_MAX_ROWS, _DEFAULT_MAX_BYTES // _bytes_a_row(data))

@@ -50,12 +50,13 @@ class KNN(Member):
     takes = "dense"
     gives_posteriors = False
     takes_held_out = True  # that costs nothing, and `nearest` should know every case
+    most_thrift = 1
 
     def tune(self, graph: Graph, data: TrainingSet) -> Node:
         available = len(data.labels) - int(np.bincount(data.folds).max())
         # Largest first: among equally accurate settings, the smoothest wins.
         ks = sorted(set(self.settings.k or [k for k in _DEFAULT_K if k <= available]), reverse=True)
-        metrics, votes = dict.fromkeys(self.settings.metric), dict.fromkeys(self.settings.weights)
+        metrics, votes = dict.fromkeys(self._metrics), dict.fromkeys(self.settings.weights)
         refuse_oversized_grid(self.name, len(ks) * len(metrics) * len(votes))
         grid = [
             {"k": k, "metric": metric, "weights": vote} for metric, k, vote in product(metrics, ks, votes)
@@ -86,11 +87,14 @@ class KNN(Member):
 
     def training_cost(self, data: TrainingSet, sample: TrainingSet) -> Cost:
         k = min(max(self.settings.k or _DEFAULT_K), data.dense.rows)
-        queries = [{"metric": metric, "k": k} for metric in self.settings.metric]
+        queries = [{"metric": metric, "k": k} for metric in self._metrics]
         tuning = sample.dense.rows * sum(_search_seconds(sample.dense, query) for query in queries)
         probing = _NOVELTY_PROBES * max(_search_seconds(data.dense, query) for query in queries)
         blocks = sample.dense.nbytes + _choosing_bytes(sample, k, len(queries))
         return Cost(tuning + probing, _search_bytes(data.dense, data.budget) + blocks)
+
+    def likely_seconds_per_row(self, data: TrainingSet) -> float:
+        return _search_seconds(data.dense, {"metric": self._metrics[0], "k": _DEFAULT_K[-1]})
 
     @classmethod
     def predict(cls, graph: Graph, fitted: Fitted, block: Node, budget: Budget, first_row: int = 0) -> Node:
@@ -115,6 +119,10 @@ class KNN(Member):
     @classmethod
     def least_block_rows(cls, fitted: Fitted, budget: Budget) -> int:
         return _least_queries(fitted.reference, budget)
+
+    @property
+    def _metrics(self) -> tuple[str, ...]:
+        return self.settings.metric[: self.tried("metric")]
 
 
 def neighbours(

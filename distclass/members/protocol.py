@@ -170,9 +170,17 @@ class Member(ABC):
     gives_posteriors: ClassVar[bool]  # its memberships hold the class prior already
     extrapolates: ClassVar[bool] = True  # a value far outside the training range can sway it without limit
     takes_held_out: ClassVar[bool] = False  # once judged, it is fitted again with the rows that were held out
+    most_thrift: ClassVar[int] = 0
+    worth: ClassVar[float] = 1  # its claim on a time budget, beside the other members'
 
-    def __init__(self, settings: Any = None) -> None:
+    def __init__(self, settings: Any = None, thrift: int = 0) -> None:
+        """Each step of `thrift` makes the defaults cheaper. It changes no setting that was given."""
         self.settings: Any = self.Settings() if settings is None else settings
+        self.thrift = min(thrift, self.most_thrift)
+
+    def tried(self, key: str) -> int | None:
+        """Say where a grid's values end: with thrift, after the first of its defaults."""
+        return 1 if self.thrift and key not in self.settings.model_fields_set else None
 
     def train(self, graph: Graph, data: TrainingSet, sample: TrainingSet) -> tuple[Node, Node]:
         """Build the `Tuned` of a sample and the `State` of all rows."""
@@ -203,6 +211,10 @@ class Member(ABC):
     @abstractmethod
     def training_cost(self, data: TrainingSet, sample: TrainingSet) -> Cost:
         """Of tuning on `sample` and fitting `data`."""
+
+    def likely_seconds_per_row(self, data: TrainingSet) -> float:
+        """Project `seconds_per_row` before the fit. It only counts where scoring can take as long as training."""
+        return 0
 
     @classmethod
     @abstractmethod

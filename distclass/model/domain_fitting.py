@@ -15,9 +15,9 @@ from distclass.kernels.outliers import BOUNDS, CAP, screen
 from distclass.members.protocol import moments_of
 from distclass.model.cases import Cases
 from distclass.model.domain import FALSE_ALARMS, Limits, is_of_pictures
-from distclass.model.fitting import class_weights
 from distclass.model.fused import Model
 from distclass.model.preprocess import read_rows
+from distclass.model.training import class_weights
 from distclass.model.views import kind_of, view_of
 from distclass.store.schema import View
 

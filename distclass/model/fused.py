@@ -59,7 +59,7 @@ class TrainingRecord:
     cv_accuracy: Any = None
     versions: dict[str, str] | None = None  # of the libraries
     held_out_rows: int = 0  # if any, every `cv_accuracy` is on these
-    left_out: list[str] = field(default_factory=list)  # the members that `lean` dropped
+    left_out: list[str] = field(default_factory=list)  # the members that were dropped to save time
     decision: dict[str, Any] | None = None  # the rule, and its rates on the cases that fitted it
     linked: dict[str, int] = field(default_factory=dict)  # these two as in `Links`
     linked_by: dict[str, int] = field(default_factory=dict)

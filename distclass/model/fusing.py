@@ -10,6 +10,7 @@ classes, V views and a gain G in log loss over the prior's.
 import operator
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass
+from functools import partial
 from typing import NamedTuple
 
 import numpy as np
@@ -79,6 +80,12 @@ class Fuser:
         found = [graph.add("fusion-answers", _answers, fusion, self.decision, block) for block in blocks]
         return graph.add("fusion-fit", _scored, fusion, each(found), judged.labels, judged.class_weights)
 
+    def loss(self, runner: Runner, answers: Arrays, members: list[str]) -> float:
+        """Fuse these members, and give the log loss."""
+        graph = Graph()
+        node = self.fit(graph, {name: graph.constant("answers", answers[name]) for name in members})
+        return float(runner.compute(graph, [node])[0].log_loss)
+
     def lean(
         self, runner: Runner, answers: Arrays, costs: dict[str, float], tolerance: float, views: list[str]
     ) -> list[str]:
@@ -86,13 +93,7 @@ class Fuser:
 
         One of `views` always stays, and each view that stays keeps a member.
         """
-
-        def loss(names: list[str]) -> float:
-            graph = Graph()
-            node = self.fit(graph, {name: graph.constant("answers", answers[name]) for name in names})
-            return float(runner.compute(graph, [node])[0].log_loss)
-
-        kept = list(answers)
+        loss, kept = partial(self.loss, runner, answers), list(answers)
         limit = (1 + tolerance) * loss(kept)
         for view in views:
             others = [name for name in kept if view_of(name) != view]
@@ -108,7 +109,7 @@ class Fuser:
 def fusion_cost(sample: TrainingSet, members: int) -> Cost:
     cells = members * sample.table.rows * sample.n_classes
     if not _is_large(sample, members):
-        return Cost(0, 48 * cells)
+        return Cost(4e-7 * cells, 48 * cells)
     block = max(map(len, _blocks(sample))) * sample.n_classes
     rounds = 10 * (2e-8 * cells + 2e-11 * sample.table.rows * sample.n_classes**2)
     return Cost(

@@ -5,27 +5,23 @@ from collections.abc import Container, Sequence
 from dataclasses import replace
 from itertools import chain
 
-import numpy as np
-
 from distclass.compute.graph import Graph
 from distclass.compute.plan import MB, Budget, Cost, Step
-from distclass.compute.runner import ClusterRunner, Runner
-from distclass.compute.workspace import Workspace
+from distclass.errors import quoted
 from distclass.members import MEMBERS
-from distclass.messages import about, unheard
+from distclass.messages import about, note, unheard
+from distclass.model.audition import contestants
+from distclass.model.budgeting import within_budget
 from distclass.model.cases import Cases
-from distclass.model.fitting import Prepared, cases_by_view, training_graph
+from distclass.model.costs import SHARED, Costs
 from distclass.model.fused import Model
-from distclass.model.fusing import fusion_cost
-from distclass.model.preprocess import Preprocessor
 from distclass.model.recipe import Recipe
 from distclass.model.targets import recipe_for
-from distclass.model.views import kind_of, view_of
+from distclass.model.training import training_graph
+from distclass.model.views import kind_of
 
-SHARED = "read and fuse"
 _SMALL_CHANGE = 4 * MB  # what any task may hold beyond its arrays
 _CHUNK_BUFFERS = 32 * MB
-_READ_SECONDS_A_CELL = 2e-8
 
 
 def step_of(key: tuple[str, int], kinds: Container[str] = MEMBERS) -> str:
@@ -46,45 +42,36 @@ def _in_turn(plans: Sequence[list[Step]]) -> list[Step]:
     steps: dict[str, Step] = {}
     for step in chain.from_iterable(plans):
         before = steps.get(step.name, Step(step.name, 0, Cost(0, 0)))
-        cost = Cost(before.cost.seconds + step.cost.seconds, max(before.cost.memory, step.cost.memory))
+        both = before.cost, step.cost
+        cost = Cost(sum(c.seconds for c in both), max(c.memory for c in both), sum(c.serial for c in both))
         steps[step.name] = Step(step.name, before.tasks + step.tasks, cost)
     return sorted(steps.values(), key=lambda step: step.name == SHARED)
 
 
 def _training_steps(cases: Cases, recipe: Recipe, budget: Budget, times: int) -> list[Step]:
-    prepared = {
-        name: Prepared(own, Preprocessor.assumed(own.schema), "standard", np.ones(own.matrix.rows, bool))
-        for name, own in cases_by_view(cases).items()
-    }
-    work = training_graph(cases, recipe, prepared, budget)
-    costs = {
-        name: member.training_cost(work.views[view_of(name)].data, work.views[view_of(name)].sample)
-        for name, member in work.members.items()
-    }
+    costs_of = Costs(cases)
+    if recipe.budget:
+        recipe = within_budget(costs_of, recipe)
+    elif contested := contestants(costs_of(recipe), recipe):
+        note(f"The job may be much shorter: {quoted(contested)} must first prove useful on small samples.")
+    work, costs = training_graph(cases, recipe, costs_of.prepared, budget), Costs(cases, budget)(recipe)
     # A member's rows are read and preprocessed in tasks of their own: the source, its copy in floats, and the result.
-    sets = [view.data for view in work.views.values()]
     rows = min(
-        max(data.table.rows * (2 * data.table.row_bytes + data.dense.row_bytes) for data in sets),
-        max(c.memory for c in costs.values()),
+        max(
+            data.table.rows * (2 * data.table.row_bytes + data.dense.row_bytes)
+            for data in work.casting.wholes.values()
+        ),
+        max(costs[name].memory for name in work.members),
     )
-    fusing = fusion_cost(work.fuser.judged, len(costs))
-    fusions = work.fuser.fit_all(work.graph, work.answers, list(work.members))
-    cells = sum(data.table.rows * data.dense.width for data in sets)
-    costs[SHARED] = Cost(
-        _READ_SECONDS_A_CELL * cells + len(fusions) * fusing.seconds,
-        max(rows + _CHUNK_BUFFERS, fusing.memory),
-    )
+    costs[SHARED] = replace(costs[SHARED], memory=max(rows + _CHUNK_BUFFERS, costs[SHARED].memory))
+    work.fuser.fit_all(work.graph, work.answers, list(work.members))
     return _steps(work.graph, costs, times, times)
 
 
-def runner_for_training(workspace: Workspace, cases: Cases, recipe: Recipe, times: int = 1) -> Runner:
-    """Choose where to train so many models. Once there is a cluster, the projection is spared."""
-    runner = workspace.runner
-    if isinstance(runner, ClusterRunner):
-        return runner
+def training_seconds(cases: Cases, recipe: Recipe, times: int = 1) -> float:
+    """Project the CPU time of training so many models."""
     with unheard():
-        steps = training_steps(cases, recipe, Budget(runner.budget.threads), times)
-    return workspace.runner_for(sum(step.cost.seconds for step in steps))
+        return sum(step.cost.seconds for step in training_steps(cases, recipe, Budget(), times))
 
 
 def scoring_steps(model: Model, blocks: list[range], budget: Budget) -> list[Step]:
@@ -125,7 +112,11 @@ def _steps(graph: Graph, costs: dict[str, Cost], copies: int, times: int) -> lis
         Step(
             name,
             copies * tasks[name],
-            Cost(times * sum(cost.seconds for cost in own), max(cost.memory for cost in own) + _SMALL_CHANGE),
+            Cost(
+                times * sum(cost.seconds for cost in own),
+                max(cost.memory for cost in own) + _SMALL_CHANGE,
+                max(cost.serial for cost in own),
+            ),
         )
         for name, own in steps.items()
     ]

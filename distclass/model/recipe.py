@@ -1,9 +1,9 @@
 """How a model is to be trained: the options, checked before any work."""
 
-from collections.abc import Collection, Sequence
-from dataclasses import dataclass
+from collections.abc import Collection, Mapping, Sequence
+from dataclasses import dataclass, field, replace
 from itertools import chain, count
-from typing import Any
+from typing import Any, NamedTuple
 
 from distclass.errors import InputError, quoted, suggestion
 from distclass.images.settings import image_sections
@@ -24,6 +24,13 @@ SECTIONS: dict[str, type[Section]] = {"": General, "decision": DecisionSettings}
 SECTIONS |= {name: kind.Settings for name, kind in MEMBERS.items()}
 
 
+class Cut(NamedTuple):
+    """What a member goes without, to save time."""
+
+    thrift: int = 0
+    rows: int | None = None  # the most that it is fitted on
+
+
 @dataclass(frozen=True)
 class Recipe:
     asked: Sequence[str] | None  # members, each for every view or for one
@@ -36,6 +43,12 @@ class Recipe:
     goal: Goal | None
     nearest: bool  # the model keeps the ids of its training rows, and where their images lay
     order: Sequence[Any] = ()  # of --classes
+    budget: float | None = None  # CPU seconds: the job's, and after `per_fit` those of one fit
+    needed: Collection[str] = ()  # the kinds of member that stay, however slow
+    tested_rows: int = 0  # that `evaluate` scores with each model
+    cuts: Mapping[str, Cut] = field(default_factory=dict)  # by member; these three are chosen to save time
+    tune_rows: int | None = None
+    left_out: tuple[str, ...] = ()
 
     @classmethod
     def of(cls, options: Training, settings: Settings) -> "Recipe":
@@ -58,8 +71,9 @@ class Recipe:
         if options["nearest"] and "knn" not in kinds:
             warn_unused(["--nearest"], "without the member knn")
         lean, nearest, order = options["lean"], options["nearest"], options["classes"] or ()
+        needed = {"logistic", *(name for name in MEMBERS if settings[name].model_fields_set), *["knn"] * nearest}
         folds, seed = options["folds"], options["seed"]
-        return cls(asked, foreign, settings, rule, lean, folds, seed, goal, nearest, order)
+        return cls(asked, foreign, settings, rule, lean, folds, seed, goal, nearest, order, options["budget"], needed)
 
     @property
     def general(self) -> General:
@@ -78,7 +92,8 @@ class Recipe:
             wanted = usual if self.asked is None else self.asked
             for kind, member in MEMBERS.items():
                 if kind in wanted or member_name(view.name, kind).lower() in wanted:
-                    found[member_name(view.name, kind)] = member(self.settings[kind])
+                    name = member_name(view.name, kind)
+                    found[name] = member(self.settings[kind], self.cut(name).thrift)
             found |= {member_name(view.name, name): member for name, member in self.foreign.items()}
             if view.name not in map(view_of, found):
                 raise InputError(
@@ -86,7 +101,17 @@ class Recipe:
                     f"of --extractor or --with, or of a store with --drop '{view.name}.*'."
                 )
         _warn_of_idle_settings({name.rpartition(".")[2] for name in found}, self.settings)
-        return found
+        return {name: member for name, member in found.items() if name not in self.left_out}
+
+    def cut(self, member: str) -> Cut:
+        return self.cuts.get(member, Cut())
+
+    def with_cut(self, member: str, cut: Cut) -> "Recipe":
+        return replace(self, cuts={**self.cuts, member: cut})
+
+    def may_leave_out(self, member: str) -> bool:
+        """Tell whether a member may go to save time."""
+        return self.asked is None and kind_of(member).name not in self.needed
 
 
 def parse_settings(options: Reading, trains: bool = True) -> Settings:

@@ -38,7 +38,8 @@ class Roles:
     @classmethod
     def of(cls, cases: Cases, recipe: Recipe, row_bytes: int, members: int) -> "Roles":
         def size(pair_rows: int) -> int:
-            return recipe.general.tune_rows or _default_tune_rows(cases.counts, row_bytes, pair_rows)
+            usual = _default_tune_rows(cases.counts, row_bytes, pair_rows)
+            return recipe.general.tune_rows or min(usual, recipe.tune_rows or usual)
 
         held_out = np.empty(0, np.int64)
         for_rule = recipe.goal.most_units if recipe.goal else 0
@@ -58,6 +59,15 @@ class Roles:
     def judged(self) -> np.ndarray:
         """The rows whose answers, from members that did not learn them, fit the fusion and the decision rule."""
         return self.held_out if len(self.held_out) else self.sampled
+
+    def at_most(self, rows: int | None, cases: Cases, seed: int) -> np.ndarray:
+        """Mark a stratified sample of so many rows to fit, which holds the tuning sample; and the held-out rows."""
+        is_used = np.full(len(cases.labels), rows is None)
+        is_used[self.sampled] = is_used[self.held_out] = True
+        if rows and rows > len(self.sampled):
+            rest = np.flatnonzero(~is_used)
+            is_used[rest[stratified_sample(cases.labels[rest], None, rows - len(self.sampled), seed)]] = True
+        return is_used
 
     def in_view(self, data: TrainingSet, present: np.ndarray, holds_out: bool = True) -> ViewRows:
         """Leave out the rows that lack the view, unless their class would then be too rare to fold."""

@@ -115,6 +115,10 @@ class Training(Judging, total=False):
         Option("A,B", "Some of knn, svm, nb, bn, c45, logistic, gbm, ordinal. Default: all that suit."),
     ]
     lean: A[Switch, Option(None, "Leave out the members and views that are slow and add little.", False)]
+    budget: A[
+        Seconds | None,
+        Option("TIME", "CPU time for the whole job, such as 30s or 5m. Searches and members are cut to fit."),
+    ]
     nearest: A[
         Switch, Option(None, "Keep the training ids, so that predictions name their nearest cases.", False)
     ]

@@ -1,12 +1,13 @@
 """`evaluate`: estimate how a model trained on this data does on new cases, and write a report."""
 
+from dataclasses import replace
 from typing import Any, Unpack
 
 from distclass.compute.workspace import Workspace
 from distclass.evaluation.folder import OUTPUT, write_evaluation
-from distclass.evaluation.planning import plan_evaluation, refuse_mixed_designs
+from distclass.evaluation.planning import plan_evaluation, refuse_mixed_designs, report_step
 from distclass.evaluation.targets import examine_all
-from distclass.model.projection import runner_for_training, training_steps
+from distclass.model.projection import training_seconds, training_steps
 from distclass.model.recipe import Recipe, parse_settings
 from distclass.options.declared import EvaluateOptions
 from distclass.options.keywords import verb
@@ -48,11 +49,12 @@ def evaluate(data: Any, report: PathLike, **options: Unpack[EvaluateOptions]) ->
         recipe = Recipe.of(options, settings)
         refuse_mixed_designs(options)
         folder = workspace.publishing(OUTPUT, options["overwrite"])
-        studies, cases, dataset = plan_evaluation(workspace, data, options, settings, recipe)
+        studies, cases, dataset, recipe = plan_evaluation(workspace, data, options, settings, recipe)
         fits = len(next(iter(studies.values())).design.splits)
         if workspace.dry_run:
             steps = training_steps(cases, recipe, workspace.runner.budget, fits)
-            return workspace.plan(dataset.rows, cases.schema, steps)
-        runner_for_training(workspace, cases, recipe, fits)
-        found = examine_all(workspace, studies)
+            return workspace.plan(dataset.rows, cases.schema, [*steps, report_step(studies)])
+        seconds = training_seconds(cases, recipe, fits)
+        each = seconds / len(studies) / workspace.runner_for(seconds).budget.threads
+        found = examine_all(workspace, {name: replace(own, seconds=each) for name, own in studies.items()})
         return write_evaluation(folder, found.result, found.table, report_files(found))

@@ -11,12 +11,13 @@ from distclass.inputs.opening import open_rows
 from distclass.linking.copies import hashes_of
 from distclass.linking.linked import linked, planned, runner_for_linking
 from distclass.messages import about, unheard
+from distclass.model.budgeting import per_fit
 from distclass.model.cases import Cases
 from distclass.model.domain_fitting import with_limits
 from distclass.model.files import refuse_to_store, save_model
 from distclass.model.fitting import fit_model
 from distclass.model.fused import Model
-from distclass.model.projection import runner_for_training, training_steps
+from distclass.model.projection import training_seconds, training_steps
 from distclass.model.recipe import Recipe, parse_settings
 from distclass.model.targets import recipe_for, together
 from distclass.model.views import view_of
@@ -66,13 +67,14 @@ def train(data: Any, model: PathLike, **options: Unpack[TrainOptions]) -> dict[s
             cases.check_folds(recipe.folds)
         if not recipe.goal and options["per_group"]:
             warn_unused(["--per-group"], "on training without --sensitivity, --specificity or --coverage")
+        recipe = per_fit(recipe, cases)
         runner = runner_for_linking(workspace, dataset)
         if workspace.dry_run:
             steps = training_steps(planned(cases), recipe, runner.budget)
             return workspace.plan(dataset.rows, dataset.schema, steps)
         cases = linked(runner, cases, recipe.folds, "training", options["ungrouped"])
         cases.check_folds(recipe.folds)
-        runner = runner_for_training(workspace, cases, recipe)
+        runner = workspace.runner_for(training_seconds(cases, recipe))
         models = {}
         for name, own in cases.by_target().items():
             with about(name):

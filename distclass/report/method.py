@@ -138,7 +138,13 @@ def _training(result: Result) -> str:
     balanced = (
         " Classes were weighted inversely to their size." if result["class_weight"] == "balanced" else ""
     )
-    lean = " Each fit left out the slowest members, as far as its log loss allowed." if result["lean"] else ""
+    lean = " Slow members that added little were left out." if result["lean"] else ""
+    if result.get("budget"):
+        lean += f" Searches, samples and rounds were cut as needed to fit {result['budget']:,g} seconds of CPU time."
+    if left_out := list(
+        dict.fromkeys(MEMBERS[name.rpartition(".")[2]] for name in result.get("left_out", ()))
+    ):
+        lean += f" To save time, some or all fits left out {listing(left_out)}."
     return (
         f"{members}. Imputation, encoding{_scaling(result)}and all "
         f"settings were learnt from {where} alone; settings were chosen by "

@@ -36,7 +36,8 @@ _SMOOTH_ROWS, _SCOUT_ROWS, _LEAST_GAIN = 2000, 4000, 1e-4
 _MOST_TREES = 20_000  # of a default run; with over two classes, a round has a tree for each
 _MANY_ROWS, _MANY_SCORES, _MANY_COLUMNS = 20_000, 200_000, 500
 _SHARDS = ((1_000_000, 140 * MB), (200_000, 300 * MB))  # rows and bytes. Only wide tables need large workers
-_USUAL_ROUNDS, _SECONDS_A_CELL, _SECONDS_A_TREE = 200, 3e-9, 2e-9
+_MOST_ROUNDS = (2000, 500, 200, 100, 50, 25)  # at each step of thrift
+_SECONDS_A_TREE = 2e-9
 _SHOWN = 20
 
 
@@ -67,6 +68,7 @@ class GBM(Member):
     takes = "table"
     extrapolates = False
     gives_posteriors = True
+    most_thrift, worth = len(_MOST_ROUNDS) - 1, 3
 
     def train(self, graph: Graph, data: TrainingSet, sample: TrainingSet) -> tuple[Node, Node]:
         """A sample cannot tell how many rounds far more rows will bear, so rows that are held out end the run."""
@@ -96,15 +98,26 @@ class GBM(Member):
         return _fit(graph, self._shards(data), inline(getattr, tuned, "params"))[1]
 
     def training_cost(self, data: TrainingSet, sample: TrainingSet) -> Cost:
-        grid, rounds = self._grid(data), max(self.settings.rounds or [_USUAL_ROUNDS])
-        rows = data.table.rows + sample.table.rows * (sample.n_folds - 1) * len(grid)
-        cells = rows * (8 + data.table.width * grid[0]["column_share"])
-        answers = 8 * sample.table.rows * data.n_classes * (len(grid) + len(self._checks(data)) + 6)
-        fitting = _run_bytes(data, min(data.table.rows, self._max_rows(data)))
-        return Cost(
-            _SECONDS_A_CELL * cells * rounds * _trees_a_round(data),
-            max(fitting, _search_bytes(sample)) + answers,
+        grid, checks, shards = (
+            self._grid(data),
+            self._checks(data),
+            -(-data.table.rows // self._max_rows(data)),
         )
+        rows, given = data.table.rows // shards, self.settings.rounds
+        folds = sample.n_folds if data.held_out is None or given or len(grid) > 1 else 0
+
+        def seconds(rounds: float) -> tuple[float, float]:
+            """Of all runs, and of one shard's."""
+            search = sum(_run_seconds(data, sample.table.rows * 0.8, params, rounds) for params in grid)
+            shard = _run_seconds(data, rows, grid[0], rounds)
+            return folds * search + shards * shard, shard
+
+        usual = 20 / grid[0]["learning_rate"] * (rows / 10_000) ** 0.15
+        likely, serial = seconds(checks[-1] if given else min(usual, checks[-1]))
+        answers = 8 * sample.table.rows * data.n_classes * (len(grid) + len(checks) + 6)
+        fitting = _run_bytes(data, min(data.table.rows, self._max_rows(data)))
+        memory = max(fitting, _search_bytes(sample)) + answers
+        return Cost(likely, memory, serial, overrun=seconds(checks[-1])[0] - likely)
 
     @classmethod
     def predict(cls, graph: Graph, fitted: Fitted, block: Node, budget: Budget, first_row: int = 0) -> Node:
@@ -137,13 +150,21 @@ class GBM(Member):
             "bins": 31 if is_wide else 255,
             "smoothing": 5.0,
         }
+        if self.thrift > 1:  # fewer rounds take longer steps
+            defaults["learning_rate"] = float(
+                np.clip(16 / _MOST_ROUNDS[self.thrift], defaults["learning_rate"], 0.3)
+            )
+        if self.thrift > 2:
+            share = np.clip(round(30 / data.table.width, 2), 0.05, defaults["column_share"])
+            defaults |= {"bins": min(63, defaults["bins"]), "random_share": 0.0, "column_share": float(share)}
         axes = [dict.fromkeys(getattr(self.settings, key) or [value]) for key, value in defaults.items()]
         size = np.prod([len(axis) for axis in axes], dtype=object) * len(set(self.settings.rounds or [0]))
         refuse_oversized_grid(self.name, size)
         return [{"rounds": None, **dict(zip(defaults, values, strict=True))} for values in product(*axes)]
 
     def _checks(self, data: TrainingSet) -> list[int]:
-        affordable = [rounds for rounds in _CHECKS if rounds * _trees_a_round(data) <= _MOST_TREES]
+        most = min(_MOST_ROUNDS[self.thrift], _MOST_TREES / _trees_a_round(data))
+        affordable = [rounds for rounds in _CHECKS if rounds <= most]
         return sorted(set(self.settings.rounds or affordable or _CHECKS[:1]))
 
     def _search(self, graph: Graph, data: TrainingSet, grid: list[Params]) -> Node:
@@ -190,6 +211,14 @@ def gain_shares(arrays: Arrays) -> np.ndarray:
 
 def _trees_a_round(data: TrainingSet) -> int:
     return 1 if data.n_classes == 2 else data.n_classes
+
+
+def _run_seconds(data: TrainingSet, rows: float, params: Params, rounds: float) -> float:
+    """Project one run: its binning, and for each tree the histograms and the search of them for splits."""
+    width, columns = data.table.width, data.table.width * params["column_share"]
+    splits = columns * (1.2e-6 + 1e-8 * min(params["bins"], rows)) * min(params["leaves"], rows / 20)
+    a_tree = 2e-4 + 5e-9 * rows * (12 + columns) + splits
+    return float(width * (1e-4 + 4e-8 * rows) + a_tree * rounds * _trees_a_round(data))
 
 
 def _bytes_a_row(data: TrainingSet) -> int:

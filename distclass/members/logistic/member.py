@@ -60,9 +60,10 @@ class Logistic(Member):
     Settings = LogisticSettings
     takes = "dense"
     gives_posteriors = True
+    most_thrift, worth = 1, 2
 
     def tune(self, graph: Graph, data: TrainingSet) -> Node:
-        penalties = [name for name in _PENALTIES if name in self.settings.penalty]
+        penalties = [name for name in _PENALTIES if name in self.settings.penalty[: self.tried("penalty")]]
         costs = sorted(set(self.settings.C or ()))
         refuse_oversized_grid(self.name, len(penalties) * len(costs))
         data.budget.require(_search_bytes(data), "The search of logistic", "lower tune_rows")
@@ -101,15 +102,19 @@ class Logistic(Member):
         return graph.add("logistic-fit", _state, reached, scaling, params)
 
     def training_cost(self, data: TrainingSet, sample: TrainingSet) -> Cost:
-        settings = len(set(self.settings.penalty)) * len(self.settings.C or range(MOST_SETTINGS // 2))
-        a_row = 1e-9 * data.dense.width + data.n_classes * (6e-11 * data.dense.width + 1e-8)
-        passes = 15 * settings * sample.n_folds * sample.dense.rows + 2 * _ROUNDS * data.dense.rows
-        start = _sample(data)
+        penalties, start = set(self.settings.penalty[: self.tried("penalty")]), _sample(data)
+        settings = len(penalties) * len(self.settings.C or range(MOST_SETTINGS // 2))
+        a_row = 1e-9 * data.dense.width + data.n_classes * (3e-11 * data.dense.width + 1e-8)
+        searching = 8 * settings * sample.n_folds * sample.dense.rows
+        passes = searching + 100 * start.dense.rows + _ROUNDS * data.dense.rows
         fitting = max(
             _solver_bytes(start, 1, data.dense.dtype.itemsize),
             3 * max(map(len, data.blocks)) * data.dense.row_bytes,
         )
-        return Cost(a_row * passes, max(_search_bytes(sample), fitting))
+        overrun = (
+            a_row * passes * (3 if "lasso" in penalties else 1)
+        )  # on correlated columns it converges slowly
+        return Cost(a_row * passes, max(_search_bytes(sample), fitting), overrun=overrun)
 
     @staticmethod
     def verdict(arrays: Arrays, block: np.ndarray) -> Verdict:

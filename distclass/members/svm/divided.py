@@ -39,7 +39,7 @@ _CERTAIN = 40.0  # a logit
 class _Setup(NamedTuple):
     """What the tasks know of the training set."""
 
-    settings: SVMSettings
+    member: ExactSVM  # which searches
     class_weights: np.ndarray
     spread: float
     seed: int
@@ -78,7 +78,11 @@ class SVM(ExactSVM):
             5 * size * data.dense.row_bytes, f"An SVM on a cluster of {size:,} rows", "lower svm.max_rows"
         )
         setup = _Setup(
-            self.settings, data.class_weights, data.spread, data.seed, replace(data.budget, threads=1)
+            ExactSVM(self.settings, self.thrift),
+            data.class_weights,
+            data.spread,
+            data.seed,
+            replace(data.budget, threads=1),
         )
         read = partial(_rows, graph, data, _shuffled_groups(data))
         drawn = max(_SAMPLE_ROWS, _SAMPLE_ROWS_A_CLUSTER * count)
@@ -124,7 +128,9 @@ class SVM(ExactSVM):
         fits = count * _CALIBRATION_FOLDS * sizing.fit_seconds(typical)
         moving = 3 * min(_CLUSTER_BYTES, data.dense.rows * (data.dense.row_bytes + 32))
         joining = 24 * data.dense.rows * (data.n_classes + 1)
-        return Cost(search.seconds + fits, max(search.memory, self._memory(typical), moving, joining))
+        memory = max(search.memory, self._memory(typical), moving, joining)
+        overrun = count * _CALIBRATION_FOLDS * sizing.overrun_seconds(typical)
+        return Cost(search.seconds + fits, memory, overrun=overrun)
 
     @classmethod
     def predict(cls, graph: Graph, fitted: Fitted, block: Node, budget: Budget, first_row: int = 0) -> Node:
@@ -190,7 +196,7 @@ def _search(near: Rows, centres: Rows, reach: int, setup: _Setup) -> Tuned:
     rows = rows[np.unique(rows.numbers, return_index=True)[1]]
     data = setup._replace(spread=local_spread(near, centres, reach) or setup.spread).training_set(rows)
     graph = Graph()
-    [tuned] = IN_THIS_THREAD.compute(graph, [ExactSVM(setup.settings).tune(graph, data)])
+    [tuned] = IN_THIS_THREAD.compute(graph, [setup.member.tune(graph, data)])
     return replace(tuned, memberships=None, learnt={})
 
 
@@ -208,7 +214,7 @@ def _fit_cluster(
 ) -> _Machine:
     rows, n_classes = gathered[0][gathered[1] == cluster], len(setup.class_weights)
     classes, warnings = np.unique(rows.labels), tuple[str, ...]()
-    if len(rows.labels) > (most := max(setup.settings.max_rows, _LEAST_CLUSTER_ROWS)):
+    if len(rows.labels) > (most := max(setup.member.settings.max_rows, _LEAST_CLUSTER_ROWS)):
         warnings = (
             f"A cluster of the SVM has over {most:,} rows, as many are equal. It is fitted on a sample.",
         )

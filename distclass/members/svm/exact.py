@@ -51,6 +51,7 @@ class ExactSVM(Member):
     Settings = SVMSettings
     takes = "dense"
     gives_posteriors = True
+    most_thrift, worth = 2, 3
 
     def tune(self, graph: Graph, data: TrainingSet) -> Node:
         grid = self._grid(data)
@@ -83,7 +84,12 @@ class ExactSVM(Member):
     def training_cost(self, data: TrainingSet, sample: TrainingSet) -> Cost:
         grid = self._grid(sample)
         seconds = sizing.grid_seconds(sample, grid) + sizing.fit_seconds(data)
-        return Cost(seconds, max(sizing.grid_bytes(sample, grid), sizing.fit_bytes(data)))
+        memory = max(sizing.grid_bytes(sample, grid), sizing.fit_bytes(data))
+        return Cost(seconds, memory, overrun=sizing.overrun_seconds(data))
+
+    def likely_seconds_per_row(self, data: TrainingSet) -> float:
+        support = min(data.dense.rows, self.settings.max_rows) / 2
+        return sizing.scoring_seconds(support, data.dense.width, data.n_classes**2 / 2)
 
     @classmethod
     def predict(cls, graph: Graph, fitted: Fitted, block: Node, budget: Budget, first_row: int = 0) -> Node:
@@ -94,11 +100,7 @@ class ExactSVM(Member):
     @classmethod
     def seconds_per_row(cls, fitted: Fitted) -> float:
         support = fitted.reference.rows / fitted.params.get("clusters", 1)
-        return (
-            support * (3e-11 * fitted.reference.width + 3e-9)
-            + 8e-8 * fitted.arrays["biases"].shape[-1]
-            + 5e-7
-        )
+        return sizing.scoring_seconds(support, fitted.reference.width, fitted.arrays["biases"].shape[-1])
 
     @classmethod
     def bytes_per_row(cls, fitted: Fitted) -> int:
@@ -114,7 +116,7 @@ class ExactSVM(Member):
         return [f"{name}: {count:,} support vectors" for name, count in zip(classes, counts, strict=True)]
 
     def _grid(self, data: TrainingSet) -> list[Path]:
-        return paths(self.settings, data.spread, len(data.labels))
+        return paths(self.settings, data.spread, len(data.labels), self.thrift)
 
 
 def decisions(graph: Graph, fitted: Fitted, block: Node, first_row: int = 0) -> Node:

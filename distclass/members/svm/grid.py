@@ -24,6 +24,11 @@ _COSTS = (0.25, 1.0, 4.0, 16.0, 64.0)
 _HIGH_COSTS, _FEW_ROWS, _SMOOTH_GAMMA = (256.0, 1024.0), 2000, 1 / 4
 # In units of 1 / the summed variance of the features, which makes the defaults fit any scale and width.
 _GAMMAS = {"rbf": (1 / 16, 1 / 4, 1 / 2, 1, 2, 4, 8), "poly": (1 / 4, 1), "sigmoid": (1 / 16, 1 / 4)}
+_THRIFTY_GAMMAS = (
+    _GAMMAS["rbf"],
+    (1 / 16, 1 / 4, 1, 4),
+    (1 / 4, 1),
+)  # the default grid at each step of thrift
 
 
 class SVMSettings(Section):
@@ -68,17 +73,19 @@ class Path:
         return [{"kernel": self.kernel.kernel, "C": cost, **shape} for cost in self.costs]
 
 
-def paths(settings: SVMSettings, spread: float, rows: int) -> list[Path]:
+def paths(settings: SVMSettings, spread: float, rows: int, thrift: int = 0) -> list[Path]:
     """The grid, simplest first: among equally accurate settings, the first wins."""
     unit = 2.0 ** -round(log2(spread)) if spread > 1e-30 else 1.0
     axes = {name: _axes(settings, name, unit) for name in _kernel_names(settings)}
+    if thrift and settings.is_default:
+        axes = {"rbf": {"C": [1.0, 4.0, 16.0], "gamma": [gamma * unit for gamma in _THRIFTY_GAMMAS[thrift]]}}
     refuse_oversized_grid("svm", sum(prod(map(len, values.values())) for values in axes.values()))
     found = []
     for name, values in axes.items():
         for shape in product(*(values[key] for key in _KEYS_OF[name])):
             kernel = Kernel.of({"kernel": name, **dict(zip(_KEYS_OF[name], shape, strict=True))})
             smooth = name == "rbf" and kernel.gamma <= _SMOOTH_GAMMA * unit
-            high = _HIGH_COSTS if smooth and not settings.C and rows <= _FEW_ROWS else ()
+            high = _HIGH_COSTS if smooth and not settings.C and rows <= _FEW_ROWS and not thrift else ()
             found.append(Path(kernel, (*values["C"], *high), settings.is_default))
     return found
 

@@ -72,6 +72,16 @@ def fit_seconds(data: TrainingSet) -> float:
     return _pair_cells(data) * (2 * _SECONDS_PER_CELL + 1e-11 * data.dense.width)
 
 
+def overrun_seconds(data: TrainingSet) -> float:
+    """What a fit takes more on noisy labels, where most rows are support vectors and few stay in the cache."""
+    return _pair_cells(data) * _SECONDS_PER_CELL * _pair_size(data) / 1500
+
+
+def scoring_seconds(support: float, width: int, pairs: float) -> float:
+    """Of one row."""
+    return support * (3e-11 * width + 3e-9) + 8e-8 * pairs + 5e-7
+
+
 def require_room_to_search(data: TrainingSet, grid: list[Path]) -> None:
     if data.n_classes > MAX_CLASSES:
         raise InputError(

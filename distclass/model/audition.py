@@ -1,0 +1,113 @@
+"""The trial on small samples by which a slow member earns its place in a long job that has no budget."""
+
+import math
+from collections.abc import Mapping
+from dataclasses import replace
+
+from distclass.compute.plan import Cost, wall_seconds
+from distclass.compute.runner import Runner
+from distclass.members.folds import holdout, stratified_sample
+from distclass.messages import note, timed_progress, unheard
+from distclass.model.cases import Cases
+from distclass.model.costs import SHARED, Costs
+from distclass.model.recipe import Cut, Recipe
+from distclass.model.training import Trained, train_members
+from distclass.model.views import kind_of
+
+_LONG_SECONDS = 300
+_LARGE_SHARE = 1 / 4
+_GAIN, _NOISE = 0.02, 0.003  # shares of the fused log loss
+_LEAST_LOSS = 0.01  # below which a gain counts for less
+_GROWTH = 4  # from the smaller sample to the larger, and at least from that to all rows
+_FEWEST_ROWS, _FEWEST_ROWS_A_CLASS = 2000, 40  # of the larger sample
+_POOL_ROWS = 40_000  # of which a tenth judge
+_LEAST_MINORITY, _MINORITY_ROWS = 0.01, 1000  # outside the largest class: its share, and its rows in a sample
+_TUNE_ROWS, _FOLDS, _THRIFT = 1000, 3, 4
+
+
+def contestants(costs: Mapping[str, Cost], recipe: Recipe) -> list[str]:
+    """Name the slowest members of a long job, each of which takes a large share of what the slower ones leave."""
+    left, found = sum(cost.seconds for cost in costs.values()), list[str]()
+    for name in sorted(filter(recipe.may_leave_out, _members(costs)), key=lambda name: -costs[name].seconds):
+        if left < _LONG_SECONDS / (1 + bool(found)) or costs[name].seconds < _LARGE_SHARE * left:
+            break
+        found.append(name)
+        left -= costs[name].seconds
+    return found
+
+
+def auditioned(runner: Runner, costs_of: Costs, recipe: Recipe) -> Recipe:
+    """Leave out the contestants that neither lower the fused log loss on a sample, nor promise to on all rows.
+
+    The promise is a gain that grows with the sample, fast enough to count by then.
+    """
+    costs, cases = costs_of(recipe), costs_of.cases
+    if not (contested := contestants(costs, recipe)):
+        return recipe
+    at_stake = sum(costs[name].seconds for name in contested)
+    if not (trial := _trial(cases, recipe, at_stake)):
+        return recipe
+    pool, rows, projected = trial
+    contested.sort(key=lambda name: -kind_of(name).worth)  # of two that add the same, the first stays
+    kept, samples = [name for name in _members(costs) if name not in contested], dict[int, Trained]()
+
+    def gain(name: str, rows: int) -> float:
+        if rows not in samples:
+            samples[rows] = train_members(runner, pool, _on_sample(pool, recipe, rows))
+        fuser, answers = samples[rows].work.fuser, samples[rows].answers
+        without = fuser.loss(runner, answers, kept)
+        return (without - fuser.loss(runner, answers, [*kept, name])) / max(without, _LEAST_LOSS)
+
+    with (
+        timed_progress("Trying the slowest members", wall_seconds(projected, runner.budget.threads)),
+        unheard(),
+    ):
+        for name in contested:
+            found = gain(name, rows)
+            if _NOISE < found < _GAIN:
+                steps = math.log(len(cases.labels) / rows, _GROWTH)
+                found += steps * (found - gain(name, rows // _GROWTH))
+            kept += [name] * (found >= _GAIN)
+    if left_out := tuple(name for name in contested if name not in kept):
+        note(
+            f"Left out: {', '.join(left_out)}, which would take most of the time and added nothing on {rows:,} rows. "
+            "--members keeps those that it names."
+        )
+    return replace(recipe, left_out=left_out)
+
+
+def _members(costs: Mapping[str, Cost]) -> list[str]:
+    return [name for name in costs if name != SHARED]
+
+
+def _trial(cases: Cases, recipe: Recipe, at_stake: float) -> tuple[Cases, int, list[Cost]] | None:
+    """Choose the rows to draw from, and the size of the larger sample. Give None if no trial would pay.
+
+    A trial may take the square root of the seconds at stake, or more if its sample is the smallest that can tell.
+    """
+    minority, rows = 1 - cases.counts.max() / len(cases.labels), len(cases.labels) // _GROWTH
+    fewest = max(_FEWEST_ROWS, _FEWEST_ROWS_A_CLASS * len(cases.classes), int(_MINORITY_ROWS / minority))
+    while rows >= fewest and minority >= _LEAST_MINORITY:
+        size = max(_POOL_ROWS, 2 * fewest) + rows
+        pool = cases.select(stratified_sample(cases.labels, cases.groups, size, recipe.seed))
+        costs = list(Costs(pool)(_on_sample(pool, recipe, rows)).values())
+        seconds = sum(cost.seconds for cost in costs)
+        if seconds <= at_stake**0.5 or rows == fewest:
+            return (pool, rows, costs) if seconds < at_stake / 3 else None
+        rows = max(fewest, rows // 2)
+    return None
+
+
+def _on_sample(pool: Cases, recipe: Recipe, rows: int) -> Recipe:
+    """Make the recipe of a trial. Held-out rows judge it, or its folds where a class is too rare for that."""
+    is_held_out = len(holdout(pool.labels, pool.groups, _TUNE_ROWS, recipe.seed)) > 0
+    return replace(
+        recipe,
+        settings=recipe.settings | {"": recipe.general.model_copy(update={"tune_rows": None})},
+        cuts=dict.fromkeys(recipe.members(pool.schema), Cut(_THRIFT, rows)),
+        tune_rows=_TUNE_ROWS if is_held_out else rows,
+        folds=_FOLDS,
+        goal=None,
+        lean=False,
+        tested_rows=0,
+    )

@@ -1,0 +1,95 @@
+"""`--budget`: cut a recipe until its projected CPU time fits. No clock is read, so the model is repeatable."""
+
+from collections.abc import Iterator
+from dataclasses import replace
+
+from distclass.compute.plan import Cost
+from distclass.messages import note, warn
+from distclass.model.cases import Cases
+from distclass.model.costs import SHARED, Costs
+from distclass.model.recipe import Recipe
+from distclass.model.views import kind_of
+
+_START_SECONDS, _INTAKE_SECONDS_A_CELL = (
+    4,
+    6e-8,
+)  # imports and a cluster; reading the source, and linking its rows
+_LEAST_SHARE = 1 / 3  # of the budget, for the fits, however long the rest takes
+_OVERRUN = 0.2  # the share of the budget that a member may add by converging slowly
+_GOOD_SAVING, _LEAST_SAVING = 0.25, 0.05  # of a member's cost
+_TRIFLE = 0.02  # of the total: a member that costs less is left alone
+_FEWEST_TUNE_ROWS, _FEWEST_TUNE_ROWS_A_CLASS = 600, 10
+
+
+def per_fit(recipe: Recipe, cases: Cases, fits: int = 1, reserved: float = 0) -> Recipe:
+    """Share out a job's budget, less its start and what is `reserved`, among so many fits of each target."""
+    if not recipe.budget:
+        return recipe
+    reserved += _START_SECONDS + _INTAKE_SECONDS_A_CELL * cases.matrix.rows * cases.matrix.width
+    left = max(recipe.budget - reserved, _LEAST_SHARE * recipe.budget)
+    return replace(recipe, budget=left / fits / (len(cases.targets) or 1))
+
+
+def within_budget(costs_of: Costs, recipe: Recipe) -> Recipe:
+    """Cut the member that costs most for its worth, again and again. One that can be cut no further is left out.
+
+    The others then start afresh, since they were cut to make room for it.
+    """
+    budget, uncut, settled = recipe.budget or 0, recipe, {SHARED}
+
+    def charged(cost: Cost) -> float:
+        return cost.seconds + max(0, cost.overrun - _OVERRUN * budget)
+
+    while (
+        total := sum((costs := {name: charged(cost) for name, cost in costs_of(recipe).items()}).values())
+    ) > budget:
+        if not (names := [name for name in costs if name not in settled and costs[name] > _TRIFLE * total]):
+            if total > (1 + _OVERRUN) * budget:
+                warn(
+                    "--budget is too short for this job, which runs with the cheapest settings that it may have."
+                )
+            break
+        name = max(names, key=lambda name: costs[name] / kind_of(name).worth)
+        good = (
+            cut
+            for least in (_GOOD_SAVING, _LEAST_SAVING)
+            for cut in _cuts(costs_of, recipe, name)
+            if charged(costs_of(cut)[name]) <= (1 - least) * costs[name]
+        )
+        if cut := next(good, None):
+            recipe = cut
+        elif recipe.may_leave_out(name):
+            recipe = uncut = replace(uncut, left_out=(*uncut.left_out, name))
+            settled = {SHARED}
+        else:
+            settled.add(name)
+    _announce(recipe)
+    return recipe
+
+
+def _cuts(costs_of: Costs, recipe: Recipe, name: str) -> Iterator[Recipe]:
+    """List the next cuts that a member could take, the most harmless first. Thrift and fewer rows take turns."""
+    casting, now = costs_of.casting(recipe), recipe.cut(name)
+    rows, sampled = len(casting.rows_of(name, recipe).rows), len(casting.roles.sampled)
+    thriftier = recipe.with_cut(name, now._replace(thrift=now.thrift + 1))
+    if 2**now.thrift * rows <= 4 * len(costs_of.cases.labels):
+        yield thriftier
+    fewest = max(_FEWEST_TUNE_ROWS, _FEWEST_TUNE_ROWS_A_CLASS * len(costs_of.cases.classes))
+    if sampled // 2 >= fewest and not recipe.goal:  # a decision rule needs all the rows that it can get
+        yield replace(recipe, tune_rows=sampled // 2)
+    yield recipe.with_cut(name, now._replace(rows=max(sampled, rows // 2)))
+    yield thriftier
+    for halvings in range(
+        2, (rows // sampled).bit_length()
+    ):  # an SVM in clusters gains nothing until they are one
+        yield recipe.with_cut(name, now._replace(rows=rows >> halvings))
+
+
+def _announce(recipe: Recipe) -> None:
+    parts = {
+        "smaller searches or fewer rounds for": [name for name, cut in recipe.cuts.items() if cut.thrift],
+        "samples for": [f"{name} ({cut.rows:,} rows)" for name, cut in recipe.cuts.items() if cut.rows],
+        "no": recipe.left_out,
+    }
+    if said := [f"{what} {', '.join(names)}" for what, names in parts.items() if names]:
+        note(f"To fit the budget: {'; '.join(said)}.")
