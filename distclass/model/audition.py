@@ -16,6 +16,7 @@ from distclass.model.views import kind_of
 
 _LONG_SECONDS = 300
 _LARGE_SHARE = 1 / 4
+_MOST_OF_THE_STAKE = 1 / 3  # that a trial may cost
 _GAIN, _NOISE = 0.02, 0.003  # shares of the fused log loss
 _LEAST_LOSS = 0.01  # below which a gain counts for less
 _GROWTH = 4  # from the smaller sample to the larger, and at least from that to all rows
@@ -93,7 +94,7 @@ def _trial(cases: Cases, recipe: Recipe, at_stake: float) -> tuple[Cases, int, l
         costs = list(Costs(pool)(_on_sample(pool, recipe, rows)).values())
         seconds = sum(cost.seconds for cost in costs)
         if seconds <= at_stake**0.5 or rows == fewest:
-            return (pool, rows, costs) if seconds < at_stake / 3 else None
+            return (pool, rows, costs) if seconds < _MOST_OF_THE_STAKE * at_stake else None
         rows = max(fewest, rows // 2)
     return None
 

@@ -71,9 +71,15 @@ class Recipe:
         if options["nearest"] and "knn" not in kinds:
             warn_unused(["--nearest"], "without the member knn")
         lean, nearest, order = options["lean"], options["nearest"], options["classes"] or ()
-        needed = {"logistic", *(name for name in MEMBERS if settings[name].model_fields_set), *["knn"] * nearest}
+        needed = {
+            "logistic",
+            *(name for name in MEMBERS if settings[name].model_fields_set),
+            *["knn"] * nearest,
+        }
         folds, seed = options["folds"], options["seed"]
-        return cls(asked, foreign, settings, rule, lean, folds, seed, goal, nearest, order, options["budget"], needed)
+        return cls(
+            asked, foreign, settings, rule, lean, folds, seed, goal, nearest, order, options["budget"], needed
+        )
 
     @property
     def general(self) -> General:
