@@ -3,10 +3,11 @@
 import math
 from collections.abc import Mapping
 from dataclasses import replace
+from functools import partial
 
-from distclass.compute.plan import Cost, wall_seconds
+from distclass.compute.plan import Cost
 from distclass.compute.runner import Runner
-from distclass.members.folds import holdout, stratified_sample
+from distclass.members.folds import stratified_sample
 from distclass.messages import note, timed_progress, unheard
 from distclass.model.cases import Cases
 from distclass.model.costs import SHARED, Costs
@@ -17,13 +18,13 @@ from distclass.model.views import kind_of
 _LONG_SECONDS = 300
 _LARGE_SHARE = 1 / 4
 _MOST_OF_THE_STAKE = 1 / 3  # that a trial may cost
-_GAIN, _NOISE = 0.02, 0.003  # shares of the fused log loss
+_NOISE, _GAIN, _SURE_GAIN = 0.003, 0.02, 0.1  # shares of the fused log loss
 _LEAST_LOSS = 0.01  # below which a gain counts for less
 _GROWTH = 4  # from the smaller sample to the larger, and at least from that to all rows
 _FEWEST_ROWS, _FEWEST_ROWS_A_CLASS = 2000, 40  # of the larger sample
 _POOL_ROWS = 40_000  # of which a tenth judge
 _LEAST_MINORITY, _MINORITY_ROWS = 0.01, 1000  # outside the largest class: its share, and its rows in a sample
-_TUNE_ROWS, _FOLDS, _THRIFT = 1000, 3, 4
+_FOLDS, _THRIFT = 3, 4
 
 
 def contestants(costs: Mapping[str, Cost], recipe: Recipe) -> list[str]:
@@ -38,51 +39,46 @@ def contestants(costs: Mapping[str, Cost], recipe: Recipe) -> list[str]:
 
 
 def auditioned(runner: Runner, costs_of: Costs, recipe: Recipe) -> Recipe:
-    """Leave out the contestants that neither lower the fused log loss on a sample, nor promise to on all rows.
+    """Leave out each contestant that would hardly lower the fused log loss on all rows.
 
-    The promise is a gain that grows with the sample, fast enough to count by then.
+    Its gain there is extrapolated from two samples, so one whose loss still falls faster than the others' stays.
     """
     costs, cases = costs_of(recipe), costs_of.cases
-    if not (contested := contestants(costs, recipe)):
+    contested = contestants(costs, recipe)
+    if not (contested and (trial := _trial(cases, recipe, sum(costs[name].seconds for name in contested)))):
         return recipe
-    at_stake = sum(costs[name].seconds for name in contested)
-    if not (trial := _trial(cases, recipe, at_stake)):
-        return recipe
-    pool, rows, projected = trial
-    contested.sort(key=lambda name: -kind_of(name).worth)  # of two that add the same, the first stays
-    kept, samples = [name for name in _members(costs) if name not in contested], dict[int, Trained]()
+    (pool, rows, seconds), samples = trial, dict[int, Trained]()
 
     def gain(name: str, rows: int) -> float:
         if rows not in samples:
-            samples[rows] = train_members(runner, pool, _on_sample(pool, recipe, rows))
-        fuser, answers = samples[rows].work.fuser, samples[rows].answers
-        without = fuser.loss(runner, answers, kept)
-        return (without - fuser.loss(runner, answers, [*kept, name])) / max(without, _LEAST_LOSS)
+            samples[rows] = train_members(runner, pool, _on_sample(recipe, pool, rows))
+        loss = partial(samples[rows].work.fuser.loss, runner, samples[rows].answers)
+        members = list(recipe.members(pool.schema))
+        without = loss([other for other in members if other != name])
+        return max(_NOISE, (without - loss(members)) / max(without, _LEAST_LOSS))
 
-    with (
-        timed_progress("Trying the slowest members", wall_seconds(projected, runner.budget.threads)),
-        unheard(),
-    ):
-        for name in contested:
-            found = gain(name, rows)
-            if _NOISE < found < _GAIN:
-                steps = math.log(len(cases.labels) / rows, _GROWTH)
-                found += steps * (found - gain(name, rows // _GROWTH))
-            kept += [name] * (found >= _GAIN)
-    if left_out := tuple(name for name in contested if name not in kept):
+    with timed_progress("Trying the slowest members", seconds / runner.budget.threads), unheard():
+        for name in sorted(
+            contested, key=lambda name: kind_of(name).worth
+        ):  # of two that add the same, the last stays
+            if _NOISE < (found := gain(name, rows)) < _SURE_GAIN:
+                found *= (found / gain(name, rows // _GROWTH)) ** math.log(len(cases.labels) / rows, _GROWTH)
+            if found < _GAIN:
+                recipe = replace(recipe, left_out=(*recipe.left_out, name))
+    if recipe.left_out:
         note(
-            f"Left out: {', '.join(left_out)}, which would take most of the time and added nothing on {rows:,} rows. "
-            "--members keeps those that it names."
+            f"Left out: {', '.join(recipe.left_out)}, which would take most of the time, and added next to nothing "
+            f"on {rows:,} rows. --members keeps those that it names."
         )
-    return replace(recipe, left_out=left_out)
+    return recipe
 
 
 def _members(costs: Mapping[str, Cost]) -> list[str]:
     return [name for name in costs if name != SHARED]
 
 
-def _trial(cases: Cases, recipe: Recipe, at_stake: float) -> tuple[Cases, int, list[Cost]] | None:
-    """Choose the rows to draw from, and the size of the larger sample. Give None if no trial would pay.
+def _trial(cases: Cases, recipe: Recipe, at_stake: float) -> tuple[Cases, int, float] | None:
+    """Give the rows to draw from, the size of the larger sample and its cost; or None if no trial would pay.
 
     A trial may take the square root of the seconds at stake, or more if its sample is the smallest that can tell.
     """
@@ -91,22 +87,20 @@ def _trial(cases: Cases, recipe: Recipe, at_stake: float) -> tuple[Cases, int, l
     while rows >= fewest and minority >= _LEAST_MINORITY:
         size = max(_POOL_ROWS, 2 * fewest) + rows
         pool = cases.select(stratified_sample(cases.labels, cases.groups, size, recipe.seed))
-        costs = list(Costs(pool)(_on_sample(pool, recipe, rows)).values())
-        seconds = sum(cost.seconds for cost in costs)
+        seconds = sum(cost.seconds for cost in Costs(pool)(_on_sample(recipe, pool, rows)).values())
         if seconds <= at_stake**0.5 or rows == fewest:
-            return (pool, rows, costs) if seconds < _MOST_OF_THE_STAKE * at_stake else None
+            return (pool, rows, seconds) if seconds < _MOST_OF_THE_STAKE * at_stake else None
         rows = max(fewest, rows // 2)
     return None
 
 
-def _on_sample(pool: Cases, recipe: Recipe, rows: int) -> Recipe:
+def _on_sample(recipe: Recipe, pool: Cases, rows: int) -> Recipe:
     """Make the recipe of a trial. Held-out rows judge it, or its folds where a class is too rare for that."""
-    is_held_out = len(holdout(pool.labels, pool.groups, _TUNE_ROWS, recipe.seed)) > 0
     return replace(
         recipe,
         settings=recipe.settings | {"": recipe.general.model_copy(update={"tune_rows": None})},
         cuts=dict.fromkeys(recipe.members(pool.schema), Cut(_THRIFT, rows)),
-        tune_rows=_TUNE_ROWS if is_held_out else rows,
+        tune_rows=rows // 2,
         folds=_FOLDS,
         goal=None,
         lean=False,

@@ -125,12 +125,13 @@ class SVM(ExactSVM):
         size = data.dense.rows // count
         typical, searched = _likeness(data, size), _like_the_search(data, size)
         search = super().training_cost(searched, searched)
-        fits = count * _CALIBRATION_FOLDS * sizing.fit_seconds(typical)
+        one = ExactSVM(SVMSettings(kernel=("rbf",), C=(1,), gamma=(1,))).training_cost(typical, typical)
         moving = 3 * min(_CLUSTER_BYTES, data.dense.rows * (data.dense.row_bytes + 32))
         joining = 24 * data.dense.rows * (data.n_classes + 1)
-        memory = max(search.memory, self._memory(typical), moving, joining)
-        overrun = count * _CALIBRATION_FOLDS * sizing.overrun_seconds(typical)
-        return Cost(search.seconds + fits, memory, overrun=overrun)
+        memory = max(search.memory, one.memory + _CLUSTER_BYTES // 2, moving, joining)
+        return Cost(
+            search.seconds + count * one.seconds, memory, overrun=count * _CALIBRATION_FOLDS * one.overrun
+        )
 
     @classmethod
     def predict(cls, graph: Graph, fitted: Fitted, block: Node, budget: Budget, first_row: int = 0) -> Node:
@@ -163,10 +164,6 @@ class SVM(ExactSVM):
             return 1
         size = max(most**2 // rows, min(_LEAST_CLUSTER_ROWS, most // 2))
         return -(-rows // max(2, min(size, _CLUSTER_BYTES // data.dense.row_bytes)))
-
-    def _memory(self, cluster: TrainingSet) -> int:
-        one = ExactSVM(SVMSettings(kernel=("rbf",), C=(1,), gamma=(1,))).training_cost(cluster, cluster)
-        return one.memory + _CLUSTER_BYTES // 2
 
 
 def _likeness(data: TrainingSet, size: int) -> TrainingSet:

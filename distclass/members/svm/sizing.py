@@ -16,6 +16,7 @@ _GRAM_BYTES_PER_CELL = 10  # distances, kernel values and the solver's compact c
 _SUPPORT_BLOCK_BYTES = 32 * MB
 _TILE_CELLS, _BYTES_A_TILE_CELL = 2**22, 24  # products, distances and kernel values
 _SECONDS_PER_CELL = 1e-9  # of a pair's Gram matrix, for one solve
+_SECONDS_A_PAIR = 8e-4
 
 
 def whole_gram_rows(data: TrainingSet) -> int:
@@ -65,11 +66,14 @@ def grid_seconds(data: TrainingSet, grid: list[Path]) -> float:
     solves = (
         data.n_folds * _settings(grid) * (_SECONDS_PER_CELL * _pair_cells(data) + 5e-5 * data.n_classes**2)
     )
-    return solves + data.dense.rows**2 * (6e-11 * data.dense.width + 3e-9 * len(grid))
+    calibration = _pairs(data) * (_SECONDS_A_PAIR + 1.5e-7 * data.dense.rows)
+    return solves + calibration + data.dense.rows**2 * (6e-11 * data.dense.width + 3e-9 * len(grid))
 
 
 def fit_seconds(data: TrainingSet) -> float:
-    return _pair_cells(data) * (2 * _SECONDS_PER_CELL + 1e-11 * data.dense.width)
+    return _pairs(data) * _SECONDS_A_PAIR + _pair_cells(data) * (
+        2 * _SECONDS_PER_CELL + 1e-11 * data.dense.width
+    )
 
 
 def overrun_seconds(data: TrainingSet) -> float:
@@ -116,6 +120,10 @@ def _settings(grid: list[Path]) -> int:
 
 def _tile_bytes(down: int, across: int) -> int:
     return _BYTES_A_TILE_CELL * min(_TILE_CELLS, down * across)
+
+
+def _pairs(data: TrainingSet) -> int:
+    return data.n_classes * (data.n_classes - 1) // 2
 
 
 def _pair_size(data: TrainingSet) -> int:
