@@ -8,7 +8,8 @@ from functools import partial
 from distclass.compute.plan import Cost
 from distclass.compute.runner import Runner
 from distclass.members.folds import stratified_sample
-from distclass.messages import note, timed_progress, unheard
+from distclass.messages import timed_progress, unheard
+from distclass.model.budgeting import announce_cuts, cheaper
 from distclass.model.cases import Cases
 from distclass.model.costs import SHARED, Costs
 from distclass.model.recipe import Cut, Recipe
@@ -18,7 +19,7 @@ from distclass.model.views import kind_of
 _LONG_SECONDS = 300
 _LARGE_SHARE = 1 / 4
 _MOST_OF_THE_STAKE = 1 / 3  # that a trial may cost
-_NOISE, _GAIN, _SURE_GAIN = 0.003, 0.02, 0.1  # shares of the fused log loss
+_NOISE, _GAIN, _GREAT_GAIN = 0.003, 0.02, 0.1  # shares of the fused log loss
 _LEAST_LOSS = 0.01  # below which a gain counts for less
 _GROWTH = 4  # from the smaller sample to the larger, and at least from that to all rows
 _FEWEST_ROWS, _FEWEST_ROWS_A_CLASS = 2000, 40  # of the larger sample
@@ -42,6 +43,7 @@ def auditioned(runner: Runner, costs_of: Costs, recipe: Recipe) -> Recipe:
     """Leave out each contestant that would hardly lower the fused log loss on all rows.
 
     Its gain there is extrapolated from two samples, so one whose loss still falls faster than the others' stays.
+    One with a great gain runs in full. One with a modest gain is cut to a time in proportion to that gain.
     """
     costs, cases = costs_of(recipe), costs_of.cases
     contested = contestants(costs, recipe)
@@ -57,19 +59,23 @@ def auditioned(runner: Runner, costs_of: Costs, recipe: Recipe) -> Recipe:
         without = loss([other for other in members if other != name])
         return max(_NOISE, (without - loss(members)) / max(without, _LEAST_LOSS))
 
+    modest = {}
     with timed_progress("Trying the slowest members", seconds / runner.budget.threads), unheard():
-        for name in sorted(
-            contested, key=lambda name: kind_of(name).worth
-        ):  # of two that add the same, the last stays
-            if _NOISE < (found := gain(name, rows)) < _SURE_GAIN:
-                found *= (found / gain(name, rows // _GROWTH)) ** math.log(len(cases.labels) / rows, _GROWTH)
+        # Of two that add the same, the later one stays.
+        for name in sorted(contested, key=lambda name: kind_of(name).worth):
+            if _NOISE < (found := gain(name, rows)) < _GREAT_GAIN:
+                steps = math.log(len(cases.labels) / rows, _GROWTH)
+                found = modest[name] = found * (found / gain(name, rows // _GROWTH)) ** steps
             if found < _GAIN:
                 recipe = replace(recipe, left_out=(*recipe.left_out, name))
-    if recipe.left_out:
-        note(
-            f"Left out: {', '.join(recipe.left_out)}, which would take most of the time, and added next to nothing "
-            f"on {rows:,} rows. --members keeps those that it names."
-        )
+    rest = sum(cost.seconds for name, cost in costs_of(recipe).items() if name not in modest)
+    for name in (name for name in modest if name not in recipe.left_out):
+        allowed = rest * modest[name] / _GREAT_GAIN
+        while costs_of(recipe)[name].seconds > allowed and (
+            cut := cheaper(costs_of, recipe, name, alone=True)
+        ):
+            recipe = cut
+    announce_cuts(recipe, f"After a trial of the slowest members on {rows:,} rows (--members skips it)")
     return recipe
 
 
@@ -80,7 +86,7 @@ def _members(costs: Mapping[str, Cost]) -> list[str]:
 def _trial(cases: Cases, recipe: Recipe, at_stake: float) -> tuple[Cases, int, float] | None:
     """Give the rows to draw from, the size of the larger sample and its cost; or None if no trial would pay.
 
-    A trial may take the square root of the seconds at stake, or more if its sample is the smallest that can tell.
+    A trial may take the square root of half the seconds at stake, or more if its sample is the smallest that can tell.
     """
     minority, rows = 1 - cases.counts.max() / len(cases.labels), len(cases.labels) // _GROWTH
     fewest = max(_FEWEST_ROWS, _FEWEST_ROWS_A_CLASS * len(cases.classes), int(_MINORITY_ROWS / minority))
@@ -88,7 +94,7 @@ def _trial(cases: Cases, recipe: Recipe, at_stake: float) -> tuple[Cases, int, f
         size = max(_POOL_ROWS, 2 * fewest) + rows
         pool = cases.select(stratified_sample(cases.labels, cases.groups, size, recipe.seed))
         seconds = sum(cost.seconds for cost in Costs(pool)(_on_sample(recipe, pool, rows)).values())
-        if seconds <= at_stake**0.5 or rows == fewest:
+        if seconds <= (at_stake / 2) ** 0.5 or rows == fewest:
             return (pool, rows, seconds) if seconds < _MOST_OF_THE_STAKE * at_stake else None
         rows = max(fewest, rows // 2)
     return None

@@ -1,9 +1,9 @@
 """`--budget`: cut a recipe until its projected CPU time fits. No clock is read, so the model is repeatable."""
 
+import math
 from collections.abc import Iterator
 from dataclasses import replace
 
-from distclass.compute.plan import Cost
 from distclass.messages import note, warn
 from distclass.model.cases import Cases
 from distclass.model.costs import SHARED, Costs
@@ -36,13 +36,7 @@ def within_budget(costs_of: Costs, recipe: Recipe) -> Recipe:
     The others then start afresh, since they were cut to make room for it.
     """
     budget, uncut, settled = recipe.budget or 0, recipe, {SHARED}
-
-    def charged(cost: Cost) -> float:
-        return cost.seconds + max(0, cost.overrun - _OVERRUN * budget)
-
-    while (
-        total := sum((costs := {name: charged(cost) for name, cost in costs_of(recipe).items()}).values())
-    ) > budget:
+    while (total := sum((costs := _charges(costs_of, recipe)).values())) > budget:
         if not (names := [name for name in costs if name not in settled and costs[name] > _TRIFLE * total]):
             if total > (1 + _OVERRUN) * budget:
                 warn(
@@ -50,24 +44,34 @@ def within_budget(costs_of: Costs, recipe: Recipe) -> Recipe:
                 )
             break
         name = max(names, key=lambda name: costs[name] / kind_of(name).worth)
-        good = (
-            cut
-            for least in (_GOOD_SAVING, _LEAST_SAVING)
-            for cut in _cuts(costs_of, recipe, name)
-            if charged(costs_of(cut)[name]) <= (1 - least) * costs[name]
-        )
-        if cut := next(good, None):
+        if cut := cheaper(costs_of, recipe, name):
             recipe = cut
         elif recipe.may_leave_out(name):
             recipe = uncut = replace(uncut, left_out=(*uncut.left_out, name))
             settled = {SHARED}
         else:
             settled.add(name)
-    _announce(recipe)
+    announce_cuts(recipe, "To fit the budget")
     return recipe
 
 
-def _cuts(costs_of: Costs, recipe: Recipe, name: str) -> Iterator[Recipe]:
+def cheaper(costs_of: Costs, recipe: Recipe, name: str, alone: bool = False) -> Recipe | None:
+    """Give the most harmless cut that saves a member much time, or else a little. `alone` spares the other members."""
+    now = _charges(costs_of, recipe)[name]
+    for least in (_GOOD_SAVING, _LEAST_SAVING):
+        for cut in _cuts(costs_of, recipe, name, alone):
+            if _charges(costs_of, cut)[name] <= (1 - least) * now:
+                return cut
+    return None
+
+
+def _charges(costs_of: Costs, recipe: Recipe) -> dict[str, float]:
+    """Give each cost in seconds, with as much of its overrun as a budget could not bear."""
+    borne = _OVERRUN * (recipe.budget or math.inf)
+    return {name: cost.seconds + max(0, cost.overrun - borne) for name, cost in costs_of(recipe).items()}
+
+
+def _cuts(costs_of: Costs, recipe: Recipe, name: str, alone: bool) -> Iterator[Recipe]:
     """List the next cuts that a member could take, the most harmless first. Thrift and fewer rows take turns."""
     casting, now = costs_of.casting(recipe), recipe.cut(name)
     rows, sampled = len(casting.rows_of(name, recipe).rows), len(casting.roles.sampled)
@@ -75,7 +79,9 @@ def _cuts(costs_of: Costs, recipe: Recipe, name: str) -> Iterator[Recipe]:
     if 2**now.thrift * rows <= 4 * len(costs_of.cases.labels):
         yield thriftier
     fewest = max(_FEWEST_TUNE_ROWS, _FEWEST_TUNE_ROWS_A_CLASS * len(costs_of.cases.classes))
-    if sampled // 2 >= fewest and not recipe.goal:  # a decision rule needs all the rows that it can get
+    if sampled // 2 >= fewest and not (
+        alone or recipe.goal
+    ):  # a decision rule needs all the rows that it can get
         yield replace(recipe, tune_rows=sampled // 2)
     yield recipe.with_cut(name, now._replace(rows=max(sampled, rows // 2)))
     yield thriftier
@@ -85,11 +91,11 @@ def _cuts(costs_of: Costs, recipe: Recipe, name: str) -> Iterator[Recipe]:
         yield recipe.with_cut(name, now._replace(rows=rows >> halvings))
 
 
-def _announce(recipe: Recipe) -> None:
+def announce_cuts(recipe: Recipe, reason: str) -> None:
     parts = {
         "smaller searches or fewer rounds for": [name for name, cut in recipe.cuts.items() if cut.thrift],
         "samples for": [f"{name} ({cut.rows:,} rows)" for name, cut in recipe.cuts.items() if cut.rows],
         "no": recipe.left_out,
     }
     if said := [f"{what} {', '.join(names)}" for what, names in parts.items() if names]:
-        note(f"To fit the budget: {'; '.join(said)}.")
+        note(f"{reason}: {'; '.join(said)}.")
