@@ -70,7 +70,8 @@ def examine(workspace: Workspace, study: Study) -> Findings:
     }
     rivals = labelled = labelled.with_others(members, learnt.counts)
     scores = Scorecard.of(labelled, seed, "Drawing intervals")
-    result = _heading(study, trials, labelled) | {"left_out": left_out} | scores.to_json()
+    result = _heading(study, trials, labelled) | scores.to_json()
+    result["left_out"] = left_out
     for name, entry in result["members"].items():
         entry |= tuning([each.members[name] for each in trials.trainings])
     if trials.by_views:

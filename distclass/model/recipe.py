@@ -3,7 +3,7 @@
 from collections.abc import Collection, Mapping, Sequence
 from dataclasses import dataclass, field, replace
 from itertools import chain, count
-from typing import Any, NamedTuple
+from typing import Any, NamedTuple, cast
 
 from distclass.errors import InputError, quoted, suggestion
 from distclass.images.settings import image_sections
@@ -76,10 +76,8 @@ class Recipe:
             *(name for name in MEMBERS if settings[name].model_fields_set),
             *["knn"] * nearest,
         }
-        folds, seed = options["folds"], options["seed"]
-        return cls(
-            asked, foreign, settings, rule, lean, folds, seed, goal, nearest, order, options["budget"], needed
-        )
+        folds, seed, budget = options["folds"], options["seed"], cast("float | None", options["budget"])
+        return cls(asked, foreign, settings, rule, lean, folds, seed, goal, nearest, order, budget, needed)
 
     @property
     def general(self) -> General:
