@@ -4,6 +4,8 @@ Every metric is made of weighted counts, and those are one sparse product for al
 NaN stands for a metric that the cases do not define.
 """
 
+from functools import partial
+
 import numpy as np
 
 from distclass.evaluation.bootstrap import Measures, counter
@@ -68,17 +70,24 @@ class WeightedMeasure:
         truth, labels, count = labelled.truth, answer.labels, len(labelled.names)
         known = truth < labelled.n_classes
         self._counters = {
-            "true": self._counter(truth, count),
-            "said": self._counter(labels, count),
-            "right": self._counter(truth, count, truth == labels),
-            "loss": self._counter(truth, count, losses(truth * known, answer.posteriors) * known),
-            "brier": self._counter(truth, count, _squared_errors(labelled, answer.posteriors) * known),
+            "loss": self._counter(0 * truth, 1, losses(truth * known, answer.posteriors) * known),
+            "brier": self._counter(0 * truth, 1, _squared_errors(labelled, answer.posteriors) * known),
+        }
+        # All other counts follow from the cells of the confusion matrix, which take one pass over the weights.
+        cells, places = np.unique_inverse(truth * count + labels)
+        self._counters["cells"] = self._counter(places, len(cells))
+        true, said = np.divmod(cells, count)
+        of_cells, is_class = partial(counter, np.arange(len(cells))), true < labelled.n_classes
+        self._of_cells = {
+            "true": of_cells(true, count),
+            "said": of_cells(said, count),
+            "right": of_cells(true, count, true == said),
         }
         if labelled.ordinal:
-            self._counters["said of known"] = self._counter(labels, labelled.n_classes, known)
-            self._counters["off by"] = self._counter(np.abs(truth - labels) * known, labelled.n_classes)
+            self._of_cells["said of known"] = of_cells(said, labelled.n_classes, is_class)
+            self._of_cells["off by"] = of_cells(np.abs(true - said) * is_class, labelled.n_classes)
         if (at := labelled.positive) is not None:
-            self._counters["calls"] = self._counter(2 * is_among(truth, at) + is_among(labels, at), 4)
+            self._of_cells["calls"] = of_cells(2 * is_among(true, at) + is_among(said, at), 4)
         self._rankings = {
             at: self._ranking(is_among(truth, at), score_of(answer.posteriors, at))
             for at in ranked_classes(labelled)
@@ -87,6 +96,7 @@ class WeightedMeasure:
     def __call__(self, weights: np.ndarray) -> Measures:
         labelled = self._labelled
         counts = {name: weighted_counts(each, weights) for name, each in self._counters.items()}
+        counts |= {name: weighted_counts(each, counts["cells"]) for name, each in self._of_cells.items()}
         true, said, right = counts["true"], counts["said"], counts["right"]
         total = true.sum(axis=0)
         with np.errstate(divide="ignore", invalid="ignore"):
@@ -99,8 +109,8 @@ class WeightedMeasure:
                 "balanced_accuracy": _mean_of_defined(right / true, least=min(2, len(total))),
                 "kappa": (accuracy - chance) / (1 - chance),
                 **_of_rankings(labelled, ranked, len(total)),
-                "log_loss": counts["loss"].sum(axis=0) / known,
-                "brier": counts["brier"].sum(axis=0) / known,
+                "log_loss": counts["loss"][0] / known,
+                "brier": counts["brier"][0] / known,
                 "recall": (right / true).T,
             }
             if labelled.positive is not None:
