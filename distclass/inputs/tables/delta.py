@@ -29,7 +29,6 @@ _HARMLESS = {
     "columnMapping",
     "deletionVectors",
 }
-_BARE = re.compile(r'\{"(add|remove)": ?\{"path": ?"([\w-][\w.-]*)"\}\}')
 _CHECKPOINT = re.compile(rb'"version"\s*:\s*(\d+)')
 
 
@@ -42,8 +41,6 @@ def read_snapshot(folder: Location) -> tuple[dict[str, pa.DataType], list[str], 
 
     with _local_log(folder) as path:
         try:
-            if files := _of_bare_log(Path(path, LOG)):
-                return {}, [], files
             table = deltalake.DeltaTable(path)
             _require_plain_files(folder, table)
             has_vectors = "deletionVectors" in (table.protocol().reader_features or ())
@@ -67,19 +64,6 @@ def read_snapshot(folder: Location) -> tuple[dict[str, pa.DataType], list[str], 
             raise _refusal(folder, "deletion vectors")
         files[unquote(row["path"])] = {key: row[f"partition.{key}"] for key in keys}
     return dict(zip(schema.names, schema.types, strict=True)), keys, files
-
-
-def _of_bare_log(log: Path) -> dict[str, dict[str, Any]]:
-    """Find the live files of a log that has nothing but their paths, which `deltalake` refuses."""
-    live: dict[str, dict[str, Any]] = {}
-    for version, commit in enumerate(sorted(log.iterdir())):
-        for line in commit.read_bytes().splitlines():
-            found = _BARE.fullmatch(line.decode(errors="replace"))
-            if not found or commit.name != f"{version:020}.json":
-                return {}
-            live.pop(found[2], None)
-            live |= {found[2]: {}} if found[1] == "add" else {}
-    return live
 
 
 def _require_plain_files(folder: Location, table: Any) -> None:
