@@ -30,7 +30,6 @@ from distclass.store.urls import unsigned
 
 _TRIP_FILES = 256
 _TRIP_BYTES = 4 * 2**20
-_KEPT_BYTES = 32 * 2**20  # a larger file is not held while it waits for room, but read again
 _BYTES_A_PIXEL = 8  # four channels of 16 bits, uncompressed
 _HEADER_BYTES = 16 * 2**20
 _MOST_VOXELS = 10**9  # in the measured slices of a volume, by default
@@ -84,83 +83,60 @@ class Measurer:
 
     def measure(self, files: Sequence[File], purpose: Purpose = "features") -> Answers:
         """Answer for every file. Call it on a task's own thread, which knows its worker's memory."""
-        room = self.room()
-        answers = {file.row: Answer() for file in files if not file.views}
-        answers |= {
-            file.row: self._measure_in_parts(file, room, purpose)
-            for file in files
-            if file.views
-            and (file.parts or (self.order.slices and file.content is None and file.size > _TRIP_BYTES))
-        }
-        errors = ((file.row, self.too_large(file.size, room)) for file in files)
-        answers = {row: Answer(error=error) for row, error in errors if error} | answers
-        left = [file for file in files if file.row not in answers]
-        for trip in in_batches(left, lambda file: file.size, _TRIP_BYTES, _TRIP_FILES):
-            read: dict[int, bytes | Answer] = {}
-            answers |= self._measure(trip, read, room, 0, purpose)
+        room, answers, alone, together = self.room(), Answers(), [], []
+        for file in files:
+            if not file.views:
+                answers[file.row] = Answer()
+            elif self._parts(file):
+                alone.append([file])
+            elif error := self.too_large(file.size, room):
+                answers[file.row] = Answer(error=error)
+            else:
+                together.append(file)
+        for trip in (*alone, *in_batches(together, lambda file: file.size, _TRIP_BYTES, _TRIP_FILES)):
+            answers |= self._measure(trip, room, 0, purpose)
             for file in trip:
                 while needs := answers[file.row].needs:
-                    answers |= self._measure([file], read, room, needs, purpose)
+                    answers |= self._measure([file], room, needs, purpose)
         return answers
 
-    def _measure(
-        self, trip: list[File], read: dict[int, bytes | Answer], room: Room, needs: int, purpose: Purpose
-    ) -> Answers:
-        """Try files with at least `needs` bytes to decode each. `read` keeps their contents for another try."""
-        copies = 2 * sum(max(0, file.size) for file in trip)  # both the worker and its decoder hold them
-        if needs and copies + needs > room.most:
-            return {file.row: Answer(error=coded("memory", room.refusal(copies + needs))) for file in trip}
+    def _measure(self, trip: list[File], room: Room, needs: int, purpose: Purpose) -> Answers:
+        """Try files with at least `needs` bytes to decode each. None is held while it waits for that room."""
+        parts = self._parts(trip[0])
+        held = _OPENING_BYTES * len(parts) + _TRIP_BYTES if parts else sum(max(0, file.size) for file in trip)
+        copies = 2 * held  # in both the worker and its decoder
+        if (needs or parts) and copies + needs > room.most:
+            return {trip[0].row: Answer(error=coded("memory", room.refusal(copies + needs)))}
         reserved = max(room.usual, copies + needs)
-        with borrowed_decoder(self.job, self.order, room, reserved) as decoder:
-            started, unread = time.perf_counter(), [file for file in trip if file.row not in read]
-            each = partial(side_by_side, self.root) if trip[0].content is None else map
-            read |= zip((file.row for file in unread), each(self._content, unread), strict=True)
-            seconds = (time.perf_counter() - started) / len(trip)
-            found = {
-                file.row: read.pop(file.row) if file.size > _KEPT_BYTES else read[file.row] for file in trip
-            }
-            contents: dict[int, Any] = {
-                file.row: (content, file.views)
-                for file in trip
-                if isinstance(content := found[file.row], bytes)
-            }
-            made = decoder.answers(Request(list(contents.values()), reserved - copies, purpose))
-        return {row: failure for row, failure in found.items() if isinstance(failure, Answer)} | {
-            row: answer._replace(seconds=answer.seconds + seconds)
-            for row, answer in zip(contents, made, strict=True)
-        }
-
-    def _measure_in_parts(self, file: File, room: Room, purpose: Purpose) -> Answer:
-        """Measure a series, or a file that may be a large volume. The decoder asks for the bytes that it reads."""
-        parts = file.parts or [{"path": file.path, "size": file.size}]
 
         def fetch(number: int, start: int, stop: int) -> bytes:
             stop = min(stop, parts[number]["size"])
             return of_file(self.root, parts[number]["path"], lambda own: own.read_range(start, stop))
 
-        started, answer = time.perf_counter(), Answer(needs=1)
         try:
-            firsts = side_by_side(
-                self.root, lambda part: read_file(self.root, part["path"], _OPENING_BYTES), parts
-            )
-            opened = Opened(
-                [
-                    (first, part["size"], _name(part["path"]))
-                    for first, part in zip(firsts, parts, strict=True)
-                ],
-                bool(file.parts),
-            )
-            copies, reading = 2 * (_OPENING_BYTES * len(parts) + _TRIP_BYTES), time.perf_counter() - started
-            while answer.needs:
-                if copies + answer.needs > room.most:
-                    return Answer(error=coded("memory", room.refusal(copies + answer.needs)))
-                reserved = max(room.usual, copies + answer.needs)
-                with borrowed_decoder(self.job, self.order, room, reserved) as decoder:
-                    decoder.fetch = fetch
-                    [answer] = decoder.answers(Request([(opened, file.views)], reserved - copies, purpose))
-        except UnreadableFileError as error:
-            return Answer(error=coded("unreadable", error))
-        return answer._replace(seconds=answer.seconds + reading)
+            with borrowed_decoder(self.job, self.order, room, reserved) as decoder:
+                started, decoder.fetch = time.perf_counter(), fetch
+                each = partial(side_by_side, self.root) if trip[0].content is None else map
+                read = list(each(self._content, trip))
+                seconds = (time.perf_counter() - started) / len(trip)
+                contents = [
+                    (own, file.views)
+                    for own, file in zip(read, trip, strict=True)
+                    if not isinstance(own, Answer)
+                ]
+                made = iter(decoder.answers(Request(contents, reserved - copies, purpose)))
+        except UnreadableFileError as error:  # from `fetch`
+            return {trip[0].row: Answer(error=coded("unreadable", error))}
+        found = (own if isinstance(own, Answer) else next(made) for own in read)
+        return {
+            file.row: own._replace(seconds=own.seconds + seconds)
+            for file, own in zip(trip, found, strict=True)
+        }
+
+    def _parts(self, file: File) -> Sequence[dict[str, Any]]:
+        """List the files that the decoder reads in ranges: those of a series, or one that may be a large volume."""
+        is_large = bool(self.order.slices) and file.content is None and file.size > _TRIP_BYTES
+        return file.parts or [{"path": file.path, "size": file.size}] * is_large
 
     def room(self) -> Room:
         return replace(_room(), process=PROCESS_BYTES + sum(self.order.networks.values()))
@@ -172,15 +148,19 @@ class Measurer:
             return coded("limit", f"The file has {size:,} bytes, too many for {limit}")
         return coded("memory", room.refusal(2 * size)) if 2 * size > room.most else None
 
-    def _content(self, file: File) -> bytes | Answer:
+    def _content(self, file: File) -> bytes | Opened | Answer:
+        """Read a file, or the start of each of its parts. A failure is its answer."""
+
+        def opening(part: dict[str, Any]) -> tuple[bytes, int, str]:
+            name = unsigned(part["path"].decode(errors="backslashreplace"))
+            return read_file(self.root, part["path"], _OPENING_BYTES), part["size"], name
+
         try:
+            if parts := self._parts(file):
+                return Opened(list(side_by_side(self.root, opening, parts)), bool(file.parts))
             return read_file(self.root, file.path) if file.content is None else file.content
         except UnreadableFileError as error:
             return Answer(error=coded("unreadable", error))
-
-
-def _name(path: bytes) -> str:
-    return unsigned(path.decode(errors="backslashreplace"))
 
 
 def require_room(workspace: Workspace, what: str, needed: int) -> None:
