@@ -4,7 +4,6 @@ import hashlib
 import os
 from collections.abc import Iterable, Iterator, Sequence
 from contextlib import suppress
-from itertools import islice
 from typing import Any
 
 import pyarrow as pa
@@ -26,7 +25,6 @@ FILES = pa.schema(
 )
 MISSING = "missing"  # the version of a file that is named but not there
 
-_BATCH = 2**15
 # What the file systems of fsspec call the marks that change with a file's content
 _TAGS = ("ETag", "etag", "CRC")
 _TIMES = ("mtime", "LastModified", "last_modified", "Last-Modified", "updated", "created")
@@ -60,12 +58,8 @@ def file_versions(files: Sequence[Location]) -> str:
 
 
 def as_table(entries: Iterable[Listed]) -> pa.Table:
-    batches, remaining = [], iter(entries)
-    while batch := list(islice(remaining, _BATCH)):
-        changed = [entry[3] if len(entry) > 3 else None for entry in batch]
-        columns = [[entry[at] for entry in batch] for at in range(3)]
-        batches.append(pa.record_batch([*columns, changed], schema=FILES))
-    return pa.Table.from_batches(batches, FILES)
+    rows = [(*entry, None) for entry in entries]  # for those that lack a change time
+    return pa.table([[row[at] for row in rows] for at in range(len(FILES))], schema=FILES)
 
 
 def size_and_version(file: Location) -> tuple[int, str]:

@@ -4,7 +4,7 @@ import os
 import posixpath
 import stat
 from collections import deque
-from collections.abc import Iterable, Iterator
+from collections.abc import Callable, Iterable, Iterator
 from typing import Any
 
 from distclass.errors import InputError
@@ -21,18 +21,18 @@ _SYSTEM_FOLDERS = frozenset(
 def walk(root: Location) -> Iterator[Entry]:
     """Yield the files outside hidden folders, in no order, listed only as far as they are asked for."""
     if root.is_local:
-        return _walk_local(root)
+        return (entry[:3] for entry in _local_files(root, [b""], iter))
     return all_files(root) if _is_s3(root) else _walk_remote(root, root.path)
 
 
-def _walk_local(root: Location) -> Iterator[Entry]:
-    pending, top = [b""], os.fsencode(root.path) + b"/"
-    while pending:
-        for path in _names_in(root, pending.pop()):
-            if is_folder(path):
-                pending.append(path)
-            elif entry := _local_entry(root, top, path):
-                yield entry[:3]
+def _local_files(root: Location, paths: Iterable[bytes], order: Callable[..., Any]) -> Iterator[Listed]:
+    """Describe these files, and those at any depth in these folders. `order` is `sorted`, or the lazy `iter`."""
+    top = os.fsencode(root.path) + b"/"
+    for path in order(paths):
+        if is_folder(path):
+            yield from _local_files(root, _names_in(root, path), order)
+        elif entry := _local_entry(root, top, path):
+            yield entry
 
 
 def all_files(root: Location) -> Iterator[Entry]:
@@ -76,12 +76,7 @@ def files_in(root: Location, path: bytes) -> Iterator[Listed]:
         root.fs.invalidate_cache()
         yield from sorted(object_entries(root, with_marks(root, root.find().values())))
     else:
-        stack, top = [path], os.fsencode(root.path) + b"/"
-        while stack:
-            if is_folder(path := stack.pop()):
-                stack += sorted(_names_in(root, path), reverse=True)
-            elif entry := _local_entry(root, top, path):
-                yield entry
+        yield from _local_files(root, [path], sorted)
 
 
 def is_hidden(path: bytes) -> bool:
@@ -158,6 +153,7 @@ def _scan(root: Location, folder: bytes) -> Iterator[os.DirEntry[bytes]]:
 
 
 def _is_s3(root: Location) -> bool:
+    """Unlike `Location.is_s3`, this also holds behind a cache, as in `filecache::s3://`."""
     return hasattr(root.fs, "call_s3")
 
 

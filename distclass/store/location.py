@@ -403,18 +403,12 @@ class _Reader(io.BufferedIOBase):
         self._file.seek(self._position)
         self._has_failed = False
 
-    def _read(self, method: str, size: int | None) -> bytes:
-        content: bytes = self._request(method, -1 if size is None else size)
+    def read(self, size: int | None = -1) -> bytes:
+        content: bytes = self._request("read", -1 if size is None else size)
         self._position += len(content)
         return content
 
-    def read(self, size: int | None = -1) -> bytes:
-        return self._read("read", size)
-
     read1 = read
-
-    def readline(self, size: int | None = -1) -> bytes:
-        return self._read("readline", size) if self._location.is_local else super().readline(size)
 
     def seek(self, offset: int, whence: int = os.SEEK_SET) -> int:
         self._request("seek", offset, whence)

@@ -22,7 +22,7 @@ from distclass.inputs.reader import Block, Reader
 from distclass.inputs.tables.role_types import Labelling, TextOf, groups_by_pattern, unsigned_ids
 from distclass.messages import note
 from distclass.store.caches import Cache
-from distclass.store.columns import columns_of, distinct_values, with_columns
+from distclass.store.columns import columns_of, count_values, distinct_values, with_columns
 from distclass.store.location import Location
 from distclass.store.schema import Feature, Schema
 
@@ -128,9 +128,12 @@ class Archive:
 
     def each(self, workspace: Workspace, name: str, function: Callable[[int, pa.Table], R]) -> list[R]:
         """Have tasks call a light function on the number and the rows of each piece of the manifest."""
-        task, seconds = partial(_on_piece, function), len(self) * SECONDS_A_ROW
-        pieces = list(enumerate(self.files.pieces))
-        return list(workspace.map(name, task, pieces, seconds=seconds, writes=[self.scratch]))
+        pieces, seconds = list(enumerate(self.files.pieces)), len(self) * SECONDS_A_ROW
+        return list(
+            workspace.map(
+                name, lambda own: function(own[0], own[1]()), pieces, seconds=seconds, writes=[self.scratch]
+            )
+        )
 
     def distinct(self, workspace: Workspace, column: str, derive: TextOf) -> pa.Array:
         """Have tasks derive a text from a column, and gather those that occur."""
@@ -149,8 +152,13 @@ class Archive:
 
     def without(self, workspace: Workspace, kinds_of: Callable[[int, pa.Table], pa.Array]) -> "Archive":
         """Skip and count the files to which a function gives a kind."""
-        task = partial(_without, self.scratch, kinds_of)
-        pieces, counts = zip(*self.each(workspace, "skip", task), strict=True)
+        scratch = self.scratch
+
+        def skip(number: int, files: pa.Table) -> tuple[Piece, Counter[str]]:
+            kinds = kinds_of(number, files)
+            return Piece.write(scratch, files.filter(kinds.is_null())), count_values(kinds)
+
+        pieces, counts = zip(*self.each(workspace, "skip", skip), strict=True)
         return replace(self, files=Pieces(pieces), skipped=sum(counts, self.skipped))
 
     def counts(self) -> dict[str, Any]:
@@ -215,17 +223,6 @@ class Archive:
     def digest(self, workspace: Workspace) -> str:
         """Hash the paths and the versions of the files."""
         return hashlib.sha256(b"".join(self.each(workspace, "version", _digest))).hexdigest()
-
-
-def _on_piece(function: Callable[[int, pa.Table], R], numbered: tuple[int, Piece]) -> R:
-    return function(numbered[0], numbered[1]())
-
-
-def _without(
-    scratch: Location, kinds_of: Callable[..., pa.Array], number: int, files: pa.Table
-) -> tuple[Piece, Counter[str]]:
-    kinds = kinds_of(number, files)
-    return Piece.write(scratch, files.filter(kinds.is_null())), Counter(kinds.drop_null().to_pylist())
 
 
 def _digest(_number: int, files: pa.Table) -> bytes:
