@@ -186,21 +186,10 @@ def _parsed(text: str) -> dict[str, Any]:
     try:
         return tomllib.loads(text)
     except (ValueError, RecursionError) as error:
-        place = re.search(r"at line (\d+)", str(error))
-        line = text.split("\n")[int(place[1]) - 1] if place else ""
-        raise InputError(f"This is not TOML: {error}. {_syntax_advice(line)}".strip()) from error
-
-
-def _syntax_advice(line: str) -> str:
-    if set(line) & set("“”‘’"):
-        return "Use straight quotes."
-    if "\xa0" in line:
-        return "The line holds a no-break space; use an ordinary one."
-    if "\\" in line:
-        return "Put text that has backslashes in 'single quotes'."
-    if re.search(r"=\s*(True|False|TRUE|FALSE)\b", line):
-        return "Write true and false in lower case."
-    return 'Text needs quotes, as in model = "models/density".' if re.search(r"=\s*[^\s\"'\[]", line) else ""
+        raise InputError(
+            f'This is not TOML: {error}. Text needs quotes, as in model = "models/density". Use straight quotes, '
+            "single quotes around backslashes, ordinary spaces, and true and false in lower case."
+        ) from error
 
 
 def _plain(given: Mapping[str, Any]) -> dict[str, Any]:

@@ -25,6 +25,7 @@ from distclass.store import publish
 from distclass.store.faults import retried
 from distclass.store.formats import Format, read_json
 from distclass.store.location import Location
+from distclass.store.temporary import is_running
 
 FORMAT = Format("lease", 1)
 DEFAULT_SECONDS: float = options_of(Rescoring)["lease"].default
@@ -174,7 +175,8 @@ def _modified(location: Location) -> float:
 
 
 def _this_process() -> dict[str, Any]:
-    started = _started(psutil.Process())
+    """Describe this process. Its start, in seconds after boot, tells it from a later one with the same id."""
+    started = round(psutil.Process().create_time() - psutil.boot_time(), 2)
     return {"host": socket.gethostname(), "pids": _process_table(), "pid": os.getpid(), "started": started}
 
 
@@ -186,20 +188,8 @@ def _process_table() -> str:
         return f"{uuid.getnode():x}"
 
 
-def _started(process: psutil.Process) -> float:
-    """Give its start in seconds after boot, which tells a process from a later one with the same id."""
-    return round(float(process.create_time() - psutil.boot_time()), 2)
-
-
 def _has_died_here(holder: dict[str, Any]) -> bool:
-    if (holder.get("host"), holder.get("pids")) != (socket.gethostname(), _process_table()):
-        return False
-    try:
-        process = psutil.Process(holder["pid"])
-        return process.status() == psutil.STATUS_ZOMBIE or bool(
-            abs(_started(process) - holder["started"]) > 2
-        )
-    except psutil.NoSuchProcess:
-        return True
-    except (psutil.Error, KeyError, TypeError, ValueError):
-        return False
+    with contextlib.suppress(KeyError, TypeError, ValueError):  # the file is damaged
+        is_here = (holder["host"], holder["pids"]) == (socket.gethostname(), _process_table())
+        return is_here and not is_running(holder["pid"], psutil.boot_time() + holder["started"])
+    return False

@@ -31,6 +31,8 @@ _COUNTS = {
     "added": "Ids that the last run added.",
     "removed": "Ids that the last run no longer has.",
     "changed": "Ids whose label changed in the last run.",
+    "changed_decisions": "Ids whose decision changed in the last run.",
+    "unfamiliar": "Rows in the last run that are unlike the training rows.",
 }
 _HELD_BACK = {"gates": "gate tripped", "no_publish": "not published"}
 _LEAST_SHIFT = 0.5  # in standard deviations of the training rows
@@ -49,20 +51,15 @@ def write_metrics(
         ("last_run_timestamp_seconds", "When the last run ended.", round(time.time(), 3)),
         ("last_run_duration_seconds", "How long the last run took.", round(seconds, 3)),
         ("last_run_exit_status", "The exit status of the last run.", status),
-        *((f"last_run_{name}", meaning, counted[name]) for name, meaning in _COUNTS.items() if counts),
+        *((f"last_run_{name}", meaning, counted.get(name)) for name, meaning in _COUNTS.items()),
     ]
-    if (changed := counted.get("changed_decisions")) is not None:
-        gauges.append(("last_run_changed_decisions", "Ids whose decision changed in the last run.", changed))
-    if (unfamiliar := counted.get("unfamiliar")) is not None:
-        gauges.append(
-            ("last_run_unfamiliar", "Rows in the last run that are unlike the training rows.", unfamiliar)
-        )
     job = without_secrets(str(attempt.output.root))
     label = job.replace("\\", "\\\\").replace('"', '\\"').replace("\n", "\\n")
     content = "".join(
         f"# HELP distclass_{name} {meaning}\n# TYPE distclass_{name} gauge\n"
         f'distclass_{name}{{output="{label}"}} {value}\n'
         for name, meaning, value in gauges
+        if value is not None
     ).encode("utf-8", "replace")
     attempt.replace(attempt.output.root / "metrics.prom", content)
     if copy_to is not None:
@@ -152,5 +149,5 @@ def _describe_run(output: JobOutput, record: Record) -> Json:
         "status": "kept" if record.accepted else _HELD_BACK.get(record.held_back or "", "kept"),
         "predictions": str(output.run(record.run_id) / PREDICTIONS),
         "seconds": record.seconds,
-        **{key: counted[key] for key in _COUNTS},
+        **{key: counted.get(key) for key in _COUNTS},
     }

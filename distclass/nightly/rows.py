@@ -1,5 +1,6 @@
 """The rows that a run must answer for: their versions, and the features of those that have no answer yet."""
 
+from binascii import hexlify
 from collections import Counter
 from collections.abc import Callable, Sequence
 from dataclasses import dataclass, replace
@@ -30,7 +31,6 @@ from distclass.store.formats import Json
 from distclass.store.hashes import row_hashes
 from distclass.store.schema import PATIENT_COLUMN, Schema
 
-_HEX = np.frombuffer(b"0123456789abcdef", np.uint8)
 _IMAGES_A_PART, _ROWS_A_PART, _CELLS_A_PART = 2**15, 2**17, 2**23
 
 
@@ -113,10 +113,9 @@ def _versions(schema: Schema, block: Block, aligned: Aligned) -> pa.Array:
 
 
 def _row_versions(block: np.ndarray, schema: Schema) -> pa.Array:
-    nibbles = (
-        row_hashes(block, schema).astype(">u8").view(np.uint8)[:, None] >> np.array([4, 0], np.uint8) & 15
-    )
-    return pa.array(_HEX[nibbles].reshape(-1, 16).view("S16").ravel(), pa.binary()).cast(pa.string())
+    """Give each row's hash as 16 hexadecimal digits."""
+    digits = hexlify(row_hashes(block, schema).astype(">u8").tobytes())
+    return pa.array(np.frombuffer(digits, "S16"), pa.string())
 
 
 def _table_features(reader: Reader, alignment: Alignment, threads: int, left: Unanswered) -> Reader:
