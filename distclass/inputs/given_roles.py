@@ -79,5 +79,8 @@ def _computed(workspace: Workspace, values: Any) -> Any:
 
 def one_a_row(values: Any, role: Role, rows: int, origin: str) -> pa.Array:
     if len(column := role_values(values, role, origin)) != rows:
-        raise InputError(f"{origin} has {len(column):,} values, and the data has {rows:,} rows.")
+        raise InputError(
+            f"{origin} has {len(column):,} values, and the data has {rows:,} rows. "
+            "Give one for each row. Transpose the features if their columns are the cases."
+        )
     return column

@@ -16,8 +16,6 @@ from distclass.inputs.lookup import repairing
 from distclass.inputs.opening import open_rows
 from distclass.inputs.rows import Rows
 from distclass.inputs.tables.columns import ReadOptions
-from distclass.inputs.tables.lakes import part_sizes
-from distclass.inputs.tables.where import parse_where
 from distclass.messages import WRAPPED, about, gathered_warnings, note, warn
 from distclass.model.files import open_model
 from distclass.model.recipe import parse_settings
@@ -119,12 +117,6 @@ def _rescore(
         open_rows, workspace, data, options, settings, model.schema, model.classes, more=more, caches=caches
     )
     source = opening()
-    sizes = (
-        part_sizes(data, parse_where(options["where"]))
-        if source.kind in ("table", "paths") and source.data is data
-        else {}
-    )
-    empty, deliveries = [part for part, size in sizes.items() if not size], deliveries_in(sizes)
     is_new_model, models = bool(latest and latest.model_id != model.model_id), dict[str, Json]()
     train, validate = job.all_steps.get("train"), job.all_steps.get("validate")
     if latest and is_new_model and validate and job.gates["worse_model"] and not pin:
@@ -164,6 +156,8 @@ def _rescore(
         if previous is None and not counts.rows:  # no gate has a last run to miss them from
             warn(f"{data!r} has no rows. Check that it is mounted, and the right path.")
         unfamiliar = new_unfamiliar(model, compared, tally.shifts, counts.rows)
+        sizes = source.lake().sizes if source.lake else {}
+        empty, deliveries = sorted(part for part, size in sizes.items() if not size), deliveries_in(sizes)
         judging = partial(
             judge,
             job,

@@ -43,7 +43,9 @@ class Reading(TypedDict, total=False):
         Option("COL=VALUE", "Read only such rows; also != < <= > >=. May be repeated.", (), repeats=True),
     ]
     label_file: A[Path | None, Option("SHEET", "A table of labels and groups, joined on --id.", is_path=True)]
-    label_pattern: A[Name | None, Option("REGEX", "Take the class from the label's text: the first group.")]
+    label_pattern: A[
+        Pattern | None, Option("REGEX", "Take the class from the label's text: the first group.")
+    ]
     id_pattern: A[
         Pattern | None, Option("REGEX", "Join --label-file on this part of each path: the first group.")
     ]

@@ -3,7 +3,7 @@
 import os
 import posixpath
 import re
-from collections.abc import Callable, Iterable, Mapping, Sequence
+from collections.abc import Iterable, Mapping, Sequence
 from dataclasses import dataclass, field, replace
 from itertools import compress, islice
 from typing import Any
@@ -49,6 +49,8 @@ class Lake:
     where: Sequence[Condition]  # what the partitions leave to be tested
     keys: Mapping[str, pa.DataType] = field(default_factory=dict)
     declared: Mapping[str, pa.DataType] = field(default_factory=dict)  # all columns, if a log names them
+    # Of a folder or a glob: the bytes of each part by its path within it, also of the empty ones that `files` lacks
+    sizes: Mapping[str, int] = field(default_factory=dict)
 
 
 def is_lake(folder: Location) -> bool:
@@ -69,7 +71,8 @@ def find_lake(location: Location, where: Sequence[Condition]) -> Lake:
             return Lake(name, [Fragment(name, location, size=location.info()["size"] or 0)], where)
     if not globbed and (location / delta.LOG).is_dir():
         return _delta_lake(location, where)
-    root, entries, matches, judge = _listed(location)
+    root, entries, matches = files_near(location) if globbed else (location, list(all_files(location)), bool)
+    judge = _Judge(root, globbed, suffix(location.name) if globbed else "")
     near = [os.fsdecode(path) for path, _, _ in entries]
     entries = list(compress(entries, map(matches, near)))
     if globbed and not entries:
@@ -83,24 +86,8 @@ def find_lake(location: Location, where: Sequence[Condition]) -> Lake:
         raise InputError(f"{name} holds no CSV, Parquet or Feather parts. Name the table's file.")
     lake = _pruned(_with_typed_keys(Lake(name, parts, where)))
     broken = {(root / os.fsdecode(path)).path for path, _, version in entries if version == MISSING}
-    return replace(lake, files=_without_empty(lake.files, name, broken))
-
-
-def part_sizes(location: Location, where: Sequence[Condition]) -> dict[str, int]:
-    """Give the bytes of each part of a folder or a glob, by its path within it. Reading leaves out the empty ones."""
-    if not is_glob(location) and (not location.is_dir() or (location / delta.LOG).is_dir()):
-        return {}
-    _, entries, matches, judge = _listed(location)
-    sizes = {os.fsdecode(entry[0]): entry[1] for entry in entries if not judge.skips(entry)}
-    paths = sorted(filter(matches, sizes))
-    return {path: sizes[path] for path in compress(paths, _may_match(list(map(_keys, paths)), where))}
-
-
-def _listed(location: Location) -> tuple[Location, list[Entry], Callable[[str], bool], "_Judge"]:
-    if not is_glob(location):
-        return location, list(all_files(location)), bool, _Judge(location)
-    root, entries, matches = files_near(location)
-    return root, entries, matches, _Judge(root, True, suffix(location.name))
+    sizes = {part.data.path.removeprefix((root / "").path): part.size for part in lake.files}
+    return replace(lake, files=_without_empty(lake.files, name, broken), sizes=sizes)
 
 
 @dataclass

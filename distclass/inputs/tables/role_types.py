@@ -126,16 +126,9 @@ class Labelling:
         return self.labels.take(places).take(encoded.indices)
 
 
-def compiled_pattern(pattern: str) -> re.Pattern[str]:
-    try:
-        return re.compile(pattern)
-    except re.error as error:
-        raise InputError(f"--label-pattern '{pattern}' is not a regular expression: {error}.") from error
-
-
 def pattern_matches(pattern: str, values: pa.Array) -> pa.Array:
     """Find in each cell what the pattern's first group matches, or else the whole of it."""
-    regex, encoded = compiled_pattern(pattern), cells.as_text(values).dictionary_encode()
+    regex, encoded = re.compile(pattern), cells.as_text(values).dictionary_encode()
     found = (regex.search(cell) if cell else None for cell in encoded.dictionary.to_pylist())
     matches = pa.array([match and match.group(min(1, regex.groups)) for match in found], pa.string())
     return matches.take(encoded.indices)

@@ -9,7 +9,6 @@ import pyarrow as pa
 from distclass.errors import InputError
 from distclass.inputs.tables.columns import ROLES, ROW_NAMES, ReadOptions, Role, element_of, target_names
 from distclass.inputs.tables.keys import MOST_KEYS, WORDS, keys_in, names_identity, source_of
-from distclass.inputs.tables.role_types import compiled_pattern
 from distclass.inputs.tables.table import Table
 from distclass.store.schema import LABEL_COLUMN, KeyKind, Schema, label_column
 
@@ -61,8 +60,6 @@ def find_roles(table: Table, options: ReadOptions) -> Roles:
     pattern, trained = options["label_pattern"], model_schema and model_schema.label
     if pattern is None and model_schema and trained and names.find(trained) == columns.get("label"):
         pattern = model_schema.label_pattern
-    if pattern is not None:
-        compiled_pattern(pattern)  # fail before reading
     if options["label_pattern"] and "label" not in columns:
         raise InputError(f"--label-pattern needs --label, to say which column of {table.name} it reads.")
     row_names = table.row_names or next((name for name in ROW_NAMES if name in table.names), None)

@@ -230,7 +230,7 @@ def test_models_refuse_the_other_kind_of_data(tmp_path):
         (None, {"label": "tissue"}, "add --label-file"),
         (None, {"drop": "lbp*"}, "give it with the store"),
         (None, {"y": [1]}, "label_file="),
-        (None, {"label_pattern": "("}, "not a regular expression"),
+        (None, {"label_pattern": "("}, "--label-pattern cannot be .*regular expression"),
         (None, {"label_file": "absent.csv"}, "does not exist"),
         (IMAGE_MODEL, {"extractor": "texture"}, "the model's, which is 'pixels'"),
         (IMAGE_MODEL, {"settings": {"pixels.size": 3}}, "the model's is 1"),

@@ -46,13 +46,6 @@ class Numbers:
 
     def __post_init__(self) -> None:
         check_matrix(self.name, self.array)
-        rows, width = self.array.shape
-        for name, values in self.vectors.values():
-            if len(values) != rows:
-                hint = "Transpose the features." if len(values) == width else "Give one for each row."
-                raise InputError(
-                    f"{self.name} has {rows} rows, but {name!r} has {len(values)} values. {hint}"
-                )
 
     def blocks(self, rows: range) -> Iterator[np.ndarray]:
         """Yield some rows as plain arrays. No rows give one that is empty."""
