@@ -15,6 +15,7 @@ from distclass.estimators.base import Classifier, Training
 from distclass.estimators.inputs import BySchema, read_frame, read_groups, weights_of_classes
 from distclass.inputs.tables.role_types import role_values
 from distclass.linking.linked import linked
+from distclass.model.budgeting import per_fit
 from distclass.model.cases import MAX_CLASSES, Cases
 from distclass.model.domain_fitting import with_limits
 from distclass.model.files import save_model
@@ -143,7 +144,9 @@ class CombinedBayesClassifier(Classifier):
         cases = _cases(training, schema, columns, grouped_by)
         training.review_folds(recipe.folds)
         cases = linked(training.reader, cases, recipe.folds, "estimator")
-        model = with_limits(training.runner, fit_model(training.runner, cases, recipe).trimmed(), cases)
+        model = with_limits(
+            training.runner, fit_model(training.runner, cases, per_fit(recipe, cases)).trimmed(), cases
+        )
         model = replace(
             model, members={name: training.detached(each) for name, each in model.members.items()}
         )

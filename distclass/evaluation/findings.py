@@ -71,7 +71,8 @@ def examine(workspace: Workspace, study: Study) -> Findings:
     rivals = labelled = labelled.with_others(members, learnt.counts)
     scores = Scorecard.of(labelled, seed, "Drawing intervals")
     result = _heading(study, trials, labelled) | scores.to_json()
-    result["left_out"] = left_out
+    result["left_out"] = result.get("left_out", left_out)  # a stored model knows its own
+    result["cut"] = [name for name in learnt.members if any(name in each.cuts for each in trials.trainings)]
     for name, entry in result["members"].items():
         entry |= tuning([each.members[name] for each in trials.trainings])
     if trials.by_views:

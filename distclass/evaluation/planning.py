@@ -194,6 +194,7 @@ def plan_validation(
             "grouped_by": tested.dataset.grouped_by,
             "test": {"data": tested.dataset.name, "training_rows": training.rows, **links},
             "lean": bool(training.left_out),
+            "left_out": training.left_out,
             "scale": training.scale,
             "rows_without_group": _without_group(own.dataset),
         }

@@ -51,25 +51,28 @@ def auditioned(runner: Runner, costs_of: Costs, recipe: Recipe) -> Recipe:
         return recipe
     (pool, rows, seconds), samples = trial, dict[int, Trained]()
 
-    def gain(name: str, rows: int) -> float:
+    def gain(rows: int, *names: str) -> float:
         if rows not in samples:
             samples[rows] = train_members(runner, pool, _on_sample(recipe, pool, rows))
         loss = partial(samples[rows].work.fuser.loss, runner, samples[rows].answers)
         members = list(recipe.members(pool.schema))
-        without = loss([other for other in members if other != name])
+        without = loss([other for other in members if other not in names])
         return max(_NOISE, (without - loss(members)) / max(without, _LEAST_LOSS))
 
     modest = {}
     with timed_progress("Trying the slowest members", seconds / runner.budget.threads), unheard():
         # Of two that add the same, the later one stays.
         for name in sorted(contested, key=lambda name: kind_of(name).worth):
-            if _NOISE < (found := gain(name, rows)) < _GREAT_GAIN:
+            if _NOISE < (found := gain(rows, name)) < _GREAT_GAIN:
                 steps = math.log(len(cases.labels) / rows, _GROWTH)
-                found = modest[name] = found * (found / gain(name, rows // _GROWTH)) ** steps
+                found = modest[name] = found * (found / gain(rows // _GROWTH, name)) ** steps
             if found < _GAIN:
                 recipe = replace(recipe, left_out=(*recipe.left_out, name))
+        modest = {name: found for name, found in modest.items() if found >= _GAIN}
+        if len(modest) > 1 and gain(rows, *modest) >= _GREAT_GAIN:  # they stand in for each other
+            modest = {}
     rest = sum(cost.seconds for name, cost in costs_of(recipe).items() if name not in modest)
-    for name in (name for name in modest if name not in recipe.left_out):
+    for name in modest:
         allowed = rest * modest[name] / _GREAT_GAIN
         while costs_of(recipe)[name].seconds > allowed and (
             cut := cheaper(costs_of, recipe, name, alone=True)

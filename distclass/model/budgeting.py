@@ -25,7 +25,7 @@ def per_fit(recipe: Recipe, cases: Cases, fits: int = 1, reserved: float = 0) ->
     """Share out a job's budget, less its start and what is `reserved`, among so many fits of each target."""
     if not recipe.budget:
         return recipe
-    reserved += _START_SECONDS + _INTAKE_SECONDS_A_CELL * cases.matrix.rows * cases.matrix.width
+    reserved += _START_SECONDS + _INTAKE_SECONDS_A_CELL * cases.matrix.rows * (cases.matrix.width + 30)
     left = max(recipe.budget - reserved, _LEAST_SHARE * recipe.budget)
     return replace(recipe, budget=left / fits / (len(cases.targets) or 1))
 
@@ -74,7 +74,10 @@ def _charges(costs_of: Costs, recipe: Recipe) -> dict[str, float]:
 def _cuts(costs_of: Costs, recipe: Recipe, name: str, alone: bool) -> Iterator[Recipe]:
     """List the next cuts that a member could take, the most harmless first. Thrift and fewer rows take turns."""
     casting, now = costs_of.casting(recipe), recipe.cut(name)
-    rows, sampled = len(casting.rows_of(name, recipe).rows), len(casting.roles.sampled)
+    rows, sampled = (
+        now.rows or len(costs_of.cases.labels) - len(casting.roles.held_out),
+        len(casting.roles.sampled),
+    )
     thriftier = recipe.with_cut(name, now._replace(thrift=now.thrift + 1))
     if 2**now.thrift * rows <= 4 * len(costs_of.cases.labels):
         yield thriftier
@@ -83,6 +86,12 @@ def _cuts(costs_of: Costs, recipe: Recipe, name: str, alone: bool) -> Iterator[R
         alone or recipe.goal
     ):  # a decision rule needs all the rows that it can get
         yield replace(recipe, tune_rows=sampled // 2)
+    if recipe.members(costs_of.cases.schema)[name].settings.model_fields_set & {
+        "max_rows",
+        "k",
+    }:  # which fewer rows would override
+        yield thriftier
+        return
     yield recipe.with_cut(name, now._replace(rows=max(sampled, rows // 2)))
     yield thriftier
     for halvings in range(
@@ -94,7 +103,7 @@ def _cuts(costs_of: Costs, recipe: Recipe, name: str, alone: bool) -> Iterator[R
 def announce_cuts(recipe: Recipe, reason: str) -> None:
     parts = {
         "smaller searches or fewer rounds for": [name for name, cut in recipe.cuts.items() if cut.thrift],
-        "samples for": [f"{name} ({cut.rows:,} rows)" for name, cut in recipe.cuts.items() if cut.rows],
+        "samples for": [f"{name} (about {cut.rows:,} rows)" for name, cut in recipe.cuts.items() if cut.rows],
         "no": recipe.left_out,
     }
     if said := [f"{what} {', '.join(names)}" for what, names in parts.items() if names]:

@@ -11,7 +11,7 @@ from distclass.model.fusing import fusion_cost
 from distclass.model.preprocess import Preprocessor
 from distclass.model.recipe import Recipe
 from distclass.model.training import Casting, Prepared, cases_by_view
-from distclass.model.views import subsets
+from distclass.model.views import subsets, view_of
 
 SHARED = "read and fuse"
 _SECONDS_A_FIT, _READ_SECONDS_A_CELL = 0.3, 6e-8
@@ -48,7 +48,8 @@ class Costs:
 
     def _of_member(self, name: str, member: Member, recipe: Recipe, casting: Casting) -> Cost:
         if (key := (name, recipe.cut(name), casting)) not in self._known:
-            own, scored = casting.rows_of(name, recipe), _PROBED_ROWS + len(casting.roles.held_out)
+            own = casting.drawn(view_of(name), recipe.cut(name).rows)
+            scored = _PROBED_ROWS + len(casting.roles.held_out)
             cost = member.training_cost(own.data, own.sample)
             scoring = (scored + recipe.tested_rows) * member.likely_seconds_per_row(own.data)
             self._known[key] = replace(cost, seconds=cost.seconds + scoring)

@@ -29,12 +29,9 @@ def fit_model(runner: Runner, cases: Cases, recipe: Recipe, is_tested: bool = Fa
     With `lean`, the members that were left out are still there, outside the fusion: see `Model.trimmed`.
     """
     dtype, every = working_dtype(cases.matrix.dtype), list(recipe.members(cases.schema))
-    if runner.is_local:
-        compile_members([kind_of(name).name for name in every], dtype, runner.budget.threads)
-    costs_of = Costs(cases)
-    recipe = within_budget(costs_of, recipe) if recipe.budget else auditioned(runner, costs_of, recipe)
+    recipe, seconds = _afforded(runner, cases, recipe)
     # The fusion is part of the members' graph, unless it has to wait for what only the fitted members can tell.
-    with timed_progress("Tuning and fitting", wall_seconds(costs_of(recipe).values(), runner.budget.threads)):
+    with timed_progress("Tuning and fitting", seconds):
         trained = train_members(runner, cases, recipe, fuses=not (recipe.lean or recipe.goal))
     work, members, answers = trained.work, trained.members, trained.answers
     prepared, roles, names, kept = work.casting.prepared, work.casting.roles, list(members), list(members)
@@ -82,6 +79,7 @@ def fit_model(runner: Runner, cases: Cases, recipe: Recipe, is_tested: bool = Fa
         versions=_library_versions(),
         held_out_rows=len(roles.held_out),
         left_out=[name for name in every if name not in kept],
+        cuts={name: cut._asdict() for name, cut in recipe.cuts.items()},
         decision=reached,
         **cases.links.to_json(),
     )
@@ -103,6 +101,19 @@ def fit_model(runner: Runner, cases: Cases, recipe: Recipe, is_tested: bool = Fa
         rule=rule,
         seen=seen,
     )
+
+
+def _afforded(runner: Runner, cases: Cases, recipe: Recipe) -> tuple[Recipe, float]:
+    """Cut the recipe to its budget, or else try its slowest members. Also project the time of what is left."""
+    costs_of = Costs(cases)
+    if recipe.budget:
+        recipe = within_budget(costs_of, recipe)
+    if runner.is_local:
+        kinds = [kind_of(name).name for name in recipe.members(cases.schema)]
+        compile_members(kinds, working_dtype(cases.matrix.dtype), runner.budget.threads)
+    if not recipe.budget:
+        recipe = auditioned(runner, costs_of, recipe)
+    return recipe, wall_seconds(costs_of(recipe).values(), runner.budget.threads)
 
 
 def warn_of_ignored(classes: Sequence[Any], class_weight: str) -> None:

@@ -60,6 +60,7 @@ class TrainingRecord:
     versions: dict[str, str] | None = None  # of the libraries
     held_out_rows: int = 0  # if any, every `cv_accuracy` is on these
     left_out: list[str] = field(default_factory=list)  # the members that were dropped to save time
+    cuts: dict[str, Any] = field(default_factory=dict)  # the `Cut` of each member that has one
     decision: dict[str, Any] | None = None  # the rule, and its rates on the cases that fitted it
     linked: dict[str, int] = field(default_factory=dict)  # these two as in `Links`
     linked_by: dict[str, int] = field(default_factory=dict)
@@ -71,7 +72,7 @@ class TrainingRecord:
         )
 
     def to_json(self) -> dict[str, Any]:
-        return {key: value for key, value in asdict(self).items() if value or key != "decision"}
+        return {key: value for key, value in asdict(self).items() if value or key not in ("cuts", "decision")}
 
 
 @dataclass(frozen=True, eq=False)

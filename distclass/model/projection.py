@@ -4,6 +4,7 @@ from collections import Counter, defaultdict
 from collections.abc import Container, Sequence
 from dataclasses import replace
 from itertools import chain
+from math import inf
 
 from distclass.compute.graph import Graph
 from distclass.compute.plan import MB, Budget, Cost, Step
@@ -69,9 +70,12 @@ def _training_steps(cases: Cases, recipe: Recipe, budget: Budget, times: int) ->
 
 
 def training_seconds(cases: Cases, recipe: Recipe, times: int = 1) -> float:
-    """Project the CPU time of training so many models."""
+    """Project the CPU time of training so many models. The cuts of a budget are taken to fill it."""
     with unheard():
-        return sum(step.cost.seconds for step in training_steps(cases, recipe, Budget(), times))
+        steps = training_steps(cases, replace(recipe, budget=None), Budget(), times)
+    return min(
+        sum(step.cost.seconds for step in steps), (recipe.budget or inf) * times * (len(cases.targets) or 1)
+    )
 
 
 def scoring_steps(model: Model, blocks: list[range], budget: Budget) -> list[Step]:

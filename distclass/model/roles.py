@@ -60,14 +60,14 @@ class Roles:
         """The rows whose answers, from members that did not learn them, fit the fusion and the decision rule."""
         return self.held_out if len(self.held_out) else self.sampled
 
-    def at_most(self, rows: int | None, cases: Cases, seed: int) -> np.ndarray:
-        """Mark a stratified sample of so many rows to fit, which holds the tuning sample; and the held-out rows."""
-        is_used = np.full(len(cases.labels), rows is None)
-        is_used[self.sampled] = is_used[self.held_out] = True
-        if rows and rows > len(self.sampled):
-            rest = np.flatnonzero(~is_used)
-            is_used[rest[stratified_sample(cases.labels[rest], None, rows - len(self.sampled), seed)]] = True
-        return is_used
+    def at_most(self, rows: int | None, present: np.ndarray, seed: int) -> np.ndarray:
+        """Thin the `present` rows at random to about so many to fit. The tuning sample and the held-out rows stay."""
+        if rows is None:
+            return present
+        stays = np.zeros_like(present)
+        stays[self.sampled] = stays[self.held_out] = True
+        share = (rows - present[self.sampled].sum()) / max(1, np.count_nonzero(present & ~stays))
+        return present & (stays | (np.random.default_rng([seed, 1]).random(len(present), np.float32) < share))
 
     def in_view(self, data: TrainingSet, present: np.ndarray, holds_out: bool = True) -> ViewRows:
         """Leave out the rows that lack the view, unless their class would then be too rare to fold."""

@@ -36,7 +36,7 @@ class Casting:
     """The rows of each view in the forms that members take, and the roles that those rows play."""
 
     def __init__(self, cases: Cases, recipe: Recipe, prepared: dict[str, Prepared], budget: Budget) -> None:
-        self.cases, self.prepared = cases, prepared
+        self.prepared = prepared
         self.wholes = {name: _training_set(view, recipe, budget) for name, view in prepared.items()}
         self.widest = max(self.wholes.values(), key=lambda data: data.dense.row_bytes)
         self.roles = Roles.of(cases, recipe, self.widest.dense.row_bytes, len(recipe.members(cases.schema)))
@@ -44,11 +44,16 @@ class Casting:
 
     def rows_of(self, member: str, recipe: Recipe, holds_out: bool = True) -> ViewRows:
         """Give the rows that a member learns from. Members that have the same share one object, and so its tasks."""
-        view, most = view_of(member), recipe.cut(member).rows
-        if (key := (view, most, holds_out)) not in self._rows:
-            present = self.prepared[view].present & self.roles.at_most(most, self.cases, recipe.seed)
-            self._rows[key] = self.roles.in_view(self.wholes[view], present, holds_out)
+        if (key := (view_of(member), recipe.cut(member).rows, holds_out)) not in self._rows:
+            self._rows[key] = self.drawn(*key)
         return self._rows[key]
+
+    def drawn(self, view: str, most: int | None, holds_out: bool = True) -> ViewRows:
+        """Draw at `most` so many rows of a view."""
+        data = self.wholes[view]
+        return self.roles.in_view(
+            data, self.roles.at_most(most, self.prepared[view].present, data.seed), holds_out
+        )
 
 
 @dataclass(frozen=True)
@@ -80,7 +85,7 @@ def train_members(runner: Runner, cases: Cases, recipe: Recipe, fuses: bool = Fa
     """Tune, fit and judge the members. With `fuses`, the same graph fits the fusion, unless rows are held out."""
     work = training_graph(cases, recipe, _prepare(runner, cases, recipe), runner.budget)
     casting, is_judged = work.casting, len(work.casting.roles.held_out) > 0
-    _announce(casting.roles, len(cases.labels))
+    _announce(casting.roles, len(cases.labels), any(cut.rows for cut in recipe.cuts.values()))
     fits, refits, answers, fused = compute_parts(
         runner,
         work.graph,
@@ -102,14 +107,14 @@ def train_members(runner: Runner, cases: Cases, recipe: Recipe, fuses: bool = Fa
     return Trained(work, fits, members, scores, answers, fused)
 
 
-def _announce(roles: Roles, rows: int) -> None:
+def _announce(roles: Roles, rows: int, is_cut: bool) -> None:
     if len(roles.sampled) < rows:
         rest = (
             f"all but {len(roles.held_out):,}, whose answers fit the fusion" if len(roles.held_out) else "all"
         )
         note(
             f"Settings are searched on a sample of {len(roles.sampled):,} of the {rows:,} rows "
-            f"(tune_rows), and the winners are fitted on {rest}."
+            f"(tune_rows), and the {'uncut ' * is_cut}winners are fitted on {rest}."
         )
 
 

@@ -138,19 +138,28 @@ def _training(result: Result) -> str:
     balanced = (
         " Classes were weighted inversely to their size." if result["class_weight"] == "balanced" else ""
     )
-    lean = " Slow members that added little were left out." if result["lean"] else ""
-    if result.get("budget"):
-        lean += f" Searches, samples and rounds were cut as needed to fit {result['budget']:,g} seconds of CPU time."
-    if left_out := list(
-        dict.fromkeys(MEMBERS[name.rpartition(".")[2]] for name in result.get("left_out", ()))
-    ):
-        lean += f" To save time, some or all fits left out {listing(left_out)}."
     return (
         f"{members}. Imputation, encoding{_scaling(result)}and all "
         f"settings were learnt from {where} alone; settings were chosen by "
         f"{_tuning_scores(result)} in an inner {result['folds']}-fold cross-validation{sample}."
-        f"{_on_many_rows(result)}{balanced}{lean}"
+        f"{_on_many_rows(result)}{balanced}{_savings(result)}"
     )
+
+
+def _savings(result: Result) -> str:
+    def kinds(names: list[str]) -> str:
+        return listing(list(dict.fromkeys(MEMBERS.get(kind_of(name).name, name) for name in names)))
+
+    said = []
+    if result.get("budget"):
+        said.append(f"The job had a budget of {result['budget']:,g} seconds of CPU time.")
+    if result.get("cut"):
+        said.append(f"To save time, the search, the rows or the rounds were cut for {kinds(result['cut'])}.")
+    if result.get("left_out"):
+        said.append(f"To save time, some or all fits left out {kinds(result['left_out'])}.")
+    elif result["lean"]:
+        said.append("Each fit left out the slowest members, as far as its log loss allowed.")
+    return "".join(f" {sentence}" for sentence in said)
 
 
 def _scaling(result: Result) -> str:

@@ -60,12 +60,27 @@ def test_a_cut_model_is_repeatable_names_its_nearest_rows_and_keeps_given_settin
         first = distclass.train(X, tmp_path / "model", budget=5.5, client=client, **how)
     assert "samples for" in caplog.text and "knn (" in caplog.text
     assert first["model_id"] == distclass.train(X, tmp_path / "again", budget="5.5s", **how)["model_id"]
+    assert (
+        distclass.inspect(tmp_path / "model")["cuts"] == first["cuts"]
+        and first["cuts"]["knn"]["rows"] < 10_000
+    )
+    tested = distclass.validate(tmp_path / "model", queries, tmp_path / "report", y=truth, client=client)
+    assert "knn" in tested["cut"] and "were cut for" in (tmp_path / "report" / "report.html").read_text()
     assert first["members"]["gbm"]["params"]["learning_rate"] == 0.05
     assert distclass.predict(tmp_path / "model", queries, tmp_path / "out", y=truth)["accuracy"] > 0.85
     distclass.predict(tmp_path / "model", X[:300], tmp_path / "own", client=client)
     nearest = np.array([ids[0] for ids in read(tmp_path / "own")["nearest"]]).astype(int)
     is_kept = nearest == np.arange(300)
     assert 0.05 < is_kept.mean() < 0.95 and (y[nearest] == y[:300]).mean() > 0.7
+
+
+@pytest.mark.filterwarnings("ignore:--budget is too short")
+def test_rows_that_were_asked_for_are_not_cut(client, tmp_path, caplog):
+    X, y = blobs(20_000, 20, 2)
+    for settings, is_cut in (({"svm.max_rows": 20_000}, False), ({"svm.C": 1}, True)):
+        with caplog.at_level(logging.INFO, "distclass"):
+            planned(X, y, tmp_path, client, budget=3, members="svm,nb", settings=settings)
+        assert ("svm (about" in caplog.text) == is_cut
 
 
 def test_a_budget_that_cannot_be_kept_is_named(client, tmp_path):
