@@ -10,14 +10,13 @@ from distclass.model.costs import SHARED, Costs
 from distclass.model.recipe import Recipe
 from distclass.model.views import kind_of
 
-_START_SECONDS, _INTAKE_SECONDS_A_CELL = (
-    4,
-    6e-8,
-)  # imports and a cluster; reading the source, and linking its rows
+_START_SECONDS = 4  # for imports and a cluster
+_INTAKE_SECONDS_A_CELL, _INTAKE_SECONDS_A_ROW = 6e-8, 2e-6  # to read the source, link its rows and plan
 _LEAST_SHARE = 1 / 3  # of the budget, for the fits, however long the rest takes
 _OVERRUN = 0.2  # the share of the budget that a member may add by converging slowly
 _GOOD_SAVING, _LEAST_SAVING = 0.25, 0.05  # of a member's cost
 _TRIFLE = 0.02  # of the total: a member that costs less is left alone
+_KEYS_OF_ROWS = {"max_rows", "k"}  # settings that fewer rows would override
 _FEWEST_TUNE_ROWS, _FEWEST_TUNE_ROWS_A_CLASS = 600, 10
 
 
@@ -25,7 +24,8 @@ def per_fit(recipe: Recipe, cases: Cases, fits: int = 1, reserved: float = 0) ->
     """Share out a job's budget, less its start and what is `reserved`, among so many fits of each target."""
     if not recipe.budget:
         return recipe
-    reserved += _START_SECONDS + _INTAKE_SECONDS_A_CELL * cases.matrix.rows * (cases.matrix.width + 30)
+    a_row = _INTAKE_SECONDS_A_ROW + _INTAKE_SECONDS_A_CELL * cases.matrix.width
+    reserved += _START_SECONDS + a_row * cases.matrix.rows
     left = max(recipe.budget - reserved, _LEAST_SHARE * recipe.budget)
     return replace(recipe, budget=left / fits / (len(cases.targets) or 1))
 
@@ -73,31 +73,20 @@ def _charges(costs_of: Costs, recipe: Recipe) -> dict[str, float]:
 
 def _cuts(costs_of: Costs, recipe: Recipe, name: str, alone: bool) -> Iterator[Recipe]:
     """List the next cuts that a member could take, the most harmless first. Thrift and fewer rows take turns."""
-    casting, now = costs_of.casting(recipe), recipe.cut(name)
-    rows, sampled = (
-        now.rows or len(costs_of.cases.labels) - len(casting.roles.held_out),
-        len(casting.roles.sampled),
-    )
+    cases, roles, now = costs_of.cases, costs_of.casting(recipe).roles, recipe.cut(name)
+    rows, sampled = now.rows or len(cases.labels) - len(roles.held_out), len(roles.sampled)
+    given = recipe.members(cases.schema)[name].settings.model_fields_set
+    # Further halvings are for an SVM in clusters, which gains nothing until they are one.
+    halvings = () if given & _KEYS_OF_ROWS else range(1, (rows // sampled).bit_length() + 1)
+    fewer = [recipe.with_cut(name, now._replace(rows=max(sampled, rows >> each))) for each in halvings]
     thriftier = recipe.with_cut(name, now._replace(thrift=now.thrift + 1))
-    if 2**now.thrift * rows <= 4 * len(costs_of.cases.labels):
+    if 2**now.thrift * rows <= 4 * len(cases.labels):
         yield thriftier
-    fewest = max(_FEWEST_TUNE_ROWS, _FEWEST_TUNE_ROWS_A_CLASS * len(costs_of.cases.classes))
-    if sampled // 2 >= fewest and not (
-        alone or recipe.goal
-    ):  # a decision rule needs all the rows that it can get
+    # A decision rule needs all the rows that it can get.
+    fewest = max(_FEWEST_TUNE_ROWS, _FEWEST_TUNE_ROWS_A_CLASS * len(cases.classes))
+    if sampled // 2 >= fewest and not (alone or recipe.goal):
         yield replace(recipe, tune_rows=sampled // 2)
-    if recipe.members(costs_of.cases.schema)[name].settings.model_fields_set & {
-        "max_rows",
-        "k",
-    }:  # which fewer rows would override
-        yield thriftier
-        return
-    yield recipe.with_cut(name, now._replace(rows=max(sampled, rows // 2)))
-    yield thriftier
-    for halvings in range(
-        2, (rows // sampled).bit_length()
-    ):  # an SVM in clusters gains nothing until they are one
-        yield recipe.with_cut(name, now._replace(rows=rows >> halvings))
+    yield from (*fewer[:1], thriftier, *fewer[1:])
 
 
 def announce_cuts(recipe: Recipe, reason: str) -> None:
