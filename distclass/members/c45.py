@@ -109,7 +109,7 @@ class C45(Member):
         boosted = rows + sample.table.rows * (sample.n_folds - 1) * len(self._tree_settings())
         trees = _TREE_BYTES_A_ROW * rounds * rows * (4 + data.n_classes) // 8
         memory = max(rows, sample.table.rows) * _bytes_a_row(data) + 32 * sample.table.rows * data.n_classes
-        overrun = a_row * rows * np.log10(1 + rows / 100)  # noisy labels grow deep trees
+        overrun = a_row * rows * (rows / 500) ** 0.5  # noisy labels grow deep trees
         return Cost(a_row * boosted, memory + trees + 2 * data.block_bytes, a_row * rows, overrun)
 
     @classmethod

@@ -14,7 +14,7 @@ from distclass.model.training import Casting, Prepared, cases_by_view
 from distclass.model.views import subsets, view_of
 
 SHARED = "read and fuse"
-_SECONDS_A_FIT, _READ_SECONDS_A_CELL = 0.3, 6e-8
+_SECONDS_A_FIT, _READ_SECONDS_A_CELL = 0.3, 9e-8
 _PROBED_ROWS = 5000  # that the fitting of a model's limits scores
 
 
