@@ -96,10 +96,11 @@ def tried_session(
 def stored_session(content: bytes, title: str) -> Any:
     """Load a file from a store or a model, which may come from anyone."""
     require_modules(title)
-    from distclass.images.onnx_reading import is_self_contained
+    if b"location" in content:  # the key under which ONNX names another file. Importing onnx is slow
+        from distclass.images.onnx_reading import is_self_contained
 
-    if not is_self_contained(content):
-        raise InputError(f"{title} is damaged, or refers to other files. Make the model again.")
+        if not is_self_contained(content):
+            raise InputError(f"{title} is damaged, or refers to other files. Make the model again.")
     cure = "Install the onnxruntime that it was made with on every node, or make the model again."
     return tried_session(content, title, cure)
 
