@@ -1,6 +1,7 @@
 """Whole jobs, from files to files, on running workers in processes of their own."""
 
-import time
+import json
+import os
 import warnings
 from collections.abc import Callable, Iterator
 from contextlib import contextmanager
@@ -221,16 +222,16 @@ def diff(folder: Path) -> Iterator[Race]:
         sides.append(predicted(model, data.sample(frac=0.99, random_state=seed)))
     query = "select count(*) from '{}/*.parquet' a join '{}/*.parquet' b using (id) where a.label != b.label"
 
-    def cpu_of(work: Callable[[], int]) -> Timed:
-        started, answer = time.process_time(), work()
-        return Timed(time.process_time() - started, answer)
+    def cpu_of(*arguments: Any) -> Timed:
+        started, printed = sum(os.times()[2:4]), python(*arguments)
+        return Timed(sum(os.times()[2:4]) - started, json.loads(printed))
 
-    count = partial(cpu_of, lambda: library("duckdb.sql")(query.format(*sides)).fetchone()[0])
+    count = f"import duckdb; print(duckdb.sql({query.format(*sides)!r}).fetchall()[0][0])"
     yield Race(
-        "`diff`: 500,000 rows with UUIDs, in another order; CPU time",
-        partial(cpu_of, lambda: distclass.diff(*sides)["changed"]),
-        [Peer("DuckDB's count of the changes", count, 0.2)],
-        lambda ours, theirs: (ours == theirs, "the same count"),
+        "the command `diff`: 500,000 rows with UUIDs, in another order; CPU time",
+        partial(cpu_of, "-m", "distclass", "diff", *sides, "--json"),
+        [Peer("DuckDB's count of the changes", partial(cpu_of, "-c", count), 0.2)],
+        lambda ours, theirs: (ours["changed"] == theirs, "the same count"),
     )
 
 

@@ -18,7 +18,7 @@ from distclass.inputs.tables.conversion.streams import open_bytes, refusing_dama
 
 FETCH_BYTES = 32 << 20  # the most of a remote Parquet file that is held at once
 _TASK_BYTES, _TASK_FILES = 128 << 20, 64
-_LEAST_BUFFER = 1 << 16  # of a column. From a local file, a larger one only copies the pages once more
+_LOCAL_BUFFERS, _LEAST_BUFFER = 8 << 20, 1 << 16  # for all columns, and for each
 
 # Given a file's schema: the columns to read, and what a row group must be able to meet
 Choose = Callable[[pa.Schema], tuple[list[str], Any]]
@@ -114,7 +114,7 @@ class Fragment:
         for _, found in groupby(ends, lambda each: (each[0] - each[1], each[2] // FETCH_BYTES)):
             run = [number for number, _, _ in found]
             at_once = not self.data.is_local and sizes[run[0]] <= FETCH_BYTES
-            buffers = 0 if self.data.is_local else FETCH_BYTES
+            buffers = _LOCAL_BUFFERS if self.data.is_local else FETCH_BYTES
             buffer = 0 if at_once else max(_LEAST_BUFFER, buffers // max(1, len(wanted)))
             file = _parquet(stream, metadata=footer, pre_buffer=at_once, buffer_size=buffer)
             # Batches of equal size often are a task's blocks as they come, which spares a copy.
