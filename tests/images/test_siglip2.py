@@ -118,5 +118,5 @@ def test_a_model_keeps_its_precision(client, tmp_path):
     with pytest.raises(InputError, match=r"siglip2\.precision is 'float32', and the model's is 'int8'"):
         predicted(model, images, tmp_path / "out", settings={"siglip2.precision": "float32"})
     distclass.ingest(images, tmp_path / "store", settings=settings, **given)
-    with pytest.raises(InputError, match="precision"):
+    with pytest.raises(InputError, match="another extractor, version or setting"):
         predicted(model, tmp_path / "store", tmp_path / "out")
