@@ -33,7 +33,8 @@ def calibration_line(labelled: LabelledPredictions) -> dict[str, Estimate]:
         hits, others = odds[came_true], odds[~came_true]
         if hits.min() < others.max() and others.min() < hits.max():  # else the slope has no bound
             columns = np.c_[np.ones(len(odds)), odds - odds.mean()]
-            line = _regression(columns, came_true)
+            scale = np.array([1, odds.std()])
+            line = _regression(columns / scale, came_true) / scale
             slope = _with_interval(line[1], columns, expit(columns @ line), came_true, pooled.units)
     return {"calibration_intercept": intercept, "calibration_slope": slope}
 

@@ -83,7 +83,7 @@ class Repository:
             ) as answer,
             self._progress(stop - start) as advance,
         ):
-            if int(answer.headers["content-length"]) != stop - start:
+            if answer.status_code != 206 or int(answer.headers["content-length"]) != stop - start:
                 raise OSError("The range was not honoured.")
             for chunk in answer.iter_bytes():
                 content += chunk

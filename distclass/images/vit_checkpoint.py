@@ -31,7 +31,9 @@ _Activation = Literal["gelu", "gelu_pytorch_tanh", "silu"]
 _TITLES = {"dinov2": "DINOv2", "siglip2": "SigLIP 2 of a fixed size"}
 _TOWER = "vision_model"
 _ONE = "Give config.json and the weights of one network, as `save_pretrained` writes them."
-_AGAIN = "Copy or download it again; for a hub name, delete it from the cache first."
+_AGAIN = (
+    "Copy or download it again; for a hub name, first delete it from hub/ and assets/ in the hub's cache."
+)
 
 
 class _Architecture(BaseModel):

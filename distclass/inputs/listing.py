@@ -4,6 +4,7 @@ import hashlib
 import os
 from collections.abc import Iterable, Iterator, Sequence
 from contextlib import suppress
+from itertools import islice
 from typing import Any
 
 import pyarrow as pa
@@ -25,6 +26,7 @@ FILES = pa.schema(
 )
 MISSING = "missing"  # the version of a file that is named but not there
 
+_BATCH = 2**15
 # What the file systems of fsspec call the marks that change with a file's content
 _TAGS = ("ETag", "etag", "CRC")
 _TIMES = ("mtime", "LastModified", "last_modified", "Last-Modified", "updated", "created")
@@ -58,8 +60,10 @@ def file_versions(files: Sequence[Location]) -> str:
 
 
 def as_table(entries: Iterable[Listed]) -> pa.Table:
-    rows = [(*entry, None) for entry in entries]  # for those that lack a change time
-    return pa.table([[row[at] for row in rows] for at in range(len(FILES))], schema=FILES)
+    batches, padded = [], ((*entry, None) for entry in entries)  # for those that lack a change time
+    while rows := list(islice(padded, _BATCH)):
+        batches.append(pa.record_batch([[row[at] for row in rows] for at in range(len(FILES))], schema=FILES))
+    return pa.Table.from_batches(batches, FILES)
 
 
 def size_and_version(file: Location) -> tuple[int, str]:

@@ -83,7 +83,10 @@ def fit_model(runner: Runner, cases: Cases, recipe: Recipe, is_tested: bool = Fa
         decision=reached,
         **cases.links.to_json(),
     )
-    knn, seen = nearest_member(cases.schema, names) if recipe.nearest else None, cases.seen
+    knn = nearest_member(cases.schema, names if is_tested else kept) if recipe.nearest else None
+    if recipe.nearest and not knn and nearest_member(cases.schema, names):
+        warn("--lean left out knn, so --nearest has no effect.")
+    seen = cases.seen
     if knn and seen and cases.images and cases.files is not None:
         seen = seen.with_images(cases.images, cases.files)
     known = None if knn is None else work.casting.rows_of(knn, recipe, holds_out=False)

@@ -18,7 +18,7 @@ from distclass.model.rules import Rule
 from distclass.model.seen import Recogniser, Seen
 from distclass.model.views import Fusions, is_present, kind_of, member_name, view_of
 from distclass.store.location import Location
-from distclass.store.schema import Schema, View
+from distclass.store.schema import COLUMNS_VIEW, Schema, View
 
 
 @dataclass(frozen=True)
@@ -29,6 +29,9 @@ class Scores:
     labels: np.ndarray  # positions among the classes
     verdicts: dict[str, Verdict]
     present: dict[str, np.ndarray]  # with several views: the rows that have each
+    unanswered: Sequence[
+        int
+    ] = ()  # the rows whose only pictures' views are those that `lean` left without members
 
 
 @dataclass(frozen=True)
@@ -133,9 +136,8 @@ class Model:
     def trimmed(self) -> "Model":
         """Drop the members that the fusion does not use. `evaluate` keeps them, so that all its folds have the same."""
         members = {name: self.members[name] for name in self.fusions.members}
-        has_ids = nearest_member(self.schema, self.members) in members
         training = replace(self.training, members={name: self.training.members[name] for name in members})
-        return replace(self, members=members, training=training, case_ids=self.case_ids if has_ids else None)
+        return replace(self, members=members, training=training)
 
     def narrowed(self, schema: Schema, views: Sequence[str]) -> "Model":
         """Keep the `views` that `schema` has. All members must be theirs, and the limits are yet to be fitted."""
@@ -252,4 +254,7 @@ def _fuse(
 ) -> Scores:
     by_member, present = dict(zip(members, verdicts, strict=True)), dict(zip(views, rows, strict=True))
     posteriors = fusions.posteriors({name: each.memberships for name, each in by_member.items()}, present)
-    return Scores(posteriors, decision.decide(posteriors), by_member, present)
+    fused = set(map(view_of, fusions.members))
+    seen = [present[view] for view in fused - {COLUMNS_VIEW}] if present.keys() > fused else []
+    unanswered = np.flatnonzero(~np.any(seen, axis=0)).tolist() if seen else []
+    return Scores(posteriors, decision.decide(posteriors), by_member, present, unanswered)

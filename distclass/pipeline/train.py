@@ -7,10 +7,11 @@ import numpy as np
 
 from distclass.compute.runner import Runner
 from distclass.compute.workspace import Workspace
+from distclass.errors import InputError, quoted
 from distclass.inputs.opening import open_rows
 from distclass.linking.copies import hashes_of
 from distclass.linking.linked import linked, planned, runner_for_linking
-from distclass.messages import about, unheard
+from distclass.messages import about, unheard, warn
 from distclass.model.budgeting import per_fit
 from distclass.model.cases import Cases
 from distclass.model.domain_fitting import with_limits
@@ -100,7 +101,11 @@ def _without_idle_views(
         idle := {view.name: "left out by --lean" for view in cases.schema.views if view.name not in used}
     ):
         return cases, models
-    cases = cases.with_columns(np.r_[*(view.columns for view in views)], idle)
+    try:
+        cases = cases.with_columns(np.r_[*(view.columns for view in views)], idle)
+    except InputError as error:
+        warn(f"The view {quoted(idle)} adds nothing, but is still extracted. {error}")
+        return cases, models
     hashes = hashes_of(runner, cases, cases.matrix.width)
     return cases, {
         name: replace(each, seen=each.seen and each.seen.with_rows(hashes)).narrowed(

@@ -35,6 +35,7 @@ from distclass.store.schema import key_column
 
 T = TypeVar("T")
 _INPUTS = ("form", "block", "first row")
+_NO_VIEW = "The row has none of the pictures' views that --lean kept."
 _BLANK = "The row has no value for any of the model's features."
 NO_SCORES = (
     "The wrapped model cannot score the row: it may have a gap, or a value that the model does not know."
@@ -93,7 +94,9 @@ class _Form:
 def errors_of(aligned: Aligned, scores: list[Scores]) -> dict[int, str]:
     """Say for each row that gets no prediction why it does not."""
     unscored = (row for own in scores for row in np.flatnonzero(np.isnan(own.posteriors[:, 0])).tolist())
-    return dict.fromkeys(unscored, NO_SCORES) | dict.fromkeys(aligned.blank.tolist(), _BLANK) | aligned.errors
+    unanswered = {row: _NO_VIEW for own in scores for row in own.unanswered}
+    blank = dict.fromkeys(aligned.blank.tolist(), _BLANK)
+    return dict.fromkeys(unscored, NO_SCORES) | unanswered | blank | aligned.errors
 
 
 @dataclass(frozen=True)

@@ -8,6 +8,7 @@ from functools import cached_property
 from itertools import groupby
 from typing import Any, Literal
 
+from distclass.errors import InputError, quoted
 from distclass.options.settings import listed
 from distclass.store.location import Location
 
@@ -170,6 +171,11 @@ class Schema:
         plain = [
             Feature(each.name.removeprefix(f"{name}.")) if each.view == name else each for each in features
         ]
+        own = {each.name.casefold() for each in plain if each.view != COLUMNS_VIEW}
+        if twice := [each.name for each in self.with_features if each.name.casefold() in own]:
+            raise InputError(
+                f"--with {quoted(twice)}: {name} alone has a feature of that name. Rename the column."
+            )
         return replace(self, features=tuple(plain), extractor=extractor)
 
     def count_views(self) -> dict[str, Any]:

@@ -100,6 +100,17 @@ def test_the_calibrations_intervals_cover_at_their_rate_though_each_case_is_ther
     np.testing.assert_allclose(np.mean(covered, axis=0), 0.95, atol=0.035)
 
 
+def test_the_slope_follows_the_scale_of_the_log_odds_however_small():
+    random = np.random.default_rng(0)
+    odds = random.normal(size=500)
+    truth = (random.random(500) < expit(odds)).astype(int)
+    usual, faint = (
+        calibration_line(labelled_of(truth, expit(np.c_[-odds, odds] * scale)))["calibration_slope"][0]
+        for scale in (1, 1e-6)
+    )
+    assert faint == pytest.approx(usual * 1e6, rel=1e-5)
+
+
 def test_classes_that_do_not_overlap_have_no_slope():
     scores = np.array([0.1, 0.2, 0.7, 0.8])
     assert calibration_line(labelled_of(np.array([0, 0, 1, 1]), np.c_[1 - scores, scores]))[

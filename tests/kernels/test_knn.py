@@ -74,7 +74,7 @@ def test_coarse_bounds_are_used_where_they_prune_and_stay_exact(metric):
     assert_exact(rows[:130], rows[100:], metric, 5)
 
 
-@pytest.mark.parametrize("scale", [1e-22, 1, 1e14])
+@pytest.mark.parametrize("scale", [1e-22, 1, 1e14, 2e18])
 def test_wide_rows_that_float32_cannot_tell_apart_are_ranked_exactly(scale):
     random = np.random.default_rng(5)
     reference = (scale * (random.normal(size=200) + 1e-7 * random.normal(size=(300, 200)))).astype(np.float32)

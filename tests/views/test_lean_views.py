@@ -9,7 +9,7 @@ import pytest
 import distclass
 from tests.images.networks import tiny_dinov2
 from tests.nightly.nights import Site
-from tests.views.scans import Fussy, Logged, predicted, write_scan
+from tests.views.scans import SPOILT, Fussy, Logged, predicted, write_scan
 
 pytestmark = pytest.mark.filterwarnings("ignore::distclass.DistclassWarning")
 HOW = {"members": "nb", "folds": 3, "ungrouped": True}  # near copies are sought in the first view
@@ -103,3 +103,36 @@ def test_a_job_keeps_no_network_that_was_dropped(scans, client, tmp_path):
     assert frame["error"].isna().all() and "nb_label" in frame
     distclass.explain(tmp_path / "model", job.archive, tmp_path / "why", client=client)
     assert (tmp_path / "why").exists()
+
+
+@pytest.mark.slow
+def test_a_column_that_is_named_like_a_feature_of_the_last_view_stays_apart(scans, client, tmp_path):
+    pd.read_csv(scans / "sheet.csv").rename(columns={"age": "mean"}).to_csv(
+        tmp_path / "sheet.csv", index=False
+    )
+    sheet = {"label_file": tmp_path / "sheet.csv", "client": client}
+    with pytest.warns(distclass.DistclassWarning, match="still extracted"):
+        distclass.train(scans / "store", tmp_path / "model", with_="mean", **sheet, **LEAN)
+    found = predicted(tmp_path / "model", scans / "store", tmp_path / "out", **sheet)
+    assert (found["label"] == found["truth"]).mean() > 0.9
+    with pytest.raises(distclass.InputError, match="has a feature of that name"):
+        distclass.train(scans / "store", tmp_path / "other", with_="mean", drop="upper.*", **sheet, **HOW)
+
+
+@pytest.mark.slow
+def test_a_row_that_lacks_a_targets_only_view_gets_no_answer(scans, client, tmp_path):
+    given = {"label_file": scans / "sheet.csv", "targets": "label,left", "client": client}
+    distclass.train(scans / "store", tmp_path / "model", **given, **LEAN)
+    for name, mark in (("spoilt", SPOILT), ("whole", 0)):
+        write_scan(tmp_path / "new" / f"{name}.png", 100, 140, mark)
+    how = {"extractor": [Logged(), Fussy()], "max_unfamiliar": False, "client": client}
+    found = predicted(tmp_path / "model", tmp_path / "new", tmp_path / "out", **how)
+    assert found["label.label"].isna().tolist() == found["error"].notna().tolist() == [True, False]
+
+
+def test_the_knn_that_stays_names_the_nearest_cases(scans, client, tmp_path):
+    distclass.train(
+        scans / "store", tmp_path / "model", client=client, **LEAN | {"members": "knn"}, nearest=True
+    )
+    found = predicted(tmp_path / "model", scans / "store", tmp_path / "out", client=client)
+    assert [ids[0] for ids in found["nearest"]] == [f"{row:02}.png" for row in range(48)]

@@ -2,7 +2,7 @@
 
 import numpy as np
 
-from distclass.kernels.jit import finite_kernel, kernel
+from distclass.kernels.jit import finite_kernel, kernel, summing_kernel
 from distclass.kernels.knn.bounds import ROUNDING, UNDERFLOW
 
 EUCLIDEAN, MANHATTAN, COSINE = 0, 1, 2
@@ -30,14 +30,14 @@ def _gap(
     return total
 
 
-@finite_kernel
+@summing_kernel
 def _rough_gap(a: np.ndarray, of_a: int, b: np.ndarray, of_b: int) -> float:
     """A lower bound on the squared distance of float32 rows, at a fraction of the cost of `_gap`."""
     total = np.float32(0)
     for i in range(a.shape[1]):
         step = a[of_a, i] - b[of_b, i]
         total += step * step
-    return float(total * (1 - 2 * (a.shape[1] + 8) * ROUNDING) - UNDERFLOW)
+    return float(min(total, _LARGEST) * (1 - 2 * (a.shape[1] + 8) * ROUNDING) - UNDERFLOW)
 
 
 @kernel
