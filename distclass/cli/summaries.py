@@ -171,7 +171,8 @@ def _data(result: Result) -> Iterator[str]:
     for name, own in targets.items():
         yield f"Classes{name and f' of {name}'}: {_counts(own['classes']) or 'none'}"
     said = wording.grouping({"linked_by": {}} | result)
-    yield said[0].upper() + said[1:]
+    is_unlinked = "linked_by" not in result and not result["grouped_by"]  # a store
+    yield "Patients and copies are linked in training" if is_unlinked else said[0].upper() + said[1:]
 
 
 def _params(params: dict[str, Any]) -> str:

@@ -208,7 +208,10 @@ class ExplainOptions(Reading, Cluster, Replacing, Talking, total=False):
 
 
 class WrapOptions(Replacing, Talking, total=False):
-    classes: A[Values, Option("A,B,C", "The classes, in the order of the file's scores.", ())]
+    classes: A[
+        Values,
+        Option("A,B,C", "The classes, in the order of the file's scores, unless the file names them.", ()),
+    ]
     positive: A[Any, Option("A,B", "The class that sensitivity is about, or several that count as one.")]
     columns: A[Names, Option("A,B", "The columns that the file takes, in its order.", ())]
     settings: A[Mapping[Any, Any] | None, Option("KEY=VALUE", "How a picture is fed, such as onnx.mean=0.5.")]
