@@ -54,10 +54,10 @@ def auditioned(runner: Runner, costs_of: Costs, recipe: Recipe) -> Recipe:
     def gain(rows: int, *names: str) -> float:
         if rows not in samples:
             samples[rows] = train_members(runner, pool, _on_sample(recipe, pool, rows))
-        loss = partial(samples[rows].work.fuser.loss, runner, samples[rows].answers)
+        tried = partial(samples[rows].work.fuser.tried, runner, samples[rows].answers)
         members = list(recipe.members(pool.schema))
-        without = loss([other for other in members if other not in names])
-        return max(_NOISE, (without - loss(members)) / max(without, _LEAST_LOSS))
+        without = tried([other for other in members if other not in names]).log_loss
+        return max(_NOISE, (without - tried(members).log_loss) / max(without, _LEAST_LOSS))
 
     modest = {}
     with timed_progress("Trying the slowest members", seconds / runner.budget.threads), unheard():

@@ -11,7 +11,7 @@ import operator
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass
 from functools import partial
-from typing import NamedTuple
+from typing import NamedTuple, cast
 
 import numpy as np
 
@@ -28,6 +28,7 @@ from distclass.model.decision import Decision
 from distclass.model.views import Views, kind_of, subsets, view_of
 
 _MOST_CELLS_IN_ONE_TASK = 2**19  # members × rows × classes
+_FOR_A_VIEW, _POINT = 5, 0.01  # times the tolerance of `lean`, and the accuracy that may then be lost
 _ROUNDS = 30  # a graph cannot loop. About ten are needed, and the others pass the result on
 
 
@@ -80,28 +81,33 @@ class Fuser:
         found = [graph.add("fusion-answers", _answers, fusion, self.decision, block) for block in blocks]
         return graph.add("fusion-fit", _scored, fusion, each(found), judged.labels, judged.class_weights)
 
-    def loss(self, runner: Runner, answers: Arrays, members: list[str]) -> float:
-        """Fuse these members, and give the log loss."""
+    def tried(self, runner: Runner, answers: Arrays, members: list[str]) -> FusionFit:
+        """Fuse these members now."""
         graph = Graph()
         node = self.fit(graph, {name: graph.constant("answers", answers[name]) for name in members})
-        return float(runner.compute(graph, [node])[0].log_loss)
+        return cast(FusionFit, runner.compute(graph, [node])[0])
 
     def lean(
         self, runner: Runner, answers: Arrays, costs: dict[str, float], tolerance: float, views: list[str]
     ) -> list[str]:
         """Drop `views` in turn, and then members, the slowest first, while the log loss stays near that of all.
 
+        To extract a view takes far longer than any member, so it may cost more loss, if it costs hardly any accuracy.
         One of `views` always stays, and each view that stays keeps a member.
         """
-        loss, kept = partial(self.loss, runner, answers), list(answers)
-        limit = (1 + tolerance) * loss(kept)
+        tried, kept = partial(self.tried, runner, answers), list(answers)
+        whole = tried(kept)
+        limit = (1 + tolerance) * whole.log_loss
         for view in views:
             others = [name for name in kept if view_of(name) != view]
-            if any(view_of(name) in views for name in others) and loss(others) <= limit:
-                kept = others
+            if any(view_of(name) in views for name in others):
+                fit = tried(others)
+                is_accurate = fit.cv_accuracy >= whole.cv_accuracy - _POINT
+                if fit.log_loss <= (1 + tolerance * (_FOR_A_VIEW if is_accurate else 1)) * whole.log_loss:
+                    kept, limit = others, max(limit, fit.log_loss)
         for name in sorted(kept, key=lambda name: -costs[name]):
             others = [other for other in kept if other != name]
-            if view_of(name) in map(view_of, others) and loss(others) <= limit:
+            if view_of(name) in map(view_of, others) and tried(others).log_loss <= limit:
                 kept = others
         return kept
 

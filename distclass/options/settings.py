@@ -86,7 +86,7 @@ class General(Section):
     tune_rows: Single[Count] | None = None
     """The most rows on which settings are searched. Default: up to 10,000."""
     lean_tolerance: Single[Annotated[float, Field(ge=0)]] = 0.02
-    """The share by which `--lean` may raise the log loss."""
+    """The share by which `--lean` may raise the log loss; for a view, five times that if accuracy holds."""
 
 
 def parse_sections(given: Mapping[str, Any], kinds: Mapping[str, type[Section]]) -> Settings:
