@@ -51,26 +51,29 @@ def auditioned(runner: Runner, costs_of: Costs, recipe: Recipe) -> Recipe:
         return recipe
     (pool, rows, seconds), samples = trial, dict[int, Trained]()
 
-    def gain(rows: int, *names: str) -> float:
+    def losses(rows: int, *names: str) -> tuple[float, float]:
+        """Give the fused log loss of a sample without these members, and how much they take off it."""
         if rows not in samples:
             samples[rows] = train_members(runner, pool, _on_sample(recipe, pool, rows))
         tried = partial(samples[rows].work.fuser.tried, runner, samples[rows].answers)
         members = list(recipe.members(pool.schema))
         without = tried([other for other in members if other not in names]).log_loss
-        return max(_NOISE, (without - tried(members).log_loss) / max(without, _LEAST_LOSS))
+        return max(without, _LEAST_LOSS), without - tried(members).log_loss
 
     modest = {}
     with timed_progress("Trying the slowest members", seconds / runner.budget.threads), unheard():
         # Of two that add the same, the later one stays.
         for name in sorted(contested, key=lambda name: kind_of(name).worth):
-            if _NOISE < (found := gain(rows, name)) < _GREAT_GAIN:
-                steps = math.log(len(cases.labels) / rows, _GROWTH)
-                found = modest[name] = found * (found / gain(rows // _GROWTH, name)) ** steps
-            if found < _GAIN:
+            loss, fall = losses(rows, name)
+            if _NOISE < (gain := fall / loss) < _GREAT_GAIN:
+                growth = fall / max(losses(rows // _GROWTH, name)[1], _NOISE * loss)
+                if (gain := gain * growth ** math.log(len(cases.labels) / rows, _GROWTH)) >= _GAIN:
+                    modest[name] = gain
+            if gain < _GAIN:
                 recipe = replace(recipe, left_out=(*recipe.left_out, name))
-        modest = {name: found for name, found in modest.items() if found >= _GAIN}
-        if len(modest) > 1 and gain(rows, *modest) >= _GREAT_GAIN:  # they stand in for each other
-            modest = {}
+        if len(modest) > 1:
+            loss, fall = losses(rows, *modest)
+            modest = {} if fall >= _GREAT_GAIN * loss else modest  # they stand in for each other
     rest = sum(cost.seconds for name, cost in costs_of(recipe).items() if name not in modest)
     for name in modest:
         allowed = rest * modest[name] / _GREAT_GAIN
