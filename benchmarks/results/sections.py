@@ -69,7 +69,13 @@ SPEED = [
     race("one-row", 55, "one-row:default", "a loaded model, 1,000 calls of one row", {"`LGBM": "LightGBM"}),
     race("diff", 20, "diff", "`diff`, 500,000 rows (CPU time)", {"DuckDB": "DuckDB, only counting"}),
     race("dinov2", 85, "dinov2", "`ingest` with `dinov2`, 400 pictures", LOOP),
-    race("int8", 35, "int8", "the same at `int8`", {"OpenVINO": "OpenVINO, default precision"}),
+    race(
+        "int8",
+        35,
+        "int8",
+        "`ingest` with `dinov2` at `int8`, 400 pictures",
+        {"OpenVINO": "OpenVINO, default precision"},
+    ),
     race("wrapped", 55, "wrapped", "`predict`, a wrapped ResNet-18, 600 pictures", {"a `Data": "torch"}),
     race(
         "fashion",
